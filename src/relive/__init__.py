@@ -1,0 +1,56 @@
+"""Deep reinforcement learning from replayed experience. docs/python.md describes each public name."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relive.agents.dqn_settings import DQN
+    from relive.api.evaluation import Evaluation, evaluate
+    from relive.api.loading import load
+    from relive.api.replay import Replay
+    from relive.api.training import Result, Training, resume, train
+    from relive.errors import ReliveError
+    from relive.experience import Batch
+    from relive.run.events import Event
+    from relive.run.policy import Policy
+
+__version__ = "0.1.0"
+__all__ = [
+    "DQN",
+    "Batch",
+    "Evaluation",
+    "Event",
+    "Policy",
+    "ReliveError",
+    "Replay",
+    "Result",
+    "Training",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+# Names load on first use, so that `relive --help` does not wait for torch.
+_HOMES = {
+    "agents.dqn_settings": ("DQN",),
+    "api.evaluation": ("Evaluation", "evaluate"),
+    "api.loading": ("load",),
+    "api.replay": ("Replay",),
+    "api.training": ("Result", "Training", "resume", "train"),
+    "errors": ("ReliveError",),
+    "experience": ("Batch",),
+    "run.events": ("Event",),
+    "run.policy": ("Policy",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"relive.{home}"), name)
+    raise AttributeError(f"module 'relive' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

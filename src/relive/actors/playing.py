@@ -1,0 +1,91 @@
+"""Plays whole episodes without learning, for validation, evaluation and watching."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relive.envs.lanes import Lanes
+from relive.envs.spaces import Actions
+from relive.envs.tally import InfoKeys, Tally
+from relive.errors import ReliveError
+from relive.experience import Episode
+from relive.seeds import derive_seed
+
+Rule = Callable[[Any], Any]  # from an observation to an action, both as the environment has them
+Player = Callable[[int], Rule]  # from an episode's seed to the rule for that episode
+
+DEFAULT_CAP_STEPS = 10_000  # for an environment that declares no time limit
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One step of a played episode. Its arrays may be the environment's own: copy what you keep."""
+
+    episode: int
+    step: int
+    observation: Any  # what the action was chosen on
+    action: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Consequence:
+    episode: int
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+def play(
+    lanes: Lanes,
+    player: Player,
+    seed: int,
+    cap: int,
+    keys: InfoKeys,
+    watch: Callable[[Move | Consequence], None] | None = None,
+) -> Iterator[Episode]:
+    """Episodes without end; take as many as you need. The same `seed` gives the same starts.
+
+    Each lane plays one episode a round, so short episodes are not over-counted.
+    """
+    for first in itertools.count(0, lanes.count):
+        lanes.abandon()
+        seeds = [derive_seed(seed, first + lane) for lane in range(lanes.count)]
+        observations = {lane: lanes.begin(lane, seeds[lane]) for lane in range(lanes.count)}
+        rules, tallies = [player(one) for one in seeds], [Tally() for _ in seeds]
+        for step in range(cap):
+            try:
+                actions = {lane: rules[lane](observation) for lane, observation in observations.items()}
+                if watch:
+                    for lane, action in actions.items():
+                        watch(Move(first + lane, step, observations[lane], action))
+                lanes.send(actions)
+                for lane in actions:
+                    observations[lane], reward, terminated, truncated, info = lanes.receive(lane)
+                    reward = tallies[lane].add(reward, info, keys)
+                    if watch:
+                        watch(Consequence(first + lane, reward, bool(terminated), bool(truncated), info))
+                    if terminated or truncated:
+                        del observations[lane]
+            except ReliveError as error:
+                raise ReliveError(f"At step {step + 1:,} of a played episode: {error}") from None
+            if not observations:
+                break
+            for lane in range(lanes.count):
+                if lane not in observations:
+                    lanes.begin(lane, seeds[lane])  # a vector environment steps only if all its lanes are running
+        for lane, tally in enumerate(tallies):
+            yield tally.episode(lane, keys, capped=lane in observations)
+
+
+def with_epsilon(rule: Rule, epsilon: float, actions: Actions) -> Player:
+    """Follows `rule`, but for a random action with chance `epsilon`."""
+
+    def player(seed: int) -> Rule:
+        rng = np.random.default_rng(derive_seed(seed, "epsilon"))
+        return lambda seen: actions.decode(int(rng.integers(actions.count))) if rng.random() < epsilon else rule(seen)
+
+    return player if epsilon else lambda seed: rule

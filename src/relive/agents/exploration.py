@@ -1,0 +1,53 @@
+"""Ways to depart from the greedy action."""
+
+import bisect
+from collections.abc import Callable
+
+import numpy as np
+
+from relive.experience import Arrays, State
+from relive.schedules import Clock, Schedule
+
+
+class EpsilonGreedy:
+    """With chance ε, picks a random action and holds it for a random time: εz-greedy (Dabney et al., 2021).
+
+    Single random steps cancel out, and so seldom get far from the start. Held ones do.
+    """
+
+    def __init__(
+        self, epsilons: Schedule, warmup_steps: int, hold_weights: list[float], actions: int, streams: int, seed: int
+    ) -> None:
+        self._epsilons, self._warmup_steps, self._actions = epsilons, warmup_steps, actions
+        self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
+        self._rng = np.random.default_rng(seed)
+        self._held, self._steps_left = [0] * streams, [0] * streams
+
+    def epsilon(self, clock: Clock) -> float:
+        return 1.0 if clock.steps < self._warmup_steps else self._epsilons(clock)
+
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays]) -> list[tuple[int, bool]]:
+        epsilon, random = self.epsilon(clock), self._rng.random
+        # During the warm-up the network knows nothing, so no action counts as greedy.
+        greedy = act()["action"].tolist() if clock.steps >= self._warmup_steps else [-1] * len(self._held)
+        choices = []
+        for stream in streams:
+            action = greedy[stream]
+            if not self._steps_left[stream] and random() < epsilon:
+                self._held[stream] = int(random() * self._actions)
+                self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, random())
+            if self._steps_left[stream]:
+                self._steps_left[stream] -= 1
+                action = self._held[stream]
+            choices.append((action, action != greedy[stream]))
+        return choices
+
+    def end_episode(self, stream: int) -> None:
+        self._steps_left[stream] = 0
+
+    def state(self) -> State:
+        return {"rng": self._rng.bit_generator.state, "held": self._held, "steps_left": self._steps_left}
+
+    def restore(self, state: State) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._held, self._steps_left = state["held"], state["steps_left"]

@@ -1,0 +1,56 @@
+"""Loss terms of the user's own."""
+
+import functools
+import inspect
+import operator
+from typing import Any
+
+from torch import Tensor, nn
+
+from relive.errors import ReliveError
+from relive.experience import Batch, Field, nest
+
+_USAGE = "extra_loss must be a function f(network, batch, values) that returns a scalar tensor, or a dict of them"
+
+
+class ExtraLoss:
+    def __init__(self, function: Any, online: nn.Module, fields: tuple[Field, ...]) -> None:
+        try:
+            inspect.signature(function).bind("network", "batch", "values")
+        except TypeError:
+            raise ReliveError(f"{_USAGE}.") from None
+        if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
+            raise ReliveError("extra_loss has weights, which nothing would train. Put them in encoder or network.")
+        self._function, self._fields = function, fields
+        self._network = _AsTheUserSeesIt(online, fields)
+
+    def __call__(self, batch: Batch, values: Tensor) -> dict[str, Tensor]:
+        """The terms, under the names by which they are logged."""
+        nested = batch._replace(
+            observation=nest(self._fields, batch.observation),
+            next_observation=nest(self._fields, batch.next_observation),
+        )
+        result = self._function(self._network, nested, values)
+        terms = {f"loss_{name}": term for name, term in result.items()} if isinstance(result, dict) else None
+        terms = terms or {"extra_loss": result}
+        for name, term in terms.items():
+            if not isinstance(term, Tensor) or term.numel() != 1:
+                found = f"has shape {list(term.shape)}" if isinstance(term, Tensor) else f"is a {type(term).__name__}"
+                raise ReliveError(f"{_USAGE}, but {name} {found}. Take its .mean() with torch.")
+        if not any(term.requires_grad for term in terms.values()):
+            raise ReliveError("extra_loss does not depend on the network's weights. Compute it from values or network.")
+        return {name: term.reshape(()) for name, term in terms.items()}
+
+
+class _AsTheUserSeesIt(nn.Module):
+    """The online network, taking observations in the shape of their space."""
+
+    def __init__(self, online: nn.Module, fields: tuple[Field, ...]) -> None:
+        super().__init__()
+        self.online, self._fields = online, fields
+
+    def forward(self, observation: Any) -> Any:
+        def leaf(field: Field) -> Any:
+            return functools.reduce(operator.getitem, field.path, observation)
+
+        return self.online({field.name: leaf(field) for field in self._fields})

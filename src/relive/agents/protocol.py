@@ -1,0 +1,67 @@
+"""What the loop needs from an agent."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from relive.agents.settings import AgentSettings
+from relive.engine.optimizers import Adam, Optimizer, RMSprop
+from relive.engine.update import Target, Update
+from relive.experience import Arrays, State, Steps
+from relive.schedules import Clock
+
+
+class Explorer(Protocol):
+    """Chooses actions while training."""
+
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays]) -> list[tuple[int, bool]]:
+        """For each stream, an action and whether it was exploratory. `act` runs Agent.act on all streams."""
+
+    def end_episode(self, stream: int) -> None: ...
+
+    def epsilon(self, clock: Clock) -> float: ...
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+class Agent(Protocol):
+    networks: nn.Module  # all its weights and buffers
+    updates: Sequence[Update]
+
+    @property
+    def inputs(self) -> nn.Module:
+        """From stored observations to what the networks see."""
+
+    def act(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+        """For a batch: the greedy `action`'s index, and each action's `values` in reward units."""
+
+    def explorer(self, streams: int, seed: int) -> Explorer: ...
+
+    def observe(self, steps: Steps) -> None:
+        """Sees each new row. This must not change how the agent acts; `prepare` may."""
+
+    def prepare(self) -> None:
+        """Called before each round of updates."""
+
+
+def declare_update(settings: AgentSettings, loss: Callable[[Any], Any], online: nn.Module, target: nn.Module) -> Update:
+    """The update that the shared settings describe."""
+    optimizer: Optimizer = Adam(settings.adam_betas, settings.adam_epsilon)
+    if settings.optimizer == "rmsprop":
+        optimizer = RMSprop(
+            settings.rmsprop_decay, settings.rmsprop_epsilon, settings.rmsprop_momentum, settings.rmsprop_centered
+        )
+    period = settings.target_period()
+    return Update(
+        loss,
+        online,
+        optimizer,
+        settings.learning_rates(),
+        settings.weight_decay,
+        settings.gradient_clip_norm,
+        settings.gradient_clip_value,
+        Target(target, 0.0 if period else settings.tau, period),
+    )

@@ -1,0 +1,135 @@
+"""The settings that every agent has: its replay, its pace of learning, its optimiser and its target networks."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Self
+
+from relive.errors import ReliveError
+from relive.schedules import Period, Schedule, Unit
+from relive.settings.base import Settings, setting
+
+if TYPE_CHECKING:
+    from relive.agents.protocol import Agent
+    from relive.envs.spaces import Spaces
+
+_ADAM, _RMSPROP = {"optimizer": ("adam",)}, {"optimizer": ("rmsprop",)}
+_FALLING = {"learning_rate_schedule": ("linear", "cosine", "exponential")}
+_HARD_SYNCS: dict[str, Unit] = {
+    "target_sync_steps": "steps",
+    "target_sync_updates": "updates",
+    "target_sync_episodes": "episodes",
+}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What automatic settings are sized by. At least one limit is set."""
+
+    steps: int | None
+    episodes: int | None
+    replay_rows: int  # how many fit comfortably in memory
+    has_experience: bool = False  # the replay starts filled
+
+    def share(self, fraction: float, prefix: str) -> dict[str, int]:
+        """That part of the run, as the setting `<prefix>_steps` or `<prefix>_episodes`."""
+        unit, total = ("steps", self.steps) if self.steps else ("episodes", self.episodes)
+        return {f"{prefix}_{unit}": max(1, round(fraction * (total or 1)))}
+
+
+class AgentSettings(Settings):
+    gamma: float = setting(0.99, "How much a reward one step later counts.", at_least=0, at_most=1)
+    n_step: int = setting(4, "Rewards summed before a value estimate takes over.", unit="steps", at_least=1)
+    cut_n_step: bool = setting(
+        True, "End an n-step return before an exploratory action, so that values do not pay for exploring."
+    )
+    reward_clip: float | None = setting(
+        None, "Learn from rewards clipped to plus or minus this. Reported returns stay whole.", unit="reward", above=0
+    )
+    batch_size: int = setting(64, "Transitions in one update.", at_least=1, at_most=1_000_000)
+    replay_capacity: int | None = setting(
+        None, "Observations kept: one a step and one more an episode.",
+        unit="rows", auto="1,000,000, or what fits in a third of memory", at_least=3,
+    )  # fmt: skip
+    warmup_steps: int | None = setting(
+        None, "Random play before learning starts.", unit="steps", auto="1,000, at most a fifth of the run", at_least=0
+    )
+    updates_per_step: float = setting(0.5, "Updates for each step after the warm-up. Fractions are exact.", above=0)
+    update_every_steps: int = setting(
+        1, "Save updates up, and do them in a burst this often.",
+        unit="steps", at_least=1, without=("update_every_episodes",),
+    )  # fmt: skip
+    update_every_episodes: int | None = setting(
+        None, "Do the updates in a burst after this many whole episodes.", unit="episodes", at_least=1
+    )
+
+    tau: float = setting(
+        0.02, "The share of the way that the target network moves at each update.",
+        above=0, at_most=1, without=tuple(_HARD_SYNCS),
+    )  # fmt: skip
+    target_sync_steps: int | None = setting(None, "Copy the target network this often.", unit="steps", at_least=1)
+    target_sync_updates: int | None = setting(
+        None, "The same, in updates.", unit="updates", at_least=1, without=("target_sync_steps",)
+    )
+    target_sync_episodes: int | None = setting(
+        None, "The same, in episodes.",
+        unit="episodes", at_least=1, without=("target_sync_steps", "target_sync_updates"),
+    )  # fmt: skip
+
+    optimizer: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
+    learning_rate: float = setting(1e-3, "The learning rate at the start.", above=0)
+    learning_rate_schedule: Literal["linear", "cosine", "exponential", "constant"] = setting(
+        "linear", "How the learning rate falls."
+    )
+    learning_rate_end_share: float = setting(
+        0.05, "Where it ends, as a share of learning_rate.", at_least=0, only_with=_FALLING
+    )
+    learning_rate_decay_steps: int | None = setting(
+        None, "How long it falls.",
+        unit="steps", auto="the whole run", at_least=1, only_with=_FALLING, without=("learning_rate_decay_episodes",),
+    )  # fmt: skip
+    learning_rate_decay_episodes: int | None = setting(
+        None, "The same, in episodes.", unit="episodes", at_least=1, only_with=_FALLING
+    )
+    weight_decay: float = setting(0.0, "Each update shrinks the weights by this times the learning rate.", at_least=0)
+    gradient_clip_norm: float | None = setting(None, "Scale a longer gradient down to this length.", above=0)
+    gradient_clip_value: float | None = setting(
+        None, "Clip each element of the gradient to plus or minus this.", above=0, without=("gradient_clip_norm",)
+    )
+    adam_betas: tuple[float, float] = setting(
+        (0.9, 0.999), "Decay of Adam's two running averages.", at_least=0, below=1, only_with=_ADAM
+    )
+    adam_epsilon: float = setting(1e-8, "Added to Adam's divisor.", at_least=1e-30, only_with=_ADAM)
+    rmsprop_decay: float = setting(0.99, "Decay of RMSprop's average.", at_least=0, below=1, only_with=_RMSPROP)
+    rmsprop_epsilon: float = setting(1e-8, "Added to RMSprop's divisor.", at_least=1e-30, only_with=_RMSPROP)
+    rmsprop_momentum: float = setting(0.0, "RMSprop's momentum.", at_least=0, below=1, only_with=_RMSPROP)
+    rmsprop_centered: bool = setting(False, "Divide by the gradient's spread, not its RMS.", only_with=_RMSPROP)
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        """The agent that these settings, once resolved, describe."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        if self.learning_rate_schedule == "exponential" and self.learning_rate_end_share == 0:
+            raise ReliveError("An exponential fall never reaches 0. Set learning_rate_end_share above 0.")
+        if self.learning_rate * self.weight_decay >= 1:
+            raise ReliveError("weight_decay times learning_rate must be below 1, or each update wipes the weights.")
+
+    def resolved(self, budget: Budget) -> Self:
+        """With every automatic setting an absolute number, so that extending the run stretches nothing."""
+        settings = self.filled(
+            replay_capacity=min(1_000_000, budget.replay_rows),
+            warmup_steps=0 if budget.has_experience else min(1000, (budget.steps or 5000) // 5),
+        )
+        if self.learning_rate_decay_steps or self.learning_rate_decay_episodes:
+            return settings
+        return settings.filled(**budget.share(1, "learning_rate_decay"))
+
+    def learning_rates(self) -> Schedule:
+        if self.learning_rate_schedule == "constant":
+            return Schedule.constant(self.learning_rate)
+        length = self.learning_rate_decay_steps or self.learning_rate_decay_episodes or 1
+        points = [(0, self.learning_rate), (length, self.learning_rate * self.learning_rate_end_share)]
+        return Schedule(points, self.learning_rate_schedule, "steps" if self.learning_rate_decay_steps else "episodes")
+
+    def target_period(self) -> Period | None:
+        periods = (Period(getattr(self, name), unit) for name, unit in _HARD_SYNCS.items() if getattr(self, name))
+        return next(periods, None)

@@ -1,0 +1,67 @@
+"""Builds a run's parts from its settings. Everything that can be refused is refused here, before a folder is made."""
+
+from dataclasses import dataclass
+
+from relive.actors.local import LocalActor
+from relive.agents.settings import Budget
+from relive.api.config import Config
+from relive.api.environments import Environments
+from relive.envs.tally import InfoKeys
+from relive.errors import ReliveError
+from relive.replay.ring import Ring, rows_that_fit
+from relive.run.folder import RunFolder
+from relive.run.learner import Learner
+from relive.run.logs import Logs
+from relive.run.loop import Loop
+from relive.run.model import Model
+from relive.run.probe import ValueProbe, read_states
+from relive.run.validation import Validator
+from relive.run.warm_start import warm_start
+from relive.seeds import derive_seed
+
+
+@dataclass
+class Parts:
+    config: Config  # resolved
+    learner: Learner
+    actor: LocalActor
+    validator: Validator | None
+    probe: ValueProbe
+    notices: list[str]
+
+    def loop(self, folder: RunFolder) -> Loop:
+        logs = Logs(folder, self.config.run, self.learner, self.actor, self.probe)
+        loop = Loop(self.config.run, folder, self.learner, self.actor, self.validator, logs)
+        for notice in self.notices:
+            loop.tell(notice)
+        return loop
+
+
+def assemble(config: Config, environments: Environments, is_new: bool) -> Parts:
+    run, lanes, notices = environments.settings, environments.training, list(environments.notices)
+    spaces = lanes.spaces
+    fitting_rows = rows_that_fit(spaces.fields, spaces.actions.index_field, 1 / 3)
+    agent = config.agent.resolved(Budget(run.steps, run.episodes, fitting_rows, run.warm_start_replay))
+    capacity = agent.replay_capacity or 0
+    if capacity <= 2 * lanes.count:
+        raise ReliveError(
+            f"replay_capacity must be above twice the number of environments, so above {2 * lanes.count}."
+        )
+    ring = Ring(spaces.fields, spaces.actions.index_field, capacity)
+    ring.allow_streams(lanes.count)
+    states = read_states(run.probe_states, spaces.fields) if is_new and run.probe_states is not None else None
+
+    model = Model(agent, spaces, run.seed, run.executor, run.threads)
+    if (run.threads or 0) > model.engine.threads:
+        notices.append(f"Using {model.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
+    run = run.filled(threads=model.engine.threads)
+    learner = Learner(model, ring, agent, run.seed)
+    observation = model.examples(lanes.count)
+    explorer = model.agent.explorer(lanes.count, derive_seed(run.seed, "exploration"))
+    keys = InfoKeys(run.info_sum, run.info_last)
+    actor = LocalActor(lanes, explorer, observation, model.acting(observation), run.seed, keys)
+    validator = Validator(run, environments.validation, model) if environments.validation else None
+    notices += [model.engine.notice, "" if model.graph else model.notice]
+    if is_new and run.warm_start is not None:
+        notices += warm_start(learner, run)
+    return Parts(Config(run, agent), learner, actor, validator, ValueProbe(model, states), notices)

@@ -1,0 +1,176 @@
+"""Joins settings from a file, the command line and Python into those of one run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relive import references
+from relive.agents.registry import DEFAULT_AGENT, agent_name, find_agent
+from relive.agents.settings import AgentSettings
+from relive.errors import ReliveError
+from relive.run.settings import RunSettings
+from relive.settings.base import Settings, unknown_setting
+from relive.settings.toml import read_toml, setting_name, storable, toml_text
+from relive.settings.values import Code, File, parse_literal
+
+Given = dict[str, Any]  # settings by name, not yet checked
+
+FOR_ONE_START = ("max_minutes", "watch")
+
+
+@dataclass(frozen=True)
+class Config:
+    run: RunSettings
+    agent: AgentSettings
+
+    def stored(self) -> Given:
+        """Every setting as config.toml holds it."""
+        stored = {"agent": agent_name(type(self.agent))}
+        for part in (self.run, self.agent):
+            stored |= {name: stored_form(type(part), name, getattr(part, name)) for name in part.describe()}
+        return {name: value for name, value in stored.items() if name not in FOR_ONE_START}
+
+    def toml(self) -> str:
+        stored = self.stored()
+        run = {name: stored.pop(name) for name in self.run.describe() if name in stored}
+        parts = (self.run, self.agent)
+        notes = {
+            name: f"not in use, as {why}" for part in parts for name in part.describe() if (why := part.obstacle(name))
+        }
+        return toml_text({"The run": run, "The agent": stored}, notes)
+
+
+def configure(base: Given, given: Given) -> Config:
+    """`given` overrides `base`. Either may hold `agent`: a name, a settings class or settings."""
+    base, given = spread_agent(base), spread_agent(given)
+    kind = find_agent(given.pop("agent", None) or base.get("agent") or DEFAULT_AGENT)
+    base.pop("agent", None)
+    check_names(base | given, kind)
+    return Config(layered(RunSettings, base, given), layered(kind, base, given))
+
+
+def spread_agent(given: Given) -> Given:
+    agent = given.get("agent")
+    return agent.changed() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
+
+
+def check_names(given: Given, kind: type[AgentSettings]) -> None:
+    known = [*RunSettings.describe(), *kind.describe(), "agent", "out"]
+    for name, value in given.items():
+        if name not in known:
+            if isinstance(value, dict) and set(map(setting_name, value)) & set(known) and "kwargs" not in name:
+                raise ReliveError(f"There is no section [{name}]. Remove that line: settings stand at the top level.")
+            raise unknown_setting(name, known)
+
+
+def layered(kind: Any, base: Given, given: Given) -> Any:
+    """A `kind` of Settings from those of its names in `base` and `given`."""
+    values = {}
+    for name, description in kind.describe().items():
+        if name in given:
+            is_merged = isinstance(given[name], _Entries)
+            values[name] = _merged(_as_table(kind, name, base), given[name]) if is_merged else given[name]
+        elif name in base:
+            if is_unnamed(base[name]):
+                raise references.passed_in_python(name)
+            values[name] = kind.converted(name, base[name])
+            # A saved config lists defaults too, and those give way to an override that takes their place.
+            if (values[name] == description.default or description.auto) and _is_displaced(kind, name, given):
+                del values[name]
+    return kind(**values)
+
+
+def is_unnamed(stored: Any) -> bool:
+    """Whether a stored value stands for a Python object, wholly or in part."""
+    if isinstance(stored, dict | list):
+        return any(map(is_unnamed, stored.values() if isinstance(stored, dict) else stored))
+    return isinstance(stored, str) and stored == references.UNNAMED
+
+
+def _is_displaced(kind: type[Settings], name: str, given: Given) -> bool:
+    description = kind.describe()[name]
+    others = {other: kind.converted(other, given[other]) for other in given.keys() & kind.describe().keys()}
+    return any(others.get(other) is not None for other in description.without) or any(
+        others.get(other, values[0]) not in values for other, values in description.only_with.items()
+    )
+
+
+class _Entries(dict[str, Any]):
+    """Entries to add to a table, from `--set table.key=value`."""
+
+
+def _as_table(kind: type[Settings], name: str, base: Given) -> Given:
+    if is_unnamed(base.get(name)):
+        raise references.passed_in_python(name)
+    table = kind.converted(name, base[name]) if name in base else {}
+    return table if isinstance(table, dict) else {}
+
+
+def _merged(table: Mapping[str, Any], entries: Mapping[str, Any]) -> Given:
+    merged = dict(table)
+    for key, value in entries.items():
+        old = table.get(key)
+        merged[key] = _merged(old if isinstance(old, dict) else {}, value) if isinstance(value, _Entries) else value
+    return merged
+
+
+def parse_assignments(assignments: Iterable[str]) -> Given:
+    """Reads `--set KEY=VALUE`. A value stays text until its setting's type is known."""
+    given: Given = {}
+    for assignment in assignments:
+        key, is_assignment, text = assignment.partition("=")
+        if not is_assignment or not key.strip():
+            raise ReliveError(f"--set takes KEY=VALUE, as in --set gamma=0.9, not {assignment!r}.")
+        name, *path = key.split(".")
+        *tables, last = [setting_name(name), *(part.strip() for part in path)]
+        target = given
+        for table in tables:
+            target = target.setdefault(table, _Entries())
+            if not isinstance(target, _Entries):
+                raise ReliveError(f"{table} is set both whole and by its entries. Keep one way.")
+        if last in target:
+            raise ReliveError(f"{key.strip()} is set twice. Keep one.")
+        target[last] = parse_literal(text.strip()) if tables else text.strip()
+    return given
+
+
+def read_config(path: str | Path) -> Given:
+    """A file named in it is looked for beside it first, and then in the working folder."""
+    path = Path(path).expanduser()
+
+    def beside(value: Any, is_file: bool) -> Any:
+        if isinstance(value, list):
+            return [beside(item, is_file) for item in value]
+        if isinstance(value, dict) and "name" in value:
+            return value | {"name": beside(value["name"], is_file)}
+        if not isinstance(value, str):
+            return value
+        place = value if is_file else references.split(value)[0]
+        if not place or not (path.parent / place).exists():
+            return value
+        return str(path.parent / value) if is_file else references.anchored(value, path.parent)
+
+    given = read_toml(path)
+    files = [name for name, kind in RunSettings.kinds().items() if kind == File | None]
+    return {name: value if name.endswith("kwargs") else beside(value, name in files) for name, value in given.items()}
+
+
+def stored_form(kind: type[Settings], name: str, value: Any) -> Any:
+    declared = kind.kinds()[name]
+    if value is None:
+        return None
+    if declared == Code | None:
+        return references.name_of(value)
+    if declared == File | None:
+        return str(Path(value).expanduser().resolve()) if isinstance(value, str) else references.UNNAMED
+    if name == "wrappers":
+        return [_stored_wrapper(wrapper) for wrapper in value]
+    return storable(value) if isinstance(value, dict) else value
+
+
+def _stored_wrapper(wrapper: Any) -> Any:
+    if not isinstance(wrapper, dict):
+        return references.name_of(wrapper)
+    table = storable(wrapper | {"name": references.name_of(wrapper.get("name"))})
+    return table if isinstance(table, dict) else references.UNNAMED

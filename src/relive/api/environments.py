@@ -1,0 +1,71 @@
+"""The environments that settings describe: for training and validation, and for playing a saved run."""
+
+import contextlib
+from typing import Any
+
+from relive import references
+from relive.api.config import Given, layered, read_config
+from relive.envs.lanes import Lanes, innermost, open_lanes, reward_threshold
+from relive.envs.making import EnvSource
+from relive.envs.spaces import check_same_spaces
+from relive.errors import ReliveError
+from relive.run.folder import RunFolder
+from relive.run.settings import RunSettings
+
+ENV_SETTINGS = ("env", "env_kwargs", "wrappers")
+
+
+def training_source(settings: RunSettings) -> EnvSource:
+    return EnvSource(settings.env, settings.env_kwargs, settings.wrappers)
+
+
+def validation_source(settings: RunSettings) -> EnvSource:
+    if settings.validation_env is None:
+        return EnvSource(settings.env, settings.env_kwargs | settings.validation_env_kwargs, settings.wrappers)
+    return EnvSource(settings.validation_env, settings.validation_env_kwargs, settings.wrappers, "validation_env")
+
+
+class Environments:
+    """A training's environments, closed when `closing` is. `settings` is resolved for them."""
+
+    def __init__(self, settings: RunSettings, closing: contextlib.ExitStack) -> None:
+        self.training = closing.enter_context(contextlib.closing(open_lanes(training_source(settings), settings.envs)))
+        self.validation: Lanes | None = None
+        self.notices: list[str] = []
+        if settings.validation:
+            source = validation_source(settings)
+            # Making a lone instance again would wrap it again.
+            lanes = None if source.env is settings.env and source.is_instance else open_lanes(source)
+            if lanes and not any(innermost(lanes.envs[0]) is innermost(env) for env in self.training.envs):
+                self.validation = closing.enter_context(contextlib.closing(lanes))
+                spaces = self.training.spaces
+                check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
+            else:
+                settings = self._without_validation(settings)
+        self.settings = settings.resolved(self.training.count, reward_threshold(self.training))
+
+    def _without_validation(self, settings: RunSettings) -> RunSettings:
+        cause = "there is only one environment, already made, and validation needs its own"
+        remedy = "Give a second as validation_env, or a function that makes a new one as env."
+        if asked := [name for name in settings.changed() if "validation" in name]:
+            raise ReliveError(f"{asked[0]} cannot apply: {cause}. {remedy}")
+        self.notices.append(f"Training without validation, as {cause}. {remedy}")
+        return settings.replace(validation=False)
+
+
+def playing_settings(folder: RunFolder | None, env: Any, given: Given, also: tuple[str, ...] = ()) -> RunSettings:
+    """A saved run's environment, or `env` in its place. `given` may change it, and the settings named in `also`.
+
+    The run's wrappers apply to another environment too. Its arguments do not, unless it has the same name.
+    """
+    names = (*ENV_SETTINGS, *also)
+    if unusable := given.keys() - set(names):
+        raise ReliveError(f"{min(unusable)} cannot apply when playing a saved policy. These can: {', '.join(names)}.")
+    stored = {name: value for name, value in (read_config(folder.config) if folder else {}).items() if name in names}
+    given = given if env is None else given | {"env": env}
+    if "env" in given and "env" in stored:
+        old, new = (references.split(references.name_of(code))[1] for code in (stored["env"], given["env"]))
+        if EnvSource(given["env"]).is_instance or old not in (new, references.UNNAMED):
+            stored.pop("env_kwargs", None)
+    settings: RunSettings = layered(RunSettings, stored, given)
+    return settings

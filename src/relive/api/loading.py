@@ -1,0 +1,67 @@
+"""Opens saved policies."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from relive.agents.registry import AGENTS, find_agent
+from relive.api.config import Given, layered, read_config
+from relive.envs.spaces import Spaces, space_of
+from relive.errors import ReliveError
+from relive.run.files import DamagedFile
+from relive.run.folder import RunFolder
+from relive.run.policy import Policy, PolicyFile, policy_from_graph
+
+
+def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple[PolicyFile, RunFolder | None]:
+    """The policy that a run folder or a file's path means, and the run it belongs to if that is there."""
+    path = Path(run).expanduser()
+    if path.is_file():
+        if which != "best":
+            raise ReliveError(f"{path} is one policy, so there is no {which!r} to choose. Give its run's folder.")
+        owner = RunFolder(path.parent.parent if path.parent.name == "weights" else path.parent)
+        return PolicyFile.read(path), owner if owner.is_run else None
+    folder = RunFolder(path)
+    if not folder.policy.is_file():
+        folder = RunFolder.existing(path)
+    try:
+        return PolicyFile.read(folder.weights(which)), folder if folder.is_run else None
+    except DamagedFile as fault:
+        if which not in ("best", "last") or not folder.has_progress:
+            raise
+        raise DamagedFile(f"{fault} `relive resume {folder.quoted}` writes it again from the checkpoint.") from fault
+
+
+def load(run: str | os.PathLike[str], which: str | int = "best", *, encoder: Any = None, network: Any = None) -> Policy:
+    """The policy of a run folder or a policy file. Nothing named in the run's files is imported or run.
+
+    which: "best", "last", or the step of a validation whose weights were kept.
+    encoder, network: needed only if training said that yours could not be saved as a graph.
+    """
+    file, folder = find_policy(run, which)
+    if file.graph:
+        return policy_from_graph(file)
+    if encoder is None and network is None:
+        raise ReliveError(
+            "This policy's network could not be saved as a graph, and loading never imports code. "
+            "Pass it again, as in training: relive.load(run, network=...) or relive.load(run, encoder=...)."
+        )
+    spaces = Spaces(space_of(file.fields), space_of((file.actions.field,)))
+    return rebuild_policy(file, folder, spaces, {"encoder": encoder, "network": network}, trust_config=False)
+
+
+def rebuild_policy(
+    file: PolicyFile, folder: RunFolder | None, spaces: Spaces, code: Given, trust_config: bool
+) -> Policy:
+    """Acts with the user's own network: that in `code`, or with `trust_config` the one that the run names."""
+    from relive.run.model import Model
+
+    if folder is None:
+        raise ReliveError(
+            "This policy has no acting graph, so it needs its run's config.toml. Load it from that folder."
+        )
+    stored = read_config(folder.config)
+    if not trust_config and stored["agent"] not in AGENTS:
+        raise ReliveError("This policy has no acting graph and its agent is not relive's own. Use relive.evaluate.")
+    settings = layered(find_agent(stored["agent"]), stored, code | {"extra_loss": None})
+    return Model(settings, spaces, 0, "eager", 1).policy_with(file)

@@ -1,0 +1,97 @@
+"""The replay, for people who write their own training loop."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from relive.envs.spaces import Writer, fields_of
+from relive.envs.tally import InfoKeys, Tally
+from relive.errors import ReliveError
+from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
+from relive.replay.ring import Ring
+from relive.replay.sampler import Sampler, Window, new_generator
+from relive.settings.base import Settings, setting
+
+
+class _Arguments(Settings):
+    capacity: int = setting(2, "", at_least=2)
+    seed: int | None = setting(None, "", at_least=0)
+    batch_size: int = setting(1, "", at_least=1)
+    gamma: float = setting(1.0, "", at_least=0, at_most=1)
+    n_step: int = setting(1, "", at_least=1)
+
+
+class Replay:
+    """Keeps the latest `capacity` observations, each once, and samples n-step transitions from them.
+
+    Each `stream`, such as one of several environments, has its own episode: `start` it, then `add` each step.
+    """
+
+    def __init__(self, observation_space: Any, action_space: Any, capacity: int, *, seed: int | None = None) -> None:
+        fields, action_fields = fields_of(observation_space), fields_of(action_space, "action")
+        if action_fields[0].path:
+            raise ReliveError("Replay stores an action as one array. Flatten it with gymnasium.spaces.flatten.")
+        checked = _Arguments(capacity=capacity, seed=seed)
+        self._ring = Ring(fields, action_fields[0], checked.capacity)
+        self._generator = new_generator(checked.seed)
+        self._row = Steps.empty(1, fields, action_fields[0])
+        self._observations, self._actions = Writer(fields), Writer(action_fields, "action")
+        self._open: dict[Hashable, int] = {}
+        self._free: list[int] = []  # the ring's stream numbers are used again, so that memory stays flat
+
+    @property
+    def capacity(self) -> int:
+        return self._ring.capacity
+
+    def __len__(self) -> int:
+        """The number of transitions that can be sampled."""
+        return self._ring.transitions
+
+    def start(self, observation: Any, *, stream: Hashable = 0) -> None:
+        """Opens an episode. If the stream had one open, that ends as if truncated."""
+        self._observations.write(observation, self._row.observation, 0)
+        if stream not in self._open:
+            self._open[stream] = self._free.pop() if self._free else len(self._open)
+            self._ring.allow_streams(len(self._open))
+        self._row.reward[0] = self._row.action[0] = 0
+        self._append(stream, FIRST)
+
+    def add(
+        self,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        stream: Hashable = 0,
+        explored: bool = False,
+    ) -> None:
+        """Records one step. An n-step return ends before an action marked `explored`."""
+        if stream not in self._open:
+            raise ReliveError(f"Stream {stream!r} has no open episode. Call start(observation) after each reset.")
+        self._observations.write(next_observation, self._row.observation, 0)
+        self._actions.write(action, {"action": self._row.action}, 0)
+        self._row.reward[0] = Tally().add(reward, {}, InfoKeys())
+        end = TERMINATED if terminated else TRUNCATED if truncated else 0
+        self._append(stream, end | EXPLORED * bool(explored))
+        if end:
+            self._free.append(self._open.pop(stream))
+
+    def sample(self, batch_size: int, *, gamma: float = 0.99, n_step: int = 1) -> Batch:
+        """Transitions drawn uniformly, with replacement, as new NumPy arrays in the shape of their spaces."""
+        size = _Arguments.converted("batch_size", batch_size)
+        window = Window(_Arguments.converted("gamma", gamma), _Arguments.converted("n_step", n_step), True)
+        if not len(self):
+            raise ReliveError("The replay holds no transition yet. Add a step before sampling.")
+        batch, fields = Sampler(self._ring, size, window, self._generator).sample(), self._ring.fields
+        return batch._replace(
+            observation=nest(fields, batch.observation), next_observation=nest(fields, batch.next_observation)
+        )
+
+    def clear(self) -> None:
+        """Forgets every transition. Open episodes go on from their latest observations."""
+        self._ring.clear()
+
+    def _append(self, stream: Hashable, flags: int) -> None:
+        self._row.stream[0], self._row.flags[0] = self._open[stream], flags
+        self._ring.add(self._row)

@@ -1,0 +1,255 @@
+"""`train`, `resume` and `Training`."""
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from relive import references
+from relive.agents.registry import agent_name
+from relive.api.config import Config, configure, read_config
+from relive.api.display import Display, number
+from relive.api.environments import Environments
+from relive.api.resuming import extended_limits, resumed_config
+from relive.errors import ReliveError
+from relive.run.events import Event
+from relive.run.files import write_atomically
+from relive.run.folder import RunFolder
+from relive.run.interrupts import Interrupts
+from relive.run.policy import Policy, policy_from_graph
+
+if TYPE_CHECKING:
+    from relive.run.loop import Loop
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a training ended. Counts and `seconds` cover the whole run, over all its starts."""
+
+    run: Path
+    steps: int
+    episodes: int
+    updates: int
+    seconds: float
+    executor: str  # "onnx" or "eager"
+    stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
+    validation_return: float | None  # the saved policy's
+    _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The best validated policy, or the last where nothing was validated."""
+        return self._make_policy()
+
+
+class Training:
+    """A run under the caller's control: iterate over it for its events. `break` saves, and a new loop goes on.
+
+    It takes the arguments of `train`. `result` is set when a loop over it ends.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        agent: Any = None,
+        *,
+        config: PathLike | None = None,
+        out: PathLike | None = None,
+        resume: bool = False,
+        **settings: Any,
+    ) -> None:
+        self._base = {} if config is None else read_config(config)
+        self._given = {name: value for name, value in (("env", env), ("agent", agent)) if value is not None} | settings
+        stated_out = self._base.pop("out", None)
+        out = stated_out if out is None else out
+        if not isinstance(out, str | os.PathLike | None):
+            raise ReliveError(f"out must be a folder's path, not {out!r}.")
+        if resume and out is None:
+            raise ReliveError("resume needs out, the folder to start in or go on with. Add --out DIR.")
+        self._folder = None if out is None else RunFolder(out)
+        self._result: Result | None = None
+        self._live_policy: Policy | None = None
+        self._closing: contextlib.ExitStack | None = None
+        self._open(resume)
+
+    @property
+    def run(self) -> Path:
+        """The run's folder."""
+        return self._loop.folder.shown
+
+    @property
+    def result(self) -> Result:
+        if self._result is None:
+            raise ReliveError("The training has no result yet. Loop over it first: `for event in training: ...`.")
+        return self._result
+
+    @property
+    def policy(self) -> Policy:
+        """The policy as it is now. It follows the weights as they are trained."""
+        if self._live_policy is None:
+            self._live_policy = self._loop.model.live_policy()
+        return self._live_policy
+
+    def __iter__(self) -> Generator[Event, None, None]:
+        if self._closing is None:
+            self._open(resume=True)
+        closing, self._closing = self._closing, None
+        assert closing is not None
+        loop, self._interrupts = self._loop, Interrupts()
+        deadline = self._opened + 60 * (loop.settings.max_minutes or math.inf)
+        with closing, self._interrupts:
+            try:
+                yield Event("start", loop.clock.steps, message=self._opening)
+                for event in loop.run(self._interrupts, deadline):
+                    self._look(event)
+                    yield event
+            except GeneratorExit:  # the caller left the loop, which happens only between steps
+                self._finish()
+                raise
+            self._finish()
+        yield from loop.drain()
+        yield Event("end", loop.clock.steps, message=self._closing_words())
+        self._interrupts.pass_on()
+
+    def _open(self, resume: bool) -> None:
+        self._opened, self._live_policy = perf_counter(), None
+        folder = self._folder
+        with contextlib.ExitStack() as closing:
+            is_resumed = bool(resume and folder and folder.is_run)
+            if folder and is_resumed:
+                closing.callback(folder.lock().release)
+                config = resumed_config(folder, self._base, self._given)
+            else:
+                config = configure(self._base, self._given)
+                if folder:
+                    folder.check_unused()
+            is_new = not (folder and is_resumed and folder.has_progress)
+            environments = Environments(config.run, closing)
+
+            from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
+
+            parts = assemble(config, environments, is_new)
+            self._look = self._onlooker(parts.config, closing)
+            self._folder = folder = folder or RunFolder.numbered()
+            if not is_resumed:
+                closing.callback(folder.lock().release)
+                folder.check_unused()  # another process may have been quicker
+            self._loop: Loop = parts.loop(folder)
+            if not is_new:
+                self._loop.restore()
+                self._loop.change_limits(extended_limits(self._loop, self._base | self._given))
+            config = Config(self._loop.settings, parts.config.agent)
+            write_atomically(folder.config, config.toml().encode())
+            if is_new:
+                self._loop.start()
+            self._opening = self._opening_words(config, is_new, resume)
+            self._closing = closing.pop_all()
+
+    def _onlooker(self, config: Config, closing: contextlib.ExitStack) -> Callable[[Event], None]:
+        return lambda event: None
+
+    def _finish(self) -> None:
+        loop = self._loop
+        loop.close()
+        model, clock, best = loop.model, loop.clock, loop.validator and loop.validator.best
+        file = loop.saved_policy
+        make_policy = partial(policy_from_graph if file.graph else model.policy_with, file)
+        self._result = Result(
+            self.run, clock.steps, clock.episodes, clock.updates, loop.logs.seconds, model.engine.executor,
+            loop.stopped, best.mean_return if best else None, make_policy,
+        )  # fmt: skip
+
+    def _opening_words(self, config: Config, is_new: bool, was_resume_asked: bool) -> str:
+        loop, run = self._loop, config.run
+        if not is_new:
+            return f"Resuming {self.run} from step {loop.clock.steps:,}."
+        name = references.name_of(run.env)
+        name = getattr(run.env, "__name__", type(run.env).__name__) if name == references.UNNAMED else name
+        limits = [f"{limit:,} {unit}" for limit, unit in ((run.steps, "steps"), (run.episodes, "episodes")) if limit]
+        goal = "" if run.stop_at is None else f", or until its mean return is {number(run.stop_at)}"
+        start = "There is nothing to resume, so starting a new run. " if was_resume_asked else ""
+        what = f"{agent_name(type(config.agent))} on {references.split(name)[1]}"
+        return f"{start}Training {what} for {' or '.join(limits)}{goal}. The run is {self.run}."
+
+    def _closing_words(self) -> str:
+        result, settings, folder = self.result, self._loop.settings, self._loop.folder
+        where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
+        if result.stopped in ("max_minutes", "interrupted", "caller"):
+            return f"Stopped and saved at {where}. To go on: relive resume {folder.quoted}"
+        words = f"Finished at {where}."
+        if result.stopped == "stop_at":
+            words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
+        elif settings.stop_at is not None:
+            words += f" The mean return was not confirmed to reach {number(settings.stop_at)}."
+        if result.validation_return is not None:
+            words += f" The saved policy scored {number(result.validation_return)} in validation."
+        return words
+
+
+def follow(training: Training, progress: bool, on_event: Callable[[Event], object] | None = None) -> Iterator[Event]:
+    """The training's events, shown as they pass."""
+    loop = training._loop
+    with (
+        Display(loop.settings, lambda: loop.clock.steps, progress) as display,
+        contextlib.closing(iter(training)) as run,
+    ):
+        for event in run:
+            display.show(event)
+            if on_event:
+                on_event(event)
+            yield event
+
+
+def train(
+    env: Any = None,
+    agent: Any = None,
+    *,
+    config: PathLike | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    on_event: Callable[[Event], object] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Trains an agent and saves the run.
+
+    env: a Gymnasium id, "module:Id", "file.py:Name", a function or class that makes an environment, an environment or
+        a vector environment.
+    agent: a name, or settings such as `relive.DQN(gamma=0.9)`.
+    config: a TOML file of settings, which the other arguments override.
+    out: the run's folder; by default the next runs/run_N. With `resume`, a run already there goes on.
+    on_event: called with each Event.
+    settings: any that `relive train --help` lists, such as steps=30_000 or seed=1.
+
+    Ctrl-C saves the run, and then raises KeyboardInterrupt as usual.
+    """
+    if on_event is not None and not callable(on_event):
+        raise ReliveError(f"on_event must be a function that takes an event, not {on_event!r}.")
+    training = Training(env, agent, config=config, out=out, resume=resume, **settings)
+    for event in follow(training, progress, on_event):
+        if event.kind == "end" and (progress or training.result.stopped == "interrupted"):
+            print(event.message, file=sys.stderr)
+    return training.result
+
+
+def resume(
+    run: PathLike,
+    *,
+    on_event: Callable[[Event], object] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Goes on with a run from its last checkpoint. `steps` is a new total, which extends a finished run.
+
+    Code that has no name to be rebuilt from, such as a lambda or an instance, is passed again: `env=...`.
+    This imports the environment and network files that the run's config.toml names.
+    """
+    return train(out=RunFolder.existing(run).shown, resume=True, on_event=on_event, progress=progress, **settings)

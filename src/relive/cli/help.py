@@ -1,0 +1,41 @@
+"""The list of settings, made from their declarations."""
+
+import textwrap
+import typing
+from typing import Any
+
+from relive.agents.registry import AGENTS
+from relive.run.settings import RunSettings
+from relive.settings.base import Description, Settings
+
+GROUPS: dict[str, type[Settings]] = {"the run": RunSettings} | {f"agent {name}": kind for name, kind in AGENTS.items()}
+
+
+def shown_default(description: Description) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(shown, value))}]"
+        return str(value).lower()
+
+    return "auto" if description.auto else shown(description.default)
+
+
+def explanation(kind: type[Settings], name: str) -> str:
+    description, declared = kind.describe()[name], kind.kinds()[name]
+    words = [description.help]
+    if typing.get_origin(declared) is typing.Literal:
+        words.append(f"One of {', '.join(typing.get_args(declared))}.")
+    if description.auto:
+        words.append(f"Auto: {description.auto}.")
+    return " ".join(words)
+
+
+def settings_help() -> str:
+    lines = []
+    for title, kind in GROUPS.items():
+        lines += ["", f"settings of {title}, for --set, a config file or Python:"]
+        for name, description in kind.describe().items():
+            unit = f"  ({description.unit})" if description.unit else ""
+            lines.append(f"  {name} = {shown_default(description)}{unit}")
+            lines += textwrap.wrap(explanation(kind, name), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(lines[1:])

@@ -1,0 +1,76 @@
+"""Reads the command line, and turns the user's mistakes into a few lines and exit status 2."""
+
+import argparse
+import contextlib
+import io
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import relive
+from relive.cli import evaluate, train
+from relive.cli.help import GROUPS, settings_help
+from relive.cli.output import Output, stdout_to_stderr
+from relive.errors import ReliveError
+from relive.settings.foreign import STABLE_BASELINES3
+
+_COMMANDS = (train, evaluate)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that --stop-at -1e2 is a value, not a flag
+
+    def error(self, message: str) -> NoReturn:
+        raise ReliveError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="relive",
+        description="Deep reinforcement learning from replayed experience. Start with: relive train CartPole-v1",
+        epilog=settings_help(),
+    )
+    parser.add_argument("--version", action="version", version=f"relive {relive.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        module.add_commands(commands)
+    for command in commands.choices.values():
+        command.add_argument("--json", action="store_true", help="print one JSON object, and all else to stderr")
+    return parser
+
+
+def _parse(words: Sequence[str] | None) -> argparse.Namespace:
+    arguments, extras = _parser().parse_known_args(words)
+    if extras and getattr(arguments, "env", "") is None and not extras[0].startswith("-"):
+        arguments.env = extras.pop(0)  # argparse misses an optional positional that follows a flag
+    if extras:
+        name = extras[0].lstrip("-").partition("=")[0].replace("-", "_")
+        if any(name in group.describe() for group in GROUPS.values()):
+            raise ReliveError(f"{extras[0]} is not a flag here. Give a setting as --set {name}=VALUE.")
+        if name in STABLE_BASELINES3:
+            raise ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
+        raise ReliveError(f"Did not expect {' '.join(extras)}. Add --help to see what this command takes.")
+    return arguments
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a narrow encoding should not fail on a path's accents
+            stream.reconfigure(errors="backslashreplace")
+    output, as_json = Output(), False
+    try:
+        arguments = _parse(words)
+        as_json = arguments.json
+        with stdout_to_stderr() if as_json else contextlib.nullcontext():
+            status: int | None = arguments.command(arguments, output)
+        return status or 0
+    except ReliveError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        output.show(as_json)

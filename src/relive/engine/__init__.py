@@ -1,0 +1,1 @@
+"""Turns losses into fast updates. Knows nothing of reinforcement learning."""

@@ -1,0 +1,143 @@
+"""Runs a PyTorch function over fixed arrays: as a traced graph where it can, and eagerly where it cannot.
+
+Both ways read the modules' own memory, so there is one copy of every weight and nothing to keep in step.
+"""
+
+import contextlib
+import platform
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from relive.engine.graph import Untraceable
+from relive.engine.runtime import bind, open_session
+from relive.engine.tracing import trace
+from relive.engine.trees import map_leaves, named_leaves
+from relive.errors import ReliveError
+from relive.experience import Arrays
+
+Function = Callable[[Any], dict[str, Tensor]]
+Call = Callable[[], None]
+
+
+class Engine:
+    """`networks` holds every weight and buffer that the functions read."""
+
+    def __init__(self, networks: nn.Module, executor: str, threads: int, seed: int) -> None:
+        self.networks, self.threads = networks, threads
+        self._wanted = executor
+        self.executor = "eager" if executor == "eager" else "onnx"  # "eager" once anything had to be
+        self.notice = ""
+        # The state of the generator behind dropout and the like, apart from the caller's own.
+        self.generator = torch.Generator().manual_seed(seed).get_state()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(self.networks.named_parameters()) | dict(self.networks.named_buffers())
+
+    def platform(self) -> str:
+        """All that rounding depends on."""
+        cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+        versions = f"torch {torch.__version__}, onnxruntime {onnxruntime.__version__}"
+        return f"({cpu}, {versions}, executor {self.executor}, threads {self.threads})"
+
+    def probe(self, function: Function, inputs: Any) -> Arrays:
+        """What `function` returns for these inputs, leaving all state as it was."""
+        with self.rehearsal():
+            results = function(map_leaves(torch.from_numpy, inputs))
+            return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
+
+    def compile(self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None) -> Call:
+        """A call that applies `function` to what the `inputs` arrays then hold, and fills `outputs`."""
+        if self._wanted == "eager":
+            return self._eager(function, inputs, outputs)
+        expected = self.probe(function, inputs)  # an error in the user's code surfaces here, with its traceback
+        try:
+            with self.rehearsal():
+                call = self._traced(function, inputs, outputs, threads or self.threads)
+            with self.rehearsal():
+                call()
+            check_agreement(outputs, expected)
+        except Exception as error:  # any PyTorch version may fail in its own way, and eager still works
+            reason = failure_reason(error)
+            if self._wanted == "onnx":
+                raise ReliveError(f"The network cannot be traced: {reason}. Use executor=auto or eager.") from error
+            self.executor = "eager"
+            self.notice = self.notice or f"Running eagerly, which is slower, as tracing failed: {reason}."
+            return self._eager(function, inputs, outputs)
+        return call
+
+    def _eager(self, function: Function, inputs: Any, outputs: Arrays) -> Call:
+        arguments = map_leaves(torch.from_numpy, inputs)
+
+        def call() -> None:
+            with self._own_torch():
+                for name, tensor in function(arguments).items():
+                    outputs[name][...] = tensor.detach().numpy()
+
+        return call
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Undoes what is done to buffers and the generator within."""
+        saved = [(tensor, tensor.clone()) for tensor in (*self.networks.buffers(), self.generator)]
+        try:
+            with self._own_torch():
+                yield
+        finally:
+            for tensor, copy in saved:
+                tensor.copy_(copy)
+
+    def _traced(self, function: Function, inputs: Any, outputs: Arrays, threads: int) -> Call:
+        arguments = map_leaves(torch.from_numpy, inputs)
+        named = self.tensors() | dict(named_leaves(arguments, "input"))
+        recording = trace(lambda: function(arguments), named)
+        if any(tensor is not named[name] for name, tensor in self.tensors().items()):
+            raise Untraceable("it replaces a buffer instead of changing it in place")
+        arrays = {name: tensor.detach().numpy() for name, tensor in named.items()}
+        arrays |= {name: draw().numpy().copy() for name, draw in recording.draws.items()}
+        written = {output: arrays[name].copy() for name, output in recording.writes.items()}
+        run = bind(open_session(recording.model.SerializeToString(), threads), arrays, outputs | written)
+        if not recording.draws and not written:
+            return run
+
+        def call() -> None:
+            with self._own_torch():
+                for name, draw in recording.draws.items():
+                    arrays[name][...] = draw().numpy()
+            run()
+            for name, output in recording.writes.items():
+                arrays[name][...] = written[output]
+
+        return call
+
+    @contextlib.contextmanager
+    def _own_torch(self) -> Iterator[None]:
+        """PyTorch's generator and thread count are global, so borrow them and hand them back."""
+        generator, threads = torch.get_rng_state(), torch.get_num_threads()
+        torch.set_rng_state(self.generator)
+        torch.set_num_threads(self.threads)
+        try:
+            yield
+        finally:
+            self.generator.copy_(torch.get_rng_state())
+            torch.set_rng_state(generator)
+            torch.set_num_threads(threads)
+
+
+def check_agreement(found: Arrays, expected: Arrays) -> None:
+    """A graph is trusted only once it has reproduced PyTorch's answer."""
+    floats = {name: array for name, array in expected.items() if array.dtype.kind == "f"}  # ties may flip an argmax
+    largest = max((float(np.abs(array).max(initial=0)) for array in floats.values()), default=0.0)
+    for name, array in floats.items():
+        tolerance = 1e-2 * np.abs(array).max(initial=0) + 1e-4 * largest
+        if not np.allclose(found[name], array, rtol=0, atol=tolerance, equal_nan=True):
+            raise Untraceable(f"the graph and PyTorch disagree on {name}")
+
+
+def failure_reason(error: Exception) -> str:
+    text = str(error).strip().partition("\n")[0].rstrip(".")
+    return text if isinstance(error, Untraceable) else f"{type(error).__name__}: {text[:200]}"

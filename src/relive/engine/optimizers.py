@@ -1,0 +1,113 @@
+"""Optimisers as single passes, in place, over all of a network's weights at once.
+
+Inside the traced graph each would be a dozen passes through new arrays. The formulas are torch.optim's.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+from numpy import float32
+
+from relive.experience import Array
+from relive.kernels import vector_kernel
+
+# A moment whose gradient stays 0 decays into the denormal numbers, where a CPU is many times slower.
+_TINY = float32(1e-30)
+_ZERO = float32(0)
+
+
+class Optimizer(Protocol):
+    moments: ClassVar[int]  # how many running averages it keeps for each weight
+
+    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class Adam:
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-8
+    moments: ClassVar[int] = 2
+
+    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
+        first, second = self.betas
+        correction = math.sqrt(1 - second**count)
+        size = learning_rate * correction / (1 - first**count)
+        _adam(weights, gradient, moments, size, first, second, self.epsilon * correction)
+
+
+@dataclass(frozen=True)
+class RMSprop:
+    decay: float = 0.99
+    epsilon: float = 1e-8
+    momentum: float = 0.0
+    centered: bool = False
+    moments: ClassVar[int] = 3
+
+    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
+        _rmsprop(weights, gradient, moments, learning_rate, self.decay, self.epsilon, self.momentum, self.centered)
+
+
+@vector_kernel
+def _flushed(value: float32) -> float32:
+    return value if abs(value) > _TINY else _ZERO
+
+
+@vector_kernel
+def _adam(
+    weights: Array, gradient: Array, moments: Array, size: float, first: float, second: float, eps: float
+) -> None:
+    means, squares = moments[0], moments[1]
+    mean_rate, square_rate, step, floor = float32(1 - first), float32(1 - second), float32(size), float32(eps)
+    for i in range(len(weights)):
+        slope = gradient[i]
+        means[i] = mean = _flushed(means[i] + mean_rate * (slope - means[i]))
+        squares[i] = square = _flushed(squares[i] + square_rate * (slope * slope - squares[i]))
+        weights[i] -= step * mean / (np.sqrt(square) + floor)
+
+
+@vector_kernel
+def _rmsprop(
+    weights: Array,
+    gradient: Array,
+    moments: Array,
+    size: float,
+    decay: float,
+    eps: float,
+    momentum: float,
+    center: bool,
+) -> None:
+    means, squares, velocities = moments[0], moments[1], moments[2]
+    rate, step, floor, carry = float32(1 - decay), float32(size), float32(eps), float32(momentum)
+    mean_rate = rate if center else _ZERO
+    for i in range(len(weights)):
+        slope = gradient[i]
+        means[i] = mean = _flushed(means[i] + mean_rate * (slope - means[i]))
+        squares[i] = square = _flushed(squares[i] + rate * (slope * slope - squares[i]))
+        spread = np.sqrt(max(square - mean * mean, _ZERO))
+        velocities[i] = velocity = _flushed(carry * velocities[i] + slope / (spread + floor))
+        weights[i] -= step * velocity
+
+
+@vector_kernel
+def norm(values: Array) -> float:
+    total = _ZERO
+    for i in range(len(values)):
+        total += values[i] * values[i]
+    return math.sqrt(total)
+
+
+@vector_kernel
+def shrink(values: Array, factor: float) -> None:
+    kept = float32(factor)
+    for i in range(len(values)):
+        values[i] = _flushed(kept * values[i])
+
+
+@vector_kernel
+def follow(target: Array, weights: Array, tau: float) -> None:
+    """Moves `target` the share `tau` of the way to `weights`."""
+    rate = float32(tau)
+    for i in range(len(target)):
+        target[i] = _flushed(target[i] + rate * (weights[i] - target[i]))

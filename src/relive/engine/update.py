@@ -1,0 +1,153 @@
+"""One update: loss, gradient, clipping, optimiser, target network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relive.engine.executors import Engine
+from relive.engine.optimizers import Optimizer, follow, norm, shrink
+from relive.errors import ReliveError
+from relive.experience import Array, State
+from relive.schedules import Clock, Period, Schedule
+
+
+@dataclass(frozen=True)
+class Target:
+    """A copy of the trained module that trails it: by the share `tau` at each update, or wholly once a `period`."""
+
+    module: nn.Module
+    tau: float = 0.0
+    period: Period | None = None
+
+
+@dataclass(frozen=True)
+class Update:
+    """What an agent declares. `loss` maps a batch to the scalar to minimise, and further scalars to log.
+
+    The loss is traced once, so it must not branch on a tensor's value.
+    """
+
+    loss: Callable[[Any], tuple[Tensor, dict[str, Tensor]]]
+    trains: nn.Module
+    optimizer: Optimizer
+    learning_rate: Schedule
+    weight_decay: float = 0.0  # decoupled from the gradient, as in AdamW
+    clip_norm: float | None = None
+    clip_value: float | None = None
+    target: Target | None = None
+
+
+class Updater:
+    """Carries out an Update. Make all of a model's updaters before compiling anything: they move its weights."""
+
+    def __init__(self, update: Update) -> None:
+        self.update = update
+        self._trained = {name: weight for name, weight in update.trains.named_parameters() if weight.requires_grad}
+        if not self._trained:
+            raise ReliveError("The network has no trainable weights. Unfreeze some, or give it a layer to learn.")
+        self.weights = _pack(list(self._trained.values()))
+        self.gradient = _aligned_zeros(len(self.weights))
+        self.moments = _aligned_zeros(update.optimizer.moments * len(self.weights)).reshape(-1, len(self.weights))
+        self.count = self.syncs = 0
+        if update.target:
+            twins = dict(update.target.module.named_parameters())
+            self.target_weights = _pack([twins[name] for name in self._trained])
+            self._has_buffers = next(update.trains.buffers(), None) is not None
+
+    def compile(self, engine: Engine, batch: Any) -> None:
+        """From now on `step` learns from whatever the arrays of `batch` hold."""
+        outputs = engine.probe(self._differentiate, batch)
+        logged = [name for name in outputs if not name.startswith("gradient/")]
+        self.metric_names = [*logged, "gradient_norm"]
+        self.metrics = np.zeros(len(self.metric_names), np.float32)
+        outputs = {name: self.metrics[i, ...] for i, name in enumerate(logged)}
+        for name, part in zip(self._trained, _parts(self.gradient, list(self._trained.values())), strict=True):
+            outputs[f"gradient/{name}"] = part
+        self._compute_gradient = engine.compile(self._differentiate, batch, outputs)
+
+    def _differentiate(self, batch: Any) -> dict[str, Tensor]:
+        with torch.enable_grad():
+            loss, metrics = self.update.loss(batch)
+        gradients = torch.autograd.grad(loss, list(self._trained.values()), materialize_grads=True)
+        scalars = {name: value.float() for name, value in ({"loss": loss} | metrics).items()}
+        return scalars | {f"gradient/{name}": part for name, part in zip(self._trained, gradients, strict=True)}
+
+    def step(self, clock: Clock) -> None:
+        update, gradient = self.update, self.gradient
+        self.sync_target(clock)
+        self._compute_gradient()
+        self.metrics[-1] = size = norm(gradient)
+        if not math.isfinite(size + self.metrics.item(0)):
+            raise ReliveError(
+                f"The loss or its gradient became NaN or infinite at step {clock.steps:,}. Lower learning_rate, "
+                "set gradient_clip_norm, or look for a division or logarithm in your own network or loss."
+            )
+        if update.clip_norm is not None and size > update.clip_norm:
+            shrink(gradient, update.clip_norm / size)
+        if update.clip_value is not None:
+            gradient.clip(-update.clip_value, update.clip_value, gradient)
+        learning_rate = update.learning_rate(clock)
+        if update.weight_decay:
+            shrink(self.weights, 1 - learning_rate * update.weight_decay)
+        self.count += 1
+        update.optimizer.step(self.weights, gradient, self.moments, self.count, learning_rate)
+        if update.target and update.target.tau:
+            follow(self.target_weights, self.weights, update.target.tau)
+            self._copy_buffers(update.target)
+
+    def sync_target(self, clock: Clock) -> None:
+        """Copies the weights if another period has passed. Counting whole periods means that none drifts."""
+        target = self.update.target
+        if target and target.period and (due := target.period.completed(clock)) > self.syncs:
+            self.syncs = due
+            self.copy_to_target()
+
+    @torch.no_grad()
+    def copy_to_target(self) -> None:
+        if target := self.update.target:
+            for weight, twin in zip(self.update.trains.parameters(), target.module.parameters(), strict=True):
+                twin.copy_(weight)
+            self._copy_buffers(target)
+
+    def _copy_buffers(self, target: Target) -> None:
+        if self._has_buffers:
+            for buffer, twin in zip(self.update.trains.buffers(), target.module.buffers(), strict=True):
+                twin.copy_(buffer)
+
+    def state(self) -> State:
+        return {"moments": self.moments, "count": self.count, "syncs": self.syncs}
+
+    def restore(self, state: State) -> None:
+        if state["moments"].shape != self.moments.shape:
+            raise ReliveError("The saved optimiser does not fit. Use the same optimizer and frozen weights as before.")
+        self.moments[:], self.count, self.syncs = state["moments"], state["count"], state["syncs"]
+
+
+_LINE = 16  # float32s in a cache line. Aligned arrays are faster, and are summed in the same order on every start.
+
+
+def _aligned_zeros(size: int) -> Array:
+    return torch.zeros(size).numpy()
+
+
+def _padded(weight: Tensor) -> int:
+    return -(-weight.numel() // _LINE) * _LINE
+
+
+def _parts(flat: Array, weights: list[nn.Parameter]) -> list[Array]:
+    starts = np.cumsum([0, *map(_padded, weights)])
+    return [flat[start : start + one.numel()].reshape(one.shape) for start, one in zip(starts, weights, strict=False)]
+
+
+def _pack(weights: list[nn.Parameter]) -> Array:
+    """Moves the weights into one vector, which they then are views of."""
+    flat = _aligned_zeros(sum(map(_padded, weights)))
+    for weight, part in zip(weights, _parts(flat, weights), strict=True):
+        part[...] = weight.detach().numpy()
+        weight.data = torch.from_numpy(part)
+    return flat

@@ -1,0 +1,1 @@
+"""Making environments, and turning their spaces into arrays and back."""

@@ -1,0 +1,188 @@
+"""Several environments behind one interface, whether copies that we made or a user's vector environment.
+
+A round is: `begin` for each lane with no open episode, one `send`, then `receive` for each lane that was sent an action.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from relive.envs.making import OLD_RESET, OLD_STEP, EnvSource
+from relive.envs.spaces import Spaces
+from relive.errors import ReliveError
+
+Outcome = tuple[Any, Any, Any, Any, dict[str, Any]]  # observation, reward, terminated, truncated, info
+NOT_YET = object()  # the lane's next episode begins only after this round
+
+
+class Lanes(Protocol):
+    count: int
+    spaces: Spaces
+    envs: Sequence[Any]
+    seeds_each_episode: bool
+
+    def begin(self, lane: int, seed: int) -> Any:
+        """The first observation of the lane's next episode, or NOT_YET."""
+
+    def send(self, actions: dict[int, Any]) -> None: ...
+
+    def receive(self, lane: int) -> Outcome: ...
+
+    def abandon(self) -> None:
+        """Gives up all open episodes."""
+
+    def close(self) -> None: ...
+
+
+def open_lanes(source: EnvSource, count: int | None = None, **extra_kwargs: Any) -> Lanes:
+    """`count` copies; by default one, or as many as a vector environment has."""
+    first, is_ours = source.make(**extra_kwargs), not source.is_instance
+    if isinstance(first, gym.vector.VectorEnv):
+        if count not in (None, first.num_envs):
+            raise ReliveError(f"envs={count} cannot apply: the vector environment has {first.num_envs}. Remove envs.")
+        return VectorLanes(first, is_ours)
+    envs = [first, *(source.make(**extra_kwargs) for _ in range(1, count or 1))]
+    if len({id(innermost(env)) for env in envs}) < len(envs):
+        raise ReliveError(
+            f"envs={count} cannot apply to one environment that is already made. "
+            "Give its id, or a function that makes a new one on each call."
+        )
+    return Copies(envs, is_ours)
+
+
+def innermost(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def time_limit(lanes: Lanes) -> int | None:
+    """The most steps that an episode can take, if the environment declares it."""
+    env = lanes.envs[0]
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return int(env._max_episode_steps)
+        env = env.env
+    limit: int | None = getattr(getattr(lanes.envs[0], "spec", None), "max_episode_steps", None)
+    return limit
+
+
+def reward_threshold(lanes: Lanes) -> float | None:
+    threshold: float | None = getattr(getattr(innermost(lanes.envs[0]), "spec", None), "reward_threshold", None)
+    return threshold
+
+
+class Copies:
+    """Ordinary environments. Each steps only when its result is asked for, so a run can stop at any step."""
+
+    seeds_each_episode = True
+
+    def __init__(self, envs: list[Any], is_ours: bool) -> None:
+        self.envs: Sequence[Any] = envs
+        self.count, self._is_ours = len(envs), is_ours
+        self.spaces = Spaces(envs[0].observation_space, envs[0].action_space)
+        self._actions: dict[int, Any] = {}
+
+    def begin(self, lane: int, seed: int) -> Any:
+        result = self.envs[lane].reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise ReliveError(f"The environment's reset does not return an observation and an info dict. {OLD_RESET}")
+        return result[0]
+
+    def send(self, actions: dict[int, Any]) -> None:
+        self._actions = actions
+
+    def receive(self, lane: int) -> Outcome:
+        try:
+            outcome: Outcome = self.envs[lane].step(self._actions[lane])
+        except ValueError as error:
+            if "expected 5, got 4" in str(error):  # a wrapper met it first
+                raise ReliveError(OLD_STEP) from None
+            raise
+        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+            raise ReliveError(OLD_STEP)
+        return outcome
+
+    def abandon(self) -> None:
+        pass  # `begin` may be called at any time
+
+    def close(self) -> None:
+        for env in self.envs if self._is_ours else ():
+            getattr(env, "close", lambda: None)()
+
+
+class VectorLanes:
+    """A Gymnasium vector environment in any autoreset mode. It is seeded once, and a reset is never a step."""
+
+    seeds_each_episode = False
+
+    def __init__(self, env: Any, is_ours: bool) -> None:
+        self.envs: Sequence[Any] = [env]
+        self._env, self._is_ours = env, is_ours
+        self.count: int = env.num_envs
+        self.spaces = Spaces(env.single_observation_space, env.single_action_space)
+        # Gymnasium shares one metadata dict among environments of a class, so the attribute is the surer.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._observations: list[Any] = []
+        self._ended = np.zeros(self.count, bool)  # and not yet reset
+
+    def begin(self, lane: int, seed: int) -> Any:
+        if not self._observations:
+            self._observations = self._split(self._env.reset(seed=seed)[0])
+        elif self._ended[lane] and self._mode == AutoresetMode.DISABLED:
+            self._reset_ended()
+        return NOT_YET if self._ended[lane] else self._observations[lane]
+
+    def _reset_ended(self) -> None:
+        def flat(lane: int) -> Any:
+            return np.array(gym.spaces.flatten(self.spaces.observation_space, self._observations[lane]))
+
+        running = {lane: flat(lane) for lane in range(self.count) if not self._ended[lane]}
+        self._observations = self._split(self._env.reset(options={"reset_mask": self._ended.copy()})[0])
+        if not all(np.array_equal(before, flat(lane)) for lane, before in running.items()):
+            raise ReliveError(
+                "The vector environment ignores reset_mask: resetting one lane changed the others. "
+                "Make it with autoreset_mode NEXT_STEP or SAME_STEP."
+            )
+        self._ended[:] = False
+
+    def send(self, actions: dict[int, Any]) -> None:
+        space = self.spaces.action_space
+        each = [actions[lane] if lane in actions else self.spaces.actions.decode(0) for lane in range(self.count)]
+        batch = concatenate(space, each, create_empty_array(space, self.count))
+        observations, self._rewards, self._terminated, self._truncated, self._infos = self._env.step(batch)
+        self._observations = self._split(observations)
+        if self._mode != AutoresetMode.SAME_STEP:
+            self._ended = np.logical_or(self._terminated, self._truncated)
+
+    def receive(self, lane: int) -> Outcome:
+        observation, infos = self._observations[lane], self._infos
+        terminated, truncated = self._terminated[lane], self._truncated[lane]
+        if self._mode == AutoresetMode.SAME_STEP and (terminated or truncated):
+            observation, infos = infos["final_obs"][lane], infos.get("final_info", {})
+        return observation, self._rewards[lane], terminated, truncated, _lane_info(infos, lane)
+
+    def _split(self, observations: Any) -> list[Any]:
+        return list(iterate(self._env.observation_space, observations))
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._env.close()
+
+
+def _lane_info(infos: dict[str, Any], lane: int) -> dict[str, Any]:
+    """Each key's twin with an underscore says which lanes gave it."""
+    info = {}
+    for key, values in infos.items():
+        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane]):
+            if isinstance(values, dict):
+                info[key] = _lane_info(values, lane)
+            elif isinstance(values, np.ndarray) and values.ndim:
+                info[key] = values[lane]
+    return info

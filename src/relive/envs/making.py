@@ -1,0 +1,175 @@
+"""Makes environments from every form in which a user may name one."""
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from relive import references
+from relive.errors import ReliveError, missing_extra, suggestion
+
+_FORMS = "a Gymnasium id, module:Id, file.py:Name, a function or class that makes an environment, or an environment"
+_EXTRAS = {"box2d": ("Box2D", "box2d"), "pygame": ("Rendering", "render")}
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """What makes an environment. `setting` is its name in messages."""
+
+    env: Any
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Any, ...] = ()
+    setting: str = "env"
+
+    @property
+    def is_instance(self) -> bool:
+        """An instance can be neither copied nor given arguments, and closing it is up to its owner."""
+        return _is_env(self._maker())
+
+    def make(self, **extra_kwargs: Any) -> Any:
+        maker, kwargs = self._maker(), self.kwargs | extra_kwargs
+        if _is_env(maker):
+            if kwargs:
+                raise ReliveError(
+                    f"{self.setting} is already made, so {', '.join(kwargs)} cannot be passed to it. "
+                    "Give its id, or a function that makes it."
+                )
+            env = maker
+        elif isinstance(maker, gym.envs.registration.EnvSpec):
+            env = self._from_registry(maker, kwargs)
+        else:
+            self._check_arguments(maker, kwargs)
+            with installing_extras():
+                env = maker(**kwargs)
+        self._check_interface(env)
+        for wrapper in self.wrappers:
+            env = _wrap(env, wrapper)
+        return env
+
+    def _maker(self) -> Any:
+        if self.env is None:
+            raise ReliveError(f"Name an environment, as in `relive train CartPole-v1`. It may be {_FORMS}.")
+        maker = _find(self.env, self.setting) if isinstance(self.env, str) else self.env
+        if not (_is_env(maker) or callable(maker) or isinstance(maker, gym.envs.registration.EnvSpec)):
+            raise ReliveError(f"{self.setting} must be {_FORMS}, not {type(maker).__name__}.")
+        return maker
+
+    def _from_registry(self, spec: Any, kwargs: dict[str, Any]) -> Any:
+        with installing_extras(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*pkg_resources is deprecated")
+            creator = spec.entry_point
+            if isinstance(creator, str):
+                creator = gym.envs.registration.load_env_creator(creator)
+            own_kwargs = {name: value for name, value in kwargs.items() if name != "max_episode_steps"}
+            self._check_arguments(creator, spec.kwargs | own_kwargs)
+            # Gymnasium's checker is slow and warns vaguely; relive checks what matters on every step.
+            return gym.make(spec.id if spec.id in gym.registry else spec, disable_env_checker=True, **kwargs)
+
+    def _check_arguments(self, maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+        _check_call(maker, (), kwargs, f"Set its arguments as {self.setting}_kwargs.NAME=VALUE.")
+
+    def _check_interface(self, env: Any) -> None:
+        if hasattr(env, "env_method") and hasattr(env, "step_wait"):
+            raise ReliveError(
+                "This is a Stable-Baselines3 VecEnv. Pass the function that makes one Gymnasium environment, "
+                "with envs=N for several, or a gymnasium.vector environment."
+            )
+        if missing := [
+            name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)
+        ]:
+            raise ReliveError(
+                f"{self.setting} gave a {type(env).__name__}, which has no {' or '.join(missing)}. "
+                "A Gymnasium environment has observation_space, action_space, reset and step."
+            )
+        _check_call(getattr(env, "unwrapped", env).reset, (), {"seed": 0}, OLD_RESET)
+
+
+OLD_RESET = (
+    "That is the old Gym interface. Write `def reset(self, *, seed=None, options=None)`, "
+    "call `super().reset(seed=seed)` in it, and return `(observation, info)`."
+)
+OLD_STEP = (
+    "The environment's step does not return five values. The old Gym interface had four: "
+    "return `(observation, reward, terminated, truncated, info)`, with truncated true only at a time limit."
+)
+
+
+@contextlib.contextmanager
+def installing_extras() -> Iterator[None]:
+    """Turns Gymnasium's complaint of a missing package into our install line."""
+    try:
+        yield
+    except gym.error.DependencyNotInstalled as error:
+        for word, (purpose, extra) in _EXTRAS.items():
+            if word in str(error).lower():
+                raise missing_extra(purpose, extra) from error
+        raise ReliveError(str(error)) from error
+
+
+def _is_env(thing: Any) -> bool:
+    return not inspect.isclass(thing) and hasattr(thing, "reset") and hasattr(thing, "step")
+
+
+def _find(name: str, setting: str) -> Any:
+    """The registry's entry for an id, or the object that `name` refers to."""
+    if name == references.UNNAMED:
+        raise references.passed_in_python(setting)
+    if name.endswith(".py"):
+        raise ReliveError(f"Add the name of the environment's class or function, as in {name}:MyEnv.")
+    place, env_id = references.split(name)
+    if place:
+        module = references.load_place(place)  # importing it may register the id
+        if hasattr(module, env_id.partition(".")[0]) or (env_id.isidentifier() and not _versions(env_id)):
+            return references.load(name, setting)
+    if env_id in gym.registry:
+        return gym.registry[env_id]
+    versions = _versions(env_id)
+    if versions and gym.envs.registration.parse_env_id(env_id)[2] is None:
+        return gym.registry[versions[-1]]
+    nearest = f" Use {versions[-1]}." if versions else suggestion(env_id, gym.registry)
+    raise ReliveError(
+        f"There is no environment {env_id}.{nearest} "
+        "Name another package's environment as module:Id, and your own as file.py:Name."
+    )
+
+
+def _versions(env_id: str) -> list[str]:
+    stem = env_id.rpartition("-v")[0] or env_id
+    specs = [spec for key, spec in gym.registry.items() if key.rpartition("-v")[0] == stem]
+    return [spec.id for spec in sorted(specs, key=lambda spec: spec.version or 0)]
+
+
+def _wrap(env: Any, wrapper: Any) -> Any:
+    kwargs = dict(wrapper) if isinstance(wrapper, dict) else {"name": wrapper}
+    maker = kwargs.pop("name", None)
+    if isinstance(maker, str) and ":" not in maker and maker != references.UNNAMED:
+        is_vector = isinstance(env, gym.vector.VectorEnv)
+        maker = f"gymnasium.wrappers{'.vector' if is_vector else ''}:{maker}"
+    maker = references.resolve(maker, "wrappers")
+    if not callable(maker):
+        raise ReliveError(
+            f"{wrapper!r} is not a wrapper. Give a name in gymnasium.wrappers, file.py:Name, "
+            'or a table such as {name = "TimeLimit", max_episode_steps = 200}.'
+        )
+    _check_call(maker, (env,), kwargs, "Put a wrapper's arguments in its table, beside its name.")
+    return maker(env, **kwargs)
+
+
+def _check_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], remedy: str) -> None:
+    """Tells a wrong argument, which is a mistake in the settings, from a TypeError inside the user's code."""
+    try:
+        signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*[None][: inspect.isclass(function)], *args, **kwargs)
+    except TypeError as error:
+        takes = ", ".join(name for name in signature.parameters if name != "self") or "no arguments"
+        name = getattr(function, "__name__", type(function).__name__)
+        raise ReliveError(
+            f"{name} {error}; it takes {takes}. {remedy}".replace(" missing a ", " is missing a ")
+        ) from None

@@ -1,0 +1,207 @@
+"""Gymnasium's spaces as named arrays, and back."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from relive.errors import ReliveError
+from relive.experience import Array, Arrays, Field, State, nest
+
+MOST_JOINT_ACTIONS = 4096
+MOST_CATEGORIES = 100_000
+
+
+def fields_of(space: Any, name: str = "observation") -> tuple[Field, ...]:
+    """The leaves of a space. Those of a Dict or Tuple are named by their keys, joined with dots."""
+    fields = tuple(_leaves(space, (), name))
+    if not fields:
+        raise ReliveError(f"The {name} space {space} is empty. Give it at least one element.")
+    if len({field.name for field in fields}) < len(fields):
+        raise ReliveError(f"Two parts of the {name} space have the same dotted name. Rename one of its keys.")
+    return fields
+
+
+def _leaves(space: Any, path: tuple[str | int, ...], whole: str) -> Iterator[Field]:
+    name = ".".join(map(str, path)) or whole
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(child, (*path, key), whole)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        if sum(counts) > MOST_CATEGORIES:
+            raise ReliveError(
+                f"{name} has {sum(counts):,} categories, and the limit is {MOST_CATEGORIES:,}. "
+                "Describe it as a MultiDiscrete of its parts, or as a Box."
+            )
+        starts = np.ravel(space.start).tolist()
+        yield Field(name, path, _shape(space), str(space.dtype), tuple(counts), tuple(starts))
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        is_binary = isinstance(space, spaces.MultiBinary) or space.dtype == bool
+        if math.prod(_shape(space)):
+            yield Field(name, path, _shape(space), str(space.dtype), binary=is_binary)
+    elif type(space).__module__.startswith("gym."):
+        raise ReliveError("This environment uses the old Gym package. Change its imports to `import gymnasium as gym`.")
+    else:
+        remedy = "gymnasium.wrappers.FilterObservation" if path else "gymnasium.wrappers.TransformObservation"
+        raise ReliveError(
+            f"{name} is a {type(space).__name__} space, which relive cannot read. It reads Box, Discrete, "
+            f"MultiDiscrete, MultiBinary, Tuple and Dict. Remove or convert it, for example with {remedy}."
+        )
+
+
+def _shape(space: Any) -> tuple[int, ...]:
+    return tuple(map(int, space.shape))
+
+
+def space_of(fields: tuple[Field, ...]) -> Any:
+    """The space that these fields came from, but for a Box's bounds."""
+
+    def leaf(field: Field) -> Any:
+        dtype: Any = np.dtype(field.dtype)
+        if field.counts and not field.shape:
+            return spaces.Discrete(field.counts[0], start=field.starts[0], dtype=dtype)
+        if field.counts:
+            counts, starts = (np.reshape(numbers, field.shape) for numbers in (field.counts, field.starts))
+            return spaces.MultiDiscrete(counts, dtype, start=starts)
+        if field.binary:
+            return spaces.MultiBinary(field.shape) if dtype == np.int8 else spaces.Box(0, 1, field.shape, dtype)
+        low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return spaces.Box(low, high, field.shape, dtype)
+
+    def joined(tree: Any) -> Any:
+        if isinstance(tree, dict):
+            return spaces.Dict([(key, joined(child)) for key, child in tree.items()])
+        return spaces.Tuple(map(joined, tree)) if isinstance(tree, tuple) else tree
+
+    return joined(nest(fields, {field.name: leaf(field) for field in fields}))
+
+
+def describe_field(field: Field) -> State:
+    return asdict(field)
+
+
+def read_field(description: State) -> Field:
+    return Field(**{key: tuple(value) if isinstance(value, list) else value for key, value in description.items()})
+
+
+class Writer:
+    """Copies values of a space into arrays, refusing those that would quietly spoil learning."""
+
+    def __init__(self, fields: tuple[Field, ...], what: str = "observation") -> None:
+        self.fields, self.what = fields, what
+        self._parts = [(field, np.dtype(field.dtype), _validity_test(field)) for field in fields]
+
+    def write(self, value: Any, arrays: Arrays, row: int) -> None:
+        for field, dtype, is_valid in self._parts:
+            leaf = self._find(value, field) if field.path else value
+            if type(leaf) is not np.ndarray or leaf.dtype != dtype or leaf.shape != field.shape:
+                leaf = self._conform(leaf, field)
+            if not is_valid(leaf):
+                problem = f"{leaf.tolist()}, outside its space" if field.counts else "NaN or infinity"
+                raise ReliveError(f"{self._title(field)} holds {problem}.")
+            arrays[field.name][row] = leaf
+
+    def _find(self, value: Any, field: Field) -> Any:
+        try:
+            for key in field.path:
+                value = value[key]
+        except (KeyError, IndexError, TypeError):
+            raise ReliveError(f"The {self.what} has no part {field.name!r}, though its space has.") from None
+        return value
+
+    def _conform(self, leaf: Any, field: Field) -> Array:
+        try:
+            array = np.asarray(leaf)
+        except (ValueError, TypeError):
+            array = np.asarray(None)
+        if array.dtype.kind not in "biuf":
+            raise ReliveError(f"{self._title(field)} is a {type(leaf).__name__}, not numbers of shape {field.shape}.")
+        if array.shape != field.shape and not array.size == field.size == 1:
+            raise ReliveError(f"{self._title(field)} has shape {array.shape}, but its space says {field.shape}.")
+        if array.dtype == field.dtype:
+            return array.reshape(field.shape)
+        with np.errstate(all="ignore"):
+            converted = array.astype(field.dtype)
+        if converted.dtype.kind != "f" and not np.array_equal(converted, array):
+            raise ReliveError(f"{self._title(field)} holds values that its space's type, {field.dtype}, cannot hold.")
+        return converted.reshape(field.shape)
+
+    def _title(self, field: Field) -> str:
+        return f"The {self.what}'s field {field.name!r}" if field.path else f"The {self.what}"
+
+
+def _validity_test(field: Field) -> Callable[[Array], Any]:
+    if field.counts:
+        ranges = [range(start, start + count) for start, count in zip(field.starts, field.counts, strict=True)]
+        return lambda leaf: all(map(range.__contains__, ranges, leaf.ravel().tolist()))
+    if np.dtype(field.dtype).kind != "f":
+        return lambda leaf: True
+    if field.size <= 64:  # Python's own sum beats NumPy's overhead here
+        return lambda leaf: math.isfinite(sum(leaf.ravel().tolist()))
+    return lambda leaf: np.isfinite(leaf).all()
+
+
+class Actions:
+    """Numbers the choices of a discrete action space from 0, the last element changing fastest."""
+
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        counts, starts = field.counts or (2,) * field.size, field.starts or (0,) * field.size
+        self.count = math.prod(counts)
+        if self.count > (MOST_JOINT_ACTIONS if field.shape else MOST_CATEGORIES):
+            raise ReliveError(
+                f"The action space has {self.count:,} combinations, and the limit is {MOST_JOINT_ACTIONS:,}. "
+                "Wrap the environment so that it offers fewer, or takes one element per step."
+            )
+        ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
+        self.table = np.array(list(itertools.product(*ranges)), field.dtype).reshape(self.count, *field.shape)
+        self.index_field = Field("action", (), (), "int64", (self.count,), (0,))
+
+    @classmethod
+    def of(cls, space: Any) -> "Actions":
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            return cls(fields_of(space, "action")[0])
+        remedy = "Wrap the environment so that it takes one of those."
+        if isinstance(space, spaces.Box):
+            remedy = (
+                """To choose among evenly spaced values, add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
+            )
+        raise ReliveError(
+            f"The action space is {space}. relive's agents take Discrete, MultiDiscrete or MultiBinary actions. {remedy}"
+        )
+
+    def decode(self, index: int) -> Any:
+        """The action as the environment takes it. An array is a fresh one, which the environment may change."""
+        return self.table[index].copy() if self.field.shape else self.table[index]
+
+
+class Spaces:
+    """An environment's observation and action spaces, as the rest of relive sees them."""
+
+    def __init__(self, observation_space: Any, action_space: Any) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.fields = fields_of(observation_space)
+        self.actions = Actions.of(action_space)
+
+
+def check_same_spaces(found: Spaces, fields: tuple[Field, ...], actions: Actions, who: str, whose: str) -> None:
+    """Bounds may differ, since nothing is learned from them."""
+    ours, theirs = {*fields, actions.field}, {*found.fields, found.actions.field}
+    if ours != theirs:
+        raise ReliveError(
+            f"{who} has {summarize(theirs - ours)}, where {whose} has {summarize(ours - theirs)}. "
+            "Use an environment with the same observation and action spaces."
+        )
+
+
+def summarize(fields: set[Field]) -> str:
+    def one(field: Field) -> str:
+        values = f" with {list(field.counts)} values from {list(field.starts)}" if field.counts else ""
+        return f"{field.name} {field.dtype}{list(field.shape)}{values}"
+
+    return ", ".join(sorted(map(one, fields))) or "nothing more"

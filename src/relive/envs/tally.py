@@ -1,0 +1,67 @@
+"""Adds up an episode as it is played."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relive.errors import ReliveError
+from relive.experience import Episode
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class InfoKeys:
+    """The `info` entries to report for each episode. A dot reaches into a nested dict."""
+
+    summed: tuple[str, ...] = ()
+    last: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"info_{key}" for key in (*self.summed, *self.last)]
+
+
+@dataclass
+class Tally:
+    total_reward: float = 0.0
+    length: int = 0
+    info: dict[str, float] = field(default_factory=dict)
+
+    def add(self, reward: Any, info: dict[str, Any], keys: InfoKeys) -> float:
+        """Counts one step, and returns its reward as a float."""
+        number = reward if type(reward) is float else _as_float(reward, "The reward")
+        if not abs(number) <= _LARGEST_REWARD:
+            raise ReliveError(f"The reward is {number}, but must be finite, not NaN or infinity.")
+        self.total_reward += number
+        self.length += 1
+        for key in keys.summed:
+            if (value := _look_up(info, key)) is not None:
+                self.info[f"info_{key}"] = self.info.get(f"info_{key}", 0.0) + value
+        for key in keys.last:
+            if (value := _look_up(info, key)) is not None:
+                self.info[f"info_{key}"] = value
+        return number
+
+    def episode(self, stream: int, keys: InfoKeys, capped: bool = False) -> Episode:
+        nothing = {f"info_{key}": 0.0 for key in keys.summed} | {f"info_{key}": math.nan for key in keys.last}
+        return Episode(self.total_reward, self.length, stream, nothing | self.info, capped)
+
+
+def _as_float(value: Any, what: str) -> float:
+    if isinstance(value, int | float | np.floating | np.integer):
+        return float(value)
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise ReliveError(f"{what} must be one number, not {value!r}.")
+    return float(array.item())
+
+
+def _look_up(info: Any, key: str) -> float | None:
+    for part in [key] if key in info else key.split("."):
+        if not isinstance(info, dict) or part not in info:
+            return None
+        info = info[part]
+    return None if info is None else _as_float(info, f"info[{key!r}]")

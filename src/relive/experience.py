@@ -1,0 +1,118 @@
+"""What the parts of a run hand to each other: actor → Steps → replay → Batch → update."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+State = dict[str, Any]  # nested dicts whose leaves are arrays or JSON values
+
+# The bits of a row's flags.
+FIRST = 1  # the row opens an episode, so no action or reward led to it
+TERMINATED = 2
+TRUNCATED = 4
+EXPLORED = 8  # the action that led to the row was not the greedy one
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of an observation or action: a leaf of its space."""
+
+    name: str
+    path: tuple[str | int, ...]  # the keys and positions that lead to it in a Dict or Tuple
+    shape: tuple[int, ...]
+    dtype: str
+    # For Discrete and MultiDiscrete: how many values each element takes, and the lowest.
+    counts: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+    binary: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    def zeros(self, rows: int) -> Array:
+        return np.zeros((rows, *self.shape), self.dtype)
+
+    def examples(self, rows: int, rng: np.random.Generator) -> Array:
+        """Made-up values of the right type, for trying a network before there is experience."""
+        values: Array
+        if self.counts:
+            values = np.array(self.starts) + rng.integers(self.counts, size=(rows, self.size))
+        elif np.dtype(self.dtype).kind == "f":
+            values = rng.random((rows, self.size))
+        else:
+            values = rng.integers(2, size=(rows, self.size))
+        return values.astype(self.dtype).reshape(rows, *self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """A finished episode."""
+
+    total_reward: float
+    length: int
+    stream: int = 0
+    info: dict[str, float] = field(default_factory=dict)
+    capped: bool = False  # evaluation gave up on it
+
+
+@dataclass(slots=True)
+class Steps:
+    """Rows in order of arrival. A row is an observation with the action and reward that led to it."""
+
+    stream: Array  # [rows] which environment each came from
+    flags: Array  # [rows]
+    action: Array  # [rows, ...]
+    reward: Array  # [rows]
+    observation: Arrays  # [rows, ...] for each field
+
+    @classmethod
+    def empty(cls, rows: int, fields: tuple[Field, ...], action: Field) -> "Steps":
+        return cls(
+            np.zeros(rows, np.int64),
+            np.zeros(rows, np.uint8),
+            action.zeros(rows),
+            np.zeros(rows, np.float32),
+            {part.name: part.zeros(rows) for part in fields},
+        )
+
+    def head(self, rows: int) -> "Steps":
+        """The first rows, sharing this one's memory."""
+        observation = {name: array[:rows] for name, array in self.observation.items()}
+        return Steps(self.stream[:rows], self.flags[:rows], self.action[:rows], self.reward[:rows], observation)
+
+
+class Batch(NamedTuple):
+    """Sampled transitions. The value to learn is `reward + discount * value(next_observation)`.
+
+    Termination, truncation and n-step returns are already folded into `reward` and `discount`.
+    """
+
+    observation: Any
+    action: Any
+    reward: Any
+    discount: Any
+    next_observation: Any
+
+
+def nest(fields: tuple[Field, ...], leaves: dict[str, Any]) -> Any:
+    """Puts values named by field back in the shape of their space: a lone value, dicts and tuples."""
+
+    def build(group: list[Field], depth: int) -> Any:
+        if len(group[0].path) == depth:
+            return leaves[group[0].name]
+        keys = dict.fromkeys(part.path[depth] for part in group)
+        children = {key: build([part for part in group if part.path[depth] == key], depth + 1) for key in keys}
+        is_tuple = list(keys) == list(range(len(keys)))
+        return tuple(children.values()) if is_tuple else children
+
+    return build(list(fields), 0)

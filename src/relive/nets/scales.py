@@ -1,0 +1,105 @@
+"""Running statistics that free the defaults from the units of observations and rewards.
+
+Each is updated in two halves. `observe` counts new rows, and `publish` changes what the networks see. Publishing
+only before updates keeps a run the same however its rows were grouped on arrival.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relive.experience import FIRST, Array, Field
+from relive.kernels import kernel
+
+STANDARD_SCORE_LIMIT = 10.0
+LARGEST_SCALED_REWARD = 20.0  # a very rare reward hardly moves the RMS, and would otherwise be huge
+RESCALE_AT_GROWTH = 2.0
+
+
+class Standardizer(nn.Module):
+    """Maps each element to its standard score over all observations so far. One that never varied maps to 0."""
+
+    moments: Tensor
+    center: Tensor
+    gain: Tensor
+
+    def __init__(self, field: Field) -> None:
+        super().__init__()
+        # A small signal on a large offset is lost in float32, so wide types are centred before narrowing.
+        dtype = torch.float32 if np.can_cast(field.dtype, np.float32) else torch.float64
+        self.register_buffer("moments", torch.zeros(3, field.size, dtype=torch.float64))  # count, mean, squares
+        self.register_buffer("center", torch.zeros(field.shape, dtype=dtype))
+        self.register_buffer("gain", torch.ones(field.shape, dtype=dtype))
+        self._moments = self.moments.numpy()
+        self._center, self._gain = self.center.numpy().reshape(-1), self.gain.numpy().reshape(-1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        scores = (values.to(self.center.dtype) - self.center) * self.gain
+        return scores.float().clamp(-STANDARD_SCORE_LIMIT, STANDARD_SCORE_LIMIT)
+
+    def observe(self, values: Array) -> None:
+        _add_to_moments(self._moments, values.reshape(len(values), -1).astype(self._center.dtype, copy=False))
+
+    def publish(self) -> None:
+        _publish_moments(self._moments, self._center, self._gain)
+
+
+class RewardScale(nn.Module):
+    """The unit in which values are learned: about the RMS of the rewards so far."""
+
+    totals: Tensor
+    unit: Tensor
+
+    def __init__(self, clip: float | None) -> None:
+        super().__init__()
+        self.clip = math.inf if clip is None else clip
+        # The rewards' count, their sum of squares, their largest size, and the unit once one is known.
+        self.register_buffer("totals", torch.zeros(4, dtype=torch.float64))
+        self.register_buffer("unit", torch.ones(()))
+        self._totals, self._unit = self.totals.numpy(), self.unit.numpy()
+
+    def observe(self, rewards: Array, flags: Array) -> None:
+        _add_rewards(self._totals, rewards, flags, self.clip)
+
+    def publish(self) -> float:
+        """Returns the factor by which outputs learned so far must shrink to keep their meaning, usually 1.
+
+        The unit is set at the first reward and then only grows, in jumps, so targets seldom move.
+        """
+        count, squares, largest, unit = self._totals.tolist()
+        wanted: float = max(math.sqrt(squares / max(count, 1)), largest / LARGEST_SCALED_REWARD)
+        if wanted <= RESCALE_AT_GROWTH * unit:
+            return 1.0
+        self._totals[3] = self._unit[()] = wanted
+        return unit / wanted if unit else 1.0
+
+
+@kernel
+def _add_to_moments(moments: Array, rows: Array) -> None:
+    """Welford's update, which loses no precision when the mean dwarfs the spread."""
+    for row in range(rows.shape[0]):
+        for i in range(rows.shape[1]):
+            gap = rows[row, i] - moments[1, i]
+            moments[0, i] += 1
+            moments[1, i] += gap / moments[0, i]
+            moments[2, i] += gap * (rows[row, i] - moments[1, i])
+
+
+@kernel
+def _publish_moments(moments: Array, center: Array, gain: Array) -> None:
+    for i in range(len(center)):
+        variance = moments[2, i] / moments[0, i]
+        center[i] = moments[1, i]
+        gain[i] = 1 / math.sqrt(variance) if variance > 1e-70 else 0.0  # a smaller one overflows float32
+
+
+@kernel
+def _add_rewards(totals: Array, rewards: Array, flags: Array, clip: float) -> None:
+    for row in range(len(rewards)):
+        if not flags[row] & FIRST:
+            size = min(abs(rewards[row]), clip)
+            totals[0] += 1
+            totals[1] += size * size
+            totals[2] = max(totals[2], size)

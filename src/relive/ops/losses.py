@@ -1,0 +1,22 @@
+"""Errors, and losses for each sample."""
+
+from torch import Tensor
+
+
+def td_error(prediction: Tensor, target: Tensor) -> Tensor:
+    """Target minus prediction. Shapes must be equal: [batch, 1] against [batch] would broadcast to a square."""
+    if prediction.shape != target.shape:
+        raise ValueError(f"The prediction has shape {list(prediction.shape)} but its target {list(target.shape)}.")
+    return target - prediction
+
+
+def squared_loss(error: Tensor) -> Tensor:
+    """Half the square, whose minimum is at the targets' mean."""
+    return 0.5 * error.square()
+
+
+def huber_loss(error: Tensor, delta: float) -> Tensor:
+    """Half the square up to `delta`, and a straight line beyond (Huber, 1964)."""
+    # The loss's slope is the clamped error. Holding it fixed gives that gradient in one multiplication.
+    slope = error.detach().clamp(-delta, delta)
+    return slope * (error - 0.5 * slope)

@@ -1,0 +1,1 @@
+"""Storing and sampling experience, with NumPy and Numba."""

@@ -1,0 +1,1 @@
+"""Statistics, plots, the page and video."""

@@ -1,0 +1,99 @@
+"""The last two checkpoints of a run.
+
+A checkpoint is one file of all the small state, which also names the segment files that hold the replay. It is written
+last, and atomically. Full segments never change, so only new rows are written.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from relive.errors import ReliveError
+from relive.experience import Arrays, State
+from relive.replay.ring import Ring
+from relive.run.files import DamagedFile, load_state, save_state, sync_folder
+
+SEGMENT_BYTES = 4 * 2**20
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._number = max(self._on_disk(), default=0)
+        self._segments: list[State] = []
+        self._files: set[str] = set()  # all that the latest checkpoint needs
+
+    def save(self, state: State, ring: Ring) -> None:
+        self._number += 1
+        segments = [self._segment(ring, start, end) for start, end in _spans(ring)]
+        name = f"state_{self._number:06}.safetensors"
+        sync_folder(self._folder)
+        save_state(self._folder / name, "checkpoint", state | {"replay": ring.state() | {"segments": segments}})
+        sync_folder(self._folder)
+        previous, self._files, self._segments = self._files, {name, *(one["file"] for one in segments)}, segments
+        for file in self._folder.iterdir():
+            if re.match(r"(state|replay)_\d+", file.name) and file.name not in self._files | previous:
+                with contextlib.suppress(OSError):  # on Windows a reader may hold it; the next save tries again
+                    file.unlink()
+
+    def _segment(self, ring: Ring, start: int, end: int) -> State:
+        for segment in self._segments:
+            # A short last segment is written again, so that the two checkpoints of a small run share no file.
+            if segment["start"] <= start and segment["end"] == end and end % _segment_rows(ring) == 0:
+                return segment
+        name = f"replay_{self._number:06}_{start}.safetensors"
+        checksum = save_state(self._folder / name, "replay", ring.read(start, end))
+        return {"file": name, "start": start, "end": end, "sha256": checksum}
+
+    def load(self, ring: Ring | None) -> tuple[State, list[str]]:
+        """The latest checkpoint that is whole, with its rows put in `ring`, and notices of any that are not."""
+        faults = []
+        for _, path in sorted(self._on_disk().items(), reverse=True):
+            try:
+                state = load_state(path, "checkpoint")
+                if ring:
+                    for start, rows in self._read_rows(state["replay"], ring):
+                        ring.write(start, rows)
+                    ring.restore(state["replay"])
+            except DamagedFile as fault:
+                faults.append(str(fault))
+                continue
+            self._segments = state["replay"]["segments"]
+            self._files = {path.name, *(segment["file"] for segment in self._segments)}
+            step = state["clock"]["steps"]
+            return state, [f"{fault} Using the checkpoint before it, from step {step:,}." for fault in faults[:1]]
+        raise ReliveError(
+            f"No checkpoint in {self._folder} can be read. {' '.join(dict.fromkeys(faults)) or 'There is none.'} "
+            "Restore that folder from a backup, or start a new run from the saved policy with warm_start."
+        )
+
+    def _read_rows(self, replay: State, ring: Ring) -> Iterator[tuple[int, Arrays]]:
+        expected, covered = ring.read(0, 0), replay["oldest"]
+        for segment in replay["segments"]:
+            path = self._folder / Path(segment["file"]).name
+            rows = load_state(path, "replay", segment["sha256"])
+            layouts = [{name: (one.dtype, one.shape[1:]) for name, one in side.items()} for side in (rows, expected)]
+            if layouts[0] != layouts[1]:
+                raise ReliveError(f"The replay in {self._folder} holds other observations than this environment's.")
+            if segment["start"] > covered or {len(one) for one in rows.values()} != {segment["end"] - segment["start"]}:
+                raise DamagedFile(f"{path} does not hold the rows that its checkpoint declares.")
+            covered = segment["end"]
+            yield segment["start"], rows
+        if covered != replay["end"]:
+            raise DamagedFile(f"A checkpoint in {self._folder} declares more rows than its files hold.")
+
+    def _on_disk(self) -> dict[int, Path]:
+        matches = (re.fullmatch(r"state_(\d+)\.safetensors", file.name) for file in self._folder.glob("*"))
+        return {int(match[1]): self._folder / match[0] for match in matches if match}
+
+
+def _segment_rows(ring: Ring) -> int:
+    return max(1, SEGMENT_BYTES // ring.row_bytes)
+
+
+def _spans(ring: Ring) -> list[tuple[int, int]]:
+    """The ring's rows, cut at whole multiples of a segment's length."""
+    rows = _segment_rows(ring)
+    starts = range(ring.oldest - ring.oldest % rows, ring.end, rows)
+    return [(max(start, ring.oldest), min(start + rows, ring.end)) for start in starts]

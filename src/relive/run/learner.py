@@ -1,0 +1,86 @@
+"""Stores experience, and does the updates that it has earned."""
+
+import sys
+from fractions import Fraction
+
+import numpy as np
+
+from relive.agents.settings import AgentSettings
+from relive.experience import State, Steps
+from relive.replay.ring import Ring
+from relive.replay.sampler import Sampler, Window, new_generator
+from relive.run.model import Model
+from relive.schedules import Clock, next_multiple
+from relive.seeds import derive_seed
+
+
+class Pace:
+    """How many updates a run should have done by now. It counts in whole numbers, so it never drifts."""
+
+    def __init__(self, settings: AgentSettings) -> None:
+        ratio = Fraction(settings.updates_per_step).limit_denominator(10**7) or Fraction(settings.updates_per_step)
+        self._updates, self._steps = ratio.as_integer_ratio()
+        self._warmup_steps = settings.warmup_steps or 0
+        self._burst_steps, self._burst_episodes = settings.update_every_steps, settings.update_every_episodes
+
+    def updates_due(self, clock: Clock, episode_ended: bool) -> int:
+        steps = clock.steps - self._warmup_steps
+        if self._burst_episodes and not (episode_ended and clock.episodes % self._burst_episodes == 0):
+            return 0
+        return (steps - steps % self._burst_steps) * self._updates // self._steps - clock.updates
+
+    def next_step(self, clock: Clock) -> int:
+        """The step at which the next update falls due, unless that is at an episode's end."""
+        if self._burst_episodes:
+            return sys.maxsize
+        earned_at = -(-(clock.updates + 1) * self._steps // self._updates)
+        return self._warmup_steps + next_multiple(earned_at - 1, self._burst_steps)
+
+
+class Learner:
+    def __init__(self, model: Model, ring: Ring, settings: AgentSettings, seed: int) -> None:
+        self.model, self.ring, self.pace = model, ring, Pace(settings)
+        window = Window(settings.gamma, settings.n_step, settings.cut_n_step, settings.reward_clip)
+        self.sampler = Sampler(ring, settings.batch_size, window, new_generator(derive_seed(seed, "replay")))
+        example = self.sampler.fill_with_examples(np.random.default_rng(0))
+        for updater in model.updaters:
+            updater.compile(model.engine, example)
+        self.metric_names = [name for updater in model.updaters for name in updater.metric_names]
+        self._totals = [np.zeros(len(updater.metrics), np.float32) for updater in model.updaters]
+        self._counted = 0
+
+    def store(self, steps: Steps) -> None:
+        self.ring.add(steps)
+        self.model.agent.observe(steps)
+
+    def learn(self, clock: Clock, episode_ended: bool) -> None:
+        due = self.pace.updates_due(clock, episode_ended)
+        if due <= 0:
+            return
+        self.model.agent.prepare()
+        for _ in range(due):
+            self.sampler.sample()
+            for updater, totals in zip(self.model.updaters, self._totals, strict=True):
+                updater.step(clock)
+                totals += updater.metrics
+            clock.updates += 1
+        self._counted += due
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means over the updates since the last call."""
+        if not self._counted:
+            return {}
+        means = np.concatenate(self._totals) / self._counted
+        for totals in self._totals:
+            totals[:] = 0
+        self._counted = 0
+        return dict(zip(self.metric_names, means.tolist(), strict=True))
+
+    def state(self) -> State:
+        totals = {str(i): totals for i, totals in enumerate(self._totals)}
+        return {"sampler": self.sampler.generator, "totals": totals, "counted": self._counted}
+
+    def restore(self, state: State) -> None:
+        self.sampler.generator[:], self._counted = state["sampler"], state["counted"]
+        for i, totals in enumerate(self._totals):
+            totals[:] = state["totals"][str(i)]

@@ -1,0 +1,162 @@
+"""Turns what happens in a run into events, and keeps them as CSV and TensorBoard files."""
+
+import math
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from relive.actors.local import LocalActor
+from relive.envs.tally import InfoKeys
+from relive.experience import FIRST, Array, Episode, State
+from relive.run.board import Board
+from relive.run.events import Event
+from relive.run.folder import RunFolder
+from relive.run.learner import Learner
+from relive.run.probe import ValueProbe
+from relive.run.scores import Scores, episode_means
+from relive.run.settings import RunSettings
+from relive.run.tables import Table
+from relive.schedules import Clock
+
+
+class Logs:
+    """Wall time goes only to progress.csv, so the other files repeat exactly."""
+
+    def __init__(
+        self, folder: RunFolder, settings: RunSettings, learner: Learner, actor: LocalActor, probe: ValueProbe
+    ) -> None:
+        self._folder, self._settings = folder, settings
+        self._learner, self._actor, self._probe = learner, actor, probe
+        info = InfoKeys(settings.info_sum, settings.info_last).columns
+        self.scores = Scores(info, settings.return_smoothing)
+        progress = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
+        progress += [*self.scores.columns, *learner.metric_names]
+        progress += ["value", "epsilon", "learning_rate", "replay_fill", "reward_min", "reward_max"]
+        validated = [f"validation_{name}" for name in ("return", "length", *info, "episodes", "capped")]
+        self._tables = {
+            "episode": Table(folder.episodes, ["episode", "step", "env", *self.scores.columns, "epsilon"]),
+            "progress": Table(folder.progress, progress),
+            "validation": Table(folder.validations, ["step", *validated, "validation_best", "policy_step"]),
+        }
+        self._board: Board | None = None
+        self.logged_step = 0
+        self._logged_seconds = self._earlier_seconds = 0.0
+        self._started = perf_counter()
+        self._reward_range = [math.inf, -math.inf]
+        self._rows_seen = 0
+        self._has_shown_input = False
+
+    @property
+    def seconds(self) -> float:
+        """Spent on this run, over all its starts."""
+        return self._earlier_seconds + perf_counter() - self._started
+
+    def start(self, state: State | None, clock: Clock) -> list[str]:
+        """Opens the files, wound back to `state` if given. Returns notices."""
+        sizes = state["sizes"] if state else {}
+        cut = [table.path.name for kind, table in self._tables.items() if not table.start(sizes.get(kind, 0))]
+        if state:
+            self.scores.restore(state["scores"])
+            self._probe.restore(state["probe"])
+            self.logged_step, self._logged_seconds = state["logged_step"], state["logged_seconds"]
+            self._earlier_seconds, self._actor.env_seconds = state["seconds"], state["env_seconds"]
+            self._reward_range, self._rows_seen = state["reward_range"], state["rows_seen"]
+            self._has_shown_input = state["has_shown_input"]
+        if self._settings.tensorboard:
+            self._board = Board(self._folder.tensorboard, clock.steps + 1)
+        self._started = perf_counter()
+        return [f"{name} was edited or removed, so some of its earlier rows are missing." for name in cut]
+
+    def episode(self, episode: Episode, clock: Clock) -> Event:
+        metrics = self.scores.add(episode) | {"episode": clock.episodes, "env": episode.stream}
+        metrics["epsilon"] = self._actor.explorer.epsilon(clock)
+        self._tables["episode"].add(metrics | {"step": clock.steps})
+        return Event("episode", clock.steps, metrics)
+
+    def progress(self, clock: Clock) -> Event:
+        ring, seconds = self._learner.ring, self.seconds
+        elapsed = max(seconds - self._logged_seconds, 1e-9)
+        metrics = {
+            "episodes": clock.episodes,
+            "updates": clock.updates,
+            "seconds": round(seconds, 3),
+            "steps_per_second": round((clock.steps - self.logged_step) / elapsed, 1),
+            "env_time_share": round(min(1.0, self._actor.env_seconds / elapsed), 3),
+            "epsilon": self._actor.explorer.epsilon(clock),
+            "learning_rate": self._learner.model.updaters[0].update.learning_rate(clock),
+            "replay_fill": ring.rows / ring.capacity,
+        }
+        metrics |= self.scores.take_means() | self.scores.summaries | self._learner.take_metrics() | self._rewards()
+        if clock.updates:
+            metrics["value"] = self._probe.mean_best_value(ring)
+        self.logged_step, self._logged_seconds, self._actor.env_seconds = clock.steps, seconds, 0.0
+        event = self._record(Event("progress", clock.steps, metrics))
+        if clock.updates and not self._has_shown_input:
+            self._show_input(clock.steps)
+        return event
+
+    def validation(self, step: int, episodes: list[Episode], best_return: float, best_step: int) -> Event:
+        means = episode_means(episodes) | {"episodes": len(episodes), "capped": sum(one.capped for one in episodes)}
+        metrics = {f"validation_{name}": value for name, value in means.items()}
+        return self._record(
+            Event("validation", step, metrics | {"validation_best": best_return, "policy_step": best_step})
+        )
+
+    def histograms(self, step: int) -> None:
+        if self._board:
+            model = self._learner.model
+            names = [name for name, weight in model.agent.networks.named_parameters() if weight.numel()]
+            self._board.add_histograms(step, {name.replace(".", "/", 1): model.arrays[name] for name in names})
+
+    def _record(self, event: Event) -> Event:
+        metrics = {name: value for name, value in event.metrics.items() if math.isfinite(value)}
+        self._tables[event.kind].add(metrics | {"step": event.step})
+        for table in self._tables.values():
+            table.flush()
+        if self._board:
+            self._board.add_scalars(event.step, metrics)
+        return Event(event.kind, event.step, metrics)
+
+    def _rewards(self) -> dict[str, float]:
+        """The range of single rewards so far, which bounds every value that could be true."""
+        ring = self._learner.ring
+        slots = np.arange(max(ring.oldest, self._rows_seen), ring.end) % ring.capacity
+        rewards = ring.reward[slots][ring.flags[slots] & FIRST == 0]
+        low, high = self._reward_range
+        self._reward_range = [float(rewards.min(initial=low)), float(rewards.max(initial=high))]
+        self._rows_seen = ring.end
+        return dict(zip(("reward_min", "reward_max"), self._reward_range, strict=True))
+
+    def _show_input(self, step: int) -> None:
+        self._has_shown_input = True
+        if self._board and self._probe.states:
+            first = {name: torch.from_numpy(states[:1]) for name, states in self._probe.states.items()}
+            for name, seen in self._learner.model.agent.inputs(first).items():
+                if (picture := _as_picture(seen[0].numpy())) is not None:
+                    self._board.add_image(step, f"input/{name}", picture)
+
+    def state(self) -> State:
+        for table in self._tables.values():
+            table.flush(durably=True)
+        return {
+            "sizes": {kind: table.size for kind, table in self._tables.items()},
+            "scores": self.scores.state(),
+            "probe": self._probe.state(),
+            "logged_step": self.logged_step,
+            "logged_seconds": self._logged_seconds,
+            "seconds": self.seconds,
+            "env_seconds": self._actor.env_seconds,
+            "reward_range": self._reward_range,
+            "rows_seen": self._rows_seen,
+            "has_shown_input": self._has_shown_input,
+        }
+
+
+def _as_picture(values: Array) -> Array | None:
+    """A 2-D or 3-D input as one picture: in colour if it has three channels, else its channels side by side."""
+    if values.ndim != 3:
+        return values if values.ndim == 2 else None
+    if values.shape[0] < values.shape[2]:
+        values = values.transpose(1, 2, 0)
+    return values if values.shape[2] == 3 else np.concatenate(list(values.transpose(2, 0, 1)), axis=1)

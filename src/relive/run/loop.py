@@ -1,0 +1,195 @@
+"""The one loop: collect, store, learn, and tell the caller. The wall clock never changes what is learned."""
+
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from time import perf_counter
+
+from relive.actors.local import LocalActor
+from relive.errors import ReliveError
+from relive.run.checkpoints import Checkpoints
+from relive.run.events import Event
+from relive.run.folder import RunFolder
+from relive.run.interrupts import Interrupts
+from relive.run.learner import Learner
+from relive.run.logs import Logs
+from relive.run.settings import RunSettings
+from relive.run.validation import Validator
+from relive.schedules import Clock, next_multiple
+
+
+class Loop:
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        learner: Learner,
+        actor: LocalActor,
+        validator: Validator | None,
+        logs: Logs,
+    ) -> None:
+        self.settings, self.folder, self.clock = settings, folder, Clock()
+        self.learner, self.actor, self.validator, self.logs = learner, actor, validator, logs
+        self.model, self._checkpoints = learner.model, Checkpoints(folder.checkpoints)
+        self.stopped = ""  # why, once it has
+        self.reached: float | None = None  # the stop_at that was confirmed
+        self._events: list[Event] = []
+        self._told: set[str] = set()
+        self._checkpoint_due = math.inf
+
+    def start(self) -> None:
+        self.logs.start(None, self.clock)
+        self._save()
+
+    def restore(self) -> None:
+        state, notices = self._checkpoints.load(self.learner.ring)
+        self.model.restore(state["model"])
+        self.learner.restore(state["learner"])
+        self.clock, self.reached = Clock(**state["clock"]), state["reached"]
+        if self.validator and state["validator"]:
+            self.validator.restore(state["validator"])
+        if len(state["actor"]["begun"]) != self.actor.lanes.count:
+            raise ReliveError(f"The run had {len(state['actor']['begun'])} environments. Resume it with as many.")
+        if failure := self.actor.restore(state["actor"], self.settings.replay_on_resume):
+            notices.append(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
+        if state["platform"] != self.model.engine.platform():
+            notices.append(
+                f"The run was saved on {state['platform']} and goes on with {self.model.engine.platform()}, "
+                "so rounding may differ from an unbroken run's."
+            )
+        for notice in notices + self.logs.start(state["logs"], self.clock):
+            self.tell(notice)
+        for step, path in self.folder.kept_weights().items():
+            if step > self.clock.steps:
+                path.unlink()
+        self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
+
+    def change_limits(self, settings: RunSettings) -> None:
+        self.settings = settings
+        if self.validator:
+            self.validator.settings = settings
+
+    def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
+        """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
+        clock, settings = self.clock, self.settings
+        self.stopped = self._finish_reason()
+        self.reached = self.reached if self.stopped else None
+        chore_step = self._next_chore_step()
+        while not self.stopped:
+            if self._events:
+                yield from self.drain()
+            limit = min(chore_step, self.learner.pace.next_step(clock)) - clock.steps
+            steps, episode = self.actor.collect(limit, clock)
+            self.learner.store(steps)
+            self.learner.learn(clock, episode is not None)
+            if episode:
+                self._events.append(self.logs.episode(episode, clock))
+                self._judge_by_training()
+            if clock.steps >= chore_step or (episode and self._finish_reason()):
+                self._do_chores()
+                chore_step = self._next_chore_step()
+            now = perf_counter()
+            if not self.stopped and (interrupts.received or now > deadline):
+                self.stopped = "interrupted" if interrupts.received else "max_minutes"
+            is_due = settings.checkpoint_every_steps and clock.steps % settings.checkpoint_every_steps == 0
+            if not self.stopped and (is_due or now > self._checkpoint_due):
+                self._save()
+
+    def close(self) -> None:
+        """Saves the run where it stands."""
+        self.stopped = self.stopped or "caller"
+        self._save()
+
+    def tell(self, notice: str) -> None:
+        if notice and notice not in self._told:
+            self._told.add(notice)
+            self._events.append(Event("notice", self.clock.steps, message=notice))
+
+    def drain(self) -> Iterator[Event]:
+        while self._events:
+            yield self._events.pop(0)
+
+    def _next_chore_step(self) -> int:
+        settings = self.settings
+        periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
+        periods += [settings.validation_every_steps, settings.video_every_steps]
+        steps = [next_multiple(self.clock.steps, period) for period in periods if period]
+        return min(settings.steps or sys.maxsize, *steps)
+
+    def _do_chores(self) -> None:
+        clock, settings = self.clock, self.settings
+
+        def is_due(period: int | None) -> bool:
+            return bool(period and clock.steps % period == 0)
+
+        if self.validator:
+            is_final = bool(self._finish_reason())
+            can_start = clock.updates and self.validator.can_afford(clock.steps)
+            if is_final or (is_due(settings.validation_every_steps) and can_start):
+                self._validate(self.validator, is_final)
+        self.stopped = self._finish_reason()
+        if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
+            self._events.append(self.logs.progress(clock))
+        if self.stopped or is_due(settings.histogram_every_steps):
+            self.logs.histograms(clock.steps)
+        if self.stopped:
+            self._tell_what_never_happened()
+
+    def _validate(self, validator: Validator, is_final: bool) -> None:
+        step, epsilon = self.clock.steps, self.actor.explorer.epsilon(self.clock)
+        episodes = validator.validate(step, epsilon, self.logs.scores.longest_episode, is_final)
+        assert validator.best is not None
+        self._events.append(self.logs.validation(step, episodes, validator.best.mean_return, validator.best.step))
+        if validator.is_solved:
+            self.reached = self.settings.stop_at
+        if any(episode.capped for episode in episodes):
+            self.tell(
+                f"A validation episode was cut off at {validator.cap:,} steps. validation_max_steps sets this cap."
+            )
+        if self.settings.keep_validation_weights:
+            path = self.folder.kept / f"step_{step}.safetensors"
+            self.model.policy_file(self.model.weights(), epsilon, step).save(path)
+
+    def _judge_by_training(self) -> None:
+        scores, stop_at = self.logs.scores, self.settings.stop_at
+        if not self.validator and stop_at is not None and scores.is_window_full:
+            self.reached = stop_at if scores.summaries["return_mean100"] >= stop_at else None
+
+    def _finish_reason(self) -> str:
+        clock, settings = self.clock, self.settings
+        if self.reached is not None and settings.stop_at is not None and self.reached >= settings.stop_at:
+            return "stop_at"
+        if settings.steps and clock.steps >= settings.steps:
+            return "steps"
+        return "episodes" if settings.episodes and clock.episodes >= settings.episodes else ""
+
+    def _tell_what_never_happened(self) -> None:
+        if not self.clock.updates:
+            self.tell(
+                "The run ended before its first update, so nothing was learned. Lengthen it, or lower warmup_steps."
+            )
+        for key in (*self.settings.info_sum, *self.settings.info_last):
+            if self.clock.episodes and f"info_{key}" not in self.actor.info_seen:
+                self.tell(f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last.")
+
+    def _save(self) -> None:
+        clock, model = self.clock, self.model
+        last = model.policy_file(model.weights(), self.actor.explorer.epsilon(clock), clock.steps)
+        best = self.validator and self.validator.best
+        last.save(self.folder.last)
+        self.saved_policy = model.policy_file(best.weights, best.epsilon, best.step) if best else last
+        self.saved_policy.save(self.folder.policy)
+        state = {
+            "clock": asdict(clock),
+            "reached": self.reached,
+            "platform": model.engine.platform(),
+            "model": model.state(),
+            "learner": self.learner.state(),
+            "actor": self.actor.state(),
+            "validator": self.validator and self.validator.state(),
+            "logs": self.logs.state(),
+        }
+        self._checkpoints.save(state, self.learner.ring)
+        self._events.append(Event("checkpoint", clock.steps))
+        self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds

@@ -1,0 +1,63 @@
+"""Follows the values of a fixed set of states, which shows learning, or divergence, far more smoothly than returns."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.envs.spaces import Writer
+from relive.errors import ReliveError
+from relive.experience import Arrays, Field, State, nest
+from relive.replay.links import NO_ROW
+from relive.replay.ring import Ring
+from relive.run.model import Model
+
+STATES = 1000
+_MOST_BYTES = 2**23  # large observations get fewer states, since each checkpoint holds them
+
+
+def read_states(given: Any, fields: tuple[Field, ...]) -> Arrays:
+    """From a list of observations, an .npy file of them, or an .npz file with an array for each field."""
+    try:
+        if isinstance(given, str):
+            loaded = np.load(Path(given).expanduser(), mmap_mode="r", allow_pickle=False)
+            columns = {fields[0].name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            if missing := [field.name for field in fields if field.name not in columns]:
+                raise ValueError(f"it has no array {', '.join(missing)}")
+            rows = zip(*(columns[field.name] for field in fields), strict=True)
+            given = [nest(fields, {field.name: leaf for field, leaf in zip(fields, row, strict=True)}) for row in rows]
+        if not len(given):
+            raise ValueError("there are none")
+        states, writer = {field.name: field.zeros(len(given)) for field in fields}, Writer(fields)
+        for row, observation in enumerate(given):
+            writer.write(observation, states, row)
+    except (OSError, ValueError, TypeError, EOFError, MemoryError) as error:
+        raise ReliveError(
+            f"probe_states cannot be used: {str(error).rstrip('.')}. Give an .npy file of observations, "
+            "an .npz file with an array for each part of a Dict or Tuple, or a list in Python."
+        ) from error
+    return states
+
+
+class ValueProbe:
+    def __init__(self, model: Model, states: Arrays | None) -> None:
+        self._model, self.states = model, states
+        self._act: Callable[[], Arrays] | None = None
+
+    def mean_best_value(self, ring: Ring) -> float:
+        if self.states is None:
+            # Evenly spaced rows with a successor, so no generator is touched and no state is terminal.
+            ids = np.arange(ring.oldest, ring.end) % ring.capacity
+            ids = ids[ring.following[ids] != NO_ROW]
+            count = min(STATES, len(ids), max(1, _MOST_BYTES // ring.row_bytes))
+            slots = ids[np.linspace(0, len(ids) - 1, count).astype(int)]
+            self.states = {name: column[slots] for name, column in ring.observation.items()}
+        self._act = self._act or self._model.acting(self.states)
+        return float(self._act()["values"].max(1).mean())
+
+    def state(self) -> State:
+        return {"states": self.states}
+
+    def restore(self, state: State) -> None:
+        self.states = state["states"]

@@ -1,0 +1,122 @@
+"""The settings of a run, whatever its agent."""
+
+from typing import Any, Literal, Self
+
+from relive.errors import ReliveError
+from relive.settings.base import Settings, setting
+from relive.settings.values import Code, File
+
+DEFAULT_STEPS = 200_000
+VALIDATION_SHARE = 0.15
+
+_VALIDATED = {"validation": (True,)}
+
+
+class RunSettings(Settings):
+    env: Code | None = setting(None, "The environment: a Gymnasium id, module:Id or file.py:Name.")
+    env_kwargs: dict[str, Any] = setting({}, "Its arguments, as in env_kwargs.year=2023.")
+    wrappers: tuple[Code, ...] = setting(
+        (), 'Applied in order: a name in gymnasium.wrappers, file.py:Name, or {name="TimeLimit", max_episode_steps=99}.'
+    )
+    envs: int | None = setting(
+        None, "Copies stepped together.", auto="1, or a vector environment's own", at_least=1, at_most=65_536
+    )
+    steps: int | None = setting(
+        None, "The run's length, over all copies.", unit="steps", auto="200,000 unless episodes is set", at_least=1
+    )
+    episodes: int | None = setting(None, "End the run after this many.", unit="episodes", at_least=1)
+    stop_at: float | None = setting(
+        None, "End the run once the mean return is confirmed to reach this.",
+        unit="reward", auto="the environment's threshold, unless steps or episodes is set",
+    )  # fmt: skip
+    seed: int = setting(0, "The same seed gives the same run.", at_least=0, below=2**63)
+    executor: Literal["auto", "onnx", "eager"] = setting(
+        "auto", "onnx runs a traced graph, and eager plain PyTorch. auto traces what it can."
+    )
+    threads: int | None = setting(
+        None,
+        "CPU threads for the networks, at most those allotted.",
+        auto="1, or up to 4 for a large update",
+        at_least=1,
+    )
+
+    validation: bool = setting(True, "Try the greedy policy at intervals, and keep the best.")
+    validation_env: Code | None = setting(None, "A different environment to validate on.", only_with=_VALIDATED)
+    validation_env_kwargs: dict[str, Any] = setting(
+        {}, "Override env_kwargs for validation, or are validation_env's arguments.", only_with=_VALIDATED
+    )
+    validation_every_steps: int | None = setting(
+        None, "Time between validations.",
+        unit="steps", auto="a hundredth of the run, at least 1,000", at_least=1, only_with=_VALIDATED,
+    )  # fmt: skip
+    validation_share: float | None = setting(
+        None, "Skip validations while they have taken more than this share of the training steps.",
+        auto="0.15, or no limit if validation_every_steps is set", above=0, only_with=_VALIDATED,
+    )  # fmt: skip
+    validation_episodes: int | None = setting(
+        None, "The length of one validation.",
+        unit="episodes", auto="5, and more if they are short", at_least=1, only_with=_VALIDATED,
+    )  # fmt: skip
+    validation_epsilon: float = setting(
+        0.0, "The chance of a random action in validation.", at_least=0, at_most=1, only_with=_VALIDATED
+    )
+    validation_max_steps: int | None = setting(
+        None, "Cut a validation episode off here.",
+        unit="steps", auto="the environment's time limit, or twice the longest training episode and at least 1,000",
+        at_least=1, only_with=_VALIDATED,
+    )  # fmt: skip
+    keep_validation_weights: bool = setting(False, "Save the policy at each validation.", only_with=_VALIDATED)
+
+    checkpoint_every_seconds: float = setting(60.0, "Time between checkpoints.", unit="seconds", above=0)
+    checkpoint_every_steps: int | None = setting(None, "Also write one this often.", unit="steps", at_least=1)
+    max_minutes: float | None = setting(
+        None, "Save and stop after this long. It holds for one start, and is not kept.", unit="minutes", above=0
+    )
+    replay_on_resume: bool = setting(
+        True, "On resume, repeat the open episode's actions to get back to its state. Turn off for real hardware."
+    )
+    warm_start: File | None = setting(None, "Start from the weights of this run folder or policy file.")
+    warm_start_optimizer: bool = setting(False, "Also take that run's optimiser, with its last weights.")
+    warm_start_replay: bool = setting(False, "Also take that run's replay.")
+
+    log_every_steps: int = setting(1000, "Time between rows of progress.csv.", unit="steps", at_least=1)
+    histogram_every_steps: int = setting(
+        10_000, "Time between TensorBoard's weight histograms.",
+        unit="steps", at_least=1, only_with={"tensorboard": (True,)},
+    )  # fmt: skip
+    tensorboard: bool = setting(True, "Write TensorBoard events.")
+    report: bool = setting(True, "Write report.html when the run ends.")
+    return_smoothing: float = setting(
+        0.05, "The newest episode's weight in the exponential mean of returns.", above=0, at_most=1
+    )
+    info_sum: tuple[str, ...] = setting((), "Keys of info to add up over each episode, and report beside return.")
+    info_last: tuple[str, ...] = setting((), "Keys of info to report as they stand at each episode's end.")
+    probe_states: File | None = setting(
+        None, "Observations whose mean best value is logged: an .npy or .npz file, or a list in Python.",
+        auto="1,000 from the replay, fixed after the warm-up",
+    )  # fmt: skip
+    watch: bool = setting(False, "Show the policy in a window as it trains. It holds for one start, and is not kept.")
+    video_every_steps: int | None = setting(None, "Record greedy episodes this often.", unit="steps", at_least=1)
+    video_episodes: int = setting(2, "How many go in each video.", unit="episodes", at_least=1)
+
+    def check(self) -> None:
+        needs = {
+            "warm_start_optimizer": "warm_start",
+            "warm_start_replay": "warm_start",
+            "video_episodes": "video_every_steps",
+        }
+        for name, other in needs.items():
+            if name in self.changed() and getattr(self, other) is None:
+                raise ReliveError(f"{name} cannot apply without {other}. Set that too.")
+        if both := set(self.info_sum) & set(self.info_last):
+            raise ReliveError(f"{', '.join(sorted(both))} is in both info_sum and info_last. Choose one.")
+
+    def resolved(self, envs: int, threshold: float | None) -> Self:
+        """With the automatic settings that depend on neither the agent nor the machine made absolute."""
+        is_open_ended = self.steps is None and self.episodes is None
+        settings = self.filled(steps=DEFAULT_STEPS, stop_at=threshold) if is_open_ended else self
+        return settings.filled(
+            envs=envs,
+            validation_every_steps=max(1000, (settings.steps or 0) // 100),
+            validation_share=None if self.validation_every_steps else VALIDATION_SHARE,
+        )

@@ -1,0 +1,102 @@
+"""Tries the policy on an environment of its own, keeps the best, and judges when to stop."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from relive.actors.playing import play, with_epsilon
+from relive.envs.lanes import Lanes, time_limit
+from relive.envs.tally import InfoKeys
+from relive.experience import Arrays, Episode, State
+from relive.run.model import Model
+from relive.run.settings import VALIDATION_SHARE, RunSettings
+from relive.seeds import derive_seed
+
+FEWEST_EPISODES, MOST_EPISODES = 5, 2000
+FINAL_SHARE = 0.05  # of the run's steps, for each of the two policies in the closing comparison
+CONFIRMING_EPISODES = range(10, 101, 10)  # the verdict is looked at after each of these
+FEWEST_TO_CONFIRM = 30
+
+
+@dataclass
+class Best:
+    weights: Arrays
+    mean_return: float
+    step: int
+    epsilon: float
+
+
+def mean_return(episodes: list[Episode]) -> float:
+    return statistics.fmean(episode.total_reward for episode in episodes)
+
+
+class Validator:
+    """It draws on no generator of the training's, and counts its cost in steps, so it never changes a result."""
+
+    def __init__(self, settings: RunSettings, lanes: Lanes, model: Model) -> None:
+        self.settings, self._lanes, self._model = settings, lanes, model
+        self._keys = InfoKeys(settings.info_sum, settings.info_last)
+        self._player = with_epsilon(model.live_policy().act, settings.validation_epsilon, lanes.spaces.actions)
+        self.best: Best | None = None
+        self.is_solved = False
+        self.spent_steps = 0
+        self.cap = 0
+
+    def can_afford(self, step: int) -> bool:
+        share = self.settings.validation_share
+        return share is None or self.spent_steps <= share * step
+
+    def validate(self, step: int, epsilon: float, longest_episode: int, is_final: bool) -> list[Episode]:
+        settings = self.settings
+        self.cap = settings.validation_max_steps or time_limit(self._lanes) or max(1000, 2 * longest_episode)
+        usual_steps = (settings.validation_share or VALIDATION_SHARE) * (settings.validation_every_steps or 0)
+        episodes = self._sample(self._episodes("validation", step), FINAL_SHARE * step if is_final else usual_steps)
+
+        if self.best and is_final and mean_return(episodes) < self.best.mean_return:
+            # The best of many scores is partly luck, so its weights must win again, on the same fresh episodes.
+            with self._model.borrowing(self.best.weights):
+                rematch = list(itertools.islice(self._episodes("validation", step), len(episodes)))
+            self.best.mean_return = mean_return(rematch)
+        if settings.stop_at is not None and mean_return(episodes) >= settings.stop_at:
+            episodes, self.is_solved = self._confirm(step, settings.stop_at)
+        # Between equals, the later has learned from more.
+        if not self.best or self.is_solved or mean_return(episodes) >= self.best.mean_return:
+            self.best = Best(self._model.weights(), mean_return(episodes), step, epsilon)
+        return episodes
+
+    def _episodes(self, purpose: str, step: int) -> Iterator[Episode]:
+        seed = derive_seed(self.settings.seed, purpose, step)
+        for episode in play(self._lanes, self._player, seed, self.cap, self._keys):
+            self.spent_steps += episode.length
+            yield episode
+
+    def _sample(self, source: Iterator[Episode], steps: float) -> list[Episode]:
+        """Short episodes are cheap, and it takes many to show a rare penalty."""
+        if self.settings.validation_episodes:
+            return list(itertools.islice(source, self.settings.validation_episodes))
+        episodes = []
+        for episode in itertools.islice(source, MOST_EPISODES):
+            episodes.append(episode)
+            steps -= episode.length
+            if steps <= 0 and (len(episodes) >= FEWEST_EPISODES or episode.capped):
+                break
+        return episodes
+
+    def _confirm(self, step: int, threshold: float) -> tuple[list[Episode], bool]:
+        """Plays fresh episodes until their mean is clearly on one side of the threshold."""
+        source, episodes = self._episodes("confirmation", step), list[Episode]()
+        for count in CONFIRMING_EPISODES:
+            episodes += itertools.islice(source, count - len(episodes))
+            error = statistics.stdev(episode.total_reward for episode in episodes) / math.sqrt(count)
+            margin = mean_return(episodes) - threshold
+            if margin < -error or (count >= FEWEST_TO_CONFIRM and margin >= 2 * error):
+                break
+        return episodes, margin >= error
+
+    def state(self) -> State:
+        return {"best": self.best and vars(self.best), "spent_steps": self.spent_steps}
+
+    def restore(self, state: State) -> None:
+        self.best, self.spent_steps = state["best"] and Best(**state["best"]), state["spent_steps"]

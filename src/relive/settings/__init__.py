@@ -1,0 +1,1 @@
+"""Declaring, checking, reading and writing settings. Nothing here imports torch."""

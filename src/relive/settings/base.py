@@ -1,0 +1,129 @@
+"""Settings are frozen dataclasses that describe and check themselves."""
+
+import dataclasses
+import functools
+import operator
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, dataclass_transform
+
+from relive.errors import ReliveError, suggestion
+from relive.settings.foreign import STABLE_BASELINES3
+from relive.settings.values import Mismatch, convert
+
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+
+
+@dataclass(frozen=True)
+class Description:
+    default: Any
+    help: str
+    unit: str = ""
+    auto: str = ""  # what None becomes when the run starts
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    only_with: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # values that others must have
+    without: tuple[str, ...] = ()  # settings that take its place
+
+
+def setting(default: Any, help: str, **details: Any) -> Any:
+    """Declares a field of a Settings class. `details` are those of Description."""
+    metadata = {"description": Description(default, help, **details)}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def unknown_setting(name: str, known: Iterable[str]) -> ReliveError:
+    if name in STABLE_BASELINES3:
+        return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
+    return ReliveError(f"There is no setting {name}.{suggestion(name, known)} `relive train --help` lists them all.")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class _Checked(type):
+    """Makes each subclass a dataclass, and sees which settings were given, as a dataclass cannot."""
+
+    def __init__(cls, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        dataclass(frozen=True, kw_only=True, repr=False)(cls)  # type: ignore[arg-type]
+
+    def __call__(cls: Any, **given: Any) -> Any:
+        made = super().__call__(**{name: cls.converted(name, value) for name, value in given.items()})
+        # dataclasses.replace passes every field, needed or not; only its changes can be mistakes.
+        for name in made.changed() if len(given) == len(cls.describe()) else given:
+            if getattr(made, name) is not None and (reason := made.obstacle(name)):
+                raise ReliveError(f"{name} cannot apply: {reason}. Remove one of the two.")
+        made.check()
+        return made
+
+
+class Settings(metaclass=_Checked):
+    @classmethod
+    @functools.cache
+    def describe(cls) -> dict[str, Description]:
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        return {one.name: one.metadata.get("description") or Description(one.default, "") for one in fields}
+
+    @classmethod
+    @functools.cache
+    def kinds(cls) -> dict[str, Any]:
+        return typing.get_type_hints(cls, include_extras=True)
+
+    @classmethod
+    def converted(cls, name: str, given: Any) -> Any:
+        """`given` as the type of the setting `name`, and within its bounds."""
+        if name not in cls.describe():
+            raise unknown_setting(name, cls.describe())
+        try:
+            value = convert(given, cls.kinds()[name])
+        except Mismatch as wanted:
+            raise ReliveError(f"{name} must be {wanted}, not {given!r}.") from None
+        numbers = [one for one in (value if isinstance(value, tuple) else [value]) if isinstance(one, int | float)]
+        for bound, holds in _BOUNDS.items():
+            limit = getattr(cls.describe()[name], bound)
+            if limit is not None and not all(holds(number, limit) for number in numbers):
+                raise ReliveError(f"{name} must be {bound.replace('_', ' ')} {limit}, not {given!r}.")
+        return value
+
+    def check(self) -> None:
+        """Raises ReliveError for values that do not fit together."""
+
+    def obstacle(self, name: str) -> str:
+        """Why the setting `name` has no effect here; empty if it has one."""
+        description = self.describe()[name]
+        for other, values in description.only_with.items():
+            if getattr(self, other) not in values:
+                wanted = " or ".join(str(value).lower() for value in values)
+                return f"it needs {other} = {wanted}, but {other} is {str(getattr(self, other)).lower()}"
+        for other in description.without:
+            if getattr(self, other) is not None:
+                return f"{other} takes its place"
+        return ""
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        values = {name: getattr(self, name) for name in self.describe()}
+        return {name: value for name, value in values.items() if not _same(value, self.describe()[name].default)}
+
+    def in_effect(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.describe() if not self.obstacle(name)}
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.changed() | changes)
+
+    def filled(self, **automatic: Any) -> Self:
+        """A copy with these values for the settings that apply and were left open."""
+        is_open = {name for name, value in self.in_effect().items() if value is None}
+        return self.replace(**{name: value for name, value in automatic.items() if name in is_open})
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.changed().items())})"
+
+
+def _same(value: Any, default: Any) -> bool:
+    # The user's objects, such as arrays, are only ever compared with None.
+    return value is None if default is None else bool(value == default)

@@ -1,0 +1,114 @@
+"""Config files: read as people save them, and written so that they repeat a run."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from relive.errors import ReliveError
+from relive.references import UNNAMED
+from relive.settings.values import parse_literal
+
+FORMAT = 1
+
+# Strings and comments come first, so that the words are matched only outside them.
+_PYTHON_WORDS = re.compile(
+    r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*'''
+    r"|(?<![\w.-])(?P<word>(?i:true|false))(?![\w.-]|\s*=)|^\s*[\w-]+\s*=\s*(?P<none>(?i:none))\b",
+    re.MULTILINE,
+)
+
+
+def setting_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's settings under their proper names, not yet checked."""
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise ReliveError(f"Could not read the config file {path}: {error.strerror}. Check its path.") from None
+    except UnicodeError:
+        raise ReliveError(f"{path} is not UTF-8 or UTF-16 text. Save it again as UTF-8.") from None
+    text = re.sub(r"\r\n?", "\n", text)
+    try:
+        table = tomllib.loads(_PYTHON_WORDS.sub(_as_toml_word, text))
+    except tomllib.TOMLDecodeError as error:
+        raise ReliveError(f"{path} is not valid TOML: {error}.{_advice(text, error)}") from None
+
+    settings: dict[str, Any] = {}
+    for key, value in table.items():
+        if setting_name(key) in settings:
+            raise ReliveError(f"{path} sets {setting_name(key)} twice. Keep one.")
+        if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
+            raise ReliveError(f"In {path}, a backslash in {key} reads as a control code. Put it in 'single quotes'.")
+        settings[setting_name(key)] = value
+    version = settings.pop("format", FORMAT)
+    if version != FORMAT:
+        raise ReliveError(f"{path} has format {version}, and this relive reads format {FORMAT}. Upgrade relive.")
+    return settings
+
+
+def _as_toml_word(match: re.Match[str]) -> str:
+    if match["none"]:
+        return f'{match[0].removesuffix(match["none"])}"none"'
+    return match[0].lower() if match["word"] else match[0]
+
+
+def _advice(text: str, error: Exception) -> str:
+    place = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    advice = 'Write each setting as name = value, with text in "straight quotes" and a point in decimals.'
+    if "\\" in line:
+        advice = "Put a path with backslashes in 'single quotes'."
+    elif "overwrite" in str(error):
+        advice = "That setting is there twice. Keep one."
+    elif not line.isascii() and not line.strip().isprintable():
+        advice = "The line holds an invisible character, such as a no-break space. Type it again."
+    return f"\n  {line.strip()[:200]}\n{advice}"
+
+
+def toml_text(sections: dict[str, dict[str, Any]], notes: dict[str, str]) -> str:
+    """One flat table under commented headings. A setting in `notes` is written as a comment."""
+    lines = [f"format = {FORMAT}"]
+    for heading, settings in sections.items():
+        lines += ["", f"# {heading}"]
+        for name, value in settings.items():
+            lines.append(f"# {name}: {notes[name]}" if name in notes else f"{name} = {_toml_value(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def storable(value: Any) -> Any:
+    """`value` if TOML can hold it, else as Python text that reads back the same, else UNNAMED."""
+    if not _is_plain(value):
+        return UNNAMED
+    if _is_plain(value, toml_only=True):
+        return value
+    return repr(value) if parse_literal(repr(value)) == value else UNNAMED
+
+
+def _is_plain(value: Any, toml_only: bool = False) -> bool:
+    if type(value) is dict:
+        keys_fit = all(type(key) is str if toml_only else _is_plain(key) for key in value)
+        return keys_fit and all(_is_plain(child, toml_only) for child in value.values())
+    if type(value) is list or (type(value) is tuple and not toml_only):
+        return all(_is_plain(child, toml_only) for child in value)
+    return type(value) in (bool, int, float, str) or (value is None and not toml_only)
+
+
+def _toml_value(value: Any) -> str:
+    """On one line, which tomli_w does not offer for lists and tables."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml_key(key)} = {_toml_value(child)}" for key, child in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return tomli_w.dumps({"x": "none" if value is None else value}).removeprefix("x = ").strip()
+
+
+def _toml_key(key: str) -> str:
+    return tomli_w.dumps({key: 0}).strip().removesuffix(" = 0")
