@@ -1,18 +1,12 @@
 """Runs ONNX graphs. Needs no torch."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
-import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError
 
 from relive.experience import Arrays
-
-_LARGEST_TENSOR = 2**29  # elements
-_NOT_ARITHMETIC = ("Loop", "Scan", "If", "SequenceMap", "Constant", "ConstantOfShape")
 
 
 def open_session(model: bytes, threads: int = 1, **sizes: int) -> Any:
@@ -38,24 +32,3 @@ def bind(session: Any, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
             attach(port.name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
     binding.arrays = (inputs, outputs)  # it holds only their addresses, so keep them alive
     return functools.partial(session.run_with_iobinding, binding)
-
-
-def check_stored_graph(model: bytes) -> None:
-    """Raises ValueError unless a graph from a file is plain arithmetic on tensors of a sane size."""
-    try:
-        parsed = onnx.load_from_string(model)
-        graph = parsed.graph
-        if parsed.functions or any(node.domain or node.op_type in _NOT_ARITHMETIC for node in graph.node):
-            raise ValueError("its graph has operations that relive does not write")
-        if any(tensor.external_data for tensor in graph.initializer):
-            raise ValueError("its graph refers to other files")
-        for port in graph.input:
-            for dim in port.type.tensor_type.shape.dim:
-                dim.dim_value = dim.dim_value or 1
-        inferred = onnx.shape_inference.infer_shapes(parsed, data_prop=True).graph
-    except (DecodeError, onnx.shape_inference.InferenceError) as error:
-        raise ValueError("its graph cannot be read") from error
-    shapes = [[dim.dim_value or 1 for dim in port.type.tensor_type.shape.dim] for port in inferred.value_info]
-    shapes += [list(tensor.dims) for tensor in graph.initializer]
-    if any(math.prod(shape) > _LARGEST_TENSOR for shape in shapes):
-        raise ValueError("its graph declares an absurdly large tensor")

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relive.engine.runtime import bind, check_stored_graph, open_session
+from relive.engine.runtime import bind, open_session
+from relive.engine.stored import check_stored_graph
 from relive.envs.spaces import Actions, Spaces, Writer, check_same_spaces, describe_field, read_field
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays, Field
