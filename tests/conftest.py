@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # any Python that imports onnxruntime needs it, or that reports usage
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 

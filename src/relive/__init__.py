@@ -1,6 +1,7 @@
 """Deep reinforcement learning from replayed experience. docs/python.md describes each public name."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from relive.experience import Batch
     from relive.run.events import Event
     from relive.run.policy import Policy
+
+# ONNX Runtime's official builds report usage to Microsoft unless this is set before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [
