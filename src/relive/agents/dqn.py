@@ -28,7 +28,7 @@ class QLearner:
     def __init__(self, settings: DQN, spaces: Spaces) -> None:
         self.settings, self.spaces = settings, spaces
         self.inputs = Inputs(spaces.fields, settings.normalize_observations)
-        self.scale = RewardScale(settings.reward_clip)
+        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
         self.online = _q_network(settings, spaces, self.inputs)
         self.target = copy.deepcopy(self.online).eval()
         self.networks: nn.Module = nn.ModuleDict(
@@ -39,9 +39,9 @@ class QLearner:
         self.extra_loss = None if extra_loss is None else ExtraLoss(extra_loss, self.online, spaces.fields)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        settings, unit = self.settings, self.scale.unit
+        settings = self.settings
         observation, next_observation = self.inputs(batch.observation), self.inputs(batch.next_observation)
-        reward = batch.reward / unit
+        reward = self.scale(batch.reward)
 
         with torch.no_grad():
             next_values = self.target(next_observation)
@@ -52,18 +52,18 @@ class QLearner:
 
         values = self.online.train()(observation)
         error = td_error(pick(values, batch.action), target)
-        loss = (huber_loss(error, settings.huber_delta) if settings.loss == "huber" else squared_loss(error)).mean()
+        losses = huber_loss(error, settings.huber_delta) if settings.loss == "huber" else squared_loss(error)
 
-        metrics = {"target": target.mean() * unit, "td_error": error.mean() * unit}
+        metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(error)}
         if self.extra_loss:
             terms = self.extra_loss(Batch(observation, batch.action, reward, batch.discount, next_observation), values)
-            loss, metrics = sum(terms.values(), loss), metrics | terms
-        return loss, metrics
+            losses, metrics = sum(terms.values(), losses), metrics | terms
+        return losses, metrics
 
     @torch.no_grad()
     def act(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
         values = self.online.eval()(self.inputs(observation))
-        return {"action": values.argmax(1), "values": values * self.scale.unit}
+        return {"action": values.argmax(1), "values": self.scale.undo(values)}
 
     def explorer(self, streams: int, seed: int) -> EpsilonGreedy:
         settings = self.settings
@@ -73,8 +73,7 @@ class QLearner:
 
     def observe(self, steps: Steps) -> None:
         self.inputs.observe(steps.observation)
-        if self.settings.normalize_rewards:
-            self.scale.observe(steps.reward, steps.flags)
+        self.scale.observe(steps.reward, steps.flags)
 
     def prepare(self) -> None:
         self.inputs.publish()

@@ -35,7 +35,8 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[Value] = []
-        self._makers: dict[str, onnx.NodeProto] = {}
+        self._computed: set[str] = set()
+        self._reshaped: dict[str, Value] = {}  # what each Reshape node was given
 
     def input(self, name: str, shape: Sequence[int], dtype: Any) -> Value:
         self.inputs.append(Value(name, tuple(shape), np.dtype(dtype)))
@@ -52,7 +53,7 @@ class Graph:
         sources = [self.name(value) for value in inputs]
         names = [f"#{len(self.nodes)}.{i}" for i in range(outputs)]
         self.nodes.append(helper.make_node(op, sources, names, **attributes))
-        self._makers.update(dict.fromkeys(names, self.nodes[-1]))
+        self._computed.update(names)
         return names
 
     def name(self, value: Value | str) -> str:
@@ -66,23 +67,32 @@ class Graph:
             return self.constant(value, dtype)
         return self.name(value) if value.dtype == dtype else self.emit("Cast", value, to=onnx_type(dtype))
 
-    def reshape(self, value: Value | str, shape: Sequence[int]) -> Value | str:
-        if isinstance(value, Value) and value.shape == tuple(shape):
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.shape != tuple(shape):
+            value = self._unreshaped(value)
+        if value.shape == tuple(shape):
             return value
-        source = self.name(value)
-        while (maker := self._makers.get(source)) and maker.op_type == "Reshape":
-            source = maker.input[0]
-        return self.emit("Reshape", source, self.constant(shape))
+        name = self.emit("Reshape", value, self.constant(shape))
+        self._reshaped[name] = value
+        return Value(name, tuple(shape), value.dtype)
+
+    def _unreshaped(self, value: Value) -> Value:
+        return value if value.transposed else self._reshaped.get(value.name, value)
 
     def transpose(self, matrix: Value) -> Value:
         return replace(matrix, shape=matrix.shape[::-1], transposed=not matrix.transposed)
 
-    def model(self, outputs: dict[str, Value]) -> onnx.ModelProto:
-        """The graph that computes `outputs`, less all that they do not need. Ends the building."""
+    def model(self, outputs: dict[str, Value], keep_shapes: bool) -> onnx.ModelProto:
+        """The graph that computes `outputs`, less all that they do not need. Ends the building.
+
+        An output that is written to bound memory needs only its elements in order, not its shape.
+        """
+        if not keep_shapes:
+            outputs = {name: self._unreshaped(value) for name, value in outputs.items()}
         sources = {name: self.name(value) for name, value in outputs.items()}
         renamed: dict[str, str] = {}
         for name, source in sources.items():
-            if source in self._makers and source not in renamed:
+            if source in self._computed and source not in renamed:
                 renamed[source] = name  # the node writes straight to the output, with no copy
             else:
                 self.nodes.append(helper.make_node("Identity", [source], [name]))

@@ -25,7 +25,7 @@ BINARY = dict(
     dot="MatMul", logical_and="And", logical_or="Or", bitwise_and="And", bitwise_or="Or",
 )  # fmt: skip
 COMPARISONS = dict(eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="GreaterOrEqual")
-REDUCTIONS = dict(sum="ReduceSum", mean="ReduceMean", amax="ReduceMax", amin="ReduceMin", logsumexp="ReduceLogSumExp")
+REDUCTIONS = dict(mean="ReduceMean", amax="ReduceMax", amin="ReduceMin", logsumexp="ReduceLogSumExp")
 FILLS = dict(zeros=0, zeros_like=0, new_zeros=0, zero=0, ones=1, ones_like=1, new_ones=1)
 FILLS |= dict(empty=0, empty_like=0, new_empty=0)
 
@@ -73,6 +73,21 @@ RULES |= {name: _fill(value) for name, value in FILLS.items()}
 
 
 # Arithmetic
+
+
+def _column_sums(g: Graph, matrix: Value, shape: Sequence[int]) -> Value:
+    """As a product with a row of ones, which ONNX Runtime does several times faster than ReduceSum."""
+    rows, columns = matrix.shape
+    ones = _filled(g, Value("", (1, rows), matrix.dtype), 1)
+    return g.reshape(Value(g.emit("Gemm", ones, matrix), (1, columns), matrix.dtype), shape)
+
+
+@rule("sum")
+def _sum(g: Graph, out: Value, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Value | str:
+    if len(x.shape) == 2 and dim == [0] and x.dtype == out.dtype == np.float32:
+        return _column_sums(g, x, out.shape)
+    name: str = _reduction("ReduceSum")(g, out, x, dim, keepdim)
+    return name
 
 
 def _times(g: Graph, out: Value, x: Any, factor: float) -> str:
@@ -382,18 +397,19 @@ def _layer_norm_backward(
     rows = math.prod(x.shape) // width
     dy, flat = g.reshape(grad, (rows, width)), g.reshape(x, (rows, width))
     center, gain = g.reshape(mean, (rows, 1)), g.reshape(rstd, (rows, 1))
-    scale = g.reshape(weight, (width,)) if weight else g.constant(np.ones(width), x.dtype)
-    scores = g.emit("Mul", g.emit("Sub", flat, center), gain)
-    product = g.emit("Mul", dy, scores)
+    scale = weight or Value(g.constant(np.ones(width), x.dtype), (width,), x.dtype)
 
-    def row_mean(values: Value | str) -> str:  # of values * scale, which one product with a vector gives
+    def matrix(op: str, *inputs: Value | str) -> Value:
+        return Value(g.emit(op, *inputs), (rows, width), x.dtype)
+
+    def row_mean(values: Value) -> str:  # of values * scale, which one product with a vector gives
         return g.emit("Gemm", values, g.reshape(scale, (1, width)), alpha=1 / width, transB=1)
 
-    pull = g.emit("Add", g.emit("Mul", scores, row_mean(product)), row_mean(dy))
-    dx = g.emit("Mul", g.emit("Sub", g.emit("Mul", dy, scale), pull), gain)
-    sums = [g.emit("ReduceSum", values, g.constant([0]), keepdims=0) for values in (product, dy)]
-    shaped = [total if len(shape) == 1 else g.reshape(total, shape) for total in sums]
-    return [dx if x.shape == (rows, width) else g.reshape(dx, x.shape), *shaped]
+    scores = matrix("Mul", matrix("Sub", flat, center), gain)
+    product = matrix("Mul", dy, scores)
+    pull = matrix("Add", matrix("Mul", scores, row_mean(product)), row_mean(dy))
+    dx = matrix("Mul", matrix("Sub", matrix("Mul", dy, g.reshape(scale, (width,))), pull), gain)
+    return [g.reshape(dx, x.shape), _column_sums(g, product, shape), _column_sums(g, dy, shape)]
 
 
 @rule("convolution")

@@ -91,11 +91,16 @@ def _rmsprop(
 
 
 @vector_kernel
-def norm(values: Array) -> float:
-    total = _ZERO
-    for i in range(len(values)):
-        total += values[i] * values[i]
-    return math.sqrt(total)
+def measure(gradient: Array, metrics: Array, totals: Array) -> float:
+    """The gradient's length, or NaN if a metric is not finite. It goes in the last metric, and all add to `totals`."""
+    squares, faults = _ZERO, 0
+    for i in range(len(gradient)):
+        squares += gradient[i] * gradient[i]
+    metrics[-1] = math.sqrt(squares)
+    for i in range(len(metrics)):
+        totals[i] += metrics[i]
+        faults += not abs(metrics[i]) < math.inf
+    return math.nan if faults else math.sqrt(squares)
 
 
 @vector_kernel

@@ -28,7 +28,7 @@ def portable_graph(engine: Engine, function: Function, examples: Callable[[int],
         named = {f"input/{name}": tensor for name, tensor in arguments.items()}
         named |= {f"weight/{name}": tensor for name, tensor in engine.tensors().items() if name in weights}
         with engine.rehearsal():
-            recording = trace(lambda: function(arguments), named)
+            recording = trace(lambda: function(arguments), named, keep_shapes=True)
         if recording.draws or recording.writes:
             raise Untraceable("it draws random numbers or changes its buffers while acting")
         return recording.model

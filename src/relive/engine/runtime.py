@@ -1,6 +1,7 @@
 """Runs ONNX graphs. Needs no torch."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,11 @@ def bind(session: Any, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
     ):
         for port in ports:
             array = arrays[port.name]
-            assert array.flags.c_contiguous
-            attach(port.name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
-    binding.arrays = (inputs, outputs)  # it holds only their addresses, so keep them alive
-    return functools.partial(session.run_with_iobinding, binding)
+            if not array.flags.c_contiguous or array.size != math.prod(port.shape):
+                raise ValueError(f"{port.name} has shape {list(array.shape)}, where the graph has {port.shape}")
+            attach(port.name, "cpu", 0, array.dtype.type, port.shape, array.ctypes.data)
+    call = functools.partial(session.run_with_iobinding, binding)
+    if hasattr(session, "_sess") and hasattr(binding, "_iobinding"):  # skip a wrapper that costs as much as a layer
+        call = functools.partial(session._sess.run_with_iobinding, binding._iobinding, None)
+    call.__dict__["keeps"] = (session, binding, inputs, outputs)  # the binding holds only their addresses
+    return call

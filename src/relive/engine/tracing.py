@@ -31,7 +31,7 @@ class Trace:
     writes: dict[str, str]  # for each named tensor that the function changes, the output with its new value
 
 
-def trace(function: Callable[[], dict[str, Tensor]], named: dict[str, Tensor]) -> Trace:
+def trace(function: Callable[[], dict[str, Tensor]], named: dict[str, Tensor], keep_shapes: bool = False) -> Trace:
     """The `named` tensors become the graph's inputs. Any other that `function` reads becomes a constant."""
     recorder = _Recorder(named)
     with _NoEscape(), recorder:
@@ -39,7 +39,7 @@ def trace(function: Callable[[], dict[str, Tensor]], named: dict[str, Tensor]) -
     outputs = {name: recorder.value(tensor) for name, tensor in results.items()}
     writes = {name: f"{name}:new" for name, tensor in named.items() if _storage(tensor) in recorder.written}
     outputs |= {output: recorder.value(named[name]) for name, output in writes.items()}
-    return Trace(recorder.graph.model(outputs), recorder.draws, writes)
+    return Trace(recorder.graph.model(outputs, keep_shapes), recorder.draws, writes)
 
 
 class _NoEscape(TorchFunctionMode):

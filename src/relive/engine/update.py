@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.engine.executors import Engine
-from relive.engine.optimizers import Optimizer, follow, norm, shrink
+from relive.engine.optimizers import Optimizer, follow, measure, shrink
 from relive.errors import ReliveError
 from relive.experience import Array, State
 from relive.schedules import Clock, Period, Schedule
@@ -27,7 +27,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Update:
-    """What an agent declares. `loss` maps a batch to the scalar to minimise, and further scalars to log.
+    """What an agent declares. `loss` maps a batch to losses whose mean is minimised, and tensors whose means are logged.
 
     The loss is traced once, so it must not branch on a tensor's value.
     """
@@ -64,25 +64,35 @@ class Updater:
         outputs = engine.probe(self._differentiate, batch)
         logged = [name for name in outputs if not name.startswith("gradient/")]
         self.metric_names = [*logged, "gradient_norm"]
-        self.metrics = np.zeros(len(self.metric_names), np.float32)
-        outputs = {name: self.metrics[i, ...] for i, name in enumerate(logged)}
+        # Metrics leave the graph unreduced and are averaged when read, which saves nodes in every update.
+        self._metric_ends = np.cumsum([*(outputs[name].size for name in logged), 1])
+        self._metrics = np.zeros(self._metric_ends[-1], np.float32)
+        self.metric_totals = np.zeros(len(self._metrics))
+        parts = zip(logged, np.split(self._metrics, self._metric_ends), strict=False)
+        outputs = {name: part.reshape(outputs[name].shape) for name, part in parts}
         for name, part in zip(self._trained, _parts(self.gradient, list(self._trained.values())), strict=True):
             outputs[f"gradient/{name}"] = part
         self._compute_gradient = engine.compile(self._differentiate, batch, outputs)
 
     def _differentiate(self, batch: Any) -> dict[str, Tensor]:
         with torch.enable_grad():
-            loss, metrics = self.update.loss(batch)
-        gradients = torch.autograd.grad(loss, list(self._trained.values()), materialize_grads=True)
-        scalars = {name: value.float() for name, value in ({"loss": loss} | metrics).items()}
-        return scalars | {f"gradient/{name}": part for name, part in zip(self._trained, gradients, strict=True)}
+            losses, metrics = self.update.loss(batch)
+            gradients = torch.autograd.grad(losses.mean(), list(self._trained.values()), materialize_grads=True)
+        logged = {name: value.float() for name, value in ({"loss": losses} | metrics).items()}
+        return logged | {f"gradient/{name}": part for name, part in zip(self._trained, gradients, strict=True)}
+
+    def take_metric_totals(self) -> list[float]:
+        """For each of `metric_names`, the sum of its means since the last call."""
+        totals = [float(part.mean()) for part in np.split(self.metric_totals, self._metric_ends[:-1])]
+        self.metric_totals[:] = 0
+        return totals
 
     def step(self, clock: Clock) -> None:
         update, gradient = self.update, self.gradient
-        self.sync_target(clock)
+        self._sync_target(clock)
         self._compute_gradient()
-        self.metrics[-1] = size = norm(gradient)
-        if not math.isfinite(size + self.metrics.item(0)):
+        size = measure(gradient, self._metrics, self.metric_totals)
+        if not math.isfinite(size):
             raise ReliveError(
                 f"The loss or its gradient became NaN or infinite at step {clock.steps:,}. Lower learning_rate, "
                 "set gradient_clip_norm, or look for a division or logarithm in your own network or loss."
@@ -100,7 +110,7 @@ class Updater:
             follow(self.target_weights, self.weights, update.target.tau)
             self._copy_buffers(update.target)
 
-    def sync_target(self, clock: Clock) -> None:
+    def _sync_target(self, clock: Clock) -> None:
         """Copies the weights if another period has passed. Counting whole periods means that none drifts."""
         target = self.update.target
         if target and target.period and (due := target.period.completed(clock)) > self.syncs:

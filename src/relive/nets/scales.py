@@ -52,22 +52,32 @@ class RewardScale(nn.Module):
     totals: Tensor
     unit: Tensor
 
-    def __init__(self, clip: float | None) -> None:
+    def __init__(self, clip: float | None, is_on: bool = True) -> None:
         super().__init__()
+        self.is_on = is_on
         self.clip = math.inf if clip is None else clip
         # The rewards' count, their sum of squares, their largest size, and the unit once one is known.
         self.register_buffer("totals", torch.zeros(4, dtype=torch.float64))
         self.register_buffer("unit", torch.ones(()))
         self._totals, self._unit = self.totals.numpy(), self.unit.numpy()
 
+    def forward(self, rewards: Tensor) -> Tensor:
+        return rewards / self.unit if self.is_on else rewards
+
+    def undo(self, values: Tensor) -> Tensor:
+        return values * self.unit if self.is_on else values
+
     def observe(self, rewards: Array, flags: Array) -> None:
-        _add_rewards(self._totals, rewards, flags, self.clip)
+        if self.is_on:
+            _add_rewards(self._totals, rewards, flags, self.clip)
 
     def publish(self) -> float:
         """Returns the factor by which outputs learned so far must shrink to keep their meaning, usually 1.
 
         The unit is set at the first reward and then only grows, in jumps, so targets seldom move.
         """
+        if not self.is_on:
+            return 1.0
         count, squares, largest, unit = self._totals.tolist()
         wanted: float = max(math.sqrt(squares / max(count, 1)), largest / LARGEST_SCALED_REWARD)
         if wanted <= RESCALE_AT_GROWTH * unit:

@@ -46,7 +46,6 @@ class Learner:
         for updater in model.updaters:
             updater.compile(model.engine, example)
         self.metric_names = [name for updater in model.updaters for name in updater.metric_names]
-        self._totals = [np.zeros(len(updater.metrics), np.float32) for updater in model.updaters]
         self._counted = 0
 
     def store(self, steps: Steps) -> None:
@@ -60,9 +59,8 @@ class Learner:
         self.model.agent.prepare()
         for _ in range(due):
             self.sampler.sample()
-            for updater, totals in zip(self.model.updaters, self._totals, strict=True):
+            for updater in self.model.updaters:
                 updater.step(clock)
-                totals += updater.metrics
             clock.updates += 1
         self._counted += due
 
@@ -70,17 +68,15 @@ class Learner:
         """Means over the updates since the last call."""
         if not self._counted:
             return {}
-        means = np.concatenate(self._totals) / self._counted
-        for totals in self._totals:
-            totals[:] = 0
+        means = [total / self._counted for updater in self.model.updaters for total in updater.take_metric_totals()]
         self._counted = 0
-        return dict(zip(self.metric_names, means.tolist(), strict=True))
+        return dict(zip(self.metric_names, means, strict=True))
 
     def state(self) -> State:
-        totals = {str(i): totals for i, totals in enumerate(self._totals)}
+        totals = {str(i): updater.metric_totals for i, updater in enumerate(self.model.updaters)}
         return {"sampler": self.sampler.generator, "totals": totals, "counted": self._counted}
 
     def restore(self, state: State) -> None:
         self.sampler.generator[:], self._counted = state["sampler"], state["counted"]
-        for i, totals in enumerate(self._totals):
-            totals[:] = state["totals"][str(i)]
+        for i, updater in enumerate(self.model.updaters):
+            updater.metric_totals[:] = state["totals"][str(i)]

@@ -18,7 +18,7 @@ from relive.hardware import usable_cpus
 from relive.run.policy import Policy, PolicyFile, acting_outputs
 from relive.seeds import derive_seed
 
-_WORTH_THREADS = 3_000_000  # weights times batch size; in a smaller update, threads cost more than they save
+_WORTH_THREADS = 20_000_000  # weights times batch size; in a smaller update, threads cost more than they save
 
 
 class Model:
