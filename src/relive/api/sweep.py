@@ -1,0 +1,115 @@
+"""Trains every combination of a grid of settings with several seeds, and reports on them together."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Literal
+
+from relive.api.config import Given, read_config
+from relive.api.reporting import Report, write_report
+from relive.api.sweep_folder import Plan, SweepFolder
+from relive.api.sweep_plan import make_plan, parse_grid
+from relive.api.sweep_pool import Change, run_all
+from relive.errors import ReliveError
+from relive.hardware import usable_cpus
+from relive.report.records import read_record
+from relive.report.wording import counted, duration, number
+from relive.run.interrupts import Interrupts
+from relive.run.settings import RunSettings
+
+Status = Literal["finished", "failed", "unfinished"]
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    folder: SweepFolder
+    plan: Plan
+    statuses: dict[str, Status]
+    failures: dict[str, str]
+    skipped: list[str]  # finished before this start
+    stopped: Literal["done", "max_minutes", "interrupted"]
+    signal: int | None  # what interrupted it
+    report: Report | None  # None if no run logged anything, or the sweep was interrupted
+
+
+def sweep(
+    given: Given,
+    over: Sequence[str],
+    seeds: int,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    tell: Callable[[str], object] = print,
+) -> SweepResult:
+    """`given` holds settings as for `train`, and `over` texts such as "gamma=0.9,0.99". It goes on where it stopped."""
+    started = perf_counter()
+    base, given = {} if config is None else read_config(config), dict(given)
+    out, minutes = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes"))
+    if not isinstance(out, str | os.PathLike | None):
+        raise ReliveError(f"out must be a folder's path, not {out!r}.")
+    deadline = started + 60 * (RunSettings.converted("max_minutes", minutes) or math.inf)
+    plan = make_plan(base, given, parse_grid(over), seeds)
+    folder = SweepFolder.for_plan(plan) if out is None else SweepFolder(out)
+    is_resumed = folder.is_sweep
+
+    with folder.claimed(plan) as plan:
+        skipped = [name for name in plan.runs if folder.is_finished(name)]
+        threads = {name: settings["threads"] for name, settings in plan.runs.items() if name not in skipped}
+        jobs = min(len(threads), jobs or max(1, usable_cpus() // max(threads.values(), default=1)))
+        tell(_opening_words(folder, len(plan.runs), list(threads), jobs, is_resumed))
+        narrator = _Narrator(folder, len(skipped), len(plan.runs), tell)
+        with Interrupts() as interrupts:
+            changes = run_all(folder, threads, jobs, lambda: bool(interrupts.received) or perf_counter() > deadline)
+            with contextlib.closing(changes):
+                for change in changes:
+                    narrator.tell(change)
+
+        failures = folder.failures()
+        statuses: dict[str, Status] = {
+            name: "finished" if folder.is_finished(name) else "failed" if name in failures else "unfinished"
+            for name in plan.runs
+        }
+        stopped: Literal["done", "max_minutes", "interrupted"] = "done"
+        if interrupts.received or "unfinished" in statuses.values():
+            stopped = "interrupted" if interrupts.received else "max_minutes"
+        # Whoever sent a signal is waiting, and may soon send one that cannot be put off.
+        has_report = not interrupts.received and any(folder.run(name).episodes.exists() for name in plan.runs)
+        report = write_report([folder.shown]) if has_report else None
+    return SweepResult(folder, plan, statuses, failures, skipped, stopped, interrupts.received, report)
+
+
+def _opening_words(folder: SweepFolder, total: int, left: list[str], jobs: int, is_resumed: bool) -> str:
+    if not is_resumed:
+        return f"Starting a sweep of {counted(total, 'run')}, {jobs} at a time, in {folder.shown}."
+    if not left:
+        return (
+            f"Skipping {counted(total, 'finished run')}: {folder.shown} is complete. For new runs, give another --out."
+        )
+    begun = sum(folder.run(name).is_run for name in left)
+    return (
+        f"Going on with {folder.shown}: skipping {counted(total - len(left), 'finished run')}, "
+        f"resuming {begun:,} and starting {len(left) - begun:,}, {jobs} at a time."
+    )
+
+
+class _Narrator:
+    def __init__(self, folder: SweepFolder, ended: int, total: int, tell: Callable[[str], object]) -> None:
+        self._folder, self._ended, self._total, self._tell = folder, ended, total, tell
+        self._causes_shown: set[str] = set()
+
+    def tell(self, change: Change) -> None:
+        self._ended += change.kind in ("finished", "failed")
+        words = f"[{self._ended}/{self._total}] {change.name} {change.kind}"
+        if change.kind == "finished":
+            record = read_record(self._folder.run(change.name))
+            score = record.validated("return") if len(record.validations) else record.final("return")
+            words += f": return {number(score)} after {record.steps:,} steps, in {duration(record.seconds)}"
+        elif change.kind == "failed":
+            words += f": {change.cause}"
+            if change.traceback and change.cause not in self._causes_shown:  # each seed tends to fail alike
+                self._causes_shown.add(change.cause)
+                words += f"\n{change.traceback}"
+        self._tell(words)

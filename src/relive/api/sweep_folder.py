@@ -1,0 +1,137 @@
+"""What a sweep keeps beside its runs: its plan, each run's output, and how each run ended."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from relive.errors import ReliveError
+from relive.run.files import PARTIAL, write_atomically, writing
+from relive.run.folder import RunFolder
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    varied: list[str]
+    runs: dict[str, dict[str, Any]]  # by folder name, each run's settings that are not at their defaults
+
+    def difference(self, other: "Plan") -> str:
+        """One way in which `other` is not this sweep; empty if it is. The order of the runs does not count."""
+        for name in sorted({name for plan in (self, other) for settings in plan.runs.values() for name in settings}):
+            if (old := self._values(name)) != (new := other._values(name)):
+                return f"it has {name} = {', '.join(old)}, not {', '.join(new)}"
+        return "" if self._values() == other._values() else "it combines its settings differently"
+
+    def _values(self, name: str | None = None) -> list[str]:
+        values = [settings if name is None else settings.get(name, "its default") for settings in self.runs.values()]
+        return sorted({value if isinstance(value, str) else json.dumps(value, sort_keys=True) for value in values})
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = folder = RunFolder(path)
+        self.shown, self.path, self.quoted = folder.shown, folder.path, folder.quoted
+        self._plan = self.path / "sweep.json"
+
+    @classmethod
+    def for_plan(cls, plan: Plan, parent: Path = Path("runs")) -> "SweepFolder":
+        """The sweep_N that already holds this plan, so that the same command goes on, or else a new one."""
+        for folder in map(cls, sorted(parent.glob("sweep_*"))):
+            with contextlib.suppress(ReliveError):  # another sweep's damage is no obstacle to this one
+                if folder.is_sweep and not folder.read_plan().difference(plan):
+                    return folder
+        with writing(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            for number in itertools.count(1):
+                with contextlib.suppress(FileExistsError):
+                    (parent / f"sweep_{number}").mkdir()
+                    break
+        return cls(parent / f"sweep_{number}")
+
+    @property
+    def is_sweep(self) -> bool:
+        return self._plan.is_file()
+
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.shown / name)
+
+    def log(self, name: str) -> Path:
+        return self.shown / "logs" / f"{name}.log"
+
+    @contextlib.contextmanager
+    def claimed(self, plan: Plan) -> Iterator[Plan]:
+        """Holds the folder's lock. Yields the plan as it was first saved, whose names the runs have."""
+        if not self.is_sweep and self.path.exists():
+            leftovers = {".lock", self._plan.name + PARTIAL}  # of a start that was killed at once
+            if not self.path.is_dir() or {child.name for child in self.path.iterdir()} - leftovers:
+                raise ReliveError(
+                    f"{self.shown} exists and is neither a sweep nor an empty folder. Choose another --out."
+                )
+        lock = self._folder.lock()
+        try:
+            if not self.is_sweep:
+                _save(self._plan, asdict(plan))
+            saved = self.read_plan()
+            if difference := saved.difference(plan):
+                raise ReliveError(
+                    f"{self.shown} holds a different sweep: {difference}. "
+                    "Repeat its command to go on with it, or choose another --out."
+                )
+            yield saved
+        finally:
+            lock.release()
+
+    def read_plan(self) -> Plan:
+        content = _load(self._plan, {"varied": list, "runs": dict}, "Restore it, or sweep into another --out.")
+        if not all(Path(name).name == name and isinstance(run, dict) for name, run in content["runs"].items()):
+            raise ReliveError(f"{self._plan} has been altered. Restore it, or sweep into another --out.")
+        return Plan(content["varied"], content["runs"])
+
+    def note_end(self, name: str, cause: str = "") -> None:
+        """Records that a run finished, or with `cause` that it failed."""
+        _save(self._end(name), {"cause": cause})
+
+    def forget_end(self, name: str) -> None:
+        with writing(self._end(name)):
+            self._end(name).unlink(missing_ok=True)
+
+    def is_finished(self, name: str) -> bool:
+        return self._cause(name) == "" and self.run(name).is_run
+
+    def failures(self) -> dict[str, str]:
+        return {name: cause for name in self.read_plan().runs if (cause := self._cause(name))}
+
+    def _end(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.json"
+
+    def _cause(self, name: str) -> str | None:
+        if not self._end(name).is_file():
+            return None
+        return str(
+            _load(self._end(name), {"cause": str}, "Delete it, and the sweep will check that run again.")["cause"]
+        )
+
+
+def _save(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT} | content, indent=1).encode())
+
+
+def _load(path: Path, fields: dict[str, type], remedy: str) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ReliveError(f"Could not read {path}: {error}. {remedy}") from None
+    version = content.get("format") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise ReliveError(
+            f"{path} has format {version}, from a newer relive; this one reads up to {FORMAT}. Upgrade relive."
+        )
+    if version != FORMAT or not all(isinstance(content.get(name), kind) for name, kind in fields.items()):
+        raise ReliveError(f"{path} is not as relive wrote it. {remedy}")
+    return dict(content)

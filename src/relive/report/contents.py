@@ -1,0 +1,108 @@
+"""What a report says about one run or several, before it is laid out."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from relive.report.charts import Section
+from relive.report.curves import all_scores, group_sections, run_sections
+from relive.report.diagnosis import Finding, diagnose
+from relive.report.groups import Group, group_runs, shown_setting
+from relive.report.records import Record
+from relive.report.wording import UNKNOWN, counted, duration, number, score_name
+
+_FEW_RUNS = 5
+
+Rows = list[list[str]]  # the first holds the headings
+
+
+@dataclass(frozen=True)
+class Contents:
+    title: str
+    records: Sequence[Record]
+    groups: list[Group]
+    findings: list[tuple[Record, Finding]]
+    sections: list[Section]
+    notes: list[str]
+    failures: dict[str, str]  # the cause, for each of a sweep's runs that failed
+
+    @property
+    def subtitle(self) -> str:
+        def listed(name: str) -> str:
+            return ", ".join(dict.fromkeys(shown_setting(record, name, self.records) for record in self.records))
+
+        what = f"{listed('agent')} on {listed('env')}"
+        if len(self.records) == 1:
+            return f"{what}, seed {listed('seed')}"
+        return f"{what}: {counted(len(self.records), 'run')} in {counted(len(self.groups), 'group')}"
+
+    def headline(self) -> list[tuple[str, str, str]]:
+        """A lone run's main figures, each with its name and a remark."""
+        (record,) = self.records
+        episodes, limit = record.episodes.last("episode"), record.number("steps")
+        figures = []
+        for score in record.scores:
+            if len(record.validations):
+                step = number(record.validations.last("policy_step"))
+                figures.append(
+                    (f"Validation {score_name(score)}", number(record.validated(score)), f"saved policy, step {step}")
+                )
+            window = f"last {counted(int(min(100, episodes)), 'episode')}" if episodes > 0 else "no episode has ended"
+            figures.append((f"Training {score_name(score)}", number(record.final(score)), window))
+        speed = f"{number(round(record.steps / record.seconds, 1))} steps a second" if record.seconds > 0 else ""
+        return [
+            *figures,
+            ("Steps", f"{record.steps:,}", f"of {limit:,.0f}" if limit and record.steps < limit else ""),
+            ("Episodes", number(episodes), f"{number(record.progress.last('updates'))} updates" * bool(speed)),
+            ("Time", duration(record.seconds), speed),
+        ]
+
+    def group_table(self) -> Rows:
+        scores = all_scores(self.groups)
+        rows = [["settings", "runs", *_score_headings(scores)]]
+        for group in self.groups:
+            estimates = [str(one) for score in scores for one in (group.validated(score), group.final(score))]
+            rows.append([group.label, str(len(group.records)), *estimates])
+        return _without_empty_columns(rows)
+
+    def run_table(self) -> Rows:
+        scores = all_scores(self.groups)
+        rows = [["run", "seed", "steps", "time", *_score_headings(scores)]]
+        for record in (record for group in self.groups for record in group.records):
+            values = [number(one) for score in scores for one in (record.validated(score), record.final(score))]
+            seed = str(record.settings.get("seed", UNKNOWN))
+            rows.append([record.name, seed, f"{record.steps:,}", duration(record.seconds), *values])
+        return _without_empty_columns(rows)
+
+
+def gather(
+    records: Sequence[Record], title: str, varied: Collection[str] = (), failures: dict[str, str] | None = None
+) -> Contents:
+    groups, is_lone = group_runs(records, varied), len(records) == 1
+    findings = [(record, finding) for record in records for finding in diagnose(record)]
+    notes = [note if is_lone else f"{record.name}: {note}" for record in records for note in record.notes]
+    for group in groups:
+        seeds = Counter(str(record.settings.get("seed")) for record in group.records)
+        if repeated := [seed for seed, count in seeds.items() if count > 1]:
+            notes.append(f"Runs share seed {', '.join(repeated)} ({group.label}), so their interval is too narrow.")
+    sections = run_sections(records[0]) if is_lone else group_sections(groups)
+    return Contents(title, records, groups, findings, sections, notes, failures or {})
+
+
+def table_caption(groups: Sequence[Group]) -> str:
+    caption = (
+        "Interquartile mean over runs [95% bootstrap interval]. "
+        "Validation scores each run's saved policy, and training its last 100 episodes."
+    )
+    if any(1 < len(group.records) < _FEW_RUNS for group in groups):
+        caption += f" With fewer than {_FEW_RUNS} runs, an interval understates the uncertainty."
+    return caption
+
+
+def _score_headings(scores: list[str]) -> list[str]:
+    return [f"{phase} {score_name(score)}" for score in scores for phase in ("validation", "training")]
+
+
+def _without_empty_columns(rows: Rows) -> Rows:
+    kept = [index for index in range(len(rows[0])) if not index or any(row[index] != UNKNOWN for row in rows[1:])]
+    return [[row[index] for index in kept] for row in rows]

@@ -1,0 +1,167 @@
+"""Says what looks wrong in a run. Each test has wide margins, since a false alarm teaches people to ignore them all."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from relive.report.records import Record
+from relive.report.tables import Numbers
+from relive.report.wording import number
+
+_VALUE_MARGIN = 0.5  # of the range of possible returns
+_NETWORK_NOISE = 3  # what an untrained network may give, in the units that it learns in
+_UNDISCOUNTED_EPISODES = 2  # values look past a time limit, so they may rightly span more than one episode
+
+_SAME_RETURN_STEPS, _SAME_RETURN_EPISODES = 30_000, 100
+
+_WINDOW_SHARE, _WINDOW_ROWS = 0.1, 5
+_LOST_SHARE = 0.6
+_STANDARD_ERRORS = 5
+
+_ENV_SHARE = 0.8
+_SLOW_STEP_SECONDS, _SLOW_TOTAL_SECONDS = 0.0005, 1.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # for programs
+    title: str
+    evidence: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.title}. {self.evidence} {self.remedy}"
+
+
+def diagnose(record: Record) -> list[Finding]:
+    tests = (_impossible_values, _no_reward, _same_return, _collapse, _slow_environment)
+    return [finding for test in tests if (finding := test(record))]
+
+
+def _impossible_values(record: Record) -> Finding | None:
+    gamma, clip = record.number("gamma"), record.number("reward_clip") or math.inf
+    rewards = np.clip([record.progress.last("reward_min"), record.progress.last("reward_max")], -clip, clip)
+    values = record.progress.points("value")[1]
+    if gamma is None or not len(values) or not np.isfinite(rewards).all() or not rewards.any():
+        return None
+    lengths = np.append(record.episodes.points("length")[1], record.validations.points("validation_length")[1])
+    horizon = 1 / (1 - gamma) if gamma < 1 else float(lengths.max()) if len(lengths) else record.steps
+    # An episode may end at any step, so a return near 0 is possible whatever the rewards' sign.
+    low, high = min(rewards[0], 0) * horizon, max(rewards[1], 0) * horizon
+    unit = np.abs(rewards).max() if record.settings.get("normalize_rewards") else 1
+    margin = (high - low) * (_VALUE_MARGIN if gamma < 1 else _UNDISCOUNTED_EPISODES) + _NETWORK_NOISE * unit
+    excess = np.maximum(values - high, low - values)
+    if record.settings.get("warm_start", "none") != "none":  # it began with the values of other rewards
+        margin += max(excess[0], 0)
+    if excess[-1] <= margin or np.median(excess[-3:]) <= margin:
+        return None
+    why = f"gamma = {gamma}" if gamma < 1 else f"episodes of up to {horizon:,.0f} steps"
+    remedies = ["a lower learning_rate", "a slower target network (a lower tau, or rarer syncs)"]
+    remedies += [f"{name} = true" for name in ("double", "layer_norm") if record.settings.get(name) is False]
+    remedies += ["gamma below 1, as values go on adding up past a time limit"] if gamma == 1 else []
+    return Finding(
+        "impossible_values",
+        "Values are beyond any possible return",
+        f"The network expects {number(values[-1])}, but with rewards from {number(rewards[0])} to "
+        f"{number(rewards[1])} and {why}, every return is between {number(low)} and {number(high)}.",
+        f"Learning has diverged. Try {', '.join(remedies[:-1])} or {remedies[-1]}.",
+    )
+
+
+def _no_reward(record: Record) -> Finding | None:
+    is_zero = record.progress.last("reward_min") == record.progress.last("reward_max") == 0
+    if not is_zero or record.episodes.points("return")[1].any():  # episodes.csv may go further than progress.csv
+        return None
+    return Finding(
+        "no_reward",
+        "No reward was ever seen",
+        f"Every reward in {record.steps:,} training steps was 0, so there was nothing to learn from.",
+        "Check that the environment's step returns its reward. If rewards are only rare, try more steps, longer "
+        "exploration (epsilon_decay_steps), starts nearer the goal, or a small reward for progress.",
+    )
+
+
+def _same_return(record: Record) -> Finding | None:
+    """No reward in disguise: a cost for each step, and a goal that is never reached."""
+    reward, returns = record.progress.last("reward_max"), record.outcomes("return")[1]
+    is_long = record.steps >= _SAME_RETURN_STEPS and record.episodes.last("episode") >= _SAME_RETURN_EPISODES
+    if not (is_long and len(returns) and reward == record.progress.last("reward_min") != 0):
+        return None
+    returns = np.append(returns, record.validations.points("validation_return")[1])
+    if not np.allclose(returns, returns[0], rtol=1e-9, atol=0):
+        return None
+    return Finding(
+        "same_return",
+        "Every episode had the same return",
+        f"Each of {record.steps:,} steps paid {number(reward)} and each episode came to {number(returns[0])}, "
+        "so no action ever looked better than another.",
+        "If there is a goal, it was never reached. Try more steps, longer exploration (epsilon_decay_steps), "
+        "a longer time limit, or a small reward for progress.",
+    )
+
+
+def _collapse(record: Record) -> Finding | None:
+    stop_at = record.number("stop_at")
+    if stop_at is not None and record.validations.last("validation_return") >= stop_at:
+        return None
+    curves = {"training": record.outcomes("return")[:2], "validation": record.validations.points("validation_return")}
+    for name, (steps, returns) in curves.items():
+        if fall := _fall_from_peak(steps, returns):
+            step, peak, end = fall
+            saved_step = record.validations.last("policy_step")
+            saved = "Nothing was validated, so the saved policy is the last one."
+            if math.isfinite(saved_step):
+                saved = f"The saved policy is the best validated one, from step {saved_step:,.0f}."
+            return Finding(
+                "collapse",
+                "The return collapsed after a peak",
+                f"The mean {name} return rose to {number(peak)} by step {step:,.0f}, and ended at {number(end)}. "
+                + saved,
+                "Try a lower learning_rate, a larger replay_capacity or a lower tau, or end at the peak with stop_at.",
+            )
+    return None
+
+
+def _fall_from_peak(steps: Numbers, returns: Numbers) -> tuple[float, float, float] | None:
+    """The peak's step, its height and the final level, if most of a clear gain was clearly lost."""
+    if len(returns) < 3 * _WINDOW_ROWS:
+        return None
+    ends = np.arange(_WINDOW_ROWS, len(returns) + 1)
+    starts = np.minimum(np.searchsorted(steps, steps[ends - 1] - _WINDOW_SHARE * steps[-1]), ends - _WINDOW_ROWS)
+    sums, counts = np.append(0, np.cumsum(returns)), ends - starts
+    means = (sums[ends] - sums[starts]) / counts
+    # Differences between neighbours measure the noise and leave out the trend.
+    noise = math.sqrt(np.mean(np.diff(returns) ** 2) / 2)
+    errors = noise / np.sqrt(counts)
+    peak = int(np.argmax(means - errors))
+    floor = int(np.argmin((means + errors)[: peak + 1]))
+
+    def is_clearly_below_peak(window: int) -> bool:
+        error = math.hypot(errors[peak], errors[window])
+        return bool(means[peak] - means[window] > max(_STANDARD_ERRORS * error, 1e-6 * abs(means[peak])))
+
+    is_mostly_lost = means[peak] - means[-1] > _LOST_SHARE * (means[peak] - means[floor])
+    if is_mostly_lost and is_clearly_below_peak(floor) and is_clearly_below_peak(-1):
+        return float(steps[ends[peak] - 1]), float(means[peak]), float(means[-1])
+    return None
+
+
+def _slow_environment(record: Record) -> Finding | None:
+    progress, validations = record.progress, record.validations
+    steps, seconds = progress.last("step"), progress.last("seconds")
+    if not (progress.last("updates") > 0 and steps > 0 and seconds > 0):
+        return None
+    env_seconds = float(np.nansum(progress["env_time_share"] * np.diff(progress["seconds"], prepend=0)))
+    # Only training's steps are timed, though validation's take as long.
+    validation_steps = float(np.nansum(validations["validation_length"] * validations["validation_episodes"]))
+    share = min(0.99, env_seconds * (1 + validation_steps / steps) / seconds)
+    if share < _ENV_SHARE or env_seconds < max(_SLOW_TOTAL_SECONDS, _SLOW_STEP_SECONDS * steps):
+        return None
+    return Finding(
+        "slow_environment",
+        "The environment takes nearly all the time",
+        f"It took about {share:.0%} of the run's time, at {1000 * env_seconds / steps:,.1f} ms a step.",
+        "Profile its step and reset, and turn off any rendering, or give a gymnasium.vector.AsyncVectorEnv to step "
+        "copies in parallel. A higher updates_per_step learns more from each step, at little cost here.",
+    )

@@ -1,0 +1,134 @@
+"""Finds runs, and reads what they logged. It imports none of the code that they name."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relive.errors import ReliveError
+from relive.report.tables import Columns, Numbers, read_columns
+from relive.report.wording import natural_order
+from relive.run.folder import RunFolder
+from relive.run.scores import SUMMARIES
+from relive.settings.toml import read_toml
+
+_SEARCH_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    folder: RunFolder
+    settings: dict[str, Any]  # as config.toml has them, with a table's entries as table.key
+    episodes: Columns
+    progress: Columns
+    validations: Columns
+
+    @property
+    def steps(self) -> int:
+        """As far as the logs go, which for a stopped run may be a little short of its checkpoint."""
+        return int(max(log["step"].max(initial=0) for log in (self.episodes, self.progress, self.validations)))
+
+    @property
+    def seconds(self) -> float:
+        return float(self.seconds_at(np.array([self.steps], np.float64))[0])
+
+    @property
+    def scores(self) -> list[str]:
+        """The return's column and those of the chosen info keys."""
+        names = self.episodes.by_name
+        return ["return", *(name for name in names if name.startswith("info_") and f"{name}_{SUMMARIES[0]}" in names)]
+
+    @property
+    def notes(self) -> list[str]:
+        folder = self.folder
+        logs = {folder.episodes: self.episodes, folder.progress: self.progress, folder.validations: self.validations}
+        notes = [f"{path.name} is missing." for path in logs if not path.exists()]
+        return notes + [
+            f"{path.name} has rows that cannot be read, and are left out: {log.unreadable_rows:,}."
+            for path, log in logs.items()
+            if log.unreadable_rows
+        ]
+
+    def number(self, setting: str) -> float | None:
+        value = self.settings.get(setting)
+        return float(value) if isinstance(value, int | float) else None
+
+    def seconds_at(self, steps: Numbers) -> Numbers:
+        """Only progress.csv has the time. Past its last row, the run is taken to keep its mean speed."""
+        known_steps, seconds = self.progress.points("seconds")
+        if not len(seconds) or not known_steps[-1]:
+            return np.full(len(steps), np.nan)
+        beyond = np.maximum(steps - known_steps[-1], 0) * seconds[-1] / known_steps[-1]
+        return np.asarray(np.interp(steps, np.append(0, known_steps), np.append(0, seconds)) + beyond)
+
+    def outcomes(self, column: str) -> tuple[Numbers, Numbers, Numbers]:
+        """Steps, the mean of an episode's column there, and how many episodes each mean stands for."""
+        is_known = np.isfinite(self.progress[column])
+        if self.episodes.is_sampled and is_known.sum() > 1:  # then only progress.csv counts every episode
+            counts = np.fmax(np.diff(self.progress["episodes"], prepend=0), 1)
+            return *self.progress.points(column), counts[is_known]
+        steps, values = self.episodes.points(column)
+        return steps, values, np.ones(len(steps))
+
+    def final(self, score: str) -> float:
+        """The mean over the last 100 training episodes."""
+        return self.episodes.last(f"{score}_mean100")
+
+    def validated(self, score: str) -> float:
+        """How the saved policy did in validation."""
+        if score == "return":
+            return self.validations.last("validation_best")
+        values = self.validations[f"validation_{score}"]
+        values = values[self.validations["step"] == self.validations.last("policy_step")]
+        return float(values[-1]) if len(values) else math.nan
+
+
+def read_record(folder: RunFolder, name: str | None = None) -> Record:
+    logs = map(read_columns, (folder.episodes, folder.progress, folder.validations))
+    return Record(name or folder.path.resolve().name, folder, dict(_flattened(read_toml(folder.config))), *logs)
+
+
+def read_records(paths: Sequence[str | os.PathLike[str]]) -> list[Record]:
+    """Each path is a run, or a folder with runs in it. A run that is named twice counts once."""
+    folders = {folder.path.resolve(): folder for path in paths for folder in _runs_in(RunFolder(path))}
+    uses = Counter(path.name for path in folders)
+    return [read_record(folder, str(folder.shown) if uses[path.name] > 1 else None) for path, folder in folders.items()]
+
+
+def _runs_in(folder: RunFolder) -> list[RunFolder]:
+    if not folder.path.is_dir():
+        cause = "is a file, not a folder" if folder.path.exists() else "does not exist"
+        raise ReliveError(f"{folder.shown} {cause}. Give a run's folder, or a folder that holds runs.")
+    try:
+        runs = list(_search(folder, _SEARCH_DEPTH))
+    except OSError as error:
+        raise ReliveError(f"Could not read {error.filename}: {error.strerror}. Check its permissions.") from None
+    if not runs:
+        raise ReliveError(
+            f"{folder.shown} is not a run and holds none: a run has a config.toml beside its logs. "
+            "Give the folder that `relive train` or `relive sweep` named."
+        )
+    return runs
+
+
+def _search(folder: RunFolder, depth: int) -> Iterator[RunFolder]:
+    # A config.toml alone may be the user's own.
+    if folder.is_run and any(path.exists() for path in (folder.episodes, folder.progress, folder.checkpoints)):
+        yield folder
+    elif depth:
+        for child in sorted(folder.shown.iterdir(), key=lambda child: natural_order(child.name)):
+            if child.is_dir() and not child.name.startswith("."):
+                yield from _search(RunFolder(child), depth - 1)
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
