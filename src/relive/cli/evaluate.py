@@ -1,28 +1,115 @@
-"""`relive eval`."""
+"""`relive eval`, and the arguments of every command that plays a policy."""
 
 import argparse
-from typing import Any
+import math
+import statistics
+from typing import TYPE_CHECKING, Any
 
 from relive.cli.output import Output
 from relive.cli.train import ENV_HELP, add_set_flag
+from relive.errors import ReliveError
+
+if TYPE_CHECKING:
+    from relive.api.evaluation import Evaluation
 
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a run's policy on fresh episodes")
+    add_playing_arguments(parser, "100")
+    parser.add_argument("--epsilon", metavar="P", default=0.0, help="the chance of a random action (default: 0)")
+    parser.add_argument(
+        "--baseline", metavar="RULE", help="random, or your own as file.py:function, to compare on the same episodes"
+    )
+    parser.add_argument("--csv", metavar="FILE", help="write every step to this file")
+    parser.set_defaults(command=_evaluate, episodes=100)
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
+    parser.add_argument(
+        "--which", metavar="WEIGHTS", default="best", help="best (the default), last, or the step of kept weights"
+    )
+
+
+def add_playing_arguments(parser: argparse.ArgumentParser, default_episodes: str) -> None:
+    add_policy_arguments(parser)
     parser.add_argument("env", nargs="?", metavar="ENV", help=f"another environment: {ENV_HELP}")
-    parser.add_argument("--episodes", metavar="N", default=100, help="how many to play (default: 100)")
+    parser.add_argument("--env", dest="env_flag", metavar="ENV", help="the same, as a flag")
+    parser.add_argument("--episodes", metavar="N", help=f"how many to play (default: {default_episodes})")
     parser.add_argument("--seed", metavar="N", default=0, help="chooses the episodes (default: 0)")
+    parser.add_argument(
+        "--max-steps", metavar="N", help="cut an episode off here (default: the environment's time limit, or 10,000)"
+    )
     add_set_flag(parser, "change the environment, as in --set env_kwargs.year=2024")
-    parser.set_defaults(command=_evaluate)
+
+
+def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
+    from relive.api.config import parse_assignments
+
+    given = parse_assignments(arguments.set)
+    for name in given.keys() & {"episodes", "seed", "max_steps", "which", "epsilon", "baseline", "csv", "fps", "video"}:
+        if hasattr(arguments, name):
+            raise ReliveError(f"{name} is a flag here, not a setting for --set. Use --{name.replace('_', '-')}.")
+    envs = [env for env in (arguments.env, arguments.env_flag, given.pop("env", None)) if env is not None]
+    if len(envs) > 1:
+        raise ReliveError(f"The environment is given twice, as {envs[0]} and {envs[1]}. Keep one.")
+    return next(iter(envs), None), given
 
 
 def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.config import parse_assignments
-    from relive.api.evaluation import evaluate
+    from relive.api.evaluation import EvaluationSettings, score
 
-    given = parse_assignments(arguments.set)
-    env = given.pop("env", arguments.env)
-    result = evaluate(arguments.run, env, episodes=arguments.episodes, seed=arguments.seed, **given)
-    output.data = {"mean_return": result.mean_return, "returns": result.returns}
-    output.lines = [f"Mean return {result.mean_return:.4g} over {len(result.returns)} episodes."]
+    env, given = env_and_settings(arguments)
+    asked = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})
+    result, notices = score(arguments.run, env, arguments.which, asked, arguments.baseline, arguments.csv, given)
+
+    output.data = _data(result) | {"max_steps": result.max_steps, "epsilon": asked.epsilon, "warnings": notices}
+    count = f"{asked.episodes:,} episode{'s' * (asked.episodes > 1)}"
+    chance = f", with epsilon {asked.epsilon:g}" if asked.epsilon else ""
+    output.lines = [f"Played {count} of at most {result.max_steps:,} steps{chance}.", *_lines("Mean return", result)]
+    if result.baseline:
+        comparison = {"difference": result.difference, "difference_interval": result.difference_interval}
+        output.data |= {"baseline": _data(result.baseline)} | comparison
+        output.lines += [*_lines(f"Baseline {arguments.baseline}: mean return", result.baseline), _verdict(result)]
+    if arguments.csv:
+        output.lines.append(f"Every step is in {arguments.csv}.")
+    output.lines += [f"Warning: {notice}" for notice in notices]
+
+
+def _data(result: "Evaluation") -> dict[str, Any]:
+    names = ("mean_return", "interval", "returns", "lengths", "capped", "info")
+    return {name: getattr(result, name) for name in names} | {"mean_info": _mean_info(result)}
+
+
+def _mean_info(result: "Evaluation") -> dict[str, float]:
+    """Over the episodes that reported each key."""
+    known = {key: [value for value in values if math.isfinite(value)] for key, values in result.info.items()}
+    return {key: statistics.fmean(values or [math.nan]) for key, values in known.items()}
+
+
+def _lines(title: str, result: "Evaluation") -> list[str]:
+    spread = f"returns from {_number(min(result.returns))} to {_number(max(result.returns))}"
+    return [
+        f"{title} {_number(result.mean_return)}{_interval(result.interval)}",
+        f"  {spread}, mean length {_number(statistics.fmean(result.lengths))}",
+        *(f"  mean {key} {_number(mean)}" for key, mean in _mean_info(result).items()),
+    ]
+
+
+def _verdict(result: "Evaluation") -> str:
+    interval = result.difference_interval
+    if interval is None:
+        words = "One episode cannot show which is better."
+    elif interval[0] > 0 or interval[1] < 0:
+        words = f"The {'policy' if interval[0] > 0 else 'baseline'} is better."
+    else:
+        words = "These episodes do not show that either is better."
+    return f"Policy less baseline: {_number(result.difference or 0.0)}{_interval(interval)}. {words}"
+
+
+def _interval(interval: tuple[float, float] | None) -> str:
+    return f" (95% interval {_number(interval[0])} to {_number(interval[1])})" if interval else ""
+
+
+def _number(value: float) -> str:
+    return f"{value:,.1f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -1,0 +1,45 @@
+"""Plays episodes a step at a time, so that each step can be looked at."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from relive.actors.playing import Rule
+from relive.envs.lanes import Lanes
+from relive.envs.solo import Solo
+from relive.envs.tally import InfoKeys, Tally
+from relive.errors import ReliveError
+from relive.seeds import derive_seed
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """Where an episode stands. The environment is in that state until the next scene is asked for."""
+
+    episode: int  # from 1
+    step: int  # 0 before the first action
+    total_reward: float
+    is_last: bool = False
+    capped: bool = False
+
+    @property
+    def caption(self) -> str:
+        return f"episode {self.episode}, step {self.step}, return {self.total_reward:.6g}"
+
+
+def scenes(lanes: Lanes, rule: Rule, seed: int, cap: int, episodes: int | None) -> Iterator[Scene]:
+    """Each episode's start, and then each of its steps. With `episodes` None, there is no end."""
+    env, keys = Solo(lanes), InfoKeys()
+    for episode in itertools.islice(itertools.count(1), episodes):
+        observation, tally = env.reset(derive_seed(seed, episode - 1)), Tally()
+        yield Scene(episode, 0, 0.0)
+        for step in range(1, cap + 1):
+            try:
+                observation, reward, terminated, truncated, info = env.step(rule(observation))
+                tally.add(reward, info, keys)
+            except ReliveError as error:
+                raise ReliveError(f"At step {step:,} of a played episode: {error}") from None
+            is_over = bool(terminated or truncated)
+            yield Scene(episode, step, tally.total_reward, is_over or step == cap, step == cap and not is_over)
+            if is_over:
+                break

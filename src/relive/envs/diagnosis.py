@@ -1,0 +1,178 @@
+"""What a trial shows about an environment: problems, which would hurt learning, and notes, which may be by design."""
+
+from collections.abc import Iterator
+
+import gymnasium as gym
+import numpy as np
+
+from relive.envs.lanes import time_limit
+from relive.envs.trial import Problem, Trial
+from relive.experience import Array
+
+SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
+_FEWEST_STEPS = 1000  # to say that something never happens
+
+
+def problems(trial: Trial) -> list[Problem]:
+    normalizers = list(_normalizers(trial))
+    found = [*trial.faults.values(), *normalizers]
+    if trial.is_complete:
+        if not normalizers:  # whose statistics would make any repeat differ
+            found += _chance(trial)
+        found += [*_ends(trial), *_signals(trial), *_slowness(trial)]
+    return found
+
+
+def _normalizers(trial: Trial) -> Iterator[Problem]:
+    env = trial.lanes.envs[0]
+    while env is not None:
+        name, own = type(env).__name__, getattr(env, "__dict__", {})
+        if "obs_rms" in own:
+            yield Problem(
+                "stateful_wrapper",
+                f"{name} keeps running statistics that a saved policy would not have, "
+                "so in validation, evaluation and export the policy would see other numbers than it learned from.",
+                "Remove it. relive standardises observations itself, and keeps the statistics in the policy.",
+            )
+        if "return_rms" in own:
+            yield Problem(
+                "stateful_wrapper",
+                f"{name} rescales rewards by running statistics, so old and new experience would disagree, "
+                "and reported returns would not be in your units.",
+                "Remove it. relive scales rewards itself.",
+            )
+        if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+            env = env.env
+        else:
+            env = env.envs[0] if isinstance(env, gym.vector.SyncVectorEnv) else None
+
+
+def _first_difference(one: list[bytes], other: list[bytes]) -> int | None:
+    return next((i for i, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs), None)
+
+
+def _chance(trial: Trial) -> Iterator[Problem]:
+    first, again, other_actions, _ = trial.repeats
+    remedy = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random"
+    if (difference := _first_difference(first, again)) is not None:
+        what = "and the same actions gave different episodes" if difference else "gave different first observations"
+        yield Problem(
+            "ignores_seed",
+            f"The same seed {what}, so runs could not be repeated, resumed exactly or compared on the same episodes.",
+            f"{remedy}. Also make reset clear all that the last episode left.",
+        )
+        return
+    if trial.uses_global_generator:
+        yield Problem(
+            "global_generator",
+            "The environment uses the global generator of `random` or `numpy.random`. All its copies share that, "
+            "so validation would disturb the training's episodes.",
+            f"{remedy}.",
+        )
+    compared = min(len(first), len(other_actions))
+    # Without a reward, the actions may only have missed it, which is reported by itself.
+    if trial.has_reward and compared >= 100 and _first_difference(first, other_actions) is None:
+        yield Problem(
+            "ignores_actions",
+            "Other actions gave the very same observations and rewards, so there seems to be nothing to choose.",
+            "Check that step uses its action. It comes as a NumPy integer, or an array of them.",
+        )
+
+
+def _ends(trial: Trial) -> Iterator[Problem]:
+    if not trial.endings:
+        if trial.steps >= _FEWEST_STEPS and not time_limit(trial.lanes):
+            yield Problem(
+                "no_episode_end",
+                f"No episode ended in {trial.steps:,} steps, so training would have no returns to report, "
+                "and would never get back to a start.",
+                """Return truncated=True after a while, or add: --set 'wrappers=[{name="TimeLimit", """
+                """max_episode_steps=1000}]'""",
+            )
+        return
+    longest = max(ending.length for ending in trial.endings)
+    at_limit = [ending for ending in trial.endings if ending.length == longest]
+    just_before = sum(longest - 3 <= ending.length < longest for ending in trial.endings)
+    is_limit = longest >= 5 and len(at_limit) >= 3 + 2 * just_before
+    if is_limit and all(ending.terminated for ending in at_limit) and not _shows_the_time(trial.longest_traces):
+        yield Problem(
+            "time_limit_as_termination",
+            f"{len(at_limit):,} of {len(trial.endings):,} episodes were terminated at step {longest:,} exactly, which "
+            "looks like a time limit. The observation does not show it coming, so values would be learned too low.",
+            "At a time limit, return terminated=False and truncated=True. "
+            "If the task really ends there, put the time left in the observation.",
+        )
+
+
+def _shows_the_time(traces: list[Array]) -> bool:
+    """Whether the last observation that is acted on can be told from all before it."""
+    if not traces:
+        return False
+    episodes = np.array(traces)  # [episodes, length, elements]
+    last, earlier = episodes[:, -1], episodes[:, :-1]
+    if ((last.min(0) > earlier.max((0, 1))) | (last.max(0) < earlier.min((0, 1)))).any():
+        return True
+    clock = episodes[0][:, (episodes == episodes[0]).all((0, 1))]  # the elements that depend on the step alone
+    return bool((clock[:-1] != clock[-1]).any(1).all())
+
+
+def _signals(trial: Trial) -> Iterator[Problem]:
+    if trial.steps < _FEWEST_STEPS:
+        return
+    if not trial.has_reward:
+        yield Problem(
+            "no_reward",
+            f"Every reward was 0 in {trial.steps:,} random steps. An agent learns nothing until it meets one.",
+            "Check that step returns the reward. If it is only rare, reward progress too, "
+            "or start some episodes near the goal.",
+        )
+    is_unread = trial.faults.keys() & {"not_finite", "outside_space"}
+    is_bandit = trial.endings and all(ending.length == 1 for ending in trial.endings)
+    if not (trial.varies.any() or is_unread or is_bandit):
+        yield Problem(
+            "constant_observation",
+            f"The observation never changed in {trial.steps:,} steps, so a policy could only ever take one action.",
+            "Build it from the present state in both reset and step.",
+        )
+    for key in (*trial.keys.summed, *trial.keys.last):
+        if f"info_{key}" not in trial.info_seen and "info" not in trial.faults:
+            yield Problem("info", f"info never held {key!r}.", "Check its spelling in info_sum or info_last.")
+
+
+def step_seconds(trial: Trial) -> float:
+    """With its share of the resets."""
+    return trial.env_seconds / max(1, trial.steps * trial.lanes.count)
+
+
+def _slowness(trial: Trial) -> Iterator[Problem]:
+    if (seconds := step_seconds(trial)) > SLOW_SECONDS:
+        yield Problem(
+            "slow",
+            f"The environment is slow: a step takes {1000 * seconds:,.1f} ms, resets included, "
+            f"so 100,000 steps would spend {100_000 * seconds / 60:,.0f} minutes in it.",
+            "Profile step and reset: load data once, and do not draw or sleep there. "
+            "If it must be slow, learn more from each step with --set updates_per_step=2.",
+        )
+
+
+def notes(trial: Trial) -> Iterator[str]:
+    if not trial.is_complete:
+        yield "The environment could not be played further. Mend this, and check again."
+        return
+    first, again, _, other_seeds = trial.repeats
+    endings, limit = trial.endings, time_limit(trial.lanes)
+    if trial.steps < _FEWEST_STEPS:
+        yield "There was time for too few steps to judge rewards, episode ends and whether the observation changes."
+    elif trial.varies.any() and not trial.varies.all():
+        yield f"{np.sum(~trial.varies):,} of the observation's {len(trial.varies):,} elements never changed."
+    if _first_difference(first, again) is None and _first_difference(first, other_seeds) is None:
+        yield "Other seeds gave the same episodes. If the task has chance in it, reset is not using its seed."
+    if limit and not endings:
+        yield f"No episode ended, as the time limit of {limit:,} steps was not reached."
+    if endings and not limit and all(ending.terminated for ending in endings):
+        if len({ending.length for ending in endings}) > 1:
+            yield "No time limit was seen. If a policy could go on for ever, add one, as with the TimeLimit wrapper."
+    elif not any(ending.terminated for ending in endings) and len({ending.length for ending in endings}) > 2:
+        yield "Episodes of many lengths were truncated, and none terminated. Check that the two are not swapped."
+    if trial.has_reward and len(endings) > 1 and len({ending.total_reward for ending in endings}) == 1:
+        yield f"Every episode's return was {endings[0].total_reward:g}. Learning may take long to find a better one."
