@@ -6,12 +6,13 @@ from relive.actors.local import LocalActor
 from relive.agents.settings import Budget
 from relive.api.config import Config
 from relive.api.environments import Environments
+from relive.api.resuming import fixed_settings
 from relive.envs.tally import InfoKeys
 from relive.errors import ReliveError
 from relive.replay.ring import Ring, rows_that_fit
 from relive.run.folder import RunFolder
 from relive.run.learner import Learner
-from relive.run.logs import Logs
+from relive.run.logs import Logs, progress_columns
 from relive.run.loop import Loop
 from relive.run.model import Model
 from relive.run.probe import ValueProbe, read_states
@@ -31,7 +32,9 @@ class Parts:
 
     def loop(self, folder: RunFolder) -> Loop:
         logs = Logs(folder, self.config.run, self.learner, self.actor, self.probe)
-        loop = Loop(self.config.run, folder, self.learner, self.actor, self.validator, logs)
+        loop = Loop(
+            self.config.run, folder, self.learner, self.actor, self.validator, logs, fixed_settings(self.config)
+        )
         for notice in self.notices:
             loop.tell(notice)
         return loop
@@ -56,6 +59,7 @@ def assemble(config: Config, environments: Environments, is_new: bool) -> Parts:
         notices.append(f"Using {model.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
     run = run.filled(threads=model.engine.threads)
     learner = Learner(model, ring, agent, run.seed)
+    progress_columns(run, learner)  # refuses names that clash
     observation = model.examples(lanes.count)
     explorer = model.agent.explorer(lanes.count, derive_seed(run.seed, "exploration"))
     keys = InfoKeys(run.info_sum, run.info_last)
@@ -63,5 +67,5 @@ def assemble(config: Config, environments: Environments, is_new: bool) -> Parts:
     validator = Validator(run, environments.validation, model) if environments.validation else None
     notices += [model.engine.notice, "" if model.graph else model.notice]
     if is_new and run.warm_start is not None:
-        notices += warm_start(learner, run)
+        notices += warm_start(learner, run, agent)
     return Parts(Config(run, agent), learner, actor, validator, ValueProbe(model, states), notices)

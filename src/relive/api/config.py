@@ -1,5 +1,6 @@
 """Joins settings from a file, the command line and Python into those of one run."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from relive import references
 from relive.agents.registry import DEFAULT_AGENT, agent_name, find_agent
 from relive.agents.settings import AgentSettings
 from relive.errors import ReliveError
+from relive.run.folder import as_path
 from relive.run.settings import RunSettings
 from relive.settings.base import Settings, unknown_setting
 from relive.settings.toml import read_toml, setting_name, storable, toml_text
@@ -31,8 +33,12 @@ class Config:
             stored |= {name: stored_form(type(part), name, getattr(part, name)) for name in part.describe()}
         return {name: value for name, value in stored.items() if name not in FOR_ONE_START}
 
-    def toml(self) -> str:
+    def toml(self, earlier: Given | None = None) -> str:
+        """Code that was passed as an object this time keeps the name that it has in `earlier`."""
         stored = self.stored()
+        for name, value in (earlier or {}).items():
+            if stored.get(name) == references.UNNAMED and isinstance(value, str) and value != "none":
+                stored[name] = value
         run = {name: stored.pop(name) for name in self.run.describe() if name in stored}
         parts = (self.run, self.agent)
         notes = {
@@ -76,7 +82,7 @@ def layered(kind: Any, base: Given, given: Given) -> Any:
                 raise references.passed_in_python(name)
             values[name] = kind.converted(name, base[name])
             # A saved config lists defaults too, and those give way to an override that takes their place.
-            if (values[name] == description.default or description.auto) and _is_displaced(kind, name, given):
+            if (values[name] == description.default or description.auto) and is_displaced(kind, name, given):
                 del values[name]
     return kind(**values)
 
@@ -88,7 +94,8 @@ def is_unnamed(stored: Any) -> bool:
     return isinstance(stored, str) and stored == references.UNNAMED
 
 
-def _is_displaced(kind: type[Settings], name: str, given: Given) -> bool:
+def is_displaced(kind: type[Settings], name: str, given: Given) -> bool:
+    """Whether something in `given` takes the setting's place, or leaves it with no effect."""
     description = kind.describe()[name]
     others = {other: kind.converted(other, given[other]) for other in given.keys() & kind.describe().keys()}
     return any(others.get(other) is not None for other in description.without) or any(
@@ -137,7 +144,7 @@ def parse_assignments(assignments: Iterable[str]) -> Given:
 
 def read_config(path: str | Path) -> Given:
     """A file named in it is looked for beside it first, and then in the working folder."""
-    path = Path(path).expanduser()
+    path = as_path(path, "config")
 
     def beside(value: Any, is_file: bool) -> Any:
         if isinstance(value, list):
@@ -147,11 +154,16 @@ def read_config(path: str | Path) -> Given:
         if not isinstance(value, str):
             return value
         place = value if is_file else references.split(value)[0]
-        if not place or not (path.parent / place).exists():
+        if not place or not os.path.exists(path.parent / place):
             return value
         return str(path.parent / value) if is_file else references.anchored(value, path.parent)
 
     given = read_toml(path)
+    for name in ("env", "agent"):
+        if isinstance(given.get(name), dict):
+            raise ReliveError(
+                f'{path} has a section [{name}]. Write {name} = "NAME" instead: settings stand at the top level.'
+            )
     files = [name for name, kind in RunSettings.kinds().items() if kind == File | None]
     return {name: value if name.endswith("kwargs") else beside(value, name in files) for name, value in given.items()}
 
@@ -163,7 +175,7 @@ def stored_form(kind: type[Settings], name: str, value: Any) -> Any:
     if declared == Code | None:
         return references.name_of(value)
     if declared == File | None:
-        return str(Path(value).expanduser().resolve()) if isinstance(value, str) else references.UNNAMED
+        return str(as_path(value, name).resolve()) if isinstance(value, str) else references.UNNAMED
     if name == "wrappers":
         return [_stored_wrapper(wrapper) for wrapper in value]
     return storable(value) if isinstance(value, dict) else value

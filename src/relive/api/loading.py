@@ -1,7 +1,6 @@
 """Opens saved policies."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from relive.agents.registry import AGENTS, find_agent
@@ -9,13 +8,14 @@ from relive.api.config import Given, layered, read_config
 from relive.envs.spaces import Spaces, space_of
 from relive.errors import ReliveError
 from relive.run.files import DamagedFile
-from relive.run.folder import RunFolder
+from relive.run.folder import RunFolder, as_path
 from relive.run.policy import Policy, PolicyFile, policy_from_graph
+from relive.settings.values import Code
 
 
 def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple[PolicyFile, RunFolder | None]:
     """The policy that a run folder or a file's path means, and the run it belongs to if that is there."""
-    path = Path(run).expanduser()
+    path = as_path(run, "The run")
     if path.is_file():
         if which != "best":
             raise ReliveError(f"{path} is one policy, so there is no {which!r} to choose. Give its run's folder.")
@@ -27,7 +27,7 @@ def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple
     try:
         return PolicyFile.read(folder.weights(which)), folder if folder.is_run else None
     except DamagedFile as fault:
-        if which not in ("best", "last") or not folder.has_progress:
+        if which not in ("best", "last") or not folder.has_checkpoint:
             raise
         raise DamagedFile(f"{fault} `relive resume {folder.quoted}` writes it again from the checkpoint.") from fault
 
@@ -40,6 +40,8 @@ def load(run: str | os.PathLike[str], which: str | int = "best", *, encoder: Any
     """
     file, folder = find_policy(run, which)
     if file.graph:
+        if encoder is not None or network is not None:
+            raise ReliveError("encoder and network cannot apply: this policy has all it needs to act. Leave them out.")
         return policy_from_graph(file)
     if encoder is None and network is None:
         raise ReliveError(
@@ -61,7 +63,11 @@ def rebuild_policy(
             "This policy has no acting graph, so it needs its run's config.toml. Load it from that folder."
         )
     stored = read_config(folder.config)
-    if not trust_config and stored["agent"] not in AGENTS:
+    agent = str(stored.get("agent"))
+    if not trust_config and agent not in AGENTS:
         raise ReliveError("This policy has no acting graph and its agent is not relive's own. Use relive.evaluate.")
-    settings = layered(find_agent(stored["agent"]), stored, code | {"extra_loss": None})
+    kind = find_agent(agent)
+    named = [name for name, declared in kind.kinds().items() if declared == Code | None]
+    unloaded = [name for name in named if not trust_config or name == "extra_loss"]
+    settings = layered(kind, stored, dict.fromkeys(unloaded) | code)
     return Model(settings, spaces, 0, "eager", 1).policy_with(file)

@@ -1,27 +1,29 @@
 """Which settings a resumed run goes on with."""
 
-from typing import TYPE_CHECKING, Any
+import json
+from pathlib import PurePath
+from typing import Any
 
 from relive import references
 from relive.agents.registry import agent_name, find_agent
+from relive.agents.settings import AgentSettings
 from relive.api.config import (
     FOR_ONE_START,
     Config,
     Given,
     check_names,
     configure,
+    is_displaced,
     is_unnamed,
     read_config,
     spread_agent,
     stored_form,
 )
 from relive.errors import ReliveError
+from relive.experience import State
 from relive.run.folder import RunFolder
 from relive.run.settings import RunSettings
-from relive.settings.values import Code
-
-if TYPE_CHECKING:
-    from relive.run.loop import Loop
+from relive.settings.values import Code, File
 
 _LIMITS = ("steps", "episodes", "stop_at")
 # These do not change what is learned, or only how it is rounded.
@@ -31,41 +33,105 @@ CHANGEABLE = (
     "video_episodes", "keep_validation_weights", "validation_every_steps", "validation_share", "validation_episodes",
     "validation_max_steps",
 )  # fmt: skip
+# Left automatic, each of these gets a value at the start, unless one of the others is stated.
+_FILLED_UNLESS = {
+    "steps": ("episodes",),
+    "stop_at": ("steps", "episodes"),
+    "validation_every_steps": (),
+    "validation_share": ("validation_every_steps",),
+    "threads": (),
+}
 
 
 def resumed_config(folder: RunFolder, base: Given, given: Given) -> Config:
     """The run's own settings. Those asked for must agree with them, but for the changeable and the user's code."""
     stored = read_config(folder.config)
+    if not stored.keys() >= {"agent", "seed", "envs"}:
+        raise ReliveError(
+            f"{folder.config} is cut short, or is not a run's own. Restore it from a backup; "
+            "or, if it is a file of your settings, give it as --config with another --out."
+        )
     asked = {name: value for name, value in spread_agent(base).items() if not is_unnamed(value)} | spread_agent(given)
     kind = find_agent(asked.pop("agent", None) or stored["agent"])
     check_names(asked, kind)
     if not _is_same_code(agent_name(kind), stored["agent"]):
         raise _conflict(folder, "agent", stored["agent"], agent_name(kind))
-    if is_unnamed(stored.get("probe_states")) and "probe_states" not in asked:
+    if is_unnamed(stored.get("probe_states")) and "probe_states" not in asked and folder.has_progress:
         asked["probe_states"] = []  # the checkpoint has them
+    asked = _without_automatic(asked, kind)
 
-    def is_automatic(name: str) -> bool:
-        owner: Any = RunSettings if name in RunSettings.describe() else kind
-        return bool(owner.describe()[name].auto) and owner.converted(name, asked[name]) is None
-
-    asked = {name: asked[name] for name in asked if name in CHANGEABLE or not is_automatic(name)}
-    config = configure(stored, asked | {"agent": kind})
+    displaced = {name for name in CHANGEABLE if is_displaced(RunSettings, name, asked)}
+    config = configure({name: stored[name] for name in stored if name not in displaced}, asked | {"agent": kind})
     for part in (config.run, config.agent):
         settings = type(part)
-        for name in (asked.keys() & part.describe().keys()) - set(CHANGEABLE):
-            old, new = stored.get(name), stored_form(settings, name, getattr(part, name))
-            if is_unnamed(old):
-                continue
-            old = stored_form(settings, name, settings.converted(name, stored.get(name, part.describe()[name].default)))
-            if not (_is_same_code(new, old) if part.kinds()[name] == Code | None else new == old):
-                raise _conflict(folder, name, old, new)
-    return config
+        for name, description in part.describe().items():
+            if name in asked and name not in CHANGEABLE and not is_unnamed(stored.get(name)):
+                old = stored_form(settings, name, settings.converted(name, stored.get(name, description.default)))
+                new = stored_form(settings, name, getattr(part, name))
+                if not _is_same(part.kinds()[name], new, old):
+                    raise _conflict(folder, name, old, new)
+    if not folder.has_progress:
+        return config
+
+    from relive.run.checkpoints import Checkpoints  # loads Numba, so mistakes above are reported at once
+
+    state = Checkpoints(folder.checkpoints).load(None)[0]
+    _check_unedited(folder, config, state["settings"])
+    return Config(_extended(config.run, state, asked), config.agent)
 
 
-def _is_same_code(new: str | None, old: str | None) -> bool:
+def fixed_settings(config: Config) -> State:
+    """Those that a run keeps for life. Any that may hold a path are left out, since files move."""
+    kinds = config.run.kinds() | config.agent.kinds()
+    with_paths = (Code | None, File | None, tuple[Code, ...], dict[str, Any])
+    stored = config.stored()
+    names = [name for name, kind in kinds.items() if kind not in with_paths and name not in CHANGEABLE]
+    fixed: State = json.loads(json.dumps({name: stored[name] for name in names}))  # as a checkpoint gives them back
+    return fixed
+
+
+def _check_unedited(folder: RunFolder, config: Config, saved: State) -> None:
+    now = fixed_settings(config)
+    if edited := [f"{name} = {json.dumps(old)}" for name, old in saved.items() if now.get(name, old) != old]:
+        raise ReliveError(
+            f"{folder.config} has been changed since the run was saved. Put back {', '.join(edited)}. "
+            f"To train on with other settings, start a new run with --set warm_start={folder.quoted}."
+        )
+
+
+def _without_automatic(asked: Given, kind: type[AgentSettings]) -> Given:
+    """A setting that is left automatic keeps the value that it got at the start, so that one command serves twice."""
+    owners = {name: part for part in (RunSettings, kind) for name in part.describe() if name in asked}
+    automatic = {
+        name
+        for name, part in owners.items()
+        if part.describe()[name].auto and part.converted(name, asked[name]) is None
+    }
+
+    def is_kept(name: str) -> bool:
+        if name not in _FILLED_UNLESS:
+            return name not in CHANGEABLE
+        return not any(other in asked and RunSettings.converted(other, asked[other]) for other in _FILLED_UNLESS[name])
+
+    return {name: value for name, value in asked.items() if not (name in automatic and is_kept(name))}
+
+
+def _is_same(declared: Any, new: Any, old: Any) -> bool:
+    if declared == Code | None:
+        return _is_same_code(new, old)
+    if declared == tuple[Code, ...]:
+        return len(new) == len(old) and all(map(_is_same_code, new, old))
+    if declared == File | None and new and old:  # read at the start only, and it may have moved with the run
+        return PurePath(new).name == PurePath(old).name
+    return bool(new == old)
+
+
+def _is_same_code(new: Any, old: Any) -> bool:
     """Code may have moved to another file, or be passed as an object this time."""
-    if new is None or old is None:
-        return new == old
+    if isinstance(new, dict) and isinstance(old, dict):  # a wrapper with its arguments
+        return _is_same_code(new["name"], old["name"]) and new | {"name": ""} == old | {"name": ""}
+    if not (isinstance(new, str) and isinstance(old, str)):
+        return bool(new == old)
     return references.UNNAMED in (new, old) or references.split(new)[1] == references.split(old)[1]
 
 
@@ -76,18 +142,14 @@ def _conflict(folder: RunFolder, name: str, old: Any, new: Any) -> ReliveError:
     )
 
 
-def extended_limits(loop: "Loop", asked: Given) -> RunSettings:
+def _extended(settings: RunSettings, state: State, asked: Given) -> RunSettings:
     """A run that is given a new length no longer stops for the limits that it has already met."""
-    settings, clock = loop.settings, loop.clock
-    for name, done in (("steps", clock.steps), ("episodes", clock.episodes)):
-        limit = getattr(settings, name)
+    is_met = {"stop_at": state["reached"] is not None}
+    for name in ("steps", "episodes"):
+        limit, done = getattr(settings, name), state["clock"][name]
         if name in asked and limit is not None and limit < done:
             raise ReliveError(f"The run has already taken {done:,} {name}. Give the new total, which is at least that.")
-    is_met = {
-        "steps": settings.steps is not None and clock.steps >= settings.steps,
-        "episodes": settings.episodes is not None and clock.episodes >= settings.episodes,
-        "stop_at": loop.reached is not None,
-    }
+        is_met[name] = limit is not None and done >= limit
     if not any(name in asked and not is_met[name] and getattr(settings, name) for name in ("steps", "episodes")):
         return settings
     return settings.replace(**{name: None for name in _LIMITS if is_met[name] and name not in asked})

@@ -1,6 +1,7 @@
 """`train`, `resume` and `Training`."""
 
 import contextlib
+import itertools
 import math
 import os
 import sys
@@ -16,7 +17,9 @@ from relive.agents.registry import agent_name
 from relive.api.config import Config, configure, read_config
 from relive.api.display import Display, number
 from relive.api.environments import Environments
-from relive.api.resuming import extended_limits, resumed_config
+from relive.api.reporting import write_run_report
+from relive.api.resuming import resumed_config
+from relive.api.watching import Onlooker
 from relive.errors import ReliveError
 from relive.run.events import Event
 from relive.run.files import write_atomically
@@ -99,25 +102,37 @@ class Training:
         return self._live_policy
 
     def __iter__(self) -> Generator[Event, None, None]:
+        unseen: list[Event] = []
         if self._closing is None:
+            unseen += self._loop.drain()  # left over from a `break`
             self._open(resume=True)
         closing, self._closing = self._closing, None
         assert closing is not None
         loop, self._interrupts = self._loop, Interrupts()
         deadline = self._opened + 60 * (loop.settings.max_minutes or math.inf)
         with closing, self._interrupts:
-            try:
-                yield Event("start", loop.clock.steps, message=self._opening)
-                for event in loop.run(self._interrupts, deadline):
-                    self._look(event)
+            start = Event("start", loop.clock.steps, message=self._opening)
+            for event in itertools.chain([start], unseen, self._events(deadline)):
+                try:
+                    if self._onlooker:
+                        self._onlooker.see(event, loop.folder)
                     yield event
-            except GeneratorExit:  # the caller left the loop, which happens only between steps
-                self._finish()
-                raise
+                except BaseException:  # the caller left the loop, which happens only between steps
+                    self._finish()
+                    raise
             self._finish()
         yield from loop.drain()
         yield Event("end", loop.clock.steps, message=self._closing_words())
         self._interrupts.pass_on()
+
+    def _events(self, deadline: float) -> Iterator[Event]:
+        """An error within a step leaves the parts at odds, so nothing is saved after one."""
+        loop = self._loop
+        try:
+            yield from loop.run(self._interrupts, deadline)
+        except (Exception, KeyboardInterrupt) as error:
+            error.add_note(f"The run was last saved at step {loop.saved_step:,}. {_to_go_on(loop.folder)}")
+            raise
 
     def _open(self, resume: bool) -> None:
         self._opened, self._live_policy = perf_counter(), None
@@ -137,7 +152,8 @@ class Training:
             from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
 
             parts = assemble(config, environments, is_new)
-            self._look = self._onlooker(parts.config, closing)
+            run = parts.config.run
+            self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
             self._folder = folder = folder or RunFolder.numbered()
             if not is_resumed:
                 closing.callback(folder.lock().release)
@@ -145,16 +161,12 @@ class Training:
             self._loop: Loop = parts.loop(folder)
             if not is_new:
                 self._loop.restore()
-                self._loop.change_limits(extended_limits(self._loop, self._base | self._given))
-            config = Config(self._loop.settings, parts.config.agent)
-            write_atomically(folder.config, config.toml().encode())
+            config = parts.config
+            write_atomically(folder.config, config.toml(read_config(folder.config) if is_resumed else None).encode())
             if is_new:
                 self._loop.start()
             self._opening = self._opening_words(config, is_new, resume)
             self._closing = closing.pop_all()
-
-    def _onlooker(self, config: Config, closing: contextlib.ExitStack) -> Callable[[Event], None]:
-        return lambda event: None
 
     def _finish(self) -> None:
         loop = self._loop
@@ -166,6 +178,8 @@ class Training:
             self.run, clock.steps, clock.episodes, clock.updates, loop.logs.seconds, model.engine.executor,
             loop.stopped, best.mean_return if best else None, make_policy,
         )  # fmt: skip
+        for warning in write_run_report(loop.folder) if loop.settings.report else ():
+            loop.tell(warning)
 
     def _opening_words(self, config: Config, is_new: bool, was_resume_asked: bool) -> str:
         loop, run = self._loop, config.run
@@ -183,7 +197,7 @@ class Training:
         result, settings, folder = self.result, self._loop.settings, self._loop.folder
         where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
         if result.stopped in ("max_minutes", "interrupted", "caller"):
-            return f"Stopped and saved at {where}. To go on: relive resume {folder.quoted}"
+            return f"Stopped and saved at {where}. {_to_go_on(folder)}"
         words = f"Finished at {where}."
         if result.stopped == "stop_at":
             words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
@@ -192,6 +206,10 @@ class Training:
         if result.validation_return is not None:
             words += f" The saved policy scored {number(result.validation_return)} in validation."
         return words
+
+
+def _to_go_on(folder: RunFolder) -> str:
+    return f"To go on: relive resume {folder.quoted}"
 
 
 def follow(training: Training, progress: bool, on_event: Callable[[Event], object] | None = None) -> Iterator[Event]:

@@ -1,7 +1,7 @@
 """TensorBoard events, written as they come. torch's own writer would add a thread and a slow import."""
 
 import io
-import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,8 +23,10 @@ class Board:
         """TensorBoard drops what earlier files hold from `first_step` on: a crashed run's steps are taken again."""
         with writing(folder):
             folder.mkdir(exist_ok=True)
-            # TensorBoard reads files in the order of their names.
-            self._path = folder / f"events.out.tfevents.{time.time_ns()}.relive.{os.getpid()}"
+            # TensorBoard reads files in the order of their names, and the last start's clock may have been ahead.
+            matches = (re.fullmatch(r"events\.out\.tfevents\.(\d+)\.relive", file.name) for file in folder.iterdir())
+            stamp = max([int(time.time()), *(int(match[1]) + 1 for match in matches if match)])
+            self._path = folder / f"events.out.tfevents.{stamp:010}.relive"
         self._write(Event(file_version="brain.Event:2"))
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
@@ -34,7 +36,9 @@ class Board:
     def add_histograms(self, step: int, arrays: Arrays) -> None:
         values = []
         for tag, array in arrays.items():
-            numbers = array.astype(np.float64).ravel()
+            numbers = array[np.isfinite(array)].astype(np.float64)  # the next update reports any that are not
+            if not numbers.size:
+                continue
             counts, edges = np.histogram(numbers, _BINS)
             histogram = HistogramProto(
                 min=numbers.min(), max=numbers.max(), num=numbers.size, sum=numbers.sum(),

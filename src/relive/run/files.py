@@ -18,10 +18,22 @@ from relive.experience import Arrays, State
 
 FORMAT = 1
 PARTIAL = ".partial"
+MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)  # what odd data raises
 
 
 class DamagedFile(ReliveError):
     """A file is missing, cut short or altered. An older copy may still serve."""
+
+
+class NewerFile(ReliveError):
+    """A file has a format that only a later version reads. It may be whole, so nothing may replace it."""
 
 
 @contextlib.contextmanager
@@ -53,7 +65,8 @@ def write_atomically(path: Path, content: bytes) -> None:
 def _replace(source: Path, target: Path) -> None:
     for _ in range(20 if os.name == "nt" else 0):  # Windows refuses while anyone reads the target
         with contextlib.suppress(PermissionError):
-            return os.replace(source, target)
+            os.replace(source, target)
+            return
         time.sleep(0.05)
     os.replace(source, target)
 
@@ -98,11 +111,15 @@ def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
             _check_header(path, header, kind)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         is_intact = _checksum(header["content"], arrays) == header["sha256"] == (checksum or header["sha256"])
+    except NewerFile as error:
+        if checksum:  # a file of our own format named it, so it cannot really be newer
+            raise DamagedFile(f"{path} has been altered or damaged: its format has changed.") from error
+        raise
     except ReliveError:
         raise
     except PermissionError as error:
         raise ReliveError(f"Could not read {path}: {error}. Check its permissions.") from error
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (safetensors.SafetensorError, OSError, *MALFORMED) as error:
         raise DamagedFile(f"{path} is cut short or damaged ({error}).") from error
     if not is_intact:
         raise DamagedFile(f"{path} has been altered or damaged: its checksum does not match.")
@@ -118,7 +135,7 @@ def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
 
 def _check_header(path: Path, header: State, kind: str) -> None:
     if header.get("format", 0) > FORMAT:
-        raise ReliveError(
+        raise NewerFile(
             f"{path} has format {header['format']}, from a newer relive; this one reads up to {FORMAT}. Upgrade relive."
         )
     if header.get("kind") != kind or header.get("format") != FORMAT:

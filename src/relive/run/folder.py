@@ -13,9 +13,15 @@ from relive.run.files import PARTIAL, writing
 _LOCK = ".lock"
 
 
+def as_path(given: object, name: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ReliveError(f"{name} must be a path, not {given!r}.")
+    return Path(os.path.expanduser(given))  # unlike Path's own, it leaves a name such as "~old" alone
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.shown = Path(path).expanduser()  # as the user gave it
+        self.shown = as_path(path, "The run")  # as the user gave it
         self.path = path = self.shown.absolute()  # which holds even if their code changes the working folder
         self.config = path / "config.toml"
         self.policy = path / "policy.safetensors"
@@ -57,10 +63,14 @@ class RunFolder:
         return self.config.is_file()
 
     @property
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("state_*.safetensors"))
+
+    @property
     def has_progress(self) -> bool:
-        """False for a run killed before its first checkpoint, which is written at step 0."""
+        """False for a run killed before its first checkpoint, which is written at step 0 and before any policy."""
         rows = (table.read_bytes().count(b"\n") - 1 for table in (self.progress, self.episodes) if table.is_file())
-        return any(self.checkpoints.glob("state_*.safetensors")) or any(count > 0 for count in rows)
+        return self.has_checkpoint or self.policy.exists() or self.last.exists() or any(count > 0 for count in rows)
 
     @property
     def quoted(self) -> str:
@@ -109,7 +119,7 @@ class RunLock:
                 self._lock.acquire(timeout=0.5)
             except filelock.Timeout:
                 raise ReliveError(
-                    f"{folder.shown} is in use by another training. Wait for it to end or stop it, or use another folder."
+                    f"{folder.shown} is in use by another training. Wait for it, stop it, or use another folder."
                 ) from None
 
     def release(self) -> None:

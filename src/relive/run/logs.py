@@ -8,6 +8,7 @@ import torch
 
 from relive.actors.local import LocalActor
 from relive.envs.tally import InfoKeys
+from relive.errors import ReliveError
 from relive.experience import FIRST, Array, Episode, State
 from relive.run.board import Board
 from relive.run.events import Event
@@ -20,6 +21,16 @@ from relive.run.tables import Table
 from relive.schedules import Clock
 
 
+def progress_columns(settings: RunSettings, learner: Learner) -> list[str]:
+    scores = Scores(InfoKeys(settings.info_sum, settings.info_last).columns, settings.return_smoothing)
+    columns = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
+    columns += [*scores.columns, *learner.metric_names]
+    columns += ["value", "epsilon", "learning_rate", "replay_fill", "reward_min", "reward_max"]
+    if twice := [name for name in columns if columns.count(name) > 1]:
+        raise ReliveError(f"The logs would have two columns {twice[0]}. Rename or remove that info key or loss term.")
+    return columns
+
+
 class Logs:
     """Wall time goes only to progress.csv, so the other files repeat exactly."""
 
@@ -30,13 +41,10 @@ class Logs:
         self._learner, self._actor, self._probe = learner, actor, probe
         info = InfoKeys(settings.info_sum, settings.info_last).columns
         self.scores = Scores(info, settings.return_smoothing)
-        progress = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
-        progress += [*self.scores.columns, *learner.metric_names]
-        progress += ["value", "epsilon", "learning_rate", "replay_fill", "reward_min", "reward_max"]
         validated = [f"validation_{name}" for name in ("return", "length", *info, "episodes", "capped")]
         self._tables = {
             "episode": Table(folder.episodes, ["episode", "step", "env", *self.scores.columns, "epsilon"]),
-            "progress": Table(folder.progress, progress),
+            "progress": Table(folder.progress, progress_columns(settings, learner)),
             "validation": Table(folder.validations, ["step", *validated, "validation_best", "policy_step"]),
         }
         self._board: Board | None = None
@@ -54,8 +62,7 @@ class Logs:
 
     def start(self, state: State | None, clock: Clock) -> list[str]:
         """Opens the files, wound back to `state` if given. Returns notices."""
-        sizes = state["sizes"] if state else {}
-        cut = [table.path.name for kind, table in self._tables.items() if not table.start(sizes.get(kind, 0))]
+        notices = [table.start(state["tables"][kind] if state else None) for kind, table in self._tables.items()]
         if state:
             self.scores.restore(state["scores"])
             self._probe.restore(state["probe"])
@@ -66,7 +73,7 @@ class Logs:
         if self._settings.tensorboard:
             self._board = Board(self._folder.tensorboard, clock.steps + 1)
         self._started = perf_counter()
-        return [f"{name} was edited or removed, so some of its earlier rows are missing." for name in cut]
+        return [notice for notice in notices if notice]
 
     def episode(self, episode: Episode, clock: Clock) -> Event:
         metrics = self.scores.add(episode) | {"episode": clock.episodes, "env": episode.stream}
@@ -129,18 +136,16 @@ class Logs:
         return dict(zip(("reward_min", "reward_max"), self._reward_range, strict=True))
 
     def _show_input(self, step: int) -> None:
-        self._has_shown_input = True
         if self._board and self._probe.states:
+            self._has_shown_input = True
             first = {name: torch.from_numpy(states[:1]) for name, states in self._probe.states.items()}
             for name, seen in self._learner.model.agent.inputs(first).items():
                 if (picture := _as_picture(seen[0].numpy())) is not None:
                     self._board.add_image(step, f"input/{name}", picture)
 
     def state(self) -> State:
-        for table in self._tables.values():
-            table.flush(durably=True)
         return {
-            "sizes": {kind: table.size for kind, table in self._tables.items()},
+            "tables": {kind: table.state() for kind, table in self._tables.items()},
             "scores": self.scores.state(),
             "probe": self._probe.state(),
             "logged_step": self.logged_step,

@@ -8,8 +8,10 @@ from time import perf_counter
 
 from relive.actors.local import LocalActor
 from relive.errors import ReliveError
+from relive.experience import State
 from relive.run.checkpoints import Checkpoints
 from relive.run.events import Event
+from relive.run.files import writing
 from relive.run.folder import RunFolder
 from relive.run.interrupts import Interrupts
 from relive.run.learner import Learner
@@ -28,12 +30,16 @@ class Loop:
         actor: LocalActor,
         validator: Validator | None,
         logs: Logs,
+        fixed_settings: State | None = None,
     ) -> None:
+        """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
+        self._fixed_settings = fixed_settings or {}
         self.settings, self.folder, self.clock = settings, folder, Clock()
         self.learner, self.actor, self.validator, self.logs = learner, actor, validator, logs
         self.model, self._checkpoints = learner.model, Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
+        self.saved_step = 0
         self._events: list[Event] = []
         self._told: set[str] = set()
         self._checkpoint_due = math.inf
@@ -51,7 +57,9 @@ class Loop:
             self.validator.restore(state["validator"])
         if len(state["actor"]["begun"]) != self.actor.lanes.count:
             raise ReliveError(f"The run had {len(state['actor']['begun'])} environments. Resume it with as many.")
-        if failure := self.actor.restore(state["actor"], self.settings.replay_on_resume):
+        self.saved_step = self.clock.steps
+        failure = self.actor.restore(state["actor"], self.settings.replay_on_resume)
+        if failure and self.clock.steps:
             notices.append(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
         if state["platform"] != self.model.engine.platform():
             notices.append(
@@ -62,19 +70,19 @@ class Loop:
             self.tell(notice)
         for step, path in self.folder.kept_weights().items():
             if step > self.clock.steps:
-                path.unlink()
+                with writing(path):
+                    path.unlink()
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
-
-    def change_limits(self, settings: RunSettings) -> None:
-        self.settings = settings
-        if self.validator:
-            self.validator.settings = settings
 
     def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
         clock, settings = self.clock, self.settings
         self.stopped = self._finish_reason()
         self.reached = self.reached if self.stopped else None
+        if self.stopped:
+            self.tell(
+                f"The run has already finished. To extend it: relive resume {self.folder.quoted} --steps NEW_TOTAL"
+            )
         chore_step = self._next_chore_step()
         while not self.stopped:
             if self._events:
@@ -98,7 +106,7 @@ class Loop:
 
     def close(self) -> None:
         """Saves the run where it stands."""
-        self.stopped = self.stopped or "caller"
+        self.stopped = self.stopped or self._finish_reason() or "caller"
         self._save()
 
     def tell(self, notice: str) -> None:
@@ -175,12 +183,8 @@ class Loop:
 
     def _save(self) -> None:
         clock, model = self.clock, self.model
-        last = model.policy_file(model.weights(), self.actor.explorer.epsilon(clock), clock.steps)
-        best = self.validator and self.validator.best
-        last.save(self.folder.last)
-        self.saved_policy = model.policy_file(best.weights, best.epsilon, best.step) if best else last
-        self.saved_policy.save(self.folder.policy)
         state = {
+            "settings": self._fixed_settings,
             "clock": asdict(clock),
             "reached": self.reached,
             "platform": model.engine.platform(),
@@ -191,5 +195,12 @@ class Loop:
             "logs": self.logs.state(),
         }
         self._checkpoints.save(state, self.learner.ring)
+        self.saved_step = clock.steps
+        # The policies come second: on a nearly full disk, they can be made from the checkpoint but not it from them.
+        last = model.policy_file(model.weights(), self.actor.explorer.epsilon(clock), clock.steps)
+        best = self.validator and self.validator.best
+        self.saved_policy = model.policy_file(best.weights, best.epsilon, best.step) if best else last
+        self.saved_policy.save(self.folder.policy)
+        last.save(self.folder.last)
         self._events.append(Event("checkpoint", clock.steps))
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds

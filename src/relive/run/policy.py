@@ -13,9 +13,9 @@ from relive.engine.stored import check_stored_graph
 from relive.envs.spaces import Actions, Spaces, Writer, check_same_spaces, describe_field, read_field
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays, Field
-from relive.run.files import DamagedFile, load_state, save_state
+from relive.run.files import MALFORMED, DamagedFile, load_state, save_state
 
-_LARGEST_OBSERVATION = 2**27  # elements
+_LARGEST_OBSERVATION = 2**25  # elements
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,23 @@ class PolicyFile:
         state = load_state(path, "policy")
         try:
             fields, action = tuple(map(read_field, state["observation"])), read_field(state["action"])
+            numbers = [number for field in (*fields, action) for number in (*field.shape, *field.counts)]
+            if not fields or not all(type(number) is int and number > 0 for number in numbers):
+                raise ValueError("it declares an impossible space")
             if sum(field.size for field in fields) > _LARGEST_OBSERVATION or action.size > 64:
                 raise ValueError("it declares an absurdly large space")
             if any(np.dtype(field.dtype).kind not in "biuf" for field in (*fields, action)):
                 raise ValueError("it declares a space that is not numbers")
-            graph = state["graph"].tobytes()
+            graph, actions = state["graph"].tobytes(), Actions(action)
             if graph:
-                check_stored_graph(graph)
-            return cls(fields, Actions(action), state["weights"], graph, state["epsilon"], state["step"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise DamagedFile(f"{path} is not a valid policy: {error}.") from error
+                shapes = {f"input/{field.name}": (1, *field.shape) for field in fields}
+                shapes |= {f"weight/{name}": array.shape for name, array in state["weights"].items()}
+                check_stored_graph(
+                    graph, shapes | {name: one.shape for name, one in acting_outputs(actions, 1).items()}
+                )
+            return cls(fields, actions, state["weights"], graph, state["epsilon"], state["step"])
+        except MALFORMED as error:
+            raise DamagedFile(f"{path} is not a valid policy: {str(error).rstrip('.')}.") from error
 
 
 def acting_outputs(actions: Actions, rows: int) -> Arrays:

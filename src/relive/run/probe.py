@@ -1,5 +1,6 @@
 """Follows the values of a fixed set of states, which shows learning, or divergence, far more smoothly than returns."""
 
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def read_states(given: Any, fields: tuple[Field, ...]) -> Arrays:
         states, writer = {field.name: field.zeros(len(given)) for field in fields}, Writer(fields)
         for row, observation in enumerate(given):
             writer.write(observation, states, row)
-    except (OSError, ValueError, TypeError, EOFError, MemoryError) as error:
+    except (OSError, ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise ReliveError(
             f"probe_states cannot be used: {str(error).rstrip('.')}. Give an .npy file of observations, "
             "an .npz file with an array for each part of a Dict or Tuple, or a list in Python."

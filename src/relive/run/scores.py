@@ -11,10 +11,8 @@ SUMMARIES = ("mean100", "ema", "best")
 
 def finite_mean(values: "list[float] | deque[float]") -> float:
     """NaN marks an episode that did not report the value."""
-    total = sum(values)
-    if not math.isnan(total):
-        return total / len(values) if values else math.nan
-    return finite_mean([value for value in values if not math.isnan(value)])
+    finite = values if math.isfinite(sum(values)) else [value for value in values if math.isfinite(value)]
+    return sum(finite) / len(finite) if finite else math.nan
 
 
 def episode_means(episodes: list[Episode]) -> dict[str, float]:

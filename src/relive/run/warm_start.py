@@ -1,21 +1,26 @@
 """Starts a new run from what another has learned."""
 
-from pathlib import Path
+import numpy as np
 
+from relive.agents.settings import AgentSettings
 from relive.envs.spaces import check_same_spaces
 from relive.errors import ReliveError
+from relive.experience import State, nest
 from relive.replay.links import NO_ROW
 from relive.run.checkpoints import Checkpoints
-from relive.run.folder import RunFolder
+from relive.run.folder import RunFolder, as_path
 from relive.run.learner import Learner
-from relive.run.policy import PolicyFile
+from relive.run.model import Model
+from relive.run.policy import PolicyFile, policy_from_graph
 from relive.run.settings import RunSettings
 
 
-def warm_start(learner: Learner, settings: RunSettings) -> list[str]:
+def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings) -> list[str]:
     """Counters and schedules start afresh. Returns notices."""
-    source, model, ring = Path(settings.warm_start).expanduser(), learner.model, learner.ring
+    source, model, ring = as_path(settings.warm_start, "warm_start"), learner.model, learner.ring
     needs_checkpoint = settings.warm_start_optimizer or settings.warm_start_replay
+    if not source.exists():
+        raise ReliveError(f"There is no {source} to start from. Give a run's folder or a policy file as warm_start.")
     if source.is_file() and needs_checkpoint:
         raise ReliveError("A policy file holds no optimiser or replay. Give its run's folder as warm_start.")
     policy = PolicyFile.read(source if source.is_file() else RunFolder.existing(source).policy)
@@ -23,17 +28,42 @@ def warm_start(learner: Learner, settings: RunSettings) -> list[str]:
     check_same_spaces(model.spaces, policy.fields, policy.actions, "This environment", f"the run in {source}")
     for updater in model.updaters:
         updater.copy_to_target()
+    notices = []
+    if policy.graph and not _gives_same_values(model, policy):
+        notices.append(
+            f"The weights of {source} fit, but this network computes other values with them than that run's did. "
+            "Use the same activation, and the same code for a network of your own."
+        )
     if not needs_checkpoint:
-        return []
+        return notices
 
-    state, notices = Checkpoints(RunFolder(source).checkpoints).load(ring if settings.warm_start_replay else None)
+    state, faults = Checkpoints(RunFolder(source).checkpoints).load(ring if settings.warm_start_replay else None)
     if settings.warm_start_replay:
         ring.tails[:] = NO_ROW  # that run's open episodes end where they are
         ring.allow_streams(settings.envs or 1)
-        if dropped := state["replay"]["end"] - state["replay"]["oldest"] - ring.rows:
+        if (dropped := state["replay"]["end"] - state["replay"]["oldest"] - ring.capacity) > 0:
             notices.append(f"The oldest {dropped:,} rows of that replay did not fit in replay_capacity.")
     if settings.warm_start_optimizer:
-        model.restore(state["model"], f"warm_start {source}")
+        _check_same_optimizer(state["settings"], agent)
+        own_noise = {"generator": model.state()["generator"].copy()}  # which follows this run's seed
+        model.restore(state["model"] | own_noise, f"warm_start {source}")
         for updater in model.updaters:
             updater.syncs = 0
-    return notices
+    return notices + faults
+
+
+def _gives_same_values(model: Model, policy: PolicyFile) -> bool:
+    """Shapes alone do not show a changed activation."""
+    observation = nest(policy.fields, {name: rows[0] for name, rows in model.examples(1).items()})
+    ours, theirs = (one.values(observation) for one in (model.live_policy(), policy_from_graph(policy)))
+    return np.allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
+
+
+def _check_same_optimizer(saved: State, agent: AgentSettings) -> None:
+    """Two optimisers may keep as many running averages, of different things."""
+    for name in ("optimizer", "rmsprop_centered"):
+        if saved[name] != getattr(agent, name):
+            raise ReliveError(
+                f"warm_start_optimizer needs that run's {name} = {saved[name]}, not {getattr(agent, name)}. "
+                "Set the same, or leave warm_start_optimizer out."
+            )

@@ -1,5 +1,6 @@
 """Config files: read as people save them, and written so that they repeat a run."""
 
+import datetime
 import json
 import re
 import tomllib
@@ -17,9 +18,11 @@ FORMAT = 1
 # Strings and comments come first, so that the words are matched only outside them.
 _PYTHON_WORDS = re.compile(
     r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*'''
-    r"|(?<![\w.-])(?P<word>(?i:true|false))(?![\w.-]|\s*=)|^\s*[\w-]+\s*=\s*(?P<none>(?i:none))\b",
-    re.MULTILINE,
+    r"|(?<![\w.-])(?P<word>(?i:true|false|none))(?![\w.-]|\s*=)"
 )
+_NONE = "\uffff"  # TOML has no None, so it is parsed as this non-character
+_CONTROL_CODE = re.compile(r"[\b\t\n\f\r]")
+_PATH = re.compile(r"[A-Za-z]:[\b\t\n\f\r\\].*|.*\w\.[A-Za-z]\w{0,10}(:\w+)?", re.DOTALL)
 
 
 def setting_name(key: str) -> str:
@@ -45,9 +48,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     for key, value in table.items():
         if setting_name(key) in settings:
             raise ReliveError(f"{path} sets {setting_name(key)} twice. Keep one.")
-        if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
-            raise ReliveError(f"In {path}, a backslash in {key} reads as a control code. Put it in 'single quotes'.")
-        settings[setting_name(key)] = value
+        settings[setting_name(key)] = _as_meant(value, f"In {path}, a backslash in {key}", is_nested=False)
     version = settings.pop("format", FORMAT)
     if version != FORMAT:
         raise ReliveError(f"{path} has format {version}, and this relive reads format {FORMAT}. Upgrade relive.")
@@ -55,9 +56,19 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _as_toml_word(match: re.Match[str]) -> str:
-    if match["none"]:
-        return f'{match[0].removesuffix(match["none"])}"none"'
-    return match[0].lower() if match["word"] else match[0]
+    word = (match["word"] or "").lower()
+    return f'"{_NONE}"' if word == "none" else word or match[0]
+
+
+def _as_meant(value: Any, where: str, is_nested: bool) -> Any:
+    """TOML reads the backslash and n of a Windows path as a new line. An environment's argument may really hold one."""
+    if isinstance(value, dict):
+        return {key: _as_meant(child, where, True) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_as_meant(child, where, is_nested) for child in value]
+    if isinstance(value, str) and _CONTROL_CODE.search(value) and (not is_nested or _PATH.fullmatch(value)):
+        raise ReliveError(f"{where} reads as a control code. Put the path in 'single quotes'.")
+    return None if value == _NONE else value
 
 
 def _advice(text: str, error: Exception) -> str:
@@ -98,7 +109,8 @@ def _is_plain(value: Any, toml_only: bool = False) -> bool:
         return keys_fit and all(_is_plain(child, toml_only) for child in value.values())
     if type(value) is list or (type(value) is tuple and not toml_only):
         return all(_is_plain(child, toml_only) for child in value)
-    return type(value) in (bool, int, float, str) or (value is None and not toml_only)
+    scalars = (bool, int, float, str, datetime.date, datetime.datetime, datetime.time)
+    return type(value) in scalars or (value is None and not toml_only)
 
 
 def _toml_value(value: Any) -> str:
