@@ -142,7 +142,7 @@ def parse_assignments(assignments: Iterable[str]) -> Given:
     return given
 
 
-def read_config(path: str | Path) -> Given:
+def read_config(path: str | os.PathLike[str]) -> Given:
     """A file named in it is looked for beside it first, and then in the working folder."""
     path = as_path(path, "config")
 

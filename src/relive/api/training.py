@@ -130,6 +130,8 @@ class Training:
         loop = self._loop
         try:
             yield from loop.run(self._interrupts, deadline)
+        except ReliveError:
+            raise  # it names its own remedy
         except (Exception, KeyboardInterrupt) as error:
             error.add_note(f"The run was last saved at step {loop.saved_step:,}. {_to_go_on(loop.folder)}")
             raise

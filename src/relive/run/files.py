@@ -106,7 +106,7 @@ def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
     if not path.is_file():
         raise DamagedFile(f"{path} is missing.")
     try:
-        with safetensors.safe_open(path, "np") as file:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {}).get("relive", "{}"))
             _check_header(path, header, kind)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

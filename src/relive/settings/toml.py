@@ -38,6 +38,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ReliveError(f"Could not read the config file {path}: {error.strerror}. Check its path.") from None
     except UnicodeError:
         raise ReliveError(f"{path} is not UTF-8 or UTF-16 text. Save it again as UTF-8.") from None
+    if not text.strip():
+        raise ReliveError(f"{path} is empty. Save it again with its settings, or restore it from a backup.")
     text = re.sub(r"\r\n?", "\n", text)
     try:
         table = tomllib.loads(_PYTHON_WORDS.sub(_as_toml_word, text))
