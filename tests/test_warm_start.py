@@ -1,0 +1,105 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import read_rows
+from run_tools import Drift, checkpoint, contents, differences, resume, train, train_until, weights
+
+import relive
+from relive.run.files import load_state
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """Its best policy is not its last."""
+    run = tmp_path_factory.mktemp("warm") / "source"
+    train_until(300, run, validation_every_steps=200, keep_validation_weights=True)
+    assert (relive.load(run).step, relive.load(run, "last").step) == (200, 300)
+    return run
+
+
+def are_equal(first, second):
+    return first.keys() == second.keys() and all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def replay_rows(run):
+    return load_state(Path(run, "checkpoint", checkpoint(run)["replay"]["segments"][0]["file"]), "replay")
+
+
+@pytest.mark.parametrize("file, name", [("", "policy"), ("last.safetensors", "last")])
+def test_a_new_run_starts_from_the_weights_alone(source, file, name):
+    before = contents(source)
+    train_until(0, "run", warm_start=source / file, seed=5)
+    assert are_equal(weights("run"), weights(source, name))
+    state = checkpoint("run")
+    networks, updater = state["model"]["networks"], state["model"]["updaters"]["0"]
+    targets = [name for name in networks if name.startswith("target.")]
+    assert targets and all(
+        np.array_equal(networks[name], networks[name.replace("target", "online")]) for name in targets
+    )
+    assert (state["clock"]["steps"], state["replay"]["end"], updater["count"], updater["moments"].any()) == (0, 0, 0, 0)
+    assert contents(source) == before
+
+
+def test_the_optimiser_comes_with_the_last_weights(source):
+    train_until(0, "run", warm_start=source, warm_start_optimizer=True, seed=5)
+    ours, theirs = checkpoint("run")["model"], checkpoint(source)["model"]
+    assert are_equal(ours["networks"], theirs["networks"])
+    assert ours["updaters"]["0"]["count"] == 100
+    assert np.array_equal(ours["updaters"]["0"]["moments"], theirs["updaters"]["0"]["moments"])
+    assert not np.array_equal(ours["generator"], theirs["generator"])
+
+
+def test_the_replay_comes_along_and_spares_the_warm_up(source):
+    result = train("run", warm_start=source, warm_start_replay=True, warmup_steps=None, steps=100, envs=3)
+    ours, theirs = replay_rows("run"), replay_rows(source)
+    count = len(theirs["reward"])
+    assert are_equal({name: rows[:count] for name, rows in ours.items()}, theirs)
+    assert not set(ours["previous"][count:]) & set(range(count))
+    assert result.updates == 50
+    assert read_rows("run/episodes.csv")[0]["episode"] == 1
+
+
+def test_rows_that_do_not_fit_are_counted(source, capsys):
+    train("run", warm_start=source, warm_start_replay=True, replay_capacity=50, steps=5)
+    assert f"oldest {checkpoint(source)['replay']['end'] - 50} rows" in capsys.readouterr().err
+
+
+def test_a_warm_run_resumes_exactly_without_its_source(source):
+    settings = dict(warm_start=shutil.copytree(source, "copy"), warm_start_replay=True, warm_start_optimizer=True)
+    train("unbroken", **settings)
+    train_until(200, "run", **settings)
+    shutil.rmtree("copy")
+    assert resume("run") == []
+    assert differences("unbroken", "run") == []
+
+
+def test_a_changed_activation_is_pointed_out(source, capsys):
+    train("same", warm_start=source, steps=5)
+    assert "other values" not in capsys.readouterr().err
+    train("run", warm_start=source, activation="tanh", steps=5)
+    assert "computes other values" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "settings, words",
+    [
+        (dict(hidden=(8,)), r"online\.dense\..*weight: \[16, 3\] there, \[8, 3\] here"),
+        (dict(hidden=(16, 16)), r"absent there, \[16, 16\] here"),
+        (dict(env=lambda: Drift(shape=(5,))), r"\[16, 3\] there, \[16, 5\] here"),
+        (dict(env=lambda: Drift(actions=2)), r"online\.head\."),
+        (dict(warm_start_optimizer=True, optimizer="rmsprop", rmsprop_centered=True), "optimizer = adam, not rmsprop"),
+        (dict(warm_start="nowhere"), "There is no nowhere"),
+        (dict(warm_start=7), "warm_start must be a path"),
+    ],
+)
+def test_a_misfit_is_named_before_a_folder_is_made(source, settings, words):
+    with pytest.raises(relive.ReliveError, match=words):
+        train("run", **dict(warm_start=source) | settings)
+    assert not Path("run").exists()
+
+
+def test_a_policy_file_has_no_replay(source):
+    with pytest.raises(relive.ReliveError, match="Give its run's folder"):
+        train("run", warm_start=source / "policy.safetensors", warm_start_replay=True)
