@@ -40,7 +40,7 @@ def sweep(
     over: Sequence[str],
     seeds: int,
     *,
-    config: str | os.PathLike[str] | None = None,
+    config: str | None = None,
     jobs: int | None = None,
     tell: Callable[[str], object] = print,
 ) -> SweepResult:

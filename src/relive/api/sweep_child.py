@@ -22,6 +22,9 @@ def _stop_when_closed(pipe: int) -> None:
 
 
 def _watch_the_sweep() -> None:
+    signal.signal(
+        signal.SIGINT, signal.SIG_IGN
+    )  # until training takes it: the sweep hears Ctrl-C too, and passes it on
     # On a copy, since the user's code may read standard input, and Windows stalls imports while a thread does.
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -82,12 +82,13 @@ def make_plan(base: Given, given: Given, grid: dict[str, list[str]], seeds: int)
         try:
             config = configure(base, asked)
             settings = _settings_to_pass(config)
-            config.run.replace(seed=config.run.seed + seeds - 1)
+            config.run.converted("seed", config.run.seed + seeds - 1)
             _check_what_is_named(config, checked_environments)
         except ReliveError as error:
             raise ReliveError(f"With {label}: {error}" if label else str(error)) from None
-        if (twin := labels.setdefault(json.dumps(settings, sort_keys=True), label)) != label or len(labels) < number:
-            raise ReliveError(f"{twin} and {label} are the same settings. Remove one from --over.")
+        if (identity := json.dumps(settings, sort_keys=True)) in labels:
+            raise ReliveError(f"{labels[identity]} and {label} are the same settings. Remove one from --over.")
+        labels[identity] = label
         # The number keeps apart values that differ only in what a folder's name cannot hold.
         words = "_".join(
             f"{safe_name(key.rpartition('.')[2], 30)}={_short(value)}" for key, value in zip(grid, values, strict=True)

@@ -1,6 +1,7 @@
 """`relive report`."""
 
 import argparse
+import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,7 @@ def report_lines(report: "Report") -> list[str]:
     rows = contents.run_table() if is_lone else contents.group_table()
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += [] if is_lone else [table_caption(contents.groups)]
+    lines += [] if is_lone else textwrap.wrap(table_caption(contents.groups), 100)
     lines += contents.notes
     told: set[str] = set()
     for record, finding in contents.findings:  # the page has them all in full

@@ -81,7 +81,7 @@ class Section:
 
 
 def _axis(low: float, high: float) -> Axis:
-    rough = (high - low) / 6
+    rough = (high - low) / 7
     power = 10.0 ** math.floor(math.log10(rough))
     gap = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
     ticks = [index * gap for index in range(math.ceil(low / gap), math.floor(high / gap) + 1)]

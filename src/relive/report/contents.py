@@ -47,7 +47,7 @@ class Contents:
                 figures.append(
                     (f"Validation {score_name(score)}", number(record.validated(score)), f"saved policy, step {step}")
                 )
-            window = f"last {counted(int(min(100, episodes)), 'episode')}" if episodes > 0 else "no episode has ended"
+            window = f"last {min(100, episodes):.0f}, while exploring" if episodes > 0 else "no episode has ended"
             figures.append((f"Training {score_name(score)}", number(record.final(score)), window))
         speed = f"{number(round(record.steps / record.seconds, 1))} steps a second" if record.seconds > 0 else ""
         return [
@@ -81,6 +81,8 @@ def gather(
     groups, is_lone = group_runs(records, varied), len(records) == 1
     findings = [(record, finding) for record in records for finding in diagnose(record)]
     notes = [note if is_lone else f"{record.name}: {note}" for record in records for note in record.notes]
+    if unfinished := [record.name for record in records if not record.is_finished]:
+        notes.append(f"Unfinished, and shown as far as the logs go: {', '.join(unfinished)}.")
     for group in groups:
         seeds = Counter(str(record.settings.get("seed")) for record in group.records)
         if repeated := [seed for seed, count in seeds.items() if count > 1]:

@@ -16,6 +16,7 @@ from relive.run.scores import SUMMARIES
 Points = tuple[Numbers, Numbers]
 
 _MOST_DOTS, _LINE_POINTS, _EPISODE_BINS, _GRID_POINTS = 1500, 250, 50, 101
+_FEWEST_EPISODES = 10
 _TITLES = {
     "length": "Episode length",
     "value": "Mean best value of fixed states",
@@ -122,7 +123,7 @@ def _aggregated(label: str, style: int, curves: list[Points]) -> Series:
 
 def _trained(record: Record, column: str) -> Points:
     steps, values, counts = record.outcomes(column)
-    return _binned(steps, values, _EPISODE_BINS, counts)
+    return _binned(steps, values, _EPISODE_BINS, counts, _FEWEST_EPISODES)
 
 
 def _validated(record: Record, column: str) -> Points:
@@ -133,14 +134,19 @@ def _logged(record: Record, column: str) -> Points:
     return _trained(record, column) if column == "length" else _binned(*record.progress.points(column), _LINE_POINTS)
 
 
-def _binned(steps: Numbers, values: Numbers, bins: int, counts: Numbers | None = None) -> Points:
-    """Means over equal stretches of steps, each placed at its last step."""
-    if len(steps) <= bins:
+def _binned(steps: Numbers, values: Numbers, bins: int, counts: Numbers | None = None, fewest: int = 1) -> Points:
+    """Means over equal stretches of steps, each placed at its last step and reaching back for `fewest` counts."""
+    if not len(steps):
         return steps, values
     counts = np.ones(len(steps)) if counts is None else counts
-    starts = np.unique(np.ceil(steps * bins / max(steps[-1], 1)), return_index=True)[1]
-    means = np.add.reduceat(values * counts, starts) / np.add.reduceat(counts, starts)
-    return steps[np.append(starts[1:], len(steps)) - 1], means
+    stretches = np.ceil(steps * bins / max(steps[-1], 1)) if len(steps) > bins else steps
+    starts = np.unique(stretches, return_index=True)[1]
+    ends = np.append(starts[1:], len(steps))
+    totals = np.append(0, np.cumsum(counts))
+    starts = np.clip(np.searchsorted(totals, totals[ends] - fewest, side="right") - 1, 0, starts)
+    # Summed apart, as a running sum would lose every later value to one huge loss.
+    sums = np.add.reduceat(np.append(values * counts, 0), np.column_stack([starts, ends]).ravel())[::2]
+    return steps[ends - 1], sums / (totals[ends] - totals[starts])
 
 
 def _thinned(steps: Numbers, values: Numbers, most: int) -> Points:

@@ -10,6 +10,7 @@ from relive.report.tables import Numbers
 from relive.report.wording import number
 
 _VALUE_MARGIN = 0.5  # of the range of possible returns
+_BLOW_UP = 10  # times that margin, for values that have since come back
 _NETWORK_NOISE = 3  # what an untrained network may give, in the units that it learns in
 _UNDISCOUNTED_EPISODES = 2  # values look past a time limit, so they may rightly span more than one episode
 
@@ -42,7 +43,7 @@ def diagnose(record: Record) -> list[Finding]:
 def _impossible_values(record: Record) -> Finding | None:
     gamma, clip = record.number("gamma"), record.number("reward_clip") or math.inf
     rewards = np.clip([record.progress.last("reward_min"), record.progress.last("reward_max")], -clip, clip)
-    values = record.progress.points("value")[1]
+    steps, values = record.progress.points("value")
     if gamma is None or not len(values) or not np.isfinite(rewards).all() or not rewards.any():
         return None
     lengths = np.append(record.episodes.points("length")[1], record.validations.points("validation_length")[1])
@@ -54,8 +55,12 @@ def _impossible_values(record: Record) -> Finding | None:
     excess = np.maximum(values - high, low - values)
     if record.settings.get("warm_start", "none") != "none":  # it began with the values of other rewards
         margin += max(excess[0], 0)
-    if excess[-1] <= margin or np.median(excess[-3:]) <= margin:
+    is_beyond_now = min(excess[-1], np.median(excess[-3:])) > margin
+    # After a blow-up, values often come back only because the network's units have died.
+    if not is_beyond_now and excess.max() <= _BLOW_UP * max(margin, excess[0]):
         return None
+    shown = -1 if is_beyond_now else int(excess.argmax())
+    paid = f"{'clipped ' * (clip < math.inf)}rewards of {' to '.join(dict.fromkeys(map(number, rewards)))}"
     why = f"gamma = {gamma}" if gamma < 1 else f"episodes of up to {horizon:,.0f} steps"
     remedies = ["a lower learning_rate", "a slower target network (a lower tau, or rarer syncs)"]
     remedies += [f"{name} = true" for name in ("double", "layer_norm") if record.settings.get(name) is False]
@@ -63,8 +68,8 @@ def _impossible_values(record: Record) -> Finding | None:
     return Finding(
         "impossible_values",
         "Values are beyond any possible return",
-        f"The network expects {number(values[-1])}, but with rewards from {number(rewards[0])} to "
-        f"{number(rewards[1])} and {why}, every return is between {number(low)} and {number(high)}.",
+        f"At step {steps[shown]:,.0f} the network expected {number(values[shown])}, but with {paid} and {why}, "
+        f"every return is between {number(low)} and {number(high)}.",
         f"Learning has diverged. Try {', '.join(remedies[:-1])} or {remedies[-1]}.",
     )
 
@@ -129,11 +134,16 @@ def _fall_from_peak(steps: Numbers, returns: Numbers) -> tuple[float, float, flo
         return None
     ends = np.arange(_WINDOW_ROWS, len(returns) + 1)
     starts = np.minimum(np.searchsorted(steps, steps[ends - 1] - _WINDOW_SHARE * steps[-1]), ends - _WINDOW_ROWS)
-    sums, counts = np.append(0, np.cumsum(returns)), ends - starts
-    means = (sums[ends] - sums[starts]) / counts
-    # Differences between neighbours measure the noise and leave out the trend.
-    noise = math.sqrt(np.mean(np.diff(returns) ** 2) / 2)
-    errors = noise / np.sqrt(counts)
+    counts, centre = ends - starts, returns.mean()
+
+    def window_means(values: Numbers) -> Numbers:
+        sums = np.append(0, np.cumsum(values))
+        return np.asarray((sums[ends] - sums[starts]) / counts)
+
+    means = window_means(returns)
+    # A window may be calm by luck, so it counts as no calmer than neighbouring returns are over the whole run.
+    variances = window_means((returns - centre) ** 2) - (means - centre) ** 2
+    errors = np.sqrt(np.maximum(variances, np.mean(np.diff(returns) ** 2) / 2) / counts)
     peak = int(np.argmax(means - errors))
     floor = int(np.argmin((means + errors)[: peak + 1]))
 
@@ -149,12 +159,15 @@ def _fall_from_peak(steps: Numbers, returns: Numbers) -> tuple[float, float, flo
 
 def _slow_environment(record: Record) -> Finding | None:
     progress, validations = record.progress, record.validations
-    steps, seconds = progress.last("step"), progress.last("seconds")
+    first = int(len(progress) > 2)  # the first row also times loading and compiling
+    row_steps, row_seconds = (np.diff(progress[name], prepend=0)[first:] for name in ("step", "seconds"))
+    steps, seconds = row_steps.sum(), row_seconds.sum()
     if not (progress.last("updates") > 0 and steps > 0 and seconds > 0):
         return None
-    env_seconds = float(np.nansum(progress["env_time_share"] * np.diff(progress["seconds"], prepend=0)))
+    env_seconds = np.nansum(progress["env_time_share"][first:] * row_seconds)
     # Only training's steps are timed, though validation's take as long.
-    validation_steps = float(np.nansum(validations["validation_length"] * validations["validation_episodes"]))
+    played = validations["validation_length"] * validations["validation_episodes"]
+    validation_steps = np.nansum(played[validations["step"] > progress.last("step") - steps])
     share = min(0.99, env_seconds * (1 + validation_steps / steps) / seconds)
     if share < _ENV_SHARE or env_seconds < max(_SLOW_TOTAL_SECONDS, _SLOW_STEP_SECONDS * steps):
         return None

@@ -9,6 +9,7 @@ from relive.report.estimates import Estimate, estimate
 from relive.report.records import Record
 from relive.report.wording import natural_order, setting_text, without_folders
 from relive.run.settings import RunSettings
+from relive.settings.base import Settings
 
 # These change how a run is computed, logged or saved, and not what it learns or which policy it keeps.
 BOOKKEEPING = frozenset({
@@ -63,7 +64,7 @@ def _split(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]
 
 def _telling_apart(records: Sequence[Record], differing: list[str], varied: Collection[str]) -> list[str]:
     """Leaves out settings that only follow from others, as a schedule's length does from the run's."""
-    kinds = (RunSettings, *AGENTS.values())
+    kinds: list[type[Settings]] = [RunSettings, *AGENTS.values()]
     automatic = {name for kind in kinds for name, description in kind.describe().items() if description.auto}
 
     def may_follow(name: str) -> bool:

@@ -97,7 +97,7 @@ def _alerts(contents: Contents) -> str:
         lines += [_tag("p", remedy) for remedy in dict.fromkeys(finding.remedy for _, finding in found)]
         parts.append(f'<div class="alert">{"".join(lines)}</div>')
     if not parts:
-        parts.append(_tag("p", "Nothing looks wrong." if contents.sections else "Nothing is logged yet.", "calm"))
+        parts.append(_tag("p", "No warnings." if contents.sections else "Nothing is logged yet.", "calm"))
     return f"<section>{''.join(parts)}{''.join(_tag('p', note, 'caption') for note in contents.notes)}</section>"
 
 

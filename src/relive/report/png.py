@@ -8,6 +8,7 @@ import warnings
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from relive.report.charts import Chart, Section, Series
@@ -36,11 +37,11 @@ def section_png(section: Section, title: str) -> bytes:
     labels = [textwrap.fill(series.label, _LEGEND_CHARACTERS) for series in section.legend]
     legend_columns = max(1, min(5, _LEGEND_CHARACTERS // (8 + max(map(len, labels), default=0))))
     legend_rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / legend_columns)
-    height = 0.5 + rows * (3.3 if section.columns == 2 else 2.4) + 0.22 * legend_rows
+    height = 0.8 + rows * (3.3 if section.columns == 2 else 2.4) + 0.22 * legend_rows
 
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the picture shows a box, and the page the name
-        figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
+        figure = Figure(figsize=(_WIDTH_INCHES, height), layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12))
         figure.suptitle(textwrap.fill(f"{title}: {section.title}", 100), x=0.01, ha="left", size=12, weight="bold")
         for index, chart in enumerate(section.charts):
             _draw(figure.add_subplot(rows, columns, index + 1), chart)

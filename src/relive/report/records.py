@@ -38,6 +38,13 @@ class Record:
         return float(self.seconds_at(np.array([self.steps], np.float64))[0])
 
     @property
+    def is_finished(self) -> bool:
+        """Whether the logs show that the run met one of its limits."""
+        score = self.validations.last("validation_return") if len(self.validations) else self.final("return")
+        done = {"steps": self.steps, "episodes": self.episodes.last("episode"), "stop_at": score}
+        return any((limit := self.number(name)) is not None and value >= limit for name, value in done.items())
+
+    @property
     def scores(self) -> list[str]:
         """The return's column and those of the chosen info keys."""
         names = self.episodes.by_name
