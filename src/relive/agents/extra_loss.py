@@ -16,8 +16,9 @@ _USAGE = "extra_loss must be a function f(network, batch, values) that returns a
 class ExtraLoss:
     def __init__(self, function: Any, online: nn.Module, fields: tuple[Field, ...]) -> None:
         try:
-            inspect.signature(function).bind("network", "batch", "values")
-        except TypeError:
+            called = function.forward if isinstance(function, nn.Module) else function
+            inspect.signature(called).bind("network", "batch", "values")
+        except (TypeError, ValueError):
             raise ReliveError(f"{_USAGE}.") from None
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             raise ReliveError("extra_loss has weights, which nothing would train. Put them in encoder or network.")

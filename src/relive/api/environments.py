@@ -20,9 +20,10 @@ def training_source(settings: RunSettings) -> EnvSource:
 
 
 def validation_source(settings: RunSettings) -> EnvSource:
-    if settings.validation_env is None:
-        return EnvSource(settings.env, settings.env_kwargs | settings.validation_env_kwargs, settings.wrappers)
-    return EnvSource(settings.validation_env, settings.validation_env_kwargs, settings.wrappers, "validation_env")
+    env, kwargs, setting = settings.validation_env, settings.validation_env_kwargs, "validation_env"
+    if env is None:
+        env, kwargs, setting = settings.env, settings.env_kwargs | kwargs, "env"
+    return EnvSource(env, kwargs, settings.wrappers, setting, "validation_env_kwargs")
 
 
 class Environments:

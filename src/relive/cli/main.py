@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import difflib
 import io
 import re
 import sys
@@ -9,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import relive
-from relive.cli import evaluate, train
+from relive.cli import check, evaluate, export, play, report, sweep, train
 from relive.cli.help import GROUPS, settings_help
-from relive.cli.output import Output, stdout_to_stderr
+from relive.cli.output import Output, seal_stdout, stdout_to_stderr
 from relive.errors import ReliveError
-from relive.settings.foreign import STABLE_BASELINES3
+from relive.settings.foreign import STABLE_BASELINES3, SYNONYMS
 
-_COMMANDS = (train, evaluate)
+_COMMANDS = (train, evaluate, play, report, export, sweep, check)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         module.add_commands(commands)
     for command in commands.choices.values():
         command.add_argument("--json", action="store_true", help="print one JSON object, and all else to stderr")
+        command.set_defaults(flags=list(command._option_string_actions))
     return parser
 
 
@@ -47,13 +49,23 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     if extras and getattr(arguments, "env", "") is None and not extras[0].startswith("-"):
         arguments.env = extras.pop(0)  # argparse misses an optional positional that follows a flag
     if extras:
-        name = extras[0].lstrip("-").partition("=")[0].replace("-", "_")
-        if any(name in group.describe() for group in GROUPS.values()):
-            raise ReliveError(f"{extras[0]} is not a flag here. Give a setting as --set {name}=VALUE.")
-        if name in STABLE_BASELINES3:
-            raise ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
-        raise ReliveError(f"Did not expect {' '.join(extras)}. Add --help to see what this command takes.")
+        raise _unexpected(extras, arguments.flags)
     return arguments
+
+
+def _unexpected(extras: list[str], flags: list[str]) -> ReliveError:
+    typed = extras[0].partition("=")[0]
+    name = typed.lstrip("-").replace("-", "_")
+    if name in STABLE_BASELINES3:
+        return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
+    # A flag comes last, so that it wins over the setting of the same name.
+    known = {name: "" for group in GROUPS.values() for name in group.describe()} if "--set" in flags else {}
+    known |= {flag.lstrip("-").replace("-", "_"): flag for flag in flags}
+    is_named = typed.startswith("-") or "=" in extras[0]
+    for nearest in difflib.get_close_matches(SYNONYMS.get(name, name), known, n=1, cutoff=0.75) if is_named else ():
+        advice = f"Did you mean {known[nearest]}?" if known[nearest] else f"Give a setting as --set {nearest}=VALUE."
+        return ReliveError(f"{extras[0]} is not a flag here. {advice}")
+    return ReliveError(f"Did not expect {' '.join(extras)}. Add --help to see what this command takes.")
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -74,3 +86,5 @@ def main(words: Sequence[str] | None = None) -> int:
         return 130
     finally:
         output.show(as_json)
+        if as_json and words is None:  # the process is ours, and about to end
+            seal_stdout()

@@ -46,3 +46,9 @@ def stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def seal_stdout() -> None:
+    """Sends all later output to stderr: exit handlers print, and C libraries empty their buffers, after the JSON."""
+    sys.stdout.flush()
+    os.dup2(2, 1)

@@ -53,7 +53,7 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     from relive.api.config import parse_assignments
 
     given = parse_assignments(arguments.set)
-    for name in ("config", "resume", "progress", "on_event"):
+    for name in ("config", "resume", "progress", "on_event", "self"):
         if name in given:
             raise ReliveError(f"{name} is not a setting for --set. `relive train --help` lists the flags and settings.")
     for name in _FLAGS:
@@ -77,7 +77,7 @@ def _resume(arguments: argparse.Namespace, output: Output) -> None:
     _run(output, out=RunFolder.existing(arguments.run).shown, resume=True, **given)
 
 
-def _run(output: Output, **arguments: Any) -> None:
+def _run(output: Output, /, **arguments: Any) -> None:
     from relive.api.training import Training, follow
     from relive.run.folder import RunFolder
 

@@ -1,6 +1,6 @@
 """Several environments behind one interface, whether copies that we made or a user's vector environment.
 
-A round is: `begin` for each lane with no open episode, one `send`, then `receive` for each lane that was sent an action.
+A round is: `begin` for each lane with no open episode, one `send`, then `receive` for each lane sent an action.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from relive.envs.making import OLD_RESET, OLD_STEP, EnvSource
+from relive.envs.making import OLD_RESET, OLD_STEP, EnvSource, close_env, raising_modules
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 
@@ -40,18 +40,26 @@ class Lanes(Protocol):
 
 def open_lanes(source: EnvSource, count: int | None = None, **extra_kwargs: Any) -> Lanes:
     """`count` copies; by default one, or as many as a vector environment has."""
-    first, is_ours = source.make(**extra_kwargs), not source.is_instance
-    if isinstance(first, gym.vector.VectorEnv):
-        if count not in (None, first.num_envs):
-            raise ReliveError(f"envs={count} cannot apply: the vector environment has {first.num_envs}. Remove envs.")
-        return VectorLanes(first, is_ours)
-    envs = [first, *(source.make(**extra_kwargs) for _ in range(1, count or 1))]
-    if len({id(innermost(env)) for env in envs}) < len(envs):
-        raise ReliveError(
-            f"envs={count} cannot apply to one environment that is already made. "
-            "Give its id, or a function that makes a new one on each call."
-        )
-    return Copies(envs, is_ours)
+    envs, is_ours = [source.make(**extra_kwargs)], not source.is_instance
+    try:
+        if isinstance(first := envs[0], gym.vector.VectorEnv):
+            if count not in (None, first.num_envs):
+                raise ReliveError(
+                    f"envs={count} cannot apply: the vector environment has {first.num_envs}. Remove envs."
+                )
+            return VectorLanes(first, is_ours)
+        while len(envs) < (count or 1):
+            envs.append(source.make(**extra_kwargs))
+        if len({id(innermost(env)) for env in envs}) < len(envs):
+            raise ReliveError(
+                f"envs={count} cannot apply to one environment that is already made. "
+                "Give its id, or a function that makes a new one on each call."
+            )
+        return Copies(envs, is_ours)
+    except BaseException:
+        for env in envs if is_ours else ():
+            close_env(env)
+        raise
 
 
 def innermost(env: Any) -> Any:
@@ -86,7 +94,7 @@ class Copies:
         self._actions: dict[int, Any] = {}
 
     def begin(self, lane: int, seed: int) -> Any:
-        result = self.envs[lane].reset(seed=seed)
+        result = _reset(self.envs[lane], seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise ReliveError(f"The environment's reset does not return an observation and an info dict. {OLD_RESET}")
         return result[0]
@@ -95,14 +103,11 @@ class Copies:
         self._actions = actions
 
     def receive(self, lane: int) -> Outcome:
-        try:
-            outcome: Outcome = self.envs[lane].step(self._actions[lane])
-        except ValueError as error:
-            if "expected 5, got 4" in str(error):  # a wrapper met it first
-                raise ReliveError(OLD_STEP) from None
-            raise
+        outcome: Outcome = _step(self.envs[lane], self._actions[lane])
         if not isinstance(outcome, tuple | list) or len(outcome) != 5:
             raise ReliveError(OLD_STEP)
+        if type(outcome[2]) is not bool or type(outcome[3]) is not bool:
+            _check_ends(outcome[2], outcome[3])
         return outcome
 
     def abandon(self) -> None:
@@ -110,7 +115,42 @@ class Copies:
 
     def close(self) -> None:
         for env in self.envs if self._is_ours else ():
-            getattr(env, "close", lambda: None)()
+            close_env(env)
+
+
+def _reset(env: Any, seed: int) -> Any:
+    try:
+        return env.reset(seed=seed)
+    except (TypeError, ValueError) as error:
+        if _met_old_interface(error):
+            raise ReliveError(f"Gymnasium could not use the environment's reset: {error}. {OLD_RESET}") from None
+        raise
+
+
+def _step(env: Any, action: Any) -> Any:
+    try:
+        return env.step(action)
+    except ValueError as error:
+        if _met_old_interface(error):
+            raise ReliveError(OLD_STEP) from None
+        raise
+
+
+def _met_old_interface(error: Exception) -> bool:
+    """Whether a wrapper of Gymnasium's tripped on it before we could look. The user's own errors stay theirs."""
+    is_wrappers = raising_modules(error)[-1].startswith(("gymnasium.core", "gymnasium.wrappers", "gymnasium.vector"))
+    return is_wrappers and any(sign in str(error) for sign in ("unpack", "argument 'options'", "argument 'seed'"))
+
+
+def _check_ends(*ends: Any) -> None:
+    """Anything has a truth value, so an info dict in the wrong place would quietly end every episode."""
+    for end in ends:
+        is_number = isinstance(end, np.bool_ | int) or (np.size(end) == 1 and np.asarray(end).dtype.kind in "biuf")
+        if not is_number and end is not None:
+            raise ReliveError(
+                f"terminated and truncated must each be true or false, not {end!r}. "
+                "Return (observation, reward, terminated, truncated, info) from step."
+            )
 
 
 class VectorLanes:
@@ -134,7 +174,7 @@ class VectorLanes:
 
     def begin(self, lane: int, seed: int) -> Any:
         if not self._observations:
-            self._observations = self._split(self._env.reset(seed=seed)[0])
+            self._observations = self._split(_reset(self._env, seed=seed)[0])
         elif self._ended[lane] and self._mode == AutoresetMode.DISABLED:
             self._reset_ended()
         return NOT_YET if self._ended[lane] else self._observations[lane]
@@ -156,7 +196,7 @@ class VectorLanes:
         space = self.spaces.action_space
         each = [actions[lane] if lane in actions else self.spaces.actions.decode(0) for lane in range(self.count)]
         batch = concatenate(space, each, create_empty_array(space, self.count))
-        observations, self._rewards, self._terminated, self._truncated, self._infos = self._env.step(batch)
+        observations, self._rewards, self._terminated, self._truncated, self._infos = _step(self._env, batch)
         self._observations = self._split(observations)
         if self._mode != AutoresetMode.SAME_STEP:
             self._ended = np.logical_or(self._terminated, self._truncated)

@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import os
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ class EnvSource:
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: tuple[Any, ...] = ()
     setting: str = "env"
+    kwargs_setting: str = "env_kwargs"
 
     @property
     def is_instance(self) -> bool:
@@ -45,15 +48,22 @@ class EnvSource:
             self._check_arguments(maker, kwargs)
             with installing_extras():
                 env = maker(**kwargs)
-        self._check_interface(env)
-        for wrapper in self.wrappers:
-            env = _wrap(env, wrapper)
+        try:
+            _check_interface(env, self.setting)
+            for wrapper in self.wrappers:
+                _check_interface(wrapped := _wrap(env, wrapper), "A wrapper")
+                env = wrapped
+        except BaseException:
+            if not _is_env(maker):
+                close_env(env)
+            raise
         return env
 
     def _maker(self) -> Any:
-        if self.env is None:
+        env = os.fspath(self.env) if isinstance(self.env, os.PathLike) else self.env
+        if env is None or (isinstance(env, str) and not env.strip()):
             raise ReliveError(f"Name an environment, as in `relive train CartPole-v1`. It may be {_FORMS}.")
-        maker = _find(self.env, self.setting) if isinstance(self.env, str) else self.env
+        maker = _find(env, self.setting) if isinstance(env, str) else env
         if not (_is_env(maker) or callable(maker) or isinstance(maker, gym.envs.registration.EnvSpec)):
             raise ReliveError(f"{self.setting} must be {_FORMS}, not {type(maker).__name__}.")
         return maker
@@ -67,25 +77,11 @@ class EnvSource:
             own_kwargs = {name: value for name, value in kwargs.items() if name != "max_episode_steps"}
             self._check_arguments(creator, spec.kwargs | own_kwargs)
             # Gymnasium's checker is slow and warns vaguely; relive checks what matters on every step.
-            return gym.make(spec.id if spec.id in gym.registry else spec, disable_env_checker=True, **kwargs)
+            with _blaming_arguments(spec.id, kwargs, self.kwargs_setting):
+                return gym.make(spec.id if spec.id in gym.registry else spec, disable_env_checker=True, **kwargs)
 
     def _check_arguments(self, maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
-        _check_call(maker, (), kwargs, f"Set its arguments as {self.setting}_kwargs.NAME=VALUE.")
-
-    def _check_interface(self, env: Any) -> None:
-        if hasattr(env, "env_method") and hasattr(env, "step_wait"):
-            raise ReliveError(
-                "This is a Stable-Baselines3 VecEnv. Pass the function that makes one Gymnasium environment, "
-                "with envs=N for several, or a gymnasium.vector environment."
-            )
-        if missing := [
-            name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)
-        ]:
-            raise ReliveError(
-                f"{self.setting} gave a {type(env).__name__}, which has no {' or '.join(missing)}. "
-                "A Gymnasium environment has observation_space, action_space, reset and step."
-            )
-        _check_call(getattr(env, "unwrapped", env).reset, (), {"seed": 0}, OLD_RESET)
+        _check_call(maker, (), kwargs, f"Set its arguments as {self.kwargs_setting}.NAME=VALUE.")
 
 
 OLD_RESET = (
@@ -110,6 +106,43 @@ def installing_extras() -> Iterator[None]:
         raise ReliveError(str(error)) from error
 
 
+def close_env(env: Any) -> None:
+    getattr(env, "close", lambda: None)()
+
+
+def raising_modules(error: BaseException) -> list[str]:
+    """The modules that an exception and its causes passed through, ending with the one that first raised."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return modules + raising_modules(error.__cause__) if error.__cause__ else modules
+
+
+@contextlib.contextmanager
+def _blaming_arguments(name: str, kwargs: dict[str, Any], setting: str) -> Iterator[None]:
+    """Where none of the user's code ran, a complaint of Gymnasium's is a mistake in the settings."""
+    try:
+        yield
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
+        packages = {module.partition(".")[0] for module in raising_modules(error)}
+        if not kwargs or "gymnasium" not in packages or packages - {"relive", "gymnasium", "numpy"}:
+            raise
+        given = ", ".join(f"{key}={value!r}" for key, value in kwargs.items())
+        raise ReliveError(f"{name} refused {given} ({type(error).__name__}: {error}). Check {setting}.") from error
+
+
+def _check_interface(env: Any, origin: str) -> None:
+    if hasattr(env, "env_method") and hasattr(env, "step_wait"):
+        raise ReliveError(
+            "This is a Stable-Baselines3 VecEnv. Pass the function that makes one Gymnasium environment, "
+            "with envs=N for several, or a gymnasium.vector environment."
+        )
+    if missing := [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]:
+        raise ReliveError(
+            f"{origin} gave a {type(env).__name__}, which has no {' or '.join(missing)}. "
+            "A Gymnasium environment has observation_space, action_space, reset and step."
+        )
+    _check_call(getattr(env, "unwrapped", env).reset, (), {"seed": 0}, OLD_RESET)
+
+
 def _is_env(thing: Any) -> bool:
     return not inspect.isclass(thing) and hasattr(thing, "reset") and hasattr(thing, "step")
 
@@ -118,8 +151,8 @@ def _find(name: str, setting: str) -> Any:
     """The registry's entry for an id, or the object that `name` refers to."""
     if name == references.UNNAMED:
         raise references.passed_in_python(setting)
-    if name.endswith(".py"):
-        raise ReliveError(f"Add the name of the environment's class or function, as in {name}:MyEnv.")
+    if name.endswith((".py", ":")):
+        raise ReliveError(f"Add the name of the environment's class or function, as in {name.rstrip(':')}:MyEnv.")
     place, env_id = references.split(name)
     if place:
         module = references.load_place(place)  # importing it may register the id
@@ -156,13 +189,16 @@ def _wrap(env: Any, wrapper: Any) -> Any:
             'or a table such as {name = "TimeLimit", max_episode_steps = 200}.'
         )
     _check_call(maker, (env,), kwargs, "Put a wrapper's arguments in its table, beside its name.")
-    return maker(env, **kwargs)
+    with installing_extras(), _blaming_arguments(getattr(maker, "__name__", "A wrapper"), kwargs, "wrappers"):
+        return maker(env, **kwargs)
 
 
 def _check_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], remedy: str) -> None:
     """Tells a wrong argument, which is a mistake in the settings, from a TypeError inside the user's code."""
+    called = function.__init__ if inspect.isclass(function) else function
     try:
-        signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+        # object.__init__ claims to take anything, and takes nothing.
+        signature = inspect.signature((lambda self: None) if called is object.__init__ else called)
     except (TypeError, ValueError):
         return
     try:

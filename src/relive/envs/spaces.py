@@ -154,8 +154,9 @@ class Actions:
         counts, starts = field.counts or (2,) * field.size, field.starts or (0,) * field.size
         self.count = math.prod(counts)
         if self.count > (MOST_JOINT_ACTIONS if field.shape else MOST_CATEGORIES):
+            count = f"{self.count:,}" if self.count < 10**12 else f"about 10^{math.log10(self.count):.0f}"
             raise ReliveError(
-                f"The action space has {self.count:,} combinations, and the limit is {MOST_JOINT_ACTIONS:,}. "
+                f"The action space has {count} combinations, and the limit is {MOST_JOINT_ACTIONS:,}. "
                 "Wrap the environment so that it offers fewer, or takes one element per step."
             )
         ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
@@ -172,7 +173,8 @@ class Actions:
                 """To choose among evenly spaced values, add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
             )
         raise ReliveError(
-            f"The action space is {space}. relive's agents take Discrete, MultiDiscrete or MultiBinary actions. {remedy}"
+            f"The action space is {space}. relive's agents take Discrete, MultiDiscrete or MultiBinary actions. "
+            f"{remedy}"
         )
 
     def decode(self, index: int) -> Any:

@@ -99,7 +99,7 @@ class Trial:
         return fingerprints
 
     def _survey(self, deadline: float) -> None:
-        first, trace = None, []
+        first, trace = None, list[Array]()
         for step in self._play(2, 2):
             first = step.observation if first is None else first
             self.varies |= step.observation != first
@@ -130,7 +130,6 @@ class Trial:
             yield _Step(self._read(self._call(self._env.reset, derive_seed(self._seed, "check", seeds, episode)), 0))
             for number in itertools.count(1):
                 observation, reward, terminated, truncated, info = self._call(self._env.step, next(choices))
-                self._check_flags(terminated, truncated, info)
                 reward = self._count(tally, reward, info, number)
                 ending = Ending(number, tally.total_reward, bool(terminated)) if terminated or truncated else None
                 yield _Step(self._read(observation, number), number, reward, ending)
@@ -155,16 +154,10 @@ class Trial:
         finally:
             self.env_seconds += perf_counter() - began
 
-    def _check_flags(self, terminated: Any, truncated: Any, info: Any) -> None:
-        for name, flag in (("terminated", terminated), ("truncated", truncated)):
-            if not isinstance(flag, bool | np.bool_) and (np.size(flag) != 1 or flag not in (0, 1)):
-                self._note("interface", f"step returned {flag!r} as {name}.", "Return True or False there.")
+    def _count(self, tally: Tally, reward: Any, info: Any, number: int) -> float:
         if not isinstance(info, dict):
-            self._note("interface", f"step returned a {type(info).__name__} as info.", "Return a dict, if only {}.")
-        if "interface" in self.faults:
-            raise _Unplayable
-
-    def _count(self, tally: Tally, reward: Any, info: dict[str, Any], number: int) -> float:
+            self._note("info", f"step returned a {type(info).__name__} as info.", "Return a dict, if only {}.")
+            info = {}
         try:
             Tally().add(0.0, info, self.keys)
         except ReliveError as error:
@@ -216,7 +209,7 @@ class Trial:
 def from_error(kind: str, error: ReliveError) -> Problem:
     """relive's errors give the cause in their first sentence, and then the remedy."""
     cause, _, remedy = str(error).partition(". ")
-    return Problem(kind, f"{cause.rstrip('.')}.", remedy)
+    return Problem(kind, f"{cause.rstrip('.')}.", remedy or "Follow Gymnasium's interface for environments.")
 
 
 def _placed(message: str, number: int) -> str:

@@ -4,12 +4,17 @@ import contextlib
 import importlib.util
 import json
 import os
+import queue
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from typing import IO
 
 from relive.errors import ReliveError, missing_extra
 from relive.experience import Array
+
+_MOST_UNSENT = 100  # pictures; a window that falls further behind misses some
 
 
 class Window:
@@ -26,7 +31,8 @@ class Window:
             env=os.environ | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"},
         )
         assert self._process.stdin and self._process.stdout
-        self._pipe = self._process.stdin
+        self._unsent: queue.SimpleQueue[tuple[Array, str, float] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._send, args=(self._process.stdin,), daemon=True).start()
         with self._process.stdout as answers:
             answer = answers.readline().decode(errors="replace").strip()
         if answer != "ready":
@@ -40,15 +46,20 @@ class Window:
 
     def show(self, picture: Array, title: str, at: float) -> None:
         """Returns at once. `at` is by time.time(), the one clock that every system shares among processes."""
-        header = {"size": picture.shape[1::-1], "title": title, "at": at}
-        with contextlib.suppress(OSError):  # it was closed
-            self._pipe.write(json.dumps(header).encode() + b"\n")
-            self._pipe.write(picture.data)
-            self._pipe.flush()
+        if self._unsent.qsize() < _MOST_UNSENT:
+            self._unsent.put((picture, title, at))
+
+    def _send(self, pipe: IO[bytes]) -> None:
+        """In a thread, as a picture is larger than a pipe, and writing one waits for the reader."""
+        with contextlib.suppress(OSError), pipe:  # the window was closed
+            while frame := self._unsent.get():
+                picture, title, at = frame
+                pipe.write(json.dumps({"size": picture.shape[1::-1], "title": title, "at": at}).encode() + b"\n")
+                pipe.write(picture.data)
+                pipe.flush()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._pipe.close()
+        self._unsent.put(None)
         try:
             self._process.wait(timeout=5)
         except subprocess.TimeoutExpired:

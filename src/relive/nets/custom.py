@@ -25,7 +25,7 @@ class Custom(nn.Module):
 
     def output_width(self, example: dict[str, Tensor]) -> int:
         """Also gives lazy layers their sizes."""
-        with torch.no_grad():
+        with torch.enable_grad():
             output = self.eval()(example)
         rows = len(next(iter(example.values())))
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != rows:
@@ -33,6 +33,11 @@ class Custom(nn.Module):
             raise ReliveError(
                 f"{self.setting} must return a tensor of shape [batch, width], but gave {found} for a batch of {rows}."
             )
+        if output.dtype != torch.float32:
+            raise ReliveError(f"{self.setting} must return float32, but gave {output.dtype}. Call .float() on it.")
+        is_trainable = any(weight.requires_grad for weight in self.parameters())
+        if self.setting == "network" and is_trainable and not output.requires_grad:
+            raise ReliveError("No gradient reaches network's weights. Remove .detach() or no_grad from its forward.")
         return output.shape[1]
 
 
@@ -41,13 +46,7 @@ def _build(code: Any, setting: str, arguments: dict[str, Any]) -> nn.Module:
     if isinstance(code, nn.Module):
         module = copy.deepcopy(code)  # the user's own stays as it was, so a second run starts alike
     elif callable(code):
-        parameters = inspect.signature(code).parameters.values()
-        named = {one.name: arguments[one.name] for one in parameters if one.name in arguments}
-        is_needed = [one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD for one in parameters]
-        others = [one.name for one, needed in zip(parameters, is_needed, strict=True) if needed]
-        if unknown := [name for name in others if name not in named]:
-            raise ReliveError(f"{usage}. It may leave any of those out, but it also asks for {', '.join(unknown)}.")
-        module = code(**named)
+        module = _call(code, arguments, usage)
     else:
         module = code
     if not isinstance(module, nn.Module):
@@ -55,3 +54,17 @@ def _build(code: Any, setting: str, arguments: dict[str, Any]) -> nn.Module:
     if any(weight.dtype != torch.float32 or weight.device.type != "cpu" for weight in module.parameters()):
         raise ReliveError(f"{setting} must have float32 weights on the CPU. Call .float().cpu() on it.")
     return module
+
+
+def _call(maker: Any, arguments: dict[str, Any], usage: str) -> Any:
+    """Passes those of `arguments` that `maker` names."""
+    try:
+        parameters = inspect.signature(maker).parameters.values()
+    except ValueError:
+        raise ReliveError(f"{usage}, not a built-in function.") from None
+    fixed = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    if unknown := [one.name for one in fixed if one.default is one.empty and one.name not in arguments]:
+        raise ReliveError(f"{usage}. It may leave any of those out, but it also asks for {', '.join(unknown)}.")
+    by_position = [arguments.get(one.name, one.default) for one in fixed if one.kind == one.POSITIONAL_ONLY]
+    by_name = {one.name: arguments[one.name] for one in fixed[len(by_position) :] if one.name in arguments}
+    return maker(*by_position, **by_name)

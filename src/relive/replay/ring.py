@@ -69,7 +69,8 @@ class Ring:
 
     def clear(self) -> None:
         """Forgets all transitions. An open episode keeps its latest observation, and goes on from there."""
-        streams = np.flatnonzero(self.tails >= self.oldest)
+        by_age = np.argsort(self.tails)
+        streams = by_age[self.tails[by_age] >= self.oldest]
         slots = self.tails[streams] % self.capacity
         observation = {name: column[slots] for name, column in self.observation.items()}
         latest = Steps(streams, self.flags[slots], self.action[slots], self.reward[slots], observation)

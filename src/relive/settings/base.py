@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, dataclass_transform
 
 from relive.errors import ReliveError, suggestion
-from relive.settings.foreign import STABLE_BASELINES3
+from relive.settings.foreign import OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
 from relive.settings.values import Mismatch, convert
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
@@ -40,7 +40,8 @@ def setting(default: Any, help: str, **details: Any) -> Any:
 def unknown_setting(name: str, known: Iterable[str]) -> ReliveError:
     if name in STABLE_BASELINES3:
         return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
-    return ReliveError(f"There is no setting {name}.{suggestion(name, known)} `relive train --help` lists them all.")
+    nearest = suggestion(SYNONYMS.get(name.lower(), name.lower()), known)
+    return ReliveError(f"There is no setting {name}.{nearest} `relive train --help` lists them all.")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -77,6 +78,8 @@ class Settings(metaclass=_Checked):
     def converted(cls, name: str, given: Any) -> Any:
         """`given` as the type of the setting `name`, and within its bounds."""
         if name not in cls.describe():
+            if name in OF_THE_RUN:
+                raise ReliveError(f"{cls.__name__} has no setting {name}. It is the run's: give it to relive.train.")
             raise unknown_setting(name, cls.describe())
         try:
             value = convert(given, cls.kinds()[name])

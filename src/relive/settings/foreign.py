@@ -1,4 +1,18 @@
-"""What Stable-Baselines3's names are called here."""
+"""What other libraries' names are called here."""
+
+# Usual names that are spelled too differently from ours to be found as the nearest.
+SYNONYMS = {
+    "lr": "learning_rate",
+    "discount": "gamma",
+    "discount_factor": "gamma",
+    "eps": "epsilon",
+    "memory_size": "replay_capacity",
+    "max_steps": "steps",
+    "layers": "hidden",
+}
+
+# Other libraries' agents take these. Here they belong to the run.
+OF_THE_RUN = ("env", "envs", "steps", "episodes", "seed")
 
 STABLE_BASELINES3 = {
     "total_timesteps": "steps",

@@ -99,10 +99,10 @@ def _convert_bool(value: Any) -> bool:
 
 def _convert_float(value: Any) -> float:
     number = math.nan
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value)
-    elif isinstance(value, str):
-        with contextlib.suppress(ValueError, ZeroDivisionError):
+    with contextlib.suppress(ValueError, ArithmeticError):
+        if isinstance(value, numbers.Real) and not isinstance(value, bool):
+            number = float(value)
+        elif isinstance(value, str):
             number = float(Fraction(value) if "/" in value else value)
     if not math.isfinite(number):
         raise Mismatch("a number such as 0.5, 1e-3 or 1/4")
@@ -110,6 +110,13 @@ def _convert_float(value: Any) -> float:
 
 
 def _convert_int(value: Any) -> int:
+    number = _whole_number(value)
+    if abs(number) >= 2**63:  # NumPy and Numba hold no larger
+        raise Mismatch("a whole number below 2^63")
+    return number
+
+
+def _whole_number(value: Any) -> int:
     with contextlib.suppress(ValueError):
         if isinstance(value, numbers.Integral | str) and not isinstance(value, bool):
             return int(value)
