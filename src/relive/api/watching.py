@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 CAP_STEPS = 1000  # for an environment that declares no time limit
 WATCHING_SHARE = 0.1  # of the wall time
+_DRAWING_SHARE = 0.07  # the rest is for the steps themselves
 LONGEST_LEAD_SECONDS = 2.0
 
 
@@ -118,8 +119,8 @@ class _LiveView:
                 before = time.time()
                 title = f"relive, trained for {training_step:,} steps: {scene.caption}"
                 self._window.show(picture(self._lanes), title, self._played_until)
-                # A fifth of the share is left for the steps themselves.
-                self._drawing_due = self._played_until + (time.time() - before) / (0.8 * WATCHING_SHARE)
+                pause = (time.time() - before) / _DRAWING_SHARE
+                self._drawing_due = self._played_until + min(pause, LONGEST_LEAD_SECONDS)
             self._played_until += self._step_seconds
         self._last_event = time.time()
         self._credit -= self._last_event - began
