@@ -1,0 +1,28 @@
+import runpy
+import sys
+from pathlib import Path
+
+import tomli_w
+from helpers import QUICK, read_rows
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_mlflow_holds_what_the_run_folder_does(monkeypatch):
+    Path("quick.toml").write_text(tomli_w.dumps(QUICK | {"report": False}))
+    monkeypatch.setattr(sys, "argv", ["example", "--steps", "300", "--config", "quick.toml", "--out", "pole"])
+    runpy.run_path(str(EXAMPLES / "mlflow_tracking.py"), run_name="__main__")
+
+    from mlflow import MlflowClient  # only now, as the example has turned its telemetry off
+
+    client = MlflowClient(f"sqlite:///{Path('mlflow.db').absolute().as_posix()}")
+    (run,) = client.search_runs([client.get_experiment_by_name("relive").experiment_id])
+    assert (run.info.status, run.data.params["env"], run.data.params["steps"]) == ("FINISHED", "CartPole-v1", "300")
+    for metric, file, column in [
+        ("episode/return", "episodes.csv", "return"),
+        ("progress/loss", "progress.csv", "loss"),
+        ("validation/validation_return", "validation.csv", "validation_return"),
+    ]:
+        logged = [(row["step"], row[column]) for row in read_rows(Path("pole", file)) if column in row]
+        assert logged
+        assert sorted((one.step, one.value) for one in client.get_metric_history(run.info.run_id, metric)) == logged
