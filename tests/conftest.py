@@ -3,6 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # any Python that imports onnxruntime needs it, or that reports usage
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # on a busy machine, threads that wait for each other are very slow
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 

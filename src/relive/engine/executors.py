@@ -18,7 +18,7 @@ from relive.engine.runtime import bind, open_session
 from relive.engine.tracing import trace
 from relive.engine.trees import map_leaves, named_leaves
 from relive.errors import ReliveError
-from relive.experience import Arrays
+from relive.experience import Array, Arrays
 
 Function = Callable[[Any], dict[str, Tensor]]
 Call = Callable[[], None]
@@ -129,12 +129,20 @@ class Engine:
 
 
 def check_agreement(found: Arrays, expected: Arrays) -> None:
-    """A graph is trusted only once it has reproduced PyTorch's answer."""
-    floats = {name: array for name, array in expected.items() if array.dtype.kind == "f"}  # ties may flip an argmax
-    largest = max((float(np.abs(array).max(initial=0)) for array in floats.values()), default=0.0)
+    """A graph is trusted only once it has reproduced PyTorch's answer.
+
+    This looks for gross faults only: rounding may flip an argmax, or switch one ReLU on for one sample.
+    """
+
+    def length(array: Array) -> float:
+        return float(np.linalg.norm(array[np.isfinite(array)].astype(float)))
+
+    floats = {name: array for name, array in expected.items() if array.dtype.kind == "f"}
+    largest = max(map(length, floats.values()), default=0.0)
     for name, array in floats.items():
-        tolerance = 1e-2 * np.abs(array).max(initial=0) + 1e-4 * largest
-        if not np.allclose(found[name], array, rtol=0, atol=tolerance, equal_nan=True):
+        is_finite = np.isfinite(array)
+        error = length(found[name][is_finite] - array[is_finite])
+        if (np.isfinite(found[name]) != is_finite).any() or error > 0.05 * length(array) + 1e-5 * largest:
             raise Untraceable(f"the graph and PyTorch disagree on {name}")
 
 

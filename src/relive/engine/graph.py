@@ -51,6 +51,8 @@ class Graph:
 
     def emit_many(self, op: str, outputs: int, *inputs: Value | str, **attributes: Any) -> list[str]:
         sources = [self.name(value) for value in inputs]
+        while sources and not sources[-1]:  # some of the runtime's rewrites crash on a blank last input
+            sources.pop()
         names = [f"#{len(self.nodes)}.{i}" for i in range(outputs)]
         self.nodes.append(helper.make_node(op, sources, names, **attributes))
         self._computed.update(names)
@@ -110,7 +112,9 @@ class Graph:
             [_port(name, value) for name, value in outputs.items()],
             [constant for constant in self.constants if constant.name in needed],
         )
-        return helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        onnx.checker.check_model(model, full_check=True)  # a malformed graph can crash the runtime
+        return model
 
 
 def _port(name: str, value: Value) -> onnx.ValueInfoProto:

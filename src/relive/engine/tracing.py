@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from relive.engine.graph import Graph, Untraceable, Value
 from relive.engine.lowering import RULES
 from relive.engine.trees import map_leaves
+from relive.experience import Array
 
 # Random operations whose result depends on no tensor's values, and so can be drawn before the graph runs.
 _DRAWS = {"bernoulli_", "normal_", "uniform_", "rand", "randn", "randint", "rand_like", "randn_like"}
@@ -34,8 +35,13 @@ class Trace:
 def trace(function: Callable[[], dict[str, Tensor]], named: dict[str, Tensor], keep_shapes: bool = False) -> Trace:
     """The `named` tensors become the graph's inputs. Any other that `function` reads becomes a constant."""
     recorder = _Recorder(named)
-    with _NoEscape(), recorder:
-        results = function()
+    # Without oneDNN, recurrent layers run as plain operations that can be lowered.
+    used_onednn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        with _NoEscape(), recorder:
+            results = function()
+    finally:
+        torch.backends.mkldnn.enabled = used_onednn
     outputs = {name: recorder.value(tensor) for name, tensor in results.items()}
     writes = {name: f"{name}:new" for name, tensor in named.items() if _storage(tensor) in recorder.written}
     outputs |= {output: recorder.value(named[name]) for name, output in writes.items()}
@@ -72,8 +78,13 @@ class _Recorder(TorchDispatchMode):
         views = self._values.get(_storage(tensor), {})
         if _layout(tensor) in views:
             return views[_layout(tensor)]
-        if views and tensor.numel() and _storage(tensor) not in self._unnamed:
-            raise Untraceable("it changes part of a tensor in place")
+        for (offset, shape, _, dtype, is_contiguous), other in views.items():
+            # After a change in place, another view of just the same elements is a reshape of the changed one.
+            is_same = (offset, shape.numel(), dtype) == (tensor.storage_offset(), tensor.numel(), tensor.dtype)
+            if is_same and is_contiguous and tensor.is_contiguous():
+                return self.graph.reshape(other, tensor.shape)
+        if _storage(tensor) in self._values and tensor.numel() and _storage(tensor) not in self._unnamed:
+            raise Untraceable("it changes part of a tensor in place, or views one with odd strides")
         self._unnamed.add(_storage(tensor))
         return self._constant(tensor)
 
@@ -84,12 +95,15 @@ class _Recorder(TorchDispatchMode):
         if name == "lift_fresh":  # a torch.tensor(...) made inside the function
             self._constant(args[0])
             return args[0]
+        if name == "as_strided":  # a view, which `value` works out from its memory when it is used
+            self.value(args[0])
+            return func(*args, **kwargs)
         if name in _DRAWS:
             return self._draw(func, args, kwargs, is_in_place)
         rule = RULES.get(name.removesuffix("_")) if func.namespace == "aten" else None
         if rule is None:
             with self:
-                return _decomposition(func)(*args, **kwargs)
+                return _decompose(func, args, kwargs)
         values, options = map_leaves(
             lambda leaf: self.value(leaf) if isinstance(leaf, Tensor) else leaf, (args, kwargs)
         )
@@ -117,11 +131,13 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def _overwrite(self, tensor: Tensor) -> None:
-        """Other views of its memory are now out of date."""
-        if _storage(tensor) in self._unnamed:
+        """Other views of its elements are now out of date."""
+        storage = _storage(tensor)
+        if storage in self._unnamed:
             raise Untraceable("it changes a tensor that is not a registered buffer")
-        self._values[_storage(tensor)] = {}
-        self.written.add(_storage(tensor))
+        views, changed = self._values.get(storage, {}), _places(_layout(tensor))
+        self._values[storage] = {one: views[one] for one in views if not np.isin(_places(one), changed).any()}
+        self.written.add(storage)
 
     def _constant(self, tensor: Tensor) -> Value:
         with torch._C.DisableTorchFunction():
@@ -134,15 +150,18 @@ class _Recorder(TorchDispatchMode):
         return self._values.setdefault(_storage(tensor), {}).setdefault(_layout(tensor), value)
 
 
-def _decomposition(func: Any) -> Any:
-    """PyTorch's own definition of an operation in terms of simpler ones."""
+def _decompose(func: Any, args: Any, kwargs: Any) -> Any:
+    """Runs PyTorch's own definition of an operation in terms of simpler ones."""
     from torch._decomp import decomposition_table
 
     if func.namespace == "prims" and hasattr(func, "impl_aten"):
-        return func.impl_aten
-    if func not in decomposition_table:
+        return func.impl_aten(*args, **kwargs)
+    result = func.decompose(*args, **kwargs)
+    if result is NotImplemented and func in decomposition_table:
+        result = decomposition_table[func](*args, **kwargs)
+    if result is NotImplemented:
         raise Untraceable(f"{func} has no lowering")
-    return decomposition_table[func]
+    return result
 
 
 def _storage(tensor: Tensor) -> int:
@@ -150,7 +169,14 @@ def _storage(tensor: Tensor) -> int:
 
 
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_contiguous()
+
+
+def _places(layout: tuple[Any, ...]) -> Array:
+    """Where in its memory each element of a view lies."""
+    offset, shape, strides, *_ = layout
+    places: Array = offset + np.tensordot(np.array(strides, int), np.indices(shape), 1)
+    return places
 
 
 def _dtype(tensor: Tensor) -> np.dtype[Any]:

@@ -27,7 +27,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Update:
-    """What an agent declares. `loss` maps a batch to losses whose mean is minimised, and tensors whose means are logged.
+    """What an agent declares. `loss` maps a batch to losses to minimise and tensors to log, each by its mean.
 
     The loss is traced once, so it must not branch on a tensor's value.
     """

@@ -1,0 +1,32 @@
+"""The table of rules, by ATen's name for each operation, and what they share.
+
+A rule gets the graph, the operation's real result (for its shape and type), and the operation's arguments with
+Values in place of tensors. It returns the result's name or Value, or a list of them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relive.engine.graph import Graph, Value
+
+Rule = Callable[..., Any]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def filled(g: Graph, out: Value, value: Any) -> str:
+    return g.emit("Expand", g.typed(value, out.dtype), g.constant(out.shape))
+
+
+def column_sums(g: Graph, matrix: Value, shape: Sequence[int]) -> Value:
+    """As a product with a row of ones, which ONNX Runtime does several times faster than ReduceSum."""
+    rows, columns = matrix.shape
+    ones = filled(g, Value("", (1, rows), matrix.dtype), 1)
+    return g.reshape(Value(g.emit("Gemm", ones, matrix), (1, columns), matrix.dtype), shape)
