@@ -132,6 +132,13 @@ def test_labels_leave_out_settings_that_follow_from_others():
     ]
 
 
+def test_long_labels_say_only_what_is_unusual():
+    for name, settings in dict(a={}, b=dict(gamma=0.5, tau=1), c=dict(n_step=1, double=False)).items():
+        write_run(name, [1], **settings)
+    labels = {group.records[0].name: group.label for group in contents_of("a", "b", "c").groups}
+    assert labels == dict(a="the commonest settings", b="gamma=0.5, tau=1.0", c="n_step=1, double=false")
+
+
 def test_curves_against_steps_and_time_keep_a_run_that_ended_early():
     write_run("quick", [10] * 20, seconds_per_step=0.01, steps=400, stop_at=10, info="cost")
     write_run("slow", [2] * 40, seconds_per_step=0.1, steps=400, stop_at=10, info="cost", seed=1)

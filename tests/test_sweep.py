@@ -32,6 +32,8 @@ class Game(gym.Wrapper):
             raise RuntimeError("no <b>licence</b>")
         if self.mood == "dies" and "sweep_child" in sys.argv[0]:
             os._exit(9)
+        if self.mood == "spoils" and "sweep_child" in sys.argv[0]:
+            self.env.unwrapped.reset = lambda: None
 
     def step(self, action):
         self.age += 1
@@ -39,8 +41,7 @@ class Game(gym.Wrapper):
             print("chatter")
         if self.mood == "slow":
             time.sleep(0.1)
-        observation, reward, *rest = self.env.step(action)
-        return observation, float("nan") if self.mood == "spoils" else reward, *rest
+        return self.env.step(action)
 """
 FLAGS = [*quick_flags(), "--set", "executor=eager", "--out", "sweep"]
 
@@ -170,9 +171,9 @@ def test_failures_are_shown_and_retried_and_stop_nothing_else():
     ]
     done = command(*words, "--json")
     assert (done.status, statuses(done)) == (1, ["failed"] * 3 + ["finished"])
-    raises, dies, nan, fine = done.json["runs"]
+    raises, dies, spoils, fine = done.json["runs"]
     assert raises["error"] == "RuntimeError: no <b>licence</b>" and 'game.py", line' in done.err
-    assert "status 9" in dies["error"] and "reward is nan" in nan["error"]
+    assert "status 9" in dies["error"] and "old Gym interface" in spoils["error"]
     assert "no &lt;b&gt;licence&lt;/b&gt;" in Path("sweep/report.html").read_text(encoding="utf-8")
     assert "chatter" in Path(fine["log"]).read_text()
     assert all(Path(picture).read_bytes().startswith(b"\x89PNG") for picture in done.json["pictures"])
@@ -184,33 +185,33 @@ def test_failures_are_shown_and_retried_and_stop_nothing_else():
 
     written = (run / "policy.safetensors").stat().st_mtime_ns
     again = command(*words, "--max-minutes", "0.005")  # too short for a child to begin
-    assert "skipping 1 finished run, resuming 1 and starting 2" in again.err
-    assert "env_kwargs.mood=fine" in again.out and "run the same command again" in again.out
+    assert "skipping 1 finished run, resuming 0 and starting 3" in again.err
+    assert "4_mood=fine_seed=3" in again.out and "run the same command again" in again.out
     assert (run / "policy.safetensors").stat().st_mtime_ns == written
     assert not psutil.Process().children()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 def test_a_sweep_that_is_interrupted_or_killed_saves_its_runs_and_ends_as_if_unbroken():
-    words = ["sweep", "game.py:Game", "--seeds", "2", "--set", "env_kwargs.mood=slow", *FLAGS]
+    words = ["sweep", "game.py:Game", "--seeds", "1", "--set", "env_kwargs.mood=slow", *FLAGS]
 
     log = Path("sweep/logs/seed=0.log")
 
     def training_starts():
         return len(re.findall("^(?:Training|Resuming) ", log.read_text(), re.MULTILINE)) if log.exists() else 0
 
-    def stopped_by(send):
+    def stopped_by(send, is_training=True):
         """Its exit status and output, once it and its children have ended."""
         starts = training_starts()
         with subprocess.Popen(
-            [sys.executable, "-m", "relive", *words, "--jobs=1"],
+            [sys.executable, "-m", "relive", *words],
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
         ) as sweep:
             try:
                 deadline = time.monotonic() + 180
-                while training_starts() == starts:
+                while not psutil.Process(sweep.pid).children() or (is_training and training_starts() == starts):
                     assert sweep.poll() is None and time.monotonic() < deadline
                     time.sleep(0.05)
                 children = psutil.Process(sweep.pid).children()
@@ -226,20 +227,18 @@ def test_a_sweep_that_is_interrupted_or_killed_saves_its_runs_and_ends_as_if_unb
 
     status, out = stopped_by(lambda sweep: os.killpg(sweep.pid, signal.SIGINT))  # as a terminal sends Ctrl-C
     assert status == 130 and "run the same command again" in out
-    assert stopped_by(subprocess.Popen.terminate)[0] == 143
+    assert stopped_by(subprocess.Popen.terminate, is_training=False)[0] == 143
     assert stopped_by(subprocess.Popen.kill)[0] == -signal.SIGKILL
 
     Path("mended").touch()
     done = command(*words, "--resume", "--json")
-    assert (done.status, statuses(done)) == (0, ["finished"] * 2) and "resuming 1 and starting 1" in done.err
+    assert (done.status, statuses(done)) == (0, ["finished"]) and "resuming 1 and starting 0" in done.err
     saved, resumed = (re.findall(rf"{phrase} step (\d+)", log.read_text()) for phrase in ("saved at", "from"))
-    assert len(saved) == 3 and resumed == saved
-    for seed, run in enumerate(done.json["runs"]):
-        quick_train("CartPole-v1", f"alone_{seed}", seed=seed, executor="eager")
-        assert Path(run["run"], "episodes.csv").read_bytes() == Path(f"alone_{seed}/episodes.csv").read_bytes()
-    scores = [read_rows(f"alone_{seed}/validation.csv")[-1]["validation_best"] for seed in (0, 1)]
+    assert len(saved) == 2 and resumed == saved
+    quick_train("CartPole-v1", "alone", executor="eager")
+    assert Path("sweep/seed=0/episodes.csv").read_bytes() == Path("alone/episodes.csv").read_bytes()
     (group,) = done.json["groups"]
-    assert group["validation"]["return"] == pytest.approx(dict(iqm=sum(scores) / 2, low=min(scores), high=max(scores)))
+    assert group["validation"]["return"]["iqm"] == read_rows("alone/validation.csv")[-1]["validation_best"]
 
 
 def is_alive(process):

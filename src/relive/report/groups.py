@@ -17,6 +17,7 @@ BOOKKEEPING = frozenset({
     "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report", "return_smoothing",
     "info_sum", "info_last", "probe_states", "video_every_steps", "video_episodes",
 })  # fmt: skip
+_SHORT_LABEL_SETTINGS = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,12 @@ def _telling_apart(records: Sequence[Record], differing: list[str], varied: Coll
 
 
 def _label(record: Record, names: list[str], among: Sequence[Record]) -> str:
-    return ", ".join(f"{name}={shown_setting(record, name, among)}" for name in names) or "all runs"
+    if not names:
+        return "all runs"
+    if len(names) > _SHORT_LABEL_SETTINGS:  # then only what sets this group apart from most
+        alike = {name: sum(one.settings.get(name) == record.settings.get(name) for one in among) for name in names}
+        names = [name for name in names if 2 * alike[name] <= len(among)]
+    return ", ".join(f"{name}={shown_setting(record, name, among)}" for name in names) or "the commonest settings"
 
 
 def _order(value: Any) -> tuple[bool, float, list[str | int]]:
