@@ -165,7 +165,7 @@ def test_keywords_override_the_agents_settings():
 
 def test_automatic_settings_become_numbers_in_the_config():
     config = stored(relive.train(Counter, steps=50, hidden=8, progress=False, **BARE | {"validation": True}).run)
-    wanted = dict(warmup_steps=10, epsilon_decay_steps=10, learning_rate_decay_steps=50, replay_capacity=1_000_000)
+    wanted = dict(warmup_steps=10, epsilon_decay_steps=20, learning_rate_decay_steps=50, replay_capacity=1_000_000)
     wanted |= dict(envs=1, threads=1, validation_every_steps=1000, validation_share=0.15)
     assert {name: config[name] for name in wanted} == wanted
 

@@ -49,7 +49,7 @@ class DQN(AgentSettings):
     epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How it falls.", without=_STATED)
     epsilon_decay_steps: int | None = setting(
         None, "How long it falls.",
-        unit="steps", auto="a fifth of the run", at_least=1, without=(*_STATED, "epsilon_decay_episodes"),
+        unit="steps", auto="the warm-up and a fifth of the run", at_least=1, without=(*_STATED, "epsilon_decay_episodes"),
     )  # fmt: skip
     epsilon_decay_episodes: int | None = setting(
         None, "The same, in episodes.", unit="episodes", at_least=1, without=_STATED
@@ -91,7 +91,10 @@ class DQN(AgentSettings):
         settings = super().resolved(budget)
         if self.epsilon_decay_steps or self.epsilon_decay_episodes:
             return settings
-        return settings.filled(**budget.share(0.2, "epsilon_decay"))
+        decay = budget.share(0.2, "epsilon_decay")
+        if budget.steps:  # or in a short run the fall would be over before learning began
+            decay["epsilon_decay_steps"] += settings.warmup_steps or 0
+        return settings.filled(**decay)
 
     def epsilons(self) -> Schedule:
         if self.epsilon_by_episode:

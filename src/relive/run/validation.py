@@ -16,8 +16,7 @@ from relive.seeds import derive_seed
 
 FEWEST_EPISODES, MOST_EPISODES = 5, 2000
 FINAL_SHARE = 0.05  # of the run's steps, for each of the two policies in the closing comparison
-CONFIRMING_EPISODES = range(10, 101, 10)  # the verdict is looked at after each of these
-FEWEST_TO_CONFIRM = 30
+FEWEST_TO_CONFIRM, MOST_TO_CONFIRM = 30, 100
 
 
 @dataclass
@@ -60,7 +59,7 @@ class Validator:
                 rematch = list(itertools.islice(self._episodes("validation", step), len(episodes)))
             self.best.mean_return = mean_return(rematch)
         if settings.stop_at is not None and mean_return(episodes) >= settings.stop_at:
-            episodes, self.is_solved = self._confirm(step, settings.stop_at)
+            episodes, self.is_solved = self._confirm(step, settings.stop_at, len(episodes))
         # Between equals, the later has learned from more.
         if not self.best or self.is_solved or mean_return(episodes) >= self.best.mean_return:
             self.best = Best(self._model.weights(), mean_return(episodes), step, epsilon)
@@ -84,14 +83,16 @@ class Validator:
                 break
         return episodes
 
-    def _confirm(self, step: int, threshold: float) -> tuple[list[Episode], bool]:
+    def _confirm(self, step: int, threshold: float, validated: int) -> tuple[list[Episode], bool]:
         """Plays fresh episodes until their mean is clearly on one side of the threshold."""
         source, episodes = self._episodes("confirmation", step), list[Episode]()
-        for count in CONFIRMING_EPISODES:
+        fewest = max(FEWEST_TO_CONFIRM, 2 * validated)
+        block = -(-fewest // 3)
+        for count in range(block, max(MOST_TO_CONFIRM, fewest) + block, block):
             episodes += itertools.islice(source, count - len(episodes))
             error = statistics.stdev(episode.total_reward for episode in episodes) / math.sqrt(count)
             margin = mean_return(episodes) - threshold
-            if margin < -error or (count >= FEWEST_TO_CONFIRM and margin >= 2 * error):
+            if margin < -error or (count >= fewest and margin >= 2 * error):
                 break
         return episodes, margin >= error
 
