@@ -248,7 +248,6 @@ def test_watching_and_filming_change_nothing_in_the_training(monkeypatch):
     assert colours(read_mp4("seen/videos/step_300.mp4")[1]) == pytest.approx(lamp_colours(3), abs=6)
 
 
-@pytest.mark.xfail(strict=True, reason="the events of a run's last step do not reach the Onlooker")
 def test_the_last_step_is_filmed_if_it_is_due():
     quick_train(Lamp, "run", steps=20, video_every_steps=10, report=False)
     assert sorted(path.name for path in Path("run/videos").iterdir()) == ["step_10.mp4", "step_20.mp4"]

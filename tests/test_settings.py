@@ -163,6 +163,12 @@ def test_keywords_override_the_agents_settings():
     assert (config["gamma"], config["n_step"]) == (0.7, 2)
 
 
+def test_an_agents_stated_default_overrides_a_config_file(tmp_path):
+    (tmp_path / "file.toml").write_text("gamma = 0.9\nn_step = 2")
+    config = stored(Run(Counter, DQN(gamma=0.99), config="file.toml").result.run)
+    assert (config["gamma"], config["n_step"]) == (0.99, 2)
+
+
 def test_automatic_settings_become_numbers_in_the_config():
     config = stored(relive.train(Counter, steps=50, hidden=8, progress=False, **BARE | {"validation": True}).run)
     wanted = dict(warmup_steps=10, epsilon_decay_steps=20, learning_rate_decay_steps=50, replay_capacity=1_000_000)

@@ -67,15 +67,15 @@ def name_of(code: Any) -> str:
         return anchored(code, Path.cwd())
     if not (inspect.isclass(code) or inspect.isfunction(code)):
         return UNNAMED
-    module = sys.modules.get(code.__module__)
+    module, name = sys.modules.get(code.__module__), code.__qualname__
     file = getattr(module, "__file__", None)
     # Importing a script again would run its training again.
     if not file or code.__module__ in ("__main__", "__mp_main__"):
         return UNNAMED
-    if getattr(module, code.__qualname__, None) is not code:
+    if getattr(module, name, None) is not code:
         return UNNAMED
     place = code.__module__ if getattr(module, "__package__", "") else Path(file).resolve()
-    return f"{place}:{code.__qualname__}"
+    return f"{place}:{name}"
 
 
 def _load_module(name: str) -> ModuleType:

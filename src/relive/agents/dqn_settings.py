@@ -49,7 +49,8 @@ class DQN(AgentSettings):
     epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How it falls.", without=_STATED)
     epsilon_decay_steps: int | None = setting(
         None, "How long it falls.",
-        unit="steps", auto="the warm-up and a fifth of the run", at_least=1, without=(*_STATED, "epsilon_decay_episodes"),
+        unit="steps", auto="the warm-up and a fifth of the run", at_least=1,
+        without=(*_STATED, "epsilon_decay_episodes"),
     )  # fmt: skip
     epsilon_decay_episodes: int | None = setting(
         None, "The same, in episodes.", unit="episodes", at_least=1, without=_STATED

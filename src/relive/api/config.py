@@ -57,7 +57,7 @@ def configure(base: Given, given: Given) -> Config:
 
 def spread_agent(given: Given) -> Given:
     agent = given.get("agent")
-    return agent.changed() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
+    return agent.stated() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
 
 
 def check_names(given: Given, kind: type[AgentSettings]) -> None:

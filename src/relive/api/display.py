@@ -56,10 +56,9 @@ class Display:
         self._metrics.update(event.metrics)
         if event.kind == "notice" or (event.kind == "start" and self._progress):
             self._print(event.message)
-        elif self._progress and not self._live and event.kind in ("episode", "progress", "end"):
-            if event.kind == "end" or perf_counter() >= self._line_due:
-                self._line_due = perf_counter() + _SECONDS_BETWEEN_LINES
-                self._print("  ".join(self._status()[1:]))
+        elif self._progress and not self._live and (event.kind == "end" or perf_counter() >= self._line_due):
+            self._line_due = perf_counter() + _SECONDS_BETWEEN_LINES
+            self._print("  ".join(self._status()[1:]))
 
     def _print(self, line: str) -> None:
         if self._live:

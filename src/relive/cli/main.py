@@ -82,7 +82,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except ReliveError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        output.lines += getattr(interrupt, "__notes__", [])
         return 130
     finally:
         output.show(as_json)

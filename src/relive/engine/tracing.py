@@ -59,7 +59,7 @@ class _NoEscape(TorchFunctionMode):
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, named: dict[str, Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph = Graph()
         self.draws: dict[str, Callable[[], Tensor]] = {}
         self.written: set[int] = set()

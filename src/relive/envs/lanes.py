@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import iterate
 
 from relive.envs.making import OLD_RESET, OLD_STEP, EnvSource, close_env, raising_modules
 from relive.envs.spaces import Spaces
@@ -193,9 +193,8 @@ class VectorLanes:
         self._ended[:] = False
 
     def send(self, actions: dict[int, Any]) -> None:
-        space = self.spaces.action_space
         each = [actions[lane] if lane in actions else self.spaces.actions.decode(0) for lane in range(self.count)]
-        batch = concatenate(space, each, create_empty_array(space, self.count))
+        batch = np.stack(each)
         observations, self._rewards, self._terminated, self._truncated, self._infos = _step(self._env, batch)
         self._observations = self._split(observations)
         if self._mode != AutoresetMode.SAME_STEP:

@@ -86,7 +86,8 @@ def describe_field(field: Field) -> State:
 
 
 def read_field(description: State) -> Field:
-    return Field(**{key: tuple(value) if isinstance(value, list) else value for key, value in description.items()})
+    parts: State = {key: tuple(value) if isinstance(value, list) else value for key, value in description.items()}
+    return Field(**parts)
 
 
 class Writer:

@@ -18,14 +18,8 @@ from relive.experience import Arrays, State
 
 FORMAT = 1
 PARTIAL = ".partial"
-MALFORMED = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-)  # what odd data raises
+# What odd data raises.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class DamagedFile(ReliveError):

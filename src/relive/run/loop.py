@@ -103,6 +103,7 @@ class Loop:
             is_due = settings.checkpoint_every_steps and clock.steps % settings.checkpoint_every_steps == 0
             if not self.stopped and (is_due or now > self._checkpoint_due):
                 self._save()
+        yield from self.drain()
 
     def close(self) -> None:
         """Saves the run where it stands."""

@@ -55,7 +55,8 @@ class _Checked(type):
     def __call__(cls: Any, **given: Any) -> Any:
         made = super().__call__(**{name: cls.converted(name, value) for name, value in given.items()})
         # dataclasses.replace passes every field, needed or not; only its changes can be mistakes.
-        for name in made.changed() if len(given) == len(cls.describe()) else given:
+        object.__setattr__(made, "_stated", tuple(made.changed() if len(given) == len(cls.describe()) else given))
+        for name in made.stated():
             if getattr(made, name) is not None and (reason := made.obstacle(name)):
                 raise ReliveError(f"{name} cannot apply: {reason}. Remove one of the two.")
         made.check()
@@ -66,7 +67,7 @@ class Settings(metaclass=_Checked):
     @classmethod
     @functools.cache
     def describe(cls) -> dict[str, Description]:
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fields = dataclasses.fields(cls)
         return {one.name: one.metadata.get("description") or Description(one.default, "") for one in fields}
 
     @classmethod
@@ -111,6 +112,10 @@ class Settings(metaclass=_Checked):
         """The settings that are not at their defaults."""
         values = {name: getattr(self, name) for name in self.describe()}
         return {name: value for name, value in values.items() if not _same(value, self.describe()[name].default)}
+
+    def stated(self) -> dict[str, Any]:
+        """The settings that were given, even if at their defaults."""
+        return {name: getattr(self, name) for name in vars(self)["_stated"]}
 
     def in_effect(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.describe() if not self.obstacle(name)}

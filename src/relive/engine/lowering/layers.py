@@ -96,16 +96,21 @@ def _convolution(g: Graph, out: Value, x: Value, weight: Value, bias: Any, *opti
     return g.emit("Conv", x, weight, bias or "", strides=stride, pads=padding * 2, dilations=dilation, group=groups)
 
 
+def _with_defaults(given: Sequence[Any], *defaults: Any) -> list[Any]:
+    """ATen leaves out the last arguments if they are at their defaults."""
+    return [*given, *defaults[len(given) :]]
+
+
 @rule("max_pool2d_with_indices")
 def _max_pool(g: Graph, out: Any, x: Value, size: Any, *options: Any) -> list[str | None]:
-    stride, padding, dilation, ceil_mode = (*options, *([], [0, 0], [1, 1], False)[len(options) :])
+    stride, padding, dilation, ceil_mode = _with_defaults(options, [], [0, 0], [1, 1], False)
     window = {"kernel_shape": size, "strides": stride or size, "pads": padding * 2, "dilations": dilation}
     return [g.emit("MaxPool", x, ceil_mode=int(ceil_mode), **window), None]
 
 
 @rule("avg_pool2d")
 def _average_pool(g: Graph, out: Value, x: Value, size: Any, *options: Any) -> str:
-    stride, padding, ceil_mode, counts_padding = (*options, *([], [0, 0], False, True)[len(options) :])
+    stride, padding, ceil_mode, counts_padding = _with_defaults(options, [], [0, 0], False, True)
     window = {"kernel_shape": size, "strides": stride or size, "pads": padding * 2}
     return g.emit("AveragePool", x, ceil_mode=int(ceil_mode), count_include_pad=int(counts_padding), **window)
 

@@ -5,16 +5,17 @@ Values in place of tensors. It returns the result's name or Value, or a list of 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from relive.engine.graph import Graph, Value
 
 Rule = Callable[..., Any]
+F = TypeVar("F", bound=Rule)
 RULES: dict[str, Rule] = {}
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def rule(*names: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
         RULES.update(dict.fromkeys(names, function))
         return function
 
