@@ -36,11 +36,40 @@ def layer(module, *shape):
     return Around(lambda x, part: part(x.reshape(len(x), *shape or [12])), module)
 
 
+class RunningMean(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(12))
+
+    def forward(self, x):
+        if self.training:
+            self.mean = 0.5 * self.mean + 0.5 * x.detach().mean(0)
+        return x - self.mean
+
+
+class MaxNorm(nn.Linear):
+    def forward(self, x):
+        if self.training:
+            self.weight.data = self.weight.data.clamp(-0.1, 0.1)
+        return super().forward(x)
+
+
+class Keeper(nn.Module):
+    def forward(self, x):
+        self.last = x.tanh()
+        return self.last
+
+
 CONSTANT = torch.linspace(-1, 1, 12)
 TRACEABLE = {
     "in-place relu": lambda: layer(nn.ReLU(inplace=True)),
     "in-place silu": lambda: layer(nn.SiLU(inplace=True)),
     "in-place sum": lambda: Around(lambda x, part: part(x).add_(x).mul_(2), nn.Linear(12, 12)),
+    "hardtanh": lambda: Around(lambda x: functional.hardtanh(x, -1, 1) + functional.hardtanh(x, 0, 1) + x.round()),
+    "replaced buffer": lambda: layer(RunningMean()),
+    "replaced weight": lambda: layer(MaxNorm(12, 12)),
+    "kept activation": lambda: layer(Keeper()),
+    "fused attention": lambda: layer(nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True), 3, 4),
     "mish": lambda: layer(nn.Mish()),
     "softplus": lambda: layer(nn.Softplus()),
     "selu": lambda: layer(nn.SELU()),
@@ -112,6 +141,7 @@ ACTING_ONLY = {
     "gru": lambda: Around(lambda x, part: part(x.view(-1, 3, 4))[0], nn.GRU(4, 5, batch_first=True)),
     "lstm": lambda: Around(lambda x, part: part(x.view(-1, 3, 4))[0], nn.LSTM(4, 5, batch_first=True)),
     "transformer": lambda: layer(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 3, 4),
+    "weight norm": lambda: layer(nn.utils.parametrizations.weight_norm(nn.Linear(12, 12))),
     "sorting": lambda: Around(lambda x: x.sort(1).values.cumsum(1).flip(1)),
     "picking": lambda: Around(lambda x: x[:, [0, 3, 5]]),
     "padding and uneven pooling": lambda: layer(nn.Sequential(nn.ZeroPad2d(1), nn.AdaptiveAvgPool2d((2, 4))), 1, 3, 4),
@@ -210,6 +240,38 @@ def test_tracing_and_acting_leave_running_statistics_alone():
     norm = next(module for module in model.agent.online.modules() if isinstance(module, nn.BatchNorm1d))
     assert norm.num_batches_tracked == 0
     assert not norm.running_mean.any()
+
+
+@pytest.mark.parametrize("executor", ["onnx", "eager"])
+def test_what_a_network_replaces_is_saved(executor):
+    learner = learner_for(lambda: layer(nn.Sequential(RunningMean(), MaxNorm(12, 12))), executor)
+    gradients_over_some_batches(learner)
+    saved = {name.partition("parts.0.")[2]: array for name, array in learner.model.weights().items()}
+    assert np.abs(saved["0.mean"]).max() > 0.01
+    assert np.abs(saved["1.weight"]).max() < 0.11  # it began at up to 0.29, and one step follows each clamp
+
+
+@pytest.mark.parametrize("executor", ["onnx", "eager"])
+def test_a_network_may_change_its_input_in_place(executor):
+    class Quarter(nn.Module):
+        def __init__(self, in_place):
+            super().__init__()
+            self.in_place = in_place
+
+        def forward(self, x):
+            return x.div_(4).add_(1) if self.in_place else x / 4 + 1
+
+    found, wanted = (gradients_over_some_batches(learner_for(Quarter(how), executor)) for how in (True, False))
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def test_the_programs_default_dtype_does_not_matter():
+    wanted = gradients_over_some_batches(learner_for(None, "onnx"))
+    torch.set_default_dtype(torch.float64)
+    try:
+        np.testing.assert_array_equal(gradients_over_some_batches(learner_for(None, "onnx")), wanted)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_the_users_own_module_is_not_changed():

@@ -181,7 +181,7 @@ def random_batch(rng):
 
 
 def overwrite(batch, new):
-    for old_part, new_part in zip(batch, new, strict=True):
+    for old_part, new_part in zip(vars(batch).values(), vars(new).values(), strict=True):
         if isinstance(old_part, dict):
             old_part, new_part = old_part["observation"], new_part["observation"]
         old_part[:] = new_part

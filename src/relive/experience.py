@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ class Field:
         if self.counts:
             values = np.array(self.starts) + rng.integers(self.counts, size=(rows, self.size))
         elif np.dtype(self.dtype).kind == "f":
-            values = rng.random((rows, self.size))
+            values = rng.normal(0, 2, (rows, self.size))
         else:
             values = rng.integers(2, size=(rows, self.size))
         return values.astype(self.dtype).reshape(rows, *self.shape)
@@ -91,7 +91,8 @@ class Steps:
         return Steps(self.stream[:rows], self.flags[:rows], self.action[:rows], self.reward[:rows], observation)
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     """Sampled transitions. The value to learn is `reward + discount * value(next_observation)`.
 
     Termination, truncation and n-step returns are already folded into `reward` and `discount`.

@@ -1,6 +1,5 @@
 """Deep Q-learning (Mnih et al., 2015). Its variants are settings."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 from relive.experience import Batch, Steps
-from relive.nets.custom import Custom
+from relive.nets.custom import Custom, copied
 from relive.nets.dense import Join, ValueHead, dense_layers
 from relive.nets.inputs import Inputs
 from relive.nets.scales import RewardScale
@@ -30,7 +29,7 @@ class QLearner:
         self.inputs = Inputs(spaces.fields, settings.normalize_observations)
         self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
         self.online = _q_network(settings, spaces, self.inputs)
-        self.target = copy.deepcopy(self.online).eval()
+        self.target = copied(self.online).eval()
         self.networks: nn.Module = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self.online, "target": self.target}
         )

@@ -1,5 +1,6 @@
 """Loss terms of the user's own."""
 
+import dataclasses
 import functools
 import inspect
 import operator
@@ -27,7 +28,8 @@ class ExtraLoss:
 
     def __call__(self, batch: Batch, values: Tensor) -> dict[str, Tensor]:
         """The terms, under the names by which they are logged."""
-        nested = batch._replace(
+        nested = dataclasses.replace(
+            batch,
             observation=nest(self._fields, batch.observation),
             next_observation=nest(self._fields, batch.next_observation),
         )

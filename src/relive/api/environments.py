@@ -5,7 +5,7 @@ from typing import Any
 
 from relive import references
 from relive.api.config import Given, layered, read_config
-from relive.envs.lanes import Lanes, innermost, open_lanes, reward_threshold
+from relive.envs.lanes import Lanes, innermost, open_lanes, reward_threshold, reward_wrapper
 from relive.envs.making import EnvSource
 from relive.envs.spaces import check_same_spaces
 from relive.errors import ReliveError
@@ -43,7 +43,20 @@ class Environments:
                 check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
             else:
                 settings = self._without_validation(settings)
-        self.settings = settings.resolved(self.training.count, reward_threshold(self.training))
+        self.settings = settings.resolved(self.training.count, self._threshold(settings))
+
+    def _threshold(self, settings: RunSettings) -> float | None:
+        """The registered one, which holds only in the registered rewards."""
+        judge = self.validation or self.training
+        threshold, wrapper = reward_threshold(judge), reward_wrapper(judge)
+        if threshold is None or not wrapper:
+            return threshold
+        if settings.steps is settings.episodes is settings.stop_at is None:
+            self.notices.append(
+                f"{wrapper} changes the rewards, so the registered threshold of {threshold:g} is not used. "
+                "Set stop_at to stop early."
+            )
+        return None
 
     def _without_validation(self, settings: RunSettings) -> RunSettings:
         cause = "there is only one environment, already made, and validation needs its own"

@@ -1,5 +1,6 @@
 """The replay, for people who write their own training loop."""
 
+import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
@@ -84,8 +85,8 @@ class Replay:
         if not len(self):
             raise ReliveError("The replay holds no transition yet. Add a step before sampling.")
         batch, fields = Sampler(self._ring, size, window, self._generator).sample(), self._ring.fields
-        return batch._replace(
-            observation=nest(fields, batch.observation), next_observation=nest(fields, batch.next_observation)
+        return dataclasses.replace(
+            batch, observation=nest(fields, batch.observation), next_observation=nest(fields, batch.next_observation)
         )
 
     def clear(self) -> None:

@@ -28,10 +28,10 @@ from relive.settings.values import Code, File
 _LIMITS = ("steps", "episodes", "stop_at")
 # These do not change what is learned, or only how it is rounded.
 CHANGEABLE = (
-    *_LIMITS, *FOR_ONE_START, "executor", "threads", "checkpoint_every_seconds", "checkpoint_every_steps",
-    "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report", "video_every_steps",
-    "video_episodes", "keep_validation_weights", "validation_every_steps", "validation_share", "validation_episodes",
-    "validation_max_steps",
+    *_LIMITS, *FOR_ONE_START, "executor", "device", "threads", "checkpoint_every_seconds",
+    "checkpoint_every_steps", "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report",
+    "video_every_steps", "video_episodes", "keep_validation_weights", "validation_every_steps", "validation_share",
+    "validation_episodes", "validation_max_steps",
 )  # fmt: skip
 # Left automatic, each of these gets a value at the start, unless one of the others is stated.
 _FILLED_UNLESS = {

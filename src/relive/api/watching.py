@@ -1,12 +1,9 @@
 """Shows or records the policy while it trains."""
 
 import contextlib
-import random
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from relive.api.environments import training_source, validation_source
 from relive.api.scenes import Scene, scenes
@@ -36,7 +33,7 @@ class Onlooker:
         self._settings, self._model = settings, model
         self._filmed: Lanes | None = None
         self._live: _LiveView | None = None
-        with self._unnoticed():
+        with self._model.unnoticed():
             self._policy = model.live_policy()
             if settings.video_every_steps:
                 find_ffmpeg()
@@ -50,28 +47,17 @@ class Onlooker:
     def see(self, event: Event, folder: RunFolder) -> None:
         lanes, period = self._filmed, self._settings.video_every_steps
         if lanes and period and event.kind == "progress" and event.step % period == 0:
-            with self._unnoticed():
+            with self._model.unnoticed():
                 pictures = (picture(lanes) for _ in self._scenes(lanes, "video", self._settings.video_episodes))
                 write_video(folder.videos / f"step_{event.step}.mp4", pictures, natural_fps(lanes))
         if self._live and self._live.is_hungry():
-            with self._unnoticed():
+            with self._model.unnoticed():
                 self._live.feed(event.step)
 
     def _scenes(self, lanes: Lanes, purpose: str, episodes: int | None) -> Iterator[Scene]:
         """Every video has the same starts, so what differs between two is what was learned."""
         cap = self._settings.validation_max_steps or time_limit(lanes) or CAP_STEPS
         return scenes(lanes, self._policy.act, derive_seed(self._settings.seed, purpose), cap, episodes)
-
-    @contextlib.contextmanager
-    def _unnoticed(self) -> Iterator[None]:
-        """The user's environment or network may draw from global generators, which training's copies share."""
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        try:
-            with self._model.engine.rehearsal():
-                yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
 
 
 def _own_environment(settings: RunSettings, purpose: str, closing: contextlib.ExitStack) -> Lanes:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from relive.engine.graph import Untraceable
 from relive.engine.runtime import bind, open_session
-from relive.engine.tracing import trace
+from relive.engine.tracing import Trace, trace
 from relive.engine.trees import map_leaves, named_leaves
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays
@@ -34,6 +34,11 @@ class Engine:
         self.notice = ""
         # The state of the generator behind dropout and the like, apart from the caller's own.
         self.generator = torch.Generator().manual_seed(seed).get_state()
+        self._homes = [
+            (module, name, tensor, tensor.detach())
+            for module in networks.modules()
+            for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+        ]
 
     def tensors(self) -> dict[str, Tensor]:
         return dict(self.networks.named_parameters()) | dict(self.networks.named_buffers())
@@ -77,26 +82,46 @@ class Engine:
             with self._own_torch():
                 for name, tensor in function(arguments).items():
                     outputs[name][...] = tensor.detach().numpy()
+                self.bring_home()
 
         return call
 
+    def bring_home(self) -> None:
+        """Moves a weight or buffer that the user's code replaced back into the memory that is trained and saved."""
+        for module, name, tensor, home in self._homes:
+            now = getattr(module, name)
+            if now is not tensor or now.data_ptr() != home.data_ptr():
+                if now.shape != home.shape:
+                    raise ReliveError(f"Your network's {name} changes its shape as it runs. Give it a fixed one.")
+                home.copy_(now.detach())
+                tensor.data = home
+                setattr(module, name, tensor)
+
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[None]:
-        """Undoes what is done to buffers and the generator within."""
-        saved = [(tensor, tensor.clone()) for tensor in (*self.networks.buffers(), self.generator)]
+        """Undoes what is done to weights, buffers and the generator within."""
+        saved = [(tensor, tensor.clone()) for tensor in (*(home for *_, home in self._homes), self.generator)]
         try:
             with self._own_torch():
                 yield
         finally:
+            self.bring_home()
             for tensor, copy in saved:
                 tensor.copy_(copy)
+
+    def record(self, function: Function, arguments: Any, named: dict[str, Tensor], keep_shapes: bool = False) -> Trace:
+        def whole() -> dict[str, Tensor]:
+            results = function(arguments)
+            self.bring_home()  # so that a replacement is traced as a change in place
+            return results
+
+        with self.rehearsal():
+            return trace(whole, named, keep_shapes)
 
     def _traced(self, function: Function, inputs: Any, outputs: Arrays, threads: int) -> Call:
         arguments = map_leaves(torch.from_numpy, inputs)
         named = self.tensors() | dict(named_leaves(arguments, "input"))
-        recording = trace(lambda: function(arguments), named)
-        if any(tensor is not named[name] for name, tensor in self.tensors().items()):
-            raise Untraceable("it replaces a buffer instead of changing it in place")
+        recording = self.record(function, arguments, named)
         arrays = {name: tensor.detach().numpy() for name, tensor in named.items()}
         arrays |= {name: draw().numpy().copy() for name, draw in recording.draws.items()}
         written = {output: arrays[name].copy() for name, output in recording.writes.items()}
@@ -131,7 +156,8 @@ class Engine:
 def check_agreement(found: Arrays, expected: Arrays) -> None:
     """A graph is trusted only once it has reproduced PyTorch's answer.
 
-    This looks for gross faults only: rounding may flip an argmax, or switch one ReLU on for one sample.
+    Gradients get a wide margin, since rounding may switch a ReLU on for one sample, and actions are not compared,
+    since it may break a tie.
     """
 
     def length(array: Array) -> float:
@@ -142,10 +168,13 @@ def check_agreement(found: Arrays, expected: Arrays) -> None:
     for name, array in floats.items():
         is_finite = np.isfinite(array)
         error = length(found[name][is_finite] - array[is_finite])
-        if (np.isfinite(found[name]) != is_finite).any() or error > 0.05 * length(array) + 1e-5 * largest:
+        margin = (0.05 if name.startswith("gradient/") else 1e-3) * length(array) + 1e-5 * largest
+        if not np.isfinite(found[name][is_finite]).all() or error > margin:
             raise Untraceable(f"the graph and PyTorch disagree on {name}")
 
 
 def failure_reason(error: Exception) -> str:
     text = str(error).strip().partition("\n")[0].rstrip(".")
-    return text if isinstance(error, Untraceable) else f"{type(error).__name__}: {text[:200]}"
+    return (
+        text if isinstance(error, Untraceable) else f"it met an unsupported case ({type(error).__name__}: {text[:200]})"
+    )

@@ -11,7 +11,6 @@ from onnx import helper, numpy_helper
 from relive.engine.executors import Engine, Function, check_agreement
 from relive.engine.graph import Untraceable, onnx_type
 from relive.engine.runtime import open_session
-from relive.engine.tracing import trace
 from relive.experience import Arrays
 
 _SMALL, _LARGE = 23, 29  # batch sizes that are unlikely to equal another dimension
@@ -27,8 +26,7 @@ def portable_graph(engine: Engine, function: Function, examples: Callable[[int],
         arguments = {name: torch.from_numpy(array) for name, array in examples(size).items()}
         named = {f"input/{name}": tensor for name, tensor in arguments.items()}
         named |= {f"weight/{name}": tensor for name, tensor in engine.tensors().items() if name in weights}
-        with engine.rehearsal():
-            recording = trace(lambda: function(arguments), named, keep_shapes=True)
+        recording = engine.record(function, arguments, named, keep_shapes=True)
         if recording.draws or recording.writes:
             raise Untraceable("it draws random numbers or changes its buffers while acting")
         return recording.model

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -35,10 +36,10 @@ class Trace:
 def trace(function: Callable[[], dict[str, Tensor]], named: dict[str, Tensor], keep_shapes: bool = False) -> Trace:
     """The `named` tensors become the graph's inputs. Any other that `function` reads becomes a constant."""
     recorder = _Recorder(named)
-    # Without oneDNN, recurrent layers run as plain operations that can be lowered.
+    # Without their fused kernels, recurrent layers and attention run as plain operations that can be lowered.
     used_onednn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
     try:
-        with _NoEscape(), recorder:
+        with sdpa_kernel(SDPBackend.MATH), _NoEscape(), recorder:
             results = function()
     finally:
         torch.backends.mkldnn.enabled = used_onednn
@@ -66,6 +67,7 @@ class _Recorder(TorchDispatchMode):
         # Tensors are told apart by the memory they show, since autograd hands back new objects for old ones.
         self._values: dict[int, dict[tuple[Any, ...], Value]] = {}
         self._alive: list[Tensor] = []  # so that no address is used twice
+        self._decomposing: list[Any] = []
         self._unnamed: set[int] = set()
         for name, tensor in named.items():
             self._remember(tensor, self.graph.input(name, tensor.shape, _dtype(tensor)))
@@ -101,9 +103,14 @@ class _Recorder(TorchDispatchMode):
         if name in _DRAWS:
             return self._draw(func, args, kwargs, is_in_place)
         rule = RULES.get(name.removesuffix("_")) if func.namespace == "aten" else None
+        if "out" in kwargs or func in self._decomposing:  # some definitions go round in a circle
+            raise Untraceable(f"{func} has no lowering")
         if rule is None:
+            self._decomposing.append(func)
             with self:
-                return _decompose(func, args, kwargs)
+                result = _decompose(func, args, kwargs)
+            self._decomposing.pop()
+            return result
         values, options = map_leaves(
             lambda leaf: self.value(leaf) if isinstance(leaf, Tensor) else leaf, (args, kwargs)
         )

@@ -1,5 +1,6 @@
-"""Nested tuples, lists and dicts, as functions take them."""
+"""Nested tuples, lists, dicts and dataclasses, as functions take them."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,12 +9,14 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: map_leaves(function, child) for key, child in tree.items()}
     if isinstance(tree, list | tuple):
-        children = [map_leaves(function, child) for child in tree]
-        return type(tree)(*children) if hasattr(tree, "_fields") else children
+        return [map_leaves(function, child) for child in tree]
+    if dataclasses.is_dataclass(tree):
+        return type(tree)(**map_leaves(function, vars(tree)))  # type: ignore[misc]
     return function(tree)
 
 
 def named_leaves(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    tree = vars(tree) if dataclasses.is_dataclass(tree) else tree
     if isinstance(tree, dict | list | tuple):
         for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from named_leaves(child, f"{prefix}/{key}")

@@ -73,6 +73,17 @@ class Updater:
         for name, part in zip(self._trained, _parts(self.gradient, list(self._trained.values())), strict=True):
             outputs[f"gradient/{name}"] = part
         self._compute_gradient = engine.compile(self._differentiate, batch, outputs)
+        self._load_kernels()
+
+    def _load_kernels(self) -> None:
+        """By running them on nothing, so that the first update is not a pause in the training."""
+        nothing = np.zeros(0, np.float32)
+        measure(nothing, np.zeros(1, np.float32), np.zeros(1))
+        self.update.optimizer.step(nothing, nothing, np.zeros((len(self.moments), 0), np.float32), 1, 0.0)
+        if self.update.clip_norm or self.update.weight_decay:
+            shrink(nothing, 1.0)
+        if self.update.target and self.update.target.tau:
+            follow(nothing, nothing, 1.0)
 
     def _differentiate(self, batch: Any) -> dict[str, Tensor]:
         with torch.enable_grad():
@@ -142,7 +153,7 @@ _LINE = 16  # float32s in a cache line. Aligned arrays are faster, and are summe
 
 
 def _aligned_zeros(size: int) -> Array:
-    return torch.zeros(size).numpy()
+    return torch.zeros(size, dtype=torch.float32).numpy()
 
 
 def _padded(weight: Tensor) -> int:

@@ -82,6 +82,16 @@ def reward_threshold(lanes: Lanes) -> float | None:
     return threshold
 
 
+def reward_wrapper(lanes: Lanes) -> str:
+    """The name of a wrapper that changes the rewards, if there is one."""
+    env = lanes.envs[0]
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        if any("Reward" in kind.__name__ for kind in type(env).__mro__):
+            return type(env).__name__
+        env = env.env
+    return ""
+
+
 class Copies:
     """Ordinary environments. Each steps only when its result is asked for, so a run can stop at any step."""
 
@@ -203,7 +213,12 @@ class VectorLanes:
     def receive(self, lane: int) -> Outcome:
         observation, infos = self._observations[lane], self._infos
         terminated, truncated = self._terminated[lane], self._truncated[lane]
-        if self._mode == AutoresetMode.SAME_STEP and (terminated or truncated):
+        has_restarted = self._mode == AutoresetMode.SAME_STEP and (terminated or truncated)
+        if isinstance(infos, list):  # from Gymnasium's DictInfoToList
+            info = infos[lane].get("final_info", {}) if has_restarted else infos[lane]
+            observation = infos[lane]["final_obs"] if has_restarted else observation
+            return observation, self._rewards[lane], terminated, truncated, info
+        if has_restarted:
             observation, infos = infos["final_obs"][lane], infos.get("final_info", {})
         return observation, self._rewards[lane], terminated, truncated, _lane_info(infos, lane)
 

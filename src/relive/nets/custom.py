@@ -21,7 +21,8 @@ class Custom(nn.Module):
         self.module = _build(references.resolve(code, setting), setting, arguments)
 
     def forward(self, fields: dict[str, Tensor]) -> Any:
-        return self.module(nest(self.fields, fields))
+        # Copies, since the module may change its input in place. They cost nothing in a traced graph.
+        return self.module(nest(self.fields, {name: values.clone() for name, values in fields.items()}))
 
     def output_width(self, example: dict[str, Tensor]) -> int:
         """Also gives lazy layers their sizes."""
@@ -41,10 +42,16 @@ class Custom(nn.Module):
         return output.shape[1]
 
 
+def copied(module: nn.Module) -> nn.Module:
+    """A deep copy, also of a module that keeps a computed tensor, as weight norm does and deepcopy refuses."""
+    kept = [value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor)]
+    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in kept if not tensor.is_leaf})
+
+
 def _build(code: Any, setting: str, arguments: dict[str, Any]) -> nn.Module:
     usage = f"{setting} must be an nn.Module, or a class or function that makes one from ({', '.join(arguments)})"
     if isinstance(code, nn.Module):
-        module = copy.deepcopy(code)  # the user's own stays as it was, so a second run starts alike
+        module = copied(code)  # the user's own stays as it was, so a second run starts alike
     elif callable(code):
         module = _call(code, arguments, usage)
     else:

@@ -40,7 +40,9 @@ class Standardizer(nn.Module):
         return scores.float().clamp(-STANDARD_SCORE_LIMIT, STANDARD_SCORE_LIMIT)
 
     def observe(self, values: Array) -> None:
-        _add_to_moments(self._moments, values.reshape(len(values), -1).astype(self._center.dtype, copy=False))
+        _add_to_moments(
+            self._moments, values.reshape(len(values), len(self._center)).astype(self._center.dtype, copy=False)
+        )
 
     def publish(self) -> None:
         _publish_moments(self._moments, self._center, self._gain)

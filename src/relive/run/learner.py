@@ -47,6 +47,9 @@ class Learner:
             updater.compile(model.engine, example)
         self.metric_names = [name for updater in model.updaters for name in updater.metric_names]
         self._counted = 0
+        # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
+        self.store(Steps.empty(0, ring.fields, ring.action_field))
+        Sampler(ring, 0, window, new_generator(0)).sample()
 
     def store(self, steps: Steps) -> None:
         self.ring.add(steps)

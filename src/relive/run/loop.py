@@ -147,7 +147,8 @@ class Loop:
 
     def _validate(self, validator: Validator, is_final: bool) -> None:
         step, epsilon = self.clock.steps, self.actor.explorer.epsilon(self.clock)
-        episodes = validator.validate(step, epsilon, self.logs.scores.longest_episode, is_final)
+        with self.model.unnoticed():
+            episodes = validator.validate(step, epsilon, self.logs.scores.longest_episode, is_final)
         assert validator.best is not None
         self._events.append(self.logs.validation(step, episodes, validator.best.mean_return, validator.best.step))
         if validator.is_solved:

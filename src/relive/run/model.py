@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -24,7 +25,7 @@ _WORTH_THREADS = 20_000_000  # weights times batch size; in a smaller update, th
 class Model:
     def __init__(self, settings: AgentSettings, spaces: Spaces, seed: int, executor: str, threads: int | None) -> None:
         self.spaces = spaces
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), _in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             self.agent = settings.build(spaces)
         self.updaters = [Updater(update) for update in self.agent.updates]
@@ -81,6 +82,17 @@ class Model:
         finally:
             self.set_weights(own, "The policy")
 
+    @contextlib.contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """For play beside the training. The user's environment or network may draw from global generators."""
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        try:
+            with self.engine.rehearsal():
+                yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
     @functools.cached_property
     def graph(self) -> bytes:
         try:
@@ -104,6 +116,17 @@ class Model:
         for i, updater in enumerate(self.updaters):
             updater.restore(state["updaters"][str(i)])
         self.engine.generator.numpy()[:] = state["generator"]
+
+
+@contextlib.contextmanager
+def _in_float32() -> Iterator[None]:
+    """Whatever default the user's program has set."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
 
 
 def _copy_into(arrays: Arrays, saved: Arrays, source: str) -> None:

@@ -85,6 +85,7 @@ class Policy:
         self._outputs = acting_outputs(actions, 1)
         self._run = compile(self._inputs, self._outputs)
         self._rng = np.random.default_rng()
+        self._file: PolicyFile | None = None
         self._lock = threading.Lock()  # the arrays are shared between calls
 
     def reset(self, seed: int | None = None) -> None:
@@ -130,6 +131,12 @@ class Policy:
             raise ReliveError("mask allows no action. Mark at least one as legal.")
         return np.flatnonzero(marks)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be copied, or sent to another process."""
+        if self._file is None:
+            raise ReliveError("A policy that acts through PyTorch cannot be copied. Use relive.load in each process.")
+        return policy_from_graph, (self._file,)
+
     def __repr__(self) -> str:
         inputs = sum(field.size for field in self._fields)
         return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {self._actions.count} actions>"
@@ -141,4 +148,6 @@ def policy_from_graph(file: PolicyFile) -> Policy:
         arrays |= {f"weight/{name}": array for name, array in file.weights.items()}
         return bind(open_session(file.graph, batch=1), arrays, outputs)
 
-    return Policy(file.fields, file.actions, compile, file.epsilon, file.step)
+    policy = Policy(file.fields, file.actions, compile, file.epsilon, file.step)
+    policy._file = file
+    return policy

@@ -55,7 +55,8 @@ class ValueProbe:
             slots = ids[np.linspace(0, len(ids) - 1, count).astype(int)]
             self.states = {name: column[slots] for name, column in ring.observation.items()}
         self._act = self._act or self._model.acting(self.states)
-        return float(self._act()["values"].max(1).mean())
+        with self._model.engine.rehearsal():
+            return float(self._act()["values"].max(1).mean())
 
     def state(self) -> State:
         return {"states": self.states}

@@ -33,6 +33,7 @@ class RunSettings(Settings):
     executor: Literal["auto", "onnx", "eager"] = setting(
         "auto", "onnx runs a traced graph, and eager plain PyTorch. auto traces what it can."
     )
+    device: Literal["auto", "cpu"] = setting("auto", "Where the networks run. relive uses only the CPU.")
     threads: int | None = setting(
         None,
         "CPU threads for the networks, at most those allotted.",

@@ -44,3 +44,11 @@ STABLE_BASELINES3 = {
     "callback": "on_event",
     "verbose": "progress",
 }
+
+# Usual names of methods that relive does not have, for which the nearest setting would mislead.
+ABSENT = {
+    "prioritized": "prioritised replay",
+    "noisy": "noisy layers",
+    "history": "frame history; Gymnasium's FrameStackObservation wrapper gives it",
+    "actors": "actor processes; envs steps several copies in one process",
+}

@@ -11,7 +11,7 @@ from relive.engine.lowering.rules import RULES, Rule, column_sums, rule
 UNARY = dict(
     neg="Neg", abs="Abs", sqrt="Sqrt", exp="Exp", log="Log", tanh="Tanh", sigmoid="Sigmoid", relu="Relu",
     sign="Sign", sgn="Sign", reciprocal="Reciprocal", sin="Sin", cos="Cos", atan="Atan", erf="Erf", floor="Floor",
-    ceil="Ceil", logical_not="Not",
+    ceil="Ceil", round="Round", logical_not="Not",
 )  # fmt: skip
 BINARY = dict(
     mul="Mul", minimum="Min", maximum="Max", clamp_min="Max", clamp_max="Min", bmm="MatMul", mv="MatMul",
@@ -104,13 +104,18 @@ def _expm1(g: Graph, out: Value, x: Value) -> str:
     return g.emit("Sub", g.emit("Exp", x), g.constant(1, out.dtype))
 
 
-@rule("clamp", "hardtanh")
+@rule("clamp")
 def _clamp(g: Graph, out: Value, x: Value, min: Any = None, max: Any = None) -> str:
     if not any(isinstance(limit, Value) for limit in (min, max)):
         limits = ["" if limit is None else g.constant(limit, out.dtype) for limit in (min, max)]
         return g.emit("Clip", g.typed(x, out.dtype), *limits)
     raised = g.typed(x, out.dtype) if min is None else RULES["maximum"](g, out, x, min)
     return raised if max is None else g.emit("Min", raised, g.typed(max, out.dtype))
+
+
+@rule("hardtanh")
+def _hardtanh(g: Graph, out: Value, x: Value, min: float = -1, max: float = 1) -> str:
+    return _clamp(g, out, x, min, max)
 
 
 @rule("ne")

@@ -97,7 +97,6 @@ def _convolution(g: Graph, out: Value, x: Value, weight: Value, bias: Any, *opti
 
 
 def _with_defaults(given: Sequence[Any], *defaults: Any) -> list[Any]:
-    """ATen leaves out the last arguments if they are at their defaults."""
     return [*given, *defaults[len(given) :]]
 
 

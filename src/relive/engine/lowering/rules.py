@@ -1,7 +1,8 @@
 """The table of rules, by ATen's name for each operation, and what they share.
 
 A rule gets the graph, the operation's real result (for its shape and type), and the operation's arguments with
-Values in place of tensors. It returns the result's name or Value, or a list of them.
+Values in place of tensors. It returns the result's name or Value, or a list of them. ATen leaves out the last
+arguments if they are at their defaults, so a rule's defaults must be ATen's.
 """
 
 from collections.abc import Callable, Sequence
