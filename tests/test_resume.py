@@ -116,7 +116,7 @@ def test_settings_left_automatic_keep_their_first_values():
 
 
 def test_extending_a_finished_run_stretches_no_schedule(unbroken):
-    train("run", steps=250, epsilon_decay_steps=80, learning_rate_decay_steps=400)
+    train("run", steps=250, epsilon_decay_steps=180, learning_rate_decay_steps=400)
     assert command("resume", "run", "--steps", "4e2", "--json").json["steps"] == 400
     assert differences(unbroken, "run", TRAINED_FILES) == []
     resume("run", steps=500)
