@@ -15,7 +15,7 @@ def new_replay(capacity=100, seed=0):
 
 
 def drawn(replay, size=200, **window):
-    return set(zip(*(column.tolist() for column in replay.sample(size, **window)), strict=True))
+    return set(zip(*(column.tolist() for column in vars(replay.sample(size, **window)).values()), strict=True))
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_replay_offers_exactly_the_naive_transitions(capacity, history, n_step, 
         wanted = naive.transitions(n_step)
         assert len(replay) == len(wanted)
         if wanted and index % 3 == 0:
-            assert as_set(*replay.sample(DRAWS, gamma=GAMMA, n_step=n_step)) == wanted
+            assert as_set(*vars(replay.sample(DRAWS, gamma=GAMMA, n_step=n_step)).values()) == wanted
 
 
 def new_ring(capacity):

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from relive.agents.protocol import Explorer
+from relive.agents.protocol import Choice, Explorer
 from relive.envs.lanes import NOT_YET, Lanes
 from relive.envs.spaces import Writer
 from relive.envs.tally import InfoKeys, Tally
@@ -51,7 +51,8 @@ class LocalActor:
         self._writer, self._decode = Writer(lanes.spaces.fields), lanes.spaces.actions.decode
         self._open: list[_OpenEpisode | None] = [None] * lanes.count
         self._begun = [0] * lanes.count
-        self._waiting: deque[tuple[int, int, bool]] = deque()  # lane, action, explored: sent, but not yet received
+        self._waiting: deque[Choice] = deque()  # sent, but not yet received
+        self._ready: list[int] = []  # the lanes with an open episode; emptied when that must be found again
         row_bytes = sum(part.nbytes for part in lanes.spaces.fields)
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
         self._out = Steps.empty(self._most_steps + lanes.count, lanes.spaces.fields, lanes.spaces.actions.index_field)
@@ -79,6 +80,11 @@ class LocalActor:
         return self._heads[self._rows], episode
 
     def _start_round(self, clock: Clock) -> None:
+        if len(self._ready) < len(self._open):
+            self._begin_episodes()
+        self._send(self.explorer.choose(self._ready, clock, self._act))
+
+    def _begin_episodes(self) -> None:
         started = perf_counter()
         for lane, episode in enumerate(self._open):
             if episode is None:
@@ -88,13 +94,13 @@ class LocalActor:
                     self._begun[lane] += 1
                     self._write_row(lane, observation, 0, 0.0, FIRST)
         self.env_seconds += perf_counter() - started
-        ready = [lane for lane, episode in enumerate(self._open) if episode]
-        for lane, (action, explored) in zip(ready, self.explorer.choose(ready, clock, self._act), strict=True):
-            self._waiting.append((lane, action, explored))
-        self._send()
+        self._ready = [lane for lane, episode in enumerate(self._open) if episode]
 
-    def _send(self) -> None:
-        actions = {lane: self._decode(action) for lane, action, _ in self._waiting}
+    def _send(self, choices: list[Choice]) -> None:
+        self._waiting.extend(choices)
+        actions = {}
+        for lane, action, _ in choices:
+            actions[lane] = self._decode(action)
         started = perf_counter()
         self.lanes.send(actions)
         self.env_seconds += perf_counter() - started
@@ -128,7 +134,7 @@ class LocalActor:
         self._rows += 1
 
     def _close(self, lane: int) -> None:
-        self._open[lane] = None
+        self._open[lane], self._ready = None, []
         self.explorer.end_episode(lane)
 
     def state(self) -> State:
@@ -164,11 +170,8 @@ class LocalActor:
             elif reason := (self._play_again(lane, episode) if replay_actions else "replay_on_resume is off"):
                 failure = reason
                 self._close(lane)
-        self._waiting.extend(
-            (lane, action, explored) for lane, action, explored in state["waiting"] if self._open[lane]
-        )
-        if self._waiting:
-            self._send()
+        if waiting := [(lane, action, explored) for lane, action, explored in state["waiting"] if self._open[lane]]:
+            self._send(waiting)
         return failure
 
     def _play_again(self, lane: int, episode: _OpenEpisode) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from relive.agents.protocol import Choice
 from relive.experience import Arrays, State
 from relive.schedules import Clock, Schedule
 
@@ -26,7 +27,7 @@ class EpsilonGreedy:
     def epsilon(self, clock: Clock) -> float:
         return 1.0 if clock.steps < self._warmup_steps else self._epsilons(clock)
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays]) -> list[tuple[int, bool]]:
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays]) -> list[Choice]:
         epsilon, random = self.epsilon(clock), self._rng.random
         # During the warm-up the network knows nothing, so no action counts as greedy.
         greedy = act()["action"].tolist() if clock.steps >= self._warmup_steps else [-1] * len(self._held)
@@ -39,7 +40,7 @@ class EpsilonGreedy:
             if self._steps_left[stream]:
                 self._steps_left[stream] -= 1
                 action = self._held[stream]
-            choices.append((action, action != greedy[stream]))
+            choices.append((stream, action, action != greedy[stream]))
         return choices
 
     def end_episode(self, stream: int) -> None:

@@ -11,12 +11,14 @@ from relive.engine.update import Target, Update
 from relive.experience import Arrays, State, Steps
 from relive.schedules import Clock
 
+Choice = tuple[int, int, bool]  # a stream, its action, and whether that was exploratory
+
 
 class Explorer(Protocol):
     """Chooses actions while training."""
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays]) -> list[tuple[int, bool]]:
-        """For each stream, an action and whether it was exploratory. `act` runs Agent.act on all streams."""
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays]) -> list[Choice]:
+        """One for each of `streams`. `act` runs Agent.act on all streams."""
 
     def end_episode(self, stream: int) -> None: ...
 

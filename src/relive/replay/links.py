@@ -40,9 +40,9 @@ def link_rows(
 
 @kernel
 def draw_starts(generator: Array, oldest: int, end: int, following: Array, slots: Array) -> None:
-    """Fills `slots` uniformly from the rows that have a successor. There must be one."""
+    """Fills slots[0] uniformly from the rows that have a successor. There must be one."""
     state, filled = generator[0], 0
-    while filled < len(slots):
+    while filled < slots.shape[1]:
         # SplitMix64 (Steele et al., 2014): handing a NumPy generator to a kernel costs more than the whole draw.
         state += np.uint64(0x9E3779B97F4A7C15)
         bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -50,7 +50,7 @@ def draw_starts(generator: Array, oldest: int, end: int, following: Array, slots
         bits ^= bits >> np.uint64(31)
         slot = (oldest + np.int64(bits % np.uint64(end - oldest))) % len(following)
         if following[slot] != NO_ROW:
-            slots[filled] = slot
+            slots[0, filled] = slot
             filled += 1
     generator[0] = state
 
@@ -70,13 +70,13 @@ def fold_windows(
 ) -> None:
     """Walks up to `n_step` links from each start in slots[0], summing discounted rewards.
 
-    slots[1] gets the row that holds the first action, and slots[2] the row to bootstrap from.
+    slots[1] gets the row to bootstrap from, and slots[2] the row that holds the first action.
     A successor is newer than its row, so a walk never meets an overwritten one.
     """
     capacity = len(flags)
     for i in range(slots.shape[1]):
         slot, total, weight = slots[0, i], 0.0, 1.0
-        slots[1, i] = following[slot] % capacity
+        slots[2, i] = following[slot] % capacity
         for taken in range(n_step):
             if following[slot] == NO_ROW:
                 break
@@ -86,5 +86,5 @@ def fold_windows(
             total += weight * min(max(rewards[after], -reward_clip), reward_clip)
             weight *= gamma
             slot = after
-        slots[2, i], reward[i] = slot, total
+        slots[1, i], reward[i] = slot, total
         discount[i] = 0.0 if flags[slot] & TERMINATED else weight

@@ -61,11 +61,14 @@ class Ring:
             self.end, self.oldest, steps.stream, steps.flags, steps.reward,
             self.tails, self.flags, self.reward, self.previous, self.following,
         )  # fmt: skip
-        self._write(self.action, self.end, steps.action)
+        start = self.end % self.capacity
+        slots = slice(start, start + count) if start + count <= self.capacity else self._slots(self.end, count)
+        self.action[slots] = steps.action
         for name, column in self.observation.items():
-            self._write(column, self.end, steps.observation[name])
+            column[slots] = steps.observation[name]
         self.end += count
-        self.oldest = max(self.oldest, self.end - self.capacity)
+        if self.end - self.oldest > self.capacity:
+            self.oldest = self.end - self.capacity
 
     def clear(self) -> None:
         """Forgets all transitions. An open episode keeps its latest observation, and goes on from there."""
@@ -79,13 +82,13 @@ class Ring:
 
     def read(self, start: int, end: int) -> Arrays:
         """Copies of the rows with these ids, less the forward links: those change, and can be rebuilt."""
-        slots = np.arange(start, end) % self.capacity
+        slots = self._slots(start, end - start)
         return {name: column[slots] for name, column in self._columns().items()}
 
     def write(self, start: int, rows: Arrays) -> None:
         """Puts back what `read` gave, oldest first. `restore` must follow."""
         for name, column in self._columns().items():
-            self._write(column, start, rows[name])
+            column[self._slots(start, len(rows[name]))] = rows[name]
 
     def state(self) -> State:
         return {"oldest": self.oldest, "end": self.end, "tails": self.tails}
@@ -105,8 +108,6 @@ class Ring:
         others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous}
         return observation | others
 
-    def _write(self, column: Array, first_id: int, rows: Array) -> None:
-        slot = first_id % self.capacity
-        while len(rows) > self.capacity - slot:
-            column[slot:], rows, slot = rows[: self.capacity - slot], rows[self.capacity - slot :], 0
-        column[slot : slot + len(rows)] = rows
+    def _slots(self, first_id: int, count: int) -> Array:
+        """Where there are more rows than slots, NumPy's assignment keeps the last for each, which is the newest."""
+        return np.arange(first_id, first_id + count) % self.capacity

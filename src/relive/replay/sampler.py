@@ -32,31 +32,32 @@ class Sampler:
         self.ring, self.generator = ring, generator
         clip = math.inf if window.reward_clip is None else float(window.reward_clip)
         self._window = (float(window.gamma), window.n_step, window.stop_before_explored, clip)
-        self._slots = np.zeros((3, size), np.int64)
-        self._starts, self._actions, self._ends = self._slots
+        self._slots = np.zeros((3, size), np.int64)  # of each window's start, its end and its first action
+        self._both_ends, self._actions = self._slots[:2], self._slots[2]
+        pairs = {field.name: field.zeros(2 * size).reshape(2, size, *field.shape) for field in ring.fields}
+        self._gathers = [(ring.observation[name], pair) for name, pair in pairs.items()]
         self.batch = Batch(
-            observation={field.name: field.zeros(size) for field in ring.fields},
+            observation={name: pair[0] for name, pair in pairs.items()},
             action=ring.action_field.zeros(size),
             reward=np.zeros(size, np.float32),
             discount=np.zeros(size, np.float32),
-            next_observation={field.name: field.zeros(size) for field in ring.fields},
+            next_observation={name: pair[1] for name, pair in pairs.items()},
         )
 
     def sample(self) -> Batch:
         """The ring must hold a transition."""
         ring, batch = self.ring, self.batch
-        draw_starts(self.generator, ring.oldest, ring.end, ring.following, self._starts)
+        draw_starts(self.generator, ring.oldest, ring.end, ring.following, self._slots)
         fold_windows(self._slots, ring.flags, ring.reward, ring.following, *self._window, batch.reward, batch.discount)
         # "clip" lets NumPy write straight to the output; the slots are in range already.
         ring.action.take(self._actions, 0, batch.action, "clip")
-        for name, column in ring.observation.items():
-            column.take(self._starts, 0, batch.observation[name], "clip")
-            column.take(self._ends, 0, batch.next_observation[name], "clip")
+        for column, pair in self._gathers:
+            column.take(self._both_ends, 0, pair, "clip")
         return batch
 
     def fill_with_examples(self, rng: np.random.Generator) -> Batch:
         """Made-up transitions, for tracing an update before there is experience."""
-        batch, size = self.batch, len(self._starts)
+        batch, size = self.batch, len(self._actions)
         for field in self.ring.fields:
             batch.observation[field.name][:] = field.examples(size, rng)
             batch.next_observation[field.name][:] = field.examples(size, rng)
