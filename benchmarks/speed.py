@@ -1,9 +1,9 @@
 """Steps per second of relive, Stable-Baselines3 and SBX on the same workloads, environment included.
 
-python benchmarks/speed.py [--rounds N] [--seconds S] [--workloads NAME...]
+python benchmarks/speed.py [--rounds N] [--length N] [--workloads NAME...]
 
-Run it on an idle machine. Each timing is a new process, the libraries take turns, and medians are reported. A short
-trial first finds Stable-Baselines3's best thread count, and how many steps fill the time for each library.
+Run it on an idle machine. Each timing is a new process, the libraries take turns, and medians are reported.
+Stable-Baselines3 is timed at each thread count, and its best median counts.
 """
 
 import argparse
@@ -18,8 +18,8 @@ from relive.hardware import usable_cpus
 HERE = Path(__file__).parent
 WORKLOADS = sorted(path.stem for path in (HERE / "workloads").glob("*.toml"))
 PACKAGES = {"relive": "relive", "sb3": "stable-baselines3", "sbx": "sbx-rl"}
-BURST = 256  # timed spans are whole bursts of updates
-TRIAL_STEPS = {"relive": 16 * BURST, "sb3": 2 * BURST, "sbx": 4 * BURST}
+# Whole bursts of 256 steps, in numbers that take each library about as long.
+TIMED_STEPS = {"relive": 64 * 256, "sb3": 8 * 256, "sbx": 16 * 256}
 
 
 def steps_per_second(library, workload, threads, steps):
@@ -32,17 +32,10 @@ def steps_per_second(library, workload, threads, steps):
     return float(done.stdout.split()[-1])
 
 
-def plan(library, workload, seconds):
-    """The library's best thread count, where 0 is its own choice, and the steps to time."""
-    counts = sorted({1, min(2, usable_cpus()), usable_cpus()}) if library == "sb3" else [0]
-    speed, threads = max((steps_per_second(library, workload, one, TRIAL_STEPS[library]), one) for one in counts)
-    return threads, BURST * max(2, round(speed * seconds / BURST))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=10, help="length of each timing")
+    parser.add_argument("--length", type=int, default=1, help="multiplies the steps of each timing")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     arguments = parser.parse_args()
     try:
@@ -52,13 +45,17 @@ def main():
 
     rows = []
     for workload in arguments.workloads:
-        plans = {library: plan(library, workload, arguments.seconds) for library in PACKAGES}
-        speeds = {library: [] for library in PACKAGES}
+        # 0 threads leaves the choice to the library.
+        entrants = [("relive", 0), *(("sb3", count) for count in sorted({1, 2, usable_cpus()})), ("sbx", 0)]
+        speeds = {entrant: [] for entrant in entrants}
         for _ in range(arguments.rounds):
-            for library, (threads, steps) in plans.items():
-                speeds[library].append(steps_per_second(library, workload, threads, steps))
-                print(f"{workload} {library} threads={threads or 'own'}: {speeds[library][-1]:,.0f}", flush=True)
-        ours, sb3, sbx = (statistics.median(speeds[library]) for library in PACKAGES)
+            for (library, threads), found in speeds.items():
+                found.append(steps_per_second(library, workload, threads, arguments.length * TIMED_STEPS[library]))
+                print(f"{workload} {library} threads={threads or 'own'}: {found[-1]:,.0f}", flush=True)
+        ours, sb3, sbx = (
+            max(statistics.median(found) for (name, _), found in speeds.items() if name == library)
+            for library in PACKAGES
+        )
         rows.append(f"| {workload} | {ours:,.0f} | {sb3:,.0f} | {sbx:,.0f} | {ours / sb3:.1f}x | {ours / sbx:.1f}x |")
 
     print("\n| workload | relive | Stable-Baselines3 | SBX | against SB3 | against SBX |\n|---|---|---|---|---|---|")
