@@ -5,15 +5,11 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Self
 
+from relive.report.wording import number
 from relive.run.events import Event
 from relive.run.settings import RunSettings
 
 _SECONDS_BETWEEN_LINES = 5.0
-
-
-def number(value: float) -> str:
-    """About four significant digits, whatever the units."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:

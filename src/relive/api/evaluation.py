@@ -17,7 +17,7 @@ from relive.api.intervals import mean_interval
 from relive.api.matches import Match, episodes_seed, open_match
 from relive.api.step_table import StepTable
 from relive.envs.spaces import Writer
-from relive.envs.tally import Tally
+from relive.envs.tally import Tally, never_held
 from relive.run.outputs import output_path
 from relive.run.policy import Policy
 from relive.settings.base import Settings, setting
@@ -172,8 +172,4 @@ class _Round:
         ]
 
     def unseen_keys(self) -> list[str]:
-        return [
-            f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last."
-            for key in self._keys
-            if f"info_{key}" not in self._reported.info
-        ]
+        return [never_held(key) for key in self._keys if f"info_{key}" not in self._reported.info]

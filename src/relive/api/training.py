@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 from relive import references
 from relive.agents.registry import agent_name
 from relive.api.config import Config, configure, read_config
-from relive.api.display import Display, number
+from relive.api.display import Display
 from relive.api.environments import Environments
 from relive.api.reporting import write_run_report
 from relive.api.resuming import resumed_config
 from relive.api.watching import Onlooker
 from relive.errors import ReliveError
+from relive.report.wording import number
 from relive.run.events import Event
 from relive.run.files import write_atomically
 from relive.run.folder import RunFolder

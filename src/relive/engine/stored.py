@@ -10,7 +10,7 @@ _LARGEST_TENSOR = 2**29  # elements
 _NOT_ARITHMETIC = ("Loop", "Scan", "If", "SequenceMap", "Constant", "ConstantOfShape")
 
 
-def check_stored_graph(model: bytes, ports: Mapping[str, tuple[int, ...]] | None = None) -> None:
+def check_stored_graph(model: bytes, ports: Mapping[str, tuple[int, ...]]) -> None:
     """Raises ValueError unless a graph from a file is plain arithmetic on tensors of a sane size.
 
     `ports` has the shape, for a batch of one, of each input and output that the graph may have.
@@ -23,7 +23,7 @@ def check_stored_graph(model: bytes, ports: Mapping[str, tuple[int, ...]] | None
         if graph.sparse_initializer or any(tensor.external_data for tensor in graph.initializer):
             raise ValueError("its graph refers to data that it does not hold")
         for port in (*graph.input, *graph.output):
-            if ports is not None and ports.get(port.name) != _shape(port):
+            if ports.get(port.name) != _shape(port):
                 raise ValueError(f"its graph does not fit its {port.name}")
             for dim in port.type.tensor_type.shape.dim:
                 dim.dim_value = dim.dim_value or 1

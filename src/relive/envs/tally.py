@@ -24,6 +24,10 @@ class InfoKeys:
         return [f"info_{key}" for key in (*self.summed, *self.last)]
 
 
+def never_held(key: str) -> str:
+    return f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last."
+
+
 @dataclass
 class Tally:
     total_reward: float = 0.0

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from time import perf_counter
 
 from relive.actors.local import LocalActor
+from relive.envs.tally import never_held
 from relive.errors import ReliveError
 from relive.experience import State
 from relive.run.checkpoints import Checkpoints
@@ -30,10 +31,10 @@ class Loop:
         actor: LocalActor,
         validator: Validator | None,
         logs: Logs,
-        fixed_settings: State | None = None,
+        fixed_settings: State,
     ) -> None:
         """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
-        self._fixed_settings = fixed_settings or {}
+        self._fixed_settings = fixed_settings
         self.settings, self.folder, self.clock = settings, folder, Clock()
         self.learner, self.actor, self.validator, self.logs = learner, actor, validator, logs
         self.model, self._checkpoints = learner.model, Checkpoints(folder.checkpoints)
@@ -181,7 +182,7 @@ class Loop:
             )
         for key in (*self.settings.info_sum, *self.settings.info_last):
             if self.clock.episodes and f"info_{key}" not in self.actor.info_seen:
-                self.tell(f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last.")
+                self.tell(never_held(key))
 
     def _save(self) -> None:
         clock, model = self.clock, self.model
