@@ -31,12 +31,12 @@ class Student:
         for episode in episodes:
             rows += [(FIRST, 0, 0, 0), *((0, *step) for step in episode[:-1]), (TERMINATED, *episode[-1])]
         task = Spaces(spaces.Discrete(states), spaces.Discrete(actions))
-        steps = Steps.empty(len(rows), task.fields, task.actions.index_field)
+        steps = Steps.empty(len(rows), task.fields, task.actions.stored_field)
         steps.flags[:], steps.action[:], steps.reward[:], steps.observation["observation"][:] = zip(*rows, strict=True)
         agent = relive.DQN(n_step=1, warmup_steps=0, updates_per_step=1, **settings)
         agent = agent.resolved(Budget(updates, None, len(rows)))
         self.model, self.clock = Model(agent, task, seed, "auto", threads=1), Clock()
-        self.learner = Learner(self.model, Ring(task.fields, task.actions.index_field, len(rows)), agent, seed)
+        self.learner = Learner(self.model, Ring(task.fields, task.actions.stored_field, len(rows)), agent, seed)
         self.learner.store(steps)
         self.states = {"observation": torch.arange(states)}
 

@@ -16,7 +16,7 @@ from small_runs import Run, refusal
 import relive
 from relive.api.checking import check
 from relive.envs.masks import legal_actions
-from relive.envs.spaces import Actions
+from relive.envs.spaces import actions_of
 from relive.view import MASK
 
 SOURCES = ("info", "observation", "method")
@@ -218,7 +218,7 @@ def test_multi_discrete_masks_come_by_element_or_by_combination(form, counts):
 
 
 def test_a_mask_by_element_allows_just_the_combinations_of_legal_choices():
-    actions, parts = Actions.of(spaces.MultiDiscrete([2, 3, 2])), ([1, 1], [0, 1, 1], [1, 0])
+    actions, parts = actions_of(spaces.MultiDiscrete([2, 3, 2])), ([1, 1], [0, 1, 1], [1, 0])
     allowed = [[0, 1, 0], [0, 2, 0], [1, 1, 0], [1, 2, 0]]
     for mask in (parts, np.concatenate(parts)):
         assert actions.table[legal_actions(mask, actions)].tolist() == allowed

@@ -11,8 +11,9 @@ import relive
 from relive.envs.spaces import fields_of
 from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Steps
 from relive.replay.draws import new_generator
+from relive.replay.links import Window
 from relive.replay.ring import Ring
-from relive.replay.sampler import Sampler, Window
+from relive.replay.sampler import Sampler
 
 DRAWS = 600  # of at most 20 transitions: the chance of missing one is below 1e-12
 FIELDS, ACTION = fields_of(box()), fields_of(spaces.Discrete(3), "action")[0]

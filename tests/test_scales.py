@@ -83,7 +83,7 @@ def test_values_keep_their_meaning_when_the_unit_grows(dueling):
     agent, seen = relive.DQN(hidden=(8,), dueling=dueling).build(env), {"observation": torch.arange(4)}
 
     def values_after(reward):
-        steps = Steps.empty(10, env.fields, env.actions.index_field)
+        steps = Steps.empty(10, env.fields, env.actions.stored_field)
         steps.reward[:] = reward
         agent.observe(steps)
         agent.prepare()

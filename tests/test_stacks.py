@@ -11,9 +11,10 @@ from naive_replay import Naive, histories, quick
 import relive
 from relive.experience import FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Field, Steps
 from relive.replay.draws import new_generator
+from relive.replay.links import Window
 from relive.replay.priorities import Priorities
 from relive.replay.ring import Ring
-from relive.replay.sampler import Sampler, Window
+from relive.replay.sampler import Sampler
 from relive.view import MASK, PAST_ACTIONS, View
 
 ACTIONS = 3

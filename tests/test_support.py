@@ -25,7 +25,7 @@ def new_agent(**settings):
 def play(agent, *episodes, ending=TERMINATED, stream=0):
     """Returns the ends of the range."""
     for rewards in episodes:
-        steps = Steps.empty(1 + len(rewards), TASK.fields, TASK.actions.index_field)
+        steps = Steps.empty(1 + len(rewards), TASK.fields, TASK.actions.stored_field)
         steps.flags[[0, -1]], steps.reward[1:], steps.stream[:] = (FIRST, ending), rewards, stream
         agent.observe(steps)
     agent.prepare()

@@ -103,7 +103,7 @@ TRACEABLE = {
 def learner_for(encoder, executor):
     settings = relive.DQN(encoder=encoder, hidden=(), batch_size=8).resolved(Budget(100, None, 100))
     model = Model(settings, SPACES, seed=0, executor=executor, threads=1)
-    return Learner(model, Ring(SPACES.fields, SPACES.actions.index_field, 10), settings, seed=0)
+    return Learner(model, Ring(SPACES.fields, SPACES.actions.stored_field, 10), settings, seed=0)
 
 
 def gradients_over_some_batches(learner):

@@ -5,12 +5,14 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from relive.agents.actor_critic_settings import DDPG, SAC, TD3
     from relive.agents.dqn_settings import DQN
     from relive.api.evaluation import Evaluation, evaluate
     from relive.api.loading import load
     from relive.api.replay import Replay
     from relive.api.training import Result, Training, resume, train
     from relive.envs.atari import make_atari
+    from relive.envs.bit_flipping import BitFlipping
     from relive.errors import ReliveError
     from relive.experience import Batch
     from relive.run.events import Event
@@ -21,8 +23,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [
+    "DDPG",
     "DQN",
+    "SAC",
+    "TD3",
     "Batch",
+    "BitFlipping",
     "Evaluation",
     "Event",
     "Policy",
@@ -39,12 +45,14 @@ __all__ = [
 
 # Names load on first use, so that `relive --help` does not wait for torch.
 _HOMES = {
+    "agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
     "agents.dqn_settings": ("DQN",),
     "api.evaluation": ("Evaluation", "evaluate"),
     "api.loading": ("load",),
     "api.replay": ("Replay",),
     "api.training": ("Result", "Training", "resume", "train"),
     "envs.atari": ("make_atari",),
+    "envs.bit_flipping": ("BitFlipping",),
     "errors": ("ReliveError",),
     "experience": ("Batch",),
     "run.events": ("Event",),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.experience import Array
+from relive.experience import Array, Arrays
 
 
 class Exploration(NamedTuple):
@@ -12,6 +12,7 @@ class Exploration(NamedTuple):
 
     epsilon: float = 0.0
     temperature: float = 0.0  # in reward units; 0 unless actions are drawn by their values
+    noise: float = 0.0  # the spread of what is added to a continuous action, whose range is -1 to 1
 
 
 GREEDY = Exploration()
@@ -28,3 +29,10 @@ def draw_by_value(values: Array, legal: Array | None, temperature: float, rng: n
 
 def draw_uniformly(actions: int, legal: Array | None, rng: np.random.Generator) -> int:
     return int(rng.integers(actions) if legal is None else rng.choice(np.flatnonzero(legal)))
+
+
+def perturbed(outputs: Arrays, row: int, draws: Array, noise: float) -> Array:
+    """A continuous action, moved by standard normal `draws`: as far as the actor's own spread says, and by `noise`."""
+    action = np.tanh(outputs["center"][row] + outputs["spread"][row] * draws) + noise * draws
+    bounded: Array = action.clip(-1, 1).astype(np.float32)
+    return bounded

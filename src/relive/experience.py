@@ -18,6 +18,9 @@ TRUNCATED = 4
 EXPLORED = 8  # the action that led to the row was not the greedy one
 LOST_LIFE = 16  # the episode goes on, but a learner may treat it as ended
 
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # the fields of a goal environment's observation
+SUCCESS_KEYS = ("is_success", "success")  # of its info
+
 
 @dataclass(frozen=True)
 class Field:
@@ -76,21 +79,24 @@ class Steps:
     action: Array  # [rows, ...]
     reward: Array  # [rows]
     observation: Arrays  # [rows, ...] for each field
+    info: Array | None = None  # [rows] the numbers in each step's info, packed, where they are kept
 
     @classmethod
-    def empty(cls, rows: int, fields: tuple[Field, ...], action: Field) -> "Steps":
+    def empty(cls, rows: int, fields: tuple[Field, ...], action: Field, keeps_info: bool = False) -> "Steps":
         return cls(
             np.zeros(rows, np.int64),
             np.zeros(rows, np.uint8),
             action.zeros(rows),
             np.zeros(rows, np.float32),
             {part.name: part.zeros(rows) for part in fields},
+            np.empty(rows, object) if keeps_info else None,
         )
 
     def head(self, rows: int) -> "Steps":
         """The first rows, sharing this one's memory."""
         observation = {name: array[:rows] for name, array in self.observation.items()}
-        return Steps(self.stream[:rows], self.flags[:rows], self.action[:rows], self.reward[:rows], observation)
+        info = None if self.info is None else self.info[:rows]
+        return Steps(self.stream[:rows], self.flags[:rows], self.action[:rows], self.reward[:rows], observation, info)
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,17 @@ def image_axes(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class View:
     given: tuple[Field, ...]
-    actions: int = 0  # how many there are
+    actions: int = 0  # how many discrete ones there are
     images: tuple[Image, ...] = ()
     history: int = 1
     past_actions: bool = False
     masked: bool = False
+    controls: int = 0  # how many numbers a continuous action has
+
+    @property
+    def no_action(self) -> int:
+        """What stands for the past action of a step before the episode's first: an extra category, or the middle."""
+        return self.actions
 
     @property
     def remembers(self) -> bool:
@@ -67,9 +73,10 @@ class View:
         fields = tuple(_stacked(field, self.history) for field in self.frames)
         if not self.past_actions:
             return fields
-        # The last category is for a step before the episode's first.
         counts, starts = (self.actions + 1,) * self.history, (0,) * self.history
         past = Field(PAST_ACTIONS, ("past_actions",), (self.history,), "int64", counts, starts)
+        if self.controls:
+            past = Field(past.name, past.path, (self.history, self.controls), "float32")
         return *(dataclasses.replace(field, path=("observation", *field.path)) for field in fields), past
 
     @cached_property

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode
 from relive.actors.sight import Sight
 from relive.agents.protocol import Choice, Explorer
@@ -14,6 +16,7 @@ from relive.envs.masks import Masks
 from relive.envs.tally import InfoKeys
 from relive.errors import ReliveError
 from relive.experience import EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Arrays, Episode, State, Steps
+from relive.replay.infos import packed
 from relive.schedules import Clock
 from relive.seeds import episode_seed
 from relive.view import MASK, View
@@ -38,6 +41,7 @@ class LocalActor:
         act: Callable[[], Arrays],
         seed: int,
         keys: InfoKeys,
+        keeps_info: bool = False,
     ) -> None:
         self.lanes, self.explorer = lanes, explorer
         self.env_seconds = 0.0
@@ -52,7 +56,8 @@ class LocalActor:
         self._ready: list[int] = []  # the lanes with an open episode; emptied when that must be found again
         row_bytes = sum(part.nbytes for part in view.stored)
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
-        self._out = Steps.empty(self._most_steps + 2 * lanes.count, view.stored, lanes.spaces.actions.index_field)
+        action = lanes.spaces.actions.stored_field
+        self._out = Steps.empty(self._most_steps + 2 * lanes.count, view.stored, action, keeps_info)
         self._is_atari = is_atari(lanes.envs[0])
         self._heads: dict[int, Steps] = {}
         self._rows = 0
@@ -128,7 +133,7 @@ class LocalActor:
             self._unseeded[lane] = successor
         return episode.tally.episode(lane, self._keys)
 
-    def _write_row(self, lane: int, observation: Any, info: Any, action: int, reward: float, flags: int) -> None:
+    def _write_row(self, lane: int, observation: Any, info: Any, action: Any, reward: float, flags: int) -> None:
         out, row = self._out, self._rows
         self._sight.store(observation, out.observation, row)
         if self._masks and not flags & (TERMINATED | TRUNCATED):
@@ -141,6 +146,8 @@ class LocalActor:
                 flags = flags & ~TRUNCATED | TERMINATED
         self._sight.see(out.observation, row, None if flags & FIRST else action, self._observation, lane)
         out.stream[row], out.flags[row], out.action[row], out.reward[row] = lane, flags, action, reward
+        if out.info is not None:
+            out.info[row] = {} if flags & FIRST else packed(info)
         self._rows += 1
 
     def _close(self, lane: int) -> None:
@@ -155,7 +162,7 @@ class LocalActor:
             "unseeded": {str(lane): one.state() for lane, one in self._unseeded.items()},
             "begun": self._begun,
             "info_seen": sorted(self.info_seen),
-            "waiting": list(self._waiting),
+            "waiting": [(lane, np.asarray(action).tolist(), explored) for lane, action, explored in self._waiting],
         }
 
     def restore(self, state: State, replay_actions: bool) -> str:

@@ -24,13 +24,13 @@ class NotRepeatable(Exception):
 class OpenEpisode:
     seed: int
     tally: Tally = field(default_factory=Tally)
-    actions: list[int] = field(default_factory=list)
-    earlier: list[int] = field(default_factory=list)  # the actions of the episodes between the seed and this one
+    actions: list[Any] = field(default_factory=list)
+    earlier: list[Any] = field(default_factory=list)  # the actions of the episodes between the seed and this one
 
     def begin(self, lanes: Lanes, lane: int) -> Any:
         return lanes.begin(lane, None if self.earlier else self.seed)
 
-    def record(self, action: int) -> None:
+    def record(self, action: Any) -> None:
         if len(self.actions) < LONGEST_REPLAYED_EPISODE:
             self.actions.append(action)
 
@@ -64,7 +64,8 @@ class OpenEpisode:
         return observation
 
     def state(self) -> State:
-        played = {"actions": np.array(self.actions, np.int32), "earlier": np.array(self.earlier, np.int32)}
+        dtype = np.float32 if self.actions and np.ndim(self.actions[0]) else np.int32
+        played = {"actions": np.array(self.actions, dtype), "earlier": np.array(self.earlier, dtype)}
         return {"seed": self.seed, "tally": asdict(self.tally)} | played
 
     @classmethod
@@ -73,6 +74,6 @@ class OpenEpisode:
         return cls(state["seed"], Tally(**state["tally"]), state["actions"].tolist(), earlier)
 
 
-def _step(lanes: Lanes, lane: int, action: int) -> Outcome:
+def _step(lanes: Lanes, lane: int, action: Any) -> Outcome:
     lanes.send({lane: lanes.spaces.actions.decode(action)})
     return lanes.receive(lane)

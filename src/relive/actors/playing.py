@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.chances import draw_uniformly
+from relive.envs.controls import Controls
 from relive.envs.lanes import Lanes
 from relive.envs.masks import Masks
 from relive.envs.spaces import Actions
@@ -97,13 +97,13 @@ def play(
             yield tally.episode(lane, keys, capped=lane in observations)
 
 
-def random_player(actions: Actions, is_masked: bool) -> Player:
+def random_player(actions: Actions | Controls, is_masked: bool) -> Player:
     def rule(seed: int) -> Rule:
         rng = np.random.default_rng(derive_seed(seed, "epsilon"))
 
         def choose(observation: Any, legal: Array | None) -> Any:
             rng.random()  # as a policy does that asks whether to explore, so that it is the same at epsilon 1
-            return actions.decode(draw_uniformly(actions.count, legal, rng))
+            return actions.decode(actions.draw(legal, rng))
 
         return choose
 

@@ -33,7 +33,7 @@ class Sight:
         for converter in self._images:
             rows[converter.name][row] = converter.convert(observation)
 
-    def see(self, rows: Arrays, row: int, action: int | None, seen: Arrays, lane: int) -> None:
+    def see(self, rows: Arrays, row: int, action: Any, seen: Arrays, lane: int) -> None:
         """Adds a stored row to what a lane sees. `action` led to it, or is None at an episode's start."""
         view = self._view
         for field in view.stored:
@@ -45,7 +45,7 @@ class Sight:
             else:
                 _push(seen[field.name][lane], new, action is None)
         if view.past_actions:
-            _push(seen[PAST_ACTIONS][lane], view.actions if action is None else action, action is None)
+            _push(seen[PAST_ACTIONS][lane], view.no_action if action is None else action, action is None)
 
     def is_latest(self, rows: Arrays, row: int, seen: Arrays, lane: int) -> bool:
         """Whether a stored observation is the one that a lane saw last."""

@@ -17,9 +17,8 @@ from relive.envs.spaces import Spaces
 from relive.experience import Batch, State, Steps
 from relive.nets.custom import copied
 from relive.nets.heads import ValueHead
-from relive.nets.inputs import Inputs
 from relive.nets.noisy import NoisyLinear, noise
-from relive.nets.scales import RewardScale
+from relive.nets.scales import RewardScale, ValueLimits
 from relive.nets.support import Support
 from relive.ops.losses import td_error
 from relive.ops.targets import average, greedy, munchausen_bonus, pick, soft_policy
@@ -32,7 +31,7 @@ NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with 
 class QLearner:
     def __init__(self, settings: DQN, spaces: Spaces) -> None:
         self.settings, self.spaces = settings, spaces
-        self.inputs = Inputs(spaces.view, settings.normalize_observations, settings.random_shift_pixels > 0)
+        self.inputs = settings.inputs(spaces.view)
         self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
         self.online = q_network(settings, spaces, self.inputs)
         self.target = copied(self.online).eval()
@@ -46,6 +45,9 @@ class QLearner:
             self.support = Support(settings.atoms, *ends, settings.gamma, settings.reward_clip)
             self.networks.add_module("support", self.support)
             self.form = Categorical(self.support, self.scale)
+        self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
+        if self.limits:
+            self.networks.add_module("limits", self.limits)
         self._noisy = [layer for layer in self.networks.modules() if isinstance(layer, NoisyLinear)]
         self._heads = [head for head in self.networks.modules() if isinstance(head, ValueHead)]
         self.least_epsilon = NOISY_POLICY_EPSILON if self._noisy and settings.exploration == "epsilon" else 0.0
@@ -90,7 +92,8 @@ class QLearner:
         else:
             values = form.mean(estimates)
         if not settings.munchausen:
-            return batch.reward, pick(estimates, greedy(values, mask))
+            best = pick(estimates, greedy(values, mask))
+            return batch.reward, self.limits(best, self.scale) if self.limits else best
 
         temperature = settings.munchausen_temperature
         policy, scaled_logs = soft_policy(values, mask, temperature)
@@ -107,6 +110,10 @@ class QLearner:
         values = self._values(self.online.eval(), self.inputs(observation))
         return {"action": greedy(values, observation.get(MASK)), "values": self.scale.undo(values)}
 
+    def value(self, observation: Observation) -> Tensor:
+        outputs = self.act(observation)
+        return pick(outputs["values"], outputs["action"])
+
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         with noise(self._noisy):
             return self.act(observation)
@@ -116,18 +123,21 @@ class QLearner:
         warmup_steps = settings.warmup_steps or 0
         if settings.exploration == "boltzmann":
             return Boltzmann(settings.temperatures(), self.scale.current_unit, warmup_steps, actions, seed)
-        holds = [steps**-settings.hold_exponent for steps in range(1, settings.hold_max_steps + 1)]
-        return EpsilonGreedy(settings.epsilons(), warmup_steps, holds, actions, streams, seed)
+        return EpsilonGreedy(settings.epsilons(), warmup_steps, settings.hold_weights(), actions, streams, seed)
 
     def observe(self, steps: Steps) -> None:
         self.inputs.observe(steps.observation)
         self.scale.observe(steps.reward, steps.flags)
+        if self.limits:
+            self.limits.observe(steps.reward, steps.flags)
         if self.support:
             self.support.observe(steps)
 
     def prepare(self) -> None:
         """Where the units change, the heads are changed to match. A user's whole network has to learn the new unit."""
         self.inputs.publish()
+        if self.limits:
+            self.limits.publish()
         factor = self.scale.publish()
         if self.support:
             bonus = self.settings.munchausen * self.settings.munchausen_clip * self.scale.current_unit()

@@ -1,29 +1,27 @@
 """The Q-learner's settings. docs/dqn.md gives the reasons for the defaults."""
 
-import itertools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from relive.agents.settings import AgentSettings, Budget
+from relive.agents.epsilon_settings import EpsilonSettings
+from relive.agents.network_settings import NetworkSettings
+from relive.agents.settings import Budget
 from relive.errors import ReliveError
 from relive.schedules import Schedule
 from relive.settings.base import setting
-from relive.settings.values import Code, Points
+from relive.settings.values import Code
 
 if TYPE_CHECKING:
     from relive.agents.protocol import Agent
     from relive.envs.spaces import Spaces
 
 _OURS = ("network",)
-_STATED = ("epsilon", "epsilon_by_episode")
-_EPSILON, _BOLTZMANN = {"exploration": ("epsilon",)}, {"exploration": ("boltzmann",)}
-_FALLING_EPSILON: dict[str, Any] = {"only_with": _EPSILON, "without": _STATED}
+_BOLTZMANN = {"exploration": ("boltzmann",)}
 _CATEGORICAL, _QUANTILES = {"head": ("categorical",)}, {"head": ("quantile", "implicit")}
 _MUNCHAUSEN, _NOISY = {"munchausen": (True,)}, {"noisy": (True,)}
-_ImageEncoder = Literal["small", "grid", "nature", "der", "impala"]
 
 
-class DQN(AgentSettings):
+class DQN(NetworkSettings, EpsilonSettings):
     """Settings of the deep Q-learner, for discrete actions. `relive train --help` lists them."""
 
     double: bool = setting(True, "The online network picks the next action, and the target network prices it.")
@@ -70,51 +68,10 @@ class DQN(AgentSettings):
         None, "Your own loss terms: f(network, batch, values) returns a scalar tensor, or a dict of them."
     )
 
-    hidden: tuple[int, ...] = setting(
-        (128, 128), "Widths of the dense layers.", unit="units", at_least=1, without=_OURS
-    )
-    activation: Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "none"] = setting(
-        "relu", "Follows each dense layer.", without=_OURS
-    )
-    layer_norm: bool = setting(True, "Normalise each dense layer before its activation.", without=_OURS)
-    image_encoder: _ImageEncoder | None = setting(
-        None, "The convolutions for each image: small, grid, nature, der or impala.",
-        auto="small, or grid if a side is under 24", only_with={"pixels": (True, None)}, without=(*_OURS, "encoder"),
-    )  # fmt: skip
-    encoder: Code | None = setting(None, "Your nn.Module, from observations to the dense layers' input.", without=_OURS)
     network: Code | None = setting(None, "Your nn.Module, from observations to one value for each action.")
-    normalize_observations: bool = setting(True, "Standardise each element of a Box with running statistics.")
-    normalize_rewards: bool = setting(True, "Learn values in units of the rewards' running RMS.")
 
     exploration: Literal["epsilon", "boltzmann"] = setting(
         "epsilon", "Take a random action now and then, or draw each action by its value."
-    )
-    epsilon_start: float = setting(
-        1.0, "The chance of starting a random action, at first.", at_least=0, at_most=1, **_FALLING_EPSILON
-    )
-    epsilon_end: float = setting(0.02, "Its floor.", at_least=0, at_most=1, **_FALLING_EPSILON)
-    epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How it falls.", **_FALLING_EPSILON)
-    epsilon_decay_steps: int | None = setting(
-        None, "How long it falls.",
-        unit="steps", auto="the warm-up and a fifth of the run", at_least=1,
-        only_with=_EPSILON, without=(*_STATED, "epsilon_decay_episodes"),
-    )  # fmt: skip
-    epsilon_decay_episodes: int | None = setting(
-        None, "The same, in episodes.", unit="episodes", at_least=1, **_FALLING_EPSILON
-    )
-    epsilon: float | Points | None = setting(
-        None, "A constant chance instead, or [step, chance] points to join with lines. With noisy layers, 0.",
-        at_least=0, at_most=1, only_with=_EPSILON,
-    )  # fmt: skip
-    epsilon_by_episode: Points | None = setting(
-        None, "The same with [episode, chance] points.", only_with=_EPSILON, without=("epsilon",)
-    )
-    hold_max_steps: int = setting(
-        100, "The longest that a random action is held. 1 gives plain epsilon-greedy.",
-        unit="steps", at_least=1, at_most=1_000_000, only_with=_EPSILON,
-    )  # fmt: skip
-    hold_exponent: float = setting(
-        2.0, "A hold of n steps has a chance in proportion to 1 / n^this.", at_least=0, only_with=_EPSILON
     )
     temperature_start: float = setting(
         1.0, "An action worth this much less is drawn 1 / e times as often.",
@@ -144,6 +101,14 @@ class DQN(AgentSettings):
 
         return QLearner(self, spaces)
 
+    def check_actions(self, spaces: "Spaces") -> None:
+        if not spaces.actions.count:
+            raise ReliveError(
+                f"The action space is {spaces.action_space}, and a Q-learner takes Discrete, MultiDiscrete or "
+                "MultiBinary actions. Leave the agent out, or name sac, td3 or ddpg. To choose among evenly spaced "
+                """values of a Box instead, add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
+            )
+
     def has_own_layers(self) -> bool:
         return self.encoder is not None or self.network is not None
 
@@ -153,12 +118,6 @@ class DQN(AgentSettings):
 
     def check(self) -> None:
         super().check()
-        self._check_network()
-        self._check_exploration()
-
-    def _check_network(self) -> None:
-        if isinstance(self.encoder, str) and self.encoder in get_args(_ImageEncoder):
-            raise ReliveError(f"encoder is for a module of your own. Set image_encoder={self.encoder}.")
         remedy = "Give your module as encoder instead, and relive adds the layers after it."
         if self.network is not None and self.head != "scalar":
             raise ReliveError(
@@ -170,27 +129,14 @@ class DQN(AgentSettings):
                 f"noisy cannot apply: it learns a σ for each weight of relive's dense layers, and network leaves "
                 f"none. {remedy}"
             )
+        if self.clamp_targets and (self.head == "categorical" or self.munchausen):
+            why = "soft values rightly pass what rewards allow" if self.munchausen else "its atoms bound them already"
+            name = "munchausen" if self.munchausen else "head=categorical"
+            raise ReliveError(f"clamp_targets cannot apply with {name}: {why}. Remove one of the two.")
         if self.dueling_streams and not self.hidden:
             raise ReliveError("dueling_streams cannot apply: hidden has no layer to make two of. Give it one.")
         if self.value_min is not None and self.value_max is not None and self.value_min >= self.value_max:
             raise ReliveError(f"value_min, {self.value_min}, must be below value_max, {self.value_max}.")
-
-    def _check_exploration(self) -> None:
-        if self.epsilon_decay == "exponential" and 0 in (self.epsilon_start, self.epsilon_end):
-            raise ReliveError("An exponential fall never reaches 0. Set epsilon_start and epsilon_end above 0.")
-        if self.epsilon_end > self.epsilon_start:
-            raise ReliveError(f"epsilon_end, {self.epsilon_end}, is above epsilon_start. Lower it, or set epsilon.")
-        if self.hold_max_steps == 1 and "hold_exponent" in self.changed():
-            raise ReliveError("hold_exponent cannot apply: hold_max_steps is 1. Remove one of the two.")
-        for name in _STATED:
-            points = getattr(self, name)
-            if isinstance(points, tuple):
-                is_rising = all(first[0] < second[0] for first, second in itertools.pairwise(points))
-                if not (points and is_rising and all(count >= 0 and 0 <= chance <= 1 for count, chance in points)):
-                    raise ReliveError(
-                        f"{name} needs points with rising counts and chances from 0 to 1, "
-                        "such as [[0, 1.0], [5000, 0.1], [50000, 0.01]]."
-                    )
 
     def resolved(self, budget: Budget) -> Self:
         settings = super().resolved(budget)
@@ -198,20 +144,9 @@ class DQN(AgentSettings):
             "quantiles": 16 if self.head == "implicit" else 32,
             "noise_sigma": 0.5 if self.noise == "factorized" else 0.017,
         }
-        if not self.length("epsilon_decay"):
-            automatic |= budget.share(0.2, "epsilon_decay")
-            if budget.steps:  # or in a short run the fall would be over before learning began
-                automatic["epsilon_decay_steps"] += settings.warmup_steps or 0
         if not self.length("temperature_decay"):
             automatic |= budget.share(0.5, "temperature_decay")
         return settings.filled(**automatic)
 
     def temperatures(self) -> Schedule:
         return self.schedule("temperature_decay", self.temperature_start, self.temperature_end, "exponential")
-
-    def epsilons(self) -> Schedule:
-        if self.epsilon_by_episode:
-            return Schedule(self.epsilon_by_episode, unit="episodes")
-        if self.epsilon is not None:
-            return Schedule(self.epsilon) if isinstance(self.epsilon, tuple) else Schedule.constant(self.epsilon)
-        return self.schedule("epsilon_decay", self.epsilon_start, self.epsilon_end, self.epsilon_decay)

@@ -18,8 +18,16 @@ class EpsilonGreedy:
     """
 
     def __init__(
-        self, epsilons: Schedule, warmup_steps: int, hold_weights: list[float], actions: int, streams: int, seed: int
+        self,
+        epsilons: Schedule,
+        warmup_steps: int,
+        hold_weights: list[float],
+        actions: int,
+        streams: int,
+        seed: int,
+        temperature: Callable[[], float] = lambda: 0.0,  # of an agent that draws its own actions
     ) -> None:
+        self._temperature = temperature
         self._epsilons, self._warmup_steps, self._actions = epsilons, warmup_steps, actions
         self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
         self._rng = np.random.default_rng(seed)
@@ -29,7 +37,7 @@ class EpsilonGreedy:
         return 1.0 if clock.steps < self._warmup_steps else self._epsilons(clock)
 
     def level(self, clock: Clock) -> Exploration:
-        return Exploration(self.epsilon(clock))
+        return Exploration(self.epsilon(clock), self._temperature())
 
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
         epsilon, random = self.epsilon(clock), self._rng.random
@@ -74,7 +82,7 @@ class Boltzmann:
         return Exploration(float(clock.steps < self._warmup_steps), self._temperatures(clock) * self._unit())
 
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        is_warming_up, temperature = self.level(clock)
+        is_warming_up, temperature, _ = self.level(clock)
         outputs = None if is_warming_up else act()
         choices = []
         for stream in streams:

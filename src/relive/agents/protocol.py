@@ -12,7 +12,7 @@ from relive.engine.update import Target, Update
 from relive.experience import Array, Arrays, State, Steps
 from relive.schedules import Clock
 
-Choice = tuple[int, int, bool]  # a stream, its action, and whether that was exploratory
+Choice = tuple[int, Any, bool]  # a stream, its action as it is stored, and whether that was exploratory
 PRIORITY = "priority"  # the metric in which a loss gives each sample's new priority
 
 
@@ -41,7 +41,13 @@ class Agent(Protocol):
         """From stored observations to what the networks see."""
 
     def act(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
-        """For a batch: the greedy `action`'s index, and each action's `values` in reward units."""
+        """For a batch: the greedy `action`'s index, and each action's `values` in reward units.
+
+        A continuous `action` is from -1 to 1. It is the tanh of a `center`, around which draws have a `spread`.
+        """
+
+    def value(self, observation: dict[str, Tensor]) -> Tensor:
+        """Of the greedy action, in reward units."""
 
     def explore(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
         """The same while training, with any noise that the networks have."""
@@ -63,7 +69,9 @@ class Agent(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-def declare_update(settings: AgentSettings, loss: Callable[[Any], Any], online: nn.Module, target: nn.Module) -> Update:
+def declare_update(
+    settings: AgentSettings, loss: Callable[[Any], Any], online: nn.Module, target: nn.Module | None
+) -> Update:
     """The update that the shared settings describe."""
     optimizer: Optimizer = Adam(settings.adam_betas, settings.adam_epsilon)
     if settings.optimizer == "rmsprop":
@@ -83,5 +91,5 @@ def declare_update(settings: AgentSettings, loss: Callable[[Any], Any], online: 
         settings.weight_decay,
         settings.gradient_clip_norm,
         settings.gradient_clip_value,
-        Target(target, 0.0 if period else settings.tau, period),
+        None if target is None else Target(target, 0.0 if period else settings.tau, period),
     )

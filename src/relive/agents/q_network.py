@@ -2,17 +2,15 @@
 
 import functools
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from relive.agents.dqn_settings import DQN
-from relive.envs.images import is_picture
-from relive.envs.spaces import Spaces, space_of
+from relive.agents.encoding import encoder_for, example_inputs, known_to_users
+from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
-from relive.nets.custom import Custom, as_users_see
+from relive.nets.custom import Custom
 from relive.nets.dense import MakeLinear, dense_layers
-from relive.nets.encoders import Encoders, ImageEncoder
 from relive.nets.heads import ImplicitHead, ValueHead
 from relive.nets.inputs import Inputs
 from relive.nets.noisy import NoisyLinear
@@ -36,35 +34,14 @@ class _OwnNetwork(Custom):
 
 
 def q_network(settings: DQN, spaces: Spaces, inputs: Inputs) -> nn.Module:
-    rng, view, actions = np.random.default_rng(0), spaces.view, spaces.actions.count
-    example = inputs({field.name: torch.from_numpy(field.examples(3, rng)) for field in view.seen})
-    is_as_given = view.features == view.given
-    observation_space = spaces.observation_space if is_as_given else space_of(as_users_see(view.features))
-    known = {"observation_space": observation_space, "action_space": spaces.action_space, "actions": actions}
-
-    if settings.network is not None:
-        whole = _OwnNetwork(settings.network, "network", view.features, **known)
-        if (width := whole.output_width(example)) != actions:
-            raise ReliveError(f"network gives {width} values, but there are {actions} actions. Give one for each.")
-        return whole
-
-    encoder: nn.Module
-    if settings.encoder is None:
-        images = {
-            field.name: ImageEncoder(settings.image_encoder or _usual_encoder(field.shape), field.shape)
-            for field in view.features
-            if field.is_image
-        }
-        encoder = Encoders([field.name for field in view.features], images)
-        features = encoder(example).shape[1]
-    else:
-        encoder = Custom(settings.encoder, "encoder", view.features, **known)
-        features = encoder.output_width(example)
-    return QNetwork(encoder, *_dense_and_head(settings, features, actions))
-
-
-def _usual_encoder(shape: tuple[int, ...]) -> str:
-    return "small" if is_picture(shape) else "grid"
+    actions = spaces.actions.count
+    if settings.network is None:
+        encoder, features = encoder_for(settings, spaces, inputs)
+        return QNetwork(encoder, *_dense_and_head(settings, features, actions))
+    whole = _OwnNetwork(settings.network, "network", spaces.view.features, **known_to_users(spaces))
+    if (width := whole.output_width(example_inputs(spaces, inputs))) != actions:
+        raise ReliveError(f"network gives {width} values, but there are {actions} actions. Give one for each.")
+    return whole
 
 
 def _dense_and_head(settings: DQN, features: int, actions: int) -> tuple[nn.Module, ValueHead]:

@@ -1,4 +1,4 @@
-"""Defaults for images, which stand in for the plain ones. docs/pixels.md gives the reasons."""
+"""Defaults for images and goals, which stand in for the plain ones. docs/pixels.md and goals.md give the reasons."""
 
 import math
 from typing import Any
@@ -25,17 +25,23 @@ _PICTURES: Defaults = {
 _GRIDS: Defaults = {"hidden": (128,), "double": False, "head": "categorical", "batch_size": 128, "epsilon_end": 0.01}
 
 
+def for_goals(are_continuous: bool) -> Defaults:
+    return {"gamma": 0.95, "n_step": 1, "standard_score_clip": 5.0, "clamp_targets": True, "entropy_in_targets": False}
+
+
 def for_images(view: View, budget: Budget) -> Defaults:
     """`view` has the images at the size at which the environment gives them."""
     pictures = [field.shape for field in view.frames if field.is_image and is_picture(field.shape)]
     if not pictures:
-        return _GRIDS | _pace(16, budget)
+        return _pace(2, budget) if view.controls else _GRIDS | _pace(16, budget)
     longest, shortest = max(max(shape[:2]) for shape in pictures), min(min(shape[:2]) for shape in pictures)
     shrinking = math.ceil(longest / LONGEST_SIDE)
     while not is_picture((shortest // shrinking,)):
         shrinking -= 1
     is_one_frame = all(shape[2] in (1, 3) for shape in pictures)
     sight = {"resize": longest // shrinking, "history": 4 if is_one_frame else 1}
+    if view.controls:
+        return {"batch_size": 64} | _pace(2, budget) | sight
     is_long = (budget.steps or 0) > 100_000  # where the usual fifth of the run would be more random play than helps
     return _PICTURES | _pace(8, budget) | sight | (budget.share(0.1, "epsilon_decay") if is_long else {})
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from relive.agents.goal_settings import GoalSettings
 from relive.agents.view_settings import ViewSettings
 from relive.errors import ReliveError
 from relive.schedules import Curve, Period, Schedule, Unit
@@ -39,7 +40,7 @@ class Budget:
         return {f"{prefix}_{unit}": max(1, round(fraction * (total or 1)))}
 
 
-class AgentSettings(ViewSettings):
+class AgentSettings(GoalSettings, ViewSettings):
     gamma: float = setting(0.99, "How much a reward one step later counts.", at_least=0, at_most=1)
     n_step: int = setting(4, "Rewards summed before a value estimate takes over.", unit="steps", at_least=1)
     cut_n_step: bool = setting(
@@ -134,6 +135,13 @@ class AgentSettings(ViewSettings):
         """The agent that these settings, once resolved, describe."""
         raise NotImplementedError
 
+    def check_actions(self, spaces: "Spaces") -> None:
+        """Raises ReliveError if the agent, or one of these settings, does not fit the kind of action."""
+
+    def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
+        """Defaults that follow from the spaces."""
+        return {}
+
     def has_own_layers(self) -> bool:
         """Whether the user's own module reads the observation."""
         return False
@@ -178,11 +186,12 @@ class AgentSettings(ViewSettings):
     def betas(self) -> Schedule:
         return self.schedule("priority_beta", self.priority_beta, 1.0)
 
-    def learning_rates(self) -> Schedule:
+    def learning_rates(self, start: float | None = None) -> Schedule:
+        start = start or self.learning_rate
         if self.learning_rate_schedule == "constant":
-            return Schedule.constant(self.learning_rate)
-        end = self.learning_rate * self.learning_rate_end_share
-        return self.schedule("learning_rate_decay", self.learning_rate, end, self.learning_rate_schedule)
+            return Schedule.constant(start)
+        end = start * self.learning_rate_end_share
+        return self.schedule("learning_rate_decay", start, end, self.learning_rate_schedule)
 
     def target_period(self) -> Period | None:
         periods = (Period(getattr(self, name), unit) for name, unit in _HARD_SYNCS.items() if getattr(self, name))

@@ -48,5 +48,7 @@ class ViewSettings(Settings):
                 f"there is no image in {spaces.observation_space}. An image is a Box of [height, width, channels] "
                 "or [channels, height, width], or of bytes in [height, width], with sides of 5 or more."
             )
-        remembered = (self.history, self.history_actions)
-        return View(spaces.fields, spaces.actions.count, images, *remembered, masked=bool(self.action_masks))
+        actions, remembered = spaces.actions, (self.history, self.history_actions)
+        if self.action_masks and actions.size:
+            raise ReliveError(f"action_masks cannot apply: the actions, {spaces.action_space}, are continuous.")
+        return View(spaces.fields, actions.count, images, *remembered, bool(self.action_masks), actions.size)

@@ -9,7 +9,7 @@ from relive.api.config import Config
 from relive.api.environments import Environments
 from relive.api.fitting import fit_agent
 from relive.api.resuming import fixed_settings
-from relive.envs.tally import InfoKeys
+from relive.envs.goals import goal_rules
 from relive.errors import ReliveError
 from relive.replay.ring import Ring, rows_that_fit
 from relive.run.folder import RunFolder
@@ -42,12 +42,13 @@ class Parts:
         return loop
 
 
-def assemble(config: Config, environments: Environments, is_new: bool) -> Parts:
+def assemble(environments: Environments, is_new: bool) -> Parts:
     run, lanes, notices = environments.settings, environments.training, list(environments.notices)
+    config = environments.config
     budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay)
-    earlier = source_policy(run).view if is_new and run.warm_start is not None else None
-    agent, view = fit_agent(config, lanes, budget, earlier, notices)
-    spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.index_field
+    earlier = source_policy(run) if is_new and run.warm_start is not None else None
+    agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices)
+    spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field
     agent = agent.resolved(dataclasses.replace(budget, replay_rows=rows_that_fit(view.stored, action, 1 / 3)))
     capacity, fewest = agent.replay_capacity or 0, (1 + view.history) * lanes.count
     if capacity <= fewest:
@@ -61,14 +62,15 @@ def assemble(config: Config, environments: Environments, is_new: bool) -> Parts:
     if (run.threads or 0) > model.engine.threads:
         notices.append(f"Using {model.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
     run = run.filled(threads=model.engine.threads)
-    learner = Learner(model, ring, agent, run.seed)
+    goals = goal_rules(lanes, agent.goal_reward == "distance") if agent.hindsight else None
+    learner = Learner(model, ring, agent, run.seed, goals)
     observation = model.examples(lanes.count)
     explorer = model.agent.explorer(lanes.count, derive_seed(run.seed, "exploration"))
-    keys = InfoKeys(run.info_sum, run.info_last)
-    actor = LocalActor(lanes, view, explorer, observation, model.acting(observation, explores=True), run.seed, keys)
+    act = model.acting(model.agent.explore, observation)
+    actor = LocalActor(lanes, view, explorer, observation, act, run.seed, run.info_keys(), keeps_info=bool(goals))
     progress_columns(run, learner, actor)  # refuses names that clash
     validator = Validator(run, environments.validation, model) if environments.validation else None
     notices += [model.engine.notice, "" if model.graph else model.notice]
-    if is_new and run.warm_start is not None:
-        notices += warm_start(learner, run, agent)
+    if earlier:
+        notices += warm_start(learner, run, agent, earlier)
     return Parts(Config(run, agent, config.preset), learner, actor, validator, ValueProbe(model, states), notices)

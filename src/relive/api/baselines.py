@@ -7,6 +7,7 @@ from relive import references
 from relive.actors.playing import Player, random_player
 from relive.envs.spaces import Spaces, Writer
 from relive.errors import ReliveError
+from relive.experience import nest
 
 _FORMS = '"random", or a function from an observation to an action (file.py:function on the command line)'
 
@@ -19,20 +20,21 @@ def baseline_player(baseline: Any, spaces: Spaces, is_masked: bool) -> Player:
     if not callable(rule):
         raise ReliveError(f"baseline must be {_FORMS}, not {baseline!r}.")
     _check_takes_an_observation(rule)
-    field = spaces.actions.field
-    writer = Writer((field,), "action")
+    fields = spaces.actions.fields
+    writer = Writer(fields, "action")
 
     def checked_rule(observation: Any, legal: Any) -> Any:
-        chosen, row = rule(observation), field.zeros(1)
+        chosen, rows = rule(observation), {field.name: field.zeros(1) for field in fields}
         try:
-            writer.write(chosen, {field.name: row}, 0)
-            if spaces.action_space.contains(row[0]):
-                return row[0]
+            writer.write(chosen, rows, 0)
+            if spaces.action_space.contains(action := nest(fields, {name: row[0] for name, row in rows.items()})):
+                return action
         except ReliveError:
             pass
+        example = spaces.actions.decode(0)
         raise ReliveError(
             f"The baseline chose {chosen!r}, which is not in the action space, {spaces.action_space}. "
-            f"Return an action as the environment takes it, such as {spaces.actions.decode(0).tolist()}."
+            f"Return an action as the environment takes it, such as {example if fields[0].path else example.tolist()}."
         )
 
     return Player(lambda seed: checked_rule)

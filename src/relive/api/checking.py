@@ -13,7 +13,6 @@ from relive.api.fitting import fit_agent
 from relive.envs import diagnosis
 from relive.envs.lanes import Copies, Lanes, VectorLanes
 from relive.envs.making import OLD_RESET
-from relive.envs.tally import InfoKeys
 from relive.envs.trial import Problem, Trial, from_error
 from relive.errors import ReliveError
 from relive.run.settings import DEFAULT_STEPS
@@ -60,8 +59,13 @@ def check(config: str | None, given: Given) -> Checkup:
             lanes: Lanes = VectorLanes(env, False) if isinstance(env, gym.vector.VectorEnv) else Copies([env], False)
         except ReliveError as error:
             return Checkup([from_error("space", error)], [], None, str(env.observation_space), str(env.action_space))
+        settings = settings.for_actions(lanes.spaces.actions.size > 0)
+        try:
+            settings.agent.check_actions(lanes.spaces)
+        except ReliveError as error:
+            return Checkup([from_error("space", error)], [], None, str(env.observation_space), str(env.action_space))
         images = _images(settings, lanes, notices)
-        trial = Trial(lanes, InfoKeys(run.info_sum, run.info_last), run.seed, settings.agent.action_masks)
+        trial = Trial(lanes, run.info_keys(), run.seed, settings.agent.action_masks)
         trial.run()
         return Checkup(
             diagnosis.problems(trial),

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from relive import references
-from relive.agents.registry import DEFAULT_AGENT, agent_name, find_agent, preset_name
+from relive.agents.presets import PRESETS
+from relive.agents.registry import AGENTS, FOR_CONTINUOUS, FOR_DISCRETE, agent_name, find_agent, preset_name
 from relive.agents.settings import AgentSettings
 from relive.api.preset_layer import blaming, preset_under, without_inherited
 from relive.errors import ReliveError
@@ -26,6 +27,20 @@ class Config:
     run: RunSettings
     agent: AgentSettings
     preset: str = ""
+    unsettled: tuple[Given, Given] | None = None  # what it was made from, while the spaces have yet to choose the agent
+
+    def for_actions(self, are_continuous: bool) -> "Config":
+        if self.unsettled is None:
+            return self
+        base, given = self.unsettled
+        agent, kind = (FOR_CONTINUOUS, "continuous") if are_continuous else (FOR_DISCRETE, "discrete")
+        check_names(base | given, AGENTS[agent], f", the agent for {kind} actions")
+        return configure(base, given | {"agent": agent})
+
+    @property
+    def is_paper(self) -> bool:
+        """Whether the agent is a paper's, to which relive's own defaults for images do not apply."""
+        return bool(self.preset) and PRESETS[self.preset].images is not None
 
     @property
     def agent_name(self) -> str:
@@ -56,7 +71,9 @@ def configure(base: Given, given: Given) -> Config:
     """`given` overrides `base`, and both a preset. Either may hold `agent`: a name, a settings class or settings."""
     base, given = spread_agent(base), spread_agent(given)
     base_agent = base.pop("agent", None)
-    agent = given.pop("agent", None) or base_agent or DEFAULT_AGENT
+    agent = given.pop("agent", None) or base_agent
+    if not agent:
+        return _unsettled(base, given)
     kind, preset = find_agent(agent), preset_name(agent)
     check_names(base | given, kind)
     if base_agent:
@@ -67,17 +84,35 @@ def configure(base: Given, given: Given) -> Config:
         return Config(run, layered(kind, under | base, given), preset)
 
 
+def _unsettled(base: Given, given: Given) -> Config:
+    """Checked as the agent that knows more of the names, so that a mistake is told before an environment is made."""
+    agent = max(FOR_DISCRETE, FOR_CONTINUOUS, key=lambda name: len(AGENTS[name].describe().keys() & (base | given)))
+    try:
+        config = configure(base, given | {"agent": agent})
+    except ReliveError as error:  # which the other's defaults may not lead to
+        try:
+            config = configure(base, given | {"agent": FOR_CONTINUOUS})
+        except ReliveError:
+            raise error from None
+    return Config(config.run, config.agent, unsettled=(base, given))
+
+
 def spread_agent(given: Given) -> Given:
     agent = given.get("agent")
     return agent.stated() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
 
 
-def check_names(given: Given, kind: type[AgentSettings]) -> None:
+def check_names(given: Given, kind: type[AgentSettings], role: str = "") -> None:
     known = [*RunSettings.describe(), *kind.describe(), "agent", "out"]
     for name, value in given.items():
         if name not in known:
             if isinstance(value, dict) and set(map(setting_name, value)) & set(known) and "kwargs" not in name:
                 raise ReliveError(f"There is no section [{name}]. Remove that line: settings stand at the top level.")
+            if owners := [one for one, other in AGENTS.items() if name in other.describe() and one not in PRESETS]:
+                raise ReliveError(
+                    f"{name} is a setting of {' and '.join(owners)}, not of {agent_name(kind)}{role}. "
+                    f"Remove it, or name that agent, as in --agent {owners[0]}."
+                )
             raise unknown_setting(name, known)
 
 

@@ -77,6 +77,7 @@ class Display:
         if left:
             words.append(f"{duration(max(0, min(left)))} left")
         labels = {"return_mean100": "mean100", "epsilon": "epsilon", "validation_return": "validation"}
+        labels["validation_success"] = "success"
         labels |= {f"info_{key}_mean100": key for key in (*settings.info_sum, *settings.info_last)}
         scores = [f"{label} {number(metrics[name])}" for name, label in labels.items() if name in metrics]
         return share, "  ".join(words), "  ".join(scores)

@@ -7,6 +7,7 @@ from relive import references
 from relive.agents.presets import PRESETS
 from relive.agents.recipes import ATARI_ENVS
 from relive.api.config import Config, Given, layered, read_config
+from relive.envs.goals import has_goals
 from relive.envs.lanes import Lanes, innermost, open_lanes, reward_threshold, reward_wrapper
 from relive.envs.making import EnvSource
 from relive.envs.spaces import check_same_spaces
@@ -41,17 +42,19 @@ def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
             "Set atari=true for it, or atari=false to go without this notice."
         )
     settings = settings.filled(atari=not obstacle)
-    is_paper = config.preset and PRESETS[config.preset].images is not None
-    return settings.filled(envs=ATARI_ENVS) if settings.atari and not is_paper else settings
+    return settings.filled(envs=ATARI_ENVS) if settings.atari and not config.is_paper else settings
 
 
 class Environments:
-    """A training's environments, closed when `closing` is. `settings` is resolved for them."""
+    """A training's environments, closed when `closing` is. `settings` and `config`'s agent are chosen for them."""
 
     def __init__(self, config: Config, closing: contextlib.ExitStack) -> None:
         self.notices: list[str] = []
         settings = with_atari_settled(config, self.notices)
         self.training = closing.enter_context(contextlib.closing(open_lanes(training_source(settings), settings.envs)))
+        self.config = config.for_actions(self.training.spaces.actions.size > 0)
+        self.config.agent.check_actions(self.training.spaces)
+        settings = settings.filled(success_rate=has_goals(self.training.spaces))
         self.validation: Lanes | None = None
         if settings.validation:
             source = validation_source(settings)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
+import math
 import os
 import statistics
 import warnings
@@ -17,7 +18,7 @@ from relive.api.intervals import mean_interval
 from relive.api.matches import Match, episodes_seed, open_match
 from relive.api.step_table import StepTable
 from relive.envs.spaces import Writer
-from relive.envs.tally import Tally, never_held
+from relive.envs.tally import SUCCESS, Tally, never_held
 from relive.run.outputs import output_path
 from relive.run.policy import Policy
 from relive.settings.base import Settings, setting
@@ -40,6 +41,7 @@ class Evaluation:
     capped: int  # how many episodes were cut off at `max_steps`
     max_steps: int
     baseline: "Evaluation | None" = None  # on the same episodes
+    success_rate: float | None = None  # the share whose last info held a true is_success or success, if any held one
 
     @property
     def mean_return(self) -> float:
@@ -149,7 +151,9 @@ class _Round:
         played = list(itertools.islice(source, self._asked.episodes))
         info = {key: [one.info[f"info_{key}"] for one in played] for key in self._keys}
         returns, lengths = [one.total_reward for one in played], [one.length for one in played]
-        return Evaluation(returns, lengths, info, sum(one.capped for one in played), match.cap)
+        successes = [one.info[SUCCESS] for one in played]
+        rate = None if all(map(math.isnan, successes)) else successes.count(1) / len(played)
+        return Evaluation(returns, lengths, info, sum(one.capped for one in played), match.cap, success_rate=rate)
 
     def _see(self, happening: Move | Consequence) -> None:
         if happening.episode >= self._asked.episodes:  # a vector environment's last round may have lanes to spare

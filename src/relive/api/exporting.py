@@ -43,7 +43,12 @@ def _notes(view: View, config: Given) -> Iterator[str]:
             f"It takes the latest {view.history} observations, oldest first, on the axis after the batch. "
             "At an episode's start, repeat the first observation."
         )
-    if view.past_actions:
+    if view.past_actions and view.controls:
+        yield (
+            "Each past action is the one that led to the observation in the same place, flattened, in the "
+            "environment's units. For an episode's first observation, give the middle of the bounds."
+        )
+    elif view.past_actions:
         yield (
             "Each past action is the one that led to the observation in the same place. Give it as its position in "
             f"the values, or as {view.actions} for an episode's first observation."

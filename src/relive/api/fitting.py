@@ -1,15 +1,18 @@
-"""Fits an agent's settings to an environment: its masks, its images, and the defaults that go with them."""
+"""Fits an agent's settings to an environment: its masks, images and goals, and the defaults that go with them."""
 
 from relive.agents import recipes
+from relive.agents.goal_settings import GoalSettings
 from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings, Budget
 from relive.agents.view_settings import IMAGE_SETTINGS
 from relive.api.config import Config
 from relive.envs.atari import is_atari
+from relive.envs.goals import has_goals, hindsight_obstacle
 from relive.envs.images import AmbiguousImage, find_images
 from relive.envs.lanes import Lanes
 from relive.envs.masks import SOURCES, Masks
 from relive.errors import ReliveError
+from relive.experience import DESIRED
 from relive.seeds import episode_seed
 from relive.view import Layout, View
 
@@ -23,26 +26,48 @@ def fit_agent(
         agent = agent.with_defaults({"pixels": False})
     if earlier and not earlier.masked and config.run.warm_start_replay:
         agent = agent.with_defaults({"action_masks": False})
-    preset = PRESETS.get(config.preset)
     declared = _declared_layout(lanes)
     settled = {"pixels": agent.pixels, "action_masks": agent.action_masks}
     if agent.pixels is None:
         settled["pixels"] = _reads_pixels(agent, lanes, agent.image_layout or declared, notices)
     if agent.action_masks is None:
-        settled["action_masks"] = _has_masks(lanes, config.run.seed, notices)
+        settled["action_masks"] = spaces.actions.count > 0 and _has_masks(lanes, config.run.seed, notices)
     agent = agent.with_defaults(settled | agent.implied())
 
+    agent = _with_hindsight_settled(agent, lanes, declared, notices)
+    if agent.hindsight and not config.is_paper:
+        agent = agent.with_defaults(recipes.for_goals(spaces.actions.size > 0))
     if is_atari(lanes.envs[0]):
         agent = agent.with_defaults(recipes.ATARI)
     elif agent.end_on_life_loss:
         raise ReliveError("end_on_life_loss cannot apply: only a preprocessed Atari game tells of lost lives.")
     if agent.pixels:
         as_given = agent.replace(resize=None).view(spaces, declared)
-        papers = preset.for_images(as_given) if preset and preset.images is not None else None
+        papers = PRESETS[config.preset].for_images(as_given) if config.is_paper else None
         agent = agent.with_defaults(recipes.for_images(as_given, budget) if papers is None else papers)
         if any(image.layout == declared for image in as_given.images):
             agent = agent.with_defaults({"image_layout": declared})
+    agent = agent.with_defaults(agent.suited_to(spaces))
     return agent, agent.view(spaces, declared)
+
+
+def _with_hindsight_settled(
+    agent: AgentSettings, lanes: Lanes, layout: Layout | None, notices: list[str]
+) -> AgentSettings:
+    if agent.hindsight is False:
+        return agent
+    obstacle = hindsight_obstacle(lanes, needs_reward=agent.goal_reward == "env")
+    if not obstacle and any(image.name == DESIRED for image in agent.view(lanes.spaces, layout).images):
+        obstacle = "the goals are images, which are not stored as the environment gives them unless pixels=false"
+    asked = [name for name in GoalSettings.describe() if name in agent.changed()]
+    if obstacle and asked:
+        raise ReliveError(f"{asked[0]} cannot apply: {obstacle}. Remove it, or see docs/goals.md.")
+    if obstacle and has_goals(lanes.spaces):
+        notices.append(f"Training without hindsight replay, as {obstacle}. hindsight=false ends this notice.")
+    idle = GoalSettings.describe() if obstacle else ()
+    stated = {name: value for name, value in agent.stated().items() if name not in idle}
+    stated["hindsight"] = not obstacle
+    return type(agent)(**stated)
 
 
 def _declared_layout(lanes: Lanes) -> Layout | None:

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from relive.agents.registry import AGENTS, find_agent
-from relive.api.config import Given, layered, read_config
-from relive.envs.spaces import Spaces, space_of
+from relive.api.config import Given, check_names, layered, read_config
+from relive.envs.spaces import Spaces, action_space_of, space_of
 from relive.errors import ReliveError
 from relive.run.files import DamagedFile
 from relive.run.folder import RunFolder, as_path
@@ -49,8 +49,9 @@ def load(run: str | os.PathLike[str], which: str | int = "best", *, encoder: Any
             "This policy's network could not be saved as a graph, and loading never imports code. "
             "Pass it again, as in training: relive.load(run, network=...) or relive.load(run, encoder=...)."
         )
-    spaces = Spaces(space_of(file.view.given), space_of((file.actions.field,)))
-    return rebuild_policy(file, folder, spaces, {"encoder": encoder, "network": network}, trust_config=False)
+    code = {name: one for name, one in (("encoder", encoder), ("network", network)) if one is not None}
+    spaces = Spaces(space_of(file.view.given), action_space_of(file.actions))
+    return rebuild_policy(file, folder, spaces, code, trust_config=False)
 
 
 def rebuild_policy(
@@ -68,6 +69,7 @@ def rebuild_policy(
     if not trust_config and agent not in AGENTS:
         raise ReliveError("This policy has no acting graph and its agent is not relive's own. Use relive.evaluate.")
     kind = find_agent(agent)
+    check_names(code, kind)
     named = [name for name, declared in kind.kinds().items() if declared == Code | None]
     unloaded = [name for name in named if not trust_config or name == "extra_loss"]
     settings = layered(kind, stored, dict.fromkeys(unloaded) | code)

@@ -72,4 +72,4 @@ def open_match(
         if rendered:
             lanes = with_pictures(source, lanes, closing)
         cap = max_steps or time_limit(lanes) or DEFAULT_CAP_STEPS
-        yield Match(policy, lanes, InfoKeys(settings.info_sum, settings.info_last), cap)
+        yield Match(policy, lanes, InfoKeys(settings.info_sum, settings.info_last, success=True), cap)

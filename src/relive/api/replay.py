@@ -11,9 +11,10 @@ from relive.envs.tally import InfoKeys, Tally
 from relive.errors import ReliveError
 from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
 from relive.replay.draws import new_generator
+from relive.replay.links import Window
 from relive.replay.priorities import Priorities
 from relive.replay.ring import Ring
-from relive.replay.sampler import Sampler, Window
+from relive.replay.sampler import Sampler
 from relive.settings.base import Settings, setting
 
 ALPHA, BETA, PRIORITY_FLOOR = 0.6, 0.4, 1e-6

@@ -1,7 +1,9 @@
 """Every step of played episodes, as CSV."""
 
 import csv
+import functools
 import json
+import operator
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,10 +25,11 @@ class StepTable:
         self._path, self._cap = path, cap
         self._writer = Writer(spaces.fields)
         self._observation = {field.name: field.zeros(1) for field in spaces.fields}
+        self._action_fields = spaces.actions.fields
         self._columns = ["player", "episode", "step"]
-        for field in spaces.fields:
-            self._columns += _element_names(".".join(map(str, ("observation", *field.path))), field.shape)
-        self._columns += _element_names("action", spaces.actions.field.shape)
+        for whole, fields in (("observation", spaces.fields), ("action", self._action_fields)):
+            for field in fields:
+                self._columns += _element_names(".".join(map(str, (whole, *field.path))), field.shape)
         self._columns += ["reward", "terminated", "truncated", "capped"]
         self._info_columns: dict[str, None] = {}
         self._moves: dict[int, tuple[int, list[str]]] = {}  # by episode, until their consequences come
@@ -36,7 +39,8 @@ class StepTable:
     def add(self, player: str, happening: Move | Consequence) -> None:
         if isinstance(happening, Move):
             self._writer.write(happening.observation, self._observation, 0)
-            arrays = (*self._observation.values(), happening.action)
+            parts = (functools.reduce(operator.getitem, one.path, happening.action) for one in self._action_fields)
+            arrays = (*self._observation.values(), *parts)
             self._moves[happening.episode] = happening.step + 1, [cell for one in arrays for cell in _numbers(one)]
             return
         step, cells = self._moves.pop(happening.episode)

@@ -13,9 +13,9 @@ from relive.agents.registry import find_agent
 from relive.errors import ReliveError
 from relive.run.files import PARTIAL, write_atomically, writing
 from relive.run.folder import RunFolder
-from relive.settings.toml import FORMAT_1_SETTINGS
+from relive.settings.toml import UNSAID
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Plan:
     format: int = FORMAT
 
     def settings(self, name: str) -> dict[str, Any]:
-        return (FORMAT_1_SETTINGS if self.format == 1 else {}) | self.runs[name]
+        return UNSAID[self.format] | self.runs[name]
 
     def difference(self, other: "Plan") -> str:
         """One way in which `other` is not this sweep; empty if it is. The order of the runs does not count."""
@@ -44,7 +44,7 @@ class Plan:
 def _as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     """It left out whatever was at its default."""
     unsaid = {name: description.default for name, description in find_agent(settings["agent"]).describe().items()}
-    unsaid |= FORMAT_1_SETTINGS
+    unsaid |= UNSAID[1]
     return {name: value for name, value in settings.items() if name not in unsaid or value != unsaid[name]}
 
 
@@ -147,6 +147,6 @@ def _load(path: Path, fields: dict[str, type], remedy: str) -> dict[str, Any]:
         raise ReliveError(
             f"{path} has format {version}, from a newer relive; this one reads up to {FORMAT}. Upgrade relive."
         )
-    if version not in (1, FORMAT) or not all(isinstance(content.get(name), kind) for name, kind in fields.items()):
+    if version not in list(UNSAID) or not all(isinstance(content.get(name), kind) for name, kind in fields.items()):
         raise ReliveError(f"{path} is not as relive wrote it. {remedy}")
     return dict(content)

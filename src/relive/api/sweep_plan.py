@@ -11,6 +11,7 @@ from relive import references
 from relive.api.config import FOR_ONE_START, Config, Given, configure, is_unnamed, parse_assignments
 from relive.api.environments import ENV_SETTINGS, Environments
 from relive.api.sweep_folder import Plan
+from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 from relive.report.wording import safe_name
 from relive.settings.toml import setting_name
@@ -75,15 +76,16 @@ def make_plan(base: Given, given: Given, grid: dict[str, list[str]], seeds: int)
         )
     combinations: dict[str, Given] = {}
     labels: dict[str, str] = {}
-    checked_environments: set[str] = set()
+    checked_environments: dict[str, Spaces | None] = {}
     for number, values in enumerate(itertools.product(*grid.values()), 1):
         assignments = [f"{key}={value}" for key, value in zip(grid, values, strict=True)]
         label, asked = ", ".join(assignments), _joined(given, parse_assignments(assignments))
         try:
             config = configure(base, asked)
-            settings = _settings_to_pass(config)
+            _settings_to_pass(config)
             config.run.converted("seed", config.run.seed + seeds - 1)
-            _check_what_is_named(config, checked_environments)
+            _check_what_is_named(config)
+            settings = _settings_to_pass(_fitted(config, checked_environments))
         except ReliveError as error:
             raise ReliveError(f"With {label}: {error}" if label else str(error)) from None
         if (identity := json.dumps(settings, sort_keys=True)) in labels:
@@ -125,13 +127,15 @@ def _settings_to_pass(config: Config) -> Given:
     stored = config.stored()
     # An agent's setting that is stated at its default still overrides a preset, or a default for images.
     settings = {name: stored[name] for name in ("agent", "seed", *config.run.changed(), *config.agent.stated())}
+    if config.unsettled:  # its environment could not be made here
+        del settings["agent"]
     for name, value in settings.items():
         if is_unnamed(value):
             raise ReliveError(f"{name} cannot be passed to another process. Use numbers, text, lists and tables in it.")
     return settings | {"threads": config.run.threads or 1}
 
 
-def _check_what_is_named(config: Config, checked_environments: set[str]) -> None:
+def _check_what_is_named(config: Config) -> None:
     for part in (config.run, config.agent):
         for name, value in part.changed().items():
             if part.kinds()[name] == File | None and isinstance(value, str) and not Path(value).expanduser().exists():
@@ -139,12 +143,20 @@ def _check_what_is_named(config: Config, checked_environments: set[str]) -> None
             if part is config.agent and part.kinds()[name] == Code | None:
                 with _only_mistakes():
                     references.resolve(value, name)
+
+
+def _fitted(config: Config, checked_environments: dict[str, Spaces | None]) -> Config:
+    """With the agent that the spaces choose."""
     names = (*ENV_SETTINGS, "validation", "validation_env", "validation_env_kwargs")
     environment = repr([getattr(config.run, name) for name in names])
     if environment not in checked_environments:
-        checked_environments.add(environment)
+        checked_environments[environment] = None
         with _only_mistakes(), contextlib.ExitStack() as closing:
-            Environments(config, closing)
+            checked_environments[environment] = Environments(config, closing).training.spaces
+    if spaces := checked_environments[environment]:
+        config = config.for_actions(spaces.actions.size > 0)
+        config.agent.check_actions(spaces)
+    return config
 
 
 @contextlib.contextmanager

@@ -153,7 +153,7 @@ class Training:
 
             from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
 
-            parts = assemble(config, environments, is_new)
+            parts = assemble(environments, is_new)
             run = parts.config.run
             self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
             self._folder = folder = folder or RunFolder.numbered()

@@ -77,7 +77,7 @@ def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
 
 
 def _data(result: "Evaluation") -> dict[str, Any]:
-    names = ("mean_return", "interval", "returns", "lengths", "capped", "info")
+    names = ("mean_return", "interval", "returns", "lengths", "capped", "info", "success_rate")
     return {name: getattr(result, name) for name in names} | {"mean_info": _mean_info(result)}
 
 
@@ -92,6 +92,7 @@ def _lines(title: str, result: "Evaluation") -> list[str]:
     return [
         f"{title} {_number(result.mean_return)}{_interval(result.interval)}",
         f"  {spread}, mean length {_number(statistics.fmean(result.lengths))}",
+        *([] if result.success_rate is None else [f"  success rate {result.success_rate:.1%}, at the last step"]),
         *(f"  mean {key} {_number(mean)}" for key, mean in _mean_info(result).items()),
     ]
 

@@ -41,6 +41,8 @@ class Update:
     clip_norm: float | None = None
     clip_value: float | None = None
     target: Target | None = None
+    every: int = 1  # it is done for one batch in this many
+    prefix: str | None = ""  # of its loss and gradient_norm in the logs; None keeps all its metrics out
 
     def modules(self) -> list[nn.Module]:
         """Those that it changes."""
@@ -78,7 +80,9 @@ class Updater:
 
     def _lay_out_metrics(self, outputs: Arrays) -> None:
         logged = [name for name in outputs if not name.startswith("gradient/")]
-        self.metric_names = [*logged, "gradient_norm"]
+        prefix, own = self.update.prefix, ("loss", "gradient_norm")
+        names = [f"{prefix}{name}" if name in own else name for name in (*logged, "gradient_norm")]
+        self.metric_names = [] if prefix is None else names
         # Metrics leave the graph unreduced and are averaged when read, which saves nodes in every update.
         self._metric_ends = np.cumsum([*(outputs[name].size for name in logged), 1])
         self._metrics = np.zeros(self._metric_ends[-1], np.float32)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from relive.envs.atari import STEPS_PER_SEED, AtariGame, is_atari
 from relive.envs.making import OLD_RESET, OLD_STEP, EnvSource, close_env, raising_modules
@@ -246,7 +246,9 @@ class VectorLanes:
 
     def send(self, actions: dict[int, Any]) -> None:
         each = [actions[lane] if lane in actions else self.idle_action(lane) for lane in range(self.count)]
-        batch = np.stack(each)
+        space = self.spaces.action_space
+        empty: Any = create_empty_array(space, self.count)
+        batch = concatenate(space, each, empty)
         observations, self._rewards, self._terminated, self._truncated, self._infos = _step(self._env, batch)
         self._take(observations, [self._infos] * self.count)
         if not self.restarts_at_once:

@@ -17,7 +17,7 @@ from relive.envs.games import mended, register_games
 from relive.errors import ReliveError, missing_extra, suggestion
 
 _FORMS = "a Gymnasium id, module:Id, file.py:Name, a function or class that makes an environment, or an environment"
-_EXTRAS = {"box2d": ("Box2D", "box2d"), "pygame": ("Rendering", "render")}
+_EXTRAS = {"box2d": ("Box2D", "box2d"), "pygame": ("Rendering", "render"), "mujoco": ("MuJoCo", "mujoco")}
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,9 @@ def _is_by_element(mask: Any, counts: tuple[int, ...]) -> bool:
 
 class Masks:
     def __init__(self, lanes: Lanes) -> None:
-        self._lanes, self._actions = lanes, lanes.spaces.actions
+        if not isinstance(actions := lanes.spaces.actions, Actions):
+            raise ReliveError(f"action_masks cannot apply: the actions, {lanes.spaces.action_space}, are continuous.")
+        self._lanes, self._actions = lanes, actions
         self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in lanes.spaces.fields)
         self._method = None if self._is_observed else _mask_method(lanes)
         self._restarts_at_once = isinstance(lanes, VectorLanes) and lanes.restarts_at_once

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from relive.chances import draw_uniformly
+from relive.envs.controls import Controls, refusal_of_parts
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays, Field, State, nest
 from relive.view import View
@@ -76,12 +78,13 @@ def space_of(fields: tuple[Field, ...]) -> Any:
         low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return spaces.Box(low, high, field.shape, dtype)
 
-    def joined(tree: Any) -> Any:
-        if isinstance(tree, dict):
-            return spaces.Dict([(key, joined(child)) for key, child in tree.items()])
-        return spaces.Tuple(map(joined, tree)) if isinstance(tree, tuple) else tree
+    return _joined(nest(fields, {field.name: leaf(field) for field in fields}))
 
-    return joined(nest(fields, {field.name: leaf(field) for field in fields}))
+
+def _joined(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return spaces.Dict([(key, _joined(child)) for key, child in tree.items()])
+    return spaces.Tuple(map(_joined, tree)) if isinstance(tree, tuple) else tree
 
 
 def describe_field(field: Field) -> State:
@@ -153,8 +156,10 @@ def _validity_test(field: Field) -> Callable[[Array], Any]:
 class Actions:
     """Numbers the choices of a discrete action space from 0, the last element changing fastest."""
 
+    size = 0  # of a continuous action
+
     def __init__(self, field: Field) -> None:
-        self.field = field
+        self.field, self.fields = field, (field,)
         counts, starts = field.counts or (2,) * field.size, field.starts or (0,) * field.size
         self.counts, self.count = counts, math.prod(counts)
         if self.count > (MOST_JOINT_ACTIONS if field.shape else MOST_CATEGORIES):
@@ -165,25 +170,39 @@ class Actions:
             )
         ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
         self.table = np.array(list(itertools.product(*ranges)), field.dtype).reshape(self.count, *field.shape)
-        self.index_field = Field("action", (), (), "int64", (self.count,), (0,))
+        self.stored_field = Field("action", (), (), "int64", (self.count,), (0,))
 
-    @classmethod
-    def of(cls, space: Any) -> "Actions":
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            return cls(fields_of(space, "action")[0])
-        remedy = "Wrap the environment so that it takes one of those."
-        if isinstance(space, spaces.Box):
-            remedy = (
-                """To choose among evenly spaced values, add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
-            )
-        raise ReliveError(
-            f"The action space is {space}. relive's agents take Discrete, MultiDiscrete or MultiBinary actions. "
-            f"{remedy}"
-        )
-
-    def decode(self, index: int) -> Any:
+    def decode(self, index: Any) -> Any:
         """The action as the environment takes it. An array is a fresh one, which the environment may change."""
         return self.table[index].copy() if self.field.shape else self.table[index]
+
+    def draw(self, legal: Array | None, rng: np.random.Generator) -> int:
+        return draw_uniformly(self.count, legal, rng)
+
+
+def actions_of(space: Any) -> Actions | Controls:
+    fields = fields_of(space, "action")
+    leaves = [functools.reduce(operator.getitem, field.path, space) for field in fields]
+    if all(isinstance(leaf, spaces.Box) for leaf in leaves):
+        low, high = (
+            np.concatenate([getattr(leaf, side).ravel() for leaf in leaves], dtype=float) for side in ("low", "high")
+        )
+        return Controls(fields, low, high)
+    if fields[0].path:
+        raise refusal_of_parts(space, fields)
+    return Actions(fields[0])
+
+
+def action_space_of(actions: Actions | Controls) -> Any:
+    if isinstance(actions, Actions):
+        return space_of(actions.fields)
+
+    def box(field: Field) -> Any:
+        dtype: Any = np.dtype(field.dtype)
+        low, high = (side[actions.spans[field.name]].reshape(field.shape) for side in (actions.low, actions.high))
+        return spaces.Box(low.astype(dtype), high.astype(dtype), field.shape, dtype)
+
+    return _joined(nest(actions.fields, {field.name: box(field) for field in actions.fields}))
 
 
 class Spaces:
@@ -192,8 +211,8 @@ class Spaces:
     def __init__(self, observation_space: Any, action_space: Any, view: View | None = None) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.fields = fields_of(observation_space)
-        self.actions = Actions.of(action_space)
-        self.view = view or View(self.fields, self.actions.count)
+        self.actions = actions_of(action_space)
+        self.view = view or View(self.fields, self.actions.count, controls=self.actions.size)
 
     def seen_through(self, view: View) -> "Spaces":
         return Spaces(self.observation_space, self.action_space, view)
@@ -203,14 +222,23 @@ class Spaces:
         return functools.reduce(operator.getitem, field.path, self.observation_space)
 
 
-def check_same_spaces(found: Spaces, fields: tuple[Field, ...], actions: Actions, who: str, whose: str) -> None:
-    """Bounds may differ, since nothing is learned from them."""
-    ours, theirs = {*fields, actions.field}, {*found.fields, found.actions.field}
+def check_same_spaces(
+    found: Spaces, fields: tuple[Field, ...], actions: Actions | Controls, who: str, whose: str
+) -> None:
+    """An observation's bounds may differ, since nothing is learned from them."""
+    ours, theirs = {*fields, *actions.fields}, {*found.fields, *found.actions.fields}
     if ours != theirs:
         raise ReliveError(
             f"{who} has {summarize(theirs - ours)}, where {whose} has {summarize(ours - theirs)}. "
             "Use an environment with the same observation and action spaces."
         )
+    if isinstance(actions, Controls) and isinstance(other := found.actions, Controls):
+        bounds = [(one.low.tolist(), one.high.tolist(), one.fields) for one in (actions, other)]
+        if bounds[0] != bounds[1]:
+            raise ReliveError(
+                f"{who} takes actions in {found.action_space}, where {whose} has {action_space_of(actions)}. "
+                "Use the same bounds, for example through gymnasium.wrappers.RescaleAction."
+            )
 
 
 def summarize(fields: set[Field]) -> str:

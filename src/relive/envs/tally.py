@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from relive.errors import ReliveError
-from relive.experience import Episode
+from relive.experience import SUCCESS_KEYS, Episode
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
+SUCCESS = "success"
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,11 @@ class InfoKeys:
 
     summed: tuple[str, ...] = ()
     last: tuple[str, ...] = ()
+    success: bool = False  # whether the last step's info said that the goal was reached
 
     @property
     def columns(self) -> list[str]:
-        return [f"info_{key}" for key in (*self.summed, *self.last)]
+        return [f"info_{key}" for key in (*self.summed, *self.last)] + [SUCCESS] * self.success
 
 
 def never_held(key: str) -> str:
@@ -47,10 +49,23 @@ class Tally:
         for key in keys.last:
             if (value := _look_up(info, key)) is not None:
                 self.info[f"info_{key}"] = value
+        if keys.success:
+            self._note_success(info)
         return number
+
+    def _note_success(self, info: dict[str, Any]) -> None:
+        """Some environments give the key only when it is true."""
+        for key in SUCCESS_KEYS:
+            value = info.get(key) if isinstance(info, dict) else None
+            if isinstance(value, int | float | np.number | np.bool_ | np.ndarray) and np.size(value) == 1:
+                self.info[SUCCESS] = float(bool(value))
+                return
+        if SUCCESS in self.info:
+            self.info[SUCCESS] = 0.0
 
     def episode(self, stream: int, keys: InfoKeys, capped: bool = False) -> Episode:
         nothing = {f"info_{key}": 0.0 for key in keys.summed} | {f"info_{key}": math.nan for key in keys.last}
+        nothing |= {SUCCESS: math.nan} if keys.success else {}
         return Episode(self.total_reward, self.length, stream, nothing | self.info, capped)
 
 

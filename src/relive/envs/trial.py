@@ -78,7 +78,7 @@ class Trial:
         self.mask_source = self.mask_caveat = ""  # empty if no masks are used
 
         self._env, self._is_masked = Solo(lanes), is_masked
-        self._masks = None if is_masked is False else Masks(lanes)
+        self._masks = None if is_masked is False or lanes.spaces.actions.size else Masks(lanes)
         self._writers = [Writer((field,)) for field in lanes.spaces.fields]
         self._arrays = {field.name: field.zeros(1) for field in lanes.spaces.fields}
         self._boxes = dict(_boxes(lanes))
@@ -138,10 +138,10 @@ class Trial:
             seeded_steps, info = 0 if is_due else seeded_steps, self.lanes.start_info(0)
             yield _Step(self._read(observation, 0))
             for number in itertools.count(1):
-                index, legal = next(choices), self._legal(observation, info, number - 1)
-                if legal is not None and not legal[index]:
-                    index = draw_uniformly(len(legal), legal, rng)
-                action, seeded_steps = self.lanes.spaces.actions.decode(index), seeded_steps + 1
+                choice, legal = next(choices), self._legal(observation, info, number - 1)
+                if legal is not None and not legal[choice]:
+                    choice = draw_uniformly(len(legal), legal, rng)
+                action, seeded_steps = self.lanes.spaces.actions.decode(choice), seeded_steps + 1
                 observation, reward, terminated, truncated, info = self._call(self._env.step, action)
                 reward = self._count(tally, reward, info, number)
                 ending = Ending(number, tally.total_reward, bool(terminated)) if terminated or truncated else None
@@ -172,13 +172,13 @@ class Trial:
             self.mask_source, self.mask_caveat = masks.source(info), masks.caveat(info)
         return legal
 
-    def _actions(self, stream: int) -> Iterator[int]:
+    def _actions(self, stream: int) -> Iterator[Any]:
         """Plain random ones. If those find nothing, they are held for a while, as training's exploration does."""
         rng, actions = np.random.default_rng(derive_seed(self._seed, "actions", stream)), self.lanes.spaces.actions
         while True:
-            index = int(rng.integers(actions.count))
+            choice = actions.draw(None, rng)
             for _ in range(min(rng.zipf(2), 100) if self.steps >= USUAL_STEPS else 1):
-                yield index
+                yield choice
 
     def _call(self, method: Any, argument: Any) -> Any:
         began = perf_counter()

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from relive import references
 from relive.errors import ReliveError
 from relive.experience import Field, nest
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Custom(nn.Module):
@@ -56,7 +58,7 @@ def as_users_see(fields: tuple[Field, ...]) -> tuple[Field, ...]:
     return tuple(replace(one, shape=(one.shape[2], *one.shape[:2])) if one.is_image else one for one in fields)
 
 
-def copied(module: nn.Module) -> nn.Module:
+def copied(module: Module) -> Module:
     """A deep copy, also of a module that keeps a computed tensor, as weight norm does and deepcopy refuses."""
     kept = [value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor)]
     return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in kept if not tensor.is_leaf})

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -11,6 +12,7 @@ from relive.hardware import usable_memory_bytes
 MakeLinear = Callable[[int, int], nn.Module]
 
 _BYTES_PER_WEIGHT = 32  # with its target, gradient, moments and saved copies
+_BATCH_NORM: dict[str, Any] = {"momentum": 0.01, "eps": 1e-3}  # CrossQ's
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "leaky_relu": nn.LeakyReLU,
@@ -25,9 +27,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 def dense_layers(
     features: int, hidden: Sequence[int], activation: str, layer_norm: bool, linear: MakeLinear
 ) -> nn.Sequential:
-    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise([features, *hidden]))
-    if weights * _BYTES_PER_WEIGHT > usable_memory_bytes():
-        raise ReliveError(f"hidden={list(hidden)} makes {weights:,} weights, too many for memory. Use smaller layers.")
+    _check_size(features, hidden)
     layers = nn.Sequential()
     for width in hidden:
         layers.append(linear(features, width))
@@ -36,3 +36,17 @@ def dense_layers(
         layers.append(ACTIVATIONS[activation]())
         features = width
     return layers
+
+
+def batch_normed_layers(features: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
+    _check_size(features, hidden)
+    layers = nn.Sequential(nn.BatchNorm1d(features, **_BATCH_NORM))
+    for inputs, width in itertools.pairwise([features, *hidden]):
+        layers.extend([nn.Linear(inputs, width), ACTIVATIONS[activation](), nn.BatchNorm1d(width, **_BATCH_NORM)])
+    return layers
+
+
+def _check_size(features: int, hidden: Sequence[int]) -> None:
+    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise([features, *hidden]))
+    if weights * _BYTES_PER_WEIGHT > usable_memory_bytes():
+        raise ReliveError(f"hidden={list(hidden)} makes {weights:,} weights, too many for memory. Use smaller layers.")

@@ -82,7 +82,7 @@ def smallest_side(kind: str) -> int:
 class Encoders(nn.Module):
     """The features of each image and the other fields of an observation, side by side."""
 
-    def __init__(self, names: list[str], images: dict[str, ImageEncoder]) -> None:
+    def __init__(self, names: list[str], images: dict[str, nn.Module]) -> None:
         super().__init__()
         self.images = nn.ModuleList(images.values())
         self._parts: dict[str, Callable[[Tensor], Tensor]] = {name: images.get(name, _flat) for name in names}

@@ -38,9 +38,9 @@ class ValueHead(nn.Module):
 
     def _raw(self, features: Tensor) -> Tensor:
         if self.streams is None or self.value_linear is None:
-            return _precisely(self.linear, features)
+            return precisely(self.linear, features)
         value, advantage = (stream(features) for stream in self.streams)
-        return torch.cat([_precisely(self.value_linear, value), _precisely(self.linear, advantage)], 1)
+        return torch.cat([precisely(self.value_linear, value), precisely(self.linear, advantage)], 1)
 
     def _centred(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         if not self.dueling:
@@ -83,16 +83,16 @@ class ImplicitHead(ValueHead):
     def forward(self, features: Tensor, mask: Tensor | None = None, fractions: Tensor | None = None) -> Tensor:
         """fractions: [batch or 1, count]. Returns [batch, actions, count]."""
         assert fractions is not None
-        gates = _precisely(self.embedding, (fractions.reshape(-1, 1) * self.frequencies).cos()).relu()
+        gates = precisely(self.embedding, (fractions.reshape(-1, 1) * self.frequencies).cos()).relu()
         gated = features.unsqueeze(1) * gates.reshape(*fractions.shape, -1)
         outputs = self._raw(gated.flatten(0, 1)).reshape(len(features), fractions.shape[1], -1)
         return self._centred(outputs.transpose(1, 2), mask)
 
 
-def _precisely(layer: nn.Module, features: Tensor) -> Tensor:
+def precisely(layer: nn.Module, features: Tensor) -> Tensor:
     """bfloat16 has under three digits, too few to tell two actions' values apart."""
     if torch.is_autocast_enabled(features.device.type):
         with torch.autocast(features.device.type, enabled=False):
-            return _precisely(layer, features.float())
+            return precisely(layer, features.float())
     outputs: Tensor = layer(features)
     return outputs

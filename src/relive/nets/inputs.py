@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.experience import Arrays, Field
-from relive.nets.scales import ImageScale, Standardizer
+from relive.nets.scales import STANDARD_SCORE_LIMIT, ImageScale, Standardizer
 from relive.view import View
 
 
@@ -39,16 +39,24 @@ class BytesAsFractions(nn.Module):
 class Inputs(nn.Module):
     """Prepares each field on its own: categories become one-hot, and measurements standard scores. A mask passes."""
 
-    def __init__(self, view: View, standardize: bool, is_shifted: bool = False) -> None:
+    def __init__(
+        self,
+        view: View,
+        standardize: bool,
+        is_shifted: bool = False,
+        clip: float | None = None,
+        score_clip: float = STANDARD_SCORE_LIMIT,
+    ) -> None:
         super().__init__()
         frames = {field.name: field for field in view.frames}
 
         def choose(field: Field) -> nn.Module:
             if field.counts:
                 return OneHot(field)
-            if standardize and not field.binary:
-                frame = frames[field.name]
-                return ImageScale(frame, view.history, not is_shifted) if field.is_image else Standardizer(frame)
+            if standardize and not field.binary and (frame := frames.get(field.name)):
+                if field.is_image:
+                    return ImageScale(frame, view.history, not is_shifted)
+                return Standardizer(frame, clip, score_clip)
             return BytesAsFractions() if field.is_image and field.dtype == "uint8" else AsFloat()
 
         self.names = [field.name for field in view.features]

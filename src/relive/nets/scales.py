@@ -26,8 +26,9 @@ class Standardizer(nn.Module):
     center: Tensor
     gain: Tensor
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, clip: float | None = None, score_clip: float = STANDARD_SCORE_LIMIT) -> None:
         super().__init__()
+        self._clip, self._score_clip = clip, score_clip
         # A small signal on a large offset is lost in float32, so wide types are centred before narrowing.
         dtype = torch.float32 if np.can_cast(field.dtype, np.float32) else torch.float64
         self.register_buffer("moments", torch.zeros(3, field.size, dtype=torch.float64))  # count, mean, squares
@@ -37,13 +38,13 @@ class Standardizer(nn.Module):
         self._center, self._gain = self.center.numpy().reshape(-1), self.gain.numpy().reshape(-1)
 
     def forward(self, values: Tensor) -> Tensor:
-        scores = (values.to(self.center.dtype) - self.center) * self.gain
-        return scores.float().clamp(-STANDARD_SCORE_LIMIT, STANDARD_SCORE_LIMIT)
+        values = values.to(self.center.dtype)
+        scores = ((values.clamp(-self._clip, self._clip) if self._clip else values) - self.center) * self.gain
+        return scores.float().clamp(-self._score_clip, self._score_clip)
 
     def observe(self, values: Array) -> None:
-        _add_to_moments(
-            self._moments, values.reshape(len(values), len(self._center)).astype(self._center.dtype, copy=False)
-        )
+        rows = values.reshape(len(values), len(self._center)).astype(self._center.dtype, copy=False)
+        _add_to_moments(self._moments, rows.clip(-self._clip, self._clip) if self._clip else rows)
 
     def publish(self) -> None:
         _publish_moments(self._moments, self._center, self._gain)
@@ -125,6 +126,38 @@ class RewardScale(nn.Module):
             return 1.0
         self._totals[3] = self._unit[()] = wanted
         return unit / wanted if unit else 1.0
+
+
+class ValueLimits(nn.Module):
+    """The values that the rewards so far allow: the lowest for ever, the highest for ever, or 0 at an episode's end."""
+
+    rewards: Tensor
+    ends: Tensor
+
+    def __init__(self, gamma: float, clip: float | None) -> None:
+        super().__init__()
+        self._horizon, self._clip = 1 / max(1 - gamma, 1e-12), math.inf if clip is None else clip
+        self.register_buffer("rewards", torch.zeros(2, dtype=torch.float64))
+        self.register_buffer("ends", torch.zeros(2))
+        self._rewards, self._ends = self.rewards.numpy(), self.ends.numpy()
+
+    def forward(self, values: Tensor, scale: RewardScale) -> Tensor:
+        low, high = scale(self.ends).split(1)
+        return values.maximum(low).minimum(high)
+
+    def observe(self, rewards: Array, flags: Array) -> None:
+        _add_extremes(self._rewards, rewards, flags, self._clip)
+
+    def publish(self) -> None:
+        self._ends[:] = self._rewards * self._horizon
+
+
+@kernel
+def _add_extremes(extremes: Array, rewards: Array, flags: Array, clip: float) -> None:
+    for row in range(len(rewards)):
+        if not flags[row] & FIRST:
+            extremes[0] = min(extremes[0], max(rewards[row], -clip))
+            extremes[1] = max(extremes[1], min(rewards[row], clip))
 
 
 @kernel

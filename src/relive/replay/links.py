@@ -1,10 +1,28 @@
 """The loops that write and follow the links between a ring's rows. A row's slot is its id modulo the capacity."""
 
+import math
+from dataclasses import dataclass
+
 from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Array
 from relive.kernels import kernel
 from relive.replay.draws import random_below
 
 NO_ROW = -1
+
+
+@dataclass(frozen=True)
+class Window:
+    """How the steps after a sampled row are folded into one reward and discount."""
+
+    gamma: float
+    n_step: int = 1
+    stop_before_explored: bool = False
+    reward_clip: float | None = None
+    end_on_life_loss: bool = False
+
+    @property
+    def clip(self) -> float:
+        return math.inf if self.reward_clip is None else float(self.reward_clip)
 
 
 @kernel
@@ -110,3 +128,18 @@ def fold_windows(
                 weight = 0.0
                 break
         slots[1, i], reward[i], discount[i] = slot, total, weight
+
+
+@kernel
+def unfold_windows(starts: Array, flags: Array, following: Array, stop_before_explored: bool, steps: Array) -> None:
+    """Fills each row of `steps` with the slots that `fold_windows` would sum over, and then with NO_ROW."""
+    steps[:] = NO_ROW
+    for i in range(len(starts)):
+        slot = starts[i]
+        for taken in range(steps.shape[1]):
+            if following[slot] == NO_ROW:
+                break
+            slot = following[slot] % len(flags)
+            if taken and stop_before_explored and flags[slot] & EXPLORED:
+                break
+            steps[i, taken] = slot

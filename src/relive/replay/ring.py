@@ -9,6 +9,7 @@ import numpy as np
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays, Field, State, Steps
 from relive.hardware import readable_bytes, usable_memory_bytes
+from relive.replay.infos import PREFIX, Infos
 from relive.replay.links import NO_ROW, link_rows
 
 _BOOKKEEPING_BYTES = 1 + 4 + 8 + 8  # flags, reward and two links
@@ -42,6 +43,7 @@ class Ring:
         self.flags = np.zeros(capacity, np.uint8)
         self.previous = np.zeros(capacity, np.int64)
         self.following = np.zeros(capacity, np.int64)
+        self.infos = Infos(capacity)
         self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
         self.oldest = self.end = 0  # the ids held are oldest <= id < end
         self.transitions = 0  # how many rows have a successor
@@ -66,6 +68,9 @@ class Ring:
         self.action[slots] = steps.action
         for name, column in self.observation.items():
             column[slots] = steps.observation[name]
+        if steps.info is not None:
+            for row, info in enumerate(steps.info, self.end):
+                self.infos.put(row % self.capacity, info)
         self.end += count
         if self.end - self.oldest > self.capacity:
             self.oldest = self.end - self.capacity
@@ -87,8 +92,11 @@ class Ring:
 
     def write(self, start: int, rows: Arrays) -> None:
         """Puts back what `read` gave, oldest first. `restore` must follow."""
+        for name in rows:
+            if name.startswith(PREFIX):
+                self.infos.column(name, rows[name].shape[1])
         for name, column in self._columns().items():
-            column[self._slots(start, len(rows[name]))] = rows[name]
+            column[self._slots(start, len(rows["flags"]))] = rows.get(name, 0)
 
     def state(self) -> State:
         return {"oldest": self.oldest, "end": self.end, "tails": self.tails}
@@ -106,7 +114,7 @@ class Ring:
     def _columns(self) -> Arrays:
         observation = {f"observation/{name}": column for name, column in self.observation.items()}
         others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous}
-        return observation | others
+        return observation | others | self.infos.columns
 
     def _slots(self, first_id: int, count: int) -> Array:
         """Where there are more rows than slots, NumPy's assignment keeps the last for each, which is the newest."""

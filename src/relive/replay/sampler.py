@@ -1,28 +1,15 @@
 """Draws batches of n-step transitions from a ring."""
 
-import math
-from dataclasses import dataclass
-
 import numpy as np
 
 from relive.errors import ReliveError
-from relive.experience import LOST_LIFE, TERMINATED, Array, Batch
-from relive.replay.links import draw_starts, fold_windows
+from relive.experience import DESIRED, LOST_LIFE, TERMINATED, Array, Batch
+from relive.replay.hindsight import Hindsight
+from relive.replay.links import Window, draw_starts, fold_windows
 from relive.replay.priorities import Priorities
 from relive.replay.ring import Ring
 from relive.replay.stacks import Stacker
 from relive.view import MASK, View
-
-
-@dataclass(frozen=True)
-class Window:
-    """How the steps after a sampled row are folded into one reward and discount."""
-
-    gamma: float
-    n_step: int = 1
-    stop_before_explored: bool = False
-    reward_clip: float | None = None
-    end_on_life_loss: bool = False
 
 
 class Sampler:
@@ -37,12 +24,13 @@ class Sampler:
         view: View | None = None,
         priorities: Priorities | None = None,
         shift_pixels: int = 0,
+        hindsight: Hindsight | None = None,
     ) -> None:
         self.ring, self.generator, self.view = ring, generator, view or View(ring.fields)
-        self._priorities, self._shift_pixels = priorities, shift_pixels
-        clip = math.inf if window.reward_clip is None else float(window.reward_clip)
+        self._priorities, self._shift_pixels, self._hindsight = priorities, shift_pixels, hindsight
         ends = TERMINATED | LOST_LIFE * window.end_on_life_loss
-        self._window = (float(window.gamma), window.n_step, window.stop_before_explored, clip, ends)
+        self._window = window
+        self._folding = (float(window.gamma), window.n_step, window.stop_before_explored, window.clip, ends)
         self._slots = np.zeros((3, size), np.int64)  # of each window's start, its end and its first action
         self._starts, self._both_ends, self._actions = self._slots[0], self._slots[:2].reshape(-1), self._slots[2]
         self._stacker = Stacker(ring, self.view, 2 * size)
@@ -68,9 +56,14 @@ class Sampler:
             raise ReliveError(
                 f"The replay holds no transition with its {history} steps of history. Raise its capacity."
             )
-        fold_windows(self._slots, ring.flags, ring.reward, ring.following, *self._window, batch.reward, batch.discount)
+        fold_windows(self._slots, ring.flags, ring.reward, ring.following, *self._folding, batch.reward, batch.discount)
         ring.action.take(self._actions, 0, batch.action, "clip")
+        relabelled = self._hindsight and self._hindsight.relabel(self._slots, self.generator, self._window, batch)
         self._stacker.read(self._both_ends)
+        if relabelled:
+            is_new, goals = relabelled
+            for side in (batch.observation, batch.next_observation):
+                side[DESIRED][is_new] = goals[:, None] if history > 1 else goals
         if self._shift_pixels:
             self._stacker.shift(self.generator, self._shift_pixels)
         return batch

@@ -42,7 +42,8 @@ class Stacker:
             else:
                 _interleave(_bytes(column), past, _bytes(out))
         if self._view.past_actions:
-            self.seen[PAST_ACTIONS][:] = np.where(ring.flags[past] & FIRST, self._view.actions, ring.action[past])
+            self.seen[PAST_ACTIONS][:] = ring.action[past]
+            self.seen[PAST_ACTIONS][ring.flags[past] & FIRST > 0] = self._view.no_action
 
     def shift(self, generator: Array, most: int) -> None:
         """Moves each stack by up to `most` pixels each way, repeating its edges (Kostrikov et al., 2021)."""

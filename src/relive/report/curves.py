@@ -25,6 +25,9 @@ _TITLES = {
     "loss": "Loss",
     "td_error": "TD error, signed",
     "gradient_norm": "Gradient norm",
+    "actor_loss": "Actor's loss",
+    "actor_gradient_norm": "Actor's gradient norm",
+    "entropy": "Policy's entropy",
     "epsilon": "Exploration, ε",
     "temperature": "Exploration, temperature",
     "learning_rate": "Learning rate",
@@ -170,7 +173,7 @@ def _thinned(steps: Numbers, values: Numbers, most: int) -> Points:
 
 
 def _heading(score: str) -> str:
-    return "Return" if score == "return" else score_name(score)
+    return {"return": "Return", "success": "Success at the last step"}.get(score, score_name(score))
 
 
 def _filled(sections: list[Section]) -> list[Section]:

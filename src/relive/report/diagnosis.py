@@ -57,6 +57,8 @@ def _horizon(record: Record, gamma: float) -> float:
 def _more_exploration(record: Record) -> str:
     if record.settings.get("exploration") == "boltzmann":
         return "longer exploration (temperature_decay_steps)"
+    if "critics" in record.settings:
+        return "more exploration (a longer warmup_steps, or a higher epsilon_start)"
     if record.settings.get("noisy") and record.number("epsilon") == 0:
         return "more exploration (a larger noise_sigma, or an epsilon above 0)"
     return "longer exploration (epsilon_decay_steps)"
@@ -67,6 +69,8 @@ def _impossible_values(record: Record) -> Finding | None:
     rewards, (steps, values) = _learned_rewards(record), record.progress.points("value")
     if gamma is None or not len(values) or not np.isfinite(rewards).all() or not rewards.any():
         return None
+    if record.settings.get("hindsight"):  # other goals bring other rewards than were logged
+        return None
     horizon = _horizon(record, gamma)
     # An episode may end at any step, so a return near 0 is possible whatever the rewards' sign.
     low, high = min(rewards[0], 0) * horizon, max(rewards[1], 0) * horizon
@@ -74,6 +78,9 @@ def _impossible_values(record: Record) -> Finding | None:
     margin = (high - low) * (_VALUE_MARGIN if gamma < 1 else _UNDISCOUNTED_EPISODES) + _NETWORK_NOISE * unit
     # Munchausen's soft values rightly count the policy's entropy as a reward.
     margin += (record.number("munchausen_temperature") or 0) * unit * _MOST_ENTROPY * horizon
+    if record.settings.get("entropy_in_targets"):  # and so do SAC's
+        temperatures, entropies = (np.abs(record.progress.points(name)[1]) for name in ("temperature", "entropy"))
+        margin += temperatures.max(initial=0) * entropies.max(initial=0) * horizon
     excess = np.maximum(values - high, low - values)
     # It began with the values of other rewards, or in the middle of a range that the user chose.
     if any(record.settings.get(name, "none") != "none" for name in ("warm_start", "value_min", "value_max")):
@@ -121,7 +128,9 @@ def _narrow_range(record: Record) -> Finding | None:
 
 def _no_reward(record: Record) -> Finding | None:
     is_zero = record.progress.last("reward_min") == record.progress.last("reward_max") == 0
-    if not is_zero or record.episodes.points("return")[1].any():  # episodes.csv may go further than progress.csv
+    if (
+        not is_zero or record.settings.get("hindsight") or record.episodes.points("return")[1].any()
+    ):  # episodes.csv may go further than progress.csv
         return None
     return Finding(
         "no_reward",
@@ -161,6 +170,7 @@ def _collapse(record: Record) -> Finding | None:
             step, peak, end = fall
             saved_step = record.validations.last("policy_step")
             slower = "a lower tau" if "tau" in record.settings else "rarer syncs of the target network"
+            slower = "batch_norm = false" if record.settings.get("batch_norm") else slower
             saved = "Nothing was validated, so the saved policy is the last one."
             if math.isfinite(saved_step):
                 saved = f"The saved policy is the best validated one, from step {saved_step:,.0f}."

@@ -1,10 +1,12 @@
 """Puts together the runs that differ only in their seed."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from relive.agents.presets import PRESETS
+from relive.agents.recipes import for_goals
 from relive.agents.registry import AGENTS
 from relive.report.estimates import Estimate, estimate
 from relive.report.records import Record
@@ -17,6 +19,7 @@ BOOKKEEPING = frozenset({
     "seed", "executor", "threads", "keep_validation_weights", "checkpoint_every_seconds", "checkpoint_every_steps",
     "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report", "return_smoothing",
     "info_sum", "info_last", "probe_states", "video_every_steps", "video_episodes", "device", "precision",
+    "success_rate",
 })  # fmt: skip
 _SHORT_LABEL_SETTINGS = 3
 
@@ -72,6 +75,13 @@ def _telling_apart(records: Sequence[Record], differing: list[str], varied: Coll
     if "agent" in differing:
         presets = [PRESETS[name] for record in records if (name := str(record.settings.get("agent"))) in PRESETS]
         automatic |= {name for preset in presets for name in preset.settings | (preset.images or {})}
+        described = [
+            AGENTS[name].describe() for record in records if (name := str(record.settings.get("agent"))) in AGENTS
+        ]
+        for first, second in itertools.pairwise(described):
+            automatic |= {name for name in first.keys() & second.keys() if first[name].default != second[name].default}
+    if "hindsight" in differing:
+        automatic = automatic - {"hindsight"} | {*for_goals(True), *for_goals(False)}
     if "noisy" in differing:
         automatic.add("epsilon")
 

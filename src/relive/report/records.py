@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from relive.agents.dqn_settings import DQN
-from relive.agents.registry import DEFAULT_AGENT
 from relive.errors import ReliveError
 from relive.report.tables import Columns, Numbers, read_columns
 from relive.report.wording import natural_order
@@ -48,9 +47,10 @@ class Record:
 
     @property
     def scores(self) -> list[str]:
-        """The return's column and those of the chosen info keys."""
+        """The columns of the return, of success and of the chosen info keys."""
         names = self.episodes.by_name
-        return ["return", *(name for name in names if name.startswith("info_") and f"{name}_{SUMMARIES[0]}" in names)]
+        others = (name for name in names if name.startswith("info_") or name == "success")
+        return ["return", *(name for name in others if f"{name}_{SUMMARIES[0]}" in names)]
 
     @property
     def notes(self) -> list[str]:
@@ -139,7 +139,7 @@ def _search(folder: RunFolder, depth: int) -> Iterator[RunFolder]:
 def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """As today's config would have it, so that a run from before a setting existed is grouped with its like."""
     settings = stored | {"atari": stored.get("atari") is True}
-    if stored.get("agent") != DEFAULT_AGENT:
+    if stored.get("agent") != "dqn":
         return settings
     known = {name: None if value == "none" else value for name, value in stored.items()}
     for name, description in DQN.describe().items():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from relive.errors import ReliveError
 from relive.experience import Arrays, State
+from relive.replay.infos import PREFIX
 from relive.replay.ring import Ring
 from relive.run.files import DamagedFile, NewerFile, load_state, save_state, sync_folder
 
@@ -95,10 +96,13 @@ class Checkpoints:
     def _read_rows(self, segment: State, ring: Ring) -> Arrays:
         path = self._path(segment)
         rows = load_state(path, "replay", segment["sha256"])
-        layouts = [{name: (one.dtype, one.shape[1:]) for name, one in side.items()} for side in (rows, ring.read(0, 0))]
+        layouts = [
+            {name: (one.dtype, one.shape[1:]) for name, one in side.items() if not name.startswith(PREFIX)}
+            for side in (rows, ring.read(0, 0))
+        ]
         if layouts[0] != layouts[1]:
             raise ReliveError(
-                f"The replay in {self._folder} holds other observations than this environment's. "
+                f"The replay in {self._folder} holds other observations or actions than this environment's. "
                 "Use an environment with the spaces that the run had."
             )
         if {len(one) for one in rows.values()} != {segment["end"] - segment["start"]}:

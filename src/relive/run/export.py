@@ -6,6 +6,8 @@ from onnx import helper, numpy_helper
 
 from relive.actors.sight import stored_image
 from relive.engine.graph import Graph, onnx_type
+from relive.envs.controls import Controls, is_whole
+from relive.envs.spaces import Actions
 from relive.run.policy_file import PolicyFile
 from relive.view import MASK, PAST_ACTIONS, View
 
@@ -13,22 +15,23 @@ Port = tuple[str, tuple[int, ...]]  # a type, and a shape without the batch
 
 
 def standalone_model(file: PolicyFile) -> onnx.ModelProto:
-    """From one input for each field of the observation, to the action as the environment takes it, and the values.
+    """From one input for each field of the observation, to the action as the environment takes it, and any values.
 
     With history, each of those inputs has an axis for it after the batch, oldest first.
     As in `Policy.values`, an action that is masked has the value -inf.
     """
     stored, view = onnx.load_from_string(file.graph), file.view
-    inputs, front = _front(view)
+    inputs, front = _front(view, file.actions)
     # The user's keys may be any text, so it is our names that give way.
     keys = [field.name for field in view.given]
-    action, values = (_unlike(name, keys, "output") for name in ("action", "values"))
     mask, past = (_unlike(name, keys, "input") for name in ("mask", "past_actions"))
     inner = "_"
     while any(name.startswith(inner) for name in keys):
         inner += "_"
     public = {f"given/{name}": name for name in keys} | {f"given/{MASK}": mask, f"given/{PAST_ACTIONS}": past}
-    public |= {"": ""} if view.masked else {"values": values, "": ""}  # "" is an input left out
+    public[""] = ""  # an input left out
+    outputs, back = _controls(file.actions) if isinstance(file.actions, Controls) else _choices(file.actions, view)
+    public |= {f"output/{name}": _unlike(name, keys, "output") for name in outputs}
 
     def rename(nodes: list[onnx.NodeProto], constants: list[onnx.TensorProto], part: str) -> None:
         def renamed(name: str) -> str:
@@ -43,22 +46,15 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     for port in stored.graph.input:
         if port.name.startswith("weight/"):
             constants.append(numpy_helper.from_array(file.weights[port.name.removeprefix("weight/")], port.name))
-    constants.append(numpy_helper.from_array(file.actions.table, "choices"))
-    if view.masked:
-        constants.append(numpy_helper.from_array(np.array(-np.inf, np.float32), "never"))
     rename(front.nodes, front.constants, "front")
     rename(nodes, constants, "")
-    nodes.append(helper.make_node("Gather", [f"{inner}choices", f"{inner}action"], [action], axis=0))
-    if view.masked:
-        nodes.append(helper.make_node("Where", [f"{inner}input/{MASK}", f"{inner}values", f"{inner}never"], [values]))
-
-    chosen = file.actions.field
+    rename(back.nodes, back.constants, "back")
     graph = helper.make_graph(
-        front.nodes + nodes,
+        front.nodes + nodes + back.nodes,
         "policy",
         [_port(public[f"given/{name}"], *port) for name, port in inputs.items()],  # those it never reads too
-        [_port(action, chosen.dtype, chosen.shape), _port(values, "float32", (file.actions.count,))],
-        front.constants + constants,
+        [_port(public[f"output/{name}"], *port) for name, port in outputs.items()],
+        front.constants + constants + back.constants,
     )
     model = helper.make_model(
         graph,
@@ -71,7 +67,35 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     return model
 
 
-def _front(view: View) -> tuple[dict[str, Port], Graph]:
+def _choices(actions: Actions, view: View) -> tuple[dict[str, Port], Graph]:
+    """The model's outputs, and the nodes from the stored graph's to each `output/<name>`."""
+    g = Graph()
+    action = g.emit("Gather", g.constant(actions.table, actions.table.dtype), "action", axis=0)
+    values = g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32)) if view.masked else "values"
+    _name(g, "output", {"action": action, "values": values})
+    return {"action": (actions.field.dtype, actions.field.shape), "values": ("float32", (actions.count,))}, g
+
+
+def _controls(actions: Controls) -> tuple[dict[str, Port], Graph]:
+    """As `Controls.decode` does. Each part of a Dict or Tuple is an output."""
+    g, outputs, sources = Graph(), {}, {}
+    flat = g.emit("Cast", "action", to=onnx_type(np.float64))
+    for op, numbers in (("Mul", actions.reach), ("Add", actions.middle), ("Max", actions.low), ("Min", actions.high)):
+        flat = g.emit(op, flat, g.constant(numbers, np.float64))
+    for field in actions.fields:
+        name, span = ".".join(map(str, ("action", *field.path))), actions.spans[field.name]
+        part = g.emit("Slice", flat, g.constant([span.start]), g.constant([span.stop]), g.constant([1]))
+        part = g.emit("Reshape", g.emit("Round", part) if is_whole(field) else part, g.constant([-1, *field.shape]))
+        outputs[name], sources[name] = (field.dtype, field.shape), g.emit("Cast", part, to=onnx_type(field.dtype))
+    _name(g, "output", sources)
+    return outputs, g
+
+
+def _name(g: Graph, side: str, sources: dict[str, str]) -> None:
+    g.nodes += [helper.make_node("Identity", [source], [f"{side}/{name}"]) for name, source in sources.items()]
+
+
+def _front(view: View, actions: Actions | Controls) -> tuple[dict[str, Port], Graph]:
     """The model's inputs, and the nodes from each `given/<name>` to the stored graph's `input/<name>`."""
     g, images = Graph(), {image.name: image for image in view.images}
     steps = (view.history,) if view.history > 1 else ()
@@ -80,14 +104,19 @@ def _front(view: View) -> tuple[dict[str, Port], Graph]:
     for given, stored in zip(view.given, view.frames, strict=True):
         if given.name in images:
             sources[given.name] = stored_image(g, sources[given.name], given, images[given.name], stored, view.history)
-    if view.past_actions:
+    if view.past_actions and isinstance(actions, Controls):
+        inputs[PAST_ACTIONS] = ("float32", (view.history, actions.size))
+        gains = np.divide(1, actions.reach, np.zeros(actions.size), where=actions.reach > 0)
+        offsets = g.emit("Sub", sources[PAST_ACTIONS], g.constant(actions.middle, np.float32))
+        sources[PAST_ACTIONS] = g.emit("Mul", offsets, g.constant(gains, np.float32))
+    elif view.past_actions:
         inputs[PAST_ACTIONS] = ("int64", (view.history,))
     if [field.size for field in view.mask_fields] == [view.actions]:
         masks = g.emit("Reshape", f"given/{view.mask_fields[0].name}", g.constant([-1, view.history, view.actions]))
         sources[MASK] = g.emit("Cast", g.emit("Gather", masks, g.constant(-1), axis=1), to=onnx_type(np.bool_))
     elif view.masked:
         inputs[MASK] = ("bool", (view.actions,))
-    g.nodes += [helper.make_node("Identity", [source], [f"input/{name}"]) for name, source in sources.items()]
+    _name(g, "input", sources)
     return inputs, g
 
 

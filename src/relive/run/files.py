@@ -16,7 +16,7 @@ import safetensors.numpy
 from relive.errors import ReliveError
 from relive.experience import Arrays, State
 
-FORMAT = 2  # each reader takes the earlier ones too; docs/runs.md lists what changed
+FORMAT = 3  # each reader takes the earlier ones too; docs/runs.md lists what changed
 PARTIAL = ".partial"
 # What odd data raises.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)

@@ -10,9 +10,11 @@ from relive.agents.settings import AgentSettings
 from relive.engine.update import Updater
 from relive.experience import State, Steps
 from relive.replay.draws import new_generator
+from relive.replay.hindsight import GoalRules, Hindsight
+from relive.replay.links import Window
 from relive.replay.priorities import Priorities
 from relive.replay.ring import Ring
-from relive.replay.sampler import Sampler, Window
+from relive.replay.sampler import Sampler
 from relive.run.model import Model
 from relive.schedules import Clock, next_multiple
 from relive.seeds import derive_seed
@@ -42,23 +44,34 @@ class Pace:
 
 
 class Learner:
-    def __init__(self, model: Model, ring: Ring, settings: AgentSettings, seed: int) -> None:
+    def __init__(
+        self, model: Model, ring: Ring, settings: AgentSettings, seed: int, goals: GoalRules | None = None
+    ) -> None:
         self.model, self.ring, self.pace = model, ring, Pace(settings)
         self.priorities, self._betas = None, settings.betas()
         if settings.prioritized:
             self.priorities = Priorities(ring, settings.priority_alpha, settings.priority_floor)
+        relabelling = (settings.hindsight_strategy, settings.hindsight_ratio)
+        self.hindsight = Hindsight(ring, goals, *relabelling) if goals else None
         window = Window(
             settings.gamma, settings.n_step, settings.cut_n_step, settings.reward_clip, settings.end_on_life_loss
         )
         generator, view = new_generator(derive_seed(seed, "replay")), model.spaces.view
         self.sampler = Sampler(
-            ring, settings.batch_size, window, generator, view, self.priorities, settings.random_shift_pixels
+            ring,
+            settings.batch_size,
+            window,
+            generator,
+            view,
+            self.priorities,
+            settings.random_shift_pixels,
+            self.hindsight,
         )
         example = self.sampler.fill_with_examples(np.random.default_rng(0))
         for updater in model.updaters:
             updater.compile(model.engine, example, [PRIORITY] if self.priorities and updater is self._first else [])
         self.metric_names = [name for updater in model.updaters for name in updater.metric_names]
-        self._counted = 0
+        self._counted = [0] * len(model.updaters)  # how often each has stepped since the metrics were taken
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
         self.store(Steps.empty(0, ring.fields, ring.action_field))
         Sampler(ring, 0, window, new_generator(0)).sample()
@@ -72,7 +85,7 @@ class Learner:
         self.ring.add(steps)
         if self.priorities:
             self.priorities.admit(len(steps.flags))
-        self.model.agent.observe(steps)
+        self.model.agent.observe(self.hindsight.both_ways(steps) if self.hindsight else steps)
 
     def learn(self, clock: Clock, episode_ended: bool) -> None:
         due = self.pace.updates_due(clock, episode_ended)
@@ -83,12 +96,13 @@ class Learner:
         beta = self._betas(clock) if self.priorities else 1.0
         for _ in range(due):
             self.sampler.sample(beta)
-            for updater in self.model.updaters:
-                updater.step(clock)
+            for i, updater in enumerate(self.model.updaters):
+                if (clock.updates + 1) % updater.update.every == 0:
+                    updater.step(clock)
+                    self._counted[i] += 1
             if self.priorities:
                 self.priorities.update(self.sampler.ids, self._first.latest[PRIORITY])
             clock.updates += 1
-        self._counted += due
 
     def readings(self, clock: Clock) -> dict[str, float]:
         """Scheduled and learned numbers, as they stand."""
@@ -97,19 +111,24 @@ class Learner:
 
     def take_metrics(self) -> dict[str, float]:
         """Means over the updates since the last call."""
-        if not self._counted:
-            return {}
-        means = [total / self._counted for updater in self.model.updaters for total in updater.take_metric_totals()]
-        self._counted = 0
-        return dict(zip(self.metric_names, means, strict=True))
+        means: dict[str, float] = {}
+        for updater, count in zip(self.model.updaters, self._counted, strict=True):
+            totals = updater.take_metric_totals() if count else ()
+            means |= {name: total / count for name, total in zip(updater.metric_names, totals, strict=False)}
+        self._counted = [0] * len(self._counted)
+        return means
 
     def state(self) -> State:
         totals = {str(i): updater.read_totals() for i, updater in enumerate(self.model.updaters)}
         priorities = self.priorities and self.priorities.state()
-        return {"sampler": self.sampler.generator, "totals": totals, "counted": self._counted, "priorities": priorities}
+        own = {"sampler": self.sampler.generator, "totals": totals, "counted": self._counted}
+        return own | {"priorities": priorities, "hindsight": self.hindsight and self.hindsight.state()}
 
     def restore(self, state: State) -> None:
-        self.sampler.generator[:], self._counted = state["sampler"], state["counted"]
+        self.sampler.generator[:] = state["sampler"]
+        self._counted = np.ravel(state["counted"]).tolist()  # one number up to format 2
+        if self.hindsight:
+            self.hindsight.restore(state["hindsight"])
         for i, updater in enumerate(self.model.updaters):
             updater.set_totals(state["totals"][str(i)])
         if self.priorities:

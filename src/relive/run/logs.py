@@ -6,7 +6,6 @@ from time import perf_counter
 import numpy as np
 
 from relive.actors.local import LocalActor
-from relive.envs.tally import InfoKeys
 from relive.errors import ReliveError
 from relive.experience import FIRST, Array, Episode, State
 from relive.run.board import Board
@@ -21,7 +20,7 @@ from relive.schedules import Clock
 
 
 def progress_columns(settings: RunSettings, learner: Learner, actor: LocalActor) -> list[str]:
-    scores = Scores(InfoKeys(settings.info_sum, settings.info_last).columns, settings.return_smoothing)
+    scores = Scores(settings.info_keys().columns, settings.return_smoothing)
     columns = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
     columns += [*scores.columns, *learner.metric_names]
     columns += ["value", *_exploration(actor, Clock()), *learner.readings(Clock())]
@@ -32,7 +31,7 @@ def progress_columns(settings: RunSettings, learner: Learner, actor: LocalActor)
 
 
 def _exploration(actor: LocalActor, clock: Clock) -> dict[str, float]:
-    epsilon, temperature = actor.explorer.level(clock)
+    epsilon, temperature, _ = actor.explorer.level(clock)
     return {"epsilon": epsilon} | ({"temperature": temperature} if temperature else {})
 
 
@@ -44,7 +43,7 @@ class Logs:
     ) -> None:
         self._folder, self._settings = folder, settings
         self._learner, self._actor, self._probe = learner, actor, probe
-        info = InfoKeys(settings.info_sum, settings.info_last).columns
+        info = settings.info_keys().columns
         self.scores = Scores(info, settings.return_smoothing)
         validated = [f"validation_{name}" for name in ("return", "length", *info, "episodes", "capped")]
         self._tables = {

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from time import perf_counter
 
 from relive.actors.local import LocalActor
-from relive.envs.tally import never_held
+from relive.envs.tally import SUCCESS, never_held
 from relive.errors import ReliveError
 from relive.experience import State
 from relive.run.checkpoints import Checkpoints
@@ -141,6 +141,8 @@ class Loop:
         self.stopped = self._finish_reason()
         if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
             self._events.append(self.logs.progress(clock))
+            if self.learner.hindsight:
+                self.tell(self.learner.hindsight.complaint())
         if self.stopped or is_due(settings.histogram_every_steps):
             self.logs.histograms(clock.steps)
         if self.stopped:
@@ -183,6 +185,8 @@ class Loop:
         for key in (*self.settings.info_sum, *self.settings.info_last):
             if self.clock.episodes and f"info_{key}" not in self.actor.info_seen:
                 self.tell(never_held(key))
+        if self.settings.success_rate and self.clock.episodes and SUCCESS not in self.actor.info_seen:
+            self.tell("There is no success rate, as the environment's info never held is_success or success.")
 
     def _save(self) -> None:
         clock, model = self.clock, self.model

@@ -11,7 +11,7 @@ import torch
 from relive.agents.settings import AgentSettings
 from relive.chances import GREEDY, Exploration
 from relive.engine.cuda import CudaEngine, CudaUpdater
-from relive.engine.executors import Engine, failure_reason
+from relive.engine.executors import Engine, Function, failure_reason
 from relive.engine.portable import portable_graph
 from relive.engine.update import Updater
 from relive.envs.spaces import Spaces
@@ -19,7 +19,7 @@ from relive.errors import ReliveError
 from relive.experience import Arrays, State
 from relive.run.placement import place
 from relive.run.policy import Policy
-from relive.run.policy_file import PolicyFile, acting_outputs
+from relive.run.policy_file import PolicyFile
 from relive.seeds import derive_seed
 from relive.view import MASK
 
@@ -63,10 +63,10 @@ class Model:
             examples[MASK][:, 0] = True
         return examples
 
-    def acting(self, observation: Arrays, explores: bool = False) -> Callable[[], Arrays]:
-        """A call that acts on whatever `observation` then holds."""
-        outputs = acting_outputs(self.spaces.actions, len(next(iter(observation.values()))))
-        run = self.engine.compile(self.agent.explore if explores else self.agent.act, observation, outputs, threads=1)
+    def acting(self, function: Function, observation: Arrays) -> Callable[[], Arrays]:
+        """A call that applies one of the agent's functions to whatever `observation` then holds."""
+        outputs = self.engine.probe(function, observation)
+        run = self.engine.compile(function, observation, outputs, threads=1)
 
         def act() -> Arrays:
             run()

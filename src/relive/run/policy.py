@@ -10,9 +10,10 @@ import numpy as np
 
 from relive.actors.playing import Player, Rule
 from relive.actors.sight import Sight
-from relive.chances import GREEDY, Exploration, draw_by_value, draw_uniformly
+from relive.chances import GREEDY, Exploration, draw_by_value, perturbed
 from relive.engine.runtime import bind, open_session
 from relive.envs.atari import is_plain_screen
+from relive.envs.controls import Controls
 from relive.envs.masks import legal_actions, observed_mask
 from relive.envs.spaces import Actions, Spaces, check_same_spaces
 from relive.errors import ReliveError
@@ -27,7 +28,7 @@ class _Past:
     """What a policy with history remembers of one episode."""
 
     seen: Arrays | None = None
-    action: int | None = None
+    action: Any = None  # as it is stored
 
 
 class Policy:
@@ -36,7 +37,7 @@ class Policy:
     def __init__(
         self,
         view: View,
-        actions: Actions,
+        actions: Actions | Controls,
         compile: Callable[[Arrays, Arrays], Callable[[], None]],
         exploration: Exploration = GREEDY,
         step: int = 0,
@@ -68,13 +69,15 @@ class Policy:
         each action, in the order of `values`; only those marked are chosen.
         """
         exploration = self._exploration if explore else GREEDY
-        return self._act(observation, self._legal(observation, mask), exploration, self._rng, self._past)
+        return self._act(observation, self._legal(observation, mask), exploration, self._rng, self._past, explore)
 
     def values(self, observation: Any, *, mask: Any = None) -> Array:
         """Each action's expected discounted return, in the environment's reward units; -inf for one that is masked.
 
         A policy with history takes `observation` as the next, but does not remember it. So call this before `act`.
         """
+        if self._actions.size:
+            raise ReliveError("This policy's actions are continuous, so it has no value for each. Use act.")
         legal = self._legal(observation, mask)
         with self._lock:
             self._evaluate(observation, legal, self._past)
@@ -91,20 +94,35 @@ class Policy:
         return Player(rule, self._view.masked)
 
     def _act(
-        self, observation: Any, legal: Array | None, exploration: Exploration, rng: np.random.Generator, past: _Past
+        self,
+        observation: Any,
+        legal: Array | None,
+        exploration: Exploration,
+        rng: np.random.Generator,
+        past: _Past,
+        is_noisy: bool = False,
     ) -> Any:
         with self._lock:
             self._evaluate(observation, legal, past)
-            index, values = self._outputs["action"].item(), self._outputs["values"][0]
+            choice: Any
             if exploration.epsilon and rng.random() < exploration.epsilon:
-                index = draw_uniformly(self._actions.count, legal, rng)
-            elif exploration.temperature:
-                index = draw_by_value(values, legal, exploration.temperature, rng)
-            elif legal is not None and not self._view.masked:
-                index = int(np.where(legal, values, -np.inf).argmax())
+                choice = self._actions.draw(legal, rng)
+            elif self._actions.count:
+                choice = self._index(legal, exploration.temperature, rng)
+            elif is_noisy:
+                choice = perturbed(self._outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)
+            else:
+                choice = self._outputs["action"][0].copy()
             if self._view.remembers:
-                past.seen, past.action = {name: array.copy() for name, array in self._inputs.items()}, index
-        return self._actions.decode(index)
+                past.seen, past.action = {name: array.copy() for name, array in self._inputs.items()}, choice
+        return self._actions.decode(choice)
+
+    def _index(self, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:
+        index: int = self._outputs["action"].item()
+        values = self._outputs["values"][0]
+        if temperature:
+            return draw_by_value(values, legal, temperature, rng)
+        return index if legal is None or legal[index] else int(np.where(legal, values, -np.inf).argmax())
 
     def _evaluate(self, observation: Any, legal: Array | None, past: _Past) -> None:
         try:
@@ -132,6 +150,8 @@ class Policy:
                     stacklevel=3,
                 )
             return None
+        if isinstance(self._actions, Controls):
+            raise ReliveError("mask cannot apply: this policy's actions are continuous. Leave it out.")
         legal = legal_actions(mask, self._actions)
         if not legal.any():
             raise ReliveError("mask allows no action. Mark at least one as legal.")
@@ -148,7 +168,8 @@ class Policy:
 
     def __repr__(self) -> str:
         inputs = sum(field.size for field in self._view.given)
-        return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {self._actions.count} actions>"
+        actions = f"{self._actions.count} actions" if self._actions.count else f"actions of size {self._actions.size}"
+        return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {actions}>"
 
 
 def policy_from_graph(file: PolicyFile) -> Policy:

@@ -7,6 +7,7 @@ import numpy as np
 
 from relive.chances import Exploration
 from relive.engine.stored import check_stored_graph
+from relive.envs.controls import Controls
 from relive.envs.spaces import Actions, describe_field, read_field
 from relive.experience import Arrays, Field, State
 from relive.run.files import MALFORMED, DamagedFile, load_state, save_state
@@ -14,14 +15,15 @@ from relive.view import Image, View, image_axes
 
 _LARGEST_OBSERVATION = 2**25  # elements
 _LONGEST = 4096  # a history, or a stored image's side
+_LATER = ("temperature", "noise")  # which earlier formats lack
 
 
 @dataclass(frozen=True)
 class PolicyFile:
     view: View
-    actions: Actions
+    actions: Actions | Controls
     weights: Arrays
-    graph: bytes  # ONNX, from `input/<field>` and `weight/<name>` to `action` and `values`; empty if untraceable
+    graph: bytes  # ONNX, from `input/<field>` and `weight/<name>` to the `acting_outputs`; empty if untraceable
     exploration: Exploration
     step: int
 
@@ -29,7 +31,7 @@ class PolicyFile:
         view = self.view
         state = {
             "observation": [describe_field(field) for field in view.given],
-            "action": describe_field(self.actions.field),
+            **_describe_actions(self.actions),
             "images": [asdict(image) for image in view.images],
             "view": {"history": view.history, "past_actions": view.past_actions, "masked": view.masked},
             "weights": self.weights,
@@ -42,26 +44,41 @@ class PolicyFile:
     def read(cls, path: Path) -> "PolicyFile":
         state = load_state(path, "policy")
         try:
-            fields, action = tuple(map(read_field, state["observation"])), read_field(state["action"])
+            fields = tuple(map(read_field, state["observation"]))
             _check_fields(fields)
-            _check_fields((action,), largest=64)
-            graph, actions = state["graph"].tobytes(), Actions(action)
+            graph, actions = state["graph"].tobytes(), _read_actions(state)
             view = _read_view(state, fields, actions)
             if graph:
                 shapes = {f"input/{field.name}": (1, *field.shape) for field in view.seen}
                 shapes |= {f"weight/{name}": array.shape for name, array in state["weights"].items()}
                 shapes |= {name: array.shape for name, array in acting_outputs(actions, 1).items()}
                 check_stored_graph(graph, shapes)
-            exploration = Exploration(float(state["epsilon"]), float(state.get("temperature", 0)))
+            exploration = Exploration(float(state["epsilon"]), *(float(state.get(one, 0)) for one in _LATER))
             return cls(view, actions, state["weights"], graph, exploration, state["step"])
         except MALFORMED as error:
             raise DamagedFile(f"{path} is not a valid policy: {str(error).rstrip('.')}.") from error
 
 
-def _read_view(state: State, fields: tuple[Field, ...], actions: Actions) -> View:
+def _describe_actions(actions: Actions | Controls) -> State:
+    if isinstance(actions, Actions):
+        return {"action": describe_field(actions.field)}
+    return {"controls": {"fields": list(map(describe_field, actions.fields)), "low": actions.low, "high": actions.high}}
+
+
+def _read_actions(state: State) -> Actions | Controls:
+    if "controls" not in state:
+        action = read_field(state["action"])
+        _check_fields((action,), largest=64)
+        return Actions(action)
+    fields = tuple(map(read_field, state["controls"]["fields"]))
+    _check_fields(fields)
+    return Controls(fields, state["controls"]["low"], state["controls"]["high"])
+
+
+def _read_view(state: State, fields: tuple[Field, ...], actions: Actions | Controls) -> View:
     """Format 1 has none: its policies see each observation as it is given."""
     images = tuple(Image(**image | {"size": tuple(image["size"])}) for image in state.get("images", ()))
-    view = View(fields, actions.count, images, **state.get("view", {}))
+    view = View(fields, actions.count, images, **state.get("view", {}), controls=actions.size)
     lengths = [view.history, *(side for image in images for side in image.size)]
     if not all(type(length) is int and 0 < length <= _LONGEST for length in lengths):
         raise ValueError("it declares an impossible history or image")
@@ -86,5 +103,7 @@ def _check_fields(fields: tuple[Field, ...], largest: int = _LARGEST_OBSERVATION
         raise ValueError("it declares a space that is not numbers")
 
 
-def acting_outputs(actions: Actions, rows: int) -> Arrays:
+def acting_outputs(actions: Actions | Controls, rows: int) -> Arrays:
+    if actions.size:
+        return {name: np.zeros((rows, actions.size), np.float32) for name in ("action", "center", "spread")}
     return {"action": np.zeros(rows, np.int64), "values": np.zeros((rows, actions.count), np.float32)}

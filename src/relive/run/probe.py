@@ -63,10 +63,9 @@ class ValueProbe:
             count = min(STATES, len(ids), max(1, _MOST_BYTES // row_bytes(view.seen, ring.action_field)))
             slots = ids[np.linspace(0, len(ids) - 1, count).astype(int)]
             self.states = Stacker(ring, view, count).read(slots)
-        self._act = self._act or self._model.acting(self.states)
+        self._act = self._act or self._model.acting(lambda seen: {"value": self._model.agent.value(seen)}, self.states)
         with self._model.engine.rehearsal():
-            outputs = self._act()
-        return float(np.take_along_axis(outputs["values"], outputs["action"][:, None], 1).mean())
+            return float(self._act()["value"].mean())
 
     def state(self) -> State:
         return {"states": self.states}

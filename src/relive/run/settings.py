@@ -1,11 +1,14 @@
 """The settings of a run, whatever its agent."""
 
 import re
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from relive.errors import ReliveError
 from relive.settings.base import Settings, setting
 from relive.settings.values import Code, File
+
+if TYPE_CHECKING:
+    from relive.envs.tally import InfoKeys
 
 DEFAULT_STEPS = 200_000
 VALIDATION_SHARE = 0.15
@@ -108,6 +111,10 @@ class RunSettings(Settings):
     )
     info_sum: tuple[str, ...] = setting((), "Keys of info to add up over each episode, and report beside return.")
     info_last: tuple[str, ...] = setting((), "Keys of info to report as they stand at each episode's end.")
+    success_rate: bool | None = setting(
+        None, "Report whether info held a true is_success or success at each episode's last step.",
+        auto="in a goal environment",
+    )  # fmt: skip
     probe_states: File | None = setting(
         None, "Observations whose mean best value is logged: an .npy or .npz file, or a list in Python.",
         auto="1,000 from the replay, fixed after the warm-up",
@@ -134,6 +141,11 @@ class RunSettings(Settings):
                 raise ReliveError(f"{name} cannot apply without {other}. Set that too.")
         if both := set(self.info_sum) & set(self.info_last):
             raise ReliveError(f"{', '.join(sorted(both))} is in both info_sum and info_last. Choose one.")
+
+    def info_keys(self) -> "InfoKeys":
+        from relive.envs.tally import InfoKeys
+
+        return InfoKeys(self.info_sum, self.info_last, bool(self.success_rate))
 
     def resolved(self, envs: int, threshold: float | None, usual_steps: int | None = None) -> Self:
         """With the automatic settings that depend on neither the agent nor the machine made absolute."""

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from relive.actors.playing import play
 from relive.chances import Exploration
 from relive.envs.lanes import Lanes, time_limit
-from relive.envs.tally import InfoKeys
 from relive.experience import Arrays, Episode, State
 from relive.run.model import Model
 from relive.run.settings import VALIDATION_SHARE, RunSettings
@@ -27,10 +26,11 @@ class Best:
     step: int
     epsilon: float
     temperature: float = 0.0
+    noise: float = 0.0
 
     @property
     def exploration(self) -> Exploration:
-        return Exploration(self.epsilon, self.temperature)
+        return Exploration(self.epsilon, self.temperature, self.noise)
 
 
 def mean_return(episodes: list[Episode]) -> float:
@@ -42,7 +42,7 @@ class Validator:
 
     def __init__(self, settings: RunSettings, lanes: Lanes, model: Model) -> None:
         self.settings, self._lanes, self._model = settings, lanes, model
-        self._keys = InfoKeys(settings.info_sum, settings.info_last)
+        self._keys = settings.info_keys()
         self._player = model.live_policy()._player(settings.validation_epsilon)
         self.best: Best | None = None
         self.is_solved = False

@@ -7,13 +7,13 @@ import numpy as np
 from relive.agents.settings import AgentSettings
 from relive.envs.spaces import check_same_spaces
 from relive.errors import ReliveError
-from relive.experience import State, nest
+from relive.experience import Array, State, nest
 from relive.replay.links import NO_ROW
 from relive.run.checkpoints import Checkpoints
 from relive.run.folder import RunFolder, as_path
 from relive.run.learner import Learner
 from relive.run.model import Model
-from relive.run.policy import policy_from_graph
+from relive.run.policy import Policy, policy_from_graph
 from relive.run.policy_file import PolicyFile
 from relive.run.settings import RunSettings
 from relive.settings.toml import read_toml
@@ -23,7 +23,8 @@ from relive.view import View
 _STORING = ("pixels", "image_layout", "grayscale", "resize", "action_masks")
 _SHAPING = (
     *_STORING[:-1], "image_encoder", "history", "history_actions", "hidden", "layer_norm", "normalize_observations",
-    "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy",
+    "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy", "clamp_targets", "critics", "actor_hidden",
+    "batch_norm",
 )  # fmt: skip
 
 
@@ -36,11 +37,10 @@ def source_policy(settings: RunSettings) -> PolicyFile:
     return PolicyFile.read(source if source.is_file() else RunFolder.existing(source).policy)
 
 
-def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings) -> list[str]:
+def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, policy: PolicyFile) -> list[str]:
     """Counters and schedules start afresh. Returns notices."""
     source, model, ring = as_path(settings.warm_start, "warm_start"), learner.model, learner.ring
     needs_checkpoint = settings.warm_start_optimizer or settings.warm_start_replay
-    policy = source_policy(settings)
     try:
         model.set_weights(policy.weights, f"warm_start {source}")
     except ReliveError as error:
@@ -65,6 +65,8 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings) ->
         )
     state, faults = Checkpoints(RunFolder(source).checkpoints).load(ring if settings.warm_start_replay else None)
     if settings.warm_start_replay:
+        if agent.hindsight and not state["settings"].get("hindsight"):
+            notices.append("That run had no hindsight replay, so compute_reward gets an empty info for its steps.")
         ring.tails[:] = NO_ROW  # that run's open episodes end where they are
         ring.allow_streams(settings.envs or 1)
         if learner.priorities:
@@ -106,8 +108,13 @@ def _gives_same_values(model: Model, policy: PolicyFile) -> bool:
     """Shapes alone do not show a changed activation."""
     fields, rng = policy.view.given, np.random.default_rng(1)
     observation = nest(fields, {field.name: field.examples(1, rng)[0] for field in fields})
-    mask = np.ones(policy.actions.count, bool)
-    ours, theirs = (one.values(observation, mask=mask) for one in (model.live_policy(), policy_from_graph(policy)))
+    mask = np.ones(policy.actions.count, bool) if policy.actions.count else None
+
+    def outputs(one: Policy) -> Array:
+        one.act(observation, mask=mask)
+        return one._outputs["values" if policy.actions.count else "center"]
+
+    ours, theirs = outputs(model.live_policy()), outputs(policy_from_graph(policy))
     return np.allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
 
 

@@ -72,7 +72,22 @@ class Settings(metaclass=_Checked):
     @functools.cache
     def describe(cls) -> dict[str, Description]:
         fields = dataclasses.fields(cls)
-        return {one.name: one.metadata.get("description") or Description(one.default, "") for one in fields}
+        described = {one.name: one.metadata.get("description") or Description(one.default, "") for one in fields}
+        # A shared setting may depend on one that only some of its classes have.
+        return {
+            name: dataclasses.replace(
+                one,
+                only_with={other: values for other, values in one.only_with.items() if other in described},
+                without=tuple(other for other in one.without if other in described),
+            )
+            for name, one in described.items()
+        }
+
+    @classmethod
+    def but(cls, name: str, *default: Any, **details: Any) -> Any:
+        """Declares one of this class's settings again in a subclass, with another default or other details."""
+        description = vars(cls.describe()[name]) | details
+        return setting(**description | {"default": default[0]} if default else description)
 
     @classmethod
     @functools.cache

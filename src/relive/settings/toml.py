@@ -13,9 +13,10 @@ from relive.errors import ReliveError
 from relive.references import UNNAMED
 from relive.settings.values import parse_literal
 
-FORMAT = 2
-# What a run's config of format 1 meant by saying nothing, where these are now automatic.
-FORMAT_1_SETTINGS = {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
+FORMAT = 3
+# What a run's config of each format meant by saying nothing, where these are now automatic.
+UNSAID: dict[int, dict[str, Any]] = {3: {}, 2: {"hindsight": False, "success_rate": False}}
+UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 
 # Strings and comments come first, so that the words are matched only outside them.
 _PYTHON_WORDS = re.compile(
@@ -54,9 +55,9 @@ def read_toml(path: Path) -> dict[str, Any]:
             raise ReliveError(f"{path} sets {setting_name(key)} twice. Keep one.")
         settings[setting_name(key)] = _as_meant(value, f"In {path}, a backslash in {key}", is_nested=False)
     version = settings.pop("format", FORMAT)
-    if version not in (1, FORMAT):
+    if version not in list(UNSAID):
         raise ReliveError(f"{path} has format {version}, and this relive reads up to format {FORMAT}. Upgrade relive.")
-    return FORMAT_1_SETTINGS | settings if version == 1 else settings
+    return UNSAID[version] | settings
 
 
 def _as_toml_word(match: re.Match[str]) -> str:

@@ -1,0 +1,81 @@
+"""What an actor's outputs mean: one action, a distribution around one, or a chance for each discrete action."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from relive.ops.policies import gumbel, smoothed, squashed_gaussian
+from relive.ops.targets import greedy, soft_policy
+
+_LOG_SPREADS = (-8.0, 1.0)
+_FIRST_LOG_SPREAD = -0.2  # where tanh of the Gaussian is nearest to uniform
+
+
+class Proposal(NamedTuple):
+    """What the policy would do, in a form that gradients pass through."""
+
+    action: Tensor | None  # [batch, size] if continuous
+    chances: Tensor | None  # [batch, actions] if discrete
+    entropy: Tensor | None  # [batch]; from one draw, if continuous
+    size: Tensor  # [batch] the mean square that action_penalty weighs
+
+    def expected(self, values: Tensor) -> Tensor:
+        """Of a critic's outputs for it. Over discrete actions, the expectation is exact."""
+        return values.squeeze(1) if self.chances is None else (values * self.chances).sum(1)
+
+
+class PolicyForm(Protocol):
+    outputs: int
+
+    def propose(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> Proposal: ...
+
+    def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
+        """The best `action`. A continuous one is the tanh of `center`, around which exploration draws by `spread`."""
+
+
+class Deterministic:
+    def __init__(self, size: int, target_sigma: float, target_clip: float) -> None:
+        self.outputs, self._smoothing = size, (target_sigma, target_clip)
+
+    def propose(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> Proposal:
+        action = outputs.tanh()
+        if is_target and self._smoothing[0]:
+            action = smoothed(action, torch.randn_like(action), *self._smoothing)
+        return Proposal(action, None, None, action.square().mean(1))
+
+    def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
+        return {"action": outputs.tanh(), "center": outputs, "spread": torch.zeros_like(outputs)}
+
+
+class SquashedGaussian:
+    def __init__(self, size: int) -> None:
+        self.outputs, self._size = 2 * size, size
+
+    def propose(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> Proposal:
+        center, log_spread = self._parts(outputs)
+        action, log_density = squashed_gaussian(center, log_spread, torch.randn(center.shape, device=center.device))
+        return Proposal(action, None, -log_density, action.square().mean(1))
+
+    def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
+        center, log_spread = self._parts(outputs)
+        return {"action": center.tanh(), "center": center, "spread": log_spread.exp()}
+
+    def _parts(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The spread is bounded smoothly, since a clamped one would get no gradient to come back by."""
+        (center, free), (least, most) = outputs.split_with_sizes([self._size] * 2, 1), _LOG_SPREADS
+        offset = math.log((_FIRST_LOG_SPREAD - least) / (most - _FIRST_LOG_SPREAD))
+        return center, least + (most - least) * torch.sigmoid(free + offset)
+
+
+class Softmax:
+    def __init__(self, actions: int) -> None:
+        self.outputs = actions
+
+    def propose(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> Proposal:
+        chances, log_chances = soft_policy(outputs, mask, 1.0)
+        return Proposal(None, chances, -(chances * log_chances).sum(1), outputs.square().mean(1))
+
+    def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
+        return {"action": greedy(outputs + gumbel(outputs) if explores else outputs, mask)}

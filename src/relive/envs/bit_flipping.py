@@ -1,0 +1,48 @@
+"""The task that hindsight replay was introduced with (Andrychowicz et al., 2017)."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.errors import ReliveError
+from relive.experience import ACHIEVED, DESIRED, Arrays
+
+BIT_FLIPPING_ID = "relive/BitFlipping-v0"
+
+
+class BitFlipping(gym.Env[Any, Any]):
+    """Each action flips one of `bits` bits. Each step costs 1 until they match a random goal, or `bits` steps are over.
+
+    Random play meets the goal about once in 2 ** bits steps.
+    """
+
+    def __init__(self, bits: int = 30) -> None:
+        if type(bits) is not int or bits < 1:
+            raise ReliveError(f"bits must be a whole number of at least 1, not {bits!r}.")
+        self.bits = bits
+        parts: dict[str, Any] = {key: gym.spaces.MultiBinary(bits) for key in ("observation", ACHIEVED, DESIRED)}
+        self.observation_space, self.action_space = gym.spaces.Dict(parts), gym.spaces.Discrete(bits)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state = self._goal = np.zeros(self.bits, np.int8)
+        while (self._state == self._goal).all():
+            self._state, self._goal = self.np_random.integers(2, size=(2, self.bits), dtype=np.int8)
+        self._steps = 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
+        self._state[action] ^= 1
+        self._steps += 1
+        is_success = bool(self.compute_terminated(self._state, self._goal, {}))
+        return self._observe(), is_success - 1.0, is_success, self._steps >= self.bits, {"is_success": is_success}
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+
+    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return (achieved_goal == desired_goal).all(-1)
+
+    def _observe(self) -> Arrays:
+        return {"observation": self._state.copy(), ACHIEVED: self._state.copy(), DESIRED: self._goal.copy()}

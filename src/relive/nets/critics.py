@@ -1,0 +1,65 @@
+"""The networks of an actor-critic."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from relive.nets.heads import ValueHead, precisely
+
+_FIRST_OUTPUT_SIZE = 0.1  # so that a new actor starts in the middle of the range, far from where tanh is flat
+
+
+class Critics(nn.Module):
+    """Several estimates of the action values, from one encoder.
+
+    Each gives [batch, 1] for a continuous action, or [batch, actions] for all the discrete ones.
+    """
+
+    def __init__(self, encoder: nn.Module, make_one: Callable[[], nn.Module], count: int) -> None:
+        super().__init__()
+        self.encoder, self.members = encoder, nn.ModuleList(make_one() for _ in range(count))
+
+    def forward(self, features: Tensor, action: Tensor | None, count: int | None = None) -> list[Tensor]:
+        """`features` are the encoder's. With a `count`, only that many are asked."""
+        inputs = features if action is None else torch.cat([features, action], 1)
+        return [member(inputs) for member in list(self.members)[:count]]
+
+    def scale_outputs(self, factor: float) -> None:
+        for head in self.members.modules():
+            if isinstance(head, ValueHead):
+                head.scale_outputs(factor)
+
+
+class Actor(nn.Module):
+    def __init__(self, dense: nn.Module, width: int, outputs: int) -> None:
+        super().__init__()
+        self.dense, self.linear = dense, nn.Linear(width, outputs)
+        with torch.no_grad():
+            self.linear.weight.mul_(_FIRST_OUTPUT_SIZE)
+            self.linear.bias.zero_()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return precisely(self.linear, self.dense(features))
+
+
+class Temperature(nn.Module):
+    """What a unit of entropy is worth. It is learned so that the policy keeps a target entropy."""
+
+    excess: Tensor
+
+    def __init__(self, start: float) -> None:
+        super().__init__()
+        self.log_value = nn.Parameter(torch.full((1,), math.log(start)))
+        self.register_buffer("excess", torch.zeros(1))  # of the entropy over its target, in the actor's last batch
+
+    def forward(self) -> Tensor:
+        return self.log_value.detach().exp()
+
+    def loss(self, _: object) -> tuple[Tensor, dict[str, Tensor]]:
+        return self.log_value * self.excess, {}
+
+    @torch.no_grad()
+    def scale(self, factor: float) -> None:
+        self.log_value.add_(math.log(factor))

@@ -1,0 +1,180 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): learns as if what was achieved had been the goal.
+
+Nothing more is stored. Goals are chosen, and rewards and episode ends worked out again, as each batch is drawn.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from relive.experience import ACHIEVED, DESIRED, FIRST, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
+from relive.kernels import kernel
+from relive.replay.draws import random_below, random_fraction
+from relive.replay.links import NO_ROW, Window, unfold_windows
+from relive.replay.ring import Ring
+
+GoalFunction = Callable[[Array, Array, Array], Array]  # achieved goals, desired goals and infos to a number for each
+
+STRATEGIES = ("future", "final", "episode")
+FARTHEST_GOAL_STEPS = 2000  # so that a draw stays quick in an episode that never ends
+_CHECKED_ROWS = 64
+
+
+@dataclass(frozen=True)
+class GoalRules:
+    reward: GoalFunction  # that is learned from
+    terminated: GoalFunction | None = None
+    own_reward: GoalFunction | None = None  # the environment's
+
+
+class Hindsight:
+    def __init__(self, ring: Ring, rules: GoalRules, strategy: str, ratio: float) -> None:
+        """`ratio` is the number of relabelled transitions to each real one."""
+        self._ring, self._rules = ring, rules
+        self._strategy, self._share = STRATEGIES.index(strategy), ratio / (ratio + 1)
+        self._achieved, self._desired = ring.observation[ACHIEVED], ring.observation[DESIRED]
+        self._keeps_real_rewards = rules.reward is rules.own_reward
+        self._successes = [0, 0]  # real ones after which the episode went on, and ended
+
+    def relabel(self, slots: Array, generator: Array, window: Window, batch: Batch) -> tuple[Array, Array]:
+        """Does again what `fold_windows` did, under new goals. Returns which transitions got one, and those goals."""
+        ring, starts = self._ring, slots[0]
+        sources, steps = np.empty_like(starts), np.empty((len(starts), window.n_step), np.int64)
+        _draw_goals(generator, starts, ring.oldest, ring.previous, ring.following, self._strategy, self._share, sources)
+        unfold_windows(starts, ring.flags, ring.following, window.stop_before_explored, steps)
+        is_new = sources != NO_ROW
+
+        rewards, ends = ring.reward[steps].astype(float), ring.flags[steps] & TERMINATED > 0
+        rows, places = np.nonzero((steps != NO_ROW) & (is_new[:, None] | (not self._keeps_real_rewards)))
+        if len(rows):
+            after, new = steps[rows, places], is_new[rows]
+            goals, infos = self._real_goals(after), ring.infos.read(after)
+            goals[new] = self._achieved[sources[rows[new]]]
+            rewards[rows, places] = self._rules.reward(self._achieved[after], goals, infos)
+            ends[rows[new], places[new]] = self._ends(after[new], goals[new], infos[new])
+        _fold(steps, rewards, ends, float(window.gamma), window.clip, slots[1], batch.reward, batch.discount)
+        return is_new, self._achieved[sources[is_new]]
+
+    def _real_goals(self, slots: Array) -> Array:
+        """Those that the actions before these rows aimed at. The row itself may already show the next."""
+        goals: Array = self._desired[self._ring.previous[slots] % self._ring.capacity]
+        return goals
+
+    def _ends(self, slots: Array, goals: Array, infos: Array) -> Array:
+        """An episode that ended for reaching the real goal would have gone on. One that failed ends under any."""
+        ring, achieved = self._ring, self._achieved[slots]
+        ends = self._ends_by_goal(achieved, goals, infos)
+        ended = np.flatnonzero(ring.flags[slots] & TERMINATED)
+        if len(ended):
+            was_success = self._ends_by_goal(achieved[ended], self._real_goals(slots[ended]), infos[ended])
+            was_success |= [any(np.all(info.get(key, False)) for key in SUCCESS_KEYS) for info in infos[ended]]
+            ends[ended] |= ~was_success
+        return ends
+
+    def _ends_by_goal(self, achieved: Array, goals: Array, infos: Array) -> Array:
+        went_on, ended = self._successes
+        if len(achieved) and self._rules.terminated:
+            return self._rules.terminated(achieved, goals, infos).astype(bool)
+        return self._is_reached(achieved, goals, infos) if ended > went_on else np.zeros(len(achieved), bool)
+
+    def _is_reached(self, achieved: Array, goals: Array, infos: Array) -> Array:
+        """Whether the step earned as much as if the goal were just what it achieved."""
+        reward = self._rules.own_reward
+        if reward is None or not len(achieved):
+            return np.zeros(len(achieved), bool)
+        return reward(achieved, goals, infos) >= reward(achieved, achieved, infos)
+
+    def both_ways(self, steps: Steps) -> Steps:
+        """For running statistics: each row that the ring just took, and then its twin, whose goal is what it achieved.
+
+        Without compute_terminated, this also learns whether the environment ends an episode at its goal.
+        """
+        ring, count = self._ring, len(steps.flags)
+        twice = np.arange(2 * count) // 2
+        observation = {name: column[twice] for name, column in steps.observation.items()}
+        observation[DESIRED][1::2] = observation[ACHIEVED][1::2]
+        streams = 2 * steps.stream[twice] + np.arange(2 * count) % 2
+        both = Steps(streams, steps.flags[twice], steps.action[twice], steps.reward[twice], observation)
+
+        rows = np.flatnonzero(steps.flags & FIRST == 0)
+        if len(rows):
+            slots = (ring.end - count + rows) % ring.capacity
+            achieved, goals, infos = self._achieved[slots], self._real_goals(slots), ring.infos.read(slots)
+            both.reward[2 * rows + 1] = self._rules.reward(achieved, achieved, infos)
+            if not self._keeps_real_rewards:
+                both.reward[2 * rows] = self._rules.reward(achieved, goals, infos)
+            if not self._rules.terminated:
+                for flags in steps.flags[rows][self._is_reached(achieved, goals, infos)]:
+                    self._successes[bool(flags & TERMINATED)] += 1
+        return both
+
+    def complaint(self) -> str:
+        """Relabelled rewards can be right only if the same rule gives the real ones."""
+        ring = self._ring
+        slots = np.arange(max(ring.oldest, ring.end - _CHECKED_ROWS), ring.end) % ring.capacity
+        slots = slots[ring.previous[slots] >= ring.oldest]
+        if not (self._keeps_real_rewards and len(slots)):
+            return ""
+        rewards = self._rules.reward(self._achieved[slots], self._real_goals(slots), ring.infos.read(slots))
+        if np.isclose(rewards, ring.reward[slots], rtol=1e-3, atol=1e-4 * np.abs(rewards).max()).mean() > 0.9:
+            return ""
+        return (
+            "The environment's compute_reward does not give the rewards that its step does, so hindsight replay "
+            "learns from two different rewards. If a wrapper changes rewards or goals, give it a compute_reward "
+            "to match. Or set goal_reward=distance, or hindsight=false."
+        )
+
+    def state(self) -> State:
+        return {"successes": self._successes}
+
+    def restore(self, state: State) -> None:
+        self._successes = list(state["successes"])
+
+
+@kernel
+def _walk(slot: int, links: Array, oldest: int, most: int) -> tuple[int, int]:
+    """Follows up to `most` links. Returns where that ends, and how many it took."""
+    capacity, taken = len(links), 0
+    lap = oldest - oldest % capacity  # a subtraction is many times quicker than a remainder
+    while taken < most and links[slot] >= oldest:
+        slot = links[slot] - lap
+        slot -= capacity * (slot >= capacity)
+        taken += 1
+    return slot, taken
+
+
+@kernel
+def _draw_goals(
+    generator: Array,
+    starts: Array,
+    oldest: int,
+    previous: Array,
+    following: Array,
+    strategy: int,
+    share: float,
+    sources: Array,
+) -> None:
+    """For each start, the row whose achieved goal becomes its goal, or NO_ROW if it keeps its own."""
+    for i in range(len(starts)):
+        sources[i] = NO_ROW
+        if random_fraction(generator) < share:
+            start = _walk(starts[i], previous, oldest, FARTHEST_GOAL_STEPS)[0] if strategy == 2 else starts[i]
+            sources[i], ahead = _walk(start, following, oldest, FARTHEST_GOAL_STEPS * (1 + (strategy == 2)))
+            if strategy != 1:
+                sources[i] = _walk(start, following, oldest, 1 + int(random_below(generator, ahead)))[0]
+
+
+@kernel
+def _fold(
+    steps: Array, rewards: Array, ends: Array, gamma: float, clip: float, lasts: Array, reward: Array, discount: Array
+) -> None:
+    for i in range(len(steps)):
+        total, weight = 0.0, 1.0
+        for place in range(steps.shape[1]):
+            if steps[i, place] == NO_ROW or weight == 0:
+                break
+            total += weight * min(max(rewards[i, place], -clip), clip)
+            weight *= 0.0 if ends[i, place] else gamma
+            lasts[i] = steps[i, place]
+        reward[i], discount[i] = total, weight
