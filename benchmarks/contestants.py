@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 
 # Timing starts once the warm-up, compilation and a few bursts of updates are behind.
-SETTLING_STEPS, SETTLING_STEPS_FOR_IMAGES = 1024, 128
+SETTLING_STEPS, SETTLING_STEPS_IF_SLOW = 1024, 128
 
 
 def time_relive(workload, path, threads, device, first, last, folder):
@@ -31,6 +31,11 @@ def time_relive(workload, path, threads, device, first, last, folder):
 
 def peer_arguments(workload, folder):
     burst = workload.get("update_every_steps", 1)
+    if workload.get("agent") == "sac":
+        own = dict(tau=workload["tau"])
+    else:
+        own = dict(target_update_interval=workload["target_sync_steps"])
+        own |= dict(exploration_initial_eps=workload["epsilon"], exploration_final_eps=workload["epsilon"])
     return dict(
         learning_rate=workload["learning_rate"],
         buffer_size=workload["replay_capacity"],
@@ -38,11 +43,9 @@ def peer_arguments(workload, folder):
         batch_size=workload["batch_size"],
         train_freq=burst,
         gradient_steps=round(burst * workload["updates_per_step"]),
-        target_update_interval=workload["target_sync_steps"],
-        exploration_initial_eps=workload["epsilon"],
-        exploration_final_eps=workload["epsilon"],
         tensorboard_log=folder,
         seed=0,
+        **own,
     )
 
 
@@ -55,8 +58,8 @@ def time_peer(model, first, last):
 
 
 def time_sb3(workload, path, threads, device, first, last, folder):
+    import stable_baselines3
     import torch
-    from stable_baselines3 import DQN
 
     torch.set_num_threads(threads)
     network = {"net_arch": workload["hidden"]}
@@ -68,15 +71,17 @@ def time_sb3(workload, path, threads, device, first, last, folder):
 
         # Its Nature network includes the layer of 512.
         policy, env, network = "CnnPolicy", VecFrameStack(make_atari_env(env, seed=0), workload["history"]), None
-    model = DQN(policy, env, policy_kwargs=network, device=device, **peer_arguments(workload, folder))
+    kind = getattr(stable_baselines3, workload.get("agent", "dqn").upper())
+    model = kind(policy, env, policy_kwargs=network, device=device, **peer_arguments(workload, folder))
     return time_peer(model, first, last)
 
 
 def time_sbx(workload, path, threads, device, first, last, folder):
-    from sbx import DQN
+    import sbx
 
     network = {"net_arch": workload["hidden"]}
-    model = DQN("MlpPolicy", workload["env"], policy_kwargs=network, **peer_arguments(workload, folder))
+    kind = getattr(sbx, workload.get("agent", "dqn").upper())
+    model = kind("MlpPolicy", workload["env"], policy_kwargs=network, **peer_arguments(workload, folder))
     return time_peer(model, first, last)
 
 
@@ -85,6 +90,7 @@ LIBRARIES = {"relive": time_relive, "sb3": time_sb3, "sbx": time_sbx}
 if __name__ == "__main__":
     library, path, threads, steps, device = sys.argv[1:]
     workload = tomllib.loads(Path(path).read_text())
-    first = workload["warmup_steps"] + (SETTLING_STEPS_FOR_IMAGES if "image_encoder" in workload else SETTLING_STEPS)
+    is_slow = "image_encoder" in workload or workload.get("agent") == "sac"
+    first = workload["warmup_steps"] + (SETTLING_STEPS_IF_SLOW if is_slow else SETTLING_STEPS)
     with tempfile.TemporaryDirectory() as folder:
         print(LIBRARIES[library](workload, path, int(threads), device, first, first + int(steps), folder))

@@ -1,6 +1,6 @@
 """How often the default settings solve each task within its budget.
 
-python benchmarks/learning.py [--seeds N] [--first-seed N] [--tasks NAME...]
+python benchmarks/learning.py [--seeds N] [--first-seed N] [--tasks NAME...] [--threads N]
 
 Each saved policy is scored on 100 episodes that it has never seen. One JSON line is printed for each run, and a table
 at the end.
@@ -17,6 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 import relive
+from relive.envs.games import register_games
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Task:
     settings: dict = field(default_factory=dict)
 
     def make(self):
+        if self.env_id not in gym.registry:
+            register_games(self.env_id)
         env = gym.make(self.env_id, disable_env_checker=True)
         if self.reward_factor != 1:
             env = gym.wrappers.TransformReward(env, lambda reward: reward * self.reward_factor)
@@ -45,7 +48,7 @@ class Task:
         return env
 
 
-CARTPOLE = ("CartPole-v1", 30_000, 475)
+CARTPOLE, PENDULUM = ("CartPole-v1", 30_000, 475), ("Pendulum-v1", 10_000, -170)
 TASKS = {
     "CartPole": Task(*CARTPOLE),
     "Acrobot": Task("Acrobot-v1", 60_000, -100),
@@ -58,15 +61,34 @@ TASKS = {
     "CartPole-rainbow": Task(*CARTPOLE, settings={"agent": "rainbow"}),
     "CartPole-no-velocities": Task("CartPole-v1", 60_000, 475, seen_elements=(0, 2), settings={"history": 4}),
     "Taxi": Task("Taxi-v4", 60_000, 7),
+    "CartPole-sac": Task(*CARTPOLE, settings={"agent": "sac"}),
+    "CartPole-ddpg": Task(*CARTPOLE, settings={"agent": "ddpg"}),
+    "Pendulum": Task(*PENDULUM),
+    "Pendulum-ddpg": Task(*PENDULUM, settings={"agent": "ddpg"}),
+    "Pendulum-td3": Task(*PENDULUM, settings={"agent": "td3"}),
+    "Pendulum-large-rewards": Task(*PENDULUM, reward_factor=1000),
+    "MountainCarContinuous": Task("MountainCarContinuous-v0", 50_000, 90),
+    "LunarLanderContinuous": Task("LunarLanderContinuous-v3", 100_000, 200),
+    "HalfCheetah": Task("HalfCheetah-v5", 100_000, 6000),
+    "Hopper": Task("Hopper-v5", 100_000, 1500),
+    # These are scored by their success rate.
+    "BitFlipping": Task("relive/BitFlipping-v0", 100_000, 0.95),
+    "BitFlipping-no-hindsight": Task("relive/BitFlipping-v0", 100_000, 0.95, settings={"hindsight": False}),
+    "FetchReach": Task("FetchReach-v4", 20_000, 0.95),
+    "FetchPush": Task("FetchPush-v4", 400_000, 0.9),
 }
 
 
-def score(task, seed):
+def score(task, seed, threads):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        result = relive.train(task.make, steps=task.steps, seed=seed, out=out, progress=False, **task.settings)
+        settings = dict(steps=task.steps, seed=seed, threads=threads) | task.settings
+        result = relive.train(task.make, out=out, progress=False, **settings)
         evaluation = relive.evaluate(result.policy, task.make, episodes=100)
-        return {"return": evaluation.mean_return / task.reward_factor, "policy_step": result.policy.step}
+        score = (
+            evaluation.mean_return / task.reward_factor if evaluation.success_rate is None else evaluation.success_rate
+        )
+        return {"score": score, "policy_step": result.policy.step, "seconds": round(result.seconds)}
 
 
 def main():
@@ -74,13 +96,14 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS), metavar="NAME")
+    parser.add_argument("--threads", type=int, help="1 lets several of these share a machine")
     arguments = parser.parse_args()
 
     returns = {name: [] for name in arguments.tasks}
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         for name, scores in returns.items():
-            outcome = score(TASKS[name], seed)
-            scores.append(outcome["return"])
+            outcome = score(TASKS[name], seed, arguments.threads)
+            scores.append(outcome["score"])
             print(json.dumps({"task": name, "seed": seed} | outcome), flush=True)
 
     print("\n| task | steps | threshold | seeds solved | lowest | median |\n|---|---|---|---|---|---|")
@@ -88,7 +111,7 @@ def main():
         task = TASKS[name]
         solved = f"{sum(one >= task.threshold for one in scores)} of {len(scores)}"
         lowest, median = min(scores), statistics.median(scores)
-        print(f"| {name} | {task.steps:,} | {task.threshold} | {solved} | {lowest:.1f} | {median:.1f} |")
+        print(f"| {name} | {task.steps:,} | {task.threshold} | {solved} | {lowest:.4g} | {median:.4g} |")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""How long a user waits, from process start to exit, for `relive --help` and for CartPole.
+"""How long a user waits, from process start to exit, for `relive --help` and for a solved task.
 
-python benchmarks/waiting.py [--seeds N]
+python benchmarks/waiting.py [--task CartPole|Pendulum] [--seeds N] [--sb3-threads N]
 
-Stable-Baselines3 trains for 50,000 steps with RL Baselines3 Zoo's tuned settings for CartPole.
+Stable-Baselines3 trains with RL Baselines3 Zoo's tuned settings for the task, for as many steps as those say.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 
-TUNED_SB3 = """
+TUNED_DQN = """
 import sys, torch
 from stable_baselines3 import DQN
 torch.set_num_threads(int(sys.argv[1]))
@@ -22,6 +22,14 @@ DQN(
     exploration_final_eps=0.04, policy_kwargs={"net_arch": [256, 256]}, device="cpu", seed=0,
 ).learn(50_000)
 """
+TUNED_SAC = """
+import sys, torch
+from stable_baselines3 import SAC
+torch.set_num_threads(int(sys.argv[1]))
+SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, device="cpu", seed=0).learn(20_000)
+"""
+# relive's arguments, and the peer's program. Pendulum registers no threshold.
+TASKS = {"CartPole": (["CartPole-v1"], TUNED_DQN), "Pendulum": (["Pendulum-v1", "--stop-at=-170"], TUNED_SAC)}
 
 
 def seconds(*arguments):
@@ -33,17 +41,18 @@ def seconds(*arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--task", choices=TASKS, default="CartPole")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--sb3-threads", type=int, default=1, help="the best count, which speed.py prints")
     arguments = parser.parse_args()
 
     print(f"relive --help: {statistics.median(seconds('-m', 'relive', '--help')[0] for _ in range(5)):.2f} s")
-    ours = []
+    ours, (words, peer) = [], TASKS[arguments.task]
     for seed in range(arguments.seeds):
-        took, outcome = seconds("-m", "relive", "train", "CartPole-v1", "--seed", seed)
+        took, outcome = seconds("-m", "relive", "train", *words, "--seed", seed)
         ours.append(took)
-        print(f"relive train CartPole-v1 --seed {seed}: {took:.1f} s. {outcome}", flush=True)
-    theirs, median = seconds("-c", TUNED_SB3, arguments.sb3_threads)[0], statistics.median(ours)
+        print(f"relive train {' '.join(words)} --seed {seed}: {took:.1f} s. {outcome}", flush=True)
+    theirs, median = seconds("-c", peer, arguments.sb3_threads)[0], statistics.median(ours)
     print(f"Stable-Baselines3: {theirs:.1f} s, which is {theirs / median:.1f} times relive's median of {median:.1f} s")
 
 

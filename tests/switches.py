@@ -81,9 +81,8 @@ class Scene(gym.Env):
     A Dict observation holds the mask, and the others give it in info.
     """
 
-    action_space = gym.spaces.Discrete(3)
-
-    def __init__(self, observation="vector", side=8, masked=False):
+    def __init__(self, observation="vector", side=8, masked=False, continuous=False):
+        self.action_space = gym.spaces.Box(0, 2, (1,)) if continuous else gym.spaces.Discrete(3)
         self.is_dict, self.is_image = "dict" in observation, "image" in observation
         self.shape, self.masked = (side, side + 2, 3) if self.is_image else (3,), masked
         space = gym.spaces.Box(0, 255, self.shape, np.uint8) if self.is_image else gym.spaces.Box(-9, 9, self.shape)
@@ -98,7 +97,7 @@ class Scene(gym.Env):
 
     def step(self, action):
         assert not self.masked or self.legal[action], "an illegal action"
-        self.place += 0.15 * (int(action) - 1) + 0.1 * self.np_random.normal()
+        self.place += 0.15 * (float(np.sum(action)) - 1) + 0.1 * self.np_random.normal()
         self.time += 1
         observation, info = self.observe()
         return observation, 0.5 - abs(self.place), abs(self.place) > 1, self.time == 13, info

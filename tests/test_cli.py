@@ -11,6 +11,7 @@ from helpers import command, command_in_new_process
 from small_runs import SMALL
 
 import relive
+from relive.agents.registry import AGENTS
 from relive.cli.main import main
 from relive.run.settings import RunSettings
 
@@ -129,7 +130,7 @@ def test_help_lists_every_setting_with_its_default_and_unit(words, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(words)
     listed = dict(re.findall(r"^  (\w+) = (.*)$", capsys.readouterr().out, re.MULTILINE))
-    assert listed.keys() == {*relive.DQN.describe(), *RunSettings.describe()}
+    assert listed.keys() == {name for kind in (RunSettings, *AGENTS.values()) for name in kind.describe()}
     assert [listed[name] for name in ("gamma", "double", "warmup_steps")] == ["0.99", "true", "auto  (steps)"]
     for kind in (relive.DQN, RunSettings):
         for name, description in kind.describe().items():

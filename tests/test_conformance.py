@@ -3,7 +3,6 @@
 The same is asked of the configurations in switches.py, which hold every pair of the Q-learner's switches.
 """
 
-import functools
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +12,14 @@ import numpy as np
 import pytest
 from helpers import command
 from run_tools import SETTINGS, DictDrift, Drift, differences, timeless_progress, train, train_until, weights
-from switches import CONFIGURATIONS, Scene, settings_of
+from switches import CONFIGURATIONS, OwnLayers, Scene, settings_of
 from torch import nn
 
 import relive
 from relive.agents.presets import PRESETS
 from relive.agents.registry import AGENTS
 from relive.engine.runtime import open_session
+from relive.envs.spaces import Spaces
 
 
 class NoisyNetwork(nn.Sequential):
@@ -57,7 +57,24 @@ CASES = [
     for agent, kind in AGENTS.items()
     for variant, settings in VARIANTS.items()
     if agent not in PRESETS and settings.keys() - {"env", "envs", "executor"} <= kind.describe().keys()
+    if agent not in ("ddpg", "td3") or variant in ("defaults", "replay that wraps")  # the rest is sac's code too
 ]
+PAST, SHIFTED = dict(history=3, history_actions=True), dict(random_shift_pixels=2, updates_per_step=0.4)
+# An actor-critic, the scene, and settings.
+MIXES = [
+    ("sac", dict(observation="dict+image", continuous=True), PAST | SHIFTED | dict(prioritized=True, envs=2)),
+    ("sac", dict(continuous=True), dict(batch_norm=True, encoder=OwnLayers, action_noise="gaussian", n_step=1)),
+    ("sac", dict(observation="dict", masked=True), PAST | dict(prioritized=True, clamp_targets=True)),
+    ("sac", dict(observation="image"), dict(batch_norm=True, critics=1)),
+    ("td3", dict(observation="image", continuous=True), dict(encoder=OwnLayers, target_sync_updates=5)),
+    ("td3", dict(observation="dict", continuous=True), PAST | dict(action_noise="ou", prioritized=True, envs=3)),
+    ("ddpg", dict(observation="dict+image", masked=True), SHIFTED | dict(prioritized=True, envs=2)),
+    ("ddpg", {}, dict(layer_norm=False, critics=3, actor_hidden=(5,))),
+]
+for number, (name, scene, settings) in enumerate(MIXES):
+    executor = "eager" if "image" in scene.get("observation", "") else "onnx"
+    plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
+    CASES.append(pytest.param(plan, id=f"{name}, mix {number}"))
 for name, preset in PRESETS.items():
     CASES.append(pytest.param(Plan(name, BRIEF), id=f"{name}, defaults"))
     if preset.images:
@@ -68,15 +85,13 @@ for number, switches in enumerate(CONFIGURATIONS):
     CASES.append(pytest.param(plan, id=f"pairs {number}"))
 
 
-@functools.cache
-def needs_continuous_actions(agent):
+def takes_continuous_actions(agent):
+    env = Drift(continuous=True)
     try:
-        train_until(0, f"trial of {agent}", agent=agent, **without_unknown(agent))
-    except relive.ReliveError as error:
-        if "action" not in str(error):
-            raise
-        return True
-    return False
+        AGENTS[agent]().check_actions(Spaces(env.observation_space, env.action_space))
+    except relive.ReliveError:
+        return False
+    return True
 
 
 def without_unknown(agent):
@@ -118,10 +133,9 @@ class Case:
 def case(request, tmp_path_factory):
     agent, changes, executor = request.param
     folder = tmp_path_factory.mktemp("conformance")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        continuous = agent not in PRESETS and needs_continuous_actions(agent)
-    settings = dict(env=Drift, agent=agent, env_kwargs={"continuous": continuous}) | without_unknown(agent) | changes
+    usual = dict(env=Drift, agent=agent, env_kwargs={"continuous": takes_continuous_actions(agent)})
+    settings = usual | without_unknown(agent) | changes
+    continuous = settings["env_kwargs"].get("continuous", False)
     given = {name: value for name, value in (SETTINGS | settings).items() if value is not None}
     training = relive.Training(out=folder / "run", **given)
     assert [event.message for event in training if event.kind == "notice"] == []

@@ -11,7 +11,7 @@ from small_runs import BARE, Run, refusal
 from toy_envs import Counter
 
 import relive
-from relive import DQN, ReliveError
+from relive import DDPG, DQN, SAC, TD3, ReliveError
 from relive.run.settings import RunSettings
 from relive.settings.foreign import STABLE_BASELINES3
 
@@ -123,12 +123,13 @@ def test_a_setting_that_would_have_no_effect_is_an_error(name, value, others):
     assert refusal(Counter, **others | {name: value}).startswith(f"{name} cannot apply")
 
 
-@pytest.mark.parametrize("kind", [DQN, RunSettings])
+@pytest.mark.parametrize("kind", [DQN, DDPG, TD3, SAC, RunSettings])
 def test_declarations_are_complete_and_their_defaults_valid(kind):
     for name, description in kind.describe().items():
         assert description.help.endswith("."), name
         assert kind.converted(name, description.default) == description.default
-        assert {*description.only_with, *description.without} <= kind.describe().keys()
+        declared = kind.__dataclass_fields__[name].metadata["description"]
+        assert {*declared.only_with, *declared.without} <= {*kind.describe(), *DQN.describe()}
         assert description.default is None or not description.auto
 
 

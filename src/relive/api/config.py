@@ -113,7 +113,7 @@ def check_names(given: Given, kind: type[AgentSettings], role: str = "") -> None
                     f"{name} is a setting of {' and '.join(owners)}, not of {agent_name(kind)}{role}. "
                     f"Remove it, or name that agent, as in --agent {owners[0]}."
                 )
-            raise unknown_setting(name, known)
+            raise unknown_setting(name, [*known, *(other for one in AGENTS.values() for other in one.describe())])
 
 
 def layered(kind: Any, base: Given, given: Given) -> Any:

@@ -9,10 +9,6 @@ from relive.agents.registry import AGENTS
 from relive.run.settings import RunSettings
 from relive.settings.base import Description, Settings
 
-GROUPS: dict[str, type[Settings]] = {"the run": RunSettings} | {
-    f"agent {name}": kind for name, kind in AGENTS.items() if name not in PRESETS
-}
-
 
 def shown_default(description: Description) -> str:
     def shown(value: Any) -> str:
@@ -39,10 +35,25 @@ def explanation(kind: type[Settings], name: str) -> str:
 def settings_help() -> str:
     lines = ["presets of dqn, for --agent; whatever you set overrides them, and docs/presets.md has their values:"]
     lines += [f"  {name:<15}{preset.help}" for name, preset in PRESETS.items()]
-    for title, kind in GROUPS.items():
+    for title, owners in setting_groups().items():
         lines += ["", f"settings of {title}, for --set, a config file or Python:"]
-        for name, description in kind.describe().items():
+        for name, kinds in owners.items():
+            first, *_ = kinds.values()
+            description = first.describe()[name]
             unit = f"  ({description.unit})" if description.unit else ""
+            defaults = {agent: shown_default(kind.describe()[name]) for agent, kind in kinds.items()}
+            others = [f"{agent} {text}" for agent, text in defaults.items() if text != shown_default(description)]
+            words = explanation(first, name) + (f" Other defaults: {', '.join(others)}." if others else "")
             lines.append(f"  {name} = {shown_default(description)}{unit}")
-            lines += textwrap.wrap(explanation(kind, name), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+            lines += textwrap.wrap(words, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return "\n".join(lines)
+
+
+def setting_groups() -> dict[str, dict[str, dict[str, type[Settings]]]]:
+    """Each setting once, under those that have it."""
+    agents = {name: kind for name, kind in AGENTS.items() if name not in PRESETS}
+    groups: dict[str, Any] = {"the run": {name: {"": RunSettings} for name in RunSettings.describe()}}
+    for name in dict.fromkeys(name for kind in agents.values() for name in kind.describe()):
+        owners = {agent: kind for agent, kind in agents.items() if name in kind.describe()}
+        groups.setdefault("every agent" if owners == agents else ", ".join(owners), {})[name] = owners
+    return groups

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import relive
 from relive.cli import check, evaluate, export, play, report, sweep, train
-from relive.cli.help import GROUPS, settings_help
+from relive.cli.help import setting_groups, settings_help
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
 from relive.errors import ReliveError
 from relive.settings.foreign import STABLE_BASELINES3, SYNONYMS
@@ -59,7 +59,7 @@ def _unexpected(extras: list[str], flags: list[str]) -> ReliveError:
     if name in STABLE_BASELINES3:
         return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
     # A flag comes last, so that it wins over the setting of the same name.
-    known = {name: "" for group in GROUPS.values() for name in group.describe()} if "--set" in flags else {}
+    known = {name: "" for group in setting_groups().values() for name in group} if "--set" in flags else {}
     known |= {flag.lstrip("-").replace("-", "_"): flag for flag in flags}
     is_named = typed.startswith("-") or "=" in extras[0]
     for nearest in difflib.get_close_matches(SYNONYMS.get(name, name), known, n=1, cutoff=0.75) if is_named else ():
