@@ -14,6 +14,8 @@ def open_session(model: bytes, threads: int = 1, **sizes: int) -> Any:
     """`sizes` fixes the graph's named dimensions."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    # Or its idle threads would go on spinning, and take the cores from the next graph's.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4  # failures are raised, and need not be printed too
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
