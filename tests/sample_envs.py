@@ -29,3 +29,29 @@ class Corridor(gym.Env):
         seen = self.np_random.integers(0, 40, self.observation_space.shape, np.uint8)
         seen[self.place] = 255
         return seen, {"action_mask": np.arange(3) != self.illegal} if self.masked else {}
+
+
+class Slider(gym.Env):
+    """A goal environment with a continuous action: slide to a place on a line."""
+
+    action_space = gym.spaces.Box(-1, 3, (1,))
+    observation_space = gym.spaces.Dict(
+        {name: gym.spaces.Box(-9, 9, (1,)) for name in ("observation", "achieved_goal", "desired_goal")}
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal, self.time = np.zeros(1, np.float32), self.np_random.uniform(-1, 1, 1), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        # In whole tenths, so that another CPU's rounding gives the same episode.
+        self.place, self.time = self.place + np.round(action - 1) / 10, self.time + 1
+        reward = float(self.compute_reward(self.place, self.goal.astype(np.float32), {}))
+        return self.observe(), reward, False, self.time == 11, {"is_success": reward == 0}
+
+    def observe(self):
+        return {"observation": self.place, "achieved_goal": self.place, "desired_goal": self.goal.astype(np.float32)}
+
+    def compute_reward(self, achieved, desired, info):
+        return -(np.abs(achieved - desired)[..., 0] > 0.15).astype(float)

@@ -26,3 +26,8 @@ def test_mlflow_holds_what_the_run_folder_does(monkeypatch):
         logged = [(row["step"], row[column]) for row in read_rows(Path("pole", file)) if column in row]
         assert logged
         assert sorted((one.step, one.value) for one in client.get_metric_history(run.info.run_id, metric)) == logged
+
+
+def test_the_radios_learn_to_share_their_channels():
+    main = runpy.run_path(str(EXAMPLES / "radio_channels.py"))["main"]
+    assert main(["--slots", "1500"]) >= 2  # of 3, where random choices get 1.27

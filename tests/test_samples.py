@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from helpers import read_rows
 from run_tools import differences, resume, train
+from sample_envs import Corridor, Slider
 
 import relive
+from relive.data.reading import read_data
 from relive.report.groups import group_runs
 from relive.report.records import read_records
 from relive.run.files import FORMAT
@@ -27,12 +29,14 @@ def masks_of(row):
     return {"mask": row["mask"]} if "mask" in row else {}
 
 
-@every_sample
+@pytest.mark.parametrize("sample", sorted(FOLDER.glob("*/run")), ids=lambda run: run.parent.name)
 def test_the_policy_acts_as_it_did(sample):
-    policy = relive.load(sample / "run")
-    for row in json.loads((sample / "expected.json").read_text()):
-        assert policy.values(row["observation"], **masks_of(row)) == pytest.approx(row["values"], rel=1e-4, abs=1e-5)
-        assert policy.act(row["observation"], **masks_of(row)) == row["action"]
+    policy = relive.load(sample)
+    for row in json.loads((sample.parent / "expected.json").read_text()):
+        if "values" in row:
+            values = policy.values(row["observation"], **masks_of(row))
+            assert values == pytest.approx(row["values"], rel=1e-4, abs=1e-5)
+        assert policy.act(row["observation"], **masks_of(row)) == pytest.approx(row["action"], abs=1e-4)
 
 
 @every_sample
@@ -50,6 +54,42 @@ def test_the_run_resumes(sample):
         first = json.loads((sample / "expected.json").read_text())[0]
         values = relive.load("run", "last").values(first["observation"], **masks_of(first) and {"mask": [True] * 3})
         np.testing.assert_allclose(values, json.loads((sample / "values_at_400.json").read_text()), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["data_alone_3", "players_3"])
+def test_runs_on_data_and_on_games_resume(name):
+    shutil.copytree(FOLDER / name / "run", "run")
+    assert [notice for notice in resume("run", steps=70) if "rounding may differ" not in notice] == []
+    assert relive.load("run", "last").step == 70
+
+
+def test_a_live_run_resumes_with_its_waiting_steps():
+    shutil.copytree(FOLDER / "online_3/run", "run")
+    with relive.Online(Corridor().observation_space, Corridor.action_space, out="run", resume=True) as agent:
+        assert (agent.counts["steps"], agent.counts["waiting_steps"]) == (54, 6)
+        agent.reward(("a", 50), 1)
+        assert (agent.counts["steps"], agent.counts["waiting_steps"]) == (58, 2)
+
+
+def test_the_data_set_opens():
+    logged = read_data(str(FOLDER / "data_set_1"), {})
+    assert logged.summary().startswith("15 steps in 2 episodes")
+    assert logged.spaces.observation_space == Slider.observation_space
+    moves = np.diff(logged.observation["achieved_goal"][:12], axis=0)
+    np.testing.assert_allclose(moves, np.round(logged.action[""][1:12] - 1) / 10, atol=1e-6)
+
+
+def test_lightnings_checkpoint_opens_and_goes_on():
+    from lightning import Trainer
+
+    from relive.lightning import AgentModule
+
+    model = AgentModule.load_from_checkpoint(FOLDER / "lightning_3/model.ckpt")
+    for row in json.loads((FOLDER / "lightning_3/expected.json").read_text()):
+        assert model.policy.act(row["observation"]) == row["action"]
+    trainer = Trainer(max_epochs=-1, logger=False, enable_checkpointing=False, accelerator="cpu")
+    trainer.fit(model, ckpt_path=FOLDER / "lightning_3/model.ckpt")
+    assert trainer.global_step == 40
 
 
 @pytest.mark.parametrize("name", ["format_1_image", "format_1_mask"])

@@ -5,10 +5,14 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from relive.actors.ledger import Ticket
     from relive.agents.actor_critic_settings import DDPG, SAC, TD3
     from relive.agents.dqn_settings import DQN
+    from relive.agents.offline_settings import CQL, IQL
     from relive.api.evaluation import Evaluation, evaluate
     from relive.api.loading import load
+    from relive.api.online import Online
+    from relive.api.recording import Recording, record
     from relive.api.replay import Replay
     from relive.api.training import Result, Training, resume, train
     from relive.envs.atari import make_atari
@@ -23,22 +27,28 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [
+    "CQL",
     "DDPG",
     "DQN",
+    "IQL",
     "SAC",
     "TD3",
     "Batch",
     "BitFlipping",
     "Evaluation",
     "Event",
+    "Online",
     "Policy",
+    "Recording",
     "ReliveError",
     "Replay",
     "Result",
+    "Ticket",
     "Training",
     "evaluate",
     "load",
     "make_atari",
+    "record",
     "resume",
     "train",
 ]
@@ -47,6 +57,10 @@ __all__ = [
 _HOMES = {
     "agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
     "agents.dqn_settings": ("DQN",),
+    "agents.offline_settings": ("CQL", "IQL"),
+    "actors.ledger": ("Ticket",),
+    "api.online": ("Online",),
+    "api.recording": ("Recording", "record"),
     "api.evaluation": ("Evaluation", "evaluate"),
     "api.loading": ("load",),
     "api.replay": ("Replay",),

@@ -1,8 +1,9 @@
 """What the parts of a run hand to each other: actor → Steps → replay → Batch → update."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ TERMINATED = 2
 TRUNCATED = 4
 EXPLORED = 8  # the action that led to the row was not the greedy one
 LOST_LIFE = 16  # the episode goes on, but a learner may treat it as ended
+UNREWARDED = 32  # the reward that led to the row never came, so it is history for later rows but ends no transition
+NO_TRANSITION = FIRST | UNREWARDED
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # the fields of a goal environment's observation
 SUCCESS_KEYS = ("is_success", "success")  # of its info
@@ -70,6 +73,16 @@ class Episode:
     capped: bool = False  # evaluation gave up on it
 
 
+class Row(NamedTuple):
+    """One row of Steps, apart from the others."""
+
+    stream: int
+    flags: int
+    action: Any
+    reward: float
+    observation: Arrays  # [1, ...] for each field
+
+
 @dataclass(slots=True)
 class Steps:
     """Rows in order of arrival. A row is an observation with the action and reward that led to it."""
@@ -91,6 +104,15 @@ class Steps:
             {part.name: part.zeros(rows) for part in fields},
             np.empty(rows, object) if keeps_info else None,
         )
+
+    @classmethod
+    def joined(cls, rows: Sequence["Row"], fields: tuple[Field, ...], action: Field) -> "Steps":
+        steps = cls.empty(len(rows), fields, action)
+        for i, row in enumerate(rows):
+            steps.stream[i], steps.flags[i], steps.action[i], steps.reward[i], observation = row
+            for name, array in observation.items():
+                steps.observation[name][i] = array[0]
+        return steps
 
     def head(self, rows: int) -> "Steps":
         """The first rows, sharing this one's memory."""

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode
+from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode, check_lane_count
 from relive.actors.sight import Sight
 from relive.agents.protocol import Choice, Explorer
+from relive.chances import Exploration
 from relive.envs.atari import LIFE_LOST, is_atari
 from relive.envs.lanes import NOT_YET, Lanes
 from relive.envs.masks import Masks
@@ -63,10 +64,6 @@ class LocalActor:
         self._rows = 0
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
-        """Takes from 1 to `limit` steps, stops at an episode's end, and advances `clock`.
-
-        The rows are valid until the next call.
-        """
         self._rows, episode = 0, None
         deadline = perf_counter() + PATIENCE_SECONDS
         try:
@@ -154,6 +151,12 @@ class LocalActor:
         self._open[lane], self._ready = None, []
         self.explorer.end_episode(lane)
 
+    def level(self, clock: Clock) -> Exploration:
+        return self.explorer.level(clock)
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
     def state(self) -> State:
         return {
             "explorer": self.explorer.state(),
@@ -166,7 +169,7 @@ class LocalActor:
         }
 
     def restore(self, state: State, replay_actions: bool) -> str:
-        """Brings each open episode back by playing it again. Returns why that failed, if it did for any."""
+        check_lane_count(state, self.lanes)
         self.explorer.restore(state["explorer"])
         self._begun, self.info_seen = state["begun"], set(state["info_seen"])
         for name, latest in self._observation.items():

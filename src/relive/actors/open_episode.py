@@ -10,6 +10,7 @@ import numpy as np
 
 from relive.envs.lanes import Lanes, Outcome
 from relive.envs.tally import InfoKeys, Tally
+from relive.errors import ReliveError
 from relive.experience import State
 
 LONGEST_REPLAYED_EPISODE = 100_000
@@ -72,6 +73,11 @@ class OpenEpisode:
     def restored(cls, state: State) -> "OpenEpisode":
         earlier = state["earlier"].tolist() if "earlier" in state else []
         return cls(state["seed"], Tally(**state["tally"]), state["actions"].tolist(), earlier)
+
+
+def check_lane_count(actor_state: State, lanes: Lanes) -> None:
+    if len(actor_state["begun"]) != lanes.count:
+        raise ReliveError(f"The run had {len(actor_state['begun'])} environments. Resume it with as many.")
 
 
 def _step(lanes: Lanes, lane: int, action: Any) -> Outcome:

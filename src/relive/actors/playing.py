@@ -1,5 +1,6 @@
 """Plays whole episodes without learning, for validation, evaluation and watching."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from relive.envs.controls import Controls
 from relive.envs.lanes import Lanes
 from relive.envs.masks import Masks
+from relive.envs.players import MOVER, Game
 from relive.envs.spaces import Actions
 from relive.envs.tally import InfoKeys, Tally
 from relive.errors import ReliveError
@@ -26,6 +28,14 @@ DEFAULT_CAP_STEPS = 10_000  # for an environment that declares no time limit
 class Player:
     rule: Callable[[int], Rule]  # for one episode, from its seed
     is_masked: bool = False
+
+    def for_episode(self, lanes: Lanes, seed: int) -> Callable[[Any, Array | None, Any], Any]:
+        """A rule that is also given the step's info. In a game, each of the players has a past of its own."""
+        if not isinstance(lanes.envs[0], Game):
+            rule = self.rule(seed)
+            return lambda observation, legal, info: rule(observation, legal)
+        rules = functools.cache(lambda number: self.rule(derive_seed(seed, "player", number)))
+        return lambda observation, legal, info: rules(info[MOVER])(observation, legal)
 
     def masks(self, lanes: Lanes) -> Masks | None:
         return Masks(lanes).keep_idle_lanes_legal() if self.is_masked else None
@@ -67,13 +77,13 @@ def play(
         lanes.abandon()
         seeds = [derive_seed(seed, first + lane) for lane in range(lanes.count)]
         observations = {lane: lanes.begin(lane, seeds[lane]) for lane in range(lanes.count)}
-        rules, tallies = [player.rule(one) for one in seeds], [Tally() for _ in seeds]
+        rules, tallies = [player.for_episode(lanes, one) for one in seeds], [Tally() for _ in seeds]
         infos = [lanes.start_info(lane) for lane in range(lanes.count)]
         for step in range(cap):
             try:
                 actions = {
-                    lane: rules[lane](observation, masks.read(lane, observation, infos[lane]) if masks else None)
-                    for lane, observation in observations.items()
+                    lane: rules[lane](seen, masks.read(lane, seen, infos[lane]) if masks else None, infos[lane])
+                    for lane, seen in observations.items()
                 }
                 if watch:
                     for lane, action in actions.items():

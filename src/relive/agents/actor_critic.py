@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.actor_critic_networks import actor_and_critics, policy_form
-from relive.agents.actor_critic_settings import SAC, ActorCriticSettings
+from relive.agents.actor_critic_settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.exploration import EpsilonGreedy
 from relive.agents.noise import NoisyControl
 from relive.agents.policy_forms import Proposal
@@ -48,7 +48,7 @@ class ActorCritic:
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         self.form = policy_form(settings, spaces)
         self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.form.outputs)
-        self.target_actor = None if soft else copied(self.actor).eval()
+        self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
         self.target_critics = None if soft and soft.batch_norm else copied(self.critics).eval()
         self.temperature = Temperature(soft.temperature_start) if soft else None
         names = ("inputs", "scale", "limits", "actor", "critics", "target_actor", "target_critics", "temperature")
@@ -86,12 +86,13 @@ class ActorCritic:
         target = self.scale(batch.reward) + batch.discount * following
         taken = [pick(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
         errors = [td_error(one, target) for one in taken]
-        losses = functools.reduce(torch.add, map(squared_loss, errors))
+        return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
 
+    def _weighted(self, losses: Tensor, target: Tensor, errors: list[Tensor], weight: Tensor | None) -> Losses:
         metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(errors[0].detach())}
-        if batch.weight is None:
+        if weight is None:
             return losses, metrics
-        return losses * batch.weight, metrics | {PRIORITY: torch.stack(errors).detach().abs().mean(0)}
+        return losses * weight, metrics | {PRIORITY: torch.stack(errors).detach().abs().mean(0)}
 
     def _next_move(self, observation: Observation) -> tuple[Tensor, Proposal]:
         """The features that the next values are read from, and what the policy would do there."""

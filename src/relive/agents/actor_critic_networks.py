@@ -4,6 +4,7 @@ from torch import nn
 
 from relive.agents.actor_critic_settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.encoding import encoder_for
+from relive.agents.offline_settings import IQL
 from relive.agents.policy_forms import Deterministic, PolicyForm, Softmax, SquashedGaussian
 from relive.envs.spaces import Spaces
 from relive.nets.critics import Actor, Critics
@@ -19,7 +20,7 @@ def policy_form(settings: ActorCriticSettings, spaces: Spaces) -> PolicyForm:
         return Softmax(spaces.actions.count)
     if isinstance(settings, DDPG):
         return Deterministic(spaces.actions.size, settings.target_noise_sigma, settings.target_noise_clip)
-    return SquashedGaussian(spaces.actions.size)
+    return SquashedGaussian(spaces.actions.size) if isinstance(settings, SAC) else Deterministic(spaces.actions.size)
 
 
 def actor_and_critics(
@@ -39,4 +40,8 @@ def actor_and_critics(
 
     actor_hidden = hidden if settings.actor_hidden is None else settings.actor_hidden
     actor = Actor(layers(features, actor_hidden), (features, *actor_hidden)[-1], actor_outputs)
-    return actor, Critics(encoder, critic, settings.critics)
+    critics = Critics(encoder, critic, settings.critics)
+    if isinstance(settings, IQL):
+        head = ValueHead((features, *hidden)[-1], 1, dueling=False)
+        critics.state_value = nn.Sequential(layers(features, hidden), head)
+    return actor, critics

@@ -1,10 +1,11 @@
 """The settings of DDPG, TD3 and SAC. docs/actor-critics.md gives the reasons for the defaults."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from relive.agents.epsilon_settings import EpsilonSettings
 from relive.agents.network_settings import NetworkSettings
+from relive.agents.settings import Budget
 from relive.errors import ReliveError
 from relive.settings.base import setting
 
@@ -27,6 +28,7 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
     batch_size: int = NetworkSettings.but("batch_size", 128)
     updates_per_step: float = NetworkSettings.but("updates_per_step", 1.0)
     tau: float = NetworkSettings.but("tau", 0.01)
+    warmup_steps: int | None = NetworkSettings.but("warmup_steps", auto="5,000, at most a tenth of the run")
     epsilon_start: float = EpsilonSettings.but("epsilon_start", 0.0)
     epsilon_end: float = EpsilonSettings.but("epsilon_end", 0.0)
 
@@ -45,7 +47,7 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
         unit="scaled reward", at_least=0,
     )  # fmt: skip
     action_noise: Literal["gaussian", "ou", "pink"] = setting(
-        "pink", "Exploration's noise: new at each step, Ornstein-Uhlenbeck, or slow and quick in equal parts."
+        "gaussian", "Exploration's noise: new at each step, Ornstein-Uhlenbeck, or slow and quick in equal parts."
     )
     ou_theta: float = setting(
         0.15, "The share of that noise which fades in a step.", above=0, at_most=1, only_with={"action_noise": ("ou",)}
@@ -61,6 +63,14 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
         if name := next((name for name in idle if name in self.changed()), None):
             raise ReliveError(f"{name} cannot apply: the actions, {spaces.action_space}, are {kind}. Remove it.")
 
+    def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
+        # Held actions take one or two controls far. A body with many joints they only topple.
+        return {"hold_max_steps": 1} if spaces.actions.size > 2 else {}
+
+    def resolved(self, budget: Budget) -> Self:
+        warmup_steps = 0 if budget.has_experience else min(5000, (budget.steps or 10_000) // 10)
+        return super(ActorCriticSettings, self.filled(warmup_steps=warmup_steps)).resolved(budget)
+
     def noise(self) -> tuple[tuple[float, ...], float]:
         """How each part of exploration's noise fades, and its size apart from the actor's own spread."""
         return {"gaussian": (0.0,), "ou": (1 - self.ou_theta,), "pink": _PINK_DECAYS}[self.action_noise], 0.0
@@ -73,7 +83,6 @@ class DDPG(ActorCriticSettings):
     actor_every_updates: int = ActorCriticSettings.but("actor_every_updates", 1)
     epsilon_start: float = EpsilonSettings.but("epsilon_start", 0.3)
     epsilon_end: float = EpsilonSettings.but("epsilon_end", 0.01)
-    hold_max_steps: int = EpsilonSettings.but("hold_max_steps", 1)
 
     action_noise_sigma: float = setting(0.2, "The noise's standard deviation, for actions from -1 to 1.", at_least=0)
     target_noise_sigma: float = setting(0.0, "That of the noise on the target's action.", at_least=0)
@@ -86,7 +95,7 @@ class DDPG(ActorCriticSettings):
 
     def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
         # With no entropy to hold it back, a softmax would soon saturate, and then get no gradient.
-        return {"action_penalty": 1e-3} if spaces.actions.count else {}
+        return {"action_penalty": 1e-3} if spaces.actions.count else super().suited_to(spaces)
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         return super().noise()[0], self.action_noise_sigma
@@ -104,11 +113,11 @@ class SAC(ActorCriticSettings):
     """Settings of the soft actor-critic, the default for continuous actions. `relive train --help` lists them."""
 
     tau: float = ActorCriticSettings.but("tau", only_with={"batch_norm": (False,)})
-    temperature_start: float = setting(0.1, "What a unit of entropy is worth at first.", unit="scaled reward", above=0)
+    temperature_start: float = setting(1.0, "What a unit of entropy is worth at first.", unit="scaled reward", above=0)
     learn_temperature: bool = setting(True, "Adjust it so that the policy keeps a target entropy.")
-    temperature_learning_rate: float = setting(3e-3, "For its logarithm.", above=0, only_with=_LEARNED)
+    temperature_learning_rate: float = setting(1e-3, "For its logarithm.", above=0, only_with=_LEARNED)
     target_entropy_per_element: float = setting(
-        -1.0, "For each element of a continuous action, from -1 to 1. A uniform one has 0.69.",
+        -0.5, "For each element of a continuous action, from -1 to 1. A uniform one has 0.69.",
         unit="nats", below=math.log(2), only_with=_LEARNED,
     )  # fmt: skip
     target_entropy_share: float = setting(

@@ -21,7 +21,7 @@ from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.scales import RewardScale, ValueLimits
 from relive.nets.support import Support
 from relive.ops.losses import td_error
-from relive.ops.targets import average, greedy, munchausen_bonus, pick, soft_policy
+from relive.ops.targets import average, conservative_penalty, greedy, munchausen_bonus, pick, soft_policy
 from relive.view import MASK
 
 Observation = dict[str, Tensor]
@@ -73,6 +73,10 @@ class QLearner:
         metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(error)}
         if batch.weight is not None:
             metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
+        if self.settings.conservatism:
+            penalty = conservative_penalty(form.mean(form.estimate(outputs)), action, observation.get(MASK))
+            losses, metrics = losses + self.settings.conservatism * penalty, metrics | {"conservative_gap": penalty}
+        if batch.weight is not None:
             losses = losses * batch.weight
         if self.extra_loss:
             terms = self.extra_loss(scaled, form.mean(form.estimate(outputs)))

@@ -64,6 +64,10 @@ class DQN(NetworkSettings, EpsilonSettings):
     munchausen_clip: float = setting(
         1.0, "The bonus's largest size, before its weight.", unit="scaled reward", above=0, only_with=_MUNCHAUSEN
     )
+    conservatism: float = setting(
+        0.0, "How hard the values of actions that were not taken are pushed down, as in CQL.",
+        unit="scaled reward", at_least=0,
+    )  # fmt: skip
     extra_loss: Code | None = setting(
         None, "Your own loss terms: f(network, batch, values) returns a scalar tensor, or a dict of them."
     )

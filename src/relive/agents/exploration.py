@@ -61,6 +61,12 @@ class EpsilonGreedy:
     def end_episode(self, stream: int) -> None:
         self._steps_left[stream] = 0
 
+    def habits(self, stream: int) -> list[float]:
+        return [self._held[stream], self._steps_left[stream]]
+
+    def adopt(self, stream: int, habits: list[float]) -> None:
+        self._held[stream], self._steps_left[stream] = map(int, habits)
+
     def state(self) -> State:
         return {"rng": self._rng.bit_generator.state, "held": self._held, "steps_left": self._steps_left}
 
@@ -93,6 +99,12 @@ class Boltzmann:
 
     def end_episode(self, stream: int) -> None:
         pass  # no choice depends on an earlier one
+
+    def habits(self, stream: int) -> list[float]:
+        return []
+
+    def adopt(self, stream: int, habits: list[float]) -> None:
+        pass
 
     def state(self) -> State:
         return {"rng": self._rng.bit_generator.state}

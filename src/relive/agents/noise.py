@@ -74,6 +74,14 @@ class NoisyControl:
         self._steps_left[stream] = 0
         self._noise.restart(stream)
 
+    def habits(self, stream: int) -> list[float]:
+        return [self._steps_left[stream], *self._held[stream].tolist(), *self._noise.parts[stream].ravel().tolist()]
+
+    def adopt(self, stream: int, habits: list[float]) -> None:
+        noise_start = 1 + self._held.shape[1]
+        self._steps_left[stream], self._held[stream] = int(habits[0]), habits[1:noise_start]
+        self._noise.parts[stream].flat = habits[noise_start:]
+
     def state(self) -> State:
         own = {"held": self._held, "steps_left": self._steps_left, "noise": self._noise.parts}
         return own | {"rng": self._rng.bit_generator.state}

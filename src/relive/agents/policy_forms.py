@@ -36,7 +36,7 @@ class PolicyForm(Protocol):
 
 
 class Deterministic:
-    def __init__(self, size: int, target_sigma: float, target_clip: float) -> None:
+    def __init__(self, size: int, target_sigma: float = 0.0, target_clip: float = 0.0) -> None:
         self.outputs, self._smoothing = size, (target_sigma, target_clip)
 
     def propose(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> Proposal:

@@ -22,11 +22,19 @@ _PICTURES: Defaults = {
     "target_sync_updates": 100,
     "epsilon_end": 0.01,
 }
+_GOALS: Defaults = {
+    "gamma": 0.95,
+    "n_step": 1,
+    "standard_score_clip": 5.0,
+    "clamp_targets": True,
+    "entropy_in_targets": False,
+    "temperature_start": 0.1,
+}
 _GRIDS: Defaults = {"hidden": (128,), "double": False, "head": "categorical", "batch_size": 128, "epsilon_end": 0.01}
 
 
 def for_goals(are_continuous: bool) -> Defaults:
-    return {"gamma": 0.95, "n_step": 1, "standard_score_clip": 5.0, "clamp_targets": True, "entropy_in_targets": False}
+    return _GOALS if are_continuous else _GOALS | {"hidden": (256,), "batch_size": 128}
 
 
 def for_images(view: View, budget: Budget) -> Defaults:

@@ -5,13 +5,15 @@ import inspect
 from relive import references
 from relive.agents.actor_critic_settings import DDPG, SAC, TD3
 from relive.agents.dqn_settings import DQN
+from relive.agents.offline_settings import CQL, IQL
 from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings
 from relive.errors import ReliveError, suggestion
 
-AGENTS: dict[str, type[AgentSettings]] = {"dqn": DQN, "ddpg": DDPG, "td3": TD3, "sac": SAC}
+AGENTS: dict[str, type[AgentSettings]] = {"dqn": DQN, "ddpg": DDPG, "td3": TD3, "sac": SAC, "cql": CQL, "iql": IQL}
 AGENTS |= dict.fromkeys(PRESETS, DQN)
-FOR_DISCRETE, FOR_CONTINUOUS = "dqn", "sac"  # where none is named
+# Where none is named: for discrete actions, and for continuous ones.
+USUAL, USUAL_FOR_DATA = ("dqn", "sac"), ("cql", "iql")
 
 Named = str | type[AgentSettings]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from relive.agents.goal_settings import GoalSettings
 from relive.agents.view_settings import ViewSettings
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from relive.agents.protocol import Agent
     from relive.envs.spaces import Spaces
 
+USUAL_CAPACITY = 1_000_000
 _ADAM, _RMSPROP = {"optimizer": ("adam",)}, {"optimizer": ("rmsprop",)}
 _PRIORITIZED = {"prioritized": (True,)}
 _FALLING = {"learning_rate_schedule": ("linear", "cosine", "exponential")}
@@ -41,6 +42,8 @@ class Budget:
 
 
 class AgentSettings(GoalSettings, ViewSettings):
+    learns_offline: ClassVar[bool] = False  # given data, it learns from that alone
+
     gamma: float = setting(0.99, "How much a reward one step later counts.", at_least=0, at_most=1)
     n_step: int = setting(4, "Rewards summed before a value estimate takes over.", unit="steps", at_least=1)
     cut_n_step: bool = setting(
@@ -166,7 +169,7 @@ class AgentSettings(GoalSettings, ViewSettings):
     def resolved(self, budget: Budget) -> Self:
         """With every automatic setting an absolute number, so that extending the run stretches nothing."""
         settings = self.filled(
-            replay_capacity=min(1_000_000, budget.replay_rows),
+            replay_capacity=min(USUAL_CAPACITY, budget.replay_rows),
             warmup_steps=0 if budget.has_experience else min(1000, (budget.steps or 5000) // 5),
         )
         for prefix in ("learning_rate_decay", "priority_beta"):

@@ -1,16 +1,24 @@
 """Builds a run's parts from its settings. Everything that can be refused is refused here, before a folder is made."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from relive.actors.crowd import BATCH, Crowd
+from relive.actors.idle import IdleActor
 from relive.actors.local import LocalActor
-from relive.agents.settings import Budget
+from relive.actors.players import PlayersActor
+from relive.actors.protocol import Actor
+from relive.agents.settings import USUAL_CAPACITY, Budget
 from relive.api.config import Config
 from relive.api.environments import Environments
-from relive.api.fitting import fit_agent
+from relive.api.filling import fill_replay
+from relive.api.fitting import fit_agent, paced_for_data
 from relive.api.resuming import fixed_settings
 from relive.envs.goals import goal_rules
+from relive.envs.players import Game
 from relive.errors import ReliveError
+from relive.experience import Arrays
 from relive.replay.ring import Ring, rows_that_fit
 from relive.run.folder import RunFolder
 from relive.run.learner import Learner
@@ -18,6 +26,7 @@ from relive.run.logs import Logs, progress_columns
 from relive.run.loop import Loop
 from relive.run.model import Model
 from relive.run.probe import ValueProbe, read_states
+from relive.run.settings import RunSettings
 from relive.run.validation import Validator
 from relive.run.warm_start import source_policy, warm_start
 from relive.seeds import derive_seed
@@ -27,7 +36,7 @@ from relive.seeds import derive_seed
 class Parts:
     config: Config  # resolved
     learner: Learner
-    actor: LocalActor
+    actor: Actor
     validator: Validator | None
     probe: ValueProbe
     notices: list[str]
@@ -42,20 +51,29 @@ class Parts:
         return loop
 
 
-def assemble(environments: Environments, is_new: bool) -> Parts:
+def assemble(
+    environments: Environments, is_new: bool, make_actor: Callable[[Model, int], Actor] | None = None
+) -> Parts:
     run, lanes, notices = environments.settings, environments.training, list(environments.notices)
-    config = environments.config
-    budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay)
+    config, logged = environments.config, environments.logged
+    if environments.is_offline:
+        config = dataclasses.replace(config, agent=paced_for_data(config.agent, notices if is_new else []))
+    budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay or run.data is not None)
     earlier = source_policy(run) if is_new and run.warm_start is not None else None
     agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices)
     spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field
-    agent = agent.resolved(dataclasses.replace(budget, replay_rows=rows_that_fit(view.stored, action, 1 / 3)))
+    budget = dataclasses.replace(budget, replay_rows=rows_that_fit(view.stored, action, 1 / 3))
+    if logged and (environments.is_offline or logged.rows > USUAL_CAPACITY / 2):
+        room = 2 + view.history if environments.is_offline else USUAL_CAPACITY // 2
+        agent = agent.filled(replay_capacity=min(logged.rows + room, budget.replay_rows))
+    agent = agent.resolved(budget)
     capacity, fewest = agent.replay_capacity or 0, (1 + view.history) * lanes.count
     if capacity <= fewest:
         times = "twice" if view.history == 1 else "history + 1 times"
         raise ReliveError(f"replay_capacity must be above {times} the number of environments, so above {fewest}.")
     ring = Ring(view.stored, action, capacity)
-    ring.allow_streams(lanes.count)
+    streams = lanes.count * (game.players if isinstance(game := lanes.envs[0], Game) else 1)
+    ring.allow_streams(streams)
     states = read_states(run.probe_states, view) if is_new and run.probe_states is not None else None
 
     model = Model(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
@@ -64,13 +82,34 @@ def assemble(environments: Environments, is_new: bool) -> Parts:
     run = run.filled(threads=model.engine.threads)
     goals = goal_rules(lanes, agent.goal_reward == "distance") if agent.hindsight else None
     learner = Learner(model, ring, agent, run.seed, goals)
-    observation = model.examples(lanes.count)
-    explorer = model.agent.explorer(lanes.count, derive_seed(run.seed, "exploration"))
-    act = model.acting(model.agent.explore, observation)
-    actor = LocalActor(lanes, view, explorer, observation, act, run.seed, run.info_keys(), keeps_info=bool(goals))
+    actor = make_actor(model, run.seed) if make_actor else _actor(environments, model, run, keeps_info=bool(goals))
     progress_columns(run, learner, actor)  # refuses names that clash
     validator = Validator(run, environments.validation, model) if environments.validation else None
     notices += [model.engine.notice, "" if model.graph else model.notice]
     if earlier:
         notices += warm_start(learner, run, agent, earlier)
+        ring.allow_streams(streams)
+    if logged:
+        notices += fill_replay(learner, logged)
     return Parts(Config(run, agent, config.preset), learner, actor, validator, ValueProbe(model, states), notices)
+
+
+def _actor(environments: Environments, model: Model, run: RunSettings, keeps_info: bool) -> Actor:
+    lanes = environments.training
+    if environments.is_offline:
+        return IdleActor(model.spaces)
+    if isinstance(lanes.envs[0], Game):
+        return PlayersActor(lanes, crowd_for(model, run.seed), run.seed, run.info_keys())
+    observation = model.examples(lanes.count)
+    explorer = model.agent.explorer(lanes.count, derive_seed(run.seed, "exploration"))
+    act = model.acting(model.agent.explore, observation)
+    return LocalActor(lanes, model.spaces.view, explorer, observation, act, run.seed, run.info_keys(), keeps_info)
+
+
+def crowd_for(model: Model, seed: int) -> Crowd:
+    def compile(explores: bool, rows: int) -> tuple[Arrays, Callable[[], Arrays]]:
+        seen = model.examples(rows)
+        return seen, model.acting(model.agent.explore if explores else model.agent.act, seen)
+
+    explorer = model.agent.explorer(BATCH, derive_seed(seed, "exploration"))
+    return Crowd(model.spaces, explorer, compile, derive_seed(seed, "requested exploration"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from relive import references
 from relive.agents.presets import PRESETS
-from relive.agents.registry import AGENTS, FOR_CONTINUOUS, FOR_DISCRETE, agent_name, find_agent, preset_name
+from relive.agents.registry import AGENTS, USUAL, USUAL_FOR_DATA, agent_name, find_agent, preset_name
 from relive.agents.settings import AgentSettings
 from relive.api.preset_layer import blaming, preset_under, without_inherited
 from relive.errors import ReliveError
@@ -29,13 +29,18 @@ class Config:
     preset: str = ""
     unsettled: tuple[Given, Given] | None = None  # what it was made from, while the spaces have yet to choose the agent
 
-    def for_actions(self, are_continuous: bool) -> "Config":
+    def for_actions(self, are_continuous: bool, is_offline: bool = False) -> "Config":
         if self.unsettled is None:
             return self
         base, given = self.unsettled
-        agent, kind = (FOR_CONTINUOUS, "continuous") if are_continuous else (FOR_DISCRETE, "discrete")
+        agent = (USUAL_FOR_DATA if is_offline else USUAL)[are_continuous]
+        kind = "continuous" if are_continuous else "discrete"
         check_names(base | given, AGENTS[agent], f", the agent for {kind} actions")
         return configure(base, given | {"agent": agent})
+
+    @property
+    def is_offline(self) -> bool:
+        return self.run.data is not None and self.agent.learns_offline
 
     @property
     def is_paper(self) -> bool:
@@ -86,12 +91,13 @@ def configure(base: Given, given: Given) -> Config:
 
 def _unsettled(base: Given, given: Given) -> Config:
     """Checked as the agent that knows more of the names, so that a mistake is told before an environment is made."""
-    agent = max(FOR_DISCRETE, FOR_CONTINUOUS, key=lambda name: len(AGENTS[name].describe().keys() & (base | given)))
+    usual = USUAL if RunSettings.converted("data", (base | given).get("data")) is None else USUAL_FOR_DATA
+    agent = max(usual, key=lambda name: len(AGENTS[name].describe().keys() & (base | given)))
     try:
         config = configure(base, given | {"agent": agent})
     except ReliveError as error:  # which the other's defaults may not lead to
         try:
-            config = configure(base, given | {"agent": FOR_CONTINUOUS})
+            config = configure(base, given | {"agent": usual[1]})
         except ReliveError:
             raise error from None
     return Config(config.run, config.agent, unsettled=(base, given))
@@ -211,7 +217,10 @@ def read_config(path: str | os.PathLike[str]) -> Given:
                 f'{path} has a section [{name}]. Write {name} = "NAME" instead: settings stand at the top level.'
             )
     files = [name for name, kind in RunSettings.kinds().items() if kind == File | None]
-    return {name: value if name.endswith("kwargs") else beside(value, name in files) for name, value in given.items()}
+    return {
+        name: value if name.endswith(("kwargs", "columns")) else beside(value, name in files)
+        for name, value in given.items()
+    }
 
 
 def stored_form(kind: type[Settings], name: str, value: Any) -> Any:

@@ -1,32 +1,45 @@
 """The environments that settings describe: for training and validation, and for playing a saved run."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from relive import references
+from relive.agents.offline_settings import IQL
 from relive.agents.presets import PRESETS
 from relive.agents.recipes import ATARI_ENVS
 from relive.api.config import Config, Given, layered, read_config
+from relive.data.fitting import fitted, spaces_for
+from relive.data.logged import Logged
+from relive.data.reading import data_name, located, naming, read_data
 from relive.envs.goals import has_goals
 from relive.envs.lanes import Lanes, innermost, open_lanes, reward_threshold, reward_wrapper
 from relive.envs.making import EnvSource
-from relive.envs.spaces import check_same_spaces
+from relive.envs.players import Game
+from relive.envs.spaces import Spaces, check_same_spaces
+from relive.envs.stand_in import read_spaces, stand_in
 from relive.errors import ReliveError
+from relive.experience import State
 from relive.run.folder import RunFolder
-from relive.run.settings import RunSettings
+from relive.run.settings import DEFAULT_OFFLINE_UPDATES, RunSettings
 
-ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "atari")
+ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "atari", "other_players")
 
 
 def training_source(settings: RunSettings) -> EnvSource:
     return EnvSource(settings.env, settings.env_kwargs, settings.wrappers, atari=settings.atari)
 
 
+def playing_source(settings: RunSettings) -> EnvSource:
+    return dataclasses.replace(training_source(settings), others=settings.other_players)
+
+
 def validation_source(settings: RunSettings) -> EnvSource:
     env, kwargs, setting = settings.validation_env, settings.validation_env_kwargs, "validation_env"
     if env is None:
         env, kwargs, setting = settings.env, settings.env_kwargs | kwargs, "env"
-    return EnvSource(env, kwargs, settings.wrappers, setting, "validation_env_kwargs", settings.atari)
+    others = settings.other_players
+    return EnvSource(env, kwargs, settings.wrappers, setting, "validation_env_kwargs", settings.atari, others)
 
 
 def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
@@ -46,28 +59,101 @@ def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
 
 
 class Environments:
-    """A training's environments, closed when `closing` is. `settings` and `config`'s agent are chosen for them."""
+    """A training's environments and data, closed when `closing` is. `settings` and `config`'s agent suit them.
 
-    def __init__(self, config: Config, closing: contextlib.ExitStack) -> None:
-        self.notices: list[str] = []
-        settings = with_atari_settled(config, self.notices)
-        self.training = closing.enter_context(contextlib.closing(open_lanes(training_source(settings), settings.envs)))
-        self.config = config.for_actions(self.training.spaces.actions.size > 0)
-        self.config.agent.check_actions(self.training.spaces)
-        settings = settings.filled(success_rate=has_goals(self.training.spaces))
+    `saved` is the state of a resumed run's actor. With `spaces`, the caller's program is the environment.
+    """
+
+    def __init__(
+        self, config: Config, closing: contextlib.ExitStack, saved: State | None = None, spaces: Spaces | None = None
+    ) -> None:
+        self.notices, self._closing, settings = list[str](), closing, config.run
+        self.is_offline = config.is_offline and spaces is None
+        self.logged: Logged | None = None
+        is_real = spaces is None and not (self.is_offline and settings.env is settings.validation_env is None)
+        if is_real:
+            if settings.data is not None and settings.env is None and not self.is_offline:
+                raise ReliveError(
+                    f"{config.agent_name} goes on learning in an environment, so name one. "
+                    "To learn from the data alone, leave the agent out, or name cql or iql."
+                )
+            settings = with_atari_settled(config, self.notices) if settings.env is not None else settings
+            self.training = self._open_training(settings := self._without_idle_settings(settings))
+            spaces = self.training.spaces
+        if settings.data is not None and saved is None:
+            spaces = self._read_data(config, spaces)
+            settings = settings.replace(data=located(settings.data))
+        if not is_real:
+            has_masks = config.agent.action_masks or (self.logged and self.logged.mask is not None)
+            self.training = stand_in(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
+            settings = self._without_environment(self._without_idle_settings(settings))
+        spaces = self.training.spaces
+        self.config = config.for_actions(spaces.actions.size > 0, self.is_offline)
+        self.config.agent.check_actions(spaces)
+        if self.config.agent.learns_offline and settings.data is None and settings.warm_start is None:
+            self.notices.append(
+                f"{self.config.agent_name} is made for logged data. Without --data it learns from its own play, slowly."
+            )
+
+        settings = settings.filled(success_rate=is_real and has_goals(spaces))
         self.validation: Lanes | None = None
         if settings.validation:
-            source = validation_source(settings)
-            # Making a lone instance again would wrap it again.
-            lanes = None if source.env is settings.env and source.is_instance else open_lanes(source)
-            if lanes and not any(innermost(lanes.envs[0]) is innermost(env) for env in self.training.envs):
-                self.validation = closing.enter_context(contextlib.closing(lanes))
-                spaces = self.training.spaces
-                check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
-            else:
-                settings = self._without_validation(settings)
+            settings = self._open_validation(settings)
+        if settings.other_players and not isinstance(self.training.envs[0], Game):
+            raise ReliveError("other_players cannot apply: the environment is not a PettingZoo one. Remove it.")
         usual_steps = PRESETS[config.preset].steps if config.preset else None
+        usual_steps = DEFAULT_OFFLINE_UPDATES if self.is_offline else usual_steps
         self.settings = settings.resolved(self.training.count, self._threshold(settings), usual_steps)
+
+    def _open_training(self, settings: RunSettings) -> Lanes:
+        """From data alone, it is only validated in."""
+        source = validation_source(settings) if self.is_offline else training_source(settings)
+        return self._closing.enter_context(contextlib.closing(open_lanes(source, settings.envs)))
+
+    def _open_validation(self, settings: RunSettings) -> RunSettings:
+        source, lanes = validation_source(settings), self.training
+        if not self.is_offline:
+            if source.env is settings.env and source.is_instance:  # making it again would wrap it again
+                return self._without_validation(settings)
+            lanes = open_lanes(source)
+            if any(innermost(lanes.envs[0]) is innermost(env) for env in self.training.envs):
+                return self._without_validation(settings)
+            self._closing.callback(lanes.close)
+        self.validation, spaces = lanes, self.training.spaces
+        check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
+        return settings.filled(other_players=game.others) if isinstance(game := lanes.envs[0], Game) else settings
+
+    def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
+        data = config.run.data
+        logged = read_data(data, config.run.data_columns)
+        with naming(data):
+            if spaces is None and logged.spaces is None:
+                spaces = spaces_for(logged, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
+                logged.notes.append(
+                    f"With no environment to go by, observations are taken as {spaces.observation_space} and actions "
+                    f"as {spaces.action_space}."
+                )
+            spaces = spaces or logged.spaces
+            assert spaces is not None
+            self.logged = logged = fitted(logged, spaces)
+        self.notices.append(" ".join([f"Read {data_name(data)}: {logged.summary()}.", *logged.notes]))
+        return spaces
+
+    def _without_idle_settings(self, settings: RunSettings) -> RunSettings:
+        if not self.is_offline:
+            return settings
+        if settings.episodes or ((settings.envs or 1) > 1 and not settings.atari):
+            name = "episodes" if settings.episodes else "envs"
+            raise ReliveError(
+                f"{name} cannot apply to learning from data alone, where steps counts updates. Remove it."
+            )
+        return settings.replace(envs=None)
+
+    def _without_environment(self, settings: RunSettings) -> RunSettings:
+        needy = ("env_kwargs", "wrappers", "atari", "stop_at", "watch", "video_every_steps", "info_sum", "info_last")
+        if asked := [name for name in settings.changed() if name in needy or "validation_" in name]:
+            raise ReliveError(f"{asked[0]} cannot apply without an environment. Name one, or remove it.")
+        return settings.replace(validation=False)
 
     def _threshold(self, settings: RunSettings) -> float | None:
         """The registered one, which holds only in the registered rewards."""

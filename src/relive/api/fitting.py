@@ -51,6 +51,21 @@ def fit_agent(
     return agent, agent.view(spaces, declared)
 
 
+def paced_for_data(agent: AgentSettings, notices: list[str]) -> AgentSettings:
+    """With nothing to collect, a step is an update."""
+    pace = {"updates_per_step": 1.0, "warmup_steps": 0, "update_every_steps": 1, "update_every_episodes": None}
+    paced = agent.with_defaults(pace | {"n_step": agent.n_step})  # which no recipe for images should lengthen
+    by_episode = [name for name in paced.changed() if name.endswith("_episodes")]
+    if asked := [name for name, value in pace.items() if getattr(paced, name) != value] + by_episode:
+        raise ReliveError(
+            f"{asked[0]} cannot apply to learning from data alone, where steps counts updates. Remove it."
+        )
+    exploring = ("epsilon", "hold_", "exploration", "temperature", "action_noise", "ou_", "noisy")
+    if idle := [name for name in agent.changed() if name.startswith(exploring) and not name.endswith("decay_steps")]:
+        notices.append(f"Learning from data alone explores nothing, so there is no use for {', '.join(idle)}.")
+    return paced
+
+
 def _with_hindsight_settled(
     agent: AgentSettings, lanes: Lanes, layout: Layout | None, notices: list[str]
 ) -> AgentSettings:

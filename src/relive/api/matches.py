@@ -8,11 +8,11 @@ from typing import Any
 
 from relive.actors.playing import DEFAULT_CAP_STEPS
 from relive.api.config import Given
-from relive.api.environments import playing_settings, training_source
+from relive.api.environments import playing_settings, playing_source
 from relive.api.loading import find_policy, rebuild_policy
 from relive.envs.lanes import Lanes, open_lanes, time_limit
 from relive.envs.pictures import with_pictures
-from relive.envs.spaces import check_same_spaces
+from relive.envs.spaces import check_playable
 from relive.envs.tally import InfoKeys
 from relive.errors import ReliveError
 from relive.run.policy import Policy, policy_from_graph
@@ -42,6 +42,7 @@ def open_match(
     max_steps: int | None,
     given: Given,
     rendered: bool = False,
+    reports_info: bool = True,
 ) -> Iterator[Match]:
     """Rebuilds the run's environment unless `env` is given, and so imports the code that its config.toml names."""
     code = {name: value for name, value in given.items() if name in _NETWORK_SETTINGS}
@@ -57,8 +58,10 @@ def open_match(
         raise ReliveError("A policy alone does not say where to play. Give an environment too, as env.")
     if code and (file is None or file.graph):
         raise ReliveError(f"{min(code)} cannot apply: this policy has all it needs to act. Leave it out.")
-    settings = playing_settings(folder, env, given, also=() if rendered else ("info_sum", "info_last"))
-    source = training_source(settings)
+    settings = playing_settings(folder, env, given, ("info_sum", "info_last") * (reports_info and not rendered))
+    if settings.env is None:
+        raise ReliveError("This run had no environment, so it does not say where to play. Name one after the run.")
+    source = playing_source(settings)
 
     with contextlib.ExitStack() as closing:
         lanes = closing.enter_context(contextlib.closing(open_lanes(source)))
@@ -67,7 +70,7 @@ def open_match(
             policy._check_fits(lanes.spaces)
         else:
             assert file is not None
-            check_same_spaces(lanes.spaces, file.view.given, file.actions, "The environment", "the policy")
+            check_playable(lanes.spaces, file.view.given, file.actions)
             policy = policy_from_graph(file) if file.graph else rebuild_policy(file, folder, lanes.spaces, code, True)
         if rendered:
             lanes = with_pictures(source, lanes, closing)

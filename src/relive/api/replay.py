@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relive.envs.spaces import Writer, fields_of
-from relive.envs.tally import InfoKeys, Tally
+from relive.envs.tally import checked_reward
 from relive.errors import ReliveError
 from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
 from relive.replay.draws import new_generator
@@ -94,7 +94,7 @@ class Replay:
             raise ReliveError(f"Stream {stream!r} has no open episode. Call start(observation) after each reset.")
         self._observations.write(next_observation, self._row.observation, 0)
         self._actions.write(action, {"action": self._row.action}, 0)
-        self._row.reward[0] = Tally().add(reward, {}, InfoKeys())
+        self._row.reward[0] = checked_reward(reward)
         end = TERMINATED if terminated else TRUNCATED if truncated else 0
         self._append(stream, end | EXPLORED * bool(explored))
         if end:

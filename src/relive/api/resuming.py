@@ -43,8 +43,11 @@ _FILLED_UNLESS = {
 }
 
 
-def resumed_config(folder: RunFolder, base: Given, given: Given) -> Config:
-    """The run's own settings. Those asked for must agree with them, but for the changeable and the user's code."""
+def resumed_config(folder: RunFolder, base: Given, given: Given) -> tuple[Config, State | None]:
+    """The run's own settings, and the state of its actor if it has saved one.
+
+    Settings that are asked for must agree with the run's, but for the changeable and the user's code.
+    """
     stored = read_config(folder.config)
     if not stored.keys() >= {"agent", "seed", "envs"}:
         raise ReliveError(
@@ -57,8 +60,9 @@ def resumed_config(folder: RunFolder, base: Given, given: Given) -> Config:
     check_names(asked, kind)
     if not _is_same_code(agent_name(agent), stored["agent"]):
         raise _conflict(folder, "agent", stored["agent"], agent_name(agent))
-    if is_unnamed(stored.get("probe_states")) and "probe_states" not in asked and folder.has_progress:
-        asked["probe_states"] = []  # the checkpoint has them
+    for name in ("probe_states", "data"):
+        if is_unnamed(stored.get(name)) and name not in asked and folder.has_progress:
+            asked[name] = []  # the checkpoint has them
     asked = _without_automatic(asked, kind)
 
     displaced = {name for name in CHANGEABLE if is_displaced(RunSettings, name, asked)}
@@ -72,13 +76,14 @@ def resumed_config(folder: RunFolder, base: Given, given: Given) -> Config:
                 if not _is_same(part.kinds()[name], new, old):
                     raise _conflict(folder, name, old, new)
     if not folder.has_progress:
-        return config
+        return config, None
 
     from relive.run.checkpoints import Checkpoints  # loads Numba, so mistakes above are reported at once
 
     state = Checkpoints(folder.checkpoints).load(None)[0]
     _check_unedited(folder, config, state["settings"])
-    return Config(_extended(config.run, state, asked), config.agent, config.preset)
+    run = config.run if "ledger" in state["actor"] else _extended(config.run, state, asked)  # a live run has no end
+    return Config(run, config.agent, config.preset), state["actor"]
 
 
 def fixed_settings(config: Config) -> State:

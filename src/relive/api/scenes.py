@@ -33,11 +33,11 @@ def scenes(lanes: Lanes, player: Player, seed: int, cap: int, episodes: int | No
     masks = player.masks(lanes)
     for episode in itertools.islice(itertools.count(1), episodes):
         observation, tally = env.reset(derive_seed(seed, episode - 1)), Tally()
-        rule, info = player.rule(derive_seed(seed, episode - 1)), lanes.start_info(0)
+        rule, info = player.for_episode(lanes, derive_seed(seed, episode - 1)), lanes.start_info(0)
         yield Scene(episode, 0, 0.0)
         for step in range(1, cap + 1):
             try:
-                action = rule(observation, masks.read(0, observation, info) if masks else None)
+                action = rule(observation, masks.read(0, observation, info) if masks else None, info)
                 observation, reward, terminated, truncated, info = env.step(action)
                 tally.add(reward, info, keys)
             except ReliveError as error:

@@ -11,6 +11,7 @@ from relive import references
 from relive.api.config import FOR_ONE_START, Config, Given, configure, is_unnamed, parse_assignments
 from relive.api.environments import ENV_SETTINGS, Environments
 from relive.api.sweep_folder import Plan
+from relive.data.reading import located
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 from relive.report.wording import safe_name
@@ -138,6 +139,7 @@ def _settings_to_pass(config: Config) -> Given:
 def _check_what_is_named(config: Config) -> None:
     for part in (config.run, config.agent):
         for name, value in part.changed().items():
+            value = located(value) if name == "data" else value
             if part.kinds()[name] == File | None and isinstance(value, str) and not Path(value).expanduser().exists():
                 raise ReliveError(f"{name} names {value}, which does not exist. Check its path.")
             if part is config.agent and part.kinds()[name] == Code | None:
@@ -147,14 +149,14 @@ def _check_what_is_named(config: Config) -> None:
 
 def _fitted(config: Config, checked_environments: dict[str, Spaces | None]) -> Config:
     """With the agent that the spaces choose."""
-    names = (*ENV_SETTINGS, "validation", "validation_env", "validation_env_kwargs")
-    environment = repr([getattr(config.run, name) for name in names])
+    names = (*ENV_SETTINGS, "validation", "validation_env", "validation_env_kwargs", "data", "data_columns")
+    environment = repr([getattr(config.run, name) for name in names] + [config.is_offline])
     if environment not in checked_environments:
         checked_environments[environment] = None
         with _only_mistakes(), contextlib.ExitStack() as closing:
             checked_environments[environment] = Environments(config, closing).training.spaces
     if spaces := checked_environments[environment]:
-        config = config.for_actions(spaces.actions.size > 0)
+        config = config.for_actions(spaces.actions.size > 0, config.is_offline)
         config.agent.check_actions(spaces)
     return config
 

@@ -13,21 +13,22 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from relive import references
-from relive.api.config import Config, configure, read_config
+from relive.api.config import Config
 from relive.api.display import Display
 from relive.api.environments import Environments
+from relive.api.opening import Request, open_run
 from relive.api.reporting import write_run_report
-from relive.api.resuming import resumed_config
 from relive.api.watching import Onlooker
 from relive.errors import ReliveError
+from relive.experience import State
 from relive.report.wording import number
 from relive.run.events import Event
-from relive.run.files import write_atomically
 from relive.run.folder import RunFolder
 from relive.run.interrupts import Interrupts
 from relive.run.policy import Policy, policy_from_graph
 
 if TYPE_CHECKING:
+    from relive.api.assembly import Parts
     from relive.run.loop import Loop
 
 PathLike = str | os.PathLike[str]
@@ -69,15 +70,8 @@ class Training:
         resume: bool = False,
         **settings: Any,
     ) -> None:
-        self._base = {} if config is None else read_config(config)
-        self._given = {name: value for name, value in (("env", env), ("agent", agent)) if value is not None} | settings
-        stated_out = self._base.pop("out", None)
-        out = stated_out if out is None else out
-        if not isinstance(out, str | os.PathLike | None):
-            raise ReliveError(f"out must be a folder's path, not {out!r}.")
-        if resume and out is None:
-            raise ReliveError("resume needs out, the folder to start in or go on with. Add --out DIR.")
-        self._folder = None if out is None else RunFolder(out)
+        given = {name: value for name, value in (("env", env), ("agent", agent)) if value is not None} | settings
+        self._request = Request.of(config, out, resume, given)
         self._result: Result | None = None
         self._live_policy: Policy | None = None
         self._closing: contextlib.ExitStack | None = None
@@ -138,37 +132,21 @@ class Training:
 
     def _open(self, resume: bool) -> None:
         self._opened, self._live_policy = perf_counter(), None
-        folder = self._folder
         with contextlib.ExitStack() as closing:
-            is_resumed = bool(resume and folder and folder.is_run)
-            if folder and is_resumed:
-                closing.callback(folder.lock().release)
-                config = resumed_config(folder, self._base, self._given)
-            else:
-                config = configure(self._base, self._given)
-                if folder:
-                    folder.check_unused()
-            is_new = not (folder and is_resumed and folder.has_progress)
-            environments = Environments(config, closing)
-
-            from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
-
-            parts = assemble(environments, is_new)
-            run = parts.config.run
-            self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
-            self._folder = folder = folder or RunFolder.numbered()
-            if not is_resumed:
-                closing.callback(folder.lock().release)
-                folder.check_unused()  # another process may have been quicker
-            self._loop: Loop = parts.loop(folder)
-            if not is_new:
-                self._loop.restore()
-            config = parts.config
-            write_atomically(folder.config, config.toml(read_config(folder.config) if is_resumed else None).encode())
-            if is_new:
-                self._loop.start()
-            self._opening = self._opening_words(config, is_new, resume)
+            opened = open_run(self._request, resume, closing, self._build)
+            self._loop: Loop = opened.loop
+            self._opening = self._opening_words(opened.config, opened.is_new, resume)
             self._closing = closing.pop_all()
+
+    def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
+        environments = Environments(config, closing, saved)
+
+        from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
+
+        parts = assemble(environments, is_new=saved is None)
+        run = parts.config.run
+        self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
+        return parts
 
     def _finish(self) -> None:
         loop = self._loop
@@ -187,12 +165,13 @@ class Training:
         loop, run = self._loop, config.run
         if not is_new:
             return f"Resuming {self.run} from step {loop.clock.steps:,}."
-        name = references.name_of(run.env)
+        name = references.name_of("" if run.env is None else run.env)
         name = getattr(run.env, "__name__", type(run.env).__name__) if name == references.UNNAMED else name
-        limits = [f"{limit:,} {unit}" for limit, unit in ((run.steps, "steps"), (run.episodes, "episodes")) if limit]
+        counts = ((run.steps, "updates" if config.is_offline else "steps"), (run.episodes, "episodes"))
+        limits = [f"{limit:,} {unit}" for limit, unit in counts if limit]
         goal = "" if run.stop_at is None else f", or until its mean return is {number(run.stop_at)}"
         start = "There is nothing to resume, so starting a new run. " if was_resume_asked else ""
-        what = f"{config.agent_name} on {references.split(name)[1]}"
+        what = f"{config.agent_name} on {'logged data' if config.is_offline else references.split(name)[1]}"
         device = "" if loop.model.engine.device.type == "cpu" else f" It uses {loop.model.engine.device}."
         return f"{start}Training {what} for {' or '.join(limits)}{goal}.{device} The run is {self.run}."
 

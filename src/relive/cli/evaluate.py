@@ -12,6 +12,8 @@ from relive.errors import ReliveError
 if TYPE_CHECKING:
     from relive.api.evaluation import Evaluation
 
+_FLAGS = {"episodes", "steps", "seed", "max_steps", "which", "epsilon", "noise", "baseline", "csv", "fps", "video"}
+
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a run's policy on fresh episodes")
@@ -31,11 +33,12 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_playing_arguments(parser: argparse.ArgumentParser, default_episodes: str) -> None:
+def add_playing_arguments(parser: argparse.ArgumentParser, default_episodes: str | None) -> None:
     add_policy_arguments(parser)
     parser.add_argument("env", nargs="?", metavar="ENV", help=f"another environment: {ENV_HELP}")
     parser.add_argument("--env", dest="env_flag", metavar="ENV", help="the same, as a flag")
-    parser.add_argument("--episodes", metavar="N", help=f"how many to play (default: {default_episodes})")
+    if default_episodes:
+        parser.add_argument("--episodes", metavar="N", help=f"how many to play (default: {default_episodes})")
     parser.add_argument("--seed", metavar="N", default=0, help="chooses the episodes (default: 0)")
     parser.add_argument(
         "--max-steps", metavar="N", help="cut an episode off here (default: the environment's time limit, or 10,000)"
@@ -47,7 +50,7 @@ def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[st
     from relive.api.config import parse_assignments
 
     given = parse_assignments(arguments.set)
-    for name in given.keys() & {"episodes", "seed", "max_steps", "which", "epsilon", "baseline", "csv", "fps", "video"}:
+    for name in given.keys() & _FLAGS:
         if hasattr(arguments, name):
             raise ReliveError(f"{name} is a flag here, not a setting for --set. Use --{name.replace('_', '-')}.")
     envs = [env for env in (arguments.env, arguments.env_flag, given.pop("env", None)) if env is not None]

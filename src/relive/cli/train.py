@@ -10,7 +10,7 @@ from relive.cli.output import Output
 from relive.errors import ReliveError
 
 ENV_HELP = "a Gymnasium id, module:Id, or file.py:Name for your own class or function"
-_FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes", "out")
+_FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes", "out", "data")
 
 
 def add_commands(commands: Any) -> None:
@@ -30,10 +30,13 @@ def add_commands(commands: Any) -> None:
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
-    parser.add_argument("--agent", metavar="NAME", help=f"{', '.join(AGENTS)}, or file.py:Name (default: dqn)")
+    parser.add_argument(
+        "--agent", metavar="NAME", help=f"{', '.join(AGENTS)}, or file.py:Name (default: by the actions)"
+    )
     _add_limits(parser, "the run's length")
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same run (default: 0)")
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: the next free one in runs/)")
+    parser.add_argument("--data", metavar="PATH", help="logged steps to learn from: Minari, HDF5, NPZ or CSV")
     parser.add_argument("--config", metavar="FILE.toml", help="a file of settings, which flags override")
     add_set_flag(parser, "any setting, as in --set gamma=0.9 or --set env_kwargs.year=2023")
 
@@ -88,6 +91,7 @@ def _run(output: Output, /, **arguments: Any) -> None:
             result, folder = training.result, RunFolder(training.run)
             names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
             output.data = {name: getattr(result, name) for name in names}
-            output.lines = [event.message, f"Score it with: relive eval {folder.quoted}"]
+            where = " ENV" * (training._loop.settings.env is None)
+            output.lines = [event.message, f"Score it with: relive eval {folder.quoted}{where}"]
             if folder.report.is_file():
                 output.lines.append(f"Its report is {folder.shown / folder.report.name}")

@@ -90,7 +90,7 @@ class CudaEngine(Engine):
         courier, generator = _Courier(inputs, self.device), torch.cuda.default_generators[self.device.index]
 
         def eagerly() -> dict[str, Tensor]:
-            with self._own_torch(), self._own_gpu():
+            with self.own_torch(), self._own_gpu():
                 results = function(courier.arguments)
                 self.bring_home()
                 return results
@@ -162,7 +162,7 @@ class CudaEngine(Engine):
             self.generator.copy_(ours.get_state())
 
     @contextlib.contextmanager
-    def _own_torch(self) -> Iterator[None]:
+    def own_torch(self) -> Iterator[None]:
         """Here the saved generator only hands out seeds, one of which is the CPU's."""
         ours = torch.Generator()
         ours.set_state(self.generator)
@@ -260,7 +260,7 @@ class CudaUpdater(Updater):
 
     def step(self, clock: Clock) -> None:
         update, self._step = self.update, clock.steps
-        self._sync_target(clock)
+        self.sync_target(clock)
         learning_rate = update.learning_rate(clock)
         self.count += 1
         self._numbers[:] = 1 - learning_rate * update.weight_decay, *update.optimizer.numbers(self.count, learning_rate)

@@ -104,7 +104,7 @@ class Engine:
         arguments = map_leaves(torch.from_numpy, inputs)
 
         def call() -> None:
-            with self._own_torch():
+            with self.own_torch():
                 for name, tensor in function(arguments).items():
                     outputs[name][...] = tensor.detach().numpy()
                 self.bring_home()
@@ -127,7 +127,7 @@ class Engine:
         """Undoes what is done to weights, buffers and the generator within."""
         saved = [(tensor, tensor.clone()) for tensor in (*(home for *_, home in self._homes), self.generator)]
         try:
-            with self._own_torch():
+            with self.own_torch():
                 yield
         finally:
             self.bring_home()
@@ -155,7 +155,7 @@ class Engine:
             return run
 
         def call() -> None:
-            with self._own_torch():
+            with self.own_torch():
                 for name, draw in recording.draws.items():
                     arrays[name][...] = draw().numpy()
             run()
@@ -165,7 +165,7 @@ class Engine:
         return call
 
     @contextlib.contextmanager
-    def _own_torch(self) -> Iterator[None]:
+    def own_torch(self) -> Iterator[None]:
         """PyTorch's generator and thread count are global, so borrow them and hand them back."""
         generator, threads = torch.get_rng_state(), torch.get_num_threads()
         torch.set_rng_state(self.generator)

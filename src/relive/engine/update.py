@@ -122,7 +122,7 @@ class Updater:
 
     def step(self, clock: Clock) -> None:
         update, gradient = self.update, self.gradient
-        self._sync_target(clock)
+        self.sync_target(clock)
         self._compute_gradient()
         size = measure(gradient, self._metrics, self.metric_totals)
         if not math.isfinite(size):
@@ -136,11 +136,15 @@ class Updater:
             shrink(self.weights, 1 - learning_rate * update.weight_decay)
         self.count += 1
         update.optimizer.step(self.weights, gradient, self.moments, self.count, learning_rate)
-        if update.target and update.target.tau:
-            follow(self.target_weights, self.weights, update.target.tau)
-            self._copy_buffers(update.target)
+        self.trail()
 
-    def _sync_target(self, clock: Clock) -> None:
+    def trail(self) -> None:
+        """Moves a soft target."""
+        if (target := self.update.target) and target.tau:
+            follow(self.target_weights, self.weights, target.tau)
+            self._copy_buffers(target)
+
+    def sync_target(self, clock: Clock) -> None:
         """Copies the weights if another period has passed. Counting whole periods means that none drifts."""
         target = self.update.target
         if target and target.period and (due := target.period.completed(clock)) > self.syncs:

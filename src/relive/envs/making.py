@@ -14,6 +14,7 @@ import gymnasium as gym
 from relive import references
 from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
 from relive.envs.games import mended, register_games
+from relive.envs.players import Game, Others, has_players, registered_game
 from relive.errors import ReliveError, missing_extra, suggestion
 
 _FORMS = "a Gymnasium id, module:Id, file.py:Name, a function or class that makes an environment, or an environment"
@@ -30,6 +31,7 @@ class EnvSource:
     setting: str = "env"
     kwargs_setting: str = "env_kwargs"
     atari: bool | None = None  # whether an Atari id is preprocessed; None: if nothing stands in the way
+    others: Others | None = "policy"  # who takes the other seats in a game; None: as suits its rewards
 
     @property
     def names_atari(self) -> bool:
@@ -70,6 +72,7 @@ class EnvSource:
             for wrapper in self.wrappers:
                 _check_interface(wrapped := _wrap(env, wrapper), "A wrapper")
                 env = wrapped
+            env = Game(env, self.others) if has_players(env) else env
         except BaseException:
             if not _is_env(maker):
                 close_env(env)
@@ -181,6 +184,8 @@ def _find(name: str, setting: str) -> Any:
         register_games(env_id)
     if env_id in gym.registry:
         return gym.registry[env_id]
+    if game := registered_game(env_id):
+        return game
     versions = _versions(env_id)
     if versions and gym.envs.registration.parse_env_id(env_id)[2] is None:
         return gym.registry[versions[-1]]

@@ -1,11 +1,11 @@
 """Gymnasium's spaces as named arrays, and back."""
 
+import dataclasses
 import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,8 @@ def _shape(space: Any) -> tuple[int, ...]:
     return tuple(map(int, space.shape))
 
 
-def space_of(fields: tuple[Field, ...]) -> Any:
-    """The space that these fields came from, but for a Box's bounds."""
+def space_of(fields: tuple[Field, ...], bounds: Mapping[str, tuple[float, float]] | None = None) -> Any:
+    """The space that these fields came from. A Box that is not in `bounds` has none."""
 
     def leaf(field: Field) -> Any:
         dtype: Any = np.dtype(field.dtype)
@@ -76,6 +76,7 @@ def space_of(fields: tuple[Field, ...]) -> Any:
         if field.binary:
             return spaces.MultiBinary(field.shape) if dtype == np.int8 else spaces.Box(0, 1, field.shape, dtype)
         low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = (bounds or {}).get(field.name, (low, high))
         return spaces.Box(low, high, field.shape, dtype)
 
     return _joined(nest(fields, {field.name: leaf(field) for field in fields}))
@@ -88,7 +89,7 @@ def _joined(tree: Any) -> Any:
 
 
 def describe_field(field: Field) -> State:
-    return asdict(field)
+    return dataclasses.asdict(field)
 
 
 def read_field(description: State) -> Field:
@@ -239,6 +240,24 @@ def check_same_spaces(
                 f"{who} takes actions in {found.action_space}, where {whose} has {action_space_of(actions)}. "
                 "Use the same bounds, for example through gymnasium.wrappers.RescaleAction."
             )
+
+
+def check_playable(found: Spaces, fields: tuple[Field, ...], actions: Actions | Controls) -> None:
+    """A policy from logged data knows only the range of actions that it was shown, and not the width of the floats."""
+
+    def loosely(parts: tuple[Field, ...]) -> set[Field]:
+        return {dataclasses.replace(one, dtype="float") if one.dtype.startswith("float") else one for one in parts}
+
+    ours, theirs = actions, found.actions
+    if loosely(fields) == loosely(found.fields):
+        if isinstance(ours, Controls) and isinstance(theirs, Controls):
+            is_alike = loosely(ours.fields) == loosely(theirs.fields)
+            margin = 1e-6 * theirs.reach
+            if is_alike and (ours.low >= theirs.low - margin).all() and (ours.high <= theirs.high + margin).all():
+                return
+        elif ours.fields == theirs.fields:
+            return
+    check_same_spaces(found, fields, actions, "The environment", "the policy")
 
 
 def summarize(fields: set[Field]) -> str:

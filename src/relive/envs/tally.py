@@ -30,6 +30,13 @@ def never_held(key: str) -> str:
     return f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last."
 
 
+def checked_reward(reward: Any) -> float:
+    number = reward if type(reward) is float else _as_float(reward, "The reward")
+    if not abs(number) <= _LARGEST_REWARD:
+        raise ReliveError(f"The reward is {number}, but must be finite, not NaN or infinity.")
+    return number
+
+
 @dataclass
 class Tally:
     total_reward: float = 0.0
@@ -38,9 +45,7 @@ class Tally:
 
     def add(self, reward: Any, info: dict[str, Any], keys: InfoKeys) -> float:
         """Counts one step, and returns its reward as a float."""
-        number = reward if type(reward) is float else _as_float(reward, "The reward")
-        if not abs(number) <= _LARGEST_REWARD:
-            raise ReliveError(f"The reward is {number}, but must be finite, not NaN or infinity.")
+        number = checked_reward(reward)
         self.total_reward += number
         self.length += 1
         for key in keys.summed:

@@ -17,6 +17,8 @@ class Critics(nn.Module):
     Each gives [batch, 1] for a continuous action, or [batch, actions] for all the discrete ones.
     """
 
+    state_value: nn.Module  # from the features to [batch, 1], for an agent that adds one
+
     def __init__(self, encoder: nn.Module, make_one: Callable[[], nn.Module], count: int) -> None:
         super().__init__()
         self.encoder, self.members = encoder, nn.ModuleList(make_one() for _ in range(count))
@@ -27,7 +29,7 @@ class Critics(nn.Module):
         return [member(inputs) for member in list(self.members)[:count]]
 
     def scale_outputs(self, factor: float) -> None:
-        for head in self.members.modules():
+        for head in self.modules():
             if isinstance(head, ValueHead):
                 head.scale_outputs(factor)
 

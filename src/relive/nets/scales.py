@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.experience import FIRST, Array, Field
+from relive.experience import NO_TRANSITION, Array, Field
 from relive.kernels import kernel
 
 STANDARD_SCORE_LIMIT = 10.0
@@ -155,7 +155,7 @@ class ValueLimits(nn.Module):
 @kernel
 def _add_extremes(extremes: Array, rewards: Array, flags: Array, clip: float) -> None:
     for row in range(len(rewards)):
-        if not flags[row] & FIRST:
+        if not flags[row] & NO_TRANSITION:
             extremes[0] = min(extremes[0], max(rewards[row], -clip))
             extremes[1] = max(extremes[1], min(rewards[row], clip))
 
@@ -211,7 +211,7 @@ def _publish_images(totals: Array, limits: Array, center: Array, gain: Array, by
 @kernel
 def _add_rewards(totals: Array, rewards: Array, flags: Array, clip: float) -> None:
     for row in range(len(rewards)):
-        if not flags[row] & FIRST:
+        if not flags[row] & NO_TRANSITION:
             size = min(abs(rewards[row]), clip)
             totals[0] += 1
             totals[1] += size * size

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.experience import FIRST, TERMINATED, Array, Steps
+from relive.experience import FIRST, NO_TRANSITION, TERMINATED, Array, Steps
 from relive.kernels import kernel
 
 ROOM, LEAST_ROOM = 2.0, 1.25  # times the largest return seen: what an end is set to, and when it is moved
@@ -92,7 +92,7 @@ def _add_rewards(
     for row in range(len(rewards)):
         if flags[row] & FIRST and gamma == 1:
             sums[streams[row]] = 0.0
-        for side in range(0 if flags[row] & FIRST else 2):
+        for side in range(0 if flags[row] & NO_TRANSITION else 2):
             size = min(max(rewards[row] if side else -rewards[row], 0.0), clip)
             total = gamma * sums[streams[row], side] + size
             extremes[0, side], extremes[1, side] = max(extremes[0, side], size), max(extremes[1, side], total)

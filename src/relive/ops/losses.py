@@ -15,6 +15,11 @@ def squared_loss(error: Tensor) -> Tensor:
     return 0.5 * error.square()
 
 
+def expectile_loss(error: Tensor, expectile: float) -> Tensor:
+    """The square, weighted so that its minimum is at that expectile of the targets (Newey and Powell, 1987)."""
+    return error.square() * (1 - expectile + (2 * expectile - 1) * (error.detach() > 0).float())
+
+
 def huber_loss(error: Tensor, delta: float) -> Tensor:
     """Half the square up to `delta`, and a straight line beyond (Huber, 1964)."""
     # The loss's slope is the clamped error. Holding it fixed gives that gradient in one multiplication.

@@ -31,6 +31,11 @@ def soft_policy(values: Tensor, mask: Tensor | None, temperature: float) -> tupl
     return log_policy.exp(), temperature * log_policy
 
 
+def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
+    """The log-sum-exp of the legal values, less the value of the action taken (Kumar et al., 2020)."""
+    return -pick(soft_policy(values, mask, 1.0)[1], action)
+
+
 def munchausen_bonus(scaled_log_policy: Tensor, action: Tensor, alpha: float, clip: float) -> Tensor:
     """What is added to the reward: a penalty for an action that the policy finds unlikely (Vieillard et al., 2020)."""
     return alpha * pick(scaled_log_policy, action).clamp(-clip, 0)

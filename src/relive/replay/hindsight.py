@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relive.experience import ACHIEVED, DESIRED, FIRST, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
+from relive.experience import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
 from relive.kernels import kernel
 from relive.replay.draws import random_below, random_fraction
 from relive.replay.links import NO_ROW, Window, unfold_windows
@@ -97,7 +97,7 @@ class Hindsight:
         streams = 2 * steps.stream[twice] + np.arange(2 * count) % 2
         both = Steps(streams, steps.flags[twice], steps.action[twice], steps.reward[twice], observation)
 
-        rows = np.flatnonzero(steps.flags & FIRST == 0)
+        rows = np.flatnonzero(steps.flags & NO_TRANSITION == 0)
         if len(rows):
             slots = (ring.end - count + rows) % ring.capacity
             achieved, goals, infos = self._achieved[slots], self._real_goals(slots), ring.infos.read(slots)
@@ -113,7 +113,7 @@ class Hindsight:
         """Relabelled rewards can be right only if the same rule gives the real ones."""
         ring = self._ring
         slots = np.arange(max(ring.oldest, ring.end - _CHECKED_ROWS), ring.end) % ring.capacity
-        slots = slots[ring.previous[slots] >= ring.oldest]
+        slots = slots[(ring.previous[slots] >= ring.oldest) & (ring.flags[slots] & NO_TRANSITION == 0)]
         if not (self._keeps_real_rewards and len(slots)):
             return ""
         rewards = self._rules.reward(self._achieved[slots], self._real_goals(slots), ring.infos.read(slots))
@@ -145,6 +145,16 @@ def _walk(slot: int, links: Array, oldest: int, most: int) -> tuple[int, int]:
 
 
 @kernel
+def _earliest(slot: int, previous: Array, following: Array, oldest: int) -> int:
+    """As far back as transitions lead without a gap."""
+    for _ in range(FARTHEST_GOAL_STEPS):
+        if previous[slot] < oldest or following[previous[slot] % len(previous)] == NO_ROW:
+            break
+        slot = previous[slot] % len(previous)
+    return slot
+
+
+@kernel
 def _draw_goals(
     generator: Array,
     starts: Array,
@@ -159,7 +169,7 @@ def _draw_goals(
     for i in range(len(starts)):
         sources[i] = NO_ROW
         if random_fraction(generator) < share:
-            start = _walk(starts[i], previous, oldest, FARTHEST_GOAL_STEPS)[0] if strategy == 2 else starts[i]
+            start = _earliest(starts[i], previous, following, oldest) if strategy == 2 else starts[i]
             sources[i], ahead = _walk(start, following, oldest, FARTHEST_GOAL_STEPS * (1 + (strategy == 2)))
             if strategy != 1:
                 sources[i] = _walk(start, following, oldest, 1 + int(random_below(generator, ahead)))[0]

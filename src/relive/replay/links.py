@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Array
+from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Array
 from relive.kernels import kernel
 from relive.replay.draws import random_below
 
@@ -48,7 +48,7 @@ def link_rows(
             change -= following[slot] != NO_ROW
         before = NO_ROW if new_flags[i] & FIRST else tails[streams[i]]
         flags[slot], rewards[slot], previous[slot], following[slot] = new_flags[i], new_rewards[i], before, NO_ROW
-        if before >= oldest:
+        if before >= oldest and not new_flags[i] & UNREWARDED:
             following[before % capacity] = row
             change += 1
         tails[streams[i]] = NO_ROW if new_flags[i] & (TERMINATED | TRUNCATED) else row

@@ -32,7 +32,8 @@ class Priorities:
     def admit(self, count: int) -> None:
         """Follows the ring's `add` of `count` rows. Each makes the row before it a transition."""
         ring = self._ring
-        _admit(self._tree, self._levels, ring.end - count, ring.oldest, ring.end, ring.previous, self._highest[0])
+        first = max(ring.end - count, ring.oldest)
+        _admit(self._tree, self._levels, first, ring.oldest, ring.end, ring.previous, ring.following, self._highest[0])
 
     def draw(self, generator: Array, history: int, beta: float, slots: Array, ids: Array, weights: Array) -> bool:
         """One row from each equal share of the total. False if there is none to draw."""
@@ -103,12 +104,14 @@ def find_leaf(tree: Array, levels: Array, mass: float) -> int:
 
 
 @kernel
-def _admit(tree: Array, levels: Array, first: int, oldest: int, end: int, previous: Array, highest: float) -> None:
+def _admit(
+    tree: Array, levels: Array, first: int, oldest: int, end: int, previous: Array, following: Array, highest: float
+) -> None:
     capacity = len(previous)
-    for row in range(max(first, oldest), end):
+    for row in range(first, end):
         _set(tree, levels, row % capacity, 0.0)
         before = previous[row % capacity]
-        if before >= oldest:
+        if before >= oldest and following[before % capacity] == row:
             _set(tree, levels, before % capacity, highest)
 
 

@@ -7,7 +7,7 @@ everything that spans several steps follows those links when it is sampled.
 import numpy as np
 
 from relive.errors import ReliveError
-from relive.experience import Array, Arrays, Field, State, Steps
+from relive.experience import UNREWARDED, Array, Arrays, Field, State, Steps
 from relive.hardware import readable_bytes, usable_memory_bytes
 from relive.replay.infos import PREFIX, Infos
 from relive.replay.links import NO_ROW, link_rows
@@ -106,7 +106,7 @@ class Ring:
         self.oldest = max(state["oldest"], self.end - self.capacity)
         ids = np.arange(self.oldest, self.end)
         before = self.previous[ids % self.capacity]
-        is_linked = before >= self.oldest
+        is_linked = (before >= self.oldest) & (self.flags[ids % self.capacity] & UNREWARDED == 0)
         self.following[ids % self.capacity] = NO_ROW
         self.following[before[is_linked] % self.capacity] = ids[is_linked]
         self.transitions = int(is_linked.sum())

@@ -87,13 +87,13 @@ class Learner:
             self.priorities.admit(len(steps.flags))
         self.model.agent.observe(self.hindsight.both_ways(steps) if self.hindsight else steps)
 
-    def learn(self, clock: Clock, episode_ended: bool) -> None:
-        due = self.pace.updates_due(clock, episode_ended)
-        if due <= 0:
+    def learn(self, clock: Clock, episode_ended: bool, most: int = sys.maxsize) -> None:
+        due = min(most, self.pace.updates_due(clock, episode_ended))
+        if due <= 0 or not self.ring.transitions:
             return
         self.model.agent.prepare()
         self.model.engine.publish()
-        beta = self._betas(clock) if self.priorities else 1.0
+        beta = self.beta(clock)
         for _ in range(due):
             self.sampler.sample(beta)
             for i, updater in enumerate(self.model.updaters):
@@ -103,6 +103,9 @@ class Learner:
             if self.priorities:
                 self.priorities.update(self.sampler.ids, self._first.latest[PRIORITY])
             clock.updates += 1
+
+    def beta(self, clock: Clock) -> float:
+        return self._betas(clock) if self.priorities else 1.0
 
     def readings(self, clock: Clock) -> dict[str, float]:
         """Scheduled and learned numbers, as they stand."""

@@ -5,9 +5,9 @@ from time import perf_counter
 
 import numpy as np
 
-from relive.actors.local import LocalActor
+from relive.actors.protocol import Actor
 from relive.errors import ReliveError
-from relive.experience import FIRST, Array, Episode, State
+from relive.experience import NO_TRANSITION, Array, Episode, State
 from relive.run.board import Board
 from relive.run.events import Event
 from relive.run.folder import RunFolder
@@ -19,19 +19,19 @@ from relive.run.tables import Table
 from relive.schedules import Clock
 
 
-def progress_columns(settings: RunSettings, learner: Learner, actor: LocalActor) -> list[str]:
+def progress_columns(settings: RunSettings, learner: Learner, actor: Actor) -> list[str]:
     scores = Scores(settings.info_keys().columns, settings.return_smoothing)
     columns = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
     columns += [*scores.columns, *learner.metric_names]
-    columns += ["value", *_exploration(actor, Clock()), *learner.readings(Clock())]
+    columns += ["value", *_exploration(actor, Clock()), *learner.readings(Clock()), *actor.readings()]
     columns += ["replay_fill", "reward_min", "reward_max"]
     if twice := [name for name in columns if columns.count(name) > 1]:
         raise ReliveError(f"The logs would have two columns {twice[0]}. Rename or remove that info key or loss term.")
     return columns
 
 
-def _exploration(actor: LocalActor, clock: Clock) -> dict[str, float]:
-    epsilon, temperature, _ = actor.explorer.level(clock)
+def _exploration(actor: Actor, clock: Clock) -> dict[str, float]:
+    epsilon, temperature, _ = actor.level(clock)
     return {"epsilon": epsilon} | ({"temperature": temperature} if temperature else {})
 
 
@@ -39,7 +39,7 @@ class Logs:
     """Wall time goes only to progress.csv, so the other files repeat exactly."""
 
     def __init__(
-        self, folder: RunFolder, settings: RunSettings, learner: Learner, actor: LocalActor, probe: ValueProbe
+        self, folder: RunFolder, settings: RunSettings, learner: Learner, actor: Actor, probe: ValueProbe
     ) -> None:
         self._folder, self._settings = folder, settings
         self._learner, self._actor, self._probe = learner, actor, probe
@@ -81,7 +81,7 @@ class Logs:
 
     def episode(self, episode: Episode, clock: Clock) -> Event:
         metrics = self.scores.add(episode) | {"episode": clock.episodes, "env": episode.stream}
-        metrics["epsilon"] = self._actor.explorer.level(clock).epsilon
+        metrics["epsilon"] = self._actor.level(clock).epsilon
         self._tables["episode"].add(metrics | {"step": clock.steps})
         return Event("episode", clock.steps, metrics)
 
@@ -96,6 +96,7 @@ class Logs:
             "env_time_share": round(min(1.0, self._actor.env_seconds / elapsed), 3),
             **_exploration(self._actor, clock),
             **self._learner.readings(clock),
+            **self._actor.readings(),
             "replay_fill": ring.rows / ring.capacity,
         }
         metrics |= self.scores.take_means() | self.scores.summaries | self._learner.take_metrics() | self._rewards()
@@ -134,7 +135,7 @@ class Logs:
         """The range of single rewards so far, which bounds every value that could be true."""
         ring = self._learner.ring
         slots = np.arange(max(ring.oldest, self._rows_seen), ring.end) % ring.capacity
-        rewards = ring.reward[slots][ring.flags[slots] & FIRST == 0]
+        rewards = ring.reward[slots][ring.flags[slots] & NO_TRANSITION == 0]
         low, high = self._reward_range
         self._reward_range = [float(rewards.min(initial=low)), float(rewards.max(initial=high))]
         self._rows_seen = ring.end

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from time import perf_counter
 
-from relive.actors.local import LocalActor
+from relive.actors.protocol import Actor
 from relive.envs.tally import SUCCESS, never_held
-from relive.errors import ReliveError
-from relive.experience import State
+from relive.experience import Episode, State
 from relive.run.checkpoints import Checkpoints
 from relive.run.events import Event
 from relive.run.files import writing
@@ -28,7 +27,7 @@ class Loop:
         settings: RunSettings,
         folder: RunFolder,
         learner: Learner,
-        actor: LocalActor,
+        actor: Actor,
         validator: Validator | None,
         logs: Logs,
         fixed_settings: State,
@@ -41,13 +40,14 @@ class Loop:
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
         self.saved_step = 0
+        self._chores_done_at = 0
         self._events: list[Event] = []
         self._told: set[str] = set()
         self._checkpoint_due = math.inf
 
     def start(self) -> None:
         self.logs.start(None, self.clock)
-        self._save()
+        self.save()
 
     def restore(self) -> None:
         state, notices = self._checkpoints.load(self.learner.ring)
@@ -56,9 +56,7 @@ class Loop:
         self.clock, self.reached = Clock(**state["clock"]), state["reached"]
         if self.validator and state["validator"]:
             self.validator.restore(state["validator"])
-        if len(state["actor"]["begun"]) != self.actor.lanes.count:
-            raise ReliveError(f"The run had {len(state['actor']['begun'])} environments. Resume it with as many.")
-        self.saved_step = self.clock.steps
+        self.saved_step = self._chores_done_at = self.clock.steps
         failure = self.actor.restore(state["actor"], self.settings.replay_on_resume)
         if failure and self.clock.steps:
             notices.append(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
@@ -77,7 +75,7 @@ class Loop:
 
     def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
-        clock, settings = self.clock, self.settings
+        clock = self.clock
         self.stopped = self._finish_reason()
         self.reached = self.reached if self.stopped else None
         if self.stopped:
@@ -89,27 +87,34 @@ class Loop:
             if self._events:
                 yield from self.drain()
             limit = min(chore_step, self.learner.pace.next_step(clock)) - clock.steps
-            steps, episode = self.actor.collect(limit, clock)
+            steps, episode = self.actor.collect(max(1, limit), clock)
             self.learner.store(steps)
             self.learner.learn(clock, episode is not None)
             if episode:
-                self._events.append(self.logs.episode(episode, clock))
-                self._judge_by_training()
+                self.log_episode(episode, clock)
             if clock.steps >= chore_step or (episode and self._finish_reason()):
                 self._do_chores()
                 chore_step = self._next_chore_step()
-            now = perf_counter()
-            if not self.stopped and (interrupts.received or now > deadline):
+            if not self.stopped and (interrupts.received or perf_counter() > deadline):
                 self.stopped = "interrupted" if interrupts.received else "max_minutes"
-            is_due = settings.checkpoint_every_steps and clock.steps % settings.checkpoint_every_steps == 0
-            if not self.stopped and (is_due or now > self._checkpoint_due):
-                self._save()
+            if not self.stopped:
+                self._save_if_due()
         yield from self.drain()
+
+    def log_episode(self, episode: Episode, clock: Clock) -> None:
+        self._events.append(self.logs.episode(episode, clock))
+        self._judge_by_training()
+
+    def keep_up(self) -> None:
+        """The logs and checkpoints that are due, for a caller who collects and learns in place of `run`."""
+        if self.clock.steps >= self._next_chore_step():
+            self._do_chores()
+        self._save_if_due()
 
     def close(self) -> None:
         """Saves the run where it stands."""
         self.stopped = self.stopped or self._finish_reason() or "caller"
-        self._save()
+        self.save()
 
     def tell(self, notice: str) -> None:
         if notice and notice not in self._told:
@@ -124,14 +129,15 @@ class Loop:
         settings = self.settings
         periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
         periods += [settings.validation_every_steps, settings.video_every_steps]
-        steps = [next_multiple(self.clock.steps, period) for period in periods if period]
+        steps = [next_multiple(self._chores_done_at, period) for period in periods if period]
         return min(settings.steps or sys.maxsize, *steps)
 
     def _do_chores(self) -> None:
         clock, settings = self.clock, self.settings
+        since, self._chores_done_at = self._chores_done_at, clock.steps
 
         def is_due(period: int | None) -> bool:
-            return bool(period and clock.steps % period == 0)
+            return bool(period and clock.steps >= next_multiple(since, period))
 
         if self.validator:
             is_final = bool(self._finish_reason())
@@ -149,7 +155,7 @@ class Loop:
             self._tell_what_never_happened()
 
     def _validate(self, validator: Validator, is_final: bool) -> None:
-        step, exploration = self.clock.steps, self.actor.explorer.level(self.clock)
+        step, exploration = self.clock.steps, self.actor.level(self.clock)
         with self.model.unnoticed():
             episodes = validator.validate(step, exploration, self.logs.scores.longest_episode, is_final)
         assert validator.best is not None
@@ -188,7 +194,13 @@ class Loop:
         if self.settings.success_rate and self.clock.episodes and SUCCESS not in self.actor.info_seen:
             self.tell("There is no success rate, as the environment's info never held is_success or success.")
 
-    def _save(self) -> None:
+    def _save_if_due(self) -> None:
+        period = self.settings.checkpoint_every_steps
+        is_due = period and self.clock.steps >= next_multiple(self.saved_step, period)
+        if is_due or perf_counter() > self._checkpoint_due:
+            self.save()
+
+    def save(self) -> None:
         clock, model = self.clock, self.model
         state = {
             "settings": self._fixed_settings,
@@ -204,7 +216,7 @@ class Loop:
         self._checkpoints.save(state, self.learner.ring)
         self.saved_step = clock.steps
         # The policies come second: on a nearly full disk, they can be made from the checkpoint but not it from them.
-        last = model.policy_file(model.weights(), self.actor.explorer.level(clock), clock.steps)
+        last = model.policy_file(model.weights(), self.actor.level(clock), clock.steps)
         best = self.validator and self.validator.best
         self.saved_policy = model.policy_file(best.weights, best.exploration, best.step) if best else last
         self.saved_policy.save(self.folder.policy)

@@ -15,7 +15,7 @@ from relive.engine.runtime import bind, open_session
 from relive.envs.atari import is_plain_screen
 from relive.envs.controls import Controls
 from relive.envs.masks import legal_actions, observed_mask
-from relive.envs.spaces import Actions, Spaces, check_same_spaces
+from relive.envs.spaces import Actions, Spaces, check_playable
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays
 from relive.run.policy_file import PolicyFile, acting_outputs
@@ -85,11 +85,15 @@ class Policy:
         return values if legal is None else np.where(legal, values, -np.inf)
 
     def _player(self, epsilon: float = 0.0) -> Player:
-        """Each of its episodes has a history of its own."""
+        return self._explorer(Exploration(epsilon), is_noisy=False)
+
+    def _explorer(self, exploration: Exploration, is_noisy: bool) -> Player:
+        """Each of its episodes has a history of its own. `is_noisy` also draws from an actor's own spread."""
+        draws = is_noisy or any(exploration)
 
         def rule(seed: int) -> Rule:
-            rng, past = np.random.default_rng(derive_seed(seed, "epsilon")) if epsilon else self._rng, _Past()
-            return lambda observation, legal: self._act(observation, legal, Exploration(epsilon), rng, past)
+            rng, past = np.random.default_rng(derive_seed(seed, "epsilon")) if draws else self._rng, _Past()
+            return lambda observation, legal: self._act(observation, legal, exploration, rng, past, is_noisy)
 
         return Player(rule, self._view.masked)
 
@@ -109,8 +113,9 @@ class Policy:
                 choice = self._actions.draw(legal, rng)
             elif self._actions.count:
                 choice = self._index(legal, exploration.temperature, rng)
-            elif is_noisy:
-                choice = perturbed(self._outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)
+            elif is_noisy or exploration.noise:
+                outputs = self._outputs if is_noisy else self._outputs | {"spread": 0 * self._outputs["spread"]}
+                choice = perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)
             else:
                 choice = self._outputs["action"][0].copy()
             if self._view.remembers:
@@ -158,7 +163,7 @@ class Policy:
         return legal
 
     def _check_fits(self, spaces: Spaces) -> None:
-        check_same_spaces(spaces, self._view.given, self._actions, "The environment", "the policy")
+        check_playable(spaces, self._view.given, self._actions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """So that it can be copied, or sent to another process."""

@@ -10,7 +10,7 @@ from relive.settings.values import Code, File
 if TYPE_CHECKING:
     from relive.envs.tally import InfoKeys
 
-DEFAULT_STEPS = 200_000
+DEFAULT_STEPS, DEFAULT_OFFLINE_UPDATES = 200_000, 50_000
 VALIDATION_SHARE = 0.15
 
 _VALIDATED = {"validation": (True,)}
@@ -27,15 +27,26 @@ class RunSettings(Settings):
         "Give an Atari id the standard preprocessing, as relive.make_atari does.",
         auto="unless there are wrappers",
     )
+    other_players: Literal["policy", "random"] | None = setting(
+        None, "Who takes a game's other seats in validation and evaluation: the policy itself, or random players.",
+        auto="random if one player's gain is another's loss",
+    )  # fmt: skip
+    data: File | None = setting(
+        None, "Logged steps, as a Minari data set or an HDF5, NPZ or CSV table. cql and iql learn from them alone, "
+        "and any other agent starts with them in its replay.",
+    )  # fmt: skip
+    data_columns: dict[str, Any] = setting(
+        {}, 'Its columns, if their names are not the usual ones, as in data_columns.observation=["speed", "angle"].'
+    )
     envs: int | None = setting(
         None, "Copies stepped together.",
         auto="1, 8 for Atari, or a vector environment's own", at_least=1, at_most=65_536,
     )  # fmt: skip
     steps: int | None = setting(
         None,
-        "The run's length, over all copies.",
+        "The run's length, over all copies. From data alone, the number of updates.",
         unit="steps",
-        auto="200,000 or a paper's own, unless episodes is set",
+        auto="200,000, a paper's own, or 50,000 from data alone, unless episodes is set",
         at_least=1,
     )
     episodes: int | None = setting(None, "End the run after this many.", unit="episodes", at_least=1)
@@ -134,6 +145,7 @@ class RunSettings(Settings):
         needs = {
             "warm_start_optimizer": "warm_start",
             "warm_start_replay": "warm_start",
+            "data_columns": "data",
             "video_episodes": "video_every_steps",
         }
         for name, other in needs.items():

@@ -92,7 +92,8 @@ class Settings(metaclass=_Checked):
     @classmethod
     @functools.cache
     def kinds(cls) -> dict[str, Any]:
-        return typing.get_type_hints(cls, include_extras=True)
+        hints = typing.get_type_hints(cls, include_extras=True)
+        return {name: hints[name] for name in cls.describe()}
 
     @classmethod
     def converted(cls, name: str, given: Any) -> Any:

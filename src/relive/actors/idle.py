@@ -1,0 +1,31 @@
+"""The actor of a run that learns from logged data alone."""
+
+from relive.chances import GREEDY, Exploration
+from relive.envs.spaces import Spaces
+from relive.envs.stand_in import describe_spaces
+from relive.experience import Episode, State, Steps
+from relive.schedules import Clock
+
+
+class IdleActor:
+    """Brings no experience. Its steps only count, and each earns one update."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.env_seconds, self.info_seen = 0.0, set[str]()
+        self._spaces, self._nothing = spaces, Steps.empty(0, spaces.view.stored, spaces.actions.stored_field)
+
+    def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
+        clock.steps += 1
+        return self._nothing, None
+
+    def level(self, clock: Clock) -> Exploration:
+        return GREEDY
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> State:
+        return {"spaces": describe_spaces(self._spaces)}  # so that a resume needs neither the data nor an environment
+
+    def restore(self, state: State, replay_actions: bool) -> str:
+        return ""

@@ -1,0 +1,92 @@
+"""The actor of a run whose caller owns the loop: it takes no steps itself, and hands on those that are complete."""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from relive.actors.crowd import Crowd, stacked, unstacked
+from relive.actors.ledger import Counts, Ledger, Step, Trail
+from relive.chances import Exploration
+from relive.experience import Episode, State, Steps
+from relive.schedules import Clock
+
+
+class LiveActor:
+    def __init__(self, crowd: Crowd, ledger: Ledger) -> None:
+        self.crowd, self.ledger = crowd, ledger
+        self.env_seconds, self.info_seen = 0.0, set[str]()
+        self._fields, self._action = crowd.spaces.view.stored, crowd.spaces.actions.stored_field
+
+    def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
+        """Up to `limit` rows. The ledger has already counted them, and keeps the finished episodes."""
+        rows, self.ledger.rows = self.ledger.rows[:limit], self.ledger.rows[limit:]
+        return Steps.joined(rows, self._fields, self._action), None
+
+    def level(self, clock: Clock) -> Exploration:
+        return self.crowd.explorer.level(clock)
+
+    def readings(self) -> dict[str, float]:
+        ledger, counts = self.ledger, self.ledger.counts
+        waiting = {"users": len(ledger.present), "waiting_steps": len(ledger.waiting)}
+        return {"actions": counts.given} | waiting | {"dropped_steps": counts.dropped, "late_rewards": counts.late}
+
+    def state(self) -> State:
+        """All that was ready must have been taken."""
+        ledger, now = self.ledger, time.monotonic()
+        steps = list(ledger.waiting.values())
+        trails = list(dict.fromkeys(step.trail for step in steps))
+        numbers = {trail: number for number, trail in enumerate(trails)}
+        waiting = {
+            "trail": np.array([numbers[step.trail] for step in steps], np.int64),
+            "sequence": np.array([step.sequence for step in steps], np.int64),
+            "age_seconds": np.array([now - step.given_at for step in steps], float),
+            "action": np.array([step.action for step in steps], self._action.dtype),
+            "flags": np.array([step.flags for step in steps], np.uint8),
+            "reward": np.array([math.nan if step.reward is None else step.reward for step in steps], float),
+            "is_followed": np.array([step.after is not None for step in steps], bool),
+        }
+        own = {
+            "counts": asdict(ledger.counts),
+            "free_streams": ledger.free_streams,
+            "unrewarded": list(ledger.unrewarded.items()),
+            "silent": list(ledger.silent),
+            "trails": [(trail.user, trail.stream, trail.total_reward, trail.length) for trail in trails],
+            "present": [numbers[trail] for trail in ledger.present.values()],
+            "firsts": stacked([trail.first for trail in trails if trail.first is not None], self._fields),
+            "waiting": waiting,
+            "afters": stacked([step.after for step in steps if step.after is not None], self._fields),
+        }
+        return {"ledger": own, "crowd": self.crowd.state([trail.member for trail in trails])}
+
+    def restore(self, state: State, replay_actions: bool) -> str:
+        """Time that passed while it was down does not count against a waiting step."""
+        ledger, own, now = self.ledger, state["ledger"], time.monotonic()
+        firsts, afters = iter(unstacked(own["firsts"])), iter(unstacked(own["afters"]))
+        trails = []
+        for member, (user, stream, total, length) in zip(
+            self.crowd.restore(state["crowd"]), own["trails"], strict=True
+        ):
+            first = next(firsts) if stream < 0 else None
+            trails.append(Trail(_user(user), member, first, stream=stream, total_reward=total, length=length))
+        ledger.counts, ledger.free_streams = Counts(**own["counts"]), own["free_streams"]
+        ledger.unrewarded = OrderedDict((sequence, _user(user)) for sequence, user in own["unrewarded"])
+        ledger.silent = OrderedDict.fromkeys(map(_user, own["silent"]))
+        ledger.present = {trails[number].user: trails[number] for number in own["present"]}
+
+        names = ("trail", "sequence", "age_seconds", "action", "flags", "reward", "is_followed")
+        columns = (own["waiting"][name].tolist() for name in names)
+        for number, sequence, age, action, flags, reward, is_followed in zip(*columns, strict=True):
+            ledger.waiting[sequence] = step = Step(trails[number], sequence, now - age, action, flags)
+            step.reward, step.after = None if math.isnan(reward) else reward, next(afters) if is_followed else None
+            step.trail.steps.append(step)
+        return ""
+
+
+def _user(saved: Any) -> Hashable:
+    """JSON has no tuples."""
+    return tuple(map(_user, saved)) if isinstance(saved, list) else saved

@@ -1,0 +1,148 @@
+"""Steps games with several players, who share one policy. Each player's trajectory is a stream of its own."""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from relive.actors.crowd import Crowd, Member, stacked, unstacked
+from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode, check_lane_count
+from relive.chances import Exploration
+from relive.envs.lanes import Lanes
+from relive.envs.masks import Masks
+from relive.envs.players import Turn
+from relive.envs.tally import InfoKeys
+from relive.errors import ReliveError
+from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Arrays, Episode, Row, State, Steps
+from relive.schedules import Clock
+from relive.seeds import episode_seed
+
+
+class PlayersActor:
+    """The copies of the game take a step each in rotation. A step's row comes when its player is next to move."""
+
+    def __init__(self, lanes: Lanes, crowd: Crowd, seed: int, keys: InfoKeys) -> None:
+        self.env_seconds, self.info_seen = 0.0, set[str]()
+        self._lanes, self._crowd, self._seed, self._keys = lanes, crowd, seed, keys
+        self._players: int = lanes.envs[0].players
+        self._fields, self._actions = crowd.spaces.view.stored, crowd.spaces.actions
+        self._masks = Masks(lanes) if crowd.spaces.view.masked else None
+        self._open: list[OpenEpisode | None] = [None] * lanes.count
+        self._begun = [0] * lanes.count
+        self._rows: list[Row] = []
+        # By stream, for each player in a game: what it saw last, and once it has acted, its past and its last move.
+        self._latest: dict[int, Arrays] = {}
+        self._members: dict[int, Member] = {}
+        self._moves: dict[int, tuple[Any, bool]] = {}
+
+    def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
+        self._rows = []
+        try:
+            episode = self._take_step(clock.steps % self._lanes.count, clock)
+        except ReliveError as error:
+            raise ReliveError(f"At step {clock.steps + 1:,}: {error}") from None
+        return Steps.joined(self._rows, self._fields, self._actions.stored_field), episode
+
+    def _take_step(self, lane: int, clock: Clock) -> Episode | None:
+        episode = self._open[lane] or self._begin(lane)
+        stream = self._mover(lane)
+        member = self._members.setdefault(stream, Member())
+        self._moves[stream] = action, _ = self._crowd.choose([member], [self._latest[stream]], clock)[0]
+        started = perf_counter()
+        self._lanes.send({lane: self._actions.decode(action)})
+        _, reward, terminated, truncated, info = self._lanes.receive(lane)
+        self.env_seconds += perf_counter() - started
+        episode.tally.add(reward, info, self._keys)
+        episode.record(action)
+        self._follow_turns(lane)
+        clock.steps += 1
+        if not (terminated or truncated):
+            return None
+        clock.episodes += 1
+        self.info_seen.update(episode.tally.info)
+        self._close(lane)
+        return episode.tally.episode(lane, self._keys)
+
+    def _begin(self, lane: int) -> OpenEpisode:
+        self._open[lane] = episode = OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
+        self._begun[lane] += 1
+        started = perf_counter()
+        episode.begin(self._lanes, lane)
+        self.env_seconds += perf_counter() - started
+        self._follow_turns(lane)
+        return episode
+
+    def _mover(self, lane: int) -> int:
+        turn: Turn = self._lanes.envs[lane].turns[-1]
+        return lane * self._players + turn.player
+
+    def _follow_turns(self, lane: int) -> None:
+        for turn in self._lanes.envs[lane].turns:
+            stream = lane * self._players + turn.player
+            if stream in self._moves:
+                action, explored = self._moves[stream]
+                end = TERMINATED if turn.terminated else TRUNCATED if turn.truncated else 0
+                self._latest[stream] = self._latest[stream] if turn.observation is None else self._row(lane, turn)
+                self._rows.append(Row(stream, end | EXPLORED * explored, action, turn.reward, self._latest[stream]))
+            elif not turn.has_left:
+                self._latest[stream] = self._row(lane, turn)
+                self._rows.append(Row(stream, FIRST, 0, 0.0, self._latest[stream]))
+            if turn.has_left:
+                self._forget(stream)
+
+    def _row(self, lane: int, turn: Turn) -> Arrays:
+        """A player who has left is not to move, so its mask may allow nothing."""
+        legal = None
+        if self._masks and not turn.has_left:
+            legal = self._masks.read(lane, turn.observation, turn.info)
+        elif self._masks and not turn.terminated:
+            legal = self._masks.find(lane, turn.observation, turn.info)
+        return self._crowd.row(turn.observation, legal if legal is not None and legal.any() else None)
+
+    def _forget(self, stream: int) -> None:
+        for table in (self._latest, self._members, self._moves):
+            table.pop(stream, None)
+
+    def _close(self, lane: int) -> None:
+        self._open[lane] = None
+        for stream in range(lane * self._players, (lane + 1) * self._players):
+            self._forget(stream)
+
+    def level(self, clock: Clock) -> Exploration:
+        return self._crowd.explorer.level(clock)
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> State:
+        return {
+            "crowd": self._crowd.state([self._members[stream] for stream in self._moves]),
+            "moves": [(stream, np.asarray(move[0]).tolist(), bool(move[1])) for stream, move in self._moves.items()],
+            "streams": list(self._latest),
+            "latest": stacked(list(self._latest.values()), self._fields),
+            "episodes": {str(lane): one.state() for lane, one in enumerate(self._open) if one},
+            "begun": self._begun,
+            "info_seen": sorted(self.info_seen),
+        }
+
+    def restore(self, state: State, replay_actions: bool) -> str:
+        check_lane_count(state, self._lanes)
+        self._begun, self.info_seen, failure = state["begun"], set(state["info_seen"]), ""
+        self._moves = {stream: (action, explored) for stream, action, explored in state["moves"]}
+        self._members = dict(zip(self._moves, self._crowd.restore(state["crowd"]), strict=True))
+        self._latest = dict(zip(state["streams"], unstacked(state["latest"]), strict=True))
+        for key, saved in state["episodes"].items():
+            lane, episode = int(key), OpenEpisode.restored(saved)
+            self._open[lane] = episode
+            if reason := (self._play_again(lane, episode) if replay_actions else "replay_on_resume is off"):
+                failure = reason
+                self._close(lane)
+        return failure
+
+    def _play_again(self, lane: int, episode: OpenEpisode) -> str:
+        try:
+            episode.play_again(self._lanes, lane, self._keys)
+        except NotRepeatable as reason:
+            return str(reason)
+        found, saved = self._row(lane, self._lanes.envs[lane].turns[-1]), self._latest.get(self._mover(lane))
+        return "" if saved and all(np.array_equal(found[name], saved[name]) for name in saved) else MISMATCH

@@ -1,0 +1,142 @@
+"""The run behind an `Online`: its folder, its loop, and the work that is done under its lock."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from typing import Any
+
+from relive.actors.ledger import Ledger, Patience
+from relive.actors.live import LiveActor
+from relive.api.config import Config, Given
+from relive.api.environments import Environments
+from relive.api.opening import Request, open_run
+from relive.api.reporting import write_run_report
+from relive.envs.spaces import Spaces
+from relive.errors import ReliveError
+from relive.replay.ring import rows_that_fit
+from relive.run.policy import Policy, policy_from_graph
+from relive.run.settings import RunSettings
+from relive.settings.base import Settings, setting
+
+MOST_WAITING_STEPS = 100_000
+_WORRYING_SHARE, _ENOUGH_TO_JUDGE = 0.25, 1000  # of steps dropped
+_AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml holds
+_FOR_ENVIRONMENTS = (
+    "env", "env_kwargs", "wrappers", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
+    "replay_on_resume", "info_sum", "info_last", "success_rate", "watch", "video_every_steps",
+    *(name for name in RunSettings.describe() if "validation_" in name),
+)  # fmt: skip
+
+
+class OnlineSettings(Settings):
+    auto_learn: bool = setting(True, "")
+    max_wait_steps: int | None = setting(None, "", at_least=1)
+    max_wait_seconds: float | None = setting(None, "", above=0)
+    max_waiting_steps: int | None = setting(None, "", at_least=1)
+    max_updates: int = setting(0, "", at_least=0)
+
+
+class LiveRun:
+    def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
+        from relive.api.assembly import assemble, crowd_for
+
+        def make_actor(model: Any, seed: int) -> LiveActor:
+            fitting = rows_that_fit(model.spaces.view.stored + model.spaces.view.seen, action, 0.1)
+            most = own.max_waiting_steps or min(MOST_WAITING_STEPS, fitting)
+            return LiveActor(crowd_for(model, seed), Ledger(Patience(most, own.max_wait_steps, own.max_wait_seconds)))
+
+        def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
+            _check_settings(config)
+            config = dataclasses.replace(config, run=config.run.replace(validation=False))
+            return assemble(Environments(config, closing, saved, spaces), saved is None, make_actor)
+
+        action = spaces.actions.stored_field
+        with contextlib.ExitStack() as closing:
+            self.loop = open_run(Request.of(config, out, resume, given), resume, closing, build, is_live=True).loop
+            self._closing: contextlib.ExitStack | None = closing.pop_all()
+        assert isinstance(self.loop.actor, LiveActor)
+        self.actor = self.loop.actor
+        self.loop.settings = self.loop.settings.replace(steps=None)  # which sized the schedules, and is no end
+        self._policy: tuple[int, Policy] | None = None
+        self._failure = ""
+
+    def check_open(self) -> None:
+        if self._closing is None or self._failure:
+            raise ReliveError(
+                f"This agent {self._failure or 'is closed'}. To go on from its last checkpoint, "
+                f"make a new one with out={str(self.loop.folder.shown)!r}, resume=True."
+            )
+
+    def store(self) -> None:
+        ledger, loop = self.actor.ledger, self.loop
+        ring = loop.learner.ring
+        ring.allow_streams(ledger.counts.streams)
+        while ledger.rows:
+            loop.learner.store(self.actor.collect(ring.capacity // 2, loop.clock)[0])
+        for episode, clock in ledger.finished:
+            loop.log_episode(episode, clock)
+        ledger.finished.clear()
+
+    def updates_due(self) -> int:
+        return self.loop.learner.pace.updates_due(self.loop.clock, False)
+
+    def learn_once(self) -> int:
+        """One update, if one is due."""
+        clock, before = self.loop.clock, self.loop.clock.updates
+        try:
+            self.loop.learner.learn(clock, False, most=1)
+        except Exception:
+            self._failure = "failed while learning"  # its weights may be half changed, so they must not be saved
+            raise
+        return clock.updates - before
+
+    def keep_up(self) -> None:
+        counts, loop = self.actor.ledger.counts, self.loop
+        if counts.dropped > max(_ENOUGH_TO_JUDGE, _WORRYING_SHARE * counts.given):
+            loop.tell(
+                "Over a quarter of the steps are being dropped, for want of a reward or a next observation. Report "
+                "every reward, 0 too, and call end when a user leaves; or raise max_wait_steps and max_waiting_steps."
+            )
+        loop.keep_up()
+
+    def policy(self) -> Policy:
+        loop, model = self.loop, self.loop.model
+        if not self._policy or self._policy[0] != loop.clock.updates:
+            file = model.policy_file(model.weights(), self.actor.level(loop.clock), loop.clock.steps)
+            policy = policy_from_graph(file) if file.graph else model.live_policy(file.exploration, file.step)
+            self._policy = loop.clock.updates, policy
+        return self._policy[1]
+
+    def save(self) -> None:
+        self.store()
+        self.loop.save()
+
+    def close(self, writes_report: bool = True) -> None:
+        """If saving fails it stays open, so that the cause can be mended."""
+        if self._closing is None:
+            return
+        if not self._failure:
+            self.save()
+        closing, self._closing = self._closing, None
+        with closing:
+            for warning in write_run_report(self.loop.folder) if writes_report and self.loop.settings.report else ():
+                self.loop.tell(warning)
+
+    def abandon(self, lock: threading.Lock, process: int) -> None:
+        """When its Online is collected, or Python exits. Another thread may still be at work in it."""
+        if process == os.getpid() and lock.acquire(timeout=5):
+            self._failure = self._failure or ("" if self.loop.folder.is_run else "has lost its folder")
+            self.close(writes_report=False)
+            lock.release()
+
+
+def _check_settings(config: Config) -> None:
+    changed = config.run.changed()
+    unusable = [name for name in _FOR_ENVIRONMENTS if name in changed and (name, changed[name]) not in _AS_SAVED]
+    if unusable:
+        raise ReliveError(
+            f"{unusable[0]} cannot apply to relive.Online, which has no environment and no end. Remove it."
+        )
+    if config.agent.update_every_episodes:
+        raise ReliveError("update_every_episodes cannot apply to relive.Online. Set auto_learn=False, and call learn.")

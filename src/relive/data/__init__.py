@@ -1,0 +1,1 @@
+"""Logged experience, in and out. Needs no torch."""

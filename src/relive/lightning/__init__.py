@@ -1,0 +1,10 @@
+"""relive's agents and replay under PyTorch Lightning. docs/lightning.md describes both names."""
+
+from relive.errors import import_extra
+
+import_extra("lightning", "relive.lightning", "lightning")
+
+from relive.lightning.dataset import ReplayDataset  # noqa: E402
+from relive.lightning.module import AgentModule  # noqa: E402
+
+__all__ = ["AgentModule", "ReplayDataset"]

@@ -1,0 +1,276 @@
+"""An agent as a LightningModule: the agent's own losses, stepped by torch.optim."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import warnings
+import weakref
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from relive.agents.protocol import PRIORITY
+from relive.api.assembly import assemble
+from relive.api.config import configure, read_config
+from relive.api.environments import Environments
+from relive.api.resuming import fixed_settings
+from relive.engine.update import Update, diverged
+from relive.errors import ReliveError
+from relive.experience import Batch, State
+from relive.lightning.dataset import ReplayDataset
+from relive.lightning.optimizers import torch_optimizer, trained_weights
+from relive.run.files import FORMAT, NewerFile
+from relive.run.learner import Learner
+from relive.run.outputs import output_path
+from relive.run.policy import Policy, policy_from_graph
+from relive.run.policy_file import PolicyFile
+from relive.run.scores import Scores, episode_means
+from relive.schedules import Clock
+
+_KEY = "relive"  # in a checkpoint
+_BATCHES_PER_EPOCH = 500
+_LIGHTNINGS_OWN = (
+    "max_minutes", "checkpoint_every_seconds", "checkpoint_every_steps", "log_every_steps", "histogram_every_steps",
+    "tensorboard", "report", "probe_states", "watch", "video_every_steps", "keep_validation_weights", "device",
+    "precision", "threads", "validation_every_steps", "warm_start_optimizer",
+)  # fmt: skip
+
+
+class AgentModule(LightningModule):
+    """`Trainer().fit(AgentModule("CartPole-v1"))`. It takes the environment, agent and settings of `relive.train`.
+
+    Each training step is one update, followed by the environment steps that earn the next. The fit ends when the run
+    would. An epoch is `samples_per_epoch` transitions, by default 500 batches, and ends with a validation.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        agent: Any = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        samples_per_epoch: int | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        given = {name: value for name, value in (("env", env), ("agent", agent)) if value is not None} | settings
+        base = {} if config is None else read_config(config)
+        if theirs := [name for name in (*_LIGHTNINGS_OWN, "out") if name in given]:
+            raise ReliveError(f"{theirs[0]} cannot apply under Lightning, whose Trainer sees to that. Remove it.")
+        with contextlib.ExitStack() as closing:
+            environments = Environments(configure(base, given | {"device": "cpu"}), closing)
+            self._parts = parts = assemble(environments, is_new=True)
+            weakref.finalize(self, closing.pop_all().close)
+        for notice in filter(None, parts.notices):
+            warnings.warn(notice, stacklevel=2)
+        self._model, self._settings = parts.learner.model, parts.config.run
+        self.networks = self._model.agent.networks
+        self._clock, self._is_solved, self._has_episode_ended = Clock(), False, False
+        self._scores = Scores(self._settings.info_keys().columns, self._settings.return_smoothing)
+        self._latest: dict[str, float] = {}  # of the last episode
+        size = parts.config.agent.batch_size
+        self._dataset = ReplayDataset(
+            _Draws(parts.learner, self._clock), batch_size=size, collect=self._catch_up,
+            samples_per_epoch=_BATCHES_PER_EPOCH * size if samples_per_epoch is None else samples_per_epoch,
+        )  # fmt: skip
+        self.configure_optimizers()  # refuses what torch.optim lacks
+        # Names alone, which is what load_from_checkpoint needs and a safe loader accepts.
+        stored = {name: value for name, value in parts.config.stored().items() if name not in _LIGHTNINGS_OWN}
+        self.save_hyperparameters(_lists(stored) | {"samples_per_epoch": len(self._dataset) * size})
+
+    @property
+    def policy(self) -> Policy:
+        """The best validated policy, or the latest where nothing was validated."""
+        file = self._policy_file()
+        return policy_from_graph(file) if file.graph else self._model.live_policy(file.exploration, file.step)
+
+    def save_policy(self, path: str | os.PathLike[str]) -> None:
+        """Writes `policy` as a file for relive.load, `relive eval` and `relive export`."""
+        self._policy_file().save(output_path(path, "path", ".safetensors"))
+
+    def _policy_file(self) -> PolicyFile:
+        if best := self._parts.validator and self._parts.validator.best:
+            return self._model.policy_file(best.weights, best.exploration, best.step)
+        return self._model.policy_file(self._model.weights(), self._parts.actor.level(self._clock), self._clock.steps)
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [torch_optimizer(updater.update) for updater in self._model.updaters]
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        warnings.filterwarnings("ignore", ".*(does not have many workers|`IterableDataset` has `__len__` defined)")
+        warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")  # the target networks
+        return DataLoader(self._dataset, batch_size=None)
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.world_size > 1 or str(self.trainer.precision) not in ("32-true", "bf16-mixed"):
+            raise ReliveError('An AgentModule trains in one process. Use Trainer(devices=1, precision="32-true").')
+        if self.trainer.strategy.root_device.type != "cpu":
+            warnings.warn("An AgentModule stays on the CPU. relive.train can use the GPU.", stacklevel=2)
+
+    def to(self, *arguments: Any, **options: Any) -> Self:
+        """It stays where it is, since acting and the running scales share the memory of its tensors."""
+        return self
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch
+
+    def on_train_start(self) -> None:
+        self._catch_up()
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
+        self.trainer.should_stop |= self._is_finished()
+        return -1 if self._is_finished() else None
+
+    def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
+        learner, clock, optimizers = self._parts.learner, self._clock, self.optimizers()
+        self._model.agent.prepare()
+        transitions, logged = Batch(**batch), dict[str, Tensor]()
+        each = optimizers if isinstance(optimizers, list) else [optimizers]
+        for updater, optimizer in zip(self._model.updaters, each, strict=True):
+            if (clock.updates + 1) % updater.update.every == 0:
+                updater.sync_target(clock)
+                logged |= self._descend(updater.update, optimizer, transitions)
+                updater.trail()
+        if learner.priorities:
+            learner.priorities.update(batch["ids"].numpy(), logged[PRIORITY].numpy())
+        clock.updates += 1
+        self._catch_up()
+        self._log({name: float(values.mean()) for name, values in logged.items()}, batch_idx)
+        self.trainer.should_stop |= self._is_finished()
+        return logged["loss"].mean()
+
+    def _descend(self, update: Update, optimizer: Any, batch: Batch) -> dict[str, Tensor]:
+        with self._model.engine.own_torch():
+            losses, metrics = update.loss(batch)
+            self._model.engine.bring_home()
+        loss, weights = losses.mean(), trained_weights(update)
+        if not math.isfinite(loss.item()):
+            raise diverged(f"at step {self._clock.steps:,}")
+        optimizer.zero_grad()
+        self.manual_backward(loss, inputs=weights)
+        if update.clip_norm is not None:
+            nn.utils.clip_grad_norm_(weights, update.clip_norm)
+        if update.clip_value is not None:
+            nn.utils.clip_grad_value_(weights, update.clip_value)
+        for group in optimizer.param_groups:
+            group["lr"] = update.learning_rate(self._clock)
+        optimizer.step()
+        named = {} if update.prefix is None else {f"{update.prefix}loss": losses} | metrics
+        return {name: values.detach().float() for name, values in named.items()}
+
+    def _log(self, metrics: dict[str, float], batch_idx: int) -> None:
+        """Each value costs Lightning as much as a layer does, so only when its loggers are about to write."""
+        is_last = batch_idx + 1 == len(self._dataset) or self._is_finished()
+        period, clock = getattr(self.trainer, "log_every_n_steps", 0) or 1, self._clock
+        if is_last or clock.updates % period == 0 or clock.updates == 1:
+            metrics |= self._latest | {"epsilon": self._parts.actor.level(clock).epsilon, "steps": clock.steps}
+            for name, value in (metrics | self._parts.learner.readings(clock)).items():
+                self.log(name, float(value), prog_bar=name in ("return_mean100", "steps"), batch_size=1)
+
+    def _catch_up(self) -> None:
+        """Steps until an update is due. Before the first, that is the warm-up."""
+        learner, clock, settings = self._parts.learner, self._clock, self._settings
+        while not (learner.ring.transitions and self._is_update_due()) and not self._is_finished():
+            limit = min(learner.pace.next_step(clock), settings.steps or math.inf) - clock.steps
+            steps, episode = self._parts.actor.collect(int(max(1, limit)), clock)
+            learner.store(steps)
+            self._has_episode_ended = episode is not None
+            if episode:
+                self._latest = self._scores.add(episode)
+                if not self._parts.validator and settings.stop_at is not None and self._scores.is_window_full:
+                    self._is_solved = self._latest["return_mean100"] >= settings.stop_at
+
+    def _is_update_due(self) -> bool:
+        return self._parts.learner.pace.updates_due(self._clock, self._has_episode_ended) > 0
+
+    def _is_finished(self) -> bool:
+        settings, clock = self._settings, self._clock
+        is_spent = clock.steps >= (settings.steps or math.inf) or clock.episodes >= (settings.episodes or math.inf)
+        return self._is_solved or (is_spent and not self._is_update_due())
+
+    def on_train_epoch_end(self) -> None:
+        validator, clock = self._parts.validator, self._clock
+        if validator and not self._is_solved and (self._is_finished() or validator.can_afford(clock.steps)):
+            exploration, longest = self._parts.actor.level(clock), self._scores.longest_episode
+            with self._model.unnoticed():
+                episodes = validator.validate(clock.steps, exploration, longest, self._is_finished())
+            self._is_solved = validator.is_solved
+            self.log_dict({f"validation_{name}": value for name, value in episode_means(episodes).items()})
+        self.trainer.should_stop |= self._is_finished()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        parts, ring = self._parts, self._parts.learner.ring
+        state = {
+            "format": FORMAT,
+            "settings": fixed_settings(parts.config),
+            "clock": dataclasses.asdict(self._clock),
+            "progress": {"has_episode_ended": self._has_episode_ended, "latest": self._latest},
+            "solved_at": self._settings.stop_at if self._is_solved else None,
+            "model": self._model.state(),
+            "learner": parts.learner.state(),
+            "actor": parts.actor.state(),
+            "validator": parts.validator and parts.validator.state(),
+            "scores": self._scores.state(),
+            "replay": ring.state() | {"rows": ring.read(ring.oldest, ring.end)},
+        }
+        checkpoint[_KEY] = _with_leaves(state, np.ndarray, lambda array: torch.from_numpy(array.copy()))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if _KEY not in checkpoint:
+            raise ReliveError("This checkpoint was not saved by an AgentModule.")
+        state: State = _with_leaves(checkpoint[_KEY], Tensor, lambda tensor: tensor.cpu().numpy().copy())
+        if state["format"] > FORMAT:
+            raise NewerFile(f"This checkpoint has format {state['format']}, from a newer relive. Upgrade relive.")
+        parts, ring, ours = self._parts, self._parts.learner.ring, fixed_settings(self._parts.config)
+        for name, saved in state["settings"].items():
+            # An automatic length follows `steps`, which may have been raised.
+            if ours.get(name, saved) != saved and not name.endswith(("decay_steps", "beta_steps", "warmup_steps")):
+                raise ReliveError(f"The checkpoint was trained with {name} = {saved}, not {ours[name]}. Use the same.")
+        ring.write(state["replay"]["oldest"], state["replay"]["rows"])
+        ring.restore(state["replay"])
+        self._model.restore(state["model"])
+        parts.learner.restore(state["learner"])
+        self._scores.restore(state["scores"])
+        if parts.validator and state["validator"]:
+            parts.validator.restore(state["validator"])
+        for name, count in state["clock"].items():
+            setattr(self._clock, name, count)
+        self._has_episode_ended, self._latest = state["progress"]["has_episode_ended"], state["progress"]["latest"]
+        self._is_solved = state["solved_at"] is not None and state["solved_at"] == self._settings.stop_at
+        if failure := parts.actor.restore(state["actor"], self._settings.replay_on_resume):
+            warnings.warn(f"The open episodes end here as truncated: {failure}.", stacklevel=2)
+
+
+class _Draws:
+    """The learner's replay, with its history, hindsight and priorities, as a ReplayDataset's source."""
+
+    def __init__(self, learner: Learner, clock: Clock) -> None:
+        self._learner, self._clock = learner, clock
+
+    def __len__(self) -> int:
+        return self._learner.ring.transitions
+
+    def sample(self, batch_size: int) -> Batch:
+        learner = self._learner
+        batch = learner.sampler.sample(learner.beta(self._clock))
+        return dataclasses.replace(batch, ids=learner.sampler.ids if learner.priorities else None)
+
+
+def _with_leaves(tree: Any, kind: type, convert: Any) -> Any:
+    """Tensors, plain numbers and text are all that torch.load takes without unpickling objects."""
+    if isinstance(tree, dict):
+        return {key: _with_leaves(child, kind, convert) for key, child in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_with_leaves(child, kind, convert) for child in tree]
+    return convert(tree) if isinstance(tree, kind) else tree.item() if isinstance(tree, np.generic) else tree
+
+
+def _lists(settings: dict[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = _with_leaves(settings, np.ndarray, np.ndarray.tolist)
+    return plain

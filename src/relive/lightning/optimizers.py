@@ -1,0 +1,24 @@
+"""An agent's declared updates, as torch.optim optimisers."""
+
+import torch
+from torch import nn
+
+from relive.engine.optimizers import Adam, RMSprop
+from relive.engine.update import Update
+from relive.errors import ReliveError
+from relive.schedules import Clock
+
+
+def trained_weights(update: Update) -> list[nn.Parameter]:
+    return [weight for weight in update.trains.parameters() if weight.requires_grad]
+
+
+def torch_optimizer(update: Update) -> torch.optim.Optimizer:
+    own, weights, rate = update.optimizer, trained_weights(update), update.learning_rate(Clock())
+    if isinstance(own, Adam):
+        return torch.optim.AdamW(weights, rate, own.betas, own.epsilon, update.weight_decay, fused=True)
+    assert isinstance(own, RMSprop)
+    if own.epsilon_in_root or update.weight_decay:
+        name = "rmsprop_epsilon_in_root" if own.epsilon_in_root else "weight_decay"
+        raise ReliveError(f"{name} cannot apply: torch.optim's RMSprop has no such form. Turn it off, or use adam.")
+    return torch.optim.RMSprop(weights, rate, own.decay, own.epsilon, momentum=own.momentum, centered=own.centered)
