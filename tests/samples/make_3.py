@@ -40,7 +40,7 @@ def main():
     config = Path("data_alone_3/run/config.toml")
     config.write_text(config.read_text().replace(f"{Path.cwd().as_posix()}/", "../../"))
 
-    env = Corridor()
+    spaces = Corridor().observation_space, Corridor.action_space
     with relive.Online(
         env.observation_space, env.action_space, steps=99, out="online_3/run", **SMALL, **QUIET
     ) as agent:

@@ -51,6 +51,15 @@ STABLE_BASELINES3 = {
     "save_freq": "checkpoint_every_steps",
     "tensorboard_log": "out: every run folder holds TensorBoard events",
     "callback": "on_event",
+    "ent_coef": "temperature_start, with learn_temperature=false to hold it",
+    "target_entropy": "target_entropy_per_element, which is target_entropy / the action's size",
+    "policy_delay": "actor_every_updates",
+    "n_critics": "critics",
+    "target_policy_noise": "target_noise_sigma",
+    "n_sampled_goal": "hindsight_ratio",
+    "goal_selection_strategy": "hindsight_strategy",
+    "replay_buffer_class": "hindsight or prioritized",
+    "use_sde": "action_noise=pink, for smooth exploration",
     "verbose": "progress",
 }
 
