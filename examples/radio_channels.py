@@ -57,7 +57,11 @@ def main(words=None):
     arguments = parser.parse_args(words)
 
     rng, steps = np.random.default_rng(arguments.seed), RADIOS * arguments.slots
-    with relive.Online(OBSERVATIONS, ACTIONS, steps=steps, seed=arguments.seed, out=arguments.out) as agent:
+    settings = dict(
+        gamma=0.5,  # a choice hardly matters beyond its own slot
+        max_wait_steps=RADIOS * (LONGEST_DELAY_SLOTS + 1),  # after which a reward is surely lost
+    )
+    with relive.Online(OBSERVATIONS, ACTIONS, steps=steps, seed=arguments.seed, out=arguments.out, **settings) as agent:
         train(agent, arguments.slots, rng)
     learned, by_chance = throughput(agent.policy.act), throughput(lambda seen: rng.integers(ACTIONS.n))
     print(f"{agent.counts['dropped_steps']:,} of {steps:,} steps were dropped, as their rewards never came.")

@@ -57,10 +57,10 @@ CASES = [
     for agent, kind in AGENTS.items()
     for variant, settings in VARIANTS.items()
     if agent not in PRESETS and settings.keys() - {"env", "envs", "executor"} <= kind.describe().keys()
-    if agent not in ("ddpg", "td3") or variant in ("defaults", "replay that wraps")  # the rest is sac's code too
+    if agent in ("dqn", "sac") or variant == "defaults"  # the rest is those two's code too
 ]
 PAST, SHIFTED = dict(history=3, history_actions=True), dict(random_shift_pixels=2, updates_per_step=0.4)
-# An actor-critic, the scene, and settings.
+# An agent, the scene, and settings.
 MIXES = [
     ("sac", dict(observation="dict+image", continuous=True), PAST | SHIFTED | dict(prioritized=True, envs=2)),
     ("sac", dict(continuous=True), dict(batch_norm=True, encoder=OwnLayers, action_noise="gaussian", n_step=1)),
@@ -69,6 +69,8 @@ MIXES = [
     ("td3", dict(observation="image", continuous=True), dict(encoder=OwnLayers, target_sync_updates=5)),
     ("td3", dict(observation="dict", continuous=True), PAST | dict(action_noise="ou", prioritized=True, envs=3)),
     ("ddpg", dict(observation="dict+image", masked=True), SHIFTED | dict(prioritized=True, envs=2)),
+    ("iql", dict(observation="dict+image", masked=True), PAST | dict(prioritized=True, clamp_targets=True)),
+    ("cql", dict(masked=True), dict(head="quantile", prioritized=True, envs=2)),
     ("ddpg", {}, dict(layer_norm=False, critics=3, actor_hidden=(5,))),
 ]
 for number, (name, scene, settings) in enumerate(MIXES):
@@ -138,7 +140,8 @@ def case(request, tmp_path_factory):
     continuous = settings["env_kwargs"].get("continuous", False)
     given = {name: value for name, value in (SETTINGS | settings).items() if value is not None}
     training = relive.Training(out=folder / "run", **given)
-    assert [event.message for event in training if event.kind == "notice"] == []
+    notices = [event.message for event in training if event.kind == "notice"]
+    assert [notice for notice in notices if "is made for logged data" not in notice] == []
     env = settings["env"](**settings["env_kwargs"])
 
     def episodes(policy):

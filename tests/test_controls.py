@@ -100,10 +100,11 @@ def test_mixed_actions_are_refused_with_a_wrapper_that_works(space, tmp_path):
     assert (np.ptp(env.taken, axis=0) > 0.8).all()
 
 
-def test_a_policy_refuses_an_environment_with_other_bounds():
+def test_a_policy_refuses_an_environment_with_narrower_bounds():
     run = train("run", Strict(spaces.Box(0, 1)), validation=False, steps=110).run
     with pytest.raises(relive.ReliveError, match="same bounds"):
-        relive.evaluate(run, Strict(spaces.Box(0, 2)))
+        relive.evaluate(run, Strict(spaces.Box(0, 0.5)))
+    assert len(relive.evaluate(run, Strict(spaces.Box(0, 2)), episodes=1).returns) == 1  # which allows all it does
     policy = relive.load(run)
     with pytest.raises(relive.ReliveError, match="continuous"):
         policy.values([0, 0])
@@ -122,8 +123,8 @@ def test_the_spaces_choose_the_agent(env, agent):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("Pendulum-v1 --set dueling=true", "dueling is a setting of dqn, not of sac, the agent for continuous"),
-        ("CartPole-v1 --set critics=3", "critics is a setting of ddpg and td3 and sac, not of dqn"),
+        ("Pendulum-v1 --set dueling=true", "dueling is a setting of dqn, cql, not of sac, the agent for continuous"),
+        ("CartPole-v1 --set critics=3", "critics is a setting of ddpg, td3, sac, iql, not of dqn"),
         ("Pendulum-v1 --set critcs=3", "critics"),
         ("Pendulum-v1 --agent rainbow", "name sac, td3 or ddpg"),
         ("CartPole-v1 --agent sac --set action_noise=ou", "action_noise cannot apply: the actions"),
@@ -191,7 +192,10 @@ class Aim(gym.Env):
 @pytest.mark.parametrize("agent", ["ddpg", "td3", "sac"])
 def test_each_agent_finds_the_best_action_and_bootstraps_past_a_time_limit(agent, terminates):
     settings = dict(steps=1500, hidden=(32, 32), batch_size=32, gamma=0.5, learning_rate=5e-3, tau=0.05)
-    settings |= {"td3": dict(target_noise_sigma=0.05), "sac": dict(entropy_in_targets=False)}.get(agent, {})
+    settings |= {
+        "td3": dict(target_noise_sigma=0.05),
+        "sac": dict(entropy_in_targets=False, temperature_start=0.05),
+    }.get(agent, {})
     policy = train("run", Aim, agent, env_kwargs={"terminates": terminates}, validation=False, **settings).policy
     assert [policy.act([x])[0] for x in (-0.8, 0, 0.8)] == pytest.approx([2.6, 5, 7.4], abs=0.6)
     assert read_rows("run/progress.csv")[-1]["value"] == pytest.approx(1 if terminates else 2, abs=0.2)

@@ -30,4 +30,4 @@ def test_mlflow_holds_what_the_run_folder_does(monkeypatch):
 
 def test_the_radios_learn_to_share_their_channels():
     main = runpy.run_path(str(EXAMPLES / "radio_channels.py"))["main"]
-    assert main(["--slots", "1500"]) >= 2  # of 3, where random choices get 1.27
+    assert main(["--slots", "1500"]) >= 2.7  # of 3, where random choices get 1.27

@@ -60,7 +60,7 @@ def test_the_first_weights_are_the_papers(kind, bound, sigma):
 def test_noise_is_fresh_for_each_action_update_and_network_and_absent_in_evaluation(executor, kind):
     model = new_model(executor, noise=kind, double=False, dueling=False, learning_rate=1e-20)
     seen = model.examples(1)
-    explore, act = model.acting(seen, explores=True), model.acting(seen)
+    explore, act = model.acting(model.agent.explore, seen), model.acting(model.agent.act, seen)
     assert len({explore()["values"].tobytes() for _ in range(5)}) == 5
 
     layer = model.agent.online.head.linear

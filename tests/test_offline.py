@@ -142,7 +142,7 @@ def gradients_agree(updater, networks, loss):
 
 
 def trained_a_little(continuous, **settings):
-    raw = dict(normalize_observations=False, normalize_rewards=False, executor="onnx", steps=30)
+    raw = dict(normalize_observations=False, normalize_rewards=False, executor="onnx", steps=30, n_step=1)
     learner = Run(None, data=logged(Drift(continuous=continuous)), **ALONE, **raw, **settings).training._loop.learner
     batch = learner.sampler.sample()
     parts = (batch.observation["observation"], batch.action, batch.reward, batch.discount)

@@ -190,7 +190,7 @@ def test_a_loss_that_is_not_finite_names_the_step_and_spoils_no_checkpoint():
         (spaces.Dict({"a.b": box(), "a": spaces.Dict(b=box())}), spaces.Discrete(2), "same dotted name"),
         (box(), spaces.MultiBinary(13), "8,192 combinations, and the limit is 4,096"),
         (box(), spaces.MultiBinary(20_000), "combinations, and the limit is 4,096"),
-        (box(), spaces.Tuple([spaces.Discrete(2)]), "Discrete, MultiDiscrete or MultiBinary"),
+        (box(), spaces.Tuple([spaces.Discrete(2)]), "Make it one MultiDiscrete"),
     ],
 )
 def test_a_space_that_cannot_be_used_is_refused(observations, actions, words):

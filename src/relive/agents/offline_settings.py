@@ -16,8 +16,8 @@ class CQL(DQN):
 
     learns_offline: ClassVar[bool] = True
 
-    conservatism: float = DQN.but("conservatism", 0.3)
-    n_step: int = DQN.but("n_step", 1)
+    conservatism: float = DQN.but("conservatism", 0.1)
+    n_step: int = DQN.but("n_step", 3)
     cut_n_step: bool = DQN.but("cut_n_step", False)
     batch_size: int = DQN.but("batch_size", 128)
 
@@ -27,7 +27,7 @@ class IQL(ActorCriticSettings):
 
     learns_offline: ClassVar[bool] = True
 
-    n_step: int = ActorCriticSettings.but("n_step", 1)
+    n_step: int = ActorCriticSettings.but("n_step", 3)
     cut_n_step: bool = ActorCriticSettings.but("cut_n_step", False)
     tau: float = ActorCriticSettings.but("tau", 0.02)
     expectile: float = setting(

@@ -30,11 +30,18 @@ _GOALS: Defaults = {
     "entropy_in_targets": False,
     "temperature_start": 0.1,
 }
+_GOALS_BY_CONTROLS: Defaults = {
+    "hidden": (256, 256),
+    "layer_norm": False,
+    "batch_size": 256,
+    "updates_per_step": 0.25,
+    "epsilon": 0.2,
+}
 _GRIDS: Defaults = {"hidden": (128,), "double": False, "head": "categorical", "batch_size": 128, "epsilon_end": 0.01}
 
 
 def for_goals(are_continuous: bool) -> Defaults:
-    return _GOALS if are_continuous else _GOALS | {"hidden": (256,), "batch_size": 128}
+    return _GOALS | (_GOALS_BY_CONTROLS if are_continuous else {"hidden": (256,), "batch_size": 128})
 
 
 def for_images(view: View, budget: Budget) -> Defaults:

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from relive.agents.settings import Budget
 from relive.api.config import Config, Given, configure, read_config
-from relive.api.environments import ENV_SETTINGS, training_source, with_atari_settled
+from relive.api.environments import ENV_SETTINGS, playing_source, with_atari_settled
 from relive.api.fitting import fit_agent
 from relive.envs import diagnosis
 from relive.envs.lanes import Copies, Lanes, VectorLanes
@@ -44,7 +44,7 @@ def check(config: str | None, given: Given) -> Checkup:
         raise ReliveError(f"{min(unusable)} cannot apply to a check. These can: {', '.join(_APPLICABLE)}.")
     notices: list[str] = []
     run = with_atari_settled(settings, notices)
-    source = training_source(run)
+    source = playing_source(run)
     try:
         env = source.make()
     except ReliveError as error:

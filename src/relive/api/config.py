@@ -116,7 +116,7 @@ def check_names(given: Given, kind: type[AgentSettings], role: str = "") -> None
                 raise ReliveError(f"There is no section [{name}]. Remove that line: settings stand at the top level.")
             if owners := [one for one, other in AGENTS.items() if name in other.describe() and one not in PRESETS]:
                 raise ReliveError(
-                    f"{name} is a setting of {' and '.join(owners)}, not of {agent_name(kind)}{role}. "
+                    f"{name} is a setting of {', '.join(owners)}, not of {agent_name(kind)}{role}. "
                     f"Remove it, or name that agent, as in --agent {owners[0]}."
                 )
             raise unknown_setting(name, [*known, *(other for one in AGENTS.values() for other in one.describe())])

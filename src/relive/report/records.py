@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from relive.agents.dqn_settings import DQN
+from relive.agents.registry import AGENTS
 from relive.errors import ReliveError
 from relive.report.tables import Columns, Numbers, read_columns
 from relive.report.wording import natural_order
 from relive.run.folder import RunFolder
 from relive.run.scores import SUMMARIES
+from relive.run.settings import RunSettings
 from relive.settings.toml import read_toml
 
 _SEARCH_DEPTH = 3
@@ -139,12 +140,12 @@ def _search(folder: RunFolder, depth: int) -> Iterator[RunFolder]:
 def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """As today's config would have it, so that a run from before a setting existed is grouped with its like."""
     settings = stored | {"atari": stored.get("atari") is True}
-    if stored.get("agent") != "dqn":
-        return settings
     known = {name: None if value == "none" else value for name, value in stored.items()}
-    for name, description in DQN.describe().items():
-        if name not in stored and not DQN.obstacle_among(known, name):
-            settings[name] = "none" if description.default is None else description.default
+    for kind in filter(None, (RunSettings, AGENTS.get(str(stored.get("agent"))))):
+        for name, description in kind.describe().items():
+            if name not in settings and not kind.obstacle_among(known, name):
+                default = description.default
+                settings[name] = "none" if default is None else list(default) if isinstance(default, tuple) else default
     return settings
 
 

@@ -10,7 +10,7 @@ from relive.settings.values import Code, File
 if TYPE_CHECKING:
     from relive.envs.tally import InfoKeys
 
-DEFAULT_STEPS, DEFAULT_OFFLINE_UPDATES = 200_000, 50_000
+DEFAULT_STEPS, DEFAULT_OFFLINE_UPDATES = 200_000, 30_000
 VALIDATION_SHARE = 0.15
 
 _VALIDATED = {"validation": (True,)}
@@ -46,7 +46,7 @@ class RunSettings(Settings):
         None,
         "The run's length, over all copies. From data alone, the number of updates.",
         unit="steps",
-        auto="200,000, a paper's own, or 50,000 from data alone, unless episodes is set",
+        auto="200,000, a paper's own, or 30,000 from data alone, unless episodes is set",
         at_least=1,
     )
     episodes: int | None = setting(None, "End the run after this many.", unit="episodes", at_least=1)

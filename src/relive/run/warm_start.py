@@ -88,6 +88,7 @@ def _stores_alike(ours: View, theirs: View) -> bool:
 
 def _what_differs(source: Path, agent: AgentSettings, names: tuple[str, ...]) -> str:
     """A sentence on those of these settings that are not as in the run's config, if it is at hand."""
+    names = tuple(name for name in names if name in agent.describe())
     try:
         stored = read_toml(RunFolder(source if source.is_dir() else source.parent).config)
         theirs = {name: agent.converted(name, stored[name]) for name in names if name in stored}
