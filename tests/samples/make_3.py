@@ -41,9 +41,7 @@ def main():
     config.write_text(config.read_text().replace(f"{Path.cwd().as_posix()}/", "../../"))
 
     spaces = Corridor().observation_space, Corridor.action_space
-    with relive.Online(
-        env.observation_space, env.action_space, steps=99, out="online_3/run", **SMALL, **QUIET
-    ) as agent:
+    with relive.Online(*spaces, steps=99, out="online_3/run", **SMALL, **QUIET) as agent:
         for step in range(60):
             ticket = agent.act(cells[step % 6], user="ab"[step % 2])[1]
             if step != 50:
