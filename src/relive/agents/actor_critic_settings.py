@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Parts of equal size whose memories grow by a constant factor have, together, a spectrum of 1 / frequency.
 _PINK_DECAYS = tuple(math.exp(-1 / steps) for steps in (0.25, 1, 4, 16, 64, 256))
+_FEW_CONTROLS = 2
+_CROSS_Q = {"batch_norm": True, "adam_betas": (0.5, 0.999), "actor_every_updates": 3}
 _LEARNED = {"learn_temperature": (True,)}
 _FOR_CONTINUOUS = (
     "action_noise", "action_noise_sigma", "ou_theta", "target_noise_sigma", "target_noise_clip",
@@ -65,7 +67,7 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
 
     def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
         # Held actions take one or two controls far. A body with many joints they only topple.
-        return {"hold_max_steps": 1} if spaces.actions.size > 2 else {}
+        return {"hold_max_steps": 1} if spaces.actions.size > _FEW_CONTROLS else {}
 
     def resolved(self, budget: Budget) -> Self:
         warmup_steps = 0 if budget.has_experience else min(5000, (budget.steps or 10_000) // 10)
@@ -124,7 +126,17 @@ class SAC(ActorCriticSettings):
         0.3, "For discrete actions, as a share of a uniform choice's.", above=0, below=1, only_with=_LEARNED
     )
     entropy_in_targets: bool = setting(True, "The critics count future entropy as a reward too.")
-    batch_norm: bool = setting(False, "CrossQ's critics: batch norm in place of layer norm and of target networks.")
+    batch_norm: bool = setting(
+        False,
+        "CrossQ's critics: batch norm in place of layer norm and of target networks. They are the default for "
+        "over two controls, without images or goals.",
+    )
+
+    def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
+        is_body = spaces.actions.size > _FEW_CONTROLS and not (self.hindsight or self.pixels or self.encoder)
+        if is_body and self.with_defaults({"batch_norm": True}).batch_norm:
+            return super().suited_to(spaces) | _CROSS_Q
+        return super().suited_to(spaces)
 
     def check(self) -> None:
         super().check()
