@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. On Windows, see docs/development.md for the same steps without make.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 .PHONY: demo test lint benchmarks
 
@@ -9,7 +9,7 @@ demo: .venv/core.installed
 	$(BIN)/relive train CartPole-v1
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q --numprocesses auto
+	$(BIN)/python -m pytest -q --numprocesses auto --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -160,7 +160,7 @@ def test_a_normalising_wrapper_is_found_under_others(brief, wrapper):
 
 @pytest.mark.parametrize(
     ("words", "kind"),
-    [(["Pendulum-v1", "--agent=dqn"], "space"), ([WALK, "--set=env_kwargs.fault=endless"], "no_episode_end")],
+    [(["Pendulum-v1", "--set=agent=dqn"], "space"), ([WALK, "--set=env_kwargs.fault=endless"], "no_episode_end")],
 )
 def test_the_suggested_flags_mend_the_problem(brief, words, kind):
     said = command("check", *words, "--json")

@@ -57,7 +57,7 @@ CASES = [
     for agent, kind in AGENTS.items()
     for variant, settings in VARIANTS.items()
     if agent not in PRESETS and settings.keys() - {"env", "envs", "executor"} <= kind.describe().keys()
-    if agent in ("dqn", "sac") or variant == "defaults"  # the rest is those two's code too
+    if agent == "dqn" or variant == "defaults" or (agent, variant) == ("sac", "replay that wraps")  # and see MIXES
 ]
 PAST, SHIFTED = dict(history=3, history_actions=True), dict(random_shift_pixels=2, updates_per_step=0.4)
 # An agent, the scene, and settings.
@@ -71,6 +71,9 @@ MIXES = [
     ("ddpg", dict(observation="dict+image", masked=True), SHIFTED | dict(prioritized=True, envs=2)),
     ("iql", dict(observation="dict+image", masked=True), PAST | dict(prioritized=True, clamp_targets=True)),
     ("cql", dict(masked=True), dict(head="quantile", prioritized=True, envs=2)),
+    ("a3c", dict(observation="dict+image", masked=True), PAST | dict(envs=3)),
+    ("a3c", dict(continuous=True), dict(envs=2, encoder=OwnLayers)),
+    ("sac", dict(continuous=True), dict(update_every_steps=8, optimizer="rmsprop", target_sync_updates=5, envs=3)),
     ("ddpg", {}, dict(layer_norm=False, critics=3, actor_hidden=(5,))),
 ]
 for number, (name, scene, settings) in enumerate(MIXES):
@@ -137,6 +140,7 @@ def case(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("conformance")
     usual = dict(env=Drift, agent=agent, env_kwargs={"continuous": takes_continuous_actions(agent)})
     settings = usual | without_unknown(agent) | changes
+    settings |= {"warmup_steps": None} if agent == "a3c" else {}
     continuous = settings["env_kwargs"].get("continuous", False)
     given = {name: value for name, value in (SETTINGS | settings).items() if value is not None}
     training = relive.Training(out=folder / "run", **given)

@@ -105,6 +105,8 @@ def test_npz_hdf5_and_a_dict_give_the_same_steps():
         ("0.25", "0.25 kW", ["row 3,", "'reward'", "'0.25 kW'", "not a number"]),
         ("0.25", "", ["row 3,", "'reward'", "empty"]),
         ("0.25", "NaN", ["row 3,", "'reward'", "NaN"]),
+        ("0.25", "(0.25)", ["row 3,", "'(0.25)'", "not a number"]),
+        ("0.25", "[0.25]", ["row 2,", "other rows hold lists"]),
         ("0.25", "1_0", ["row 3,", "not a number"]),
         ("0.25", '"1,234.5"', ["row 3,", "'reward'", "thousands"]),
         ("0.25", '"1,234"', ["'1,234' in row 3, column 'reward'", "one decimal mark"]),
@@ -169,7 +171,7 @@ def test_done_alone_counts_as_termination_and_says_so():
 def test_elements_go_by_number_and_columns_can_be_named():
     names = sorted(f"obs_{i}" for i in range(12))
     text = ",".join([*names, "Valve Setting,profit,done\n"]) + ",".join([name[4:] for name in names] + ["1,2,1"])
-    assert transitions(read(text, action="valve setting", reward="profit"))[0][:3] == ([*range(12)], 1, 2)
+    assert transitions(read(text, action="valve setting", reward="profit"))[0][:3] == ([*range(12)], 0, 2)
     chosen = read(text, observation=["obs_7", "obs_2"], action="Valve Setting", reward="profit")
     assert transitions(chosen)[0][0] == [7, 2]
     assert "no column 'gain'" in refusal(text, reward="gain")
@@ -220,3 +222,41 @@ def test_other_files_are_refused_and_nothing_is_unpickled():
     ]:  # fmt: skip
         assert words in refusal(name)
     assert not Path("unpickled").exists()
+
+
+def pairs(text):
+    return [(one[0], one[3], one[4]) for one in transitions(read(text))]
+
+
+@pytest.mark.parametrize("names", ["obs_x1,obs_y1,obs_x2,obs_y2", "obs_x_1,obs_y_1,obs_x_2,obs_y_2"])
+def test_named_elements_keep_the_files_order(names):
+    assert pairs(f"{names},action,reward,done\n1,2,3,4,0,0,1\n")[0][0] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("names", ["s_0,s_next_0", "s0,s0_next", "obs,obs2", "o,next_o", "S,S'", "PK,obs,new_state"])
+def test_the_next_observation_never_joins_the_observation(names):
+    assert pairs(f"{names},a,r\n{'9,' * ('PK' in names)}1,2,0,0\n") == [([1], [2], TRUNCATED)]
+
+
+def test_mixed_rows_of_several_users_are_kept_apart_or_refused():
+    rows = "0,a,10,0,0\n0,b,50,0,0\n1,a,11,0,0\n1,b,51,0,0\n"
+    assert pairs(f"step,user,obs,action,reward\n{rows}") == [([10], [11], TRUNCATED), ([50], [51], TRUNCATED)]
+    assert "row 5, column 'step' repeats" in refusal(f"step,plant,obs,action,reward\n{rows}")
+
+
+def test_only_a_column_that_is_plainly_the_step_sorts_the_rows():
+    rows = "2,30,0,0\n0,10,0,0\n1,20,0,0\n"
+    assert [pair[:2] for pair in pairs(f"step,obs,action,reward\n{rows}")] == [([10], [20]), ([20], [30])]
+    assert [pair[:2] for pair in pairs(f"T,obs,action,reward\n{rows}")] == [([30], [10]), ([10], [20])]
+
+
+def test_a_flag_on_the_last_observations_row_ends_the_step_before():
+    wanted = [([1], [2], 0), ([2], [3], TERMINATED)]
+    assert pairs("obs,action,reward,terminated\n1,0,1,0\n2,1,1,0\n3,,,1\n") == wanted
+    assert pairs("obs,action,reward,is_first,is_last,is_terminal\n1,0,1,1,0,0\n2,1,1,0,0,0\n3,0,0,0,1,1\n") == wanted
+
+
+def test_inferred_actions_start_at_the_lowest_and_those_never_shown_are_counted():
+    logged = read("obs,action,reward,terminated\n0,1,0,1\n0,4,0,1\n")
+    assert logged.spaces.action_space == spaces.Discrete(4, start=1)
+    assert logged.notes == ["It never shows 2 of the 4 actions."]

@@ -213,7 +213,9 @@ def test_every_agent_relabels_by_default_and_resumes_exactly(agent):
 
 
 def test_scales_count_relabelled_goals_and_are_the_same_everywhere():
-    settings = dict(steps=200, warmup_steps=199, hidden=8, observation_clip=104, validation=False, report=False)
+    settings = dict(
+        steps=200, warmup_steps=199, updates_per_step=1, hidden=8, observation_clip=104, validation=False, report=False
+    )
     training = relive.Training(Point, out="run", **settings)
     list(training)
     learner = training._loop.learner

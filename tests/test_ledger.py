@@ -211,3 +211,10 @@ def test_a_duplicate_or_unknown_ticket_changes_nothing(ticket, words):
     system.end("a")
     assert system.sampled()[0] == (0, 3, 0, 3)
     assert system.ledger.counts.late == 0
+
+
+def test_a_slow_user_among_quick_ones_loses_only_its_first_step():
+    system = System()
+    for turn in range(6001):
+        system.reward(system.act("quick" if turn % 1500 else "slow")[1], 1)
+    assert system.ledger.counts.dropped == 1

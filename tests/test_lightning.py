@@ -60,7 +60,7 @@ def test_it_resumes_exactly_from_lightnings_checkpoint_without_unpickling(settin
     first.save_policy("policy.safetensors")
     for policy in (AgentModule.load_from_checkpoint("half.ckpt").policy, relive.load("policy.safetensors")):
         assert policy.act(seen) == first.policy.act(seen)
-    with pytest.raises(relive.ReliveError, match=r"gamma = 0\.99, not 0\.5"):
+    with pytest.raises(relive.ReliveError, match=r"gamma=0\.99"):
         fit(AgentModule(Drift, gamma=0.5, **SETTINGS | settings), "half.ckpt")
 
 
@@ -100,3 +100,10 @@ def test_the_dataset_warms_up_and_gives_a_set_number_of_weighted_samples():
     assert torch.allclose(batches[2]["weight"], 1 - batches[2]["reward"] * 2 / 3)
     with pytest.raises(relive.ReliveError, match="has 2 transitions, and needs 9"):
         next(iter(ReplayDataset(replay, warmup_steps=9)))
+
+
+def test_a_module_without_validation_loads_and_a_longer_run_stretches_no_schedule():
+    fit(AgentModule("run_tools:Drift", validation=False, **SETTINGS)).save_checkpoint("model.ckpt")
+    assert AgentModule.load_from_checkpoint("model.ckpt").policy.step == 120
+    with pytest.raises(relive.ReliveError, match="learning_rate_decay_steps=120"):
+        fit(AgentModule(Drift, validation=False, **SETTINGS | {"steps": 200}), "model.ckpt")

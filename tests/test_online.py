@@ -233,3 +233,12 @@ def test_a_trained_run_is_a_warm_start_but_cannot_be_resumed_live():
     with pytest.raises(relive.ReliveError, match="warm_start"):
         relive.Online(Drift().observation_space, Drift().action_space, out="trained", resume=True)
     np.testing.assert_allclose(online(warm_start="trained").policy.values(SEEN), trained.values(SEEN), rtol=1e-5)
+
+
+def test_a_resume_with_other_bounds_is_refused_and_a_user_may_come_as_a_list():
+    env = Drift(continuous=True)
+    with online(env) as agent:
+        assert agent.act(SEEN, ["host", 80])[1] == (("host", 80), 0)
+    env.action_space = gym.spaces.Box(-100, 100, (1,))
+    with pytest.raises(relive.ReliveError, match="same bounds"):
+        online(env, resume=True)

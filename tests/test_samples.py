@@ -56,8 +56,8 @@ def test_the_run_resumes(sample):
         np.testing.assert_allclose(values, json.loads((sample / "values_at_400.json").read_text()), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["data_alone_3", "players_3"])
-def test_runs_on_data_and_on_games_resume(name):
+@pytest.mark.parametrize("name", ["data_alone_3", "players_3", "actors_3"])
+def test_runs_on_data_on_games_and_with_actors_resume(name):
     shutil.copytree(FOLDER / name / "run", "run")
     assert [notice for notice in resume("run", steps=70) if "rounding may differ" not in notice] == []
     assert relive.load("run", "last").step == 70

@@ -15,7 +15,7 @@ from relive import DDPG, DQN, SAC, TD3, ReliveError
 from relive.run.settings import RunSettings
 from relive.settings.foreign import STABLE_BASELINES3
 
-EVERY_NAME = {*DQN.describe(), *RunSettings.describe()}
+EVERY_NAME = {*DQN.describe(), *relive.SAC.describe(), *relive.TD3.describe(), *RunSettings.describe()}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from relive.actors.ledger import Ticket
+    from relive.agents.a3c_settings import A3C
     from relive.agents.actor_critic_settings import DDPG, SAC, TD3
     from relive.agents.dqn_settings import DQN
     from relive.agents.offline_settings import CQL, IQL
@@ -27,6 +28,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [
+    "A3C",
     "CQL",
     "DDPG",
     "DQN",
@@ -55,6 +57,7 @@ __all__ = [
 
 # Names load on first use, so that `relive --help` does not wait for torch.
 _HOMES = {
+    "agents.a3c_settings": ("A3C",),
     "agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
     "agents.dqn_settings": ("DQN",),
     "agents.offline_settings": ("CQL", "IQL"),

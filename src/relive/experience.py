@@ -1,7 +1,7 @@
 """What the parts of a run hand to each other: actor → Steps → replay → Batch → update."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -93,6 +93,7 @@ class Steps:
     reward: Array  # [rows]
     observation: Arrays  # [rows, ...] for each field
     info: Array | None = None  # [rows] the numbers in each step's info, packed, where they are kept
+    log_chance: Array | None = None  # [rows] of each action when it was taken, where they are kept
 
     @classmethod
     def empty(cls, rows: int, fields: tuple[Field, ...], action: Field, keeps_info: bool = False) -> "Steps":
@@ -114,11 +115,30 @@ class Steps:
                 steps.observation[name][i] = array[0]
         return steps
 
-    def head(self, rows: int) -> "Steps":
-        """The first rows, sharing this one's memory."""
-        observation = {name: array[:rows] for name, array in self.observation.items()}
-        info = None if self.info is None else self.info[:rows]
-        return Steps(self.stream[:rows], self.flags[:rows], self.action[:rows], self.reward[:rows], observation, info)
+    @classmethod
+    def concatenated(cls, parts: Sequence["Steps"]) -> "Steps":
+        return parts[0]._mapped(lambda *arrays: np.concatenate(arrays), *parts[1:]) if len(parts) > 1 else parts[0]
+
+    def part(self, start: int, end: int) -> "Steps":
+        """Shares this one's memory."""
+        rows = slice(start, end)
+        observation = {name: array[rows] for name, array in self.observation.items()}
+        info = None if self.info is None else self.info[rows]
+        log_chance = None if self.log_chance is None else self.log_chance[rows]
+        return Steps(
+            self.stream[rows], self.flags[rows], self.action[rows], self.reward[rows], observation, info, log_chance
+        )
+
+    def copy(self) -> "Steps":
+        return self._mapped(np.copy)
+
+    def _mapped(self, function: Callable[..., Array], *others: "Steps") -> "Steps":
+        def apply(own: Any, *theirs: Any) -> Any:
+            if isinstance(own, dict):
+                return {name: function(own[name], *(one[name] for one in theirs)) for name in own}
+            return None if own is None else function(own, *theirs)
+
+        return Steps(*(apply(*(getattr(one, name) for one in (self, *others))) for name in self.__slots__))
 
 
 @dataclass(frozen=True)
@@ -136,6 +156,15 @@ class Batch:
     next_observation: Any
     weight: Any = None
     ids: Any = None
+
+
+@dataclass(frozen=True)
+class Segments(Batch):
+    """The latest single steps, with what joins them into runs."""
+
+    log_chance: Any = None  # of each action when it was taken
+    successor: Any = None  # the index of the episode's next step
+    is_followed: Any = None  # 1 where that is in the batch, and else 0
 
 
 def nest(fields: tuple[Field, ...], leaves: dict[str, Any]) -> Any:

@@ -14,6 +14,9 @@ from relive.errors import ReliveError, suggestion
 
 UNNAMED = "<passed in Python>"  # stands in a config file for what has no name to be rebuilt from
 
+LOADED_PREFIX = "_relive_user_"  # of a module that was loaded as file.py
+STAND_INS: dict[Path, Path] = {}  # on another machine: where each of the user's files has been unpacked
+
 
 def split(reference: str) -> tuple[str, str]:
     """The place and the name. The last colon parts them, since a Windows path has one too."""
@@ -91,11 +94,12 @@ def _load_module(name: str) -> ModuleType:
 
 
 def _load_file(path: Path) -> ModuleType:
+    path = STAND_INS.get(path, path)
     if not path.is_file():
         raise ReliveError(f"There is no file {path}. Check the path in file.py:Name.")
     # The contents are part of the name, so a file edited between two calls in a notebook is read again.
     source = path.read_bytes()
-    name = f"_relive_user_{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
+    name = f"{LOADED_PREFIX}{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None

@@ -26,7 +26,7 @@ def note_actions(name, policy, observations):
 
 def main():
     os.chdir(Path(__file__).parent)
-    for name in ("format_3", "data_set_1", "data_alone_3", "online_3", "players_3", "lightning_3"):
+    for name in ("format_3", "data_set_1", "data_alone_3", "online_3", "players_3", "lightning_3", "actors_3"):
         shutil.rmtree(name, ignore_errors=True)
     goals = [{name: [(i * j % 7) / 4 - 1] for j, name in enumerate(Slider.observation_space, 1)} for i in range(5)]
     cells = [[255 * (cell == place) for cell in range(6)] for place in range(6)]
@@ -50,6 +50,10 @@ def main():
 
     game = relive.train("player_envs:Crowded", steps=45, out="players_3/run", **SMALL, **often)
     note_actions("players_3", game.policy, [[0, 0], [1, 2], [2, 1]])
+
+    apart = dict(actors=2, actor_request_steps=8, validation_process=True, hidden=4, batch_size=8)
+    spread = relive.train("sample_envs:Corridor", "a3c", steps=45, out="actors_3/run", **apart, **often)
+    note_actions("actors_3", spread.policy, cells)
 
     model = AgentModule("sample_envs:Corridor", steps=100, samples_per_epoch=80, prioritized=True, **SMALL)
     trainer = lightning.Trainer(max_epochs=2, logger=False, enable_checkpointing=False, accelerator="cpu")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relive.actors.sight import Sight
-from relive.agents.protocol import Explorer
+from relive.chances import Explorer
 from relive.envs.spaces import Spaces
 from relive.experience import Array, Arrays, Field, State
 from relive.schedules import Clock

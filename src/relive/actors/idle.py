@@ -11,17 +11,17 @@ class IdleActor:
     """Brings no experience. Its steps only count, and each earns one update."""
 
     def __init__(self, spaces: Spaces) -> None:
-        self.env_seconds, self.info_seen = 0.0, set[str]()
+        self.env_seconds, self.info_seen, self.notices = 0.0, set[str](), list[str]()
         self._spaces, self._nothing = spaces, Steps.empty(0, spaces.view.stored, spaces.actions.stored_field)
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
         clock.steps += 1
         return self._nothing, None
 
-    def level(self, clock: Clock) -> Exploration:
+    def level(self, clock: Clock, env: int | None = None) -> Exploration:
         return GREEDY
 
-    def readings(self) -> dict[str, float]:
+    def readings(self, clock: Clock) -> dict[str, float]:
         return {}
 
     def state(self) -> State:

@@ -81,7 +81,7 @@ class Ledger:
         self.present: dict[Hashable, Trail] = {}  # the users in an episode
         self.waiting: OrderedDict[int, Step] = OrderedDict()
         self.unrewarded: OrderedDict[int, Hashable] = OrderedDict()  # dropped steps whose rewards may yet come
-        self.silent: OrderedDict[Hashable, None] = OrderedDict()  # users whose episodes ended for want of news
+        self.silent: OrderedDict[Hashable, int] = OrderedDict()  # users given up on, and their last steps
         self.free_streams: list[int] = []
 
     def add(self, user: Hashable, member: Member, row: Arrays, action: Any, flags: int, clock: Clock) -> Ticket:
@@ -90,7 +90,7 @@ class Ledger:
             self._follow(trail, row, 0, clock)
         else:
             self.present[user] = trail = Trail(user, member, row)
-            self.silent.pop(user, None)
+            self._hear_from(user)
         counts = self.counts
         self.waiting[counts.given] = step = Step(trail, counts.given, time.monotonic(), action, flags)
         trail.steps.append(step)
@@ -105,7 +105,7 @@ class Ledger:
         if trail is None:
             if user not in self.silent and not self.counts.has_forgotten_users:
                 raise ReliveError(f"The user {user!r} has no episode to end: it has not acted since its last one.")
-            self.silent.pop(user, None)
+            self._hear_from(user)
         elif row is None:
             trail.steps[-1].flags |= TRUNCATED
             self._release(trail, clock)
@@ -160,6 +160,10 @@ class Ledger:
         self._note_delay(step.sequence)
         self._release(trail, clock)
 
+    def _hear_from(self, user: Hashable) -> None:
+        if user in self.silent:  # it was only slow
+            self._note_delay(self.silent.pop(user))
+
     def _note_delay(self, sequence: int) -> None:
         delays = self.counts.longest_delays
         delays[1] = max(delays[1], self.counts.given - 1 - sequence)
@@ -189,7 +193,7 @@ class Ledger:
             if len(self.unrewarded) > _REMEMBERED_DROPS:
                 self.counts.forgotten_below = self.unrewarded.popitem(last=False)[0] + 1
         if step.after is None or step.flags & (TERMINATED | TRUNCATED):
-            self._close(trail, clock)
+            self._close(trail, step.sequence, clock)
 
     def _open_stream(self, trail: Trail) -> None:
         if trail.first is not None:
@@ -198,10 +202,10 @@ class Ledger:
             self.rows.append(Row(trail.stream, FIRST, 0, 0.0, trail.first))
             trail.first = None
 
-    def _close(self, trail: Trail, clock: Clock) -> None:
+    def _close(self, trail: Trail, sequence: int, clock: Clock) -> None:
         if self.present.get(trail.user) is trail:
             del self.present[trail.user]
-            self.silent[trail.user] = None
+            self.silent[trail.user] = sequence
             if len(self.silent) > _REMEMBERED_DROPS:
                 self.silent.popitem(last=False)
                 self.counts.has_forgotten_users = True

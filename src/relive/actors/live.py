@@ -12,6 +12,7 @@ import numpy as np
 from relive.actors.crowd import Crowd, stacked, unstacked
 from relive.actors.ledger import Counts, Ledger, Step, Trail
 from relive.chances import Exploration
+from relive.envs.stand_in import describe_spaces
 from relive.experience import Episode, State, Steps
 from relive.schedules import Clock
 
@@ -19,7 +20,7 @@ from relive.schedules import Clock
 class LiveActor:
     def __init__(self, crowd: Crowd, ledger: Ledger) -> None:
         self.crowd, self.ledger = crowd, ledger
-        self.env_seconds, self.info_seen = 0.0, set[str]()
+        self.env_seconds, self.info_seen, self.notices = 0.0, set[str](), list[str]()
         self._fields, self._action = crowd.spaces.view.stored, crowd.spaces.actions.stored_field
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
@@ -27,10 +28,10 @@ class LiveActor:
         rows, self.ledger.rows = self.ledger.rows[:limit], self.ledger.rows[limit:]
         return Steps.joined(rows, self._fields, self._action), None
 
-    def level(self, clock: Clock) -> Exploration:
+    def level(self, clock: Clock, env: int | None = None) -> Exploration:
         return self.crowd.explorer.level(clock)
 
-    def readings(self) -> dict[str, float]:
+    def readings(self, clock: Clock) -> dict[str, float]:
         ledger, counts = self.ledger, self.ledger.counts
         waiting = {"users": len(ledger.present), "waiting_steps": len(ledger.waiting)}
         return {"actions": counts.given} | waiting | {"dropped_steps": counts.dropped, "late_rewards": counts.late}
@@ -54,14 +55,15 @@ class LiveActor:
             "counts": asdict(ledger.counts),
             "free_streams": ledger.free_streams,
             "unrewarded": list(ledger.unrewarded.items()),
-            "silent": list(ledger.silent),
+            "silent": list(ledger.silent.items()),
             "trails": [(trail.user, trail.stream, trail.total_reward, trail.length) for trail in trails],
             "present": [numbers[trail] for trail in ledger.present.values()],
             "firsts": stacked([trail.first for trail in trails if trail.first is not None], self._fields),
             "waiting": waiting,
             "afters": stacked([step.after for step in steps if step.after is not None], self._fields),
         }
-        return {"ledger": own, "crowd": self.crowd.state([trail.member for trail in trails])}
+        crowd = self.crowd.state([trail.member for trail in trails])
+        return {"ledger": own, "crowd": crowd, "spaces": describe_spaces(self.crowd.spaces)}
 
     def restore(self, state: State, replay_actions: bool) -> str:
         """Time that passed while it was down does not count against a waiting step."""
@@ -75,7 +77,7 @@ class LiveActor:
             trails.append(Trail(_user(user), member, first, stream=stream, total_reward=total, length=length))
         ledger.counts, ledger.free_streams = Counts(**own["counts"]), own["free_streams"]
         ledger.unrewarded = OrderedDict((sequence, _user(user)) for sequence, user in own["unrewarded"])
-        ledger.silent = OrderedDict.fromkeys(map(_user, own["silent"]))
+        ledger.silent = OrderedDict((_user(user), sequence) for user, sequence in own["silent"])
         ledger.present = {trails[number].user: trails[number] for number in own["present"]}
 
         names = ("trail", "sequence", "age_seconds", "action", "flags", "reward", "is_followed")

@@ -9,8 +9,7 @@ import numpy as np
 
 from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode, check_lane_count
 from relive.actors.sight import Sight
-from relive.agents.protocol import Choice, Explorer
-from relive.chances import Exploration
+from relive.chances import Choice, Exploration, Explorer
 from relive.envs.atari import LIFE_LOST, is_atari
 from relive.envs.lanes import NOT_YET, Lanes
 from relive.envs.masks import Masks
@@ -43,9 +42,10 @@ class LocalActor:
         seed: int,
         keys: InfoKeys,
         keeps_info: bool = False,
+        before_acting: Callable[[Clock], None] | None = None,
     ) -> None:
         self.lanes, self.explorer = lanes, explorer
-        self.env_seconds = 0.0
+        self.env_seconds, self.notices = 0.0, list[str]()
         self.info_seen: set[str] = set()  # the chosen keys that some finished episode reported
         self._observation, self._act, self._seed, self._keys = observation, act, seed, keys
         self._sight, self._decode = Sight(view), lanes.spaces.actions.decode
@@ -59,6 +59,9 @@ class LocalActor:
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
         action = lanes.spaces.actions.stored_field
         self._out = Steps.empty(self._most_steps + 2 * lanes.count, view.stored, action, keeps_info)
+        if explorer.log_chances is not None:
+            self._out.log_chance = np.zeros_like(self._out.reward)
+        self._before_acting = before_acting
         self._is_atari = is_atari(lanes.envs[0])
         self._heads: dict[int, Steps] = {}
         self._rows = 0
@@ -78,12 +81,14 @@ class LocalActor:
         except ReliveError as error:
             raise ReliveError(f"At step {clock.steps + 1:,}: {error}") from None
         if self._rows not in self._heads:
-            self._heads[self._rows] = self._out.head(self._rows)
+            self._heads[self._rows] = self._out.part(0, self._rows)
         return self._heads[self._rows], episode
 
     def _start_round(self, clock: Clock) -> None:
         if len(self._ready) < len(self._open):
             self._begin_episodes()
+        if self._before_acting:
+            self._before_acting(clock)
         self._send(self.explorer.choose(self._ready, clock, self._act, self._observation.get(MASK)))
 
     def _begin_episodes(self) -> None:
@@ -145,16 +150,18 @@ class LocalActor:
         out.stream[row], out.flags[row], out.action[row], out.reward[row] = lane, flags, action, reward
         if out.info is not None:
             out.info[row] = {} if flags & FIRST else packed(info)
+        if out.log_chance is not None and self.explorer.log_chances is not None:
+            out.log_chance[row] = self.explorer.log_chances[lane]
         self._rows += 1
 
     def _close(self, lane: int) -> None:
         self._open[lane], self._ready = None, []
         self.explorer.end_episode(lane)
 
-    def level(self, clock: Clock) -> Exploration:
-        return self.explorer.level(clock)
+    def level(self, clock: Clock, env: int | None = None) -> Exploration:
+        return self.explorer.level(clock, env)
 
-    def readings(self) -> dict[str, float]:
+    def readings(self, clock: Clock) -> dict[str, float]:
         return {}
 
     def state(self) -> State:

@@ -22,7 +22,7 @@ class PlayersActor:
     """The copies of the game take a step each in rotation. A step's row comes when its player is next to move."""
 
     def __init__(self, lanes: Lanes, crowd: Crowd, seed: int, keys: InfoKeys) -> None:
-        self.env_seconds, self.info_seen = 0.0, set[str]()
+        self.env_seconds, self.info_seen, self.notices = 0.0, set[str](), list[str]()
         self._lanes, self._crowd, self._seed, self._keys = lanes, crowd, seed, keys
         self._players: int = lanes.envs[0].players
         self._fields, self._actions = crowd.spaces.view.stored, crowd.spaces.actions
@@ -108,10 +108,10 @@ class PlayersActor:
         for stream in range(lane * self._players, (lane + 1) * self._players):
             self._forget(stream)
 
-    def level(self, clock: Clock) -> Exploration:
+    def level(self, clock: Clock, env: int | None = None) -> Exploration:
         return self._crowd.explorer.level(clock)
 
-    def readings(self) -> dict[str, float]:
+    def readings(self, clock: Clock) -> dict[str, float]:
         return {}
 
     def state(self) -> State:

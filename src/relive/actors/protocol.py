@@ -7,19 +7,28 @@ from relive.experience import Episode, State, Steps
 from relive.schedules import Clock
 
 
+class ActorFailure(Exception):
+    """Another process, or validation, has failed. The parts still agree, so the run is saved before `error`."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Actor(Protocol):
-    env_seconds: float  # spent in environments since the logs last took it
+    notices: list[str]  # until the loop takes them
+    env_seconds: float  # spent in, or waiting for, environments since the logs last took it
     info_seen: set[str]  # the chosen keys that some finished episode reported
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
-        """Takes from 1 to `limit` steps, stops at an episode's end, and advances `clock`.
+        """Takes up to `limit` steps, stops at an episode's end, and advances `clock`.
 
         The rows are valid until the next call.
         """
 
-    def level(self, clock: Clock) -> Exploration: ...
+    def level(self, clock: Clock, env: int | None = None) -> Exploration:
+        """Of one environment, or their mean."""
 
-    def readings(self) -> dict[str, float]:
+    def readings(self, clock: Clock) -> dict[str, float]:
         """Numbers of its own for the logs."""
 
     def state(self) -> State: ...

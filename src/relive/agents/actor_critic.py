@@ -17,7 +17,8 @@ from relive.agents.actor_critic_settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.exploration import EpsilonGreedy
 from relive.agents.noise import NoisyControl
 from relive.agents.policy_forms import Proposal
-from relive.agents.protocol import PRIORITY, Explorer, declare_update
+from relive.agents.protocol import PRIORITY, declare_update
+from relive.chances import Explorer
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces

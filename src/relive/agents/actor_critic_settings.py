@@ -70,7 +70,7 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
         return {"hold_max_steps": 1} if spaces.actions.size > _FEW_CONTROLS else {}
 
     def resolved(self, budget: Budget) -> Self:
-        warmup_steps = 0 if budget.has_experience else min(5000, (budget.steps or 10_000) // 10)
+        warmup_steps = 0 if budget.has_experience or self.fresh else min(5000, (budget.steps or 10_000) // 10)
         return super(ActorCriticSettings, self.filled(warmup_steps=warmup_steps)).resolved(budget)
 
     def noise(self) -> tuple[tuple[float, ...], float]:

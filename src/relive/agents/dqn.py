@@ -9,9 +9,10 @@ from relive import references
 from relive.agents.dqn_settings import DQN
 from relive.agents.exploration import Boltzmann, EpsilonGreedy
 from relive.agents.extra_loss import ExtraLoss
-from relive.agents.protocol import PRIORITY, Explorer, declare_update
+from relive.agents.protocol import PRIORITY, declare_update
 from relive.agents.q_network import q_network
 from relive.agents.value_forms import Categorical, Quantiles, Scalar, ValueForm
+from relive.chances import Explorer
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.experience import Batch, State, Steps

@@ -1,12 +1,11 @@
 """Ways to depart from the greedy action."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relive.agents.protocol import Choice
-from relive.chances import Exploration, draw_by_value
+from relive.chances import GREEDY, Choice, Epsilons, Exploration, draw_by_value
 from relive.experience import Array, Arrays, State
 from relive.schedules import Clock, Schedule
 
@@ -17,6 +16,8 @@ class EpsilonGreedy:
     Single random steps cancel out, and so seldom get far from the start. Held ones do.
     """
 
+    log_chances: Array | None = None
+
     def __init__(
         self,
         epsilons: Schedule,
@@ -25,26 +26,26 @@ class EpsilonGreedy:
         actions: int,
         streams: int,
         seed: int,
-        temperature: Callable[[], float] = lambda: 0.0,  # of an agent that draws its own actions
+        temperature: Callable[[], float] = float,  # of an agent that draws its own actions
     ) -> None:
-        self._temperature = temperature
-        self._epsilons, self._warmup_steps, self._actions = epsilons, warmup_steps, actions
+        self.follows, self._epsilons = temperature, Epsilons(epsilons, warmup_steps)
+        self._warmup_steps, self._actions = warmup_steps, actions
         self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
         self._rng = np.random.default_rng(seed)
         self._held, self._steps_left = [0] * streams, [0] * streams
 
-    def epsilon(self, clock: Clock) -> float:
-        return 1.0 if clock.steps < self._warmup_steps else self._epsilons(clock)
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        self._epsilons.schedules = list(epsilons)
 
-    def level(self, clock: Clock) -> Exploration:
-        return Exploration(self.epsilon(clock), self._temperature())
+    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+        return Exploration(self._epsilons.mean(clock, stream), self.follows())
 
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        epsilon, random = self.epsilon(clock), self._rng.random
+        random = self._rng.random
         # During the warm-up the network knows nothing, so no action counts as greedy.
         greedy = act()["action"].tolist() if clock.steps >= self._warmup_steps else [-1] * len(self._held)
         choices = []
-        for stream in streams:
+        for stream, epsilon in zip(streams, self._epsilons.each(clock, streams), strict=True):
             action = greedy[stream]
             if masks is not None and not masks[stream, self._held[stream]]:
                 self._steps_left[stream] = 0
@@ -78,14 +79,19 @@ class EpsilonGreedy:
 class Boltzmann:
     """Draws each action with a chance in proportion to exp(value / temperature). `unit` scales the temperatures."""
 
+    log_chances: Array | None = None
+
     def __init__(
         self, temperatures: Schedule, unit: Callable[[], float], warmup_steps: int, actions: int, seed: int
     ) -> None:
-        self._temperatures, self._unit, self._warmup_steps = temperatures, unit, warmup_steps
+        self._temperatures, self.follows, self._warmup_steps = temperatures, unit, warmup_steps
         self._alike, self._rng = np.zeros(actions), np.random.default_rng(seed)
 
-    def level(self, clock: Clock) -> Exploration:
-        return Exploration(float(clock.steps < self._warmup_steps), self._temperatures(clock) * self._unit())
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        raise AssertionError("its settings allow no epsilon")
+
+    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+        return Exploration(float(clock.steps < self._warmup_steps), self._temperatures(clock) * self.follows())
 
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
         is_warming_up, temperature, _ = self.level(clock)
@@ -111,3 +117,38 @@ class Boltzmann:
 
     def restore(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
+
+
+class OnPolicy:
+    """Takes the action that the agent drew, and notes how likely that was."""
+
+    def __init__(self, streams: int) -> None:
+        self.follows: Callable[[], float] = float
+        self._latest = np.zeros(streams, np.float32)
+        self.log_chances: Array | None = self._latest
+
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
+        outputs = act()
+        self._latest[:], actions = outputs["log_chance"], outputs["action"].tolist()
+        return [(stream, actions[stream], False) for stream in streams]
+
+    def end_episode(self, stream: int) -> None:
+        pass  # no choice depends on an earlier one
+
+    def habits(self, stream: int) -> list[float]:
+        return []
+
+    def adopt(self, stream: int, habits: list[float]) -> None:
+        pass
+
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        raise AssertionError("its settings allow no epsilon")
+
+    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+        return GREEDY
+
+    def state(self) -> State:
+        return {"log_chances": self._latest}
+
+    def restore(self, state: State) -> None:
+        self._latest[:] = state["log_chances"]

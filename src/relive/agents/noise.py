@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relive.agents.protocol import Choice
-from relive.chances import Exploration, perturbed
+from relive.chances import Choice, Epsilons, Exploration, perturbed
 from relive.experience import Array, Arrays, State
 from relive.schedules import Clock, Schedule
 
@@ -32,6 +31,8 @@ class Noise:
 class NoisyControl:
     """Moves the actor's action by noise. With chance ε it takes a uniformly random one instead, and may hold that."""
 
+    log_chances: Array | None = None
+
     def __init__(
         self,
         epsilons: Schedule,
@@ -44,22 +45,22 @@ class NoisyControl:
         decays: Sequence[float],
         sigma: float,
     ) -> None:
-        self._epsilons, self._warmup_steps, self._temperature, self._sigma = epsilons, warmup_steps, temperature, sigma
+        self._epsilons, self.follows, self._sigma = Epsilons(epsilons, warmup_steps), temperature, sigma
         self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
         self._rng = np.random.default_rng(seed)
         self._noise = Noise(decays, size, streams, self._rng)
         self._held, self._steps_left = np.zeros((streams, size), np.float32), [0] * streams
 
-    def epsilon(self, clock: Clock) -> float:
-        return 1.0 if clock.steps < self._warmup_steps else self._epsilons(clock)
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        self._epsilons.schedules = list(epsilons)
 
-    def level(self, clock: Clock) -> Exploration:
-        return Exploration(self.epsilon(clock), self._temperature(), self._sigma)
+    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+        return Exploration(self._epsilons.mean(clock, stream), self.follows(), self._sigma)
 
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        epsilon, rng = self.epsilon(clock), self._rng
-        outputs, choices = act() if epsilon < 1 else {}, list[Choice]()
-        for stream in streams:
+        epsilons, rng = self._epsilons.each(clock, streams), self._rng
+        outputs, choices = act() if min(epsilons, default=1) < 1 else {}, list[Choice]()
+        for stream, epsilon in zip(streams, epsilons, strict=True):
             if not self._steps_left[stream] and rng.random() < epsilon:
                 self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])
                 self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, rng.random())

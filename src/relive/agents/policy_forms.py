@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from relive.ops.policies import gumbel, smoothed, squashed_gaussian
-from relive.ops.targets import greedy, soft_policy
+from relive.ops.targets import greedy, pick, soft_policy
 
+_NEAR_ONE = 1 - 1e-6
 _LOG_SPREADS = (-8.0, 1.0)
 _FIRST_LOG_SPREAD = -0.2  # where tanh of the Gaussian is nearest to uniform
 
@@ -62,6 +63,19 @@ class SquashedGaussian:
         center, log_spread = self._parts(outputs)
         return {"action": center.tanh(), "center": center, "spread": log_spread.exp()}
 
+    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        center, log_spread = self._parts(outputs)
+        return (center + log_spread.exp() * torch.randn_like(center)).tanh()
+
+    def judge(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        """An action's log-density, up to a term that is the same for any policy, and an estimate of the entropy."""
+        center, log_spread = self._parts(outputs)
+        inside = action.clamp(-_NEAR_ONE, _NEAR_ONE)
+        draws = (0.5 * ((1 + inside) / (1 - inside)).log() - center) / log_spread.exp()
+        entropy = self.propose(outputs, mask).entropy
+        assert entropy is not None
+        return (-0.5 * draws.square() - log_spread).sum(1), entropy
+
     def _parts(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The spread is bounded smoothly, since a clamped one would get no gradient to come back by."""
         (center, free), (least, most) = outputs.split_with_sizes([self._size] * 2, 1), _LOG_SPREADS
@@ -78,4 +92,12 @@ class Softmax:
         return Proposal(None, chances, -(chances * log_chances).sum(1), outputs.square().mean(1))
 
     def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
-        return {"action": greedy(outputs + gumbel(outputs) if explores else outputs, mask)}
+        return {"action": self.draw(outputs, mask) if explores else greedy(outputs, mask)}
+
+    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return greedy(outputs + gumbel(outputs), mask)
+
+    def judge(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        """An action's log-chance, and the entropy."""
+        chances, log_chances = soft_policy(outputs, mask, 1.0)
+        return pick(log_chances, action), -(chances * log_chances).sum(1)

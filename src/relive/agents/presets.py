@@ -102,10 +102,20 @@ _DER = {name: value for name, value in _RAINBOW_ATARI.items() if name != "target
     "target_sync_updates": 2_000,  # both
     "learning_rate": 1e-4,  # both
 }
+# Ours, but for the three floors of epsilon and their chances, which are the paper's.
+_N_STEP_Q = {
+    "fresh": True,
+    "n_step": 5,
+    "batch_size": 32,
+    "hidden": (64, 64),
+    "tau": 0.1,
+    "epsilon_schedules": ({"end": 0.1, "weight": 0.4}, {"end": 0.01, "weight": 0.3}, {"end": 0.5, "weight": 0.3}),
+}
 _ATARI_STEPS = 50_000_000  # 200 million frames
 
 PRESETS = {
     "rainbow": Preset("All six of Rainbow's extensions over relive's defaults.", _RAINBOW),
+    "n-step-q": Preset("Asynchronous n-step Q-learning, with no replay, after Mnih et al. (2016).", _N_STEP_Q),
     "nature-dqn": Preset("DQN as in Mnih et al. (2015).", _NATURE, _SCREEN, _ATARI_STEPS),
     "rainbow-atari": Preset("Rainbow as in Hessel et al. (2018).", _RAINBOW_ATARI, _SCREEN, _ATARI_STEPS),
     "der": Preset(

@@ -6,34 +6,12 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from relive.agents.settings import AgentSettings
-from relive.chances import Exploration
+from relive.chances import Explorer
 from relive.engine.optimizers import Adam, Optimizer, RMSprop
 from relive.engine.update import Target, Update
-from relive.experience import Array, Arrays, State, Steps
-from relive.schedules import Clock
+from relive.experience import State, Steps
 
-Choice = tuple[int, Any, bool]  # a stream, its action as it is stored, and whether that was exploratory
 PRIORITY = "priority"  # the metric in which a loss gives each sample's new priority
-
-
-class Explorer(Protocol):
-    """Chooses actions while training."""
-
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        """One for each of `streams`. `act` runs Agent.explore on all streams, and `masks` has their legal actions."""
-
-    def end_episode(self, stream: int) -> None: ...
-
-    def habits(self, stream: int) -> list[float]:
-        """What it remembers of a stream's episode, so that the stream can serve someone else for a while."""
-
-    def adopt(self, stream: int, habits: list[float]) -> None: ...
-
-    def level(self, clock: Clock) -> Exploration: ...
-
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
 
 
 class Agent(Protocol):

@@ -12,6 +12,7 @@ Defaults = dict[str, Any]
 LONGEST_SIDE = 64
 ATARI: Defaults = {"reward_clip": 1.0, "end_on_life_loss": True}
 ATARI_ENVS = 8
+FRESH_ENVS = 8  # with no replay to mix the steps, they must come from several episodes
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many
 
 _PICTURES: Defaults = {

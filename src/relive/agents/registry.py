@@ -3,6 +3,7 @@
 import inspect
 
 from relive import references
+from relive.agents.a3c_settings import A3C
 from relive.agents.actor_critic_settings import DDPG, SAC, TD3
 from relive.agents.dqn_settings import DQN
 from relive.agents.offline_settings import CQL, IQL
@@ -10,7 +11,15 @@ from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings
 from relive.errors import ReliveError, suggestion
 
-AGENTS: dict[str, type[AgentSettings]] = {"dqn": DQN, "ddpg": DDPG, "td3": TD3, "sac": SAC, "cql": CQL, "iql": IQL}
+AGENTS: dict[str, type[AgentSettings]] = {
+    "dqn": DQN,
+    "ddpg": DDPG,
+    "td3": TD3,
+    "sac": SAC,
+    "cql": CQL,
+    "iql": IQL,
+    "a3c": A3C,
+}
 AGENTS |= dict.fromkeys(PRESETS, DQN)
 # Where none is named: for discrete actions, and for continuous ones.
 USUAL, USUAL_FOR_DATA = ("dqn", "sac"), ("cql", "iql")
@@ -20,6 +29,14 @@ Named = str | type[AgentSettings]
 
 def find_agent(agent: Named) -> type[AgentSettings]:
     if isinstance(agent, str) and ":" not in agent and agent != references.UNNAMED:
+        if _spelled(agent) in ("ppo", "trpo", "recurrentppo", "maskableppo"):
+            raise ReliveError(
+                f"relive has no {agent.upper()}. Leave the agent out: the default learns from replay, and usually "
+                "needs far fewer steps. For a very quick environment, a3c is the nearest. For PPO itself, use "
+                "Stable-Baselines3 or CleanRL."
+            )
+        if _spelled(agent) in ("a2c", "impala"):
+            raise ReliveError(f"There is no agent {agent}. Use a3c: it is A2C without actors, and IMPALA with them.")
         if _spelled(agent) not in AGENTS:
             raise ReliveError(f"There is no agent {agent}.{suggestion(agent, AGENTS)} There is: {', '.join(AGENTS)}.")
         return AGENTS[_spelled(agent)]

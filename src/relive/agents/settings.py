@@ -43,6 +43,7 @@ class Budget:
 
 class AgentSettings(GoalSettings, ViewSettings):
     learns_offline: ClassVar[bool] = False  # given data, it learns from that alone
+    needs_chances: ClassVar[bool] = False  # its loss takes Segments, with how likely the actor was to take each action
 
     gamma: float = setting(0.99, "How much a reward one step later counts.", at_least=0, at_most=1)
     n_step: int = setting(4, "Rewards summed before a value estimate takes over.", unit="steps", at_least=1)
@@ -58,6 +59,9 @@ class AgentSettings(GoalSettings, ViewSettings):
         None, "Observations kept: one a step and one more an episode.",
         unit="rows", auto="1,000,000, or what fits in a third of memory", at_least=3,
     )  # fmt: skip
+    fresh: bool = setting(
+        False, "Keep no replay: each update learns from the latest batch_size steps, by default each step once."
+    )
     prioritized: bool = setting(False, "Replay more often the transitions that were predicted worst.")
     priority_alpha: float = setting(
         0.6, "A transition is drawn in proportion to its priority to this power.",
@@ -145,6 +149,10 @@ class AgentSettings(GoalSettings, ViewSettings):
         """Defaults that follow from the spaces."""
         return {}
 
+    def own_epsilons(self, count: int, seed: int) -> list[Schedule]:
+        """One for each of `count` actors or environments; or none, if they all explore alike."""
+        return []
+
     def has_own_layers(self) -> bool:
         """Whether the user's own module reads the observation."""
         return False
@@ -163,12 +171,15 @@ class AgentSettings(GoalSettings, ViewSettings):
     def check(self) -> None:
         if self.learning_rate_schedule == "exponential" and self.learning_rate_end_share == 0:
             raise ReliveError("An exponential fall never reaches 0. Set learning_rate_end_share above 0.")
+        if self.fresh and (name := next((one for one in ("prioritized", "hindsight") if getattr(self, one)), None)):
+            raise ReliveError(f"{name} cannot apply with fresh: it needs a replay to draw from. Remove one of the two.")
         if self.learning_rate * self.weight_decay >= 1:
             raise ReliveError("weight_decay times learning_rate must be below 1, or each update wipes the weights.")
 
     def resolved(self, budget: Budget) -> Self:
         """With every automatic setting an absolute number, so that extending the run stretches nothing."""
-        settings = self.filled(
+        settings = self.filled(warmup_steps=0) if self.fresh else self
+        settings = settings.filled(
             replay_capacity=min(USUAL_CAPACITY, budget.replay_rows),
             warmup_steps=0 if budget.has_experience else min(1000, (budget.steps or 5000) // 5),
         )

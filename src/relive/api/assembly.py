@@ -4,21 +4,17 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from relive.actors.crowd import BATCH, Crowd
-from relive.actors.idle import IdleActor
-from relive.actors.local import LocalActor
-from relive.actors.players import PlayersActor
 from relive.actors.protocol import Actor
-from relive.agents.settings import USUAL_CAPACITY, Budget
+from relive.actors.remote.fleet import Fleet
+from relive.agents.settings import USUAL_CAPACITY, AgentSettings, Budget
+from relive.api.acting import Staff
 from relive.api.config import Config
 from relive.api.environments import Environments
 from relive.api.filling import fill_replay
 from relive.api.fitting import fit_agent, paced_for_data
 from relive.api.resuming import fixed_settings
 from relive.envs.goals import goal_rules
-from relive.envs.players import Game
 from relive.errors import ReliveError
-from relive.experience import Arrays
 from relive.replay.ring import Ring, rows_that_fit
 from relive.run.folder import RunFolder
 from relive.run.learner import Learner
@@ -26,10 +22,8 @@ from relive.run.logs import Logs, progress_columns
 from relive.run.loop import Loop
 from relive.run.model import Model
 from relive.run.probe import ValueProbe, read_states
-from relive.run.settings import RunSettings
 from relive.run.validation import Validator
 from relive.run.warm_start import source_policy, warm_start
-from relive.seeds import derive_seed
 
 
 @dataclass
@@ -52,7 +46,7 @@ class Parts:
 
 
 def assemble(
-    environments: Environments, is_new: bool, make_actor: Callable[[Model, int], Actor] | None = None
+    environments: Environments, is_new: bool, make_actor: Callable[[Model, AgentSettings, int], Actor] | None = None
 ) -> Parts:
     run, lanes, notices = environments.settings, environments.training, list(environments.notices)
     config, logged = environments.config, environments.logged
@@ -66,50 +60,38 @@ def assemble(
     if logged and (environments.is_offline or logged.rows > USUAL_CAPACITY / 2):
         room = 2 + view.history if environments.is_offline else USUAL_CAPACITY // 2
         agent = agent.filled(replay_capacity=min(logged.rows + room, budget.replay_rows))
+    copies = max(1, run.actors) * (run.envs or 1)
+    if agent.fresh:  # a step's row and the one before it may lie a whole rotation of the actors apart
+        rotation = run.actors * run.request_steps(run.envs or 1) if run.actors else copies
+        agent = agent.filled(replay_capacity=max(1000, 4 * (agent.batch_size + rotation * (1 + view.history))))
+        if logged or run.warm_start_replay:
+            raise ReliveError("data and warm_start_replay cannot apply with fresh: there is no replay to fill.")
     agent = agent.resolved(budget)
-    capacity, fewest = agent.replay_capacity or 0, (1 + view.history) * lanes.count
+    capacity, fewest = agent.replay_capacity or 0, (1 + view.history) * copies
     if capacity <= fewest:
         times = "twice" if view.history == 1 else "history + 1 times"
         raise ReliveError(f"replay_capacity must be above {times} the number of environments, so above {fewest}.")
-    ring = Ring(view.stored, action, capacity)
-    streams = lanes.count * (game.players if isinstance(game := lanes.envs[0], Game) else 1)
-    ring.allow_streams(streams)
+    if run.actors and capacity <= 2 * run.request_steps(run.envs or 1):
+        raise ReliveError("replay_capacity must be above twice actor_request_steps. Change one of the two.")
+    ring = Ring(view.stored, action, capacity, agent.needs_chances)
     states = read_states(run.probe_states, view) if is_new and run.probe_states is not None else None
 
     model = Model(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
     if (run.threads or 0) > model.engine.threads:
         notices.append(f"Using {model.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
     run = run.filled(threads=model.engine.threads)
+    staff = Staff(environments, run, agent, model, notices)
+    actor = make_actor(model, agent, run.seed) if make_actor else staff.actor()  # which start while the learner does
+    validator = staff.validator()
     goals = goal_rules(lanes, agent.goal_reward == "distance") if agent.hindsight else None
     learner = Learner(model, ring, agent, run.seed, goals)
-    actor = make_actor(model, run.seed) if make_actor else _actor(environments, model, run, keeps_info=bool(goals))
     progress_columns(run, learner, actor)  # refuses names that clash
-    validator = Validator(run, environments.validation, model) if environments.validation else None
     notices += [model.engine.notice, "" if model.graph else model.notice]
     if earlier:
         notices += warm_start(learner, run, agent, earlier)
-        ring.allow_streams(streams)
+    ring.allow_streams(staff.streams)
     if logged:
         notices += fill_replay(learner, logged)
+    if isinstance(actor, Fleet):
+        actor.wait_until_started()
     return Parts(Config(run, agent, config.preset), learner, actor, validator, ValueProbe(model, states), notices)
-
-
-def _actor(environments: Environments, model: Model, run: RunSettings, keeps_info: bool) -> Actor:
-    lanes = environments.training
-    if environments.is_offline:
-        return IdleActor(model.spaces)
-    if isinstance(lanes.envs[0], Game):
-        return PlayersActor(lanes, crowd_for(model, run.seed), run.seed, run.info_keys())
-    observation = model.examples(lanes.count)
-    explorer = model.agent.explorer(lanes.count, derive_seed(run.seed, "exploration"))
-    act = model.acting(model.agent.explore, observation)
-    return LocalActor(lanes, model.spaces.view, explorer, observation, act, run.seed, run.info_keys(), keeps_info)
-
-
-def crowd_for(model: Model, seed: int) -> Crowd:
-    def compile(explores: bool, rows: int) -> tuple[Arrays, Callable[[], Arrays]]:
-        seen = model.examples(rows)
-        return seen, model.acting(model.agent.explore if explores else model.agent.act, seen)
-
-    explorer = model.agent.explorer(BATCH, derive_seed(seed, "exploration"))
-    return Crowd(model.spaces, explorer, compile, derive_seed(seed, "requested exploration"))

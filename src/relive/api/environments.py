@@ -7,7 +7,7 @@ from typing import Any
 from relive import references
 from relive.agents.offline_settings import IQL
 from relive.agents.presets import PRESETS
-from relive.agents.recipes import ATARI_ENVS
+from relive.agents.recipes import ATARI_ENVS, FRESH_ENVS
 from relive.api.config import Config, Given, layered, read_config
 from relive.data.fitting import fitted, spaces_for
 from relive.data.logged import Logged
@@ -55,7 +55,7 @@ def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
             "Set atari=true for it, or atari=false to go without this notice."
         )
     settings = settings.filled(atari=not obstacle)
-    return settings.filled(envs=ATARI_ENVS) if settings.atari and not config.is_paper else settings
+    return settings.filled(envs=ATARI_ENVS) if settings.atari and not (config.is_paper or settings.actors) else settings
 
 
 class Environments:
@@ -67,7 +67,7 @@ class Environments:
     def __init__(
         self, config: Config, closing: contextlib.ExitStack, saved: State | None = None, spaces: Spaces | None = None
     ) -> None:
-        self.notices, self._closing, settings = list[str](), closing, config.run
+        self.notices, self.closing, settings = list[str](), closing, config.run
         self.is_offline = config.is_offline and spaces is None
         self.logged: Logged | None = None
         is_real = spaces is None and not (self.is_offline and settings.env is settings.validation_env is None)
@@ -78,7 +78,7 @@ class Environments:
                     "To learn from the data alone, leave the agent out, or name cql or iql."
                 )
             settings = with_atari_settled(config, self.notices) if settings.env is not None else settings
-            self.training = self._open_training(settings := self._without_idle_settings(settings))
+            self.training = self._open_training(settings := self._without_idle_settings(settings), config.agent.fresh)
             spaces = self.training.spaces
         if settings.data is not None and saved is None:
             spaces = self._read_data(config, spaces)
@@ -105,10 +105,16 @@ class Environments:
         usual_steps = DEFAULT_OFFLINE_UPDATES if self.is_offline else usual_steps
         self.settings = settings.resolved(self.training.count, self._threshold(settings), usual_steps)
 
-    def _open_training(self, settings: RunSettings) -> Lanes:
-        """From data alone, it is only validated in."""
+    def _open_training(self, settings: RunSettings, is_fresh: bool) -> Lanes:
+        """From data alone, it is only validated in. With actors it only shows what theirs are like."""
         source = validation_source(settings) if self.is_offline else training_source(settings)
-        return self._closing.enter_context(contextlib.closing(open_lanes(source, settings.envs)))
+        if settings.ray_address and not (settings.actors or settings.validation_process):
+            raise ReliveError("ray_address cannot apply without actors. Set that too, as in actors=4.")
+        if settings.actors:
+            source.check_remakeable()
+        usual = FRESH_ENVS if is_fresh and not settings.actors else 1
+        lanes = open_lanes(source, None if settings.actors else settings.envs, usual)
+        return self.closing.enter_context(contextlib.closing(lanes))
 
     def _open_validation(self, settings: RunSettings) -> RunSettings:
         source, lanes = validation_source(settings), self.training
@@ -118,7 +124,7 @@ class Environments:
             lanes = open_lanes(source)
             if any(innermost(lanes.envs[0]) is innermost(env) for env in self.training.envs):
                 return self._without_validation(settings)
-            self._closing.callback(lanes.close)
+            self.closing.callback(lanes.close)
         self.validation, spaces = lanes, self.training.spaces
         check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
         return settings.filled(other_players=game.others) if isinstance(game := lanes.envs[0], Game) else settings
@@ -147,6 +153,8 @@ class Environments:
             raise ReliveError(
                 f"{name} cannot apply to learning from data alone, where steps counts updates. Remove it."
             )
+        if settings.actors:
+            raise ReliveError("actors cannot apply to learning from data alone, which collects nothing. Remove it.")
         return settings.replace(envs=None)
 
     def _without_environment(self, settings: RunSettings) -> RunSettings:

@@ -1,5 +1,7 @@
 """Fits an agent's settings to an environment: its masks, images and goals, and the defaults that go with them."""
 
+import math
+
 from relive.agents import recipes
 from relive.agents.goal_settings import GoalSettings
 from relive.agents.presets import PRESETS
@@ -34,6 +36,15 @@ def fit_agent(
         settled["action_masks"] = spaces.actions.count > 0 and _has_masks(lanes, config.run.seed, notices)
     agent = agent.with_defaults(settled | agent.implied())
 
+    if agent.fresh:  # before any recipe, which is for a replay
+        own = {"batch_size": agent.batch_size, "updates_per_step": 1 / agent.batch_size, "hindsight": False}
+        agent = agent.with_defaults(own)
+        longest_burst = math.inf if agent.update_every_episodes else agent.update_every_steps
+        if max(longest_burst, round(1 / agent.updates_per_step, 6)) > agent.batch_size:
+            raise ReliveError(
+                f"With fresh, an update learns from the latest {agent.batch_size} steps, so some would never be used. "
+                f"Set updates_per_step=1/{agent.batch_size} or more, and save no updates up for longer than that."
+            )
     agent = _with_hindsight_settled(agent, lanes, declared, notices)
     if agent.hindsight and not config.is_paper:
         agent = agent.with_defaults(recipes.for_goals(spaces.actions.size > 0))

@@ -84,7 +84,7 @@ class Online:
         """actions given, complete steps, episodes, updates, users, waiting_steps, dropped_steps and late_rewards."""
         with self._open(must_be_open=False):
             clock = self._clock
-            counts = self._run.actor.readings() | {"steps": clock.steps, "episodes": clock.episodes}
+            counts = self._run.actor.readings(clock) | {"steps": clock.steps, "episodes": clock.episodes}
             return {name: int(count) for name, count in counts.items()} | {"updates": clock.updates}
 
     def act(
@@ -101,8 +101,9 @@ class Online:
         It explores as training does. With `explore=False` it is greedy, and with `epsilon` it is greedy but for that
         chance of a random action. A new user, or one whose episode has ended, starts an episode.
         """
+        user = _checked_user(user)
         masks = None if mask is None else {user: mask}
-        return self.act_many({_checked_user(user): observation}, masks=masks, explore=explore, epsilon=epsilon)[user]
+        return self.act_many({user: observation}, masks=masks, explore=explore, epsilon=epsilon)[user]
 
     def act_many(
         self,

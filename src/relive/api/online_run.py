@@ -12,10 +12,12 @@ from relive.api.config import Config, Given
 from relive.api.environments import Environments
 from relive.api.opening import Request, open_run
 from relive.api.reporting import write_run_report
-from relive.envs.spaces import Spaces
+from relive.envs.spaces import Spaces, check_same_spaces
+from relive.envs.stand_in import read_spaces
 from relive.errors import ReliveError
 from relive.replay.ring import rows_that_fit
 from relive.run.policy import Policy, policy_from_graph
+from relive.run.scaling_settings import ScalingSettings
 from relive.run.settings import RunSettings
 from relive.settings.base import Settings, setting
 
@@ -25,7 +27,7 @@ _AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml h
 _FOR_ENVIRONMENTS = (
     "env", "env_kwargs", "wrappers", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
     "replay_on_resume", "info_sum", "info_last", "success_rate", "watch", "video_every_steps",
-    *(name for name in RunSettings.describe() if "validation_" in name),
+    *ScalingSettings.describe(), *(name for name in RunSettings.describe() if "validation_" in name),
 )  # fmt: skip
 
 
@@ -39,15 +41,25 @@ class OnlineSettings(Settings):
 
 class LiveRun:
     def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
-        from relive.api.assembly import assemble, crowd_for
+        from relive.api.acting import crowd_for
+        from relive.api.assembly import assemble
 
-        def make_actor(model: Any, seed: int) -> LiveActor:
+        def make_actor(model: Any, agent: Any, seed: int) -> LiveActor:
+            if agent.fresh:
+                raise ReliveError(
+                    "relive.Online needs an agent with a replay, as steps come late. Remove fresh, or a3c."
+                )
             fitting = rows_that_fit(model.spaces.view.stored + model.spaces.view.seen, action, 0.1)
             most = own.max_waiting_steps or min(MOST_WAITING_STEPS, fitting)
-            return LiveActor(crowd_for(model, seed), Ledger(Patience(most, own.max_wait_steps, own.max_wait_seconds)))
+            return LiveActor(
+                crowd_for(model, agent, seed), Ledger(Patience(most, own.max_wait_steps, own.max_wait_seconds))
+            )
 
         def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
             _check_settings(config)
+            if saved:
+                earlier = read_spaces(saved["spaces"])
+                check_same_spaces(spaces, earlier.fields, earlier.actions, "This program", "the run")
             config = dataclasses.replace(config, run=config.run.replace(validation=False))
             return assemble(Environments(config, closing, saved, spaces), saved is None, make_actor)
 

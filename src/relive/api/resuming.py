@@ -31,7 +31,8 @@ CHANGEABLE = (
     *_LIMITS, *FOR_ONE_START, "executor", "device", "precision", "threads", "checkpoint_every_seconds",
     "checkpoint_every_steps", "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report",
     "video_every_steps", "video_episodes", "keep_validation_weights", "validation_every_steps", "validation_share",
-    "validation_episodes", "validation_max_steps",
+    "validation_episodes", "validation_max_steps", "actor_restarts", "actor_timeout_seconds", "actor_devices",
+    "ray_address",
 )  # fmt: skip
 # Left automatic, each of these gets a value at the start, unless one of the others is stated.
 _FILLED_UNLESS = {

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Literal
 
+from relive.actors.remote import cluster
 from relive.api.config import Given, read_config
 from relive.api.reporting import Report, write_report
 from relive.api.sweep_folder import Plan, SweepFolder
 from relive.api.sweep_plan import make_plan, parse_grid
-from relive.api.sweep_pool import Change, run_all
+from relive.api.sweep_pool import Change, LocalRun, run_all
+from relive.api.sweep_ray import RayRun
 from relive.errors import ReliveError
 from relive.hardware import usable_cpus
 from relive.report.records import read_record
@@ -47,7 +49,8 @@ def sweep(
     """`given` holds settings as for `train`, and `over` texts such as "gamma=0.9,0.99". It goes on where it stopped."""
     started = perf_counter()
     base, given = {} if config is None else read_config(config), dict(given)
-    out, minutes = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes"))
+    out, minutes, address = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes", "ray_address"))
+    address = RunSettings.converted("ray_address", address)
     if not isinstance(out, str | os.PathLike | None):
         raise ReliveError(f"out must be a folder's path, not {out!r}.")
     deadline = started + 60 * (RunSettings.converted("max_minutes", minutes) or math.inf)
@@ -55,14 +58,19 @@ def sweep(
     folder = SweepFolder.for_plan(plan) if out is None else SweepFolder(out)
     is_resumed = folder.is_sweep
 
-    with folder.claimed(plan) as plan:
+    with cluster.connected(address) if address else contextlib.nullcontext(), folder.claimed(plan) as plan:
         skipped = [name for name in plan.runs if folder.is_finished(name)]
         threads = {name: settings["threads"] for name, settings in plan.runs.items() if name not in skipped}
-        jobs = min(len(threads), jobs or max(1, usable_cpus() // max(threads.values(), default=1)))
+        cores = max((count + plan.runs[name].get("actors", 0) for name, count in threads.items()), default=1)
+        jobs = min(len(threads), jobs or max(1, (cluster.cluster_cpus() if address else usable_cpus()) // cores))
         tell(_opening_words(folder, len(plan.runs), list(threads), jobs, is_resumed))
         narrator = _Narrator(folder, len(skipped), len(plan.runs), tell)
         with Interrupts() as interrupts:
-            changes = run_all(folder, threads, jobs, lambda: bool(interrupts.received) or perf_counter() > deadline)
+
+            def must_stop() -> bool:
+                return bool(interrupts.received) or perf_counter() > deadline
+
+            changes = run_all(folder, threads, jobs, must_stop, RayRun if address else LocalRun)
             with contextlib.closing(changes):
                 for change in changes:
                     narrator.tell(change)

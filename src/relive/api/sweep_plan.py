@@ -1,6 +1,7 @@
 """Turns a grid of settings into a list of runs, and refuses it if any of them could not start."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import math
@@ -21,7 +22,7 @@ from relive.settings.values import Code, File
 _MOST_RUNS = 100_000
 _NOT_VARIED = {
     "seed": "Use --seeds N, with --seed for the first.",
-    **dict.fromkeys(("out", *FOR_ONE_START), "It holds for the whole sweep."),
+    **dict.fromkeys(("out", "ray_address", *FOR_ONE_START), "It holds for the whole sweep."),
 }
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 
@@ -125,7 +126,7 @@ def _settings_to_pass(config: Config) -> Given:
     """As plain data, so that a config file edited during the sweep changes none of its runs."""
     if config.run.watch:
         raise ReliveError("watch cannot apply to a sweep. Use video_every_steps, or `relive play` on one of its runs.")
-    stored = config.stored()
+    stored = dataclasses.replace(config, run=config.run.replace(data=located(config.run.data))).stored()
     # An agent's setting that is stated at its default still overrides a preset, or a default for images.
     settings = {name: stored[name] for name in ("agent", "seed", *config.run.changed(), *config.agent.stated())}
     if config.unsettled:  # its environment could not be made here

@@ -2,22 +2,22 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
+from relive.actors.remote.processes import describe_end
 from relive.api.sweep_child import GRACE_SECONDS, MISTAKE_STATUS
 from relive.api.sweep_folder import FORMAT, SweepFolder
+from relive.hardware import THREAD_LIMITS
 from relive.run.files import writing
 
 _POLL_SECONDS = 0.05
 _TAIL_BYTES = 20_000
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,19 @@ class Change:
     traceback: str = ""
 
 
-class _Child:
+class Run(Protocol):
+    name: str
+
+    def has_ended(self) -> bool: ...
+
+    def ask_to_stop(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+    def ending(self, was_asked_to_stop: bool) -> Change: ...
+
+
+class LocalRun:
     def __init__(self, folder: SweepFolder, name: str, threads: int) -> None:
         self.name, self._folder, self._log = name, folder, folder.log(name)
         folder.forget_end(name)
@@ -44,12 +56,19 @@ class _Child:
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
-                    env=os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads)) | {"PYTHONIOENCODING": "utf-8"},
+                    env=os.environ | dict.fromkeys(THREAD_LIMITS, str(threads)) | {"PYTHONIOENCODING": "utf-8"},
                 )
 
     def ask_to_stop(self) -> None:
         assert self.process.stdin is not None
         self.process.stdin.close()
+
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
 
     def ending(self, was_asked_to_stop: bool) -> Change:
         if self._folder.is_finished(self.name):
@@ -81,24 +100,28 @@ class _Child:
 def _sudden_end(status: int) -> str:
     if status >= 0:
         return f"Its process ended with status {status} before the run was over."
-    name = next((one.name for one in signal.Signals if one == -status), f"signal {-status}")
-    return f"Its process was killed by {name}." + " If memory ran out, lower --jobs." * (name == "SIGKILL")
+    end = describe_end(status)
+    return f"Its process {end}." + " If memory ran out, lower --jobs." * end.endswith("SIGKILL")
 
 
 def run_all(
-    folder: SweepFolder, threads: dict[str, int], jobs: int, must_stop: Callable[[], bool]
+    folder: SweepFolder,
+    threads: dict[str, int],
+    jobs: int,
+    must_stop: Callable[[], bool],
+    start: Callable[[SweepFolder, str, int], Run],
 ) -> Generator[Change, None, None]:
     """Runs each name in `threads`, on that many. No child is left when this ends, however it does."""
-    waiting, running = deque(threads), list[_Child]()
+    waiting, running = deque(threads), list[Run]()
     try:
         while (waiting or running) and not must_stop():
             while waiting and len(running) < jobs:
                 name = waiting.popleft()
                 kind: Literal["started", "resumed"] = "resumed" if folder.run(name).is_run else "started"
-                running.append(_Child(folder, name, threads[name]))
+                running.append(start(folder, name, threads[name]))
                 yield Change(name, kind)
             time.sleep(_POLL_SECONDS)
-            for child in [child for child in running if child.process.poll() is not None]:
+            for child in [child for child in running if child.has_ended()]:
                 running.remove(child)
                 child.ask_to_stop()  # only to close the pipe
                 yield child.ending(must_stop())
@@ -107,14 +130,13 @@ def run_all(
     yield from (child.ending(was_asked_to_stop=True) for child in running)
 
 
-def _stop(children: list[_Child]) -> None:
+def _stop(children: list[Run]) -> None:
     try:
         for child in children:
             child.ask_to_stop()
         deadline = time.monotonic() + GRACE_SECONDS
-        while any(child.process.poll() is None for child in children) and time.monotonic() < deadline:
+        while [child for child in children if not child.has_ended()] and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
     finally:  # also on a second Ctrl-C; the last checkpoints still serve
         for child in children:
-            child.process.kill()
-            child.process.wait()
+            child.kill()

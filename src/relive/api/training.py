@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import sys
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -137,6 +138,7 @@ class Training:
             self._loop: Loop = opened.loop
             self._opening = self._opening_words(opened.config, opened.is_new, resume)
             self._closing = closing.pop_all()
+            weakref.finalize(self, self._closing.close)  # if it is never looped over
 
     def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
         environments = Environments(config, closing, saved)

@@ -15,18 +15,23 @@ _SINGLE = {
     "done": ("dones?|is_done|is_last|episode_ends?", "d"),
     "start": ("episode_starts?|is_first",),
     "episode": ("episodes?|episode_(id|index|idx|number|no)s?|eps?_id|ep|traj(ectory)?(_id)?",),
-    "step": ("step|step_(id|index|idx|number)|time_?step", "t"),
+    "step": ("step|step_(id|index|idx|number)|time_?step",),
+    "stream": ("(env|user|worker|agent|player)(_(id|index|idx))?",),
 }
 _WITH_PARTS = {
     "mask": ("(infos?[_./])?action_masks?|legal_actions",),
     "next_mask": ("next_action_masks?|next_legal_actions",),
-    "next_observation": (f"(next|new)[_./]?({_OBSERVATION})|({_OBSERVATION})(_?next|_new|_prime|_tp1|')", "next_s|s'"),
+    "next_observation": (
+        f"(next|new)[_./]?({_OBSERVATION})|({_OBSERVATION})(_?next|_new|_prime|_tp1|')",
+        "(next|new)_?[so]|[so](_?next|_new|')",
+    ),
     "observation": (_OBSERVATION, "s|o"),
     "action": ("actions?|acts?", "a"),
 }
 ROLES = (*_WITH_PARTS, *_SINGLE)
 NEEDED = ("observation", "action", "reward")
-_INDEX = re.compile(r"(?:\[\d+\])+$|(?:[_.]?\d+)$")
+NAMING = ("episode", "stream")  # whose values may be text
+_INDEX = re.compile(r"(?:\[\d+\])+$|(?:^|[_.])\d+$")
 
 
 class Column(NamedTuple):
@@ -42,6 +47,10 @@ def find_roles(names: Iterable[str], stated: Mapping[str, Any]) -> Roles:
     """`stated` is the setting data_columns. A role that has no column is left out."""
     names = list(names)
     roles = {role: _stated_columns(role, wanted, names) for role, wanted in stated.items()}
+    known = {plain(name): name for name in names}
+    for stem in ("obs", "s"):  # as Spinning Up has them
+        if {stem, f"{stem}2"} <= known.keys():
+            roles.setdefault("next_observation", [Column(known[f"{stem}2"])])
     for role in (role for role in ROLES if role not in roles):
         taken = {column.name for columns in roles.values() for column in columns}
         free = [name for name in names if name not in taken]
@@ -86,14 +95,18 @@ def _matches(role: str, pattern: str, names: list[str]) -> list[Column]:
     for name in names:
         text = plain(name)
         if role == "next_observation":  # as in obs_0_next
-            text = re.sub(rf"^((?:{_OBSERVATION}).+)_next$", r"next_\1", text)
+            text = re.sub(rf"^((?:{_OBSERVATION}).+|[so]_?\d+)_next$", r"next_\1", text)
         rest = "" if role in _SINGLE else r"(?:\d+|[_./\[].+)?"
         if match := re.fullmatch(f"(?P<stem>{pattern})(?P<rest>{rest})", text):
             by_stem.setdefault(match["stem"], []).append(_column(name, match["rest"]))
     # Beside `action` or `action_0`, a column such as `action_prob` is something else.
     numbered = {stem: own for stem, columns in by_stem.items() if (own := [one for one in columns if not one.part])}
     found = list((numbered or {stem: columns for stem, columns in by_stem.items() if len(stem) > 1}).values())
-    if role in ("observation", "next_observation") and len(by_stem) == 1 and found and found[0][0].element:
+    if (
+        role in ("observation", "next_observation")
+        and [len(stem) > 1 for stem in by_stem] == [True]
+        and found[0][0].element
+    ):
         found = list(by_stem.values())  # but obs_speed belongs with obs_0
     rivals = [columns[0].name for columns in found]
     for columns in found:

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from relive.data.columns import NEEDED, Roles, check_roles, find_roles, plain
+from relive.data.columns import NAMING, NEEDED, Roles, check_roles, find_roles, plain
 from relive.data.tables import Table
 from relive.errors import ReliveError
 from relive.experience import Array
@@ -22,6 +22,7 @@ _TITLE_ROWS = 50
 _CHUNK_ROWS = 400  # few enough to stay in the cache, and for the garbage collector to leave alone
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": math.nan}
 _WORDS |= dict.fromkeys(("wahr", "vrai", "verdadero", "vero"), 1.0) | dict.fromkeys(("falsch", "faux", "falso"), 0.0)
+_LIST = re.compile(r"\[.*\]|\(.*,(?!\d+\)$).*\)", re.DOTALL)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # which may be thousands, or a decimal
 
 
@@ -50,7 +51,7 @@ def _read(file: TextIO, stated: Mapping[str, Any]) -> Table:
     for rows, numbered in _chunks(reader, header_row + 1, names, max(places.values()) + 1):
         cells = list(zip(*rows, strict=False))
         for name, place in places.items():
-            if used[name] == "episode":  # which may be named by text
+            if used[name] in NAMING:
                 known = [episodes.setdefault(one.strip(), len(episodes)) for one in cells[place]]
                 pieces[name].append(np.where(np.array(known) == episodes.get("", -1), math.nan, known))
             else:
@@ -150,9 +151,11 @@ class _Numbers:
     def _lists(self, cells: Sequence[str], rows: Sequence[int], column: str) -> Array:
         """As Python and NumPy print them."""
         lists = []
+        marked = next(pair for pair in zip(cells, rows, strict=True) if "[" in pair[0] or "(" in pair[0])
         for cell, row in zip(cells, rows, strict=True):
-            if cell.strip() and (cell.strip()[0] + cell.strip()[-1] not in ("[]", "()")):
-                self._number("".join(re.findall(r".*[\[(].*", cell)[:1]) or f"{cell} beside lists", row, column)
+            if cell.strip() and not _LIST.fullmatch(cell.strip()):  # as (1.5) is not, which may be a negative number
+                self._number(*(marked if not _LIST.fullmatch(marked[0].strip()) else (cell, row)), column)
+                raise ReliveError(f"in row {row:,}, column {column!r} holds one number, where other rows hold lists.")
             items = re.sub(r"np\.\w+|[\[\](),]", " ", cell).split()
             if items and self._widths.setdefault(column, len(items)) != len(items):
                 raise ReliveError(

@@ -37,7 +37,7 @@ def spaces_for(logged: Logged, wants_continuous: bool) -> Spaces:
 
     actions = _flat(logged.action)[logged.is_step].astype(float)
     low, high = actions.min(0), actions.max(0)
-    starts = np.minimum(low, 0) if (high - np.minimum(low, 0) < MOST_CHOICES).all() else low
+    starts = low if logged.mask is None else np.minimum(low, 0)
     counts = high - starts + 1
     if wants_continuous or (actions != actions.round()).any() or math.prod(counts.tolist()) > MOST_CHOICES:
         return Spaces(observation_space, gym_spaces.Box(low.astype(np.float32), high.astype(np.float32)))
@@ -57,6 +57,8 @@ def fitted(logged: Logged, spaces: Spaces) -> Logged:
     action = _stored_actions(logged, spaces)
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
     mask = _flat(dict(enumerate(observed))) != 0 if observed and spaces.actions.count else logged.mask
+    if spaces.actions.count and (unseen := spaces.actions.count - len(np.unique(action[logged.is_step]))):
+        logged.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
     if mask is not None:
         mask = _usable_mask(logged, mask, action, spaces)
     return dataclasses.replace(logged, observation=observation, action={"": action}, mask=mask, spaces=spaces)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from relive import references
 from relive.data.array_files import read_arrays, read_hdf5, read_npz
 from relive.data.csv_file import read_csv
 from relive.data.logged import Logged
@@ -15,7 +16,7 @@ from relive.errors import ReliveError
 
 _KINDS = "a Minari data set, or a table in an HDF5, NPZ or CSV file"
 # By how files start.
-_READERS = {b"\x89HDF": read_hdf5, b"PK": read_npz}
+_READERS = {b"\x89HDF": read_hdf5, b"PK\x03\x04": read_npz, b"PK\x05\x06": read_npz}
 _UNREAD = {
     b"\x93NUMPY": "it is one array. Save all the columns in one file, with numpy.savez.",
     b"\xd0\xcf\x11\xe0": "it is a spreadsheet. Save its sheet as CSV.",
@@ -49,6 +50,8 @@ def naming(data: Any) -> Iterator[None]:
 
 def read_data(data: Any, columns: Mapping[str, Any]) -> Logged:
     """`data` is a path or, in Python, a dict of arrays or a data frame. `columns` is the setting data_columns."""
+    if isinstance(data, str) and data == references.UNNAMED:
+        raise references.passed_in_python("data")
     with naming(data):
         if not isinstance(data, str):
             if not hasattr(data, "keys"):

@@ -1,12 +1,13 @@
 """From a table with one step in each row, to episodes."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from relive.data.columns import Column, Roles, listed
+from relive.data.columns import NAMING, Column, Roles, listed, plain
 from relive.data.logged import Logged, counted
 from relive.errors import ReliveError
 from relive.experience import FIRST, TERMINATED, TRUNCATED, Array, Arrays
@@ -49,6 +50,10 @@ class Table:
                 self.refuse(is_bad, column.name, "is empty, NaN or infinite. Put in a number, or remove the row")
                 values = np.where(is_finite, values, 0)
             by_part.setdefault(column.part, []).append((column, values))
+        runs = [part for part, _ in itertools.groupby(column.part for column in self.roles[role])]
+        if len(runs) > len(by_part):  # as in x_1, y_1, x_2, y_2, where joining the parts would change the order
+            alone = {column: values for columns in by_part.values() for column, values in columns}
+            return {"_".join(map(str, (one.part, *one.element))): alone[one] for one in self.roles[role]}
         return {part: _joined(columns) for part, columns in by_part.items()}
 
     def single(self, role: str, is_needed: Array | bool = True) -> Array:
@@ -77,6 +82,15 @@ def episodes_of(table: Table) -> Logged:
     count, roles, notes = len(table), table.roles, list[str]()
     is_step = ~table.is_empty("action", "reward")  # any other row holds only an episode's last observation
     terminated, truncated, done, starts = (table.flag(role, is_step) for role in _FLAGS)
+    order, successor = _order(table, starts)
+    if (
+        "start" in roles
+        and "next_observation" not in roles
+        and [plain(one.name) for one in roles.get("done", ())] == ["is_last"]
+    ):
+        is_step &= ~done  # as in RLDS, whose last row has a made-up action
+    for flags in (terminated, truncated, done):  # on such a row, they speak of the step that led to it
+        flags |= (successor >= 0) & (flags & ~is_step)[successor]
     if "done" in roles and "terminated" not in roles:
         terminated = done & ~truncated
         if "truncated" not in roles and done.any():
@@ -88,7 +102,6 @@ def episodes_of(table: Table) -> Logged:
     if not roles.keys() & {*_FLAGS, "episode"}:
         notes.append("No column marks the ends of episodes, so none counts as terminated.")
 
-    order, successor = _order(table, starts)
     successor[ended & is_step[successor]] = -1
     observation, masks = table.parts("observation"), _mask(table, "mask", is_step)
     # Where each step's next observation is: in another row, in its own, or nowhere.
@@ -151,19 +164,24 @@ def _order(table: Table, starts: Array) -> tuple[Array, Array]:
     """The rows by episode and step, and for each row the one that comes straight after it, or -1."""
     count = len(table)
     episode, step = np.zeros(count, int), np.arange(count)
-    if "episode" in table.roles:
-        name = table.roles["episode"][0].name
+    for name in (table.roles[role][0].name for role in NAMING if role in table.roles):
         names = table.columns[name].reshape(count, -1)[:, 0]
-        table.refuse(names != names, name, "is empty. Name each row's episode")
-        _, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
+        table.refuse(names != names, name, "is empty. Fill it in each row")
+        pairs = episode * count + np.unique(names, return_inverse=True)[1]
+        _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
         episode = firsts[numbers]
     if "step" in table.roles:
         step = table.single("step").astype(float)
-    # An episode's number may be used again, as when files are joined, and then its steps repeat.
+    # Steps repeat where episodes have no numbers, or the same one twice, and then only the file's order tells.
     order = np.lexsort((step, episode))
-    if "episode" not in table.roles or ((np.diff(episode[order]) == 0) & (np.diff(step[order]) == 0)).any():
+    if ((np.diff(episode[order]) == 0) & (np.diff(step[order]) == 0)).any():
         order = np.argsort(episode, kind="stable")
     strides, is_same = np.diff(step[order]), np.diff(episode[order]) == 0
+    if "next_observation" not in table.roles and "step" in table.roles:
+        is_twice = np.zeros(count, bool)
+        is_twice[order[1:]] = is_same & (strides == 0) & (step[order[1:]] > step.min())
+        fault = "repeats the row before, as if several episodes were mixed. Name their column as data_columns.stream"
+        table.refuse(is_twice, table.roles["step"][0].name, fault)
     is_next = is_same & ~starts[order[1:]]
     if "step" in table.roles:
         forward = strides[is_same & (strides > 0)]

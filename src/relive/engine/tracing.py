@@ -29,7 +29,7 @@ _DRAWS = {"bernoulli_", "normal_", "uniform_", "rand", "randn", "randint", "rand
 @dataclass(frozen=True)
 class Trace:
     model: onnx.ModelProto
-    draws: dict[str, Callable[[], Tensor]]  # random inputs, in the order in which the function drew them
+    draws: "dict[str, functools.partial[Tensor]]"  # random inputs, in the order in which the function drew them
     writes: dict[str, str]  # for each named tensor that the function changes, the output with its new value
 
 
@@ -62,7 +62,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, named: dict[str, Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.graph = Graph()
-        self.draws: dict[str, Callable[[], Tensor]] = {}
+        self.draws: dict[str, functools.partial[Tensor]] = {}
         self.written: set[int] = set()
         # Tensors are told apart by the memory they show, since autograd hands back new objects for old ones.
         self._values: dict[int, dict[tuple[Any, ...], Value]] = {}

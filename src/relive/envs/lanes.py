@@ -47,8 +47,8 @@ class Lanes(Protocol):
     def close(self) -> None: ...
 
 
-def open_lanes(source: EnvSource, count: int | None = None, **extra_kwargs: Any) -> Lanes:
-    """`count` copies; by default one, or as many as a vector environment has."""
+def open_lanes(source: EnvSource, count: int | None = None, usual: int = 1, **extra_kwargs: Any) -> Lanes:
+    """`count` copies; by default the `usual` number if more can be made, or as many as a vector environment has."""
     envs, is_ours = [source.make(**extra_kwargs)], not source.is_instance
     try:
         if isinstance(first := envs[0], gym.vector.VectorEnv):
@@ -57,7 +57,7 @@ def open_lanes(source: EnvSource, count: int | None = None, **extra_kwargs: Any)
                     f"envs={count} cannot apply: the vector environment has {first.num_envs}. Remove envs."
                 )
             return VectorLanes(first, is_ours)
-        while len(envs) < (count or 1):
+        while len(envs) < (count or (usual if is_ours else 1)):
             envs.append(source.make(**extra_kwargs))
         if len({id(innermost(env)) for env in envs}) < len(envs):
             raise ReliveError(

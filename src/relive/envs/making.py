@@ -1,14 +1,17 @@
 """Makes environments from every form in which a user may name one."""
 
 import contextlib
+import dataclasses
 import inspect
 import os
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 
 from relive import references
@@ -32,6 +35,7 @@ class EnvSource:
     kwargs_setting: str = "env_kwargs"
     atari: bool | None = None  # whether an Atari id is preprocessed; None: if nothing stands in the way
     others: Others | None = "policy"  # who takes the other seats in a game; None: as suits its rewards
+    registry: dict[str, bytes] = field(default_factory=dict, repr=False)  # of the process that this came from
 
     @property
     def names_atari(self) -> bool:
@@ -48,6 +52,25 @@ class EnvSource:
     def is_instance(self) -> bool:
         """An instance can be neither copied nor given arguments, and closing it is up to its owner."""
         return _is_env(self._maker())
+
+    def check_remakeable(self) -> None:
+        if self.is_instance:
+            raise ReliveError(
+                f"{self.setting} is already made, and another process needs its own. "
+                "Give its id, or a function that makes a new one on each call."
+            )
+
+    def portable(self) -> "EnvSource":
+        """The same for a process that has not run the user's script, and so lacks the ids that it registered."""
+        self.check_remakeable()
+        env = references.anchored(self.env, Path.cwd()) if isinstance(self.env, str) else self.env
+        return dataclasses.replace(self, env=env, registry=_pickled_registry())
+
+    def arrive(self) -> None:
+        """In the other process, before anything is made."""
+        for name, spec in self.registry.items():
+            with contextlib.suppress(Exception):  # it may be one that this environment has no use for
+                gym.registry[name] = cloudpickle.loads(spec)
 
     def make(self, **extra_kwargs: Any) -> Any:
         maker, kwargs = self._maker(), self.kwargs | extra_kwargs
@@ -126,6 +149,17 @@ def installing_extras() -> Iterator[None]:
             if word in str(error).lower():
                 raise missing_extra(purpose, extra) from error
         raise ReliveError(str(error)) from error
+
+
+def _pickled_registry() -> dict[str, bytes]:
+    specs = {}
+    for name, spec in gym.registry.items():
+        with contextlib.suppress(Exception):
+            entry: Any = spec.entry_point
+            is_scripts = isinstance(entry, str) and entry.startswith("__main__:")
+            entry = gym.envs.registration.load_env_creator(entry) if is_scripts else entry
+            specs[name] = cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry))
+    return specs
 
 
 def close_env(env: Any) -> None:

@@ -37,7 +37,7 @@ _BATCHES_PER_EPOCH = 500
 _LIGHTNINGS_OWN = (
     "max_minutes", "checkpoint_every_seconds", "checkpoint_every_steps", "log_every_steps", "histogram_every_steps",
     "tensorboard", "report", "probe_states", "watch", "video_every_steps", "keep_validation_weights", "device",
-    "precision", "threads", "validation_every_steps", "warm_start_optimizer",
+    "precision", "threads", "validation_every_steps", "warm_start_optimizer", "actors", "validation_process",
 )  # fmt: skip
 
 
@@ -81,7 +81,8 @@ class AgentModule(LightningModule):
         )  # fmt: skip
         self.configure_optimizers()  # refuses what torch.optim lacks
         # Names alone, which is what load_from_checkpoint needs and a safe loader accepts.
-        stored = {name: value for name, value in parts.config.stored().items() if name not in _LIGHTNINGS_OWN}
+        in_effect = {"agent", *self._settings.in_effect(), *parts.config.agent.in_effect()} - set(_LIGHTNINGS_OWN)
+        stored = {name: value for name, value in parts.config.stored().items() if name in in_effect}
         self.save_hyperparameters(_lists(stored) | {"samples_per_epoch": len(self._dataset) * size})
 
     @property
@@ -130,7 +131,7 @@ class AgentModule(LightningModule):
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         learner, clock, optimizers = self._parts.learner, self._clock, self.optimizers()
         self._model.agent.prepare()
-        transitions, logged = Batch(**batch), dict[str, Tensor]()
+        transitions, logged = type(learner.sampler.batch)(**batch), dict[str, Tensor]()
         each = optimizers if isinstance(optimizers, list) else [optimizers]
         for updater, optimizer in zip(self._model.updaters, each, strict=True):
             if (clock.updates + 1) % updater.update.every == 0:
@@ -228,10 +229,11 @@ class AgentModule(LightningModule):
         if state["format"] > FORMAT:
             raise NewerFile(f"This checkpoint has format {state['format']}, from a newer relive. Upgrade relive.")
         parts, ring, ours = self._parts, self._parts.learner.ring, fixed_settings(self._parts.config)
-        for name, saved in state["settings"].items():
-            # An automatic length follows `steps`, which may have been raised.
-            if ours.get(name, saved) != saved and not name.endswith(("decay_steps", "beta_steps", "warmup_steps")):
-                raise ReliveError(f"The checkpoint was trained with {name} = {saved}, not {ours[name]}. Use the same.")
+        if theirs := [f"{name}={old!r}" for name, old in state["settings"].items() if ours.get(name, old) != old]:
+            raise ReliveError(
+                f"The checkpoint was trained with {', '.join(theirs)}. Pass the same. "
+                "A schedule's length follows steps unless it is stated, and a longer run should not stretch it."
+            )
         ring.write(state["replay"]["oldest"], state["replay"]["rows"])
         ring.restore(state["replay"])
         self._model.restore(state["model"])
@@ -258,7 +260,7 @@ class _Draws:
 
     def sample(self, batch_size: int) -> Batch:
         learner = self._learner
-        batch = learner.sampler.sample(learner.beta(self._clock))
+        batch = learner.draw(learner.beta(self._clock))
         return dataclasses.replace(batch, ids=learner.sampler.ids if learner.priorities else None)
 
 

@@ -39,3 +39,27 @@ def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None) ->
 def munchausen_bonus(scaled_log_policy: Tensor, action: Tensor, alpha: float, clip: float) -> Tensor:
     """What is added to the reward: a penalty for an action that the policy finds unlikely (Vieillard et al., 2020)."""
     return alpha * pick(scaled_log_policy, action).clamp(-clip, 0)
+
+
+def v_trace(
+    value: Tensor,
+    reward: Tensor,
+    discount: Tensor,
+    next_value: Tensor,
+    successor: Tensor,
+    is_followed: Tensor,
+    ratio: Tensor,
+    clip: float,
+    n_step: int,
+) -> tuple[Tensor, Tensor]:
+    """Targets for the values, and each action's advantage, from steps of an older policy (Espeholt et al., 2018).
+
+    All are [batch], of single steps. Where `is_followed` is 1, `successor` is the index of the episode's next step.
+    `ratio` is each action's chance now, over its chance when it was taken.
+    """
+    error = reward + discount * next_value - value
+    own, carried = ratio.clamp(max=clip) * error, discount * is_followed
+    later = 0 * error  # what the next step's target adds to its value, discounted
+    for _ in range(n_step - 1):
+        later = carried * (own + ratio.clamp(max=1) * later).index_select(0, successor)
+    return value + own + ratio.clamp(max=1) * later, error + later

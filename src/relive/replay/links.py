@@ -92,6 +92,37 @@ def draw_starts(
 
 
 @kernel
+def latest_starts(oldest: int, end: int, previous: Array, following: Array, history: int, slots: Array) -> bool:
+    """Fills `slots` with the starts of the latest transitions, and repeats those if they are too few."""
+    found, capacity = 0, len(previous)
+    for row in range(end - 1, oldest - 1, -1):
+        start = previous[row % capacity]
+        if found == len(slots):
+            break
+        if (
+            start >= oldest
+            and following[start % capacity] == row
+            and has_history(start % capacity, history, oldest, previous)
+        ):
+            slots[found] = start % capacity
+            found += 1
+    for i in range(found, len(slots) if found else 0):
+        slots[i] = slots[i - found]
+    return found > 0
+
+
+@kernel
+def link_within(starts: Array, nexts: Array, successor: Array, is_followed: Array) -> None:
+    """For each transition, which of them starts where it ends. Later ones come first."""
+    for i in range(len(starts)):
+        successor[i], is_followed[i] = i, 0
+        for later in range(i - 1, -1, -1):
+            if starts[later] == nexts[i]:
+                successor[i], is_followed[i] = later, 1
+                break
+
+
+@kernel
 def fold_windows(
     slots: Array,
     flags: Array,

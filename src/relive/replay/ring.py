@@ -27,7 +27,7 @@ def rows_that_fit(fields: tuple[Field, ...], action: Field, share_of_memory: flo
 
 
 class Ring:
-    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int) -> None:
+    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, keeps_chances: bool = False) -> None:
         self.fields, self.action_field, self.capacity = fields, action, capacity
         self.row_bytes = row_bytes(fields, action)
         if capacity * self.row_bytes > _MOST_OF_MEMORY * usable_memory_bytes():
@@ -43,6 +43,7 @@ class Ring:
         self.flags = np.zeros(capacity, np.uint8)
         self.previous = np.zeros(capacity, np.int64)
         self.following = np.zeros(capacity, np.int64)
+        self.log_chance = np.zeros(capacity, np.float32) if keeps_chances else None
         self.infos = Infos(capacity)
         self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
         self.oldest = self.end = 0  # the ids held are oldest <= id < end
@@ -68,6 +69,8 @@ class Ring:
         self.action[slots] = steps.action
         for name, column in self.observation.items():
             column[slots] = steps.observation[name]
+        if self.log_chance is not None and steps.log_chance is not None:
+            self.log_chance[slots] = steps.log_chance
         if steps.info is not None:
             for row, info in enumerate(steps.info, self.end):
                 self.infos.put(row % self.capacity, info)
@@ -114,6 +117,7 @@ class Ring:
     def _columns(self) -> Arrays:
         observation = {f"observation/{name}": column for name, column in self.observation.items()}
         others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous}
+        others |= {} if self.log_chance is None else {"log_chance": self.log_chance}
         return observation | others | self.infos.columns
 
     def _slots(self, first_id: int, count: int) -> Array:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from relive.errors import ReliveError
-from relive.experience import DESIRED, LOST_LIFE, TERMINATED, Array, Batch
+from relive.experience import DESIRED, EXPLORED, LOST_LIFE, TERMINATED, Array, Batch, Segments
 from relive.replay.hindsight import Hindsight
-from relive.replay.links import Window, draw_starts, fold_windows
+from relive.replay.links import Window, draw_starts, fold_windows, latest_starts, link_within
 from relive.replay.priorities import Priorities
 from relive.replay.ring import Ring
 from relive.replay.stacks import Stacker
@@ -25,7 +25,9 @@ class Sampler:
         priorities: Priorities | None = None,
         shift_pixels: int = 0,
         hindsight: Hindsight | None = None,
+        is_fresh: bool = False,
     ) -> None:
+        self.is_fresh = is_fresh
         self.ring, self.generator, self.view = ring, generator, view or View(ring.fields)
         self._priorities, self._shift_pixels, self._hindsight = priorities, shift_pixels, hindsight
         ends = TERMINATED | LOST_LIFE * window.end_on_life_loss
@@ -43,12 +45,17 @@ class Sampler:
             next_observation={name: pair[size:] for name, pair in self._stacker.seen.items()},
             weight=np.ones(size, np.float32) if priorities else None,
         )
+        if ring.log_chance is not None:
+            links = {"successor": np.zeros(size, np.int64), "is_followed": np.zeros(size, np.float32)}
+            self.batch = Segments(**vars(self.batch), log_chance=np.zeros(size, np.float32), **links)
 
     def sample(self, beta: float = 1.0) -> Batch:
         """The ring must hold a transition. `beta` is the importance weights' exponent."""
         ring, batch, history = self.ring, self.batch, self.view.history
         if self._priorities:
             is_drawn = self._priorities.draw(self.generator, history, beta, self._starts, self.ids, batch.weight)
+        elif self.is_fresh:
+            is_drawn = latest_starts(ring.oldest, ring.end, ring.previous, ring.following, history, self._starts)
         else:
             links = (ring.previous, ring.following)
             is_drawn = draw_starts(self.generator, ring.oldest, ring.end, *links, history, self._starts)
@@ -58,6 +65,9 @@ class Sampler:
             )
         fold_windows(self._slots, ring.flags, ring.reward, ring.following, *self._folding, batch.reward, batch.discount)
         ring.action.take(self._actions, 0, batch.action, "clip")
+        if isinstance(batch, Segments) and ring.log_chance is not None:
+            batch.log_chance[:] = ring.log_chance[self._actions]
+            link_within(self._starts, self._slots[1], batch.successor, batch.is_followed)
         relabelled = self._hindsight and self._hindsight.relabel(self._slots, self.generator, self._window, batch)
         self._stacker.read(self._both_ends)
         if relabelled:
@@ -67,6 +77,11 @@ class Sampler:
         if self._shift_pixels:
             self._stacker.shift(self.generator, self._shift_pixels)
         return batch
+
+    def mark_explored(self, greedy: Array) -> None:
+        """Marks the batch's actions anew, by whether they differ from these."""
+        flags = self.ring.flags[self._actions] & ~np.uint8(EXPLORED)
+        self.ring.flags[self._actions] = flags | (self.batch.action != greedy) * np.uint8(EXPLORED)
 
     def fill_with_examples(self, rng: np.random.Generator) -> Batch:
         """Made-up transitions, for tracing an update before there is experience."""

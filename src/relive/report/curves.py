@@ -17,7 +17,7 @@ from relive.run.scores import SUMMARIES
 Points = tuple[Numbers, Numbers]
 
 _MOST_DOTS, _LINE_POINTS, _EPISODE_BINS, _GRID_POINTS = 1500, 250, 50, 101
-_FEWEST_EPISODES = 10
+_FEWEST_EPISODES, _MOST_ACTORS = 10, 6
 _TITLES = {
     "length": "Episode length",
     "value": "Mean best value of fixed states",
@@ -28,6 +28,13 @@ _TITLES = {
     "actor_loss": "Actor's loss",
     "actor_gradient_norm": "Actor's gradient norm",
     "entropy": "Policy's entropy",
+    "importance_ratio": "Importance ratio, for the actors' lag",
+    "conservative_gap": "Best values over the logged action's",
+    "imitation_error": "Actor's distance from the logged actions",
+    "users": "Users",
+    "waiting_steps": "Steps waiting",
+    "dropped_steps": "Steps dropped so far",
+    "late_rewards": "Rewards that came too late so far",
     "epsilon": "Exploration, ε",
     "temperature": "Exploration, temperature",
     "learning_rate": "Learning rate",
@@ -39,7 +46,7 @@ _TITLES = {
     "steps_per_second": "Steps per second",
     "env_time_share": "Share of time in the environment",
 }
-_NOT_CHARTED = {"step", "episodes", "updates", "seconds", "reward_min", "reward_max"}
+_NOT_CHARTED = {"step", "episodes", "updates", "seconds", "reward_min", "reward_max", "actions"}
 _COMPARED = ("length", "value", "loss", "gradient_norm", "epsilon", "temperature", "steps_per_second")
 _NOISE = "snr_layer_"
 
@@ -48,10 +55,26 @@ def run_sections(record: Record) -> list[Section]:
     sections = [_score_section(record, score) for score in record.scores]
     scores = {f"{score}{end}" for score in record.scores for end in ("", *(f"_{name}" for name in SUMMARIES))}
     layers = [name for name in record.progress.by_name if re.fullmatch(rf"{_NOISE}\d+", name)]
-    others = [name for name in record.progress.by_name if name not in {*_TITLES, *_NOT_CHARTED, *scores, *layers}]
+    actors = [name for name in record.progress.by_name if re.fullmatch(r"actor_\d+_(return|epsilon)", name)]
+    elsewhere = {*_TITLES, *_NOT_CHARTED, *scores, *layers, *actors}
+    others = [name for name in record.progress.by_name if name not in elsewhere]
     lines = {name: Series("", *_logged(record, name)) for name in (*_TITLES, *others)}
     charts = [Chart(_TITLES.get(name, name), "steps", [line]) for name, line in lines.items() if len(line.x)]
-    return _filled([*sections, Section("learning", "Learning", "", charts, columns=3), _noise_section(record, layers)])
+    sections += [Section("learning", "Learning", "", charts, columns=3), _noise_section(record, layers)]
+    return _filled([*sections, _actors_section(record, len(actors) // 2)])
+
+
+def _actors_section(record: Record, count: int) -> Section:
+    shown = np.linspace(0, count - 1, min(count, _MOST_ACTORS) * (count > 1)).round().astype(int).tolist()
+    charts = []
+    for name, title in (("return", "Mean training return"), ("epsilon", _TITLES["epsilon"])):
+        lines = [
+            Series(f"actor {actor}", *_logged(record, f"actor_{actor}_{name}"), style=place)
+            for place, actor in enumerate(shown)
+        ]
+        charts.append(Chart(title, "steps", [line for line in lines if len(line.x)]))
+    note = f"{len(shown)} of the {count} actors, evenly spaced." if count > _MOST_ACTORS else ""
+    return Section("actors", "Actors", note, [chart for chart in charts if chart.series])
 
 
 def group_sections(groups: Sequence[Group]) -> list[Section]:

@@ -231,6 +231,7 @@ def _slow_environment(record: Record) -> Finding | None:
         "slow_environment",
         "The environment takes nearly all the time",
         f"It took about {share:.0%} of the run's time, at {1000 * env_seconds / steps:,.1f} ms a step.",
-        "Profile its step and reset, and turn off any rendering, or give a gymnasium.vector.AsyncVectorEnv to step "
-        "copies in parallel. A higher updates_per_step learns more from each step, at little cost here.",
+        "Profile its step and reset, and turn off any rendering, or step more copies at once in other processes, "
+        f"as with actors={max(4, 2 * int(record.number('actors') or 0))}. "
+        "A higher updates_per_step learns more from each step, at little cost here.",
     )

@@ -19,7 +19,7 @@ BOOKKEEPING = frozenset({
     "seed", "executor", "threads", "keep_validation_weights", "checkpoint_every_seconds", "checkpoint_every_steps",
     "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report", "return_smoothing",
     "info_sum", "info_last", "probe_states", "video_every_steps", "video_episodes", "device", "precision",
-    "success_rate",
+    "success_rate", "actor_restarts", "actor_timeout_seconds", "actor_devices", "ray_address",
 })  # fmt: skip
 _SHORT_LABEL_SETTINGS = 3
 

@@ -16,6 +16,7 @@ from relive.report.wording import natural_order
 from relive.run.folder import RunFolder
 from relive.run.scores import SUMMARIES
 from relive.run.settings import RunSettings
+from relive.settings.base import Settings
 from relive.settings.toml import read_toml
 
 _SEARCH_DEPTH = 3
@@ -41,7 +42,9 @@ class Record:
 
     @property
     def is_finished(self) -> bool:
-        """Whether the logs show that the run met one of its limits."""
+        """Whether the logs show that the run met one of its limits. A live run has none to meet."""
+        if "waiting_steps" in self.progress.by_name:
+            return True
         score = self.validations.last("validation_return") if len(self.validations) else self.final("return")
         done = {"steps": self.steps, "episodes": self.episodes.last("episode"), "stop_at": score}
         return any((limit := self.number(name)) is not None and value >= limit for name, value in done.items())
@@ -141,7 +144,8 @@ def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """As today's config would have it, so that a run from before a setting existed is grouped with its like."""
     settings = stored | {"atari": stored.get("atari") is True}
     known = {name: None if value == "none" else value for name, value in stored.items()}
-    for kind in filter(None, (RunSettings, AGENTS.get(str(stored.get("agent"))))):
+    kinds: list[type[Settings] | None] = [RunSettings, AGENTS.get(str(stored.get("agent")))]
+    for kind in filter(None, kinds):
         for name, description in kind.describe().items():
             if name not in settings and not kind.obstacle_among(known, name):
                 default = description.default

@@ -8,7 +8,7 @@ import numpy as np
 from relive.agents.protocol import PRIORITY
 from relive.agents.settings import AgentSettings
 from relive.engine.update import Updater
-from relive.experience import State, Steps
+from relive.experience import Batch, State, Steps
 from relive.replay.draws import new_generator
 from relive.replay.hindsight import GoalRules, Hindsight
 from relive.replay.links import Window
@@ -53,9 +53,8 @@ class Learner:
             self.priorities = Priorities(ring, settings.priority_alpha, settings.priority_floor)
         relabelling = (settings.hindsight_strategy, settings.hindsight_ratio)
         self.hindsight = Hindsight(ring, goals, *relabelling) if goals else None
-        window = Window(
-            settings.gamma, settings.n_step, settings.cut_n_step, settings.reward_clip, settings.end_on_life_loss
-        )
+        n_step = 1 if settings.needs_chances else settings.n_step  # such an agent joins the steps itself
+        window = Window(settings.gamma, n_step, settings.cut_n_step, settings.reward_clip, settings.end_on_life_loss)
         generator, view = new_generator(derive_seed(seed, "replay")), model.spaces.view
         self.sampler = Sampler(
             ring,
@@ -66,10 +65,14 @@ class Learner:
             self.priorities,
             settings.random_shift_pixels,
             self.hindsight,
+            settings.fresh,
         )
         example = self.sampler.fill_with_examples(np.random.default_rng(0))
         for updater in model.updaters:
             updater.compile(model.engine, example, [PRIORITY] if self.priorities and updater is self._first else [])
+        # An actor's weights lag, so with fresh steps it is the learner that says which actions were greedy.
+        is_judged = settings.fresh and window.n_step > 1 and settings.cut_n_step and view.actions > 0
+        self._greedy = model.acting(model.agent.act, example.observation) if is_judged else None
         self.metric_names = [name for updater in model.updaters for name in updater.metric_names]
         self._counted = [0] * len(model.updaters)  # how often each has stepped since the metrics were taken
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
@@ -95,7 +98,7 @@ class Learner:
         self.model.engine.publish()
         beta = self.beta(clock)
         for _ in range(due):
-            self.sampler.sample(beta)
+            self.draw(beta)
             for i, updater in enumerate(self.model.updaters):
                 if (clock.updates + 1) % updater.update.every == 0:
                     updater.step(clock)
@@ -103,6 +106,12 @@ class Learner:
             if self.priorities:
                 self.priorities.update(self.sampler.ids, self._first.latest[PRIORITY])
             clock.updates += 1
+
+    def draw(self, beta: float) -> Batch:
+        if self._greedy:
+            self.sampler.sample(beta)
+            self.sampler.mark_explored(self._greedy()["action"])
+        return self.sampler.sample(beta)
 
     def beta(self, clock: Clock) -> float:
         return self._betas(clock) if self.priorities else 1.0

@@ -23,7 +23,7 @@ def progress_columns(settings: RunSettings, learner: Learner, actor: Actor) -> l
     scores = Scores(settings.info_keys().columns, settings.return_smoothing)
     columns = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
     columns += [*scores.columns, *learner.metric_names]
-    columns += ["value", *_exploration(actor, Clock()), *learner.readings(Clock()), *actor.readings()]
+    columns += ["value", *_exploration(actor, Clock()), *learner.readings(Clock()), *actor.readings(Clock())]
     columns += ["replay_fill", "reward_min", "reward_max"]
     if twice := [name for name in columns if columns.count(name) > 1]:
         raise ReliveError(f"The logs would have two columns {twice[0]}. Rename or remove that info key or loss term.")
@@ -47,7 +47,10 @@ class Logs:
         self.scores = Scores(info, settings.return_smoothing)
         validated = [f"validation_{name}" for name in ("return", "length", *info, "episodes", "capped")]
         self._tables = {
-            "episode": Table(folder.episodes, ["episode", "step", "env", *self.scores.columns, "epsilon"]),
+            "episode": Table(
+                folder.episodes,
+                ["episode", "step", *["actor"] * (settings.actors > 0), "env", *self.scores.columns, "epsilon"],
+            ),
             "progress": Table(folder.progress, progress_columns(settings, learner, actor)),
             "validation": Table(folder.validations, ["step", *validated, "validation_best", "policy_step"]),
         }
@@ -81,7 +84,9 @@ class Logs:
 
     def episode(self, episode: Episode, clock: Clock) -> Event:
         metrics = self.scores.add(episode) | {"episode": clock.episodes, "env": episode.stream}
-        metrics["epsilon"] = self._actor.level(clock).epsilon
+        metrics["epsilon"] = self._actor.level(clock, episode.stream).epsilon
+        if self._settings.actors:
+            metrics["actor"] = episode.stream // (self._settings.envs or 1)
         self._tables["episode"].add(metrics | {"step": clock.steps})
         return Event("episode", clock.steps, metrics)
 
@@ -96,7 +101,7 @@ class Logs:
             "env_time_share": round(min(1.0, self._actor.env_seconds / elapsed), 3),
             **_exploration(self._actor, clock),
             **self._learner.readings(clock),
-            **self._actor.readings(),
+            **self._actor.readings(clock),
             "replay_fill": ring.rows / ring.capacity,
         }
         metrics |= self.scores.take_means() | self.scores.summaries | self._learner.take_metrics() | self._rewards()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from time import perf_counter
 
-from relive.actors.protocol import Actor
+from relive.actors.protocol import Actor, ActorFailure
 from relive.envs.tally import SUCCESS, never_held
 from relive.experience import Episode, State
 from relive.run.checkpoints import Checkpoints
@@ -17,7 +17,7 @@ from relive.run.interrupts import Interrupts
 from relive.run.learner import Learner
 from relive.run.logs import Logs
 from relive.run.settings import RunSettings
-from relive.run.validation import Validator
+from relive.run.validation import Validator, Verdict
 from relive.schedules import Clock, next_multiple
 
 
@@ -75,6 +75,14 @@ class Loop:
 
     def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
+        try:
+            yield from self._turns(interrupts, deadline)
+        except ActorFailure as failure:
+            self.save()
+            yield from self.drain()
+            raise failure.error from failure.error.__cause__
+
+    def _turns(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         clock = self.clock
         self.stopped = self._finish_reason()
         self.reached = self.reached if self.stopped else None
@@ -88,6 +96,8 @@ class Loop:
                 yield from self.drain()
             limit = min(chore_step, self.learner.pace.next_step(clock)) - clock.steps
             steps, episode = self.actor.collect(max(1, limit), clock)
+            while self.actor.notices:
+                self.tell(self.actor.notices.pop(0))
             self.learner.store(steps)
             self.learner.learn(clock, episode is not None)
             if episode:
@@ -155,11 +165,26 @@ class Loop:
             self._tell_what_never_happened()
 
     def _validate(self, validator: Validator, is_final: bool) -> None:
-        step, exploration = self.clock.steps, self.actor.level(self.clock)
+        exploration, longest = self.actor.level(self.clock), self.logs.scores.longest_episode
+
+        def verdicts() -> Iterator[Verdict]:
+            try:
+                yield from validator.verdicts(self.clock.steps, exploration, longest, is_final)
+            except ActorFailure:
+                raise
+            except Exception as error:  # which leaves the training itself as it was
+                raise ActorFailure(error) from error
+
         with self.model.unnoticed():
-            episodes = validator.validate(step, exploration, self.logs.scores.longest_episode, is_final)
-        assert validator.best is not None
-        self._events.append(self.logs.validation(step, episodes, validator.best.mean_return, validator.best.step))
+            for verdict in verdicts():
+                self._take_verdict(validator, verdict)
+        while validator.notices:
+            self.tell(validator.notices.pop(0))
+
+    def _take_verdict(self, validator: Validator, verdict: Verdict) -> None:
+        (step, episodes, weights, exploration), best = verdict, validator.best
+        assert best is not None
+        self._events.append(self.logs.validation(step, episodes, best.mean_return, best.step))
         if validator.is_solved:
             self.reached = self.settings.stop_at
         if any(episode.capped for episode in episodes):
@@ -167,8 +192,7 @@ class Loop:
                 f"A validation episode was cut off at {validator.cap:,} steps. validation_max_steps sets this cap."
             )
         if self.settings.keep_validation_weights:
-            path = self.folder.kept / f"step_{step}.safetensors"
-            self.model.policy_file(self.model.weights(), exploration, step).save(path)
+            self.model.policy_file(weights, exploration, step).save(self.folder.kept / f"step_{step}.safetensors")
 
     def _judge_by_training(self) -> None:
         scores, stop_at = self.logs.scores, self.settings.stop_at

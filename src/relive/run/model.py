@@ -86,10 +86,10 @@ class Model:
     def _compile_acting(self, observation: Arrays, outputs: Arrays) -> Callable[[], None]:
         return self.engine.compile(self.agent.act, observation, outputs, threads=1)
 
-    def weights(self) -> Arrays:
-        """A copy of all that acting needs."""
+    def weights(self, names: Sequence[str] | None = None) -> Arrays:
+        """A copy of these, or of all that acting needs."""
         self.engine.pull()
-        return {name: self.arrays[name].copy() for name in self._acting}
+        return {name: self.arrays[name].copy() for name in (self._acting if names is None else names)}
 
     def set_weights(self, weights: Arrays, source: str) -> None:
         self.engine.pull()

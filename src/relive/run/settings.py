@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from relive.errors import ReliveError
+from relive.run.scaling_settings import ScalingSettings
 from relive.settings.base import Settings, setting
 from relive.settings.values import Code, File
 
@@ -16,7 +17,7 @@ VALIDATION_SHARE = 0.15
 _VALIDATED = {"validation": (True,)}
 
 
-class RunSettings(Settings):
+class _Environments(Settings):
     env: Code | None = setting(None, "The environment: a Gymnasium id, module:Id or file.py:Name.")
     env_kwargs: dict[str, Any] = setting({}, "Its arguments, as in env_kwargs.year=2023.")
     wrappers: tuple[Code, ...] = setting(
@@ -39,9 +40,12 @@ class RunSettings(Settings):
         {}, 'Its columns, if their names are not the usual ones, as in data_columns.observation=["speed", "angle"].'
     )
     envs: int | None = setting(
-        None, "Copies stepped together.",
-        auto="1, 8 for Atari, or a vector environment's own", at_least=1, at_most=65_536,
+        None, "Copies stepped together, in each actor if there are any.",
+        auto="1, 8 for Atari or fresh steps, or a vector environment's own", at_least=1, at_most=65_536,
     )  # fmt: skip
+
+
+class RunSettings(ScalingSettings, _Environments):
     steps: int | None = setting(
         None,
         "The run's length, over all copies. From data alone, the number of updates.",
@@ -135,6 +139,7 @@ class RunSettings(Settings):
     video_episodes: int = setting(2, "How many go in each video.", unit="episodes", at_least=1)
 
     def check(self) -> None:
+        super().check()
         object.__setattr__(self, "device", self.device.strip().lower())
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
             raise ReliveError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")

@@ -4,13 +4,15 @@ import itertools
 import math
 import statistics
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from relive.actors.playing import play
 from relive.chances import Exploration
 from relive.envs.lanes import Lanes, time_limit
 from relive.experience import Arrays, Episode, State
-from relive.run.model import Model
+from relive.run.policy import Policy
 from relive.run.settings import VALIDATION_SHARE, RunSettings
 from relive.seeds import derive_seed
 
@@ -33,6 +35,23 @@ class Best:
         return Exploration(self.epsilon, self.temperature, self.noise)
 
 
+class Subject(Protocol):
+    """Whose policy is validated, such as a Model's."""
+
+    def live_policy(self) -> Policy: ...
+
+    def weights(self) -> Arrays: ...
+
+    def borrowing(self, weights: Arrays) -> AbstractContextManager[None]: ...
+
+
+class Verdict(NamedTuple):
+    step: int
+    episodes: list[Episode]
+    weights: Arrays
+    exploration: Exploration
+
+
 def mean_return(episodes: list[Episode]) -> float:
     return statistics.fmean(episode.total_reward for episode in episodes)
 
@@ -40,7 +59,7 @@ def mean_return(episodes: list[Episode]) -> float:
 class Validator:
     """It draws on no generator of the training's, and counts its cost in steps, so it never changes a result."""
 
-    def __init__(self, settings: RunSettings, lanes: Lanes, model: Model) -> None:
+    def __init__(self, settings: RunSettings, lanes: Lanes, model: Subject) -> None:
         self.settings, self._lanes, self._model = settings, lanes, model
         self._keys = settings.info_keys()
         self._player = model.live_policy()._player(settings.validation_epsilon)
@@ -48,10 +67,17 @@ class Validator:
         self.is_solved = False
         self.spent_steps = 0
         self.cap = 0
+        self.notices: list[str] = []
 
     def can_afford(self, step: int) -> bool:
         share = self.settings.validation_share
         return share is None or self.spent_steps <= share * step
+
+    def verdicts(self, step: int, exploration: Exploration, longest_episode: int, is_final: bool) -> Iterator[Verdict]:
+        """Those that are ready, once a validation has been asked for."""
+        yield Verdict(
+            step, self.validate(step, exploration, longest_episode, is_final), self._model.weights(), exploration
+        )
 
     def validate(self, step: int, exploration: Exploration, longest_episode: int, is_final: bool) -> list[Episode]:
         settings = self.settings

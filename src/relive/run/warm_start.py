@@ -68,7 +68,6 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         if agent.hindsight and not state["settings"].get("hindsight"):
             notices.append("That run had no hindsight replay, so compute_reward gets an empty info for its steps.")
         ring.tails[:] = NO_ROW  # that run's open episodes end where they are
-        ring.allow_streams(settings.envs or 1)
         if learner.priorities:
             learner.priorities.restore(None)
         if (dropped := state["replay"]["end"] - state["replay"]["oldest"] - ring.capacity) > 0:

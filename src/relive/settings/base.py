@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, dataclass_transform
 
 from relive.errors import ReliveError, suggestion
-from relive.settings.foreign import ABSENT, OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
+from relive.settings.foreign import OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
 from relive.settings.values import Mismatch, convert
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
@@ -42,8 +42,6 @@ def setting(default: Any, help: str, **details: Any) -> Any:
 def unknown_setting(name: str, known: Iterable[str]) -> ReliveError:
     if name in STABLE_BASELINES3:
         return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
-    if name in ABSENT:
-        return ReliveError(f"There is no setting {name}: this version has no {ABSENT[name]}. Remove it.")
     nearest = suggestion(SYNONYMS.get(name.lower(), name.lower()), known)
     return ReliveError(f"There is no setting {name}.{nearest} `relive train --help` lists them all.")
 

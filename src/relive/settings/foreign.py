@@ -2,6 +2,9 @@
 
 # Usual names that are spelled too differently from ours to be found as the nearest.
 SYNONYMS = {
+    "workers": "actors",
+    "num_workers": "actors",
+    "num_env_runners": "actors",
     "lr": "learning_rate",
     "discount": "gamma",
     "discount_factor": "gamma",
@@ -61,9 +64,4 @@ STABLE_BASELINES3 = {
     "replay_buffer_class": "hindsight or prioritized",
     "use_sde": "action_noise=pink, for smooth exploration",
     "verbose": "progress",
-}
-
-# Usual names of methods that relive does not have, for which the nearest setting would mislead.
-ABSENT = {
-    "actors": "actor processes; envs steps several copies in one process",
 }

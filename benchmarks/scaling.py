@@ -1,0 +1,100 @@
+"""What actors gain in speed, what they cost in steps, and what learning from fresh segments solves.
+
+python benchmarks/scaling.py [waiting] [ray] [balanced] [lag] [fresh] [--seeds N]
+
+The first three time the settings of workloads/dqn-small.toml, so run them on an idle machine. `ray` starts a local
+cluster; on Linux, docs/development.md shows how to give it a network of its own.
+"""
+
+import argparse
+import functools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium as gym
+
+import relive
+from relive.actors.remote import cluster
+
+WORKLOAD = Path(__file__).parent / "workloads" / "dqn-small.toml"
+TIMED_SECONDS = 6
+
+
+class Slow(gym.Wrapper):
+    def __init__(self, waits=0.0, computes=0.0):
+        super().__init__(gym.make("CartPole-v1"))
+        self._waits, self._computes = waits, computes
+
+    def step(self, action):
+        if self._waits:
+            time.sleep(self._waits)
+        done = time.thread_time() + self._computes
+        while time.thread_time() < done:
+            pass
+        return super().step(action)
+
+
+def steps_per_second(folder, env, **settings):
+    """After the warm-up, environment and learning included."""
+    out, start = tempfile.mkdtemp(dir=folder), None
+    training = relive.Training(env, config=WORKLOAD, out=out, steps=10**7, warmup_steps=100, report=False, **settings)
+    for event in training:
+        now = time.perf_counter()
+        if start is None and event.step >= 300:
+            start = event.step, now
+        if start and now - start[1] > TIMED_SECONDS:
+            return (event.step - start[0]) / (now - start[1])
+    raise AssertionError("the run ended before it was timed")
+
+
+def waiting(folder, seeds, **settings):
+    one, eight = (steps_per_second(folder, functools.partial(Slow, waits=0.005), actors=n, **settings) for n in (1, 8))
+    print(f"A wait of 5 ms {settings or ''}: 1 actor {one:,.0f}, 8 actors {eight:,.0f} steps/s: {eight / one:.2f}x")
+
+
+def ray(folder, seeds):
+    with cluster.connected("local"):
+        waiting(folder, seeds, ray_address="local")
+
+
+def balanced(folder, seeds):
+    cost = 1 / steps_per_second(folder, Slow)
+    env = functools.partial(Slow, computes=cost)
+    rounds = [[steps_per_second(folder, env, actors=actors) for actors in (0, 1)] for _ in range(3)]
+    alone, beside = map(statistics.median, zip(*rounds, strict=True))
+    print(f"{1e6 * cost:.0f} µs on each side: alone {alone:,.0f}, 1 actor {beside:,.0f} steps/s: {beside / alone:.2f}x")
+
+
+def train(folder, **settings):
+    return relive.train("CartPole-v1", out=tempfile.mkdtemp(dir=folder), progress=False, report=False, **settings)
+
+
+def lag(folder, seeds):
+    settings = dict(steps=30_000, stop_at=475, validation_every_steps=1000)
+    for actors in (0, 4):
+        steps = [train(folder, actors=actors, seed=seed, **settings).steps for seed in range(seeds)]
+        print(f"Steps to solve CartPole with {actors} actors: median {statistics.median(steps):,.0f} of {steps}")
+
+
+def fresh(folder, seeds):
+    for agent in ("n-step-q", "a3c"):
+        results = [train(folder, agent=agent, actors=2, seed=seed) for seed in range(seeds)]
+        scores = [round(relive.evaluate(result.run).mean_return) for result in results]
+        print(f"{agent}, 2 actors: {scores}, after {[result.steps for result in results]} steps", flush=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (waiting, ray, balanced, lag, fresh)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=[name for name in parts if name != "ray"], metavar="PART")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.parts:
+            parts[name](folder, arguments.seeds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Actors in other processes, on this machine or through Ray."""

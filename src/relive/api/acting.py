@@ -1,0 +1,158 @@
+"""Chooses who brings a run's experience, and who validates it: this process, others, or Ray's."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from relive.actors.copies import Spread
+from relive.actors.crowd import BATCH, Crowd
+from relive.actors.idle import IdleActor
+from relive.actors.local import LocalActor
+from relive.actors.players import PlayersActor
+from relive.actors.protocol import Actor
+from relive.actors.remote import cluster
+from relive.actors.remote.fleet import Fleet, Terms
+from relive.actors.remote.link import Link, pickled_start
+from relive.actors.remote.processes import ChildProcess
+from relive.actors.remote.shipping import Parcel
+from relive.actors.remote.worker import Brief, Worker
+from relive.agents.settings import AgentSettings
+from relive.api.environments import Environments, training_source, validation_source
+from relive.chances import GREEDY, Explorer
+from relive.envs.players import Game
+from relive.errors import ReliveError
+from relive.experience import Arrays, Steps
+from relive.run.copies import copier
+from relive.run.model import Model
+from relive.run.remote_validation import RemoteValidator, ValidationWorker
+from relive.run.settings import RunSettings
+from relive.run.validation import Validator
+from relive.schedules import Clock
+from relive.seeds import derive_seed
+
+
+class Staff:
+    """`run` and `agent` are resolved. What it starts ends when `closing` does."""
+
+    def __init__(
+        self, environments: Environments, run: RunSettings, agent: AgentSettings, model: Model, notices: list[str]
+    ) -> None:
+        self._environments, self._run, self._agent, self._model = environments, run, agent, model
+        self._notices, self._closing = notices, environments.closing
+        self._envs, game = run.envs or 1, environments.training.envs[0]
+        self._players = game.players if isinstance(game, Game) else 0
+        self.streams = max(1, run.actors) * self._envs * max(1, self._players)
+
+    def actor(self) -> Actor:
+        run, model, lanes = self._run, self._model, self._environments.training
+        if self._environments.is_offline:
+            return IdleActor(model.spaces)
+        if self._players and self._agent.needs_chances:
+            raise ReliveError("This agent cannot learn by self-play. Leave the agent out, or name one with a replay.")
+        if run.actors:
+            return self._fleet()
+        if self._players:
+            if run.actor_devices:
+                raise ReliveError("actor_devices cannot apply to a game without actors, as one player acts at a time.")
+            return PlayersActor(lanes, crowd_for(model, self._agent, run.seed), run.seed, run.info_keys())
+        seen, explorer = model.examples(lanes.count), self._explorer(0, run.seed)
+        parts = (run.seed, run.info_keys(), bool(self._agent.hindsight))
+        if not run.actor_devices and lanes.count <= run.acting_chunk_rows:
+            return LocalActor(lanes, model.spaces.view, explorer, seen, model.acting(model.agent.explore, seen), *parts)
+        spread, refresh = self._spread(seen)
+        return LocalActor(lanes, model.spaces.view, explorer, seen, spread.act, *parts, before_acting=refresh)
+
+    def _explorer(self, number: int, seed: int) -> Explorer:
+        """Several actors each get one of the schedules of ε. Otherwise each environment does."""
+        run, streams = self._run, 1 if self._players else self._envs
+        explorer = self._model.agent.explorer(streams, derive_seed(seed, "exploration"))
+        if schedules := self._agent.own_epsilons(run.actors if run.actors > 1 else streams, run.seed):
+            explorer.assign([schedules[number]] * streams if run.actors > 1 else schedules)
+        return explorer
+
+    def _spread(self, seen: Arrays) -> tuple[Spread, Callable[[Clock], None]]:
+        run, devices = self._run, self._run.actor_devices or (str(self._model.engine.device),)
+        rows = min(run.acting_chunk_rows, math.ceil(self._envs / len(devices)))
+        copies = copier(self._model, self._agent, run.executor, devices, rows)
+        self._notices.append(copies.notice)
+        spread = Spread([make() for make in copies.makers], seen, derive_seed(run.seed, "acting"))
+        self._closing.callback(spread.close)
+        loaded = functools.lru_cache(1)(lambda updates: spread.load(copies.weights()))
+
+        def refresh(clock: Clock) -> None:
+            spread.clock = clock
+            loaded(clock.updates)
+
+        return spread, refresh
+
+    def _fleet(self) -> Fleet:
+        run, model, envs = self._run, self._model, self._envs
+        devices, rows = run.actor_devices or ("cpu",), 1 if self._players else min(envs, run.acting_chunk_rows)
+        if run.ray_address:  # whose actors see only the GPU that each has claimed
+            devices = tuple(name.partition(":")[0] for name in devices)
+        copies, source = copier(model, self._agent, run.executor, devices, rows), training_source(run).portable()
+        self._notices.append(copies.notice)
+        seeds = [derive_seed(run.seed, "actor", number) for number in range(run.actors)]
+        explorers = [self._explorer(number, seed) for number, seed in enumerate(seeds)]
+
+        @functools.cache
+        def start_message(number: int) -> bytes:
+            theirs = copy.copy(explorers[number])
+            theirs.follows = float  # until a request brings the number. The learner's own would bring its networks
+            make_copy, keeps_info = copies.makers[number % len(devices)], bool(self._agent.hindsight)
+            brief = Brief(
+                source, envs, model.spaces.view, theirs, make_copy, seeds[number], run.info_keys(), keeps_info
+            )
+            return self._packed(functools.partial(Worker, brief))
+
+        def start(number: int) -> Link:
+            gpus = 0 if devices[number % len(devices)] == "cpu" else 1 / math.ceil(run.actors / len(devices))
+            return self._link(start_message(number), run.actor_timeout_seconds, gpus)
+
+        request_steps, streams = run.request_steps(envs), envs * max(1, self._players)
+        terms = Terms(envs, streams, request_steps, run.weights_every_steps or 1, run.actor_restarts)
+        nothing = Steps.empty(0, model.spaces.view.stored, model.spaces.actions.stored_field)
+        fleet = Fleet(start, explorers, copies.weights, terms, nothing)
+        self._connect()
+        self._closing.callback(fleet.close)
+        fleet.launch()
+        return fleet
+
+    def validator(self) -> Validator | None:
+        run, model, lanes = self._run, self._model, self._environments.validation
+        if lanes is None or not run.validation_process:
+            return None if lanes is None else Validator(run, lanes, model)
+        if not model.graph:
+            raise ReliveError(f"validation_process cannot apply. {model.notice}")
+        source, file = validation_source(run).portable(), model.policy_file(model.weights(), GREEDY, 0)
+        plain = run.replace(env=None, validation_env=None, data=None, data_columns={}, probe_states=None, wrappers=())
+        message = self._packed(functools.partial(ValidationWorker, plain, source, file))
+        self._connect()
+        validator = RemoteValidator(run, model, lambda: self._link(message, math.inf))
+        self._closing.callback(validator.close)
+        return validator
+
+    def _connect(self) -> None:
+        if self._run.ray_address:
+            self._closing.enter_context(cluster.connected(self._run.ray_address))
+
+    def _packed(self, make_worker: Callable[[], Any]) -> bytes:
+        message = pickled_start(make_worker)
+        return pickled_start(Parcel.around(message)) if self._run.ray_address else message
+
+    def _link(self, message: bytes, timeout_seconds: float, gpus: float = 0) -> Link:
+        transport = cluster.RayActor(1, gpus) if self._run.ray_address else ChildProcess()
+        return Link(transport, message, timeout_seconds)
+
+
+def crowd_for(model: Model, agent: AgentSettings, seed: int) -> Crowd:
+    def compile(explores: bool, rows: int) -> tuple[Arrays, Callable[[], Arrays]]:
+        seen = model.examples(rows)
+        return seen, model.acting(model.agent.explore if explores else model.agent.act, seen)
+
+    explorer = model.agent.explorer(BATCH, derive_seed(seed, "exploration"))
+    if schedules := agent.own_epsilons(1, seed):
+        explorer.assign(schedules * BATCH)
+    return Crowd(model.spaces, explorer, compile, derive_seed(seed, "requested exploration"))
