@@ -1,6 +1,6 @@
 """How often the default settings solve each task within its budget.
 
-python benchmarks/learning.py [--seeds N] [--first-seed N] [--tasks NAME...] [--threads N]
+python benchmarks/learning.py [--seeds N] [--first-seed N] [--tasks NAME...] [--threads N] [--stop-at RETURN]
 
 Each saved policy is scored on 100 episodes that it has never seen. One JSON line is printed for each run, and a table
 at the end.
@@ -79,10 +79,10 @@ TASKS = {
 }
 
 
-def score(task, seed, threads):
+def score(task, seed, threads, stop_at):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        settings = dict(steps=task.steps, seed=seed, threads=threads) | task.settings
+        settings = dict(steps=task.steps, seed=seed, threads=threads, stop_at=stop_at) | task.settings
         result = relive.train(task.make, out=out, progress=False, **settings)
         evaluation = relive.evaluate(result.policy, task.make, episodes=100)
         score = (
@@ -97,12 +97,13 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS), metavar="NAME")
     parser.add_argument("--threads", type=int, help="1 lets several of these share a machine")
+    parser.add_argument("--stop-at", type=float, help="saves time: ends a run once validation confirms this")
     arguments = parser.parse_args()
 
     returns = {name: [] for name in arguments.tasks}
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         for name, scores in returns.items():
-            outcome = score(TASKS[name], seed, arguments.threads)
+            outcome = score(TASKS[name], seed, arguments.threads, arguments.stop_at)
             scores.append(outcome["score"])
             print(json.dumps({"task": name, "seed": seed} | outcome), flush=True)
 
