@@ -10,14 +10,19 @@ if TYPE_CHECKING:
     from relive.agents.actor_critic_settings import DDPG, SAC, TD3
     from relive.agents.dqn_settings import DQN
     from relive.agents.offline_settings import CQL, IQL
+    from relive.agents.planner_settings import Lookahead, Tabular
     from relive.api.evaluation import Evaluation, evaluate
     from relive.api.loading import load
+    from relive.api.modelling import Pretrained, train_model, train_vae
     from relive.api.online import Online
     from relive.api.recording import Recording, record
     from relive.api.replay import Replay
+    from relive.api.simulation import Simulated
     from relive.api.training import Result, Training, resume, train
     from relive.envs.atari import make_atari
-    from relive.envs.bit_flipping import BitFlipping
+    from relive.envs.automaton import Automaton
+    from relive.envs.bundled.bit_flipping import BitFlipping
+    from relive.envs.bundled.grid_world import GridWorld
     from relive.errors import ReliveError
     from relive.experience import Batch
     from relive.run.events import Event
@@ -35,16 +40,22 @@ __all__ = [
     "IQL",
     "SAC",
     "TD3",
+    "Automaton",
     "Batch",
     "BitFlipping",
     "Evaluation",
     "Event",
+    "GridWorld",
+    "Lookahead",
     "Online",
     "Policy",
+    "Pretrained",
     "Recording",
     "ReliveError",
     "Replay",
     "Result",
+    "Simulated",
+    "Tabular",
     "Ticket",
     "Training",
     "evaluate",
@@ -53,6 +64,8 @@ __all__ = [
     "record",
     "resume",
     "train",
+    "train_model",
+    "train_vae",
 ]
 
 # Names load on first use, so that `relive --help` does not wait for torch.
@@ -61,6 +74,11 @@ _HOMES = {
     "agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
     "agents.dqn_settings": ("DQN",),
     "agents.offline_settings": ("CQL", "IQL"),
+    "agents.planner_settings": ("Lookahead", "Tabular"),
+    "api.modelling": ("Pretrained", "train_model", "train_vae"),
+    "api.simulation": ("Simulated",),
+    "envs.automaton": ("Automaton",),
+    "envs.bundled.grid_world": ("GridWorld",),
     "actors.ledger": ("Ticket",),
     "api.online": ("Online",),
     "api.recording": ("Recording", "record"),
@@ -69,7 +87,7 @@ _HOMES = {
     "api.replay": ("Replay",),
     "api.training": ("Result", "Training", "resume", "train"),
     "envs.atari": ("make_atari",),
-    "envs.bit_flipping": ("BitFlipping",),
+    "envs.bundled.bit_flipping": ("BitFlipping",),
     "errors": ("ReliveError",),
     "experience": ("Batch",),
     "run.events": ("Event",),

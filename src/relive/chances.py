@@ -54,7 +54,11 @@ class Epsilons:
     def __init__(self, shared: Schedule, warmup_steps: int) -> None:
         self.warmup_steps, self.schedules = warmup_steps, [shared]
 
-    def each(self, clock: Clock, streams: Sequence[int]) -> list[float]:
+    def each(self, clock: Clock, streams: Sequence[int], outputs: Arrays | None = None) -> list[float]:
+        """An agent's `outputs` may have an `epsilon` for each stream's state, which then takes the schedules' place."""
+        if outputs and "epsilon" in outputs:
+            chances: list[float] = outputs["epsilon"][list(streams)].tolist()
+            return chances
         if clock.steps < self.warmup_steps or len(self.schedules) == 1:
             return [1.0 if clock.steps < self.warmup_steps else self.schedules[0](clock)] * len(streams)
         return [self.schedules[stream](clock) for stream in streams]

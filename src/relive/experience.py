@@ -23,6 +23,10 @@ NO_TRANSITION = FIRST | UNREWARDED
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # the fields of a goal environment's observation
 SUCCESS_KEYS = ("is_success", "success")  # of its info
+LOGIC_STATE = "logic_state"  # the field that says how far a task has come
+# In the info of an automaton's step, with an element for each state that the step might have been taken from.
+TASK_NEXT, TASK_REWARDS, TASK_ENDS = "task_next_states", "task_rewards", "task_ends"
+NEGLIGIBLE_CHANCE = 0.02  # a model never quite says 0, and over a long imagined episode that would add up
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Field:
         else:
             values = rng.integers(2, size=(rows, self.size))
         return values.astype(self.dtype).reshape(rows, *self.shape)
+
+
+class Latent(Field):
+    """What a VAE makes of an image. Its prior sets its scale, so it is not standardised."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import os
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +23,11 @@ def split(reference: str) -> tuple[str, str]:
     """The place and the name. The last colon parts them, since a Windows path has one too."""
     place, _, name = reference.rpartition(":")
     return place, name
+
+
+def is_reference(text: str) -> bool:
+    """Whether it names code, where it might also be a path."""
+    return bool(re.fullmatch(r"(.*\.py|[^\W\d][\w.]+):[^\W\d][\w.]*", text)) and not os.path.exists(text)
 
 
 def anchored(reference: str, folder: Path) -> str:

@@ -7,11 +7,11 @@ Seeing stacks the latest stored observations, oldest first: images along their c
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from relive.experience import Field
 
-MASK, PAST_ACTIONS = "@mask", "@past_actions"
+MASK, PAST_ACTIONS, ACTION = "@mask", "@past_actions", "@action"
 MASK_KEY = "action_mask"
 
 # Of one frame. With three axes, or with a fourth before them if the environment stacks frames itself.
@@ -86,6 +86,16 @@ class View:
     @cached_property
     def seen(self) -> tuple[Field, ...]:
         return self.features + self._masks
+
+    def latest(self, seen: dict[str, Any]) -> dict[str, Any]:
+        """The newest stored observation in each row of `seen`, which are arrays or tensors. They share its memory."""
+        if self.history == 1:
+            return {field.name: seen[field.name] for field in self.stored}
+        newest = {
+            one.name: seen[one.name][..., -one.shape[2] :] if one.is_image else seen[one.name][:, -1]
+            for one in self.frames
+        }
+        return newest | {field.name: seen[field.name] for field in self._masks}
 
     @property
     def _masks(self) -> tuple[Field, ...]:

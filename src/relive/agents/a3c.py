@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.a3c_settings import A3C
-from relive.agents.encoding import encoder_for
+from relive.agents.encoding import dense_for, encoder_for
 from relive.agents.exploration import OnPolicy
 from relive.agents.policy_forms import Softmax, SquashedGaussian
 from relive.agents.protocol import declare_update
@@ -15,7 +15,6 @@ from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.experience import Segments, State, Steps
 from relive.nets.critics import Actor
-from relive.nets.dense import dense_layers
 from relive.nets.heads import ValueHead
 from relive.nets.scales import RewardScale
 from relive.ops.losses import squared_loss, td_error
@@ -32,10 +31,7 @@ class AdvantageActorCritic:
         self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
         self.form = Softmax(actions.count) if actions.count else SquashedGaussian(actions.size)
         self.encoder, features = encoder_for(settings, spaces, self.inputs)
-        policy_layers, value_layers = (
-            dense_layers(features, hidden, settings.activation, settings.layer_norm, nn.Linear) for _ in range(2)
-        )
-        width = (features, *hidden)[-1]
+        (policy_layers, width), (value_layers, _) = (dense_for(settings, spaces, features, hidden) for _ in range(2))
         self.actor = Actor(policy_layers, width, self.form.outputs)
         # The state's value, and then each discrete action's advantage, which serves only `policy.values`.
         self._head = ValueHead(width, 1 + actions.count, dueling=False)

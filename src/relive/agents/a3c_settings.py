@@ -16,6 +16,7 @@ _NO_USE = {
     "clamp_targets": _NO_TARGETS,
     "cut_n_step": "importance weights end its returns",
     "warmup_steps": "it learns only from its own policy's steps",
+    "logic_epsilon": "it explores by its own policy",
     "fresh": "it learns only from the latest steps",
 }
 

@@ -3,12 +3,11 @@
 from torch import nn
 
 from relive.agents.actor_critic_settings import DDPG, SAC, ActorCriticSettings
-from relive.agents.encoding import encoder_for
+from relive.agents.encoding import dense_for, encoder_for
 from relive.agents.offline_settings import IQL
 from relive.agents.policy_forms import Deterministic, PolicyForm, Softmax, SquashedGaussian
 from relive.envs.spaces import Spaces
 from relive.nets.critics import Actor, Critics
-from relive.nets.dense import batch_normed_layers, dense_layers
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
 
@@ -29,19 +28,14 @@ def actor_and_critics(
     actions, hidden = spaces.actions, settings.hidden
     encoder, features = encoder_for(settings, spaces, inputs, IMAGE_FEATURES if actions.size else None)
 
-    def layers(width: int, hidden: tuple[int, ...]) -> nn.Module:
-        return dense_layers(width, hidden, settings.activation, settings.layer_norm, nn.Linear)
-
-    def critic() -> nn.Module:
-        width = features + actions.size
+    def critic(inputs: int, outputs: int) -> nn.Module:
         is_batch_normed = isinstance(settings, SAC) and settings.batch_norm
-        dense = batch_normed_layers(width, hidden, settings.activation) if is_batch_normed else layers(width, hidden)
-        return nn.Sequential(dense, ValueHead((width, *hidden)[-1], actions.count or 1, dueling=False))
+        dense, width = dense_for(settings, spaces, inputs, hidden, is_batch_normed=is_batch_normed)
+        return nn.Sequential(dense, ValueHead(width, outputs, dueling=False))
 
     actor_hidden = hidden if settings.actor_hidden is None else settings.actor_hidden
-    actor = Actor(layers(features, actor_hidden), (features, *actor_hidden)[-1], actor_outputs)
-    critics = Critics(encoder, critic, settings.critics)
+    actor = Actor(*dense_for(settings, spaces, features, actor_hidden), actor_outputs)
+    critics = Critics(encoder, lambda: critic(features + actions.size, actions.count or 1), settings.critics)
     if isinstance(settings, IQL):
-        head = ValueHead((features, *hidden)[-1], 1, dueling=False)
-        critics.state_value = nn.Sequential(layers(features, hidden), head)
+        critics.state_value = critic(features, 1)
     return actor, critics

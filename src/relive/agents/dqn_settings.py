@@ -133,6 +133,8 @@ class DQN(NetworkSettings, EpsilonSettings):
                 f"noisy cannot apply: it learns a σ for each weight of relive's dense layers, and network leaves "
                 f"none. {remedy}"
             )
+        if self.network is not None and self.conditioning != "append":
+            raise ReliveError(f"conditioning cannot apply: network leaves no layers of relive's to condition. {remedy}")
         if self.clamp_targets and (self.head == "categorical" or self.munchausen):
             why = "soft values rightly pass what rewards allow" if self.munchausen else "its atoms bound them already"
             name = "munchausen" if self.munchausen else "head=categorical"

@@ -6,10 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relive.agents.knowledge_settings import state_count
 from relive.agents.network_settings import NetworkSettings
 from relive.envs.images import is_picture
 from relive.envs.spaces import Spaces, space_of
+from relive.errors import ReliveError
+from relive.experience import Field
+from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst
 from relive.nets.custom import Custom, as_users_see
+from relive.nets.dense import ACTIVATIONS, MakeLinear, batch_normed_layers, dense_layers
 from relive.nets.encoders import Encoders, ImageEncoder
 from relive.nets.inputs import Inputs
 
@@ -20,12 +25,10 @@ def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
     return example
 
 
-def known_to_users(spaces: Spaces) -> dict[str, Any]:
-    """What the maker of a user's module may ask for."""
-    view = spaces.view
-    observation_space = (
-        spaces.observation_space if view.features == view.given else space_of(as_users_see(view.features))
-    )
+def known_to_users(spaces: Spaces, fields: tuple[Field, ...] | None = None) -> dict[str, Any]:
+    """What the maker of a user's module may ask for, if that is given `fields`: by default all the features."""
+    fields = fields or spaces.view.features
+    observation_space = spaces.observation_space if fields == spaces.view.given else space_of(as_users_see(fields))
     actions = spaces.actions.count or spaces.actions.size
     return {"observation_space": observation_space, "action_space": spaces.action_space, "actions": actions}
 
@@ -34,17 +37,53 @@ def encoder_for(
     settings: NetworkSettings, spaces: Spaces, inputs: Inputs, image_features: int | None = None
 ) -> tuple[nn.Module, int]:
     """The encoder and its width. With `image_features`, each image is narrowed to that many, between -1 and 1."""
-    fields, example = spaces.view.features, example_inputs(spaces, inputs)
+    logic, example = settings.logic_fields(spaces.view), example_inputs(spaces, inputs)
+    apart = {field.name for field in logic if settings.conditioning != "append"}
+    fields = tuple(field for field in spaces.view.features if field.name not in apart)
+    if not fields:
+        raise ReliveError(f"conditioning={settings.conditioning} leaves no features: all of them are logic states.")
+    encoder: nn.Module
     if settings.encoder is not None:
-        own = Custom(settings.encoder, "encoder", fields, **known_to_users(spaces))
-        return own, own.output_width(example)
+        encoder = own = Custom(settings.encoder, "encoder", fields, **known_to_users(spaces, fields))
+        width = own.output_width(example)
+    else:
+        encoder = plain_encoder(fields, settings.image_encoder, image_features)
+        width = encoder(example).shape[1]
+    if settings.conditioning in ("scale_shift", "heads"):
+        return StateFirst(encoder, logic), state_count(logic) + width
+    return encoder, width
 
+
+def plain_encoder(fields: tuple[Field, ...], kind: str | None = None, image_features: int | None = None) -> nn.Module:
     images: dict[str, nn.Module] = {}
     for field in (field for field in fields if field.is_image):
         usual = "small" if is_picture(field.shape) else "grid"
-        images[field.name] = layers = ImageEncoder(settings.image_encoder or usual, field.shape)
+        images[field.name] = layers = ImageEncoder(kind or usual, field.shape)
         if image_features:
-            narrowing = nn.Linear(layers(example[field.name]).shape[1], image_features)
+            narrowing = nn.Linear(layers(torch.zeros(1, *field.shape)).shape[1], image_features)
             images[field.name] = nn.Sequential(layers, narrowing, nn.LayerNorm(image_features), nn.Tanh())
-    encoder = Encoders([field.name for field in fields], images)
-    return encoder, encoder(example).shape[1]
+    return Encoders([field.name for field in fields], images)
+
+
+def dense_for(
+    settings: NetworkSettings,
+    spaces: Spaces,
+    features: int,
+    hidden: tuple[int, ...],
+    linear: MakeLinear = nn.Linear,
+    is_batch_normed: bool = False,
+) -> tuple[nn.Module, int]:
+    """The dense layers that follow that encoder, and their width. `features` counts anything added after its own."""
+    is_conditioned = settings.conditioning in ("scale_shift", "heads")
+    states = state_count(settings.logic_fields(spaces.view)) if is_conditioned else 0
+    features -= states
+    if is_batch_normed:
+        layers = batch_normed_layers(features, hidden, settings.activation)
+    else:
+        layers = dense_layers(features, hidden, settings.activation, settings.layer_norm, linear)
+    width = (features, *hidden)[-1]
+    if settings.conditioning == "heads":
+        return HeadChoice(layers, states), states * (width + 1)
+    if is_conditioned and not hidden:
+        raise ReliveError("conditioning=scale_shift needs a hidden layer to scale and shift. Give hidden one more.")
+    return ScaleShift(layers, type(ACTIVATIONS[settings.activation]()), hidden, states) if states else layers, width

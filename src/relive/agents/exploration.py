@@ -43,9 +43,9 @@ class EpsilonGreedy:
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
         random = self._rng.random
         # During the warm-up the network knows nothing, so no action counts as greedy.
-        greedy = act()["action"].tolist() if clock.steps >= self._warmup_steps else [-1] * len(self._held)
-        choices = []
-        for stream, epsilon in zip(streams, self._epsilons.each(clock, streams), strict=True):
+        outputs = act() if clock.steps >= self._warmup_steps else None
+        greedy, choices = outputs["action"].tolist() if outputs else [-1] * len(self._held), []
+        for stream, epsilon in zip(streams, self._epsilons.each(clock, streams, outputs), strict=True):
             action = greedy[stream]
             if masks is not None and not masks[stream, self._held[stream]]:
                 self._steps_left[stream] = 0

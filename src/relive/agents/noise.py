@@ -58,8 +58,8 @@ class NoisyControl:
         return Exploration(self._epsilons.mean(clock, stream), self.follows(), self._sigma)
 
     def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        epsilons, rng = self._epsilons.each(clock, streams), self._rng
-        outputs, choices = act() if min(epsilons, default=1) < 1 else {}, list[Choice]()
+        outputs, choices = act() if clock.steps >= self._epsilons.warmup_steps else {}, list[Choice]()
+        epsilons, rng = self._epsilons.each(clock, streams, outputs), self._rng
         for stream, epsilon in zip(streams, epsilons, strict=True):
             if not self._steps_left[stream] and rng.random() < epsilon:
                 self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])

@@ -16,11 +16,14 @@ PRIORITY = "priority"  # the metric in which a loss gives each sample's new prio
 
 class Agent(Protocol):
     networks: nn.Module  # all its weights and buffers
-    updates: Sequence[Update]
     least_epsilon: float  # with which a saved policy explores, if training had none
 
     @property
-    def inputs(self) -> nn.Module:
+    def updates(self) -> Sequence[Update]:
+        """The first gives the priorities."""
+
+    @property
+    def inputs(self) -> Callable[[dict[str, Tensor]], dict[str, Tensor]]:
         """From stored observations to what the networks see."""
 
     def act(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:

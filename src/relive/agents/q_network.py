@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.dqn_settings import DQN
-from relive.agents.encoding import encoder_for, example_inputs, known_to_users
+from relive.agents.encoding import dense_for, encoder_for, example_inputs, known_to_users
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 from relive.nets.custom import Custom
@@ -28,7 +28,7 @@ class QNetwork(nn.Module):
 
 
 class _OwnNetwork(Custom):
-    def forward(self, fields: dict[str, Tensor], fractions: None = None) -> Tensor:
+    def forward(self, fields: dict[str, Tensor], *fractions: Tensor) -> Tensor:
         values: Tensor = super().forward(fields)
         return values.float() if getattr(values, "dtype", None) == torch.bfloat16 else values
 
@@ -37,26 +37,25 @@ def q_network(settings: DQN, spaces: Spaces, inputs: Inputs) -> nn.Module:
     actions = spaces.actions.count
     if settings.network is None:
         encoder, features = encoder_for(settings, spaces, inputs)
-        return QNetwork(encoder, *_dense_and_head(settings, features, actions))
+        return QNetwork(encoder, *_dense_and_head(settings, spaces, features))
     whole = _OwnNetwork(settings.network, "network", spaces.view.features, **known_to_users(spaces))
     if (width := whole.output_width(example_inputs(spaces, inputs))) != actions:
         raise ReliveError(f"network gives {width} values, but there are {actions} actions. Give one for each.")
     return whole
 
 
-def _dense_and_head(settings: DQN, features: int, actions: int) -> tuple[nn.Module, ValueHead]:
+def _dense_and_head(settings: DQN, spaces: Spaces, features: int) -> tuple[nn.Module, ValueHead]:
+    actions = spaces.actions.count
     linear: MakeLinear = nn.Linear
     if settings.noisy:
         is_factorized = settings.noise == "factorized"
         linear = functools.partial(NoisyLinear, is_factorized=is_factorized, sigma=settings.noise_sigma or 0.0)
 
-    def layers(inputs: int, hidden: tuple[int, ...]) -> nn.Module:
-        return dense_layers(inputs, hidden, settings.activation, settings.layer_norm, linear)
-
     shared = settings.hidden[:-1] if settings.dueling_streams else settings.hidden
-    dense, after_shared = layers(features, shared), (features, *shared)[-1]
-    stream = functools.partial(layers, after_shared, settings.hidden[-1:]) if settings.dueling_streams else None
-    last = (features, *settings.hidden)[-1]
+    dense, after_shared = dense_for(settings, spaces, features, shared, linear)
+    own_layer = (after_shared, settings.hidden[-1:], settings.activation, settings.layer_norm, linear)
+    stream = functools.partial(dense_layers, *own_layer) if settings.dueling_streams else None
+    last = settings.hidden[-1] if stream else after_shared
     if settings.head == "implicit":
         return dense, ImplicitHead(last, actions, settings.dueling, None, linear, stream).embed_for(after_shared)
     width = {"categorical": settings.atoms, "quantile": settings.quantiles}.get(settings.head)

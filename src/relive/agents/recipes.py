@@ -45,21 +45,42 @@ def for_goals(are_continuous: bool) -> Defaults:
     return _GOALS | (_GOALS_BY_CONTROLS if are_continuous else {"hidden": (256,), "batch_size": 128})
 
 
-def for_images(view: View, budget: Budget) -> Defaults:
-    """`view` has the images at the size at which the environment gives them."""
-    pictures = [field.shape for field in view.frames if field.is_image and is_picture(field.shape)]
-    if not pictures:
-        return _pace(2, budget) if view.controls else _GRIDS | _pace(16, budget)
+def for_latents(view: View, has_goals: bool) -> Defaults:
+    """Behind a VAE the agent has vectors, and so the plain defaults."""
+    goals = _GOALS | {"clamp_targets": False, "gamma": 0.9} if has_goals else {}
+    return {"resize": usual_size(view)} | goals
+
+
+def usual_size(view: View) -> int | None:
+    """`view` has the images at the size at which the environment gives them. Grids keep theirs."""
+    if not (pictures := _pictures(view)):
+        return None
     longest, shortest = max(max(shape[:2]) for shape in pictures), min(min(shape[:2]) for shape in pictures)
     shrinking = math.ceil(longest / LONGEST_SIDE)
     while not is_picture((shortest // shrinking,)):
         shrinking -= 1
+    return longest // shrinking
+
+
+def _pictures(view: View) -> list[tuple[int, ...]]:
+    return [field.shape for field in view.frames if field.is_image and is_picture(field.shape)]
+
+
+def for_images(view: View, budget: Budget) -> Defaults:
+    if not (pictures := _pictures(view)):
+        return _pace(2, budget) if view.controls else _GRIDS | _pace(16, budget)
     is_one_frame = all(shape[2] in (1, 3) for shape in pictures)
-    sight = {"resize": longest // shrinking, "history": 4 if is_one_frame else 1}
+    sight = {"resize": usual_size(view), "history": 4 if is_one_frame else 1}
     if view.controls:
         return {"batch_size": 64} | _pace(2, budget) | sight
-    is_long = (budget.steps or 0) > 100_000  # where the usual fifth of the run would be more random play than helps
-    return _PICTURES | _pace(8, budget) | sight | (budget.share(0.1, "epsilon_decay") if is_long else {})
+    return _PICTURES | _pace(8, budget) | sight | _long_schedules(budget)
+
+
+def _long_schedules(budget: Budget) -> Defaults:
+    """A long run has no use for a fifth of random play, and its policy settles over a last third at a low rate."""
+    if (budget.steps or 0) <= 100_000:
+        return {}
+    return budget.share(1 / 15, "epsilon_decay") | budget.share(2 / 3, "learning_rate_decay")
 
 
 def _pace(steps_per_update: int, budget: Budget) -> Defaults:

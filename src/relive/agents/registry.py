@@ -7,6 +7,7 @@ from relive.agents.a3c_settings import A3C
 from relive.agents.actor_critic_settings import DDPG, SAC, TD3
 from relive.agents.dqn_settings import DQN
 from relive.agents.offline_settings import CQL, IQL
+from relive.agents.planner_settings import Lookahead, Tabular
 from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings
 from relive.errors import ReliveError, suggestion
@@ -19,6 +20,8 @@ AGENTS: dict[str, type[AgentSettings]] = {
     "cql": CQL,
     "iql": IQL,
     "a3c": A3C,
+    "lookahead": Lookahead,
+    "tabular": Tabular,
 }
 AGENTS |= dict.fromkeys(PRESETS, DQN)
 # Where none is named: for discrete actions, and for continuous ones.

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from relive.agents.goal_settings import GoalSettings
+from relive.agents.knowledge_settings import KnowledgeSettings
+from relive.agents.model_settings import DynaSettings
 from relive.agents.view_settings import ViewSettings
+from relive.agents.vision_settings import VisionSettings
 from relive.errors import ReliveError
 from relive.schedules import Curve, Period, Schedule, Unit
 from relive.settings.base import setting
@@ -19,6 +22,12 @@ USUAL_CAPACITY = 1_000_000
 _ADAM, _RMSPROP = {"optimizer": ("adam",)}, {"optimizer": ("rmsprop",)}
 _PRIORITIZED = {"prioritized": (True,)}
 _FALLING = {"learning_rate_schedule": ("linear", "cosine", "exponential")}
+_NEED_REPLAY = ("prioritized", "hindsight", "dyna", "counterfactual", "latent_goals")
+_CLASHES = {
+    ("counterfactual", "hindsight"): "each works a step's reward out again by its own rule",
+    ("keep_latents", "heuristic"): "the heuristic reads the frames",
+    ("latent_goals", "heuristic"): "a goal that is drawn in latent space has no observation to estimate",
+}
 _HARD_SYNCS: dict[str, Unit] = {
     "target_sync_steps": "steps",
     "target_sync_updates": "updates",
@@ -41,7 +50,7 @@ class Budget:
         return {f"{prefix}_{unit}": max(1, round(fraction * (total or 1)))}
 
 
-class AgentSettings(GoalSettings, ViewSettings):
+class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSettings, ViewSettings):
     learns_offline: ClassVar[bool] = False  # given data, it learns from that alone
     needs_chances: ClassVar[bool] = False  # its loss takes Segments, with how likely the actor was to take each action
 
@@ -149,6 +158,14 @@ class AgentSettings(GoalSettings, ViewSettings):
         """Defaults that follow from the spaces."""
         return {}
 
+    def planned_rows(self) -> int | None:
+        """For an agent that learns each real step once, as a table does: how many remembered ones follow it."""
+        return None
+
+    @property
+    def keeps_info(self) -> bool:
+        return bool((self.hindsight and not self.latent_goals) or self.counterfactual)
+
     def own_epsilons(self, count: int, seed: int) -> list[Schedule]:
         """One for each of `count` actors or environments; or none, if they all explore alike."""
         return []
@@ -171,7 +188,17 @@ class AgentSettings(GoalSettings, ViewSettings):
     def check(self) -> None:
         if self.learning_rate_schedule == "exponential" and self.learning_rate_end_share == 0:
             raise ReliveError("An exponential fall never reaches 0. Set learning_rate_end_share above 0.")
-        if self.fresh and (name := next((one for one in ("prioritized", "hindsight") if getattr(self, one)), None)):
+        self.check_model()
+        self.check_vision()
+        self.check_knowledge()
+        for (first, second), reason in _CLASHES.items():
+            if all(getattr(self, name) is not None and getattr(self, name) is not False for name in (first, second)):
+                raise ReliveError(f"{first} cannot apply with {second}: {reason}. Remove one of the two.")
+        if self.keep_latents and self.random_shift_pixels:
+            raise ReliveError("keep_latents leaves no frames to shift. Remove it, or random_shift_pixels.")
+        if self.latent_goals and ((self.n_step > 1 and "n_step" in self.stated()) or self.hindsight is False):
+            raise ReliveError("latent_goals relabels single steps, so it needs hindsight and n_step=1. Remove those.")
+        if self.fresh and (name := next((one for one in _NEED_REPLAY if getattr(self, one)), None)):
             raise ReliveError(f"{name} cannot apply with fresh: it needs a replay to draw from. Remove one of the two.")
         if self.learning_rate * self.weight_decay >= 1:
             raise ReliveError("weight_decay times learning_rate must be below 1, or each update wipes the weights.")

@@ -43,8 +43,9 @@ class ViewSettings(Settings):
         layout = self.image_layout or declared_layout
         images = find_images(spaces, layout, self.grayscale, self.resize) if self.pixels else ()
         if self.pixels and not images:
+            asked = next((name for name in ("vae", *IMAGE_SETTINGS) if name in self.changed()), "pixels")
             raise ReliveError(
-                f"{next((name for name in IMAGE_SETTINGS if name in self.changed()), 'pixels')} cannot apply: "
+                f"{asked} cannot apply: "
                 f"there is no image in {spaces.observation_space}. An image is a Box of [height, width, channels] "
                 "or [channels, height, width], or of bytes in [height, width], with sides of 5 or more."
             )

@@ -58,7 +58,7 @@ class Staff:
                 raise ReliveError("actor_devices cannot apply to a game without actors, as one player acts at a time.")
             return PlayersActor(lanes, crowd_for(model, self._agent, run.seed), run.seed, run.info_keys())
         seen, explorer = model.examples(lanes.count), self._explorer(0, run.seed)
-        parts = (run.seed, run.info_keys(), bool(self._agent.hindsight))
+        parts = (run.seed, run.info_keys(), self._agent.keeps_info)
         if not run.actor_devices and lanes.count <= run.acting_chunk_rows:
             return LocalActor(lanes, model.spaces.view, explorer, seen, model.acting(model.agent.explore, seen), *parts)
         spread, refresh = self._spread(seen)
@@ -101,7 +101,7 @@ class Staff:
         def start_message(number: int) -> bytes:
             theirs = copy.copy(explorers[number])
             theirs.follows = float  # until a request brings the number. The learner's own would bring its networks
-            make_copy, keeps_info = copies.makers[number % len(devices)], bool(self._agent.hindsight)
+            make_copy, keeps_info = copies.makers[number % len(devices)], self._agent.keeps_info
             brief = Brief(
                 source, envs, model.spaces.view, theirs, make_copy, seeds[number], run.info_keys(), keeps_info
             )
@@ -127,7 +127,9 @@ class Staff:
         if not model.graph:
             raise ReliveError(f"validation_process cannot apply. {model.notice}")
         source, file = validation_source(run).portable(), model.policy_file(model.weights(), GREEDY, 0)
-        plain = run.replace(env=None, validation_env=None, data=None, data_columns={}, probe_states=None, wrappers=())
+        plain = run.replace(
+            env=None, validation_env=None, data=None, data_columns={}, probe_states=None, wrappers=(), task=None
+        )
         message = self._packed(functools.partial(ValidationWorker, plain, source, file))
         self._connect()
         validator = RemoteValidator(run, model, lambda: self._link(message, math.inf))

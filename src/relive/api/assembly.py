@@ -8,15 +8,17 @@ from relive.actors.protocol import Actor
 from relive.actors.remote.fleet import Fleet
 from relive.agents.settings import USUAL_CAPACITY, AgentSettings, Budget
 from relive.api.acting import Staff
+from relive.api.aiding import Saved, with_visits_resolved
 from relive.api.config import Config
 from relive.api.environments import Environments
 from relive.api.filling import fill_replay
 from relive.api.fitting import fit_agent, paced_for_data
 from relive.api.resuming import fixed_settings
-from relive.envs.goals import goal_rules
+from relive.envs.goals import goal_rules, image_goal_rules
 from relive.errors import ReliveError
 from relive.replay.ring import Ring, rows_that_fit
 from relive.run.folder import RunFolder
+from relive.run.keepsakes import Keepsakes
 from relive.run.learner import Learner
 from relive.run.logs import Logs, progress_columns
 from relive.run.loop import Loop
@@ -33,12 +35,20 @@ class Parts:
     actor: Actor
     validator: Validator | None
     probe: ValueProbe
+    keepsakes: Keepsakes
     notices: list[str]
 
     def loop(self, folder: RunFolder) -> Loop:
         logs = Logs(folder, self.config.run, self.learner, self.actor, self.probe)
         loop = Loop(
-            self.config.run, folder, self.learner, self.actor, self.validator, logs, fixed_settings(self.config)
+            self.config.run,
+            folder,
+            self.learner,
+            self.actor,
+            self.validator,
+            logs,
+            self.keepsakes,
+            fixed_settings(self.config),
         )
         for notice in self.notices:
             loop.tell(notice)
@@ -54,9 +64,13 @@ def assemble(
         config = dataclasses.replace(config, agent=paced_for_data(config.agent, notices if is_new else []))
     budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay or run.data is not None)
     earlier = source_policy(run) if is_new and run.warm_start is not None else None
+    saved = Saved(config.agent, is_new)
+    config = dataclasses.replace(config, agent=saved.suited(config.agent, lanes.spaces))
     agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices)
+    saved.check(view)
     spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field
-    budget = dataclasses.replace(budget, replay_rows=rows_that_fit(view.stored, action, 1 / 3))
+    stored = agent.replay_view(view).stored
+    budget = dataclasses.replace(budget, replay_rows=rows_that_fit(stored, action, 1 / 3))
     if logged and (environments.is_offline or logged.rows > USUAL_CAPACITY / 2):
         room = 2 + view.history if environments.is_offline else USUAL_CAPACITY // 2
         agent = agent.filled(replay_capacity=min(logged.rows + room, budget.replay_rows))
@@ -66,32 +80,39 @@ def assemble(
         agent = agent.filled(replay_capacity=max(1000, 4 * (agent.batch_size + rotation * (1 + view.history))))
         if logged or run.warm_start_replay:
             raise ReliveError("data and warm_start_replay cannot apply with fresh: there is no replay to fill.")
-    agent = agent.resolved(budget)
+    agent = with_visits_resolved(agent.resolved(budget), view)
     capacity, fewest = agent.replay_capacity or 0, (1 + view.history) * copies
     if capacity <= fewest:
         times = "twice" if view.history == 1 else "history + 1 times"
         raise ReliveError(f"replay_capacity must be above {times} the number of environments, so above {fewest}.")
     if run.actors and capacity <= 2 * run.request_steps(run.envs or 1):
         raise ReliveError("replay_capacity must be above twice actor_request_steps. Change one of the two.")
-    ring = Ring(view.stored, action, capacity, agent.needs_chances)
+    ring = Ring(stored, action, capacity, agent.needs_chances)
     states = read_states(run.probe_states, view) if is_new and run.probe_states is not None else None
 
     model = Model(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
+    saved.load_into(model)
+    if model.team and model.team.guidance:
+        model.team.guidance.heuristic.check()
     if (run.threads or 0) > model.engine.threads:
         notices.append(f"Using {model.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
     run = run.filled(threads=model.engine.threads)
     staff = Staff(environments, run, agent, model, notices)
     actor = make_actor(model, agent, run.seed) if make_actor else staff.actor()  # which start while the learner does
     validator = staff.validator()
-    goals = goal_rules(lanes, agent.goal_reward == "distance") if agent.hindsight else None
+    goals = image_goal_rules(view.given) if agent.latent_goals else None
+    if agent.hindsight and not goals:
+        goals = goal_rules(lanes, agent.goal_reward == "distance")
     learner = Learner(model, ring, agent, run.seed, goals)
     progress_columns(run, learner, actor)  # refuses names that clash
     notices += [model.engine.notice, "" if model.graph else model.notice]
     if earlier:
         notices += warm_start(learner, run, agent, earlier)
+        saved.load_into(model)  # which a policy's copy of them must not replace
     ring.allow_streams(staff.streams)
     if logged:
         notices += fill_replay(learner, logged)
     if isinstance(actor, Fleet):
         actor.wait_until_started()
-    return Parts(Config(run, agent, config.preset), learner, actor, validator, ValueProbe(model, states), notices)
+    probe, keepsakes = ValueProbe(model, states), Keepsakes(learner, agent, lanes.envs[0])
+    return Parts(Config(run, agent, config.preset), learner, actor, validator, probe, keepsakes, notices)

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from relive import references
 from relive.agents.presets import PRESETS
 from relive.agents.registry import AGENTS, USUAL, USUAL_FOR_DATA, agent_name, find_agent, preset_name
 from relive.agents.settings import AgentSettings
 from relive.api.preset_layer import blaming, preset_under, without_inherited
+from relive.envs.automaton import automaton_of
 from relive.errors import ReliveError
 from relive.run.folder import as_path
 from relive.run.settings import RunSettings
@@ -20,6 +23,7 @@ from relive.settings.values import Code, File, parse_literal
 Given = dict[str, Any]  # settings by name, not yet checked
 
 FOR_ONE_START = ("max_minutes", "watch")
+_LARGEST_STORED_TABLE = 10_000
 
 
 @dataclass(frozen=True)
@@ -205,6 +209,7 @@ def read_config(path: str | os.PathLike[str]) -> Given:
             return value | {"name": beside(value["name"], is_file)}
         if not isinstance(value, str):
             return value
+        is_file = is_file and not references.is_reference(value)
         place = value if is_file else references.split(value)[0]
         if not place or not os.path.exists(path.parent / place):
             return value
@@ -216,7 +221,9 @@ def read_config(path: str | os.PathLike[str]) -> Given:
             raise ReliveError(
                 f'{path} has a section [{name}]. Write {name} = "NAME" instead: settings stand at the top level.'
             )
-    files = [name for name, kind in RunSettings.kinds().items() if kind == File | None]
+    files = [name for name, kind in (RunSettings.kinds() | AgentSettings.kinds()).items() if kind == File | None]
+    if isinstance(task := given.get("task"), dict) and "detector" in task:
+        task["detector"] = beside(task["detector"], False)
     return {
         name: value if name.endswith(("kwargs", "columns")) else beside(value, name in files)
         for name, value in given.items()
@@ -229,11 +236,23 @@ def stored_form(kind: type[Settings], name: str, value: Any) -> Any:
         return None
     if declared == Code | None:
         return references.name_of(value)
+    if name == "task":
+        return automaton_of(value)._stored()
+    if name == "heuristic" and not (isinstance(value, str) and not references.is_reference(value)):
+        return _stored_heuristic(value)
     if declared == File | None:
         return str(as_path(value, name).resolve()) if isinstance(value, str) else references.UNNAMED
     if name == "wrappers":
         return [_stored_wrapper(wrapper) for wrapper in value]
     return storable(value) if isinstance(value, dict) else value
+
+
+def _stored_heuristic(value: Any) -> Any:
+    """A function by its name, and a small table whole."""
+    if isinstance(value, str) or callable(value) or isinstance(value, Mapping):
+        return references.name_of(value)
+    table = np.asarray(value, float)
+    return table.tolist() if table.size <= _LARGEST_STORED_TABLE else references.UNNAMED
 
 
 def _stored_wrapper(wrapper: Any) -> Any:

@@ -18,16 +18,17 @@ from relive.envs.making import EnvSource
 from relive.envs.players import Game
 from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.stand_in import read_spaces, stand_in
+from relive.envs.task import find_task
 from relive.errors import ReliveError
-from relive.experience import State
+from relive.experience import DESIRED, State
 from relive.run.folder import RunFolder
 from relive.run.settings import DEFAULT_OFFLINE_UPDATES, RunSettings
 
-ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "atari", "other_players")
+ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "task", "atari", "other_players")
 
 
 def training_source(settings: RunSettings) -> EnvSource:
-    return EnvSource(settings.env, settings.env_kwargs, settings.wrappers, atari=settings.atari)
+    return EnvSource(settings.env, settings.env_kwargs, settings.wrappers, atari=settings.atari, task=settings.task)
 
 
 def playing_source(settings: RunSettings) -> EnvSource:
@@ -39,7 +40,9 @@ def validation_source(settings: RunSettings) -> EnvSource:
     if env is None:
         env, kwargs, setting = settings.env, settings.env_kwargs | kwargs, "env"
     others = settings.other_players
-    return EnvSource(env, kwargs, settings.wrappers, setting, "validation_env_kwargs", settings.atari, others)
+    return EnvSource(
+        env, kwargs, settings.wrappers, setting, "validation_env_kwargs", settings.atari, others, settings.task
+    )
 
 
 def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
@@ -95,7 +98,7 @@ class Environments:
                 f"{self.config.agent_name} is made for logged data. Without --data it learns from its own play, slowly."
             )
 
-        settings = settings.filled(success_rate=is_real and has_goals(spaces))
+        settings = settings.filled(success_rate=is_real and _tells_success(self.training))
         self.validation: Lanes | None = None
         if settings.validation:
             settings = self._open_validation(settings)
@@ -158,7 +161,17 @@ class Environments:
         return settings.replace(envs=None)
 
     def _without_environment(self, settings: RunSettings) -> RunSettings:
-        needy = ("env_kwargs", "wrappers", "atari", "stop_at", "watch", "video_every_steps", "info_sum", "info_last")
+        needy = (
+            "env_kwargs",
+            "wrappers",
+            "task",
+            "atari",
+            "stop_at",
+            "watch",
+            "video_every_steps",
+            "info_sum",
+            "info_last",
+        )
         if asked := [name for name in settings.changed() if name in needy or "validation_" in name]:
             raise ReliveError(f"{asked[0]} cannot apply without an environment. Name one, or remove it.")
         return settings.replace(validation=False)
@@ -183,6 +196,11 @@ class Environments:
             raise ReliveError(f"{asked[0]} cannot apply: {cause}. {remedy}")
         self.notices.append(f"Training without validation, as {cause}. {remedy}")
         return settings.replace(validation=False)
+
+
+def _tells_success(lanes: Lanes) -> bool:
+    has_image_goals = any(field.name == DESIRED for field in lanes.spaces.fields)
+    return has_goals(lanes.spaces) or has_image_goals or find_task(lanes.envs[0]) is not None
 
 
 def playing_settings(folder: RunFolder | None, env: Any, given: Given, also: tuple[str, ...] = ()) -> RunSettings:

@@ -1,20 +1,23 @@
 """Puts logged data in a new run's replay."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from relive.actors.sight import Sight
 from relive.data.logged import Logged, counted
 from relive.experience import EXPLORED, Steps, nest
+from relive.replay.ring import Ring, row_bytes
 from relive.run.learner import Learner
-from relive.view import MASK
+from relive.view import MASK, View
 
 _CHUNK_BYTES = 2**24
 
 
-def fill_replay(learner: Learner, logged: Logged) -> list[str]:
-    """`logged` has been fitted to the learner's spaces. Returns notices."""
-    ring, view = learner.ring, learner.model.spaces.view
-    sight, chunk = Sight(view), max(1, min(ring.capacity // 2, _CHUNK_BYTES // ring.row_bytes))
+def stored_steps(logged: Logged, view: View, ring: Ring) -> Iterator[Steps]:
+    """In parts that suit `ring`. `logged` has been fitted to the spaces."""
+    sight = Sight(view)
+    chunk = max(1, min(ring.capacity // 2, _CHUNK_BYTES // row_bytes(view.stored, ring.action_field)))
     # Nothing says that a logged action was the best, so cut_n_step treats each as exploratory.
     flags = logged.flags | (logged.is_step * EXPLORED).astype(np.uint8)
     for start in range(0, logged.rows, chunk):
@@ -30,6 +33,13 @@ def fill_replay(learner: Learner, logged: Logged) -> list[str]:
                 steps.observation[name][:] = values[part]
         if view.masked:
             steps.observation[MASK][:] = True if logged.mask is None else logged.mask[part]
+        yield steps
+
+
+def fill_replay(learner: Learner, logged: Logged) -> list[str]:
+    """Returns notices."""
+    ring, view = learner.ring, learner.model.spaces.view
+    for steps in stored_steps(logged, view, ring):
         learner.store(steps)
 
     notices = []

@@ -7,12 +7,14 @@ from relive.agents.goal_settings import GoalSettings
 from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings, Budget
 from relive.agents.view_settings import IMAGE_SETTINGS
+from relive.api.aiding import check_aids, with_aids_settled
 from relive.api.config import Config
 from relive.envs.atari import is_atari
 from relive.envs.goals import has_goals, hindsight_obstacle
 from relive.envs.images import AmbiguousImage, find_images
 from relive.envs.lanes import Lanes
 from relive.envs.masks import SOURCES, Masks
+from relive.envs.task import find_task
 from relive.errors import ReliveError
 from relive.experience import DESIRED
 from relive.seeds import episode_seed
@@ -24,6 +26,7 @@ def fit_agent(
 ) -> tuple[AgentSettings, View]:
     """`earlier` is the view of a policy to start from, which does without pixels if that policy did."""
     agent, spaces = config.agent, lanes.spaces
+    agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline)
     if earlier and not earlier.images:
         agent = agent.with_defaults({"pixels": False})
     if earlier and not earlier.masked and config.run.warm_start_replay:
@@ -45,8 +48,11 @@ def fit_agent(
                 f"With fresh, an update learns from the latest {agent.batch_size} steps, so some would never be used. "
                 f"Set updates_per_step=1/{agent.batch_size} or more, and save no updates up for longer than that."
             )
-    agent = _with_hindsight_settled(agent, lanes, declared, notices)
-    if agent.hindsight and not config.is_paper:
+    if agent.latent_goals:
+        agent = agent.with_defaults({"hindsight": True, "n_step": 1})
+    else:
+        agent = _with_hindsight_settled(agent, lanes, declared, notices)
+    if agent.hindsight and not (config.is_paper or agent.latent_goals):
         agent = agent.with_defaults(recipes.for_goals(spaces.actions.size > 0))
     if is_atari(lanes.envs[0]):
         agent = agent.with_defaults(recipes.ATARI)
@@ -55,11 +61,13 @@ def fit_agent(
     if agent.pixels:
         as_given = agent.replace(resize=None).view(spaces, declared)
         papers = PRESETS[config.preset].for_images(as_given) if config.is_paper else None
-        agent = agent.with_defaults(recipes.for_images(as_given, budget) if papers is None else papers)
+        own = recipes.for_latents(as_given, agent.latent_goals) if agent.vae else recipes.for_images(as_given, budget)
+        agent = agent.with_defaults(own if papers is None else papers)
         if any(image.layout == declared for image in as_given.images):
             agent = agent.with_defaults({"image_layout": declared})
     agent = agent.with_defaults(agent.suited_to(spaces))
-    return agent, agent.view(spaces, declared)
+    check_aids(agent, view := agent.view(spaces, declared))
+    return agent, view
 
 
 def paced_for_data(agent: AgentSettings, notices: list[str]) -> AgentSettings:
@@ -83,8 +91,10 @@ def _with_hindsight_settled(
     if agent.hindsight is False:
         return agent
     obstacle = hindsight_obstacle(lanes, needs_reward=agent.goal_reward == "env")
+    if not obstacle and find_task(lanes.envs[0]):
+        obstacle = "the rewards are an automaton's, which compute_reward does not know"
     if not obstacle and any(image.name == DESIRED for image in agent.view(lanes.spaces, layout).images):
-        obstacle = "the goals are images, which are not stored as the environment gives them unless pixels=false"
+        obstacle = "the goals are images, which need latent_goals, or pixels=false to be stored as they are given"
     asked = [name for name in GoalSettings.describe() if name in agent.changed()]
     if obstacle and asked:
         raise ReliveError(f"{asked[0]} cannot apply: {obstacle}. Remove it, or see docs/goals.md.")

@@ -33,23 +33,31 @@ def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple
         raise DamagedFile(f"{fault} `relive resume {folder.quoted}` writes it again from the checkpoint.") from fault
 
 
-def load(run: str | os.PathLike[str], which: str | int = "best", *, encoder: Any = None, network: Any = None) -> Policy:
+def load(
+    run: str | os.PathLike[str],
+    which: str | int = "best",
+    *,
+    encoder: Any = None,
+    network: Any = None,
+    model_network: Any = None,
+) -> Policy:
     """The policy of a run folder or a policy file. Nothing named in the run's files is imported or run.
 
     which: "best", "last", or the step of a validation whose weights were kept.
-    encoder, network: needed only if training said that yours could not be saved as a graph.
+    encoder, network, model_network: needed only if training said that yours could not be saved as a graph.
     """
     file, folder = find_policy(run, which)
+    given = {"encoder": encoder, "network": network, "model_network": model_network}
+    code = {name: one for name, one in given.items() if one is not None}
     if file.graph:
-        if encoder is not None or network is not None:
+        if code:
             raise ReliveError("encoder and network cannot apply: this policy has all it needs to act. Leave them out.")
         return policy_from_graph(file)
-    if encoder is None and network is None:
+    if not code:
         raise ReliveError(
             "This policy's network could not be saved as a graph, and loading never imports code. "
             "Pass it again, as in training: relive.load(run, network=...) or relive.load(run, encoder=...)."
         )
-    code = {name: one for name, one in (("encoder", encoder), ("network", network)) if one is not None}
     spaces = Spaces(space_of(file.view.given), action_space_of(file.actions))
     return rebuild_policy(file, folder, spaces, code, trust_config=False)
 
@@ -72,5 +80,7 @@ def rebuild_policy(
     check_names(code, kind)
     named = [name for name, declared in kind.kinds().items() if declared == Code | None]
     unloaded = [name for name in named if not trust_config or name == "extra_loss"]
-    settings = layered(kind, stored, dict.fromkeys(unloaded) | code)
+    unused = {"heuristic": [0.0]} if stored.get("heuristic", "none") != "none" else {}  # the weights have its values
+    unloaded += ["model_network"] * bool(stored.get("dyna"))  # which acting does without
+    settings = layered(kind, stored, dict.fromkeys(unloaded) | unused | code)
     return Model(settings, spaces.seen_through(file.view), 0, "eager", 1).policy_with(file)

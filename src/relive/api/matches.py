@@ -18,7 +18,7 @@ from relive.errors import ReliveError
 from relive.run.policy import Policy, policy_from_graph
 from relive.seeds import derive_seed
 
-_NETWORK_SETTINGS = ("encoder", "network")
+_NETWORK_SETTINGS = ("encoder", "network", "model_network")
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ MOST_WAITING_STEPS = 100_000
 _WORRYING_SHARE, _ENOUGH_TO_JUDGE = 0.25, 1000  # of steps dropped
 _AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml holds
 _FOR_ENVIRONMENTS = (
-    "env", "env_kwargs", "wrappers", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
+    "env", "env_kwargs", "wrappers", "task", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
     "replay_on_resume", "info_sum", "info_last", "success_rate", "watch", "video_every_steps",
     *ScalingSettings.describe(), *(name for name in RunSettings.describe() if "validation_" in name),
 )  # fmt: skip

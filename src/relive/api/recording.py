@@ -15,9 +15,10 @@ import numpy as np
 
 from relive.actors.playing import Player
 from relive.api.config import Given
-from relive.api.matches import Match, open_match
+from relive.api.matches import open_match
 from relive.chances import Exploration
 from relive.data.minari_sets import Trajectory, write_data_set
+from relive.envs.lanes import Lanes
 from relive.envs.players import Game, Turn
 from relive.envs.solo import Solo
 from relive.envs.spaces import Spaces, Writer
@@ -94,7 +95,9 @@ def write_recording(
             raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
         policy, chosen = match.policy, Exploration(asked.epsilon or 0.0, noise=asked.noise or 0.0)
         exploration = policy._exploration if asked.explore else chosen
-        recorder = _Recorder(match, policy._explorer(exploration, asked.explore), asked)
+        recorder = Recorder(
+            match.lanes, match.cap, policy._explorer(exploration, asked.explore), asked.steps, asked.seed
+        )
         description = f"Recorded by relive from a policy of step {policy.step}, with {exploration}."
         path.parent.mkdir(parents=True, exist_ok=True)
         with _whole_or_absent(path) as folder:
@@ -149,15 +152,15 @@ def _row(writer: Writer, value: Any) -> Arrays:
     return row
 
 
-class _Recorder:
-    def __init__(self, match: Match, player: Player, asked: RecordingSettings) -> None:
-        self._match, self._player, self._asked = match, player, asked
-        self._env, self._masks, self._steps_left = Solo(match.lanes), player.masks(match.lanes), asked.steps
+class Recorder:
+    def __init__(self, lanes: Lanes, cap: int, player: Player, steps: int, seed: int) -> None:
+        self._lanes, self._cap, self._player, self._seed = lanes, cap, player, seed
+        self._env, self._masks, self._steps_left = Solo(lanes), player.masks(lanes), steps
         self.returns, self.whole_returns = list[float](), list[float]()
 
     def trajectories(self) -> Iterator[Trajectory]:
         for number in itertools.count():
-            for trajectory, is_whole in self._episode(derive_seed(self._asked.seed, "recording", number)):
+            for trajectory, is_whole in self._episode(derive_seed(self._seed, "recording", number)):
                 self.returns.append(float(trajectory.reward.sum()))
                 self.whole_returns += self.returns[-1:] * is_whole
                 yield trajectory
@@ -165,9 +168,9 @@ class _Recorder:
                 return
 
     def _episode(self, seed: int) -> Iterator[tuple[Trajectory, bool]]:
-        lanes, rule = self._match.lanes, self._player.for_episode(self._match.lanes, seed)
+        lanes, rule = self._lanes, self._player.for_episode(self._lanes, seed)
         outcome, players = (self._env.reset(seed), 0.0, False, False, lanes.start_info(0)), dict[int, _Notes]()
-        for step in range(self._match.cap + 1):
+        for step in range(self._cap + 1):
             game = lanes.envs[0]
             turns = (
                 game.turns
@@ -182,7 +185,7 @@ class _Recorder:
                     yield players.pop(turn.player).trajectory(bool(turn.terminated)), True
                 if not self._steps_left:
                     break
-            if outcome[2] or outcome[3] or not self._steps_left or step == self._match.cap:
+            if outcome[2] or outcome[3] or not self._steps_left or step == self._cap:
                 break
             notes.act(action := rule(outcome[0], legal, outcome[4]))
             outcome = self._env.step(action)
@@ -194,4 +197,4 @@ class _Recorder:
         if not turn.has_left:
             return self._masks.read(0, turn.observation, turn.info)
         legal = None if turn.terminated else self._masks.find(0, turn.observation, turn.info, is_over=True)
-        return np.ones(self._match.lanes.spaces.actions.count, bool) if legal is None else legal
+        return np.ones(self._lanes.spaces.actions.count, bool) if legal is None else legal

@@ -128,8 +128,12 @@ def _is_same(declared: Any, new: Any, old: Any) -> bool:
         return _is_same_code(new, old)
     if declared == tuple[Code, ...]:
         return len(new) == len(old) and all(map(_is_same_code, new, old))
-    if declared == File | None and new and old:  # read at the start only, and it may have moved with the run
-        return PurePath(new).name == PurePath(old).name
+    if declared == File | None and isinstance(new, dict) and isinstance(old, dict):  # a task
+        nothing = {"detector": ""}
+        return _is_same_code(new.get("detector"), old.get("detector")) and new | nothing == old | nothing
+    if declared == File | None and isinstance(new, str) and isinstance(old, str):  # it may have moved with the run
+        is_code = references.UNNAMED in (new, old) or references.is_reference(old)
+        return _is_same_code(new, old) if is_code else PurePath(new).name == PurePath(old).name
     return bool(new == old)
 
 

@@ -49,11 +49,19 @@ def settings_help() -> str:
     return "\n".join(lines)
 
 
+def own_settings_help(kind: type[Settings]) -> str:
+    lines = ["settings, for --set or Python:"]
+    for name, description in kind.describe().items():
+        lines.append(f"  {name} = {shown_default(description)}")
+        lines += textwrap.wrap(explanation(kind, name), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(lines)
+
+
 def setting_groups() -> dict[str, dict[str, dict[str, type[Settings]]]]:
     """Each setting once, under those that have it."""
     agents = {name: kind for name, kind in AGENTS.items() if name not in PRESETS}
     groups: dict[str, Any] = {"the run": {name: {"": RunSettings} for name in RunSettings.describe()}}
     for name in dict.fromkeys(name for kind in agents.values() for name in kind.describe()):
-        owners = {agent: kind for agent, kind in agents.items() if name in kind.describe()}
+        owners = {agent: kind for agent, kind in agents.items() if name in kind.describe() and name not in kind.idle}
         groups.setdefault("every agent" if owners == agents else ", ".join(owners), {})[name] = owners
     return groups

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import relive
-from relive.cli import check, evaluate, export, play, record, report, sweep, train
+from relive.cli import check, evaluate, export, play, pretrain, record, report, sweep, train
 from relive.cli.help import setting_groups, settings_help
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
 from relive.errors import ReliveError
 from relive.settings.foreign import STABLE_BASELINES3, SYNONYMS
 
-_COMMANDS = (train, evaluate, play, report, export, record, sweep, check)
+_COMMANDS = (train, evaluate, play, report, export, record, sweep, check, pretrain)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -74,6 +74,22 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
         )
 
 
+def logged_from(trajectories: Iterable[Trajectory], spaces: Spaces) -> Logged:
+    """As if they had been written and read again."""
+    episodes = [
+        {
+            "id": number,
+            "observations": nest(spaces.fields, one.observation),
+            "actions": nest(spaces.actions.fields, one.action),
+            "rewards": one.reward,
+            "terminations": [one.terminated],
+            "infos": None if one.mask is None else {MASK_KEY: one.mask},
+        }
+        for number, one in enumerate(trajectories)
+    ]
+    return _logged(episodes, spaces)
+
+
 def _logged(episodes: list[dict[str, Any]], spaces: Spaces) -> Logged:
     lengths = np.array([len(one["rewards"]) for one in episodes])
     firsts = np.cumsum(lengths + 1) - lengths - 1

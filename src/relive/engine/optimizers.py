@@ -76,6 +76,27 @@ class RMSprop:
         weights.sub_(size * moments[2].mul_(self.momentum).addcdiv_(gradient, spread + floor))
 
 
+@dataclass(frozen=True)
+class SGD:
+    moments: ClassVar[int] = 0
+
+    def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
+        return learning_rate, 0.0
+
+    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
+        _descend(weights, gradient, learning_rate)
+
+    def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
+        weights.sub_(size * gradient)
+
+
+@vector_kernel
+def _descend(weights: Array, gradient: Array, size: float) -> None:
+    step = float32(size)
+    for i in range(len(weights)):
+        weights[i] -= step * gradient[i]
+
+
 @vector_kernel
 def _flushed(value: float32) -> float32:
     return value if abs(value) > _TINY else _ZERO

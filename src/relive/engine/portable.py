@@ -16,16 +16,19 @@ from relive.experience import Arrays
 _SMALL, _LARGE = 23, 29  # batch sizes that are unlikely to equal another dimension
 
 
-def portable_graph(engine: Engine, function: Function, examples: Callable[[int], Arrays], weights: Arrays) -> bytes:
+def portable_graph(
+    engine: Engine, function: Function, examples: Callable[[int], Arrays], weights: Arrays, prefix: str = ""
+) -> bytes:
     """Its inputs are `input/<name>` for each example, and `weight/<name>` for those of `weights` that it reads.
 
+    The engine knows each of those with `prefix` before its name.
     The function is traced at two batch sizes, and the numbers that differ are made to follow the inputs' length.
     """
 
     def traced(size: int) -> onnx.ModelProto:
         arguments = {name: torch.from_numpy(array) for name, array in examples(size).items()}
         named = {f"input/{name}": tensor for name, tensor in arguments.items()}
-        named |= {f"weight/{name}": tensor for name, tensor in engine.tensors().items() if name in weights}
+        named |= {f"weight/{name}": engine.tensors()[prefix + name] for name in weights}
         recording = engine.record(function, arguments, named, keep_shapes=True)
         if recording.draws or recording.writes:
             raise Untraceable("it draws random numbers or changes its buffers while acting")

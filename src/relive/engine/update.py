@@ -43,6 +43,8 @@ class Update:
     target: Target | None = None
     every: int = 1  # it is done for one batch in this many
     prefix: str | None = ""  # of its loss and gradient_norm in the logs; None keeps all its metrics out
+    own_rows: int = 0  # it learns from a batch of its own, of this many single steps
+    summary: Callable[[dict[str, float]], dict[str, float]] = dict  # from the means of its metrics to what is logged
 
     def modules(self) -> list[nn.Module]:
         """Those that it changes."""
@@ -59,7 +61,7 @@ class Updater:
             raise ReliveError("The network has no trainable weights. Unfreeze some, or give it a layer to learn.")
         self.weights = _pack(list(self._trained.values()))
         self.gradient = _aligned_zeros(len(self.weights))
-        self.moments = _aligned_zeros(update.optimizer.moments * len(self.weights)).reshape(-1, len(self.weights))
+        self.moments = _aligned_zeros(math.prod(shape := (update.optimizer.moments, len(self.weights)))).reshape(shape)
         self.count = self.syncs = 0
         if update.target:
             twins = dict(update.target.module.named_parameters())

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.envs.bit_flipping import BIT_FLIPPING_ID, BitFlipping
+from relive.envs.bundled import ENTRY_POINTS
 from relive.errors import import_extra
 
 SCALE = "relive_render_scale"  # in metadata: how many times larger a picture is shown
@@ -16,15 +16,15 @@ SCALE = "relive_render_scale"  # in metadata: how many times larger a picture is
 
 def register_games(env_id: str) -> None:
     """For an id that Gymnasium does not know."""
-    if BIT_FLIPPING_ID not in gym.registry:
-        gym.register(BIT_FLIPPING_ID, f"{BitFlipping.__module__}:BitFlipping")
+    for own_id in ENTRY_POINTS.keys() - gym.registry.keys():
+        gym.register(own_id, ENTRY_POINTS[own_id])
     if env_id.startswith("MinAtar/"):
         if not any(known.startswith("MinAtar/") for known in gym.registry):
             import_extra("minatar.gym", env_id, "minatar").register_envs()
     elif re.match(r"Fetch|HandReach|HandManipulate|AdroitHand|(Point|Ant)Maze|FrankaKitchen", env_id):
         with contextlib.redirect_stderr(io.StringIO()):  # its import prints a notice about one of its tasks
             import_extra("gymnasium_robotics", env_id, "robotics")
-    elif re.search(r"^ALE/|NoFrameskip", env_id) or importlib.util.find_spec("ale_py"):
+    elif re.search(r"^ALE/|NoFrameskip", env_id) or (env_id not in ENTRY_POINTS and importlib.util.find_spec("ale_py")):
         import_extra("ale_py", env_id, "atari")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from relive.envs.lanes import Lanes
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
-from relive.experience import ACHIEVED, DESIRED, Array
+from relive.experience import ACHIEVED, DESIRED, Array, Field
 from relive.replay.hindsight import GoalRules
 
 
@@ -41,6 +41,21 @@ def goal_rules(lanes: Lanes, by_distance: bool) -> GoalRules:
         _ForEachRow(terminated, "compute_terminated") if terminated else None,
         own_reward,
     )
+
+
+def achieved_field(fields: tuple[Field, ...]) -> str:
+    """Where goals are images: the one that is compared with the goal."""
+    names = [field.name for field in fields]
+    return ACHIEVED if ACHIEVED in names else "observation"
+
+
+def image_goal_rules(fields: tuple[Field, ...]) -> GoalRules:
+    """Hindsight then only chooses goals. Their rewards are worked out once the images have been encoded."""
+
+    def nothing(achieved: Array, desired: Array, infos: Array) -> Array:
+        return np.zeros(len(achieved))
+
+    return GoalRules(nothing, achieved=achieved_field(fields))
 
 
 def negative_distance(achieved: Array, desired: Array, infos: Array) -> Array:

@@ -16,6 +16,7 @@ import gymnasium as gym
 
 from relive import references
 from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
+from relive.envs.automaton import automaton_of
 from relive.envs.games import mended, register_games
 from relive.envs.players import Game, Others, has_players, registered_game
 from relive.errors import ReliveError, missing_extra, suggestion
@@ -35,6 +36,7 @@ class EnvSource:
     kwargs_setting: str = "env_kwargs"
     atari: bool | None = None  # whether an Atari id is preprocessed; None: if nothing stands in the way
     others: Others | None = "policy"  # who takes the other seats in a game; None: as suits its rewards
+    task: Any = None
     registry: dict[str, bytes] = field(default_factory=dict, repr=False)  # of the process that this came from
 
     @property
@@ -64,7 +66,8 @@ class EnvSource:
         """The same for a process that has not run the user's script, and so lacks the ids that it registered."""
         self.check_remakeable()
         env = references.anchored(self.env, Path.cwd()) if isinstance(self.env, str) else self.env
-        return dataclasses.replace(self, env=env, registry=_pickled_registry())
+        task = None if self.task is None else automaton_of(self.task)
+        return dataclasses.replace(self, env=env, task=task, registry=_pickled_registry())
 
     def arrive(self) -> None:
         """In the other process, before anything is made."""
@@ -95,6 +98,7 @@ class EnvSource:
             for wrapper in self.wrappers:
                 _check_interface(wrapped := _wrap(env, wrapper), "A wrapper")
                 env = wrapped
+            env = env if self.task is None else automaton_of(self.task).wrap(env)
             env = Game(env, self.others) if has_players(env) else env
         except BaseException:
             if not _is_env(maker):

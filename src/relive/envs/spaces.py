@@ -14,7 +14,7 @@ from gymnasium import spaces
 from relive.chances import draw_uniformly
 from relive.envs.controls import Controls, refusal_of_parts
 from relive.errors import ReliveError
-from relive.experience import Array, Arrays, Field, State, nest
+from relive.experience import Array, Arrays, Field, Latent, State, nest
 from relive.view import View
 
 MOST_JOINT_ACTIONS = 4096
@@ -218,6 +218,14 @@ class Spaces:
     def seen_through(self, view: View) -> "Spaces":
         return Spaces(self.observation_space, self.action_space, view)
 
+    def of_latents(self, view: View) -> "Spaces":
+        """For the agent behind a VAE. A latent's bounds are only where a table's bins end."""
+        parts = {
+            field.name: spaces.Box(-2.5, 2.5, field.shape) if isinstance(field, Latent) else self.part(field)
+            for field in view.given
+        }
+        return Spaces(_joined(nest(view.given, parts)), self.action_space, view)
+
     def part(self, field: Field) -> Any:
         """The space of one of `fields`."""
         return functools.reduce(operator.getitem, field.path, self.observation_space)
@@ -242,7 +250,9 @@ def check_same_spaces(
             )
 
 
-def check_playable(found: Spaces, fields: tuple[Field, ...], actions: Actions | Controls) -> None:
+def check_playable(
+    found: Spaces, fields: tuple[Field, ...], actions: Actions | Controls, whose: str = "the policy"
+) -> None:
     """A policy from logged data knows only the range of actions that it was shown, and not the width of the floats."""
 
     def loosely(parts: tuple[Field, ...]) -> set[Field]:
@@ -257,7 +267,7 @@ def check_playable(found: Spaces, fields: tuple[Field, ...], actions: Actions | 
                 return
         elif ours.fields == theirs.fields:
             return
-    check_same_spaces(found, fields, actions, "The environment", "the policy")
+    check_same_spaces(found, fields, actions, "The environment", whose)
 
 
 def summarize(fields: set[Field]) -> str:

@@ -19,6 +19,7 @@ from relive.api.assembly import assemble
 from relive.api.config import configure, read_config
 from relive.api.environments import Environments
 from relive.api.resuming import fixed_settings
+from relive.engine.trees import map_leaves
 from relive.engine.update import Update, diverged
 from relive.errors import ReliveError
 from relive.experience import Batch, State
@@ -74,7 +75,7 @@ class AgentModule(LightningModule):
         self._clock, self._is_solved, self._has_episode_ended = Clock(), False, False
         self._scores = Scores(self._settings.info_keys().columns, self._settings.return_smoothing)
         self._latest: dict[str, float] = {}  # of the last episode
-        size = parts.config.agent.batch_size
+        size = len(parts.learner.sampler.ids)
         self._dataset = ReplayDataset(
             _Draws(parts.learner, self._clock), batch_size=size, collect=self._catch_up,
             samples_per_epoch=_BATCHES_PER_EPOCH * size if samples_per_epoch is None else samples_per_epoch,
@@ -133,16 +134,20 @@ class AgentModule(LightningModule):
         self._model.agent.prepare()
         transitions, logged = type(learner.sampler.batch)(**batch), dict[str, Tensor]()
         each = optimizers if isinstance(optimizers, list) else [optimizers]
-        for updater, optimizer in zip(self._model.updaters, each, strict=True):
+        for updater, optimizer, feed in zip(self._model.updaters, each, learner.own_feeds, strict=True):
             if (clock.updates + 1) % updater.update.every == 0:
                 updater.sync_target(clock)
-                logged |= self._descend(updater.update, optimizer, transitions)
+                own = map_leaves(torch.from_numpy, feed.draw()) if feed else transitions
+                logged |= self._descend(updater.update, optimizer, own)
                 updater.trail()
         if learner.priorities:
             learner.priorities.update(batch["ids"].numpy(), logged[PRIORITY].numpy())
         clock.updates += 1
         self._catch_up()
-        self._log({name: float(values.mean()) for name, values in logged.items()}, batch_idx)
+        means = {name: float(values.mean()) for name, values in logged.items()}
+        for update in (one.update for one in self._model.updaters if f"{one.update.prefix}loss" in means):
+            means = update.summary(means)
+        self._log(means, batch_idx)
         self.trainer.should_stop |= self._is_finished()
         return logged["loss"].mean()
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from relive.engine.optimizers import Adam, RMSprop
+from relive.engine.optimizers import SGD, Adam, RMSprop
 from relive.engine.update import Update
 from relive.errors import ReliveError
 from relive.schedules import Clock
@@ -17,6 +17,8 @@ def torch_optimizer(update: Update) -> torch.optim.Optimizer:
     own, weights, rate = update.optimizer, trained_weights(update), update.learning_rate(Clock())
     if isinstance(own, Adam):
         return torch.optim.AdamW(weights, rate, own.betas, own.epsilon, update.weight_decay, fused=True)
+    if isinstance(own, SGD):
+        return torch.optim.SGD(weights, rate)
     assert isinstance(own, RMSprop)
     if own.epsilon_in_root or update.weight_decay:
         name = "rmsprop_epsilon_in_root" if own.epsilon_in_root else "weight_decay"

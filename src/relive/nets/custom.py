@@ -23,15 +23,15 @@ class Custom(nn.Module):
         self.setting, self.fields = setting, fields
         self.module = _build(references.resolve(code, setting), setting, arguments)
 
-    def forward(self, fields: dict[str, Tensor]) -> Any:
+    def forward(self, fields: dict[str, Tensor], *others: Tensor) -> Any:
         # Copies, since the module may change its input in place. They cost nothing in a traced graph.
         copies = {name: values.clone() for name, values in channels_first(self.fields, fields).items()}
-        return self.module(nest(self.fields, copies))
+        return self.module(nest(self.fields, copies), *(other.clone() for other in others))
 
-    def output_width(self, example: dict[str, Tensor]) -> int:
+    def output_width(self, example: dict[str, Tensor], *others: Tensor) -> int:
         """Also gives lazy layers their sizes."""
         with torch.enable_grad():
-            output = self.eval()(example)
+            output = self.eval()(example, *others)
         rows = len(next(iter(example.values())))
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != rows:
             found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"

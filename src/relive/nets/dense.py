@@ -27,7 +27,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 def dense_layers(
     features: int, hidden: Sequence[int], activation: str, layer_norm: bool, linear: MakeLinear
 ) -> nn.Sequential:
-    _check_size(features, hidden)
+    check_size(features, hidden, f"hidden={list(hidden)}")
     layers = nn.Sequential()
     for width in hidden:
         layers.append(linear(features, width))
@@ -39,14 +39,14 @@ def dense_layers(
 
 
 def batch_normed_layers(features: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
-    _check_size(features, hidden)
+    check_size(features, hidden, f"hidden={list(hidden)}")
     layers = nn.Sequential(nn.BatchNorm1d(features, **_BATCH_NORM))
     for inputs, width in itertools.pairwise([features, *hidden]):
         layers.extend([nn.Linear(inputs, width), ACTIVATIONS[activation](), nn.BatchNorm1d(width, **_BATCH_NORM)])
     return layers
 
 
-def _check_size(features: int, hidden: Sequence[int]) -> None:
+def check_size(features: int, hidden: Sequence[int], cause: str) -> None:
     weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise([features, *hidden]))
     if weights * _BYTES_PER_WEIGHT > usable_memory_bytes():
-        raise ReliveError(f"hidden={list(hidden)} makes {weights:,} weights, too many for memory. Use smaller layers.")
+        raise ReliveError(f"{cause} makes {weights:,} weights, too many for memory. Use smaller layers.")

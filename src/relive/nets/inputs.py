@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from relive.experience import Arrays, Field
+from relive.experience import Arrays, Field, Latent
 from relive.nets.scales import STANDARD_SCORE_LIMIT, ImageScale, Standardizer
 from relive.view import View
 
@@ -53,7 +53,7 @@ class Inputs(nn.Module):
         def choose(field: Field) -> nn.Module:
             if field.counts:
                 return OneHot(field)
-            if standardize and not field.binary and (frame := frames.get(field.name)):
+            if standardize and not (field.binary or isinstance(field, Latent)) and (frame := frames.get(field.name)):
                 if field.is_image:
                     return ImageScale(frame, view.history, not is_shifted)
                 return Standardizer(frame, clip, score_clip)

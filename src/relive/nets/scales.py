@@ -77,6 +77,9 @@ class ImageScale(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return images.to(torch.float32, copy=True).sub_(self.center).mul_(self.gain)
 
+    def undo(self, scaled: Tensor) -> Tensor:
+        return self.center + scaled * self.gain / self.gain.square().clamp(min=1e-30)
+
     def observe(self, images: Array) -> None:
         rows = images.reshape(len(images), *self._center.shape[::2])
         _add_images(self._totals, self._limits, rows.astype(np.float32) if rows.dtype == np.float16 else rows)

@@ -25,3 +25,8 @@ def huber_loss(error: Tensor, delta: float) -> Tensor:
     # The loss's slope is the clamped error. Holding it fixed gives that gradient in one multiplication.
     slope = error.detach().clamp(-delta, delta)
     return slope * (error - 0.5 * slope)
+
+
+def binary_cross_entropy(logit: Tensor, truth: Tensor) -> Tensor:
+    """Minus the log of the chance that `logit` gives `truth`, which is 0 or 1."""
+    return 0.5 * (logit + logit.abs()) - logit * truth + (-logit.abs()).exp().log1p()

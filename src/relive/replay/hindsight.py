@@ -26,6 +26,7 @@ class GoalRules:
     reward: GoalFunction  # that is learned from
     terminated: GoalFunction | None = None
     own_reward: GoalFunction | None = None  # the environment's
+    achieved: str = ACHIEVED  # the field
 
 
 class Hindsight:
@@ -33,7 +34,7 @@ class Hindsight:
         """`ratio` is the number of relabelled transitions to each real one."""
         self._ring, self._rules = ring, rules
         self._strategy, self._share = STRATEGIES.index(strategy), ratio / (ratio + 1)
-        self._achieved, self._desired = ring.observation[ACHIEVED], ring.observation[DESIRED]
+        self._achieved, self._desired = ring.observation[rules.achieved], ring.observation[DESIRED]
         self._keeps_real_rewards = rules.reward is rules.own_reward
         self._successes = [0, 0]  # real ones after which the episode went on, and ended
 

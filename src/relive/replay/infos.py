@@ -37,6 +37,10 @@ def _leaves(info: dict[Any, Any], path: tuple[str, ...]) -> Iterator[tuple[str, 
                 yield _name((*path, key), array.dtype.str, array.shape), [*array.ravel().tolist(), 1.0]
 
 
+def column_name(key: str, example: Array) -> str:
+    return _name((key,), example.dtype.str, example.shape)
+
+
 @functools.lru_cache(1024)
 def _name(path: tuple[str, ...], dtype: str, shape: tuple[int, ...]) -> str:
     return PREFIX + json.dumps([path, dtype, shape])

@@ -3,10 +3,12 @@
 import numpy as np
 
 from relive.errors import ReliveError
-from relive.experience import DESIRED, EXPLORED, LOST_LIFE, TERMINATED, Array, Batch, Segments
+from relive.experience import DESIRED, EXPLORED, LOGIC_STATE, LOST_LIFE, TERMINATED, Array, Batch, Segments
+from relive.replay.counterfactuals import Counterfactuals
 from relive.replay.hindsight import Hindsight
 from relive.replay.links import Window, draw_starts, fold_windows, latest_starts, link_within
 from relive.replay.priorities import Priorities
+from relive.replay.rehearsal import Rehearsal
 from relive.replay.ring import Ring
 from relive.replay.stacks import Stacker
 from relive.view import MASK, View
@@ -26,8 +28,10 @@ class Sampler:
         shift_pixels: int = 0,
         hindsight: Hindsight | None = None,
         is_fresh: bool = False,
+        counterfactuals: Counterfactuals | None = None,
+        rehearsal: Rehearsal | None = None,
     ) -> None:
-        self.is_fresh = is_fresh
+        self.is_fresh, self._counterfactuals, self._rehearsal = is_fresh, counterfactuals, rehearsal
         self.ring, self.generator, self.view = ring, generator, view or View(ring.fields)
         self._priorities, self._shift_pixels, self._hindsight = priorities, shift_pixels, hindsight
         ends = TERMINATED | LOST_LIFE * window.end_on_life_loss
@@ -43,7 +47,7 @@ class Sampler:
             reward=np.zeros(size, np.float32),
             discount=np.zeros(size, np.float32),
             next_observation={name: pair[size:] for name, pair in self._stacker.seen.items()},
-            weight=np.ones(size, np.float32) if priorities else None,
+            weight=np.ones(size, np.float32) if priorities or rehearsal else None,
         )
         if ring.log_chance is not None:
             links = {"successor": np.zeros(size, np.int64), "is_followed": np.zeros(size, np.float32)}
@@ -54,6 +58,8 @@ class Sampler:
         ring, batch, history = self.ring, self.batch, self.view.history
         if self._priorities:
             is_drawn = self._priorities.draw(self.generator, history, beta, self._starts, self.ids, batch.weight)
+        elif self._rehearsal:
+            is_drawn = self._rehearsal.choose(self.generator, self._starts, batch.weight)
         elif self.is_fresh:
             is_drawn = latest_starts(ring.oldest, ring.end, ring.previous, ring.following, history, self._starts)
         else:
@@ -69,11 +75,17 @@ class Sampler:
             batch.log_chance[:] = ring.log_chance[self._actions]
             link_within(self._starts, self._slots[1], batch.successor, batch.is_followed)
         relabelled = self._hindsight and self._hindsight.relabel(self._slots, self.generator, self._window, batch)
+        if self._counterfactuals:
+            rows, state, next_state = self._counterfactuals.relabel(self._slots, self.generator, self._window, batch)
         self._stacker.read(self._both_ends)
+        if self._counterfactuals:
+            for side in (batch.observation, batch.next_observation):
+                side[LOGIC_STATE][rows] = state[:, None] if history > 1 else state
+            self.view.latest(batch.next_observation)[LOGIC_STATE][rows] = next_state
         if relabelled:
             is_new, goals = relabelled
             for side in (batch.observation, batch.next_observation):
-                side[DESIRED][is_new] = goals[:, None] if history > 1 else goals
+                side[DESIRED][is_new] = goals if history == 1 else _repeated(goals, side[DESIRED])
         if self._shift_pixels:
             self._stacker.shift(self.generator, self._shift_pixels)
         return batch
@@ -94,3 +106,8 @@ class Sampler:
         for side in (batch.observation, batch.next_observation) if self.view.masked else ():
             side[MASK][np.arange(size), batch.action] = True
         return batch
+
+
+def _repeated(goals: Array, stacks: Array) -> Array:
+    """For every step of a history. An image's are stacked along its channels."""
+    return goals[:, None] if stacks.ndim > goals.ndim else np.tile(goals, stacks.shape[3] // goals.shape[3])

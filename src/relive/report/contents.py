@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from relive.report.charts import Section
 from relive.report.curves import all_scores, group_sections, run_sections
 from relive.report.diagnosis import Finding, diagnose
+from relive.report.exhibits import Exhibit, read_exhibits
 from relive.report.groups import Group, group_runs, shown_setting
 from relive.report.records import Record
 from relive.report.wording import UNKNOWN, counted, duration, number, score_name
@@ -25,6 +26,7 @@ class Contents:
     sections: list[Section]
     notes: list[str]
     failures: dict[str, str]  # the cause, for each of a sweep's runs that failed
+    exhibits: list[Exhibit]
 
     @property
     def subtitle(self) -> str:
@@ -88,7 +90,8 @@ def gather(
         if repeated := [seed for seed, count in seeds.items() if count > 1]:
             notes.append(f"Runs share seed {', '.join(repeated)} ({group.label}), so their interval is too narrow.")
     sections = run_sections(records[0]) if is_lone else group_sections(groups)
-    return Contents(title, records, groups, findings, sections, notes, failures or {})
+    exhibits, faults = read_exhibits(records[0].folder) if is_lone else ([], [])
+    return Contents(title, records, groups, findings, sections, notes + faults, failures or {}, exhibits)
 
 
 def table_caption(groups: Sequence[Group]) -> str:

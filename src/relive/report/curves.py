@@ -46,6 +46,25 @@ _TITLES = {
     "steps_per_second": "Steps per second",
     "env_time_share": "Share of time in the environment",
 }
+# Each aid's own losses stand apart.
+_AIDS = {
+    ("model", "The model"): {
+        "model_loss": "Loss", "model_observation_loss": "Next observation's part", "model_reward_loss": "Reward's part",
+        "model_ending_loss": "Termination's part", "model_gradient_norm": "Gradient norm",
+    },
+    ("vae", "The VAE"): {
+        "vae_loss": "Loss", "vae_reconstruction": "Reconstruction error", "vae_kl": "KL divergence, nats",
+        "vae_gradient_norm": "Gradient norm",
+    },
+    ("predictor", "Predicting the next logic state"): {
+        "logic_loss": "Loss", "logic_accuracy": "Accuracy", "logic_change_share": "Share of steps that change it",
+        "logic_change_loss": "Loss on those steps", "logic_change_accuracy": "Accuracy on those steps",
+        "logic_gradient_norm": "Gradient norm",
+    },
+    ("heuristic", "The policy's copy of the heuristic"): {
+        "heuristic_copy_loss": "Loss", "heuristic_copy_gradient_norm": "Gradient norm",
+    },
+}  # fmt: skip
 _NOT_CHARTED = {"step", "episodes", "updates", "seconds", "reward_min", "reward_max", "actions"}
 _COMPARED = ("length", "value", "loss", "gradient_norm", "epsilon", "temperature", "steps_per_second")
 _NOISE = "snr_layer_"
@@ -56,11 +75,15 @@ def run_sections(record: Record) -> list[Section]:
     scores = {f"{score}{end}" for score in record.scores for end in ("", *(f"_{name}" for name in SUMMARIES))}
     layers = [name for name in record.progress.by_name if re.fullmatch(rf"{_NOISE}\d+", name)]
     actors = [name for name in record.progress.by_name if re.fullmatch(r"actor_\d+_(return|epsilon)", name)]
-    elsewhere = {*_TITLES, *_NOT_CHARTED, *scores, *layers, *actors}
+    elsewhere = {*_TITLES, *_NOT_CHARTED, *scores, *layers, *actors, *(name for aid in _AIDS.values() for name in aid)}
     others = [name for name in record.progress.by_name if name not in elsewhere]
     lines = {name: Series("", *_logged(record, name)) for name in (*_TITLES, *others)}
     charts = [Chart(_TITLES.get(name, name), "steps", [line]) for name, line in lines.items() if len(line.x)]
     sections += [Section("learning", "Learning", "", charts, columns=3), _noise_section(record, layers)]
+    for (key, heading), titles in _AIDS.items():
+        lines = {title: Series("", *_logged(record, name)) for name, title in titles.items()}
+        charts = [Chart(title, "steps", [line]) for title, line in lines.items() if len(line.x)]
+        sections.append(Section(key, heading, "", charts, columns=3))
     return _filled([*sections, _actors_section(record, len(actors) // 2)])
 
 

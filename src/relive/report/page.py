@@ -7,6 +7,7 @@ from importlib import resources
 from relive.report.charts import Section, Series
 from relive.report.contents import Contents, Rows, table_caption
 from relive.report.diagnosis import Finding
+from relive.report.exhibits import Exhibit
 from relive.report.records import Record
 from relive.report.svg import chart_svg, legend_svg
 from relive.report.tables import Columns
@@ -22,7 +23,9 @@ def page_html(contents: Contents) -> str:
         f"<header>{_tag('h1', contents.title)}{_tag('p', contents.subtitle)}</header>",
         _headline(contents) if is_lone else _comparison(contents),
         _alerts(contents),
-        *map(_section, contents.sections),
+        *map(_section, contents.sections[:1]),
+        *map(_exhibit, contents.exhibits),
+        *map(_section, contents.sections[1:]),
         "" if is_lone else _runs(contents),
         _settings(contents),
     ]
@@ -111,6 +114,11 @@ def _section(section: Section) -> str:
     caption = _tag("p", section.caption, "caption") if section.caption else ""
     charts = f'<div class="charts of-{section.columns}">{figures}</div>'
     return f"<section>{_tag('h2', section.title)}{legend}{charts}{caption}</section>"
+
+
+def _exhibit(exhibit: Exhibit) -> str:
+    figure = f'<figure class="exhibit">{exhibit.html}</figure>'
+    return f"<section>{_tag('h2', exhibit.title)}{figure}{_tag('p', exhibit.caption, 'caption')}</section>"
 
 
 def _settings(contents: Contents) -> str:

@@ -15,7 +15,7 @@ from relive.report.charts import Chart, Section, Series
 
 _WIDTH_INCHES, _DPI = 11, 130
 _LEGEND_CHARACTERS = 130
-_STYLE = {
+STYLE = {
     "text.parse_math": False,  # a $ in a user's name is a dollar sign
     "font.size": 9.5,
     "axes.spines.top": False,
@@ -39,7 +39,7 @@ def section_png(section: Section, title: str) -> bytes:
     legend_rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / legend_columns)
     height = 0.8 + rows * (3.3 if section.columns == 2 else 2.4) + 0.22 * legend_rows
 
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the picture shows a box, and the page the name
         figure = Figure(figsize=(_WIDTH_INCHES, height), layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12))
         figure.suptitle(textwrap.fill(f"{title}: {section.title}", 100), x=0.01, ha="left", size=12, weight="bold")

@@ -5,14 +5,20 @@ from fractions import Fraction
 
 import numpy as np
 
+from relive.agents.aid import Feed
 from relive.agents.protocol import PRIORITY
 from relive.agents.settings import AgentSettings
-from relive.engine.update import Updater
+from relive.agents.tabular import TableLearner
+from relive.agents.vision import Keeper
+from relive.engine.update import Update, Updater
+from relive.errors import ReliveError
 from relive.experience import Batch, State, Steps
+from relive.replay.counterfactuals import Counterfactuals
 from relive.replay.draws import new_generator
 from relive.replay.hindsight import GoalRules, Hindsight
 from relive.replay.links import Window
 from relive.replay.priorities import Priorities
+from relive.replay.rehearsal import Rehearsal
 from relive.replay.ring import Ring
 from relive.replay.sampler import Sampler
 from relive.run.model import Model
@@ -55,29 +61,53 @@ class Learner:
         self.hindsight = Hindsight(ring, goals, *relabelling) if goals else None
         n_step = 1 if settings.needs_chances else settings.n_step  # such an agent joins the steps itself
         window = Window(settings.gamma, n_step, settings.cut_n_step, settings.reward_clip, settings.end_on_life_loss)
-        generator, view = new_generator(derive_seed(seed, "replay")), model.spaces.view
+        self._settings, self._seed, view = settings, seed, model.replay_view
+        self._counterfactuals = Counterfactuals(ring) if settings.counterfactual else None
+        self._rehearsal = _rehearsal(model, ring, settings)
+        planned, vision = settings.planned_rows(), model.team and model.team.vision
+        self.keeper = Keeper(vision, model.engine) if vision and settings.keep_latents else None
         self.sampler = Sampler(
             ring,
-            settings.batch_size,
+            settings.batch_size if planned is None else n_step + planned,
             window,
-            generator,
+            new_generator(derive_seed(seed, "replay")),
             view,
             self.priorities,
             settings.random_shift_pixels,
             self.hindsight,
             settings.fresh,
+            self._counterfactuals,
+            self._rehearsal,
         )
-        example = self.sampler.fill_with_examples(np.random.default_rng(0))
-        for updater in model.updaters:
-            updater.compile(model.engine, example, [PRIORITY] if self.priorities and updater is self._first else [])
+        self._feed = self._joined(None, self.sampler)
+        self.own_feeds = [self._own_feed(updater.update, window) for updater in model.updaters]
+        for updater, feed in zip(model.updaters, self.own_feeds, strict=True):
+            wanted = [PRIORITY] if self.priorities and updater is self._first else []
+            updater.compile(model.engine, (feed or self._feed).batch, wanted)
         # An actor's weights lag, so with fresh steps it is the learner that says which actions were greedy.
         is_judged = settings.fresh and window.n_step > 1 and settings.cut_n_step and view.actions > 0
-        self._greedy = model.acting(model.agent.act, example.observation) if is_judged else None
+        self._greedy = model.acting(model.agent.act, self._feed.batch.observation) if is_judged else None
         self.metric_names = [name for updater in model.updaters for name in updater.metric_names]
         self._counted = [0] * len(model.updaters)  # how often each has stepped since the metrics were taken
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
-        self.store(Steps.empty(0, ring.fields, ring.action_field))
+        self.store(Steps.empty(0, model.spaces.view.stored, ring.action_field))
         Sampler(ring, 0, window, new_generator(0)).sample()
+
+    def _own_feed(self, update: Update, window: Window) -> Feed | None:
+        """An aid's. Its steps are single, and are relabelled as the agent's are."""
+        if not update.own_rows:
+            return None
+        single = Window(1.0, end_on_life_loss=window.end_on_life_loss)
+        generator = new_generator(derive_seed(self._seed, "replay", update.prefix or ""))
+        sampler = Sampler(
+            self.ring, update.own_rows, single, generator, self.model.replay_view, None,
+            self._settings.random_shift_pixels, self.hindsight, counterfactuals=self._counterfactuals,
+        )  # fmt: skip
+        return self._joined(update, sampler)
+
+    def _joined(self, update: Update | None, sampler: Sampler) -> Feed:
+        team, example = self.model.team, sampler.fill_with_examples(np.random.default_rng(0))
+        return team.feed(update, sampler, self.model.engine) if team else Feed(sampler, example)
 
     @property
     def _first(self) -> Updater:
@@ -85,10 +115,12 @@ class Learner:
         return self.model.updaters[0]
 
     def store(self, steps: Steps) -> None:
+        steps = self.keeper(steps) if self.keeper else steps
         self.ring.add(steps)
         if self.priorities:
             self.priorities.admit(len(steps.flags))
-        self.model.agent.observe(self.hindsight.both_ways(steps) if self.hindsight else steps)
+        relabels = self.hindsight if not self._settings.latent_goals else None  # whose statistics need no twins
+        self.model.agent.observe(relabels.both_ways(steps) if relabels else steps)
 
     def learn(self, clock: Clock, episode_ended: bool, most: int = sys.maxsize) -> None:
         due = min(most, self.pace.updates_due(clock, episode_ended))
@@ -98,9 +130,13 @@ class Learner:
         self.model.engine.publish()
         beta = self.beta(clock)
         for _ in range(due):
+            if self._rehearsal:
+                self._rehearsal.behind = self.pace.updates_due(clock, episode_ended) - 1
             self.draw(beta)
             for i, updater in enumerate(self.model.updaters):
                 if (clock.updates + 1) % updater.update.every == 0:
+                    if feed := self.own_feeds[i]:
+                        feed.draw()
                     updater.step(clock)
                     self._counted[i] += 1
             if self.priorities:
@@ -109,9 +145,9 @@ class Learner:
 
     def draw(self, beta: float) -> Batch:
         if self._greedy:
-            self.sampler.sample(beta)
+            self._feed.draw(beta)
             self.sampler.mark_explored(self._greedy()["action"])
-        return self.sampler.sample(beta)
+        return self._feed.draw(beta)
 
     def beta(self, clock: Clock) -> float:
         return self._betas(clock) if self.priorities else 1.0
@@ -125,8 +161,9 @@ class Learner:
         """Means over the updates since the last call."""
         means: dict[str, float] = {}
         for updater, count in zip(self.model.updaters, self._counted, strict=True):
-            totals = updater.take_metric_totals() if count else ()
-            means |= {name: total / count for name, total in zip(updater.metric_names, totals, strict=False)}
+            if count:
+                totals = zip(updater.metric_names, updater.take_metric_totals(), strict=False)
+                means |= updater.update.summary({name: total / count for name, total in totals})
         self._counted = [0] * len(self._counted)
         return means
 
@@ -134,6 +171,7 @@ class Learner:
         totals = {str(i): updater.read_totals() for i, updater in enumerate(self.model.updaters)}
         priorities = self.priorities and self.priorities.state()
         own = {"sampler": self.sampler.generator, "totals": totals, "counted": self._counted}
+        own |= {f"sampler_{i}": feed.sampler.generator for i, feed in enumerate(self.own_feeds) if feed}
         return own | {"priorities": priorities, "hindsight": self.hindsight and self.hindsight.state()}
 
     def restore(self, state: State) -> None:
@@ -143,5 +181,16 @@ class Learner:
             self.hindsight.restore(state["hindsight"])
         for i, updater in enumerate(self.model.updaters):
             updater.set_totals(state["totals"][str(i)])
+            if feed := self.own_feeds[i]:
+                feed.sampler.generator[:] = state[f"sampler_{i}"]
         if self.priorities:
             self.priorities.restore(state["priorities"])
+
+
+def _rehearsal(model: Model, ring: Ring, settings: AgentSettings) -> Rehearsal | None:
+    agent = model.team.agent if model.team else model.agent
+    if not isinstance(agent, TableLearner):
+        return None
+    if model.replay_view.images:
+        raise ReliveError("A table needs latents that stay as they are. Give a vae_file, and leave it frozen.")
+    return Rehearsal(ring, model.replay_view, settings.n_step, agent.binning.states_of)

@@ -14,6 +14,7 @@ from relive.run.events import Event
 from relive.run.files import writing
 from relive.run.folder import RunFolder
 from relive.run.interrupts import Interrupts
+from relive.run.keepsakes import Keepsakes
 from relive.run.learner import Learner
 from relive.run.logs import Logs
 from relive.run.settings import RunSettings
@@ -30,10 +31,11 @@ class Loop:
         actor: Actor,
         validator: Validator | None,
         logs: Logs,
+        keepsakes: Keepsakes,
         fixed_settings: State,
     ) -> None:
         """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
-        self._fixed_settings = fixed_settings
+        self._fixed_settings, self._keepsakes = fixed_settings, keepsakes
         self.settings, self.folder, self.clock = settings, folder, Clock()
         self.learner, self.actor, self.validator, self.logs = learner, actor, validator, logs
         self.model, self._checkpoints = learner.model, Checkpoints(folder.checkpoints)
@@ -208,6 +210,7 @@ class Loop:
         return "episodes" if settings.episodes and clock.episodes >= settings.episodes else ""
 
     def _tell_what_never_happened(self) -> None:
+        self.tell(self._keepsakes.complaint())
         if not self.clock.updates:
             self.tell(
                 "The run ended before its first update, so nothing was learned. Lengthen it, or lower warmup_steps."
@@ -245,5 +248,6 @@ class Loop:
         self.saved_policy = model.policy_file(best.weights, best.exploration, best.step) if best else last
         self.saved_policy.save(self.folder.policy)
         last.save(self.folder.last)
+        self._keepsakes.save(self.folder)
         self._events.append(Event("checkpoint", clock.steps))
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from relive.agents.settings import AgentSettings
+from relive.agents.team import Team, build_agent
 from relive.chances import GREEDY, Exploration
 from relive.engine.cuda import CudaEngine, CudaUpdater
 from relive.engine.executors import Engine, Function, failure_reason
@@ -36,9 +37,11 @@ class Model:
         precision: str = "auto",
     ) -> None:
         self.spaces, self.notice = spaces, ""
-        with torch.random.fork_rng(devices=[]), _in_float32():
+        with torch.random.fork_rng(devices=[]), in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
-            self.agent = settings.build(spaces)
+            self.agent = build_agent(settings, spaces)
+        self.team = self.agent if isinstance(self.agent, Team) else None
+        self.replay_view = settings.replay_view(spaces.view)
         updates, networks = self.agent.updates, self.agent.networks
         placement = place(self.agent, settings, executor, threads, device, precision)
         threads, noise_seed = placement.threads, derive_seed(seed, "network noise")
@@ -47,9 +50,9 @@ class Model:
         self.updaters: Sequence[Updater] = on_gpu or [Updater(update) for update in updates]
         self.engine = Engine(networks, executor, threads, noise_seed)
         self.arrays = {name: tensor.detach().numpy() for name, tensor in self.engine.tensors().items()}
-        targets = [update.target.module for update in updates if update.target]
-        trailing = {id(tensor) for module in targets for tensor in (*module.parameters(), *module.buffers())}
-        self._acting = [name for name, tensor in self.engine.tensors().items() if id(tensor) not in trailing]
+        spare = [update.target.module for update in updates if update.target] + (self.team.spare if self.team else [])
+        unneeded = {id(tensor) for module in spare for tensor in (*module.parameters(), *module.buffers())}
+        self._acting = [name for name, tensor in self.engine.tensors().items() if id(tensor) not in unneeded]
         if on_gpu:
             self.graph = self.graph  # traced now, while the modules are on the CPU
             self.engine = CudaEngine(networks, executor, threads, noise_seed, placement.device, on_gpu)
@@ -94,6 +97,17 @@ class Model:
     def set_weights(self, weights: Arrays, source: str) -> None:
         self.engine.pull()
         _copy_into({name: self.arrays[name] for name in self._acting}, weights, source)
+        self.engine.push()
+
+    def aid_weights(self, aid: str) -> Arrays:
+        """A copy of all of one aid's, under the names that they have in a file of their own."""
+        weights = self.weights([name for name in self.arrays if name.startswith(f"{aid}.")])
+        return {name.removeprefix(f"{aid}."): array for name, array in weights.items()}
+
+    def set_aid_weights(self, aid: str, weights: Arrays, source: str) -> None:
+        self.engine.pull()
+        own = {name.removeprefix(f"{aid}."): one for name, one in self.arrays.items() if name.startswith(f"{aid}.")}
+        _copy_into(own, weights, source)
         self.engine.push()
 
     @contextlib.contextmanager
@@ -147,7 +161,7 @@ class Model:
 
 
 @contextlib.contextmanager
-def _in_float32() -> Iterator[None]:
+def in_float32() -> Iterator[None]:
     """Whatever default the user's program has set."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)

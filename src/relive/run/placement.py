@@ -26,8 +26,10 @@ def place(
     agent: Agent, settings: AgentSettings, executor: str, threads: int | None, device: str, precision: str
 ) -> Placement:
     """The last four are the run's settings, which may be automatic."""
-    trained = [weight for update in agent.updates for weight in update.trains.parameters() if weight.requires_grad]
-    is_large = sum(weight.numel() for weight in trained) * settings.batch_size > LARGE_UPDATE
+    own = [update for update in agent.updates if not update.own_rows]  # an aid's precision follows the agent's
+    trained = [weight for update in own for weight in update.trains.parameters() if weight.requires_grad]
+    is_table = settings.planned_rows() is not None
+    is_large = not is_table and sum(weight.numel() for weight in trained) * settings.batch_size > LARGE_UPDATE
     has_images = has_convolutions(agent.networks)
     # A user's own module was written for one device and precision, so it moves only when that is asked for.
     may_move = executor != "onnx" and not settings.has_own_code()
@@ -35,7 +37,7 @@ def place(
     found = _find_device(wanted, is_worth_gpu=may_move and (is_large or has_images))
     # Small convolutions gain too little from the last core to take it from an emulator's threads.
     usual_threads = MOST_THREADS if is_large else min(MOST_THREADS, usable_cpus() - 1) if has_images else 1
-    is_faster = may_move and has_images and is_large and found.type == "cpu" and cpu_has_bfloat16()
+    is_faster = may_move and has_images and is_large and not settings.vae and found.type == "cpu" and cpu_has_bfloat16()
     uses_bfloat16 = is_faster if precision == "auto" else precision == "bfloat16"
     return Placement(found, max(1, min(threads or usual_threads, usable_cpus())), uses_bfloat16)
 

@@ -32,8 +32,7 @@ class PolicyFile:
         state = {
             "observation": [describe_field(field) for field in view.given],
             **_describe_actions(self.actions),
-            "images": [asdict(image) for image in view.images],
-            "view": {"history": view.history, "past_actions": view.past_actions, "masked": view.masked},
+            **describe_view(view),
             "weights": self.weights,
             "graph": np.frombuffer(self.graph, np.uint8),
             "step": self.step,
@@ -45,9 +44,9 @@ class PolicyFile:
         state = load_state(path, "policy")
         try:
             fields = tuple(map(read_field, state["observation"]))
-            _check_fields(fields)
+            check_fields(fields)
             graph, actions = state["graph"].tobytes(), _read_actions(state)
-            view = _read_view(state, fields, actions)
+            view = read_view(state, fields, actions)
             if graph:
                 shapes = {f"input/{field.name}": (1, *field.shape) for field in view.seen}
                 shapes |= {f"weight/{name}": array.shape for name, array in state["weights"].items()}
@@ -68,14 +67,19 @@ def _describe_actions(actions: Actions | Controls) -> State:
 def _read_actions(state: State) -> Actions | Controls:
     if "controls" not in state:
         action = read_field(state["action"])
-        _check_fields((action,), largest=64)
+        check_fields((action,), largest=64)
         return Actions(action)
     fields = tuple(map(read_field, state["controls"]["fields"]))
-    _check_fields(fields)
+    check_fields(fields)
     return Controls(fields, state["controls"]["low"], state["controls"]["high"])
 
 
-def _read_view(state: State, fields: tuple[Field, ...], actions: Actions | Controls) -> View:
+def describe_view(view: View) -> State:
+    stacking = {"history": view.history, "past_actions": view.past_actions, "masked": view.masked}
+    return {"images": [asdict(image) for image in view.images], "view": stacking}
+
+
+def read_view(state: State, fields: tuple[Field, ...], actions: Actions | Controls) -> View:
     """Format 1 has none: its policies see each observation as it is given."""
     images = tuple(Image(**image | {"size": tuple(image["size"])}) for image in state.get("images", ()))
     view = View(fields, actions.count, images, **state.get("view", {}), controls=actions.size)
@@ -89,11 +93,11 @@ def _read_view(state: State, fields: tuple[Field, ...], actions: Actions | Contr
         is_vast = max(height * new_height, width * new_width, width * new_height) > _LARGEST_OBSERVATION
         if is_vast or (image.grayscale and channels != 3) or not 0 <= image.to_bytes <= 255:
             raise ValueError("it declares an impossible image")
-    _check_fields(view.seen)
+    check_fields(view.seen)
     return view
 
 
-def _check_fields(fields: tuple[Field, ...], largest: int = _LARGEST_OBSERVATION) -> None:
+def check_fields(fields: tuple[Field, ...], largest: int = _LARGEST_OBSERVATION) -> None:
     numbers = [number for field in fields for number in (*field.shape, *field.counts)]
     if not fields or not all(type(number) is int and number > 0 for number in numbers):
         raise ValueError("it declares an impossible space")

@@ -59,7 +59,7 @@ class ValueProbe:
             # Evenly spaced rows with a successor, so no generator is touched and no state is terminal.
             ids = np.arange(ring.oldest, ring.end) % ring.capacity
             ids = ids[ring.following[ids] != NO_ROW]
-            view = self._model.spaces.view
+            view = self._model.replay_view
             count = min(STATES, len(ids), max(1, _MOST_BYTES // row_bytes(view.seen, ring.action_field)))
             slots = ids[np.linspace(0, len(ids) - 1, count).astype(int)]
             self.states = Stacker(ring, view, count).read(slots)

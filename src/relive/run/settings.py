@@ -23,6 +23,9 @@ class _Environments(Settings):
     wrappers: tuple[Code, ...] = setting(
         (), 'Applied in order: a name in gymnasium.wrappers, file.py:Name, or {name="TimeLimit", max_episode_steps=99}.'
     )
+    task: File | None = setting(
+        None, "An automaton over the environment's events, as a TOML file or file.py:Name. It follows the wrappers."
+    )
     atari: bool | None = setting(
         None,
         "Give an Atari id the standard preprocessing, as relive.make_atari does.",

@@ -19,6 +19,7 @@ from relive.seeds import derive_seed
 FEWEST_EPISODES, MOST_EPISODES = 5, 2000
 FINAL_SHARE = 0.05  # of the run's steps, for each of the two policies in the closing comparison
 FEWEST_TO_CONFIRM, MOST_TO_CONFIRM = 30, 100
+LONGEST_PAUSE = 0.25  # that a failed confirmation causes, as a share of the steps so far
 
 
 @dataclass
@@ -91,7 +92,11 @@ class Validator:
                 rematch = list(itertools.islice(self._episodes("validation", step), len(episodes)))
             self.best.mean_return = mean_return(rematch)
         if settings.stop_at is not None and mean_return(episodes) >= settings.stop_at:
+            spent = self.spent_steps
             episodes, self.is_solved = self._confirm(step, settings.stop_at, len(episodes))
+            # Paying in full for a near miss would put validation off for many times the steps that a hit needs.
+            most = math.ceil((settings.validation_share or VALIDATION_SHARE) * LONGEST_PAUSE * step)
+            self.spent_steps = min(self.spent_steps, spent + most)
         # Between equals, the later has learned from more.
         if not self.best or self.is_solved or mean_return(episodes) >= self.best.mean_return:
             self.best = Best(self._model.weights(), mean_return(episodes), step, *exploration)

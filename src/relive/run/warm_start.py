@@ -24,7 +24,8 @@ _STORING = ("pixels", "image_layout", "grayscale", "resize", "action_masks")
 _SHAPING = (
     *_STORING[:-1], "image_encoder", "history", "history_actions", "hidden", "layer_norm", "normalize_observations",
     "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy", "clamp_targets", "critics", "actor_hidden",
-    "batch_norm",
+    "batch_norm", "conditioning", "logic_epsilon", "vae", "vae_latents", "vae_hidden", "latent_goals", "model_hidden",
+    "bins",
 )  # fmt: skip
 
 
@@ -62,6 +63,10 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         raise ReliveError(
             f"warm_start_replay cannot apply: the replay of {source} holds other images or masks than this run stores."
             f"{_what_differs(source, agent, _STORING)} Set the same, or leave warm_start_replay out."
+        )
+    if settings.warm_start_replay and (agent.keep_latents or read_toml(RunFolder(source).config).get("keep_latents")):
+        raise ReliveError(
+            "warm_start_replay cannot apply to a replay of latents. Remove it, or set keep_latents=false."
         )
     state, faults = Checkpoints(RunFolder(source).checkpoints).load(ring if settings.warm_start_replay else None)
     if settings.warm_start_replay:

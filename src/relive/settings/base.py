@@ -7,7 +7,7 @@ import operator
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from relive.errors import ReliveError, suggestion
 from relive.settings.foreign import OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
@@ -60,12 +60,15 @@ class _Checked(type):
         object.__setattr__(made, "_stated", tuple(made.changed() if len(given) == len(cls.describe()) else given))
         for name in made.stated():
             if getattr(made, name) is not None and (reason := made.obstacle(name)):
-                raise ReliveError(f"{name} cannot apply: {reason}. Remove one of the two.")
+                remedy = "Remove it" if name in cls.idle else "Remove one of the two"
+                raise ReliveError(f"{name} cannot apply: {reason}. {remedy}.")
         made.check()
         return made
 
 
 class Settings(metaclass=_Checked):
+    idle: ClassVar[Mapping[str, str]] = {}  # the inherited settings that it has no use for, and why
+
     @classmethod
     @functools.cache
     def describe(cls) -> dict[str, Description]:
@@ -122,6 +125,8 @@ class Settings(metaclass=_Checked):
     def obstacle_among(cls, values: Mapping[str, Any], name: str) -> str:
         """The same for settings that have these converted values, and otherwise their defaults."""
         described = cls.describe()
+        if name in cls.idle:
+            return cls.idle[name]
         for other, allowed in described[name].only_with.items():
             if (value := values.get(other, described[other].default)) not in allowed:
                 # None stands for "not settled yet", which is no value to ask the user for.

@@ -8,8 +8,6 @@ import numpy as np
 from relive.errors import ReliveError
 from relive.experience import ACHIEVED, DESIRED, Arrays
 
-BIT_FLIPPING_ID = "relive/BitFlipping-v0"
-
 
 class BitFlipping(gym.Env[Any, Any]):
     """Each action flips one of `bits` bits. Each step costs 1 until they match a random goal, or `bits` steps are over.

@@ -1,0 +1,122 @@
+"""Fits an agent's aids to an environment, and loads those that were saved. Each misfit is told before a run starts."""
+
+from typing import Any
+
+from relive.agents.knowledge_settings import NEED_LOGIC, state_count
+from relive.agents.settings import AgentSettings
+from relive.envs.goals import achieved_field
+from relive.envs.spaces import Spaces, check_same_spaces
+from relive.envs.task import find_task
+from relive.errors import ReliveError
+from relive.experience import DESIRED, LOGIC_STATE
+from relive.run.aid_files import ModelFile, VaeFile
+from relive.run.model import Model
+from relive.view import View, image_axes
+
+
+class Saved:
+    """A new run's model_file and vae_file. A resumed run has them in its checkpoint."""
+
+    def __init__(self, agent: AgentSettings, is_new: bool) -> None:
+        self._names = {"model": f"The model {agent.model_file}", "vae": f"The VAE {agent.vae_file}"}
+        self.model = ModelFile.read(agent.model_file) if is_new and agent.model_file is not None else None
+        self.vae = VaeFile.read(agent.vae_file) if is_new and agent.vae_file is not None else None
+
+    def suited(self, agent: AgentSettings, spaces: Spaces) -> AgentSettings:
+        """With the settings that those were made with."""
+        if self.model:
+            theirs, name = self.model.spaces, self._names["model"]
+            if agent.vae:
+                raise ReliveError(f"{name} reads observations, but with vae the agent has only latents. Remove one.")
+            check_same_spaces(spaces, theirs.fields, theirs.actions, "The environment", name[0].lower() + name[1:])
+            if (self.model.hidden is None) != (agent.model_network is not None):
+                how = "your own network. Give it again as" if self.model.hidden is None else "relive's layers. Remove"
+                raise ReliveError(f"{name} was made with {how} model_network.")
+            view = theirs.view
+            needs: dict[str, Any] = {"model_hidden": self.model.hidden, "history": view.history}
+            needs |= {"history_actions": view.past_actions, "action_masks": view.masked, "pixels": bool(view.images)}
+            needs |= {"resize": view.images[0].size, "grayscale": view.images[0].grayscale} if view.images else {}
+            agent = _needing(agent, needs, name)
+        return _needing(agent, self.vae.settings, self._names["vae"]) if self.vae else agent
+
+    def check(self, view: View) -> None:
+        if self.model and self.model.spaces.view != view:
+            raise ReliveError(f"{self._names['model']} stores its images in another way. Use the same image settings.")
+        for image in view.images if self.vae else ():
+            assert self.vae
+            given, frame = (
+                next(one for one in fields if one.name == image.name) for fields in (view.given, view.frames)
+            )
+            ours = (image_axes(given.shape, image.layout)[1:], frame.shape, frame.dtype)
+            if ours != (self.vae.given, self.vae.frame, self.vae.dtype):
+                raise ReliveError(
+                    f"{self._names['vae']} is for images of {'×'.join(map(str, self.vae.given))}, stored as "
+                    f"{self.vae.dtype}{list(self.vae.frame)}; but {image.name} is {'×'.join(map(str, ours[0]))}, "
+                    f"stored as {frame.dtype}{list(frame.shape)}. Train one for these with `relive vae`, or leave "
+                    "vae_file out."
+                )
+
+    def load_into(self, model: Model) -> None:
+        if self.model:
+            model.set_aid_weights("model", self.model.weights, self._names["model"])
+        if self.vae:
+            model.set_aid_weights("vision", self.vae.weights, self._names["vae"])
+
+
+def _needing(agent: AgentSettings, needs: dict[str, Any], name: str) -> AgentSettings:
+    needs = {key: value for key, value in needs.items() if key in agent.describe() and value is not None}
+    for key, value in needs.items():
+        stated, wanted = agent.stated().get(key), agent.converted(key, value)
+        if stated is not None and stated != wanted and key != "resize":  # which has two spellings, and is checked later
+            raise ReliveError(f"{name} was made with {key} = {str(value).lower()}, not {stated}. Leave {key} out.")
+    return agent.with_defaults(needs)
+
+
+def with_aids_settled(agent: AgentSettings, spaces: Spaces, env: Any, is_offline: bool) -> AgentSettings:
+    """Before any other default, as the recipes depend on these."""
+    has_state = any(field.name == LOGIC_STATE and field.path and field.counts for field in spaces.fields)
+    agent = agent.with_defaults({"logic_keys": (LOGIC_STATE,) if has_state else ()})
+    if not agent.logic_keys and (
+        name := next((one for one in NEED_LOGIC if one in agent.changed() and getattr(agent, one)), None)
+    ):
+        raise ReliveError(
+            f"{name} cannot apply: there are no logic states. Give a task, or name some in logic_keys."
+        )
+    can_relabel = has_state and find_task(env) is not None and not is_offline
+    if agent.counterfactual and not can_relabel:
+        raise ReliveError(
+            "counterfactual cannot apply: it needs the steps of an environment with an automaton. Give one as task."
+        )
+    agent = agent.with_defaults({"counterfactual": can_relabel}).with_defaults({"counterfactual": False})
+    agent = agent.with_defaults({"epsilon_start": 1.0, "epsilon_end": 0.02} if agent.logic_epsilon else {})
+    agent = agent.with_defaults(
+        agent.model_defaults() | agent.vision_defaults() | ({"pixels": True} if agent.vae else {})
+    )
+    if agent.vae and not agent.pixels:
+        raise ReliveError("vae cannot apply with pixels=false: it needs images. Remove one of the two.")
+    return agent.with_defaults({"keep_latents": bool(agent.vae_frozen)}).with_defaults({"keep_latents": False})
+
+
+def check_aids(agent: AgentSettings, view: View) -> None:
+    agent.logic_fields(view)
+    frames = {field.name: field for field in view.frames if field.is_image}
+    if agent.vae:
+        check_alike(view)
+    if agent.latent_goals and not {DESIRED, achieved_field(view.given)} <= frames.keys():
+        raise ReliveError(
+            f"latent_goals needs a Dict observation with two images: observation (or achieved_goal) and {DESIRED}. "
+            f"This one has {', '.join(frames)}. See docs/vae.md."
+        )
+
+
+def check_alike(view: View) -> None:
+    frames = [field for field in view.frames if field.is_image]
+    if len({(field.shape, field.dtype) for field in frames}) > 1:
+        shapes = ", ".join(f"{field.name} {field.dtype}{list(field.shape)}" for field in frames)
+        raise ReliveError(f"One VAE serves all the images, so they must be alike, but there are {shapes}. Set resize.")
+
+
+def with_visits_resolved(agent: AgentSettings, view: View) -> AgentSettings:
+    """Follows `resolved`."""
+    steps = getattr(agent, "epsilon_decay_steps", None) or 40_000
+    return agent.filled(logic_epsilon_visits=max(1, steps // state_count(agent.logic_fields(view))))

@@ -1,0 +1,115 @@
+"""`train_model` and `train_vae`: the two aids that can be trained alone, and saved for later runs."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.agents import recipes
+from relive.agents.pretraining_settings import ModelTraining, VaeTraining
+from relive.api.config import Given
+from relive.api.gathering import ENV_NAMES, Gathered
+from relive.envs.images import find_images
+from relive.errors import ReliveError, suggestion
+from relive.run.files import write_atomically
+from relive.settings.base import Settings
+
+PathLike = str | os.PathLike[str]
+_MOST_JUDGED_FRAMES = 512
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A model or a VAE that has been saved."""
+
+    path: Path
+    picture: Path  # of what it makes of the held-out steps
+    steps: int  # real ones, those held out too
+    errors: dict[str, float]  # on the held-out steps; docs/models.md and vae.md name them
+
+
+def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
+    """Learns to predict an environment's next observation, reward and end, and saves that model as `out`.
+
+    It learns from `steps` of random play in `env`, from the play of a saved `policy`, or from `data`.
+    settings: any that `relive model --help` lists.
+    """
+    asked, given = _parted(ModelTraining, settings)
+
+    from relive.agents.dynamics import Dynamics
+    from relive.api.model_errors import judge
+    from relive.api.pretraining import Pretraining, falling_rates, new_file
+    from relive.report.predictions import predictions_png
+    from relive.run.aid_files import ModelFile
+    from relive.run.keepsakes import model_graph, survey
+
+    path, gathered = new_file(out), Gathered(env, asked, given)
+    spaces = gathered.spaces.seen_through(
+        dataclasses.replace(gathered.spaces.view, masked=gathered.logged.mask is not None)
+    )
+    rates = falling_rates(asked.model_learning_rate, asked.updates)
+    work = Pretraining(gathered.logged, spaces, lambda: Dynamics(asked, spaces, rates), asked.seed)
+    work.run(asked.updates, progress)
+
+    weights, territory = work.weights(), survey(work.ring)
+    territory = dataclasses.replace(territory, time_limit=gathered.time_limit or territory.time_limit)
+    graph, hidden = model_graph(work.aid, spaces, work.engine, "", weights), asked.model_hidden
+    ModelFile(spaces, None if asked.model_network else hidden, weights, graph, territory).save(path)
+    errors, comparisons = judge(work.aid, work.engine, work.held_out, work.ring)
+    write_atomically(picture := path.with_suffix(".png"), predictions_png(comparisons, path.stem))
+    return Pretrained(path, picture, int(gathered.logged.is_step.sum()), errors)
+
+
+def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
+    """Learns a β-VAE of an environment's images, and saves it as `out`, for a run's `vae_file`.
+
+    It learns from `steps` of random play in `env`, from the play of a saved `policy`, or from `data`.
+    settings: any that `relive vae --help` lists.
+    """
+    asked, given = _parted(VaeTraining, settings)
+
+    from relive.agents.vision import SHOWN_FRAMES, Vision
+    from relive.api.aiding import check_alike
+    from relive.api.pretraining import Pretraining, falling_rates, new_file
+    from relive.report.frames import frames_png
+    from relive.run.keepsakes import reconstructions, vae_file
+
+    path, gathered = new_file(out), Gathered(env, asked, given)
+    spaces, layout = gathered.spaces, asked.image_layout or gathered.metadata.get("image_layout")
+    if not (images := find_images(spaces, layout)):
+        raise ReliveError(f"There is no image in {spaces.observation_space}. docs/pixels.md says what counts as one.")
+    resize = asked.resize or recipes.usual_size(dataclasses.replace(spaces.view, images=images))
+    view = dataclasses.replace(spaces.view, images=find_images(spaces, layout, asked.grayscale, resize))
+    check_alike(view)
+    rates = falling_rates(asked.vae_learning_rate, asked.updates)
+    spaces = spaces.seen_through(view)
+    work = Pretraining(gathered.logged, spaces, lambda: Vision(asked, view, asked.image_encoder, rates), asked.seed)
+    work.run(asked.updates, progress)
+    vae_file(work.aid, asked, work.weights()).save(path)
+
+    frames = work.held_out.observation[work.aid.frame.name][: work.held_out.rows]
+    frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), _MOST_JUDGED_FRAMES)).astype(int)]
+    pairs = reconstructions(work.aid, work.engine, frames)
+    error, spread = (
+        float(np.square(frames - guess, dtype=float).mean()) for guess in (pairs["decoded"], frames.mean(0))
+    )
+    shown = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).astype(int)
+    write_atomically(picture := path.with_suffix(".png"), frames_png(frames[shown], pairs["decoded"][shown]))
+    errors = {"reconstruction": error, "mean_frame": spread}
+    return Pretrained(path, picture, int(gathered.logged.is_step.sum()), errors)
+
+
+def _parted(kind: Any, settings: Given) -> tuple[Any, Given]:
+    """Its own settings, and the environment's."""
+    own: type[Settings] = kind
+    known = [*own.describe(), *ENV_NAMES]
+    if unknown := sorted(settings.keys() - set(known)):
+        command = "model" if kind is ModelTraining else "vae"
+        raise ReliveError(
+            f"There is no setting {unknown[0]} here.{suggestion(unknown[0], known)} See `relive {command} --help`."
+        )
+    of_env = {name: value for name, value in settings.items() if name in ENV_NAMES}
+    return own(**{name: value for name, value in settings.items() if name not in of_env}), of_env

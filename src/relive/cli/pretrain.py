@@ -1,0 +1,71 @@
+"""`relive model` and `relive vae`."""
+
+import argparse
+import dataclasses
+import functools
+from typing import Any
+
+from relive.agents.pretraining_settings import ModelTraining, VaeTraining
+from relive.cli.help import own_settings_help
+from relive.cli.output import Output
+from relive.cli.train import ENV_HELP, add_set_flag
+from relive.errors import ReliveError
+
+_FLAGS = ("env", "steps", "seed", "policy", "data")
+
+
+def add_commands(commands: Any) -> None:
+    purposes = {
+        "model": "learn a model of an environment, alone",
+        "vae": "learn a VAE of an environment's images, alone",
+    }
+    for (name, purpose), kind in zip(purposes.items(), (ModelTraining, VaeTraining), strict=True):
+        parser = commands.add_parser(name, help=purpose, epilog=own_settings_help(kind))
+        parser.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
+        parser.add_argument(
+            "--out", metavar="FILE.safetensors", required=True, help="the new file; a .png goes beside it"
+        )
+        parser.add_argument("--steps", metavar="N", help="how many real steps to play (default: 20,000)")
+        parser.add_argument("--policy", metavar="RUN", help="play this run's policy, in place of random actions")
+        parser.add_argument("--data", metavar="PATH", help="learn from logged steps, in place of play")
+        parser.add_argument("--seed", metavar="N", help="the same seed gives the same result (default: 0)")
+        add_set_flag(parser, "a setting below, or of the environment, as in --set env_kwargs.year=2023")
+        parser.set_defaults(command=functools.partial(_pretrain, name))
+
+
+def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:
+    from relive.api.config import parse_assignments
+    from relive.api.modelling import train_model, train_vae
+    from relive.run.folder import RunFolder
+
+    given = parse_assignments(arguments.set)
+    flags = {flag: value for flag in _FLAGS if (value := getattr(arguments, flag)) is not None}
+    if twice := given.keys() & {*flags, "out", "progress"}:
+        raise ReliveError(f"{min(twice)} is given both by itself and by --set. Keep one.")
+    result = (train_model if name == "model" else train_vae)(out=arguments.out, **given | flags)
+    output.data, errors, path = dataclasses.asdict(result), result.errors, RunFolder(arguments.out).quoted
+    output.lines = [f"Learned from {result.steps:,} real steps, less a tenth. On those held out:"]
+    if name == "vae":
+        share = _share(errors["reconstruction"], errors["mean_frame"])
+        output.lines.append(f"  a pixel's squared error is {errors['reconstruction']:.3g}, {share} of the mean frame's")
+        advice = f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
+    else:
+        output.lines += _model_lines(errors)
+        advice = f"Train in it with: relive train relive/Simulated-v0 --set env_kwargs.model={path}"
+    output.lines += [f"Its picture is {result.picture}", advice]
+
+
+def _model_lines(errors: dict[str, float]) -> list[str]:
+    lines = []
+    for key, title in (("step_1", "1 step ahead"), ("step_10", "10 steps ahead")):
+        if key in errors:
+            share, worst = _share(errors[key], errors[f"{key}_no_change"]), _share(errors[f"{key}_worst_share"], 1)
+            lines.append(f"  {title}: error {errors[key]:.3g}, {share} of predicting no change; {worst} at worst")
+        else:
+            lines.append(f"  {title}: no episode was that long")
+    ends = f"  termination: wrong in {errors['ending']:.2%} of steps, where {errors['ending_never']:.2%} terminate"
+    return [*lines, f"  reward: squared error {errors['reward']:.3g}", ends]
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{100 * part / whole:.3g}%" if whole else "all"

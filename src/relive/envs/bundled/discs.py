@@ -1,0 +1,94 @@
+"""Two small tasks that are seen only as pictures of discs. Both draw their start and their goal at random."""
+
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from relive.envs.bundled.maps import MOVES
+from relive.experience import DESIRED, Array
+
+SIDE = 32
+_RADIUS, _MARGIN = 0.125, 0.1  # as shares of the picture's side
+_IMAGE = ((SIDE, SIDE, 3), np.uint8)
+_BLUE, _RED = (40, 140, 255), (255, 60, 0)
+
+
+def picture(discs: list[tuple[Array, tuple[int, int, int]]], side: int = SIDE) -> Array:
+    """Each disc is at a [row, column] from 0 to 1. Their edges are smooth, so that a small move shows."""
+    centres, light = (np.arange(side) + 0.5) / side, np.zeros((side, side, 3))
+    for place, colour in discs:
+        down, across = centres - (_MARGIN + (1 - 2 * _MARGIN) * place[:, None])
+        cover = ((_RADIUS - np.hypot(down[:, None], across)) * side + 0.5).clip(0, 1)
+        light += cover[:, :, None] * colour
+    return light.clip(0, 255).astype(np.uint8)
+
+
+class PixelGrid(gym.Env[Any, Any]):
+    """Move the blue disc up, right, down or left onto the red one, on a grid of 8 × 8, within 20 steps.
+
+    That pays 1, and each step costs 0.02. The first info has the `best_return`.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 6}  # type: ignore[misc]
+    CELLS, NEAREST_START, TIME_LIMIT, STEP_COST = 8, 4, 20, 0.02
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode = render_mode
+        self.observation_space, self.action_space = gym.spaces.Box(0, 255, *_IMAGE), gym.spaces.Discrete(4)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        distance, self._steps = 0, 0
+        while distance < self.NEAREST_START:
+            self._agent, self._goal = self.np_random.integers(self.CELLS, size=(2, 2))
+            distance = int(np.abs(self._agent - self._goal).sum())
+        return self._picture(SIDE), {"best_return": 1 - self.STEP_COST * distance}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._agent, self._steps = (self._agent + MOVES[action]).clip(0, self.CELLS - 1), self._steps + 1
+        is_there = bool((self._agent == self._goal).all())
+        ends = (is_there, self._steps >= self.TIME_LIMIT)
+        return self._picture(SIDE), is_there - self.STEP_COST, *ends, {"is_success": is_there}
+
+    def _picture(self, side: int) -> Array:
+        return picture([(self._agent / (self.CELLS - 1), _BLUE), (self._goal / (self.CELLS - 1), _RED)], side)
+
+    def render(self) -> Any:
+        return self._picture(8 * SIDE)
+
+
+class PixelReach(gym.Env[Any, Any]):
+    """Steer the disc to where `desired_goal` shows it, in a square of side 1, and be there after 25 steps.
+
+    An action is its move, of up to 0.1 each way. The reward is minus the true distance, which info has too.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
+    GOAL_RADIUS, LONGEST_MOVE, TIME_LIMIT = 0.08, 0.1, 25
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode, self.action_space = render_mode, gym.spaces.Box(-1, 1, (2,), np.float32)
+        parts: list[Any] = [(key, gym.spaces.Box(0, 255, *_IMAGE)) for key in ("observation", DESIRED)]
+        self.observation_space = gym.spaces.Dict(parts)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        (self._agent, self._goal), self._steps = self.np_random.random((2, 2)), 0
+        self._goal_picture = picture([(self._goal, _BLUE)])
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._agent, self._steps = (
+            (self._agent + self.LONGEST_MOVE * np.clip(action, -1, 1)).clip(0, 1),
+            self._steps + 1,
+        )
+        distance = float(np.linalg.norm(self._agent - self._goal))
+        info = {"distance": distance, "is_success": distance <= self.GOAL_RADIUS}
+        return self._observe(), -distance, False, self._steps >= self.TIME_LIMIT, info
+
+    def _observe(self) -> dict[str, Array]:
+        return {"observation": picture([(self._agent, _BLUE)]), DESIRED: self._goal_picture.copy()}
+
+    def render(self) -> Any:
+        return picture([(self._agent, _BLUE), (self._goal, _RED)], 8 * SIDE)

@@ -1,0 +1,79 @@
+"""Four errands in a fixed order. Each is down a dead end, so no policy that forgets the order can do them."""
+
+from typing import Any, ClassVar, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from relive.envs.automaton import Automaton
+from relive.envs.bundled.maps import FLOOR, WALL, cells_with, moved, painted
+from relive.settings.base import Settings, setting
+
+TOWN = [
+    "B#...#S",
+    ".#.X.#.",
+    ".......",
+    "..#X#..",
+    ".......",
+    ".#...#.",
+    "H#.X.#P",
+]
+EVENTS = {"B": "bank", "P": "post", "S": "shop", "H": "home", "X": "lava"}
+TIME_LIMIT = 80
+_COLOURS = {
+    FLOOR: (0, 0, 0), WALL: (110, 110, 110), "X": (230, 50, 30),
+    "B": (230, 200, 40), "P": (40, 200, 200), "S": (200, 60, 200), "H": (50, 200, 70),
+}  # fmt: skip
+
+
+class _Options(Settings):
+    observation: Literal["vector", "image"] = setting("vector", "")
+    task: bool = setting(True, "")
+
+
+class Town(gym.Env[Any, Any]):
+    """Has no reward and no end but its time limit. Each step's info names the place that was stepped on."""
+
+    metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+        "render_modes": ["rgb_array"], "render_fps": 8, "image_layout": "channels_last",
+    }  # fmt: skip
+
+    def __init__(self, is_image: bool, render_mode: str | None = None) -> None:
+        self._is_image, self.render_mode, self.action_space = is_image, render_mode, gym.spaces.Discrete(4)
+        side = len(TOWN)
+        image = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
+        self.observation_space = image if is_image else gym.spaces.Box(0, side - 1, (2,), np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        floor = cells_with(TOWN, FLOOR)
+        self._cell, self._steps = floor[self.np_random.integers(len(floor))], 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._cell, self._steps = moved(TOWN, self._cell, int(action)), self._steps + 1
+        sign = TOWN[self._cell[0]][self._cell[1]]
+        events = [EVENTS[sign]] if sign in EVENTS else []
+        return self._observe(), 0.0, False, self._steps >= TIME_LIMIT, {"events": events}
+
+    def _observe(self) -> Any:
+        return painted(TOWN, _COLOURS, self._cell, 1) if self._is_image else np.array(self._cell, np.float32)
+
+    def render(self) -> Any:
+        return painted(TOWN, _COLOURS, self._cell, 40)
+
+
+def errands(observation: str = "vector", task: bool = True, render_mode: str | None = None) -> gym.Env[Any, Any]:
+    """Go to the bank, the post office, the shop and home, and never step on lava. Each errand pays 0.25.
+
+    observation: "vector" is [row, column], and "image" is the town from above, a pixel to a cell.
+    task: false gives the bare town, for an automaton of your own.
+    """
+    options = _Options(observation=observation, task=task)  # type: ignore[arg-type]
+    town, places = Town(options.observation == "image", render_mode), ["bank", "post", "shop", "home"]
+    states = [*(f"to_{place}" for place in places), "done", "burnt"]
+    edges = [(states[i], place, states[i + 1], 0.25) for i, place in enumerate(places)] + [("*", "lava", "burnt", 0)]
+    automaton = Automaton(
+        events=[*places, "lava"], states=states, edges=edges, accept="done", fail="burnt", exclusive_events=True
+    )
+    return automaton.wrap(town) if options.task else town
