@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch import nn
 
+import relive
 from relive.nets.encoders import smallest_side
 
 OFF_ON = ("-", "on")
@@ -89,6 +90,9 @@ class Scene(gym.Env):
         parts = {"place": space, "half": gym.spaces.Discrete(2)}
         parts |= {"action_mask": gym.spaces.MultiBinary(3)} if masked else {}
         self.observation_space = gym.spaces.Dict(parts) if self.is_dict else space
+        if "goal" in observation:
+            self.observation_space = gym.spaces.Dict(observation=space, desired_goal=space)
+        self.has_goal = "goal" in observation
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -100,6 +104,7 @@ class Scene(gym.Env):
         self.place += 0.15 * (float(np.sum(action)) - 1) + 0.1 * self.np_random.normal()
         self.time += 1
         observation, info = self.observe()
+        info = info | {"left": self.place < -0.1, "right": self.place > 0.1}
         return observation, 0.5 - abs(self.place), abs(self.place) > 1, self.time == 13, info
 
     def observe(self):
@@ -108,8 +113,22 @@ class Scene(gym.Env):
         if self.is_image:
             seen = self.np_random.integers(0, 60, self.shape, np.uint8)
             seen[:, int(np.interp(self.place, (-1, 1), (0, self.shape[1] - 1)))] = (250, 120, 0)
+        if self.has_goal:
+            self.goal = seen[:, ::-1].copy() if self.time == 0 else self.goal
+            seen = {"observation": seen, "desired_goal": self.goal}
         masks = {"action_mask": self.legal.astype(np.int8 if self.is_dict else bool)} if self.masked else {}
         return ({"place": seen, "half": int(self.place > 0)} | masks, {}) if self.is_dict else (seen, masks)
+
+
+THERE_AND_BACK = relive.Automaton(
+    events=["left", "right"], states=["out", "back", "again", "done"], accept="done", exclusive_events=True,
+    edges=[("out", "right", "back", 0.5), ("back", "not right", "again", 0.5), ("again", "right", "done", 1)],
+)  # fmt: skip
+
+
+def lean_right(observation):
+    """A heuristic for any of those."""
+    return float(np.tanh(sum(np.mean(leaf) for leaf in _leaves(observation))))
 
 
 class OwnLayers(nn.Module):

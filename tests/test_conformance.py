@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers import command
 from run_tools import SETTINGS, DictDrift, Drift, differences, timeless_progress, train, train_until, weights
-from switches import CONFIGURATIONS, OwnLayers, Scene, settings_of
+from switches import CONFIGURATIONS, THERE_AND_BACK, OwnLayers, Scene, lean_right, settings_of
 from torch import nn
 
 import relive
@@ -60,6 +60,10 @@ CASES = [
     if agent == "dqn" or variant == "defaults" or (agent, variant) == ("sac", "replay that wraps")  # and see MIXES
 ]
 PAST, SHIFTED = dict(history=3, history_actions=True), dict(random_shift_pixels=2, updates_per_step=0.4)
+SMALL_MODEL, GUIDED = dict(model_hidden=(8,), model_batch_size=4), dict(heuristic=lean_right, heuristic_weight=0.5)
+DYNA, VAE = SMALL_MODEL | dict(dyna=True, imagined_steps=2), dict(vae=True, vae_latents=3, vae_hidden=(8,))
+TASK, LOGIC = dict(task=THERE_AND_BACK), dict(logic_keys=("half",), logic_epsilon=True, logic_predictor=True)
+TABLE = dict(bin_ranges=((-1, 1),), batch_size=None, updates_per_step=None)
 # An agent, the scene, and settings.
 MIXES = [
     ("sac", dict(observation="dict+image", continuous=True), PAST | SHIFTED | dict(prioritized=True, envs=2)),
@@ -75,9 +79,25 @@ MIXES = [
     ("a3c", dict(continuous=True), dict(envs=2, encoder=OwnLayers)),
     ("sac", dict(continuous=True), dict(update_every_steps=8, optimizer="rmsprop", target_sync_updates=5, envs=3)),
     ("ddpg", {}, dict(layer_norm=False, critics=3, actor_hidden=(5,))),
+    ("dqn", dict(observation="dict", masked=True), PAST | DYNA | GUIDED | dict(prioritized=True, envs=2)),
+    ("td3", dict(observation="image", continuous=True), DYNA | dict(history=2)),
+    ("lookahead", dict(observation="dict", masked=True), PAST | SMALL_MODEL | GUIDED | TASK | dict(prioritized=True)),
+    ("tabular", dict(observation="dict", masked=True), TABLE | GUIDED | TASK | dict(double=True, n_step=3, envs=2)),
+    ("tabular", {}, TABLE | dict(history=2, history_actions=True, update_every_steps=4, bins=(3,), planning_steps=3)),
+    (
+        "dqn",
+        dict(observation="dict+image", masked=True),
+        PAST | VAE | DYNA | GUIDED | TASK | dict(conditioning="heads"),
+    ),
+    ("sac", dict(observation="image", continuous=True), VAE | SHIFTED | dict(prioritized=True, envs=2)),
+    ("a3c", dict(observation="dict+image"), VAE | GUIDED | dict(logic_keys=("half",), conditioning="scale_shift")),
+    ("sac", dict(observation="image goal", continuous=True), VAE | dict(latent_goals=True, history=2, envs=2)),
+    ("dqn", dict(observation="image goal"), VAE | dict(latent_goals=True, vae_file="frozen")),
+    ("dqn", dict(observation="dict"), LOGIC | dict(conditioning="scale_shift", noisy=True, epsilon="none", history=2)),
+    ("sac", dict(continuous=True), LOGIC | TASK | GUIDED | dict(conditioning="heads", logic_keys=None, envs=2)),
 ]
 for number, (name, scene, settings) in enumerate(MIXES):
-    executor = "eager" if "image" in scene.get("observation", "") else "onnx"
+    executor = "eager" if "image" in scene.get("observation", "") and "vae_file" not in settings else "onnx"
     plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
     CASES.append(pytest.param(plan, id=f"{name}, mix {number}"))
 for name, preset in PRESETS.items():
@@ -100,7 +120,8 @@ def takes_continuous_actions(agent):
 
 
 def without_unknown(agent):
-    return dict.fromkeys(SETTINGS.keys() - AGENTS[agent].describe().keys() - {"steps", "log_every_steps", "report"})
+    known = AGENTS[agent].describe().keys() - AGENTS[agent].idle.keys()
+    return dict.fromkeys(SETTINGS.keys() - known - {"steps", "log_every_steps", "report"})
 
 
 class Moment(NamedTuple):
@@ -141,12 +162,16 @@ def case(request, tmp_path_factory):
     usual = dict(env=Drift, agent=agent, env_kwargs={"continuous": takes_continuous_actions(agent)})
     settings = usual | without_unknown(agent) | changes
     settings |= {"warmup_steps": None} if agent == "a3c" else {}
+    if "vae_file" in settings:
+        made = dict(env_kwargs=settings["env_kwargs"], steps=30, updates=2, vae_latents=3, vae_hidden=(8,))
+        settings["vae_file"] = relive.train_vae(Scene, out=folder / "vae.safetensors", **made).path
     continuous = settings["env_kwargs"].get("continuous", False)
     given = {name: value for name, value in (SETTINGS | settings).items() if value is not None}
     training = relive.Training(out=folder / "run", **given)
     notices = [event.message for event in training if event.kind == "notice"]
     assert [notice for notice in notices if "is made for logged data" not in notice] == []
     env = settings["env"](**settings["env_kwargs"])
+    env = settings["task"].wrap(env) if "task" in settings else env
 
     def episodes(policy):
         return [play(policy, env, seed, continuous) for seed in range(10)]

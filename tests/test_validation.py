@@ -50,6 +50,15 @@ def test_the_best_validated_policy_is_the_one_saved():
     assert values[0] == values[1] != values[2]
 
 
+def test_a_near_miss_puts_validation_off_by_only_a_quarter_of_the_steps_so_far():
+    # The confirmation's 100 long episodes fall just short. At 15%, paying for them in full would take 66,000 steps.
+    env = Scripted(itertools.chain([0.06] * 500, itertools.cycle([0.07] * 100 + [0.03] * 100)))
+    env.length = 100
+    run = validated(env, **IDLE, steps=9000, stop_at=5, validation_every_steps=..., validation_episodes=5)
+    assert run.metric("validation", "validation_episodes")[1000] == 100
+    assert sorted(run.metric("validation", "validation_episodes"))[1] == 4000  # its own 500 steps, and 38 more
+
+
 def test_a_lucky_best_gives_way_to_the_last_policy():
     result = validated(Scripted([1, 50, 3, 2])).result
     assert (result.policy.step, result.validation_return) == (60, 3)

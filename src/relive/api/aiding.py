@@ -79,9 +79,7 @@ def with_aids_settled(agent: AgentSettings, spaces: Spaces, env: Any, is_offline
     if not agent.logic_keys and (
         name := next((one for one in NEED_LOGIC if one in agent.changed() and getattr(agent, one)), None)
     ):
-        raise ReliveError(
-            f"{name} cannot apply: there are no logic states. Give a task, or name some in logic_keys."
-        )
+        raise ReliveError(f"{name} cannot apply: there are no logic states. Give a task, or name some in logic_keys.")
     can_relabel = has_state and find_task(env) is not None and not is_offline
     if agent.counterfactual and not can_relabel:
         raise ReliveError(
