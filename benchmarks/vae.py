@@ -15,26 +15,38 @@ def share_of_best(run):
     return scores.mean_return / statistics.fmean(scores.info["best_return"])
 
 
-def _ways(env, seed):
-    """Each with the CPU seconds that it has taken before its run starts."""
-    yield "convolutions", {"history": 1}, 0
-    yield "a VAE alongside", {"vae": True}, 0
+def _pretrained(env, seed):
+    """The settings that use it, and the CPU seconds that it took."""
     started = time.process_time()
     file = relive.train_vae(env, out=f"{env.replace('/', '-')}_{seed}.safetensors", seed=seed).path
-    yield "a frozen VAE", {"vae": True, "vae_file": file}, time.process_time() - started
+    return {"vae": True, "vae_file": file}, time.process_time() - started
 
 
-def grid(seeds):
+def _on_grid(name, seed, settings, before=0):
+    result, seconds = train(GRID, seed=seed, steps=60_000, stop_at=0.8, **settings)
+    cost = f"{result.steps:,} steps and {before:.0f} + {seconds:.0f} s"
+    print(f"PixelGrid, seed {seed}, {name}: {share_of_best(result.run):.1%} of the best, in {cost}", flush=True)
+
+
+def frozen(seeds):
     for seed in seeds:
-        for name, settings, before in _ways(GRID, seed):
-            result, seconds = train(GRID, seed=seed, steps=60_000, stop_at=0.82, **settings)
-            cost = f"{result.steps:,} steps and {before:.0f} + {seconds:.0f} s"
-            print(f"PixelGrid, seed {seed}, {name}: {share_of_best(result.run):.1%} of the best, in {cost}", flush=True)
+        _on_grid("a frozen VAE", seed, *_pretrained(GRID, seed))
+
+
+def alongside(seeds):
+    for seed in seeds:
+        _on_grid("a VAE alongside", seed, {"vae": True})
+
+
+def convolutions(seeds):
+    """One frame tells all here, and the VAE gets no more."""
+    for seed in seeds:
+        _on_grid("convolutions", seed, {"history": 1})
 
 
 def outside(seeds):
     for seed in seeds:
-        for name, settings, before in _ways(OUTSIDE, seed):
+        for name, settings, before in (("convolutions", {}, 0), ("a frozen VAE", *_pretrained(OUTSIDE, seed))):
             result, seconds = train(OUTSIDE, seed=seed, steps=60_000, **settings)
             score = relive.evaluate(result.run).mean_return
             print(f"Breakout, seed {seed}, {name}: {score:.1f}, in {before:.0f} + {seconds:.0f} s", flush=True)
@@ -43,11 +55,11 @@ def outside(seeds):
 def goals(seeds):
     """With no validation, since that would choose the policy by the true reward."""
     for seed in seeds:
-        result, seconds = train(REACH, seed=seed, steps=10_000, vae=True, latent_goals=True, validation=False)
+        result, seconds = train(REACH, seed=seed, steps=5000, vae=True, latent_goals=True, validation=False)
         print(
             f"PixelReach, seed {seed}: {relive.evaluate(result.run).success_rate:.0%}, in {seconds:.0f} s", flush=True
         )
 
 
 if __name__ == "__main__":
-    main(__doc__, grid, outside, goals)
+    main(__doc__, frozen, alongside, convolutions, outside, goals)

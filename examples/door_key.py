@@ -1,7 +1,9 @@
 """An automaton for MiniGrid's DoorKey, whose own reward comes only at the very end. Needs `pip install minigrid`.
 
-relive train examples/door_key.py:door_key --set task=examples/door_key.py:TASK --steps 40000
+python examples/door_key.py [--steps N]
 """
+
+import argparse
 
 import gymnasium as gym
 from minigrid.core.world_object import Door
@@ -10,7 +12,7 @@ from minigrid.wrappers import ImgObsWrapper
 import relive
 
 
-def door_key(size=8):
+def door_key(size=6):
     """Without the mission's text, which is always the same."""
     return ImgObsWrapper(gym.make(f"MiniGrid-DoorKey-{size}x{size}-v0"))
 
@@ -40,3 +42,18 @@ TASK = relive.Automaton(
     ],
     detector=events,
 )
+# The observation is a grid of codes, and no picture; and to hold a turn or a toggle is of no use.
+FOR_MINIGRID = dict(pixels=False, normalize_observations=False, hold_max_steps=1, gamma=0.95)
+# Its logic states follow from the world's, so most counterfactual steps could never happen.
+FOR_TASK = dict(task=TASK, counterfactual=False, logic_epsilon=True)
+
+
+def main(words=None):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, default=30_000)
+    result = relive.train(door_key, steps=parser.parse_args(words).steps, stop_at=1.4, **FOR_MINIGRID, **FOR_TASK)
+    print(f"It succeeds in {relive.evaluate(result.policy, TASK.wrap(door_key()), episodes=20).success_rate:.0%}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import relive
-from relive.nets.encoders import ImageEncoder
+from relive.nets.encoders import Conv, ImageEncoder
 from relive.schedules import Clock
 
 PLAIN = dict(
@@ -103,3 +103,14 @@ def test_a_device_that_cannot_serve_is_refused(settings, message, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(relive.ReliveError, match=message):
         train("run", **settings)
+
+
+@pytest.mark.parametrize("kind", ["small", "grid"])
+def test_no_pixel_goes_unseen_at_any_size(kind):
+    for shape in [(side, side + 3, 1) for side in range(24, 34)]:
+        encoder, image = ImageEncoder(kind, shape), torch.ones(1, *shape, requires_grad=True)
+        for module in encoder.modules():
+            if isinstance(module, Conv):
+                module.weight.data.fill_(0.1), module.bias.data.zero_()
+        encoder(image).sum().backward()
+        assert (image.grad > 0).all()

@@ -50,7 +50,7 @@ def test_an_n_step_return_is_the_sum_of_its_shaped_steps(ending):
     ],
 )
 def test_a_misleading_heuristic_leaves_the_true_values_under_a_time_limit(settings):
-    plan = dict(steps=1600, hidden=(32,), batch_size=32, learning_rate=0.02, gamma=0.8, epsilon=1, executor="auto")
+    plan = dict(steps=2400, hidden=(32,), batch_size=32, learning_rate=0.02, gamma=0.8, epsilon=1, executor="auto")
     plan |= {"learning_rate": 0.5} if settings.get("agent") == "tabular" else {}
     policy = Run(lambda: Tabular(LINE, starts=range(5), limit=4), **plan | settings).result.policy
     np.testing.assert_allclose([policy.values(state) for state in range(5)], value_iteration(LINE, 0.8), atol=0.15)

@@ -1,4 +1,4 @@
-"""Defaults for images and goals, which stand in for the plain ones. docs/pixels.md and goals.md give the reasons."""
+"""Defaults for images, goals and tasks, which stand in for the plain ones. Their pages in docs give the reasons."""
 
 import math
 from typing import Any
@@ -45,9 +45,16 @@ def for_goals(are_continuous: bool) -> Defaults:
     return _GOALS | (_GOALS_BY_CONTROLS if are_continuous else {"hidden": (256,), "batch_size": 128})
 
 
+def for_tasks(legs: int, time_limit: int | None, is_counterfactual_dqn: bool) -> Defaults:
+    """An automaton cuts a task into short legs. A counterfactual step stands for several, so it bears more updates."""
+    horizon = min(max((time_limit or 0) / legs, 20), 100)
+    return {"gamma": round(1 - 1 / horizon, 3)} | ({"updates_per_step": 2.0} if is_counterfactual_dqn else {})
+
+
 def for_latents(view: View, has_goals: bool) -> Defaults:
     """Behind a VAE the agent has vectors, and so the plain defaults."""
-    goals = _GOALS | {"clamp_targets": False, "gamma": 0.9} if has_goals else {}
+    smooth = {"vae_beta": 8.0, "vae_every_updates": 2}  # distances between latents must follow the real ones
+    goals = _GOALS | {"clamp_targets": False, "gamma": 0.9} | smooth if has_goals else {}
     return {"resize": usual_size(view)} | goals
 
 

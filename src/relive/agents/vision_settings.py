@@ -22,7 +22,7 @@ class VaeSettings(Settings):
         unit="units", at_least=1, only_with=_VAE,
     )  # fmt: skip
     vae_beta: float = setting(
-        4.0, "The weight of the KL term. More gives smoother latents, and less keeps smaller things.",
+        1.0, "The weight of the KL term. More gives smoother latents, and less keeps smaller things.",
         at_least=0, only_with=_LEARNED,
     )  # fmt: skip
     vae_learning_rate: float = setting(2e-3, "The VAE's, at the start.", above=0, only_with=_LEARNED)
@@ -36,7 +36,7 @@ class VisionSettings(VaeSettings):
     vae_file: File | None = setting(None, "Start from this saved VAE.", only_with=_VAE)
     vae_frozen: bool | None = setting(None, "Leave it as it is.", auto="if there is a vae_file", only_with=_VAE)
     vae_every_updates: int = setting(
-        2, "The VAE learns once in this many of the agent's updates.", unit="updates", at_least=1, only_with=_LEARNED
+        4, "The VAE learns once in this many of the agent's updates.", unit="updates", at_least=1, only_with=_LEARNED
     )
     keep_latents: bool | None = setting(
         None, "The replay holds latents in place of frames, which is far smaller and quicker.",

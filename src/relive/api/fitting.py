@@ -3,6 +3,7 @@
 import math
 
 from relive.agents import recipes
+from relive.agents.dqn_settings import DQN
 from relive.agents.goal_settings import GoalSettings
 from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings, Budget
@@ -12,7 +13,7 @@ from relive.api.config import Config
 from relive.envs.atari import is_atari
 from relive.envs.goals import has_goals, hindsight_obstacle
 from relive.envs.images import AmbiguousImage, find_images
-from relive.envs.lanes import Lanes
+from relive.envs.lanes import Lanes, time_limit
 from relive.envs.masks import SOURCES, Masks
 from relive.envs.task import find_task
 from relive.errors import ReliveError
@@ -65,6 +66,9 @@ def fit_agent(
         agent = agent.with_defaults(own if papers is None else papers)
         if any(image.layout == declared for image in as_given.images):
             agent = agent.with_defaults({"image_layout": declared})
+    if (task := find_task(lanes.envs[0])) and not config.is_paper:
+        legs, is_counterfactual_dqn = len(task.states) - len(task.final), agent.counterfactual and type(agent) is DQN
+        agent = agent.with_defaults(recipes.for_tasks(legs, time_limit(lanes), bool(is_counterfactual_dqn)))
     agent = agent.with_defaults(agent.suited_to(spaces))
     check_aids(agent, view := agent.view(spaces, declared))
     return agent, view

@@ -15,13 +15,14 @@ STACKS = {
     "small": ((16, 4, 2), (32, 4, 2), (32, 3, 2)),
     "grid": ((32, 3, 1),),
 }
+_AS_PUBLISHED = ("nature", "der")
 IMPALA_FILTERS = (16, 32, 32)  # Espeholt et al., 2018
 
 
 class Conv(nn.Module):
     """nn.Conv2d with its weight stored as [filters, height, width, channels], so that it is one plain array."""
 
-    def __init__(self, channels: int, filters: int, size: int, stride: int = 1, padding: int = 0) -> None:
+    def __init__(self, channels: int, filters: int, size: int, stride: int = 1, padding: int | list[int] = 0) -> None:
         super().__init__()
         usual = nn.Conv2d(channels, filters, size)
         self.weight, self.bias = nn.Parameter(usual.weight.detach().permute(0, 2, 3, 1).contiguous()), usual.bias
@@ -57,8 +58,12 @@ class ImageEncoder(nn.Sequential):
                 self.extend([_Residual(filters), _Residual(filters)])
                 channels = filters
             self.append(nn.ReLU())
+        sides = list(shape[:2])
         for filters, size, stride in STACKS.get(kind, ()):
-            self.extend([Conv(channels, filters, size, stride), nn.ReLU(inplace=True)])
+            # Strides that do not come out even leave the last rows and columns unseen. The papers' networks let them.
+            padding = [0 if kind in _AS_PUBLISHED else (side - size) % stride for side in sides]
+            self.extend([Conv(channels, filters, size, stride, padding), nn.ReLU(inplace=True)])
+            sides = [(side + 2 * pad - size) // stride + 1 for side, pad in zip(sides, padding, strict=True)]
             channels = filters
 
     def forward(self, images: Tensor) -> Tensor:

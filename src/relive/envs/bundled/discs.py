@@ -27,7 +27,7 @@ def picture(discs: list[tuple[Array, tuple[int, int, int]]], side: int = SIDE) -
 class PixelGrid(gym.Env[Any, Any]):
     """Move the blue disc up, right, down or left onto the red one, on a grid of 8 × 8, within 20 steps.
 
-    That pays 1, and each step costs 0.02. The first info has the `best_return`.
+    That pays 1, and each step costs 0.02. Each info has the episode's `best_return`.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 6}  # type: ignore[misc]
@@ -43,13 +43,14 @@ class PixelGrid(gym.Env[Any, Any]):
         while distance < self.NEAREST_START:
             self._agent, self._goal = self.np_random.integers(self.CELLS, size=(2, 2))
             distance = int(np.abs(self._agent - self._goal).sum())
-        return self._picture(SIDE), {"best_return": 1 - self.STEP_COST * distance}
+        self._info = {"best_return": 1 - self.STEP_COST * distance}
+        return self._picture(SIDE), dict(self._info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._agent, self._steps = (self._agent + MOVES[action]).clip(0, self.CELLS - 1), self._steps + 1
         is_there = bool((self._agent == self._goal).all())
         ends = (is_there, self._steps >= self.TIME_LIMIT)
-        return self._picture(SIDE), is_there - self.STEP_COST, *ends, {"is_success": is_there}
+        return self._picture(SIDE), is_there - self.STEP_COST, *ends, self._info | {"is_success": is_there}
 
     def _picture(self, side: int) -> Array:
         return picture([(self._agent / (self.CELLS - 1), _BLUE), (self._goal / (self.CELLS - 1), _RED)], side)
