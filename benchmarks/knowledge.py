@@ -38,6 +38,12 @@ def real_only(seeds):
     _errands(seeds, counterfactual=False, updates_per_step=2)
 
 
+def ample(seeds):
+    """With so many updates that only experience is short."""
+    for counterfactual in (True, False):
+        _errands(seeds, 10_000, counterfactual=counterfactual, updates_per_step=6, warmup_steps=200)
+
+
 def door_key(seeds):
     """The automaton's edges pay 0.6 in all, so the two thresholds ask the same."""
     example = runpy.run_path(str(DOOR_KEY))
@@ -70,4 +76,4 @@ def misleading(seeds):
 
 
 if __name__ == "__main__":
-    main(__doc__, conditionings, blind, images, real_only, door_key, maze, misleading)
+    main(__doc__, conditionings, blind, images, real_only, ample, door_key, maze, misleading)

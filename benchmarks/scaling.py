@@ -59,12 +59,28 @@ def ray(folder, seeds):
         waiting(folder, seeds, ray_address="local")
 
 
+def _seconds_of_each(folder):
+    """For a step: CartPole's own, and the learner's, which is all that an actor leaves it to do."""
+    events = []
+    plan = dict(config=WORKLOAD, steps=20_000, warmup_steps=100, actors=1, on_event=events.append)
+    train(folder, **plan)
+    rows = [event.metrics for event in events if event.kind == "progress"][2:]
+    learner = statistics.median((1 - row["env_time_share"]) / row["steps_per_second"] for row in rows)
+    env = Slow()
+    env.reset(seed=0)
+    started = time.perf_counter()
+    for step in range(20_000):
+        if any(env.step(step % 2)[2:4]):
+            env.reset()
+    return (time.perf_counter() - started) / 20_000, learner
+
+
 def balanced(folder, seeds):
-    cost = 1 / steps_per_second(folder, Slow)
-    env = functools.partial(Slow, computes=cost)
+    pole, learner = _seconds_of_each(folder)
+    env = functools.partial(Slow, computes=learner - pole)
     rounds = [[steps_per_second(folder, env, actors=actors) for actors in (0, 1)] for _ in range(3)]
     alone, beside = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{1e6 * cost:.0f} µs on each side: alone {alone:,.0f}, 1 actor {beside:,.0f} steps/s: {beside / alone:.2f}x")
+    print(f"{1e6 * learner:.0f} µs each: alone {alone:,.0f}, 1 actor {beside:,.0f} steps/s: {beside / alone:.2f}x")
 
 
 def train(folder, **settings):

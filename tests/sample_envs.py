@@ -55,3 +55,11 @@ class Slider(gym.Env):
 
     def compute_reward(self, achieved, desired, info):
         return -(np.abs(achieved - desired)[..., 0] > 0.15).astype(float)
+
+
+def events(env, observation, info):
+    return {"is_far": observation.argmax() >= 3}
+
+
+def nearness(seen):
+    return seen["observation"].argmax() / 5

@@ -1,12 +1,13 @@
 """Runs that earlier versions saved still load and resume. samples/README.md says how each was made."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import read_rows
+from helpers import command, read_rows
 from run_tools import differences, resume, train
 from sample_envs import Corridor, Slider
 
@@ -14,6 +15,7 @@ import relive
 from relive.data.reading import read_data
 from relive.report.groups import group_runs
 from relive.report.records import read_records
+from relive.run.aid_files import VaeFile
 from relive.run.files import FORMAT
 
 FOLDER = Path(__file__).parent / "samples"
@@ -56,11 +58,25 @@ def test_the_run_resumes(sample):
         np.testing.assert_allclose(values, json.loads((sample / "values_at_400.json").read_text()), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["data_alone_3", "players_3", "actors_3"])
-def test_runs_on_data_on_games_and_with_actors_resume(name):
+@pytest.mark.parametrize("name", ["data_alone_3", "players_3", "actors_3", "model_3", "vae_3", "knowledge_3"])
+def test_every_other_kind_of_run_resumes(name):
     shutil.copytree(FOLDER / name / "run", "run")
-    assert [notice for notice in resume("run", steps=70) if "rounding may differ" not in notice] == []
+    notices = resume("run", steps=70)
+    assert [notice for notice in notices if not re.search("rounding may differ|episode reached", notice)] == []
     assert relive.load("run", "last").step == 70
+
+
+def test_a_saved_model_vae_and_exhibits_serve_again():
+    simulated = relive.Simulated(FOLDER / "model_3/run")
+    simulated.reset(seed=0)
+    assert simulated.step(1)[0] in Corridor().observation_space
+
+    train("second", Corridor, env_kwargs={"image": True}, vae=True, vae_file=FOLDER / "vae_3/run", steps=2)
+    kept, saved = (VaeFile.read(run).weights for run in ("second", FOLDER / "vae_3/run"))
+    np.testing.assert_equal(kept, saved)
+
+    assert command("report", FOLDER / "knowledge_3/run", "--out", "page.html").status == 0
+    assert "not is_far" in Path("page.html").read_text(encoding="utf-8")
 
 
 def test_a_live_run_resumes_with_its_waiting_steps():

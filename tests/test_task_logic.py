@@ -18,8 +18,9 @@ import relive
 from relive.envs.formulas import parse
 
 TASK = dict(
-    events=["key", "door"], states=["locked", "open", "out", "stuck"], accept="out", fail="stuck", exclusive_events=True,
+    events=["key", "door"], states=["locked", "open", "out", "stuck"], accept="out", fail="stuck",
     edges=[("locked", "key", "open", 1), ("open", "door", "out", 2), ("locked", "door", "stuck", -1)],
+    exclusive_events=True,
 )  # fmt: skip
 TOML = """
 events = ["key", "door"]

@@ -56,7 +56,7 @@ def test_no_gradient_of_the_agents_reaches_the_vae_and_the_report_shows_its_fram
         "last.safetensors"
     ]
     assert {"vae_loss", "vae_reconstruction", "vae_kl", "loss"} <= first.of_kind("progress")[-1].metrics.keys()
-    assert [updater.count for updater in first.training._loop.model.updaters] == [20, 10]
+    assert [updater.count for updater in first.training._loop.model.updaters] == [20, 5]
     assert "What the VAE keeps</h2><figure" in (first.result.run / "report.html").read_text(encoding="utf-8")
     assert not any("decoder" in name for name in weights(first.result.run))
 

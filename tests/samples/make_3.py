@@ -24,10 +24,29 @@ def note_actions(name, policy, observations):
     Path(name, "run/.lock").unlink(missing_ok=True)
 
 
+def _make_aided(cells, often):
+    brief = often | dict(steps=45, replay_capacity=150)
+    plan = dict(hidden=4, batch_size=8, warmup_steps=20) | brief
+    ahead = relive.train("sample_envs:Corridor", "lookahead", out="model_3/run", model_hidden=4, **plan)
+    note_actions("model_3", ahead.policy, cells)
+
+    sight = dict(env_kwargs={"image": True}, vae=True, vae_latents=2, vae_hidden=2)
+    seeing = relive.train("sample_envs:Corridor", out="vae_3/run", **sight, **plan)
+    note_actions("vae_3", seeing.policy, [[[[cell]] * 6 for cell in one] for one in cells])
+
+    edges = [("there", "is_far", "back", 1), ("back", "not is_far", "done", 1)]
+    task = relive.Automaton(
+        events=["is_far"], states=["there", "back", "done"], accept="done", edges=edges, detector="sample_envs:events"
+    )
+    knowledge = dict(task=task, heuristic="sample_envs:nearness", logic_epsilon=True, bins=2)
+    table = relive.train("sample_envs:Corridor", "tabular", out="knowledge_3/run", **knowledge, **brief)
+    note_actions("knowledge_3", table.policy, [{"observation": one, "logic_state": 0} for one in cells])
+
+
 def main():
     os.chdir(Path(__file__).parent)
-    for name in ("format_3", "data_set_1", "data_alone_3", "online_3", "players_3", "lightning_3", "actors_3"):
-        shutil.rmtree(name, ignore_errors=True)
+    for folder in (*Path().glob("*_3"), "data_set_1"):
+        shutil.rmtree(folder, ignore_errors=True)
     goals = [{name: [(i * j % 7) / 4 - 1] for j, name in enumerate(Slider.observation_space, 1)} for i in range(5)]
     cells = [[255 * (cell == place) for cell in range(6)] for place in range(6)]
     often = QUIET | dict(validation_episodes=2, validation_every_steps=100, progress=False)
@@ -54,6 +73,8 @@ def main():
     apart = dict(actors=2, actor_request_steps=8, validation_process=True, hidden=4, batch_size=8)
     spread = relive.train("sample_envs:Corridor", "a3c", steps=45, out="actors_3/run", **apart, **often)
     note_actions("actors_3", spread.policy, cells)
+
+    _make_aided(cells, often)
 
     model = AgentModule("sample_envs:Corridor", steps=100, samples_per_epoch=80, prioritized=True, **SMALL)
     trainer = lightning.Trainer(max_epochs=2, logger=False, enable_checkpointing=False, accelerator="cpu")

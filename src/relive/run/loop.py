@@ -210,7 +210,8 @@ class Loop:
         return "episodes" if settings.episodes and clock.episodes >= settings.episodes else ""
 
     def _tell_what_never_happened(self) -> None:
-        self.tell(self._keepsakes.complaint())
+        if self.stopped != "stop_at":  # which validation may have reached before any training episode did
+            self.tell(self._keepsakes.complaint())
         if not self.clock.updates:
             self.tell(
                 "The run ended before its first update, so nothing was learned. Lengthen it, or lower warmup_steps."

@@ -15,7 +15,8 @@ from relive.settings.values import parse_literal
 
 FORMAT = 3
 # What a run's config of each format meant by saying nothing, where these are now automatic.
-UNSAID: dict[int, dict[str, Any]] = {3: {}, 2: {"hindsight": False, "success_rate": False}}
+UNSAID: dict[int, dict[str, Any]] = {3: {}}
+UNSAID[2] = {"hindsight": False, "success_rate": False, "logic_keys": [], "counterfactual": False}
 UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 
 # Strings and comments come first, so that the words are matched only outside them.
