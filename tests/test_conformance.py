@@ -3,6 +3,7 @@
 The same is asked of the configurations in switches.py, which hold every pair of the Q-learner's switches.
 """
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,7 @@ VARIANTS = {
 # Short enough that rounding cannot build up, so that the one run also serves to compare the executors.
 BRIEF = dict(steps=80, warmup_steps=40, updates_per_step=0.4, validation_every_steps=60, validation_episodes=1)
 BRIEF |= dict(log_every_steps=60, replay_capacity=60, batch_size=4, tensorboard=False, device="cpu")
+BESIDE_THE_POINT = "is made for logged data|There is no success rate|No training episode reached"
 SCREEN = dict(env=Scene, env_kwargs=dict(observation="image", side=40), resize=(36, 36))
 
 
@@ -169,7 +171,7 @@ def case(request, tmp_path_factory):
     given = {name: value for name, value in (SETTINGS | settings).items() if value is not None}
     training = relive.Training(out=folder / "run", **given)
     notices = [event.message for event in training if event.kind == "notice"]
-    assert [notice for notice in notices if "is made for logged data" not in notice] == []
+    assert [notice for notice in notices if not re.search(BESIDE_THE_POINT, notice)] == []
     env = settings["env"](**settings["env_kwargs"])
     env = settings["task"].wrap(env) if "task" in settings else env
 
@@ -184,13 +186,18 @@ def test_the_engine_picks_the_fast_executor(case):
     assert case.result.updates > 10
 
 
+at_defaults = pytest.mark.parametrize("case", [case for case in CASES if case.id.endswith("defaults")], indirect=True)
+
+
+@at_defaults
 def test_the_same_seed_gives_the_same_run(case):
+    """For the other cases, the broken run below is a second one with the same seed."""
     train("again", **case.settings)
     assert differences(case.run, "again") == []
     assert timeless_progress("again") == timeless_progress(case.run)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.id.endswith("defaults")], indirect=True)
+@at_defaults
 def test_another_seed_gives_another_run(case):
     train("other", **case.settings, seed=1)
     assert {"last.safetensors", "episodes.csv"} <= set(differences(case.run, "other"))

@@ -80,6 +80,20 @@ def test_a_faulty_heuristic_is_refused_with_the_cause():
     assert "not finite at [3]" in refusal(line, heuristic=[0, 0, 0, np.inf, 0])
     assert "no entry for the observation 0" in refusal(line, heuristic={1: 0})
     assert "gave None for the observation 0" in refusal(line, heuristic=lambda observation: None)
+    assert "must take one argument" in refusal(line, heuristic=lambda observation, more: 0)
     assert "needs a discrete observation" in refusal(Counter, heuristic=[1, 2])
     assert "it is not there" in refusal(line, heuristic="gone.npy")
     assert "heuristic_weight cannot apply" in refusal(line, heuristic_weight=2)
+
+
+def test_clipping_touches_the_rewards_and_not_their_shaping():
+    plan = dict(heuristic=[0, 20, 40, 0, 0], reward_clip=1, clamp_targets=True, gamma=0.5, epsilon=1, steps=300)
+    limits = Run(lambda: Tabular(LINE, starts=range(5), limit=4), **plan).training._loop.model.team.agent.limits
+    assert limits.rewards.tolist() == [0 + 0.5 * 0 - 40, 0 + 0.5 * 40 - 0]
+
+
+def test_a_warm_start_under_another_heuristic_says_that_values_shift():
+    first = Run(lambda: Tabular(LINE), heuristic=[0] * 5).result.run
+    for heuristic, count in (([0] * 5, 0), ([5] * 5, 1)):
+        notices = Run(lambda: Tabular(LINE), heuristic=heuristic, warm_start=first).of_kind("notice")
+        assert sum("another one shifts them" in notice.message for notice in notices) == count

@@ -179,7 +179,7 @@ def test_agreeing_and_harmless_settings_are_accepted(half, unbroken):
     [
         (lambda text: text.replace("gamma = 0.99", "gamma = 0.5"), "Put back gamma = 0.99"),
         (lambda text: text.replace("hidden = [16]", "hidden = [1000000, 1000000]"), r"Put back hidden = \[16\]"),
-        (lambda text: text[: text.index("batch_size")], "Put back batch_size = 8"),
+        (lambda text: text[: text.index("\nbatch_size")], "Put back batch_size = 8"),
         (lambda text: text[: text.index("agent =")], "cut short"),
     ],
 )

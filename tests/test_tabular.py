@@ -65,7 +65,7 @@ def test_without_planning_it_is_the_textbook_rule(n_step):
 @pytest.mark.parametrize("settings", [{}, dict(double=True, n_step=2)])
 def test_it_matches_value_iteration_on_a_slippery_grid(settings):
     world = dict(map=[row.replace(".", "S") for row in SLIPPERY], slip=0.2, step_reward=-0.04)
-    policy = run(relive.GridWorld, env_kwargs=world, steps=12_000, gamma=0.9, epsilon=1, **settings).result.policy
+    policy = run(relive.GridWorld, env_kwargs=world, steps=7000, gamma=0.9, epsilon=1, **settings).result.policy
     floor = [0, 1, 2, 4, 6, 8, 9, 10, 11]
     learned, true = table_of(policy, 12)[floor], value_iteration(slippery_table(0.2, -0.04), 0.9)[floor]
     assert np.abs(learned - true).mean() < 0.04

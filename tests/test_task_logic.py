@@ -222,3 +222,25 @@ def test_what_needs_logic_states_is_refused_without_them():
     assert "logic_keys names stage, which the observation lacks" in refusal("relive/Errands-v0", logic_keys="stage")
     assert "not Discrete" in refusal("relive/Errands-v0", logic_keys="observation")
     assert "Could not read" in refusal(Hall, task="gone.toml")
+
+
+def test_a_wrapper_that_may_change_rewards_turns_counterfactual_steps_off():
+    def richer():
+        return gym.wrappers.TransformReward(relive.Automaton(**TASK).wrap(Hall()), lambda reward: 100 * reward)
+
+    run = Run(richer)
+    assert "counterfactual = false" in (run.result.run / "config.toml").read_text(encoding="utf-8")
+    assert any("TransformReward lies outside" in notice.message for notice in run.of_kind("notice"))
+    assert "TransformReward lies outside" in refusal(richer, counterfactual=True)
+
+
+def test_a_table_learns_each_real_step_as_it_was():
+    plan = dict(task=TASK, hidden=..., batch_size=..., warmup_steps=..., planning_steps=0, epsilon=1, steps=60)
+    policies = [Run(Hall, "tabular", counterfactual=is_on, **plan).result.policy for is_on in (True, False)]
+    seen = [{"observation": cell, "logic_state": state} for cell in range(4) for state in range(2)]
+    np.testing.assert_equal(*([policy.values(one) for one in seen] for policy in policies))
+
+
+def test_a_check_names_the_events_that_never_happened():
+    Path("task.toml").write_text(TOML)
+    assert "check their names: key, door" in command("check", "CartPole-v1", "--set", "task=task.toml").out

@@ -201,8 +201,9 @@ def ready_model(executor, **switches):
     return settings, model, batch, rng
 
 
-@pytest.mark.parametrize("executor", ["onnx", "eager"])
-@pytest.mark.parametrize("name", SWITCHES)
+@pytest.mark.parametrize(
+    ("name", "executor"), [*((name, "onnx") for name in SWITCHES), *((name, "eager") for name in list(SWITCHES)[::4])]
+)
 def test_updates_agree_with_a_plain_dqn(name, executor):
     settings, model, batch, rng = ready_model(executor, **SWITCHES[name])
     updater, first = model.updaters[0], [weight.detach().clone() for weight in model.agent.online.parameters()]

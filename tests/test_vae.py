@@ -137,3 +137,11 @@ def test_the_bundled_tasks_start_at_random_and_random_play_seldom_succeeds(env_i
         successes += outcome[4]["is_success"]
     assert len(starts) > 25
     assert successes < 20
+
+
+def test_a_saved_vae_is_never_thawed_or_started_afresh_in_silence(saved):
+    plan = dict(vae=True, vae_file=saved.path, **IMAGES)
+    assert "vae_beta cannot apply: a vae_file stays frozen" in refusal(Scene, vae_beta=8, **plan)
+    first = Run(Scene, **TINY, **IMAGES)
+    notices = Run(Scene, **TINY, **IMAGES, warm_start=first.result.run).of_kind("notice")
+    assert any("no VAE's decoder, so that starts afresh" in notice.message for notice in notices)

@@ -123,3 +123,14 @@ def _search_too(folder: str) -> None:
     if folder not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
+
+
+def takes(function: Any, arguments: int) -> bool:
+    """Whether it can be called with that many."""
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # some built-in ones do not say
+        pass
+    return True

@@ -68,7 +68,7 @@ class Guidance(Aid):
     """`view` is the replay's, and `spaces` are the agent's. They differ behind a VAE."""
 
     def __init__(self, settings: AgentSettings, view: View, spaces: Spaces) -> None:
-        self._view, self._gamma = view, settings.gamma
+        self._view, self._gamma, self._clip = view, settings.gamma, settings.reward_clip or np.inf
         self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, view.frames)
         listing = None if view.images else self.heuristic.listing
         self.networks = self.potential = _Listed(listing, view) if listing else _Learned(spaces)
@@ -99,7 +99,7 @@ class Guidance(Aid):
         """As the agent should see them when it chooses its unit of reward."""
         if not len(steps.flags):
             return steps
-        rewards, potentials = steps.reward.copy(), self.heuristic(steps.observation).tolist()
+        rewards, potentials = steps.reward.clip(-self._clip, self._clip), self.heuristic(steps.observation).tolist()
         for row, (stream, flags) in enumerate(zip(steps.stream.tolist(), steps.flags.tolist(), strict=True)):
             if not flags & NO_TRANSITION:
                 following = 0.0 if flags & TERMINATED else self._gamma * potentials[row]

@@ -1,13 +1,15 @@
 """The settings for what the user knows: a task's logic states, and a heuristic. See docs/task-logic.md."""
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from relive.errors import ReliveError, suggestion
-from relive.experience import Field
 from relive.settings.base import Settings, setting
 from relive.settings.values import File, parse_literal
-from relive.view import View
+
+if TYPE_CHECKING:
+    from relive.experience import Field
+    from relive.view import View
 
 MOST_LOGIC_STATES = 255
 NEED_LOGIC = ("conditioning", "logic_epsilon", "logic_predictor", "counterfactual")
@@ -47,7 +49,7 @@ class KnowledgeSettings(Settings):
         if self.heuristic is None and self.heuristic_weight != 1:
             raise ReliveError("heuristic_weight cannot apply without heuristic. Set that too.")
 
-    def logic_fields(self, view: View) -> tuple[Field, ...]:
+    def logic_fields(self, view: "View") -> tuple["Field", ...]:
         by_name = {field.name: field for field in view.given if field.path}
         for key in self.logic_keys or ():
             if key not in by_name:
@@ -65,5 +67,5 @@ class KnowledgeSettings(Settings):
         return fields
 
 
-def state_count(fields: tuple[Field, ...]) -> int:
+def state_count(fields: tuple["Field", ...]) -> int:
     return math.prod(count for field in fields for count in field.counts)

@@ -39,7 +39,12 @@ class Team:
             self.vision = Vision(settings, view, encoder, rates, settings.vae_every_updates)
             self.goals = LatentGoals(settings, view, self.vision.vae) if settings.latent_goals else None
             spaces = spaces.of_latents(settings.latent_view(view))
-        self.spaces, self.agent = spaces, settings.build(spaces)
+        # Rewards are clipped before they are shaped, so the agent's scales must not clip them again.
+        is_clipped_here = settings.heuristic is not None and settings.reward_clip
+        self.spaces, self.agent = (
+            spaces,
+            (settings.replace(reward_clip=None) if is_clipped_here else settings).build(spaces),
+        )
         if settings.has_model:
             rates = None if settings.model_frozen else settings.learning_rates(settings.model_learning_rate)
             self.dynamics = Dynamics(settings, spaces, rates, settings.model_every_updates)

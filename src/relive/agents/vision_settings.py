@@ -1,13 +1,14 @@
 """The settings of seeing through a VAE. docs/vae.md says when that helps."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relive.errors import ReliveError
-from relive.experience import Latent
 from relive.settings.base import Settings, setting
 from relive.settings.values import File
-from relive.view import View
+
+if TYPE_CHECKING:
+    from relive.view import View
 
 _VAE = {"vae": (True,)}
 _LEARNED = _VAE | {"vae_frozen": (False, None)}
@@ -57,8 +58,10 @@ class VisionSettings(VaeSettings):
     def vision_defaults(self) -> dict[str, Any]:
         return {"vae_frozen": self.vae_file is not None}
 
-    def latent_view(self, view: View) -> View:
+    def latent_view(self, view: "View") -> "View":
         """What the agent behind the VAE sees."""
+        from relive.experience import Latent  # which needs NumPy, and --help must not
+
         images = {image.name for image in view.images}
         given = tuple(
             Latent(one.name, one.path, (self.vae_latents,), "float32") if one.name in images else one
@@ -66,5 +69,5 @@ class VisionSettings(VaeSettings):
         )
         return dataclasses.replace(view, given=given, images=())
 
-    def replay_view(self, view: View) -> View:
+    def replay_view(self, view: "View") -> "View":
         return self.latent_view(view) if self.keep_latents else view

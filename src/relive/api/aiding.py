@@ -1,17 +1,19 @@
 """Fits an agent's aids to an environment, and loads those that were saved. Each misfit is told before a run starts."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relive.agents.knowledge_settings import NEED_LOGIC, state_count
 from relive.agents.settings import AgentSettings
 from relive.envs.goals import achieved_field
 from relive.envs.spaces import Spaces, check_same_spaces
-from relive.envs.task import find_task
+from relive.envs.task import find_task, meddler
 from relive.errors import ReliveError
 from relive.experience import DESIRED, LOGIC_STATE
 from relive.run.aid_files import ModelFile, VaeFile
-from relive.run.model import Model
 from relive.view import View, image_axes
+
+if TYPE_CHECKING:
+    from relive.run.model import Model
 
 
 class Saved:
@@ -56,7 +58,7 @@ class Saved:
                     "vae_file out."
                 )
 
-    def load_into(self, model: Model) -> None:
+    def load_into(self, model: "Model") -> None:
         if self.model:
             model.set_aid_weights("model", self.model.weights, self._names["model"])
         if self.vae:
@@ -72,7 +74,9 @@ def _needing(agent: AgentSettings, needs: dict[str, Any], name: str) -> AgentSet
     return agent.with_defaults(needs)
 
 
-def with_aids_settled(agent: AgentSettings, spaces: Spaces, env: Any, is_offline: bool) -> AgentSettings:
+def with_aids_settled(
+    agent: AgentSettings, spaces: Spaces, env: Any, is_offline: bool, notices: list[str]
+) -> AgentSettings:
     """Before any other default, as the recipes depend on these."""
     has_state = any(field.name == LOGIC_STATE and field.path and field.counts for field in spaces.fields)
     agent = agent.with_defaults({"logic_keys": (LOGIC_STATE,) if has_state else ()})
@@ -85,14 +89,31 @@ def with_aids_settled(agent: AgentSettings, spaces: Spaces, env: Any, is_offline
         raise ReliveError(
             "counterfactual cannot apply: it needs the steps of an environment with an automaton. Give one as task."
         )
+    if can_relabel and agent.counterfactual is not False and (wrapper := meddler(env)):
+        cause = f"the wrapper {wrapper} lies outside the automaton, and may change its rewards or ends"
+        remedy = "Put it inside, and give the automaton as task."
+        if agent.counterfactual:
+            raise ReliveError(f"counterfactual cannot apply: {cause}. {remedy}")
+        notices.append(f"There are no counterfactual steps, as {cause}. {remedy}")
+        can_relabel = False
     agent = agent.with_defaults({"counterfactual": can_relabel}).with_defaults({"counterfactual": False})
     agent = agent.with_defaults({"epsilon_start": 1.0, "epsilon_end": 0.02} if agent.logic_epsilon else {})
     agent = agent.with_defaults(
         agent.model_defaults() | agent.vision_defaults() | ({"pixels": True} if agent.vae else {})
     )
+    _check_frozen(agent)
     if agent.vae and not agent.pixels:
         raise ReliveError("vae cannot apply with pixels=false: it needs images. Remove one of the two.")
     return agent.with_defaults({"keep_latents": bool(agent.vae_frozen)}).with_defaults({"keep_latents": False})
+
+
+def _check_frozen(agent: AgentSettings) -> None:
+    """A setting for its learning must not thaw a saved aid unasked."""
+    for aid in ("vae", "model"):
+        frozen = f"{aid}_frozen"
+        if getattr(agent, f"{aid}_file") is not None and getattr(agent, frozen) is None:
+            name = next(one for one in agent.stated() if frozen in agent.describe()[one].only_with)
+            raise ReliveError(f"{name} cannot apply: a {aid}_file stays frozen. Remove it, or set {frozen}=false.")
 
 
 def check_aids(agent: AgentSettings, view: View) -> None:

@@ -16,6 +16,7 @@ from relive.api.fitting import fit_agent, paced_for_data
 from relive.api.resuming import fixed_settings
 from relive.envs.goals import goal_rules, image_goal_rules
 from relive.errors import ReliveError
+from relive.replay.counterfactuals import outcomes_field
 from relive.replay.ring import Ring, rows_that_fit
 from relive.run.folder import RunFolder
 from relive.run.keepsakes import Keepsakes
@@ -70,7 +71,8 @@ def assemble(
     saved.check(view)
     spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field
     stored = agent.replay_view(view).stored
-    budget = dataclasses.replace(budget, replay_rows=rows_that_fit(stored, action, 1 / 3))
+    outcomes = (outcomes_field(view.given),) if agent.counterfactual else ()
+    budget = dataclasses.replace(budget, replay_rows=rows_that_fit((*stored, *outcomes), action, 1 / 3))
     if logged and (environments.is_offline or logged.rows > USUAL_CAPACITY / 2):
         room = 2 + view.history if environments.is_offline else USUAL_CAPACITY // 2
         agent = agent.filled(replay_capacity=min(logged.rows + room, budget.replay_rows))

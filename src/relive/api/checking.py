@@ -13,6 +13,7 @@ from relive.api.fitting import fit_agent
 from relive.envs import diagnosis
 from relive.envs.lanes import Copies, Lanes, VectorLanes
 from relive.envs.making import OLD_RESET
+from relive.envs.task import TaskRewards
 from relive.envs.trial import Problem, Trial, from_error
 from relive.errors import ReliveError
 from relive.run.settings import DEFAULT_STEPS
@@ -67,6 +68,8 @@ def check(config: str | None, given: Given) -> Checkup:
         images = _images(settings, lanes, notices)
         trial = Trial(lanes, run.info_keys(), run.seed, settings.agent.action_masks)
         trial.run()
+        if isinstance(env, TaskRewards) and trial.steps and (unseen := env.unseen_events()):
+            notices.append(f"These events never happened in random play; check their names: {', '.join(unseen)}.")
         return Checkup(
             diagnosis.problems(trial),
             [*notices, *diagnosis.notes(trial)],

@@ -27,7 +27,7 @@ def fit_agent(
 ) -> tuple[AgentSettings, View]:
     """`earlier` is the view of a policy to start from, which does without pixels if that policy did."""
     agent, spaces = config.agent, lanes.spaces
-    agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline)
+    agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline, notices)
     if earlier and not earlier.images:
         agent = agent.with_defaults({"pixels": False})
     if earlier and not earlier.masked and config.run.warm_start_replay:

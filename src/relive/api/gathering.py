@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,15 @@ _LONGEST_HOLD = 20
 
 
 class Gathered:
-    """`given` holds the settings of the environment. `logged` is fitted to `spaces`."""
+    """`given` holds the settings of the environment. `logged` is fitted to `spaces`, which `check` sees before play."""
 
     logged: Logged
     spaces: Spaces
 
-    def __init__(self, env: Any, source: SourceSettings, given: Given) -> None:
+    def __init__(
+        self, env: Any, source: SourceSettings, given: Given, check: Callable[["Gathered"], object] = lambda _: None
+    ) -> None:
+        self._check = check
         self.time_limit, self.metadata = 0, dict[str, Any]()
         if source.policy is not None:
             with open_match(source.policy, env, "best", None, given, reports_info=False) as match:
@@ -63,6 +67,7 @@ class Gathered:
 
     def _play(self, lanes: Lanes, player: Player, source: SourceSettings) -> None:
         self._look_at(lanes)
+        self._check(self)
         recorder = Recorder(
             lanes, self.time_limit or DEFAULT_CAP_STEPS, player, source.steps or USUAL_STEPS, source.seed
         )

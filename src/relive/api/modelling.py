@@ -77,10 +77,14 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     from relive.report.frames import frames_png
     from relive.run.keepsakes import reconstructions, vae_file
 
-    path, gathered = new_file(out), Gathered(env, asked, given)
-    spaces, layout = gathered.spaces, asked.image_layout or gathered.metadata.get("image_layout")
-    if not (images := find_images(spaces, layout)):
-        raise ReliveError(f"There is no image in {spaces.observation_space}. docs/pixels.md says what counts as one.")
+    def images_in(source: Gathered) -> tuple[Any, Any]:
+        layout, space = asked.image_layout or source.metadata.get("image_layout"), source.spaces.observation_space
+        if not (images := find_images(source.spaces, layout)):
+            raise ReliveError(f"There is no image in {space}. docs/pixels.md says what counts as one.")
+        return images, layout
+
+    path, gathered = new_file(out), Gathered(env, asked, given, check=images_in)
+    spaces, (images, layout) = gathered.spaces, images_in(gathered)
     resize = asked.resize or recipes.usual_size(dataclasses.replace(spaces.view, images=images))
     view = dataclasses.replace(spaces.view, images=find_images(spaces, layout, asked.grayscale, resize))
     check_alike(view)

@@ -24,11 +24,12 @@ def portable_graph(
     The engine knows each of those with `prefix` before its name.
     The function is traced at two batch sizes, and the numbers that differ are made to follow the inputs' length.
     """
+    tensors = engine.tensors()
 
     def traced(size: int) -> onnx.ModelProto:
         arguments = {name: torch.from_numpy(array) for name, array in examples(size).items()}
         named = {f"input/{name}": tensor for name, tensor in arguments.items()}
-        named |= {f"weight/{name}": engine.tensors()[prefix + name] for name in weights}
+        named |= {f"weight/{name}": tensors[prefix + name] for name in weights}
         recording = engine.record(function, arguments, named, keep_shapes=True)
         if recording.draws or recording.writes:
             raise Untraceable("it draws random numbers or changes its buffers while acting")

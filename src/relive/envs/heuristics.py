@@ -57,6 +57,8 @@ class Heuristic:
 
     def check(self) -> None:
         """So that a mistake is told before the run starts."""
+        if callable(self._source) and not references.takes(self._source, 1):
+            raise ReliveError("heuristic must take one argument, the observation.")
         if (table := self._table) is not None:
             self.listed[:], self.has_news = self._weight * table.ravel(), True
 

@@ -13,6 +13,10 @@ from relive.errors import ReliveError, suggestion
 from relive.experience import LOGIC_STATE, TASK_ENDS, TASK_NEXT, TASK_REWARDS, Array
 
 EVENTS_KEY = "events"
+_HARMLESS = (
+    gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker, gym.wrappers.RecordEpisodeStatistics,
+)  # fmt: skip
 
 
 class TaskRewards(gym.Wrapper[Any, Any, Any, Any]):
@@ -29,7 +33,7 @@ class TaskRewards(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.automaton, self._state = automaton, automaton.start
         self._detector = references.resolve(automaton.detector, "task")
-        if not (self._detector is None or callable(self._detector)):
+        if not (self._detector is None or references.takes(self._detector, 3)):
             raise ReliveError(f"The task's detector, {automaton.detector}, is no function of (env, observation, info).")
         space = env.observation_space
         self._is_dict = isinstance(space, gym.spaces.Dict)
@@ -55,6 +59,9 @@ class TaskRewards(gym.Wrapper[Any, Any, Any, Any]):
         own = {TASK_NEXT: nexts.copy(), TASK_REWARDS: rewards, TASK_ENDS: ends}
         info = own | info | own | {"is_success": self._state in self.automaton.accept}
         return self._observed(observation), float(rewards[before]), bool(ends[before]), truncated, info
+
+    def unseen_events(self) -> list[str]:
+        return [name for name in self.automaton.events if not any(name in seen for seen in self._outcomes)]
 
     def _observed(self, observation: Any) -> dict[str, Any]:
         return {**(observation if self._is_dict else {"observation": observation}), LOGIC_STATE: self._state}
@@ -100,3 +107,12 @@ def find_task(env: Any) -> Automaton | None:
     while isinstance(env, gym.Wrapper) and not isinstance(env, TaskRewards):
         env = env.env
     return env.automaton if isinstance(env, TaskRewards) else None
+
+
+def meddler(env: Any) -> str:
+    """The name of a wrapper around the task's that may change a step's reward or termination, or else nothing."""
+    while isinstance(env, gym.Wrapper) and not isinstance(env, TaskRewards):
+        if not (isinstance(env, _HARMLESS) or type(env).step is gym.Wrapper.step):
+            return type(env).__name__
+        env = env.env
+    return ""

@@ -5,7 +5,7 @@ An automaton's wrapper puts in each step's info what that step would have done f
 
 import numpy as np
 
-from relive.experience import LOGIC_STATE, TASK_ENDS, TASK_NEXT, TASK_REWARDS, Array, Batch
+from relive.experience import LOGIC_STATE, TASK_ENDS, TASK_NEXT, TASK_REWARDS, Array, Batch, Field
 from relive.kernels import kernel
 from relive.replay.draws import random_below
 from relive.replay.infos import column_name
@@ -13,16 +13,26 @@ from relive.replay.links import Window
 from relive.replay.ring import Ring
 
 
+def _states(fields: tuple[Field, ...]) -> int:
+    return next(field.counts[0] for field in fields if field.name == LOGIC_STATE)
+
+
+def outcomes_field(fields: tuple[Field, ...]) -> Field:
+    """As large as what each row keeps of its info for this."""
+    return Field("outcomes", (), (3, _states(fields) + 1), "float64")
+
+
 class Counterfactuals:
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
-        states = next(field.counts[0] for field in ring.fields if field.name == LOGIC_STATE)
+        states = _states(ring.fields)
         self._names = [column_name(key, np.zeros(states)) for key in (TASK_NEXT, TASK_REWARDS, TASK_ENDS)]
 
-    def relabel(self, slots: Array, generator: Array, window: Window, batch: Batch) -> Array:
+    def relabel(self, slots: Array, generator: Array, window: Window, batch: Batch, first: int) -> Array:
         """Does again what `fold_windows` did. Returns the rows that changed, their states, and the states after them.
 
-        Such a return is one step long, as the actions that followed served the real state.
+        Such a return is one step long, as the actions that followed served the real state. The rows before `first`
+        stay real.
         """
         ring, columns = self._ring, self._ring.infos.columns
         if self._names[0] not in columns:  # so far there are only logged steps
@@ -30,7 +40,7 @@ class Counterfactuals:
         outcomes = (columns[name] for name in self._names)
         real = ring.observation[LOGIC_STATE]
         changed: Array = _relabel(
-            generator, slots, real, *outcomes, float(window.gamma), window.clip, batch.reward, batch.discount
+            generator, slots, real, *outcomes, float(window.gamma), window.clip, batch.reward, batch.discount, first
         )
         return changed
 
@@ -47,9 +57,10 @@ def _relabel(
     clip: float,
     reward: Array,
     discount: Array,
+    first: int,
 ) -> Array:
     changed, count, states = np.empty((3, slots.shape[1]), np.int64), 0, nexts.shape[1] - 1
-    for i in range(slots.shape[1]):
+    for i in range(first, slots.shape[1]):
         step = slots[2, i]
         if not nexts[step, states]:  # the row has no such info
             continue

@@ -76,7 +76,10 @@ class Sampler:
             link_within(self._starts, self._slots[1], batch.successor, batch.is_followed)
         relabelled = self._hindsight and self._hindsight.relabel(self._slots, self.generator, self._window, batch)
         if self._counterfactuals:
-            rows, state, next_state = self._counterfactuals.relabel(self._slots, self.generator, self._window, batch)
+            real = self._window.n_step if self._rehearsal else 0  # a table learns each real step only once
+            rows, state, next_state = self._counterfactuals.relabel(
+                self._slots, self.generator, self._window, batch, real
+            )
         self._stacker.read(self._both_ends)
         if self._counterfactuals:
             for side in (batch.observation, batch.next_observation):

@@ -23,7 +23,7 @@ def _located(given: Any, setting: str, kind: str) -> Path:
     path = getattr(RunFolder(path), kind) if path.is_dir() else path
     if not path.is_file():
         raise ReliveError(
-            f"There is no {path}. As {setting}, give a file that `relive {kind}` wrote, or a run that learned one."
+            f"There is no {path}. As {setting}, give a file that `relive {kind}` wrote, or a run that has such a file."
         )
     return path
 

@@ -25,7 +25,7 @@ _SHAPING = (
     *_STORING[:-1], "image_encoder", "history", "history_actions", "hidden", "layer_norm", "normalize_observations",
     "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy", "clamp_targets", "critics", "actor_hidden",
     "batch_norm", "conditioning", "logic_epsilon", "vae", "vae_latents", "vae_hidden", "latent_goals", "model_hidden",
-    "bins",
+    "bins", "heuristic",
 )  # fmt: skip
 
 
@@ -56,6 +56,14 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
             "Use the same activation, and the same code for a network of your own."
             + _what_differs(source, agent, ("activation", *_SHAPING))
         )
+    if agent.heuristic is not None and (other := _what_differs(source, agent, ("heuristic", "heuristic_weight"))):
+        notices.append(f"Those weights give values less that run's heuristic, so another one shifts them.{other}")
+    lacking = {"vae_file": agent.vae and "VAE's decoder", "model_file": agent.dyna and "model"}
+    for setting, part in lacking.items():
+        if part and getattr(agent, setting) is None and not settings.warm_start_optimizer:
+            notices.append(
+                f"A policy holds no {part}, so that starts afresh. To take it too, give its run as {setting}."
+            )
     if not needs_checkpoint:
         return notices
 

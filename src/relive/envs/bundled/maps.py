@@ -24,11 +24,11 @@ def read_map(given: Any, legend: dict[str, str]) -> list[str]:
 
     Spaces, commas and empty lines mean nothing, and nor does a letter's case.
     """
-    origin, lines = "The map", given
+    origin, lines, may_be_path = "The map", given, False
     if isinstance(given, os.PathLike) or (isinstance(given, str) and _is_path(given, legend)):
         origin, lines = f"The map {given}", _read_file(Path(os.path.expanduser(given))).splitlines()
     elif isinstance(given, str):
-        lines = given.replace("/", "\n").splitlines()
+        lines, may_be_path = given.replace("/", "\n").splitlines(), "\n" not in given
     if not isinstance(lines, list | tuple) or not all(isinstance(line, str) for line in lines):
         raise ReliveError(f"map must be text, a list of rows or a file's path, not {given!r}.")
     cleaned = ("".join(line.replace(",", " ").split()).upper() for line in lines)
@@ -38,7 +38,8 @@ def read_map(given: Any, legend: dict[str, str]) -> list[str]:
     signs, (first, top) = ", ".join(f"{sign} for {name}" for sign, name in legend.items()), next(iter(rows.items()))
     for number, row in rows.items():
         if unknown := [place for place, sign in enumerate(row) if sign not in legend]:
-            raise ReliveError(f"{origin} has {row[unknown[0]]!r} in line {number}, cell {unknown[0] + 1}. Use {signs}.")
+            place = f"{row[unknown[0]]!r} in line {number}, cell {unknown[0] + 1}"
+            raise ReliveError(f"{origin} has {place}{', and there is no such file' * may_be_path}. Use {signs}.")
         if len(row) != len(top):
             raise ReliveError(
                 f"{origin} is ragged: line {number} has {len(row)} cells, and line {first} has {len(top)}. "
