@@ -76,7 +76,8 @@ def _cuts(settings: Tabular, spaces: Spaces) -> dict[str, list[tuple[float, floa
             return [(float(start), 1.0, count) for start, count in zip(starts, counts, strict=True)]
         box, rows = spaces.part(field), []
         for place, bounds in enumerate(zip(box.low.ravel().tolist(), box.high.ravel().tolist(), strict=True)):
-            rows.append(_cut(field, place, *(next(ranges) if ranges else bounds), next(bins), "bins" in stated))
+            low, high = next(ranges) if ranges else bounds
+            rows.append(_cut(field, place, low, high, next(bins), "bins" in stated))
         return rows
 
     return {field.name: cuts(field) for field in spaces.view.given}

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -85,7 +85,7 @@ class Pretraining(Generic[Kind]):
         return {name: tensor.detach().numpy().copy() for name, tensor in self.engine.tensors().items()}
 
 
-def _counted(updates: int, is_shown: bool) -> Iterator[int]:
+def _counted(updates: int, is_shown: bool) -> Generator[int, None, None]:
     console = Console(stderr=True)
     is_hidden = not (is_shown and console.is_terminal)
     yield from track(range(updates), "Learning", console=console, transient=True, disable=is_hidden)

@@ -139,8 +139,8 @@ class Simulated(gym.Env[Any, Any]):
                 field.shape
             )
         if field.binary:
-            bits = expected > self._chance_limits(field.shape)
-            return bits | (field.name == MASK and not bits.any())
+            bits: Array = expected > self._chance_limits(field.shape)
+            return np.ones_like(bits) if field.name == MASK and not bits.any() else bits
         low, high = _bounds(self.observation_space, field)
         values: Array = np.nan_to_num(expected.reshape(field.shape)).clip(low, high)
         return values if np.dtype(field.dtype).kind == "f" else values.round()

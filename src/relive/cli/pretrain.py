@@ -19,7 +19,8 @@ def add_commands(commands: Any) -> None:
         "model": "learn a model of an environment, alone",
         "vae": "learn a VAE of an environment's images, alone",
     }
-    for (name, purpose), kind in zip(purposes.items(), (ModelTraining, VaeTraining), strict=True):
+    for name, purpose in purposes.items():
+        kind = ModelTraining if name == "model" else VaeTraining
         parser = commands.add_parser(name, help=purpose, epilog=own_settings_help(kind))
         parser.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
         parser.add_argument(

@@ -43,7 +43,8 @@ class Spread(nn.Module):
         _add(self._arrays[0], values.reshape(len(values), -1).astype(np.float32, copy=False))
 
     def publish(self) -> None:
-        _publish(*self._arrays, self._is_shared)
+        totals, center, unit, gain = self._arrays
+        _publish(totals, center, unit, gain, self._is_shared)
 
 
 @kernel

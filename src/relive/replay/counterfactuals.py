@@ -37,10 +37,20 @@ class Counterfactuals:
         ring, columns = self._ring, self._ring.infos.columns
         if self._names[0] not in columns:  # so far there are only logged steps
             return np.zeros((3, 0), np.int64)
-        outcomes = (columns[name] for name in self._names)
+        nexts, rewards, ends = (columns[name] for name in self._names)
         real = ring.observation[LOGIC_STATE]
         changed: Array = _relabel(
-            generator, slots, real, *outcomes, float(window.gamma), window.clip, batch.reward, batch.discount, first
+            generator,
+            slots,
+            real,
+            nexts,
+            rewards,
+            ends,
+            float(window.gamma),
+            window.clip,
+            batch.reward,
+            batch.discount,
+            first,
         )
         return changed
 
