@@ -23,7 +23,7 @@ def _pretrained(env, seed):
 
 
 def _on_grid(name, seed, settings, before=0):
-    result, seconds = train(GRID, seed=seed, steps=60_000, stop_at=0.8, **settings)
+    result, seconds = train(GRID, seed=seed, steps=60_000, stop_at=0.83, **settings)
     cost = f"{result.steps:,} steps and {before:.0f} + {seconds:.0f} s"
     print(f"PixelGrid, seed {seed}, {name}: {share_of_best(result.run):.1%} of the best, in {cost}", flush=True)
 

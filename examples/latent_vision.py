@@ -16,7 +16,7 @@ def main(words=None):
     parser.add_argument("--share", type=float, default=1, help="of the usual lengths, for a quick look")
     parser.add_argument("--out", type=Path, default=Path("runs/latent_vision"))
     arguments = parser.parse_args(words)
-    frames, updates, steps = (round(count * arguments.share) for count in (20_000, 4000, 60_000))
+    frames, updates, steps = (round(count * arguments.share) for count in (20_000, 8000, 60_000))
 
     eyes = relive.train_vae(TASK, out=arguments.out / "eyes.safetensors", steps=frames, updates=updates)
     print(f"Check in {eyes.picture} that both discs come through.")

@@ -28,7 +28,7 @@ class ModelTraining(ModelSettings, SourceSettings):
 
 
 class VaeTraining(VaeSettings, SourceSettings):
-    updates: int = setting(4000, "How many the VAE gets.", unit="updates", at_least=1)
+    updates: int = setting(8000, "How many the VAE gets.", unit="updates", at_least=1)
     resize: int | tuple[int, int] | None = setting(
         None, "Shrink images until no side is longer than this.", auto="as a run would", at_least=1, at_most=4096
     )

@@ -135,9 +135,8 @@ class Simulated(gym.Env[Any, Any]):
     def _drawn(self, field: Field, expected: Array) -> Array:
         if field.counts:
             likely = expected * (expected >= NEGLIGIBLE_CHANCE * expected.max(1, keepdims=True))
-            return ((likely / self.np_random.exponential(size=likely.shape)).argmax(1) + field.starts).reshape(
-                field.shape
-            )
+            chosen: Array = (likely / self.np_random.exponential(size=likely.shape)).argmax(1) + field.starts
+            return chosen.reshape(field.shape)
         if field.binary:
             bits: Array = expected > self._chance_limits(field.shape)
             return np.ones_like(bits) if field.name == MASK and not bits.any() else bits
