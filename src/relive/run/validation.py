@@ -19,6 +19,7 @@ from relive.seeds import derive_seed
 FEWEST_EPISODES, MOST_EPISODES = 5, 2000
 FINAL_SHARE = 0.05  # of the run's steps, for each of the two policies in the closing comparison
 FEWEST_TO_CONFIRM, MOST_TO_CONFIRM = 30, 100
+FEWEST_CONFIRMING_STEPS, MOST_SHORT_ONES = 1000, 200  # 30 episodes with no failure say little of a rare one
 LONGEST_PAUSE = 0.25  # that a failed confirmation causes, as a share of the steps so far
 
 
@@ -93,7 +94,7 @@ class Validator:
             self.best.mean_return = mean_return(rematch)
         if settings.stop_at is not None and mean_return(episodes) >= settings.stop_at:
             spent = self.spent_steps
-            episodes, self.is_solved = self._confirm(step, settings.stop_at, len(episodes))
+            episodes, self.is_solved = self._confirm(step, settings.stop_at, episodes)
             # Paying in full for a near miss would put validation off for many times the steps that a hit needs.
             most = math.ceil((settings.validation_share or VALIDATION_SHARE) * LONGEST_PAUSE * step)
             self.spent_steps = min(self.spent_steps, spent + most)
@@ -120,10 +121,11 @@ class Validator:
                 break
         return episodes
 
-    def _confirm(self, step: int, threshold: float, validated: int) -> tuple[list[Episode], bool]:
+    def _confirm(self, step: int, threshold: float, validated: list[Episode]) -> tuple[list[Episode], bool]:
         """Plays fresh episodes until their mean is clearly on one side of the threshold."""
         source, episodes = self._episodes("confirmation", step), list[Episode]()
-        fewest = max(FEWEST_TO_CONFIRM, 2 * validated)
+        cheap = FEWEST_CONFIRMING_STEPS * len(validated) // max(1, sum(episode.length for episode in validated))
+        fewest = max(FEWEST_TO_CONFIRM, 2 * len(validated), min(cheap, MOST_SHORT_ONES))
         block = -(-fewest // 3)
         for count in range(block, max(MOST_TO_CONFIRM, fewest) + block, block):
             episodes += itertools.islice(source, count - len(episodes))
