@@ -40,11 +40,10 @@ class Team:
             self.goals = LatentGoals(settings, view, self.vision.vae) if settings.latent_goals else None
             spaces = spaces.of_latents(settings.latent_view(view))
         # Rewards are clipped before they are shaped, so the agent's scales must not clip them again.
-        is_clipped_here = settings.heuristic is not None and settings.reward_clip
-        self.spaces, self.agent = (
-            spaces,
-            (settings.replace(reward_clip=None) if is_clipped_here else settings).build(spaces),
+        own = (
+            settings.replace(reward_clip=None) if settings.heuristic is not None and settings.reward_clip else settings
         )
+        self.spaces, self.agent = spaces, own.build(spaces)
         if settings.has_model:
             rates = None if settings.model_frozen else settings.learning_rates(settings.model_learning_rate)
             self.dynamics = Dynamics(settings, spaces, rates, settings.model_every_updates)

@@ -41,13 +41,8 @@ def baseline_player(baseline: Any, spaces: Spaces, is_masked: bool) -> Player:
 
 
 def _check_takes_an_observation(rule: Any) -> None:
-    try:
-        signature = inspect.signature(rule)
-    except (TypeError, ValueError):  # a built-in may have none
-        return
-    try:
-        signature.bind(None)
-    except TypeError:
+    if not references.takes(rule, 1):
         raise ReliveError(
-            f"The baseline takes {signature}, but is called with one argument. Write it as `def rule(observation)`."
-        ) from None
+            f"The baseline takes {inspect.signature(rule)}, but is called with one argument. "
+            "Write it as `def rule(observation)`."
+        )
