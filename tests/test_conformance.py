@@ -18,7 +18,7 @@ from torch import nn
 
 import relive
 from relive.agents.presets import PRESETS
-from relive.agents.registry import AGENTS
+from relive.agents.registry import AGENTS, find_agent
 from relive.engine.runtime import open_session
 from relive.envs.spaces import Spaces
 
@@ -102,6 +102,16 @@ for number, (name, scene, settings) in enumerate(MIXES):
     executor = "eager" if "image" in scene.get("observation", "") and "vae_file" not in settings else "onnx"
     plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
     CASES.append(pytest.param(plan, id=f"{name}, mix {number}"))
+# Algorithms from outside the package get the same.
+MAXMIN, PLAIN_DDPG = f"{Path(__file__).parents[1]}/examples/maxmin.py:Maxmin", "own_algorithms:PlainDDPG"
+for name, scene, settings in [
+    (MAXMIN, dict(observation="dict", masked=True), PAST | dict(members=3, prioritized=True, envs=2)),
+    (MAXMIN, dict(observation="image"), dict(target_sync_updates=5)),
+    (PLAIN_DDPG, dict(continuous=True), dict(encoder=OwnLayers, prioritized=True)),
+]:
+    executor = "eager" if scene.get("observation") == "image" else "onnx"
+    plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
+    CASES.append(pytest.param(plan, id=f"{name.rpartition(':')[2]}, {executor}"))
 for name, preset in PRESETS.items():
     CASES.append(pytest.param(Plan(name, BRIEF), id=f"{name}, defaults"))
     if preset.images:
@@ -115,14 +125,14 @@ for number, switches in enumerate(CONFIGURATIONS):
 def takes_continuous_actions(agent):
     env = Drift(continuous=True)
     try:
-        AGENTS[agent]().check_actions(Spaces(env.observation_space, env.action_space))
+        find_agent(agent)().check_actions(Spaces(env.observation_space, env.action_space))
     except relive.ReliveError:
         return False
     return True
 
 
 def without_unknown(agent):
-    known = AGENTS[agent].describe().keys() - AGENTS[agent].idle.keys()
+    known = find_agent(agent).describe().keys() - find_agent(agent).idle.keys()
     return dict.fromkeys(SETTINGS.keys() - known - {"steps", "log_every_steps", "report"})
 
 

@@ -14,7 +14,7 @@ from relive.engine.optimizers import RMSprop
 from relive.envs.spaces import Spaces, fields_of
 from relive.experience import Batch
 from relive.nets.heads import ValueHead
-from relive.ops.distributions import categorical_projection, cross_entropy, quantile_loss
+from relive.ops.distributions import categorical_projection, cross_entropy, projection_by_pairs, quantile_loss
 from relive.ops.targets import greedy, munchausen_bonus, soft_policy
 from relive.view import MASK, View
 
@@ -32,6 +32,18 @@ def test_a_projection_loses_no_chance_on_a_narrow_range_far_from_zero():
     atoms = torch.linspace(1000, 1001, 51)
     projected = categorical_projection(torch.linspace(1000, 1001, 333)[:, None], torch.ones(333, 1), atoms)
     np.testing.assert_allclose(projected.sum(1), 1, atol=1e-5)
+
+
+def test_the_projection_that_a_gpu_uses_agrees():
+    torch.manual_seed(0)
+    returns, chances, atoms = 4 * torch.randn(200, 7), torch.rand(200, 7), torch.linspace(-5, 5, 11)
+    returns[:20] = returns[:20].round()  # on atoms, and on both ends
+    by_pairs = projection_by_pairs((returns + 5).clamp(0, 10), chances, 11)
+    np.testing.assert_allclose(categorical_projection(returns, chances, atoms), by_pairs, atol=1e-5)
+
+
+def test_a_projection_passes_a_nan_on():
+    assert categorical_projection(t([[math.nan]]), t([[1.0]]), t([0.0, 1, 2])).isnan().any()
 
 
 def test_cross_entropy():

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from relive.actors.ledger import Ticket
     from relive.agents.a3c_settings import A3C
     from relive.agents.actor_critic_settings import DDPG, SAC, TD3
+    from relive.agents.algorithm_settings import Algorithm
     from relive.agents.dqn_settings import DQN
     from relive.agents.offline_settings import CQL, IQL
     from relive.agents.planner_settings import Lookahead, Tabular
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from relive.experience import Batch
     from relive.run.events import Event
     from relive.run.policy import Policy
+    from relive.settings.base import setting
 
 # ONNX Runtime's official builds report usage to Microsoft unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -40,6 +42,7 @@ __all__ = [
     "IQL",
     "SAC",
     "TD3",
+    "Algorithm",
     "Automaton",
     "Batch",
     "BitFlipping",
@@ -63,6 +66,7 @@ __all__ = [
     "make_atari",
     "record",
     "resume",
+    "setting",
     "train",
     "train_model",
     "train_vae",
@@ -72,6 +76,7 @@ __all__ = [
 _HOMES = {
     "agents.a3c_settings": ("A3C",),
     "agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
+    "agents.algorithm_settings": ("Algorithm",),
     "agents.dqn_settings": ("DQN",),
     "agents.offline_settings": ("CQL", "IQL"),
     "agents.planner_settings": ("Lookahead", "Tabular"),
@@ -92,6 +97,7 @@ _HOMES = {
     "experience": ("Batch",),
     "run.events": ("Event",),
     "run.policy": ("Policy",),
+    "settings.base": ("setting",),
 }
 
 

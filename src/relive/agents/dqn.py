@@ -11,7 +11,7 @@ from relive.agents.exploration import Boltzmann, EpsilonGreedy
 from relive.agents.extra_loss import ExtraLoss
 from relive.agents.protocol import PRIORITY, declare_update
 from relive.agents.q_network import q_network
-from relive.agents.value_forms import Categorical, Quantiles, Scalar, ValueForm
+from relive.agents.value_forms import Categorical, Quantiles, ValueForm
 from relive.chances import Explorer
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
@@ -21,12 +21,32 @@ from relive.nets.heads import ValueHead
 from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.scales import RewardScale, ValueLimits
 from relive.nets.support import Support
-from relive.ops.losses import td_error
+from relive.ops.losses import huber_loss, squared_loss, td_error
 from relive.ops.targets import average, conservative_penalty, greedy, munchausen_bonus, pick, soft_policy
 from relive.view import MASK
 
 Observation = dict[str, Tensor]
 NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with this
+
+
+class Scalar:
+    """The plain ValueForm: one value for each action."""
+
+    def __init__(self, settings: DQN) -> None:
+        self._delta = settings.huber_delta if settings.loss == "huber" else None
+
+    def fractions(self, like: Tensor, are_drawn: bool) -> Tensor | None:
+        return None
+
+    def estimate(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def mean(self, estimate: Tensor) -> Tensor:
+        return estimate
+
+    def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        error = td_error(outputs, reward + discount * following)
+        return huber_loss(error, self._delta) if self._delta else squared_loss(error)
 
 
 class QLearner:

@@ -6,10 +6,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from relive.ops.policies import gumbel, smoothed, squashed_gaussian
+from relive.ops.policies import gumbel, smoothed, squashed_gaussian, unsquashed
 from relive.ops.targets import greedy, pick, soft_policy
 
-_NEAR_ONE = 1 - 1e-6
 _LOG_SPREADS = (-8.0, 1.0)
 _FIRST_LOG_SPREAD = -0.2  # where tanh of the Gaussian is nearest to uniform
 
@@ -70,8 +69,7 @@ class SquashedGaussian:
     def judge(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """An action's log-density, up to a term that is the same for any policy, and an estimate of the entropy."""
         center, log_spread = self._parts(outputs)
-        inside = action.clamp(-_NEAR_ONE, _NEAR_ONE)
-        draws = (0.5 * ((1 + inside) / (1 - inside)).log() - center) / log_spread.exp()
+        draws = (unsquashed(action) - center) / log_spread.exp()
         entropy = self.propose(outputs, mask).entropy
         assert entropy is not None
         return (-0.5 * draws.square() - log_spread).sum(1), entropy

@@ -1,4 +1,4 @@
-"""What a Q-network's outputs stand for: one value for each action, or a distribution of returns."""
+"""What a Q-network's outputs stand for, where they are a distribution of returns. dqn.py has the plain form."""
 
 from typing import Protocol
 
@@ -9,7 +9,6 @@ from relive.agents.dqn_settings import DQN
 from relive.nets.scales import RewardScale
 from relive.nets.support import Support
 from relive.ops.distributions import categorical_projection, cross_entropy, quantile_loss
-from relive.ops.losses import huber_loss, squared_loss, td_error
 
 
 class ValueForm(Protocol):
@@ -23,24 +22,6 @@ class ValueForm(Protocol):
 
     def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
         """For each sample: from the taken action's outputs `at` some fractions, and the next state's estimate."""
-
-
-class Scalar:
-    def __init__(self, settings: DQN) -> None:
-        self._delta = settings.huber_delta if settings.loss == "huber" else None
-
-    def fractions(self, like: Tensor, are_drawn: bool) -> Tensor | None:
-        return None
-
-    def estimate(self, outputs: Tensor) -> Tensor:
-        return outputs
-
-    def mean(self, estimate: Tensor) -> Tensor:
-        return estimate
-
-    def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        error = td_error(outputs, reward + discount * following)
-        return huber_loss(error, self._delta) if self._delta else squared_loss(error)
 
 
 class Categorical:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import Literal
 
@@ -19,6 +20,7 @@ from relive.errors import ReliveError
 from relive.hardware import usable_cpus
 from relive.report.records import read_record
 from relive.report.wording import counted, duration, number
+from relive.run.folder import as_path
 from relive.run.interrupts import Interrupts
 from relive.run.settings import RunSettings
 
@@ -47,13 +49,7 @@ def sweep(
     tell: Callable[[str], object] = print,
 ) -> SweepResult:
     """`given` holds settings as for `train`, and `over` texts such as "gamma=0.9,0.99". It goes on where it stopped."""
-    started = perf_counter()
-    base, given = {} if config is None else read_config(config), dict(given)
-    out, minutes, address = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes", "ray_address"))
-    address = RunSettings.converted("ray_address", address)
-    if not isinstance(out, str | os.PathLike | None):
-        raise ReliveError(f"out must be a folder's path, not {out!r}.")
-    deadline = started + 60 * (RunSettings.converted("max_minutes", minutes) or math.inf)
+    base, given, out, deadline, address = read_request(given, config)
     plan = make_plan(base, given, parse_grid(over), seeds)
     folder = SweepFolder.for_plan(plan) if out is None else SweepFolder(out)
     is_resumed = folder.is_sweep
@@ -87,6 +83,17 @@ def sweep(
         has_report = not interrupts.received and any(folder.run(name).episodes.exists() for name in plan.runs)
         report = write_report([folder.shown]) if has_report else None
     return SweepResult(folder, plan, statuses, failures, skipped, stopped, interrupts.received, report)
+
+
+def read_request(given: Given, config: str | None) -> tuple[Given, Given, Path | None, float, str | None]:
+    """The file's settings and those given, less what holds for all the runs: out, the deadline and ray_address."""
+    base, given = {} if config is None else read_config(config), dict(given)
+    out, minutes, address = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes", "ray_address"))
+    if not isinstance(out, str | os.PathLike | None):
+        raise ReliveError(f"out must be a folder's path, not {out!r}.")
+    deadline = perf_counter() + 60 * (RunSettings.converted("max_minutes", minutes) or math.inf)
+    path = None if out is None else as_path(out, "out")
+    return base, given, path, deadline, RunSettings.converted("ray_address", address)
 
 
 def _opening_words(folder: SweepFolder, total: int, left: list[str], jobs: int, is_resumed: bool) -> str:

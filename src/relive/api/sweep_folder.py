@@ -91,7 +91,7 @@ class SweepFolder:
         lock = self._folder.lock()
         try:
             if not self.is_sweep:
-                _save(self._plan, asdict(plan))
+                self.save_plan(plan)
             saved = self.read_plan()
             if difference := saved.difference(plan):
                 raise ReliveError(
@@ -102,15 +102,18 @@ class SweepFolder:
         finally:
             lock.release()
 
+    def save_plan(self, plan: Plan) -> None:
+        save_json(self._plan, asdict(plan))
+
     def read_plan(self) -> Plan:
-        content = _load(self._plan, {"varied": list, "runs": dict}, "Restore it, or sweep into another --out.")
+        content = load_json(self._plan, {"varied": list, "runs": dict}, "Restore it, or sweep into another --out.")
         if not all(Path(name).name == name and isinstance(run, dict) for name, run in content["runs"].items()):
             raise ReliveError(f"{self._plan} has been altered. Restore it, or sweep into another --out.")
         return Plan(content["varied"], content["runs"], content["format"])
 
     def note_end(self, name: str, cause: str = "") -> None:
         """Records that a run finished, or with `cause` that it failed."""
-        _save(self._end(name), {"cause": cause})
+        save_json(self._end(name), {"cause": cause})
 
     def forget_end(self, name: str) -> None:
         with writing(self._end(name)):
@@ -129,15 +132,15 @@ class SweepFolder:
         if not self._end(name).is_file():
             return None
         return str(
-            _load(self._end(name), {"cause": str}, "Delete it, and the sweep will check that run again.")["cause"]
+            load_json(self._end(name), {"cause": str}, "Delete it, and the sweep will check that run again.")["cause"]
         )
 
 
-def _save(path: Path, content: dict[str, Any]) -> None:
+def save_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format": FORMAT} | content, indent=1).encode())
 
 
-def _load(path: Path, fields: dict[str, type], remedy: str) -> dict[str, Any]:
+def load_json(path: Path, fields: dict[str, type], remedy: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

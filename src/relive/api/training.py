@@ -1,6 +1,7 @@
 """`train`, `resume` and `Training`."""
 
 import contextlib
+import gc
 import itertools
 import math
 import os
@@ -143,9 +144,10 @@ class Training:
     def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
         environments = Environments(config, closing, saved)
 
-        from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
+        with _without_collection():
+            from relive.api.assembly import assemble  # loads torch, so mistakes above are reported at once
 
-        parts = assemble(environments, is_new=saved is None)
+            parts = assemble(environments, is_new=saved is None)
         run = parts.config.run
         self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
         return parts
@@ -190,6 +192,18 @@ class Training:
         if result.validation_return is not None:
             words += f" The saved policy scored {number(result.validation_return)} in validation."
         return words
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Importing torch and Numba makes many objects that stay. Searching them for garbage is a tenth of the wait."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _to_go_on(folder: RunFolder) -> str:

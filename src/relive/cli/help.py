@@ -1,6 +1,5 @@
 """The list of settings, made from their declarations."""
 
-import functools
 import textwrap
 import typing
 from typing import Any
@@ -33,7 +32,6 @@ def explanation(kind: type[Settings], name: str) -> str:
     return " ".join(words)
 
 
-@functools.cache
 def settings_help() -> str:
     lines = ["presets of dqn, for --agent; whatever you set overrides them, and docs/presets.md has their values:"]
     lines += [f"  {name:<15}{preset.help}" for name, preset in PRESETS.items()]

@@ -10,19 +10,24 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import relive
-from relive.cli import check, evaluate, export, play, pretrain, record, report, sweep, train
+from relive.cli import check, evaluate, export, play, pretrain, record, report, sweep, train, tune
 from relive.cli.help import setting_groups, settings_help
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
 from relive.errors import ReliveError
 from relive.settings.foreign import STABLE_BASELINES3, SYNONYMS
 
-_COMMANDS = (train, evaluate, play, report, export, record, sweep, check, pretrain)
+_COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, pretrain)
 
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # so that --stop-at -1e2 is a value, not a flag
+
+    def format_help(self) -> str:
+        if callable(self.epilog):  # the list of settings is slow to make, so only the help that is shown has one
+            self.epilog = self.epilog()
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise ReliveError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -32,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="relive",
         description="Deep reinforcement learning from replayed experience. Start with: relive train CartPole-v1",
-        epilog=settings_help(),
+        epilog=settings_help,
     )
     parser.add_argument("--version", action="version", version=f"relive {relive.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -36,14 +36,14 @@ def add_commands(commands: Any) -> None:
     sweep.set_defaults(command=_sweep)
 
 
-def _count(flag: str, text: str) -> int:
+def count(flag: str, text: str) -> int:
     try:
-        count: int = convert(text, int)
+        number: int = convert(text, int)
     except Mismatch:
-        count = 0
-    if count < 1:
+        number = 0
+    if number < 1:
         raise ReliveError(f"{flag} must be a whole number of at least 1, not {text!r}.")
-    return count
+    return number
 
 
 def _sweep(arguments: argparse.Namespace, output: Output) -> int:
@@ -52,9 +52,9 @@ def _sweep(arguments: argparse.Namespace, output: Output) -> int:
     result = sweep(
         given_settings(arguments),
         arguments.over,
-        _count("--seeds", arguments.seeds),
+        count("--seeds", arguments.seeds),
         config=arguments.config,
-        jobs=None if arguments.jobs is None else _count("--jobs", arguments.jobs),
+        jobs=None if arguments.jobs is None else count("--jobs", arguments.jobs),
         tell=lambda line: print(line, file=sys.stderr, flush=True),
     )
     runs = [

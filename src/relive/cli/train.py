@@ -14,7 +14,7 @@ _FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes",
 
 
 def add_commands(commands: Any) -> None:
-    train = commands.add_parser("train", help="train an agent", epilog=settings_help())
+    train = commands.add_parser("train", help="train an agent", epilog=settings_help)
     add_training_flags(train)
     train.add_argument(
         "--resume", action="store_true", help="go on with the run in --out, or start it if there is none"

@@ -12,10 +12,20 @@ def categorical_projection(returns: Tensor, chances: Tensor, support: Tensor) ->
     returns, chances: [batch, count]. support: [atoms], evenly spaced and rising. Returns [batch, atoms].
     """
     last = len(support) - 1
-    places = ((returns - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last).unsqueeze(1)
-    atoms = torch.arange(len(support), dtype=returns.dtype, device=returns.device).unsqueeze(1)
-    shares = (1 - (places - atoms).abs()).relu()
-    return (shares * chances.unsqueeze(1)).sum(2)
+    places = ((returns - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    if returns.is_cuda:  # where a scatter adds in no fixed order, so that a run would not repeat
+        return projection_by_pairs(places, chances, len(support))
+    below = places.floor().clamp(max=last - 1)
+    # A NaN has no place. Any will do, as its chance becomes NaN too, and that is reported.
+    raised, index = chances * (places - below), below.long().clamp(0, last - 1)
+    empty = chances.new_zeros(len(chances), len(support))
+    return empty.scatter_add(1, index, chances - raised).scatter_add(1, index + 1, raised)
+
+
+def projection_by_pairs(places: Tensor, chances: Tensor, atoms: int) -> Tensor:
+    """The same from each return's nearness to every atom, which takes `atoms` times the arithmetic."""
+    numbers = torch.arange(atoms, dtype=places.dtype, device=places.device).unsqueeze(1)
+    return ((1 - (places.unsqueeze(1) - numbers).abs()).relu() * chances.unsqueeze(1)).sum(2)
 
 
 def cross_entropy(logits: Tensor, chances: Tensor) -> Tensor:

@@ -29,3 +29,9 @@ def smoothed(action: Tensor, draws: Tensor, sigma: float, clip: float) -> Tensor
 def gumbel(like: Tensor) -> Tensor:
     """Noise that makes the largest of some logits a draw from their softmax."""
     return -(-torch.rand_like(like).clamp(1e-20, 1 - 1e-7).log()).log()
+
+
+def unsquashed(action: Tensor) -> Tensor:
+    """The inverse of tanh, kept finite at -1 and 1."""
+    inside = action.clamp(-1 + 1e-6, 1 - 1e-6)
+    return 0.5 * ((1 + inside) / (1 - inside)).log()

@@ -11,7 +11,8 @@ from relive.errors import ReliveError
 from relive.hardware import usable_cpus
 from relive.nets.encoders import has_convolutions
 
-LARGE_UPDATE = 20_000_000  # weights times batch size; in a smaller dense one, threads cost more than they save
+LARGE_UPDATE = 20_000_000  # weights times batch size
+WIDE_LAYER = 4_000_000  # the same for one matrix; in a smaller product, a second thread costs more than it saves
 MOST_THREADS = 4
 
 
@@ -30,13 +31,14 @@ def place(
     trained = [weight for update in own for weight in update.trains.parameters() if weight.requires_grad]
     is_table = settings.planned_rows() is not None
     is_large = not is_table and sum(weight.numel() for weight in trained) * settings.batch_size > LARGE_UPDATE
+    is_wide = not is_table and max((one.numel() for one in trained), default=0) * settings.batch_size > WIDE_LAYER
     has_images = has_convolutions(agent.networks)
     # A user's own module was written for one device and precision, so it moves only when that is asked for.
     may_move = executor != "onnx" and not settings.has_own_code()
     wanted = "cuda" if (executor, device) == ("cuda_graph", "auto") else device
     found = _find_device(wanted, is_worth_gpu=may_move and (is_large or has_images))
     # Small convolutions gain too little from the last core to take it from an emulator's threads.
-    usual_threads = MOST_THREADS if is_large else min(MOST_THREADS, usable_cpus() - 1) if has_images else 1
+    usual_threads = MOST_THREADS if is_large else min(MOST_THREADS, usable_cpus() - 1) if has_images else 1 + is_wide
     is_faster = may_move and has_images and is_large and not settings.vae and found.type == "cpu" and cpu_has_bfloat16()
     uses_bfloat16 = is_faster if precision == "auto" else precision == "bfloat16"
     return Placement(found, max(1, min(threads or usual_threads, usable_cpus())), uses_bfloat16)

@@ -74,7 +74,7 @@ class RunSettings(ScalingSettings, _Environments):
     threads: int | None = setting(
         None,
         "CPU threads for the networks, at most those allotted.",
-        auto="1, or up to 4 for images or a large update",
+        auto="1, 2 for wide layers, or up to 4 for images or a large update",
         at_least=1,
     )
 

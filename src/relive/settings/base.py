@@ -107,6 +107,8 @@ class Settings(metaclass=_Checked):
             value = convert(given, cls.kinds()[name])
         except Mismatch as wanted:
             raise ReliveError(f"{name} must be {wanted}, not {given!r}.") from None
+        if value is None and str(given).strip().lower() == "auto" and not cls.describe()[name].auto:
+            raise ReliveError(f"{name} has no automatic value. Give one, or none. {cls.describe()[name].help}")
         numbers = [one for one in (value if isinstance(value, tuple) else [value]) if isinstance(one, int | float)]
         for bound, holds in _BOUNDS.items():
             limit = getattr(cls.describe()[name], bound)

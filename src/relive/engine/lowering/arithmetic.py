@@ -21,8 +21,14 @@ COMPARISONS = dict(eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="Gr
 REDUCTIONS = dict(mean="ReduceMean", amax="ReduceMax", amin="ReduceMin", logsumexp="ReduceLogSumExp")
 
 
+def _operand(g: Graph, out: Value, x: Any) -> str:
+    """The runtime spreads a bare number over a column row by row, several times slower than a 1 by 1 matrix."""
+    is_over_column = not isinstance(x, Value) and out.shape[1:] == (1,)
+    return g.constant([[x]], out.dtype) if is_over_column else g.typed(x, out.dtype)
+
+
 def _elementwise(op: str) -> Rule:
-    return lambda g, out, *operands: g.emit(op, *(g.typed(operand, out.dtype) for operand in operands))
+    return lambda g, out, *operands: g.emit(op, *(_operand(g, out, operand) for operand in operands))
 
 
 def _comparison(op: str) -> Rule:
@@ -55,18 +61,18 @@ def _sum(g: Graph, out: Value, x: Value, dim: Any = None, keepdim: bool = False,
 
 
 def _times(g: Graph, out: Value, x: Any, factor: float) -> str:
-    name = g.typed(x, out.dtype)
-    return name if factor == 1 else g.emit("Mul", name, g.constant(factor, out.dtype))
+    name = _operand(g, out, x)
+    return name if factor == 1 else g.emit("Mul", name, _operand(g, out, factor))
 
 
 @rule("add")
 def _add(g: Graph, out: Value, a: Any, b: Any, alpha: float = 1) -> str:
-    return g.emit("Add", g.typed(a, out.dtype), _times(g, out, b, alpha))
+    return g.emit("Add", _operand(g, out, a), _times(g, out, b, alpha))
 
 
 @rule("sub")
 def _sub(g: Graph, out: Value, a: Any, b: Any, alpha: float = 1) -> str:
-    return g.emit("Sub", g.typed(a, out.dtype), _times(g, out, b, alpha))
+    return g.emit("Sub", _operand(g, out, a), _times(g, out, b, alpha))
 
 
 @rule("rsub")
@@ -78,7 +84,7 @@ def _rsub(g: Graph, out: Value, a: Any, b: Any, alpha: float = 1) -> str:
 def _div(g: Graph, out: Value, a: Any, b: Any, rounding_mode: str | None = None) -> str:
     if rounding_mode:
         raise Untraceable("rounded division has no lowering")
-    return g.emit("Div", g.typed(a, out.dtype), g.typed(b, out.dtype))
+    return g.emit("Div", _operand(g, out, a), _operand(g, out, b))
 
 
 @rule("pow")
