@@ -2,8 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# Nothing is compiled at install, so without a cache each new process would compile PyTorch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks scorecard
 
 demo: .venv/core.installed
 	$(BIN)/relive train CartPole-v1
@@ -19,6 +21,9 @@ lint: .venv/dev.installed
 
 benchmarks: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/speed.py
+
+scorecard: .venv/benchmarks.installed
+	$(BIN)/python benchmarks/scorecard/run.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

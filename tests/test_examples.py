@@ -42,6 +42,7 @@ def test_the_radios_learn_to_share_their_channels():
     [
         ("learned_model", ["--share", "0.005"], r"(?s)its error is .*inside: \d+ .*lookahead: \d+ .*dyna: \d+ "),
         ("latent_vision", ["--share", "0.002"], r"reaches the red disc in \d+%"),
+        ("stock_control", ["--steps", "100", "--quarters", "3"], r"The rule earns 1\d{3} a quarter"),
         ("door_key", ["--steps", "20"], r"It succeeds in \d+%"),
     ],
 )

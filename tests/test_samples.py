@@ -13,6 +13,7 @@ from sample_envs import Corridor, Slider
 
 import relive
 from relive.data.reading import read_data
+from relive.engine.runtime import open_session
 from relive.report.groups import group_runs
 from relive.report.records import read_records
 from relive.run.aid_files import VaeFile
@@ -20,6 +21,8 @@ from relive.run.files import FORMAT
 
 FOLDER = Path(__file__).parent / "samples"
 SAMPLES = sorted(FOLDER.glob("format_*"))
+SEARCH = ["tune", "CartPole-v1", "--steps", "60", "--trials", "2", "--seeds", "1", "--over", "tau=0.01..0.5"]
+SEARCH += ["--set", "hidden=4", "--set", "tensorboard=false", "--set", "report=false"]
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
 
 
@@ -118,3 +121,19 @@ def test_a_report_groups_an_old_run_with_new_ones_of_the_same_settings():
     settings = dict(steps=300, hidden=8, warmup_steps=None, replay_capacity=1000, validation_every_steps=100)
     train("new", "CartPole-v1", **settings, seed=1)
     assert [group.label for group in group_runs(read_records([FOLDER / "format_1/run", "new"]))] == ["all runs"]
+
+
+def test_a_saved_search_and_its_sweep_go_on():
+    shutil.copytree(FOLDER / "tune_3", "search")
+    done = command(*SEARCH, "--out", "search", "--json")
+    assert done.json["trials"] == json.loads((FOLDER / "tune_3/tune.json").read_text())["trials"]
+    assert Path("search/best.toml").read_text() == (FOLDER / "tune_3/best.toml").read_text()
+    assert command("train", "--config", "search/best.toml", "--json").json["steps"] == 60
+
+
+def test_an_export_runs_as_its_policy_did():
+    rows = json.loads((FOLDER / "format_1/expected.json").read_text())
+    observations = np.float32([row["observation"] for row in rows])
+    actions, values = open_session((FOLDER / "export_3.onnx").read_bytes()).run(None, {"observation": observations})
+    assert actions.tolist() == [row["action"] for row in rows]
+    np.testing.assert_allclose(values, [row["values"] for row in rows], rtol=1e-4, atol=1e-5)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
+from relive import references
 from relive.errors import ReliveError
 from relive.experience import Batch, Field, nest
 from relive.nets.custom import channels_first
@@ -21,11 +21,8 @@ _USAGE = "extra_loss must be a function f(network, batch, values) that returns a
 
 class ExtraLoss:
     def __init__(self, function: Any, online: nn.Module, values: Values, view: View) -> None:
-        try:
-            called = function.forward if isinstance(function, nn.Module) else function
-            inspect.signature(called).bind("network", "batch", "values")
-        except (TypeError, ValueError):
-            raise ReliveError(f"{_USAGE}.") from None
+        if not references.takes(function.forward if isinstance(function, nn.Module) else function, 3):
+            raise ReliveError(f"{_USAGE}.")
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             raise ReliveError("extra_loss has weights, which nothing would train. Put them in encoder or network.")
         self._function, self._fields = function, view.features

@@ -36,7 +36,7 @@ class Online:
     max_wait_steps: a step is dropped if it is still incomplete after this many more actions, to any users. By
         default 1,000, or ten for each user, or twice the longest recent delay, whichever is most.
     max_wait_seconds: or after this long.
-    max_waiting_steps: or when it is the oldest of more than this many. By default 100,000, or fewer if they are large.
+    waiting_capacity: or when it is the oldest of more than this many. By default 100,000, or fewer if they are large.
     """
 
     def __init__(
@@ -52,13 +52,13 @@ class Online:
         auto_learn: bool = True,
         max_wait_steps: int | None = None,
         max_wait_seconds: float | None = None,
-        max_waiting_steps: int | None = None,
+        waiting_capacity: int | None = None,
         **settings: Any,
     ) -> None:
         if on_event is not None and not callable(on_event):
             raise ReliveError(f"on_event must be a function that takes an event, not {on_event!r}.")
         limits = dict(max_wait_steps=max_wait_steps, max_wait_seconds=max_wait_seconds)
-        own = OnlineSettings(auto_learn=auto_learn, max_waiting_steps=max_waiting_steps, **limits)  # type: ignore[arg-type]
+        own = OnlineSettings(auto_learn=auto_learn, waiting_capacity=waiting_capacity, **limits)  # type: ignore[arg-type]
         given = settings if agent is None else settings | {"agent": agent}
         self._run = run = LiveRun(Spaces(observation_space, action_space), own, config, out, resume, given)
         self._crowd, self._ledger, self._clock = run.actor.crowd, run.actor.ledger, run.loop.clock

@@ -35,7 +35,7 @@ class OnlineSettings(Settings):
     auto_learn: bool = setting(True, "")
     max_wait_steps: int | None = setting(None, "", at_least=1)
     max_wait_seconds: float | None = setting(None, "", above=0)
-    max_waiting_steps: int | None = setting(None, "", at_least=1)
+    waiting_capacity: int | None = setting(None, "", at_least=1)
     max_updates: int = setting(0, "", at_least=0)
 
 
@@ -50,7 +50,7 @@ class LiveRun:
                     "relive.Online needs an agent with a replay, as steps come late. Remove fresh, or a3c."
                 )
             fitting = rows_that_fit(model.spaces.view.stored + model.spaces.view.seen, action, 0.1)
-            most = own.max_waiting_steps or min(MOST_WAITING_STEPS, fitting)
+            most = own.waiting_capacity or min(MOST_WAITING_STEPS, fitting)
             return LiveActor(
                 crowd_for(model, agent, seed), Ledger(Patience(most, own.max_wait_steps, own.max_wait_seconds))
             )
@@ -108,7 +108,7 @@ class LiveRun:
         if counts.dropped > max(_ENOUGH_TO_JUDGE, _WORRYING_SHARE * counts.given):
             loop.tell(
                 "Over a quarter of the steps are being dropped, for want of a reward or a next observation. Report "
-                "every reward, 0 too, and call end when a user leaves; or raise max_wait_steps and max_waiting_steps."
+                "every reward, 0 too, and call end when a user leaves; or raise max_wait_steps and waiting_capacity."
             )
         loop.keep_up()
 

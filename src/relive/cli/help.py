@@ -32,6 +32,14 @@ def explanation(kind: type[Settings], name: str) -> str:
     return " ".join(words)
 
 
+def explained(owners: dict[str, type[Settings]], name: str) -> str:
+    """The first owner's explanation, and the defaults of those that differ from it."""
+    defaults = {agent: shown_default(kind.describe()[name]) for agent, kind in owners.items()}
+    first = next(iter(owners))
+    others = [f"{agent} {text}" for agent, text in defaults.items() if text != defaults[first]]
+    return explanation(owners[first], name) + (f" Other defaults: {', '.join(others)}." if others else "")
+
+
 def settings_help() -> str:
     lines = ["presets of dqn, for --agent; whatever you set overrides them, and docs/presets.md has their values:"]
     lines += [f"  {name:<15}{preset.help}" for name, preset in PRESETS.items()]
@@ -41,11 +49,8 @@ def settings_help() -> str:
             first, *_ = kinds.values()
             description = first.describe()[name]
             unit = f"  ({description.unit})" if description.unit else ""
-            defaults = {agent: shown_default(kind.describe()[name]) for agent, kind in kinds.items()}
-            others = [f"{agent} {text}" for agent, text in defaults.items() if text != shown_default(description)]
-            words = explanation(first, name) + (f" Other defaults: {', '.join(others)}." if others else "")
             lines.append(f"  {name} = {shown_default(description)}{unit}")
-            lines += textwrap.wrap(words, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+            lines += textwrap.wrap(explained(kinds, name), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return "\n".join(lines)
 
 

@@ -50,13 +50,13 @@ def write_atomically(path: Path, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            _replace(partial, path)
+            rename_over(partial, path)
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
 
 
-def _replace(source: Path, target: Path) -> None:
+def rename_over(source: Path, target: Path) -> None:
     for _ in range(20 if os.name == "nt" else 0):  # Windows refuses while anyone reads the target
         with contextlib.suppress(PermissionError):
             os.replace(source, target)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from relive.errors import ReliveError
-from relive.run.files import PARTIAL
+from relive.run.files import PARTIAL, rename_over
 from relive.run.folder import RunFolder
 
 
@@ -50,7 +50,7 @@ def replacing(path: Path) -> Iterator[Path]:
         with explaining(path):
             with partial.open("ab") as file:
                 os.fsync(file.fileno())
-            os.replace(partial, path)
+            rename_over(partial, path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()

@@ -1,0 +1,117 @@
+"""Runs one entrant on one task, on one core, and prints the outcome as JSON.
+
+python benchmarks/scorecard/entrants.py ENTRANT TASK SEED
+"""
+
+import copy
+import json
+import os
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+from judge import Judge
+from tasks import TASKS
+
+ZOO = tomllib.loads(Path(__file__).with_name("zoo.toml").read_text())
+ENDLESS = 10**9
+UNTUNED_STEPS = 200_000  # relive's default budget, for a peer's schedule to move over
+
+
+def run_relive(name, seed, judge):
+    import relive
+
+    task = TASKS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        # No return is this high, so only the judge ends the run. Its own validation goes on, and costs it time.
+        limits = dict(steps=task.steps) if task.steps else dict(stop_at=1e30)
+        training = relive.Training(task.make, out=Path(folder, "run"), seed=seed, threads=1, device="cpu", **limits)
+        for event in training:
+            if not task.steps and judge.ends_race(event.step, lambda: live_player(training.policy)):
+                break
+        if task.steps:
+            judge.score(lambda: saved_player(training.result.policy))
+
+
+def live_player(policy):
+    return lambda playing: [policy.act(observation) for observation in playing.values()]
+
+
+def saved_player(policy):
+    """A copy for each lane, since a policy may remember its episode."""
+    copies = {}
+
+    def act(lane, observation):
+        if lane not in copies:
+            copies[lane] = copy.copy(policy)
+        return copies[lane].act(observation)
+
+    return lambda playing: [act(lane, observation) for lane, observation in playing.items()]
+
+
+def run_random(name, seed, judge):
+    space = TASKS[name].make().action_space
+    space.seed(seed)
+    judge.score(lambda: lambda playing: [space.sample() for _ in playing])
+
+
+def run_peer(entrant, name, seed, judge):
+    import numpy as np
+
+    task = TASKS[name]
+    model = build_peer(entrant, name, seed)
+    scaler = model.get_vec_normalize_env()
+
+    def player(playing):
+        batch = np.stack(list(playing.values()))
+        return model.predict(scaler.normalize_obs(batch) if scaler else batch, deterministic=True)[0]
+
+    if task.steps:
+        model.learn(task.steps)
+        judge.score(lambda: player)
+    else:
+        model.learn(ENDLESS, callback=lambda *_: not judge.ends_race(model.num_timesteps, lambda: player))
+
+
+def build_peer(entrant, name, seed):
+    import stable_baselines3
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    task, library = TASKS[name], stable_baselines3
+    if entrant == "sbx-tuned":
+        import sbx as library
+    settings = {} if entrant == "sb3-default" else dict(ZOO["ppo" if entrant == "ppo-tuned" else "off_policy"][name])
+    env = make_vec_env(task.make, settings.pop("envs", 1), seed)
+    if settings.pop("normalize", False):
+        env = VecNormalize(env, gamma=settings["gamma"])
+    kind = "PPO" if entrant == "ppo-tuned" else "SAC" if env.action_space.shape else "DQN"
+
+    # A race goes on past the published length, and each schedule still ends where that says.
+    share = 1 if task.steps else settings.pop("steps", UNTUNED_STEPS) / ENDLESS
+    if kind == "DQN":
+        settings["exploration_fraction"] = share * settings.get("exploration_fraction", 0.1)
+    for key in settings.pop("falling", ()):
+        settings[key] = lambda left, start=settings[key]: start * max(0.01, 1 - (1 - left) / share)
+    return getattr(library, kind)("MlpPolicy", env, seed=seed, device="cpu", **settings)
+
+
+def keep_to_one_core(entrant):
+    os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    if entrant == "sbx-tuned" and hasattr(os, "sched_setaffinity"):  # JAX sizes its threads by this alone
+        current = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[36])
+        os.sched_setaffinity(0, {current})
+
+
+if __name__ == "__main__":
+    entrant, name, seed = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    keep_to_one_core(entrant)
+    judge = Judge(TASKS[name], seed)
+    if entrant == "relive":
+        run_relive(name, seed, judge)
+    elif entrant == "random":
+        run_random(name, seed, judge)
+    else:
+        run_peer(entrant, name, seed, judge)
+    print(json.dumps(judge.outcome))
