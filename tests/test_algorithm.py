@@ -98,3 +98,17 @@ def test_a_mistake_is_explained_before_a_folder_is_made(changes, said):
     with pytest.raises(relive.ReliveError, match=said):
         train("run", Drift, type(relive.Algorithm)("Mine", (relive.Algorithm,), members))
     assert not Path("run").exists()
+
+
+def test_a_new_default_for_one_of_relives_settings_applies_and_keeps_its_limits():
+    class Mine(PlainDDPG):
+        n_step = 1
+        tau: float = 0.5
+        gamma: float = relive.setting(0.9, "Shorter.")
+
+    assert (Mine().n_step, Mine().tau, Mine().gamma, PlainDDPG().n_step) == (1, 0.5, 0.9, 4)
+    for name, value in dict(n_step=0, tau=2, gamma=5).items():
+        with pytest.raises(relive.ReliveError, match=f"{name} must be at"):
+            Mine(**{name: value})
+    with pytest.raises(relive.ReliveError, match="gamma must be at most 1"):
+        type(Mine)("Wrong", (Mine,), {"gamma": 9})

@@ -87,6 +87,11 @@ def test_a_winner_by_luck_is_not_kept(returns):
     assert sorted(seeds) == [0, 1, 2, *sorted(2 * [10**6, 10**6 + 1, 10**6 + 2])]
 
 
+def test_it_says_when_a_comparison_shows_little(returns):
+    said = command(*SEARCH, "--trials", 3, "--seeds", 1, "--over", "env_kwargs.sutton_barto_reward=true,false").err
+    assert ("may be luck" in said, "env_kwargs.sutton_barto_reward changes the task" in said) == (True, True)
+
+
 def test_a_search_in_parts_is_the_same_as_one_in_one_go(returns):
     whole = command(*SEARCH, "--trials", 9, "--out", "whole").json
     assert command(*SEARCH, "--trials", 9, "--max-minutes", 1e-9).json["stopped"] == "max_minutes"
@@ -133,8 +138,9 @@ def test_the_usual_space_has_what_the_agent_has_and_the_user_left_open():
 def test_ranges():
     assert [as_range([text]).is_whole for text in ("1..8", "1.0..8", "1e1..1e3")] == [True, False, False]
     assert [as_range([text]).is_logarithmic for text in ("1..8", "1e-4..1e-3", "-1..100")] == [False, True, False]
-    assert as_range(["0.9..0.9995"]).text(0.99949) == "0.999"
-    assert as_range(["0.9..0.9996"]).text(0.9996) == "0.9996"
+    assert as_range(["0.1..0.9996"]).text(0.12345) == "0.123"
+    assert as_range(["0.1..0.9996"]).text(0.9996) == "0.9996"
+    assert as_range(["0.999..0.9999"]).text(0.99912345) == "0.999123"
     assert as_range(["../a.py:Net"]) is None
 
 
@@ -145,6 +151,7 @@ def test_ranges():
         (["--over", "gamma=0.1..0.5,0.9"], "or one range"),
         (["--over", "gamma=0.9..0.1"], "from a lower number"),
         (["--over", "gamma=0.5..2"], "gamma must be at most 1"),
+        (["--over", "batch_size=1e1..1e3"], "batch_size must be a whole number"),
         (["--over", "gama=0.5,0.9"], "Did you mean gamma"),
         (["--over", "steps=10,20"], "equal steps"),
         (["--over", "gamma=0.5,0.9", "--set", "gamma=0.7"], "both fixed and varied"),

@@ -1,5 +1,7 @@
 """The base of an algorithm that is written outside relive. docs/extending.md has the rules."""
 
+import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -27,6 +29,15 @@ class Algorithm(NetworkSettings, EpsilonSettings):
     }
 
     action_noise_sigma: float = setting(0.2, "Exploration's noise, for continuous actions from -1 to 1.", at_least=0)
+
+    def __init_subclass__(cls) -> None:
+        """One of relive's settings that is given a new default keeps its type and its limits."""
+        parent = next(base for base in cls.__mro__[1:] if issubclass(base, Algorithm))
+        for name in [name for name in vars(cls) if name in parent.describe()]:
+            given = vars(cls)[name]
+            default = given.metadata["description"].default if isinstance(given, dataclasses.Field) else given
+            setattr(cls, name, parent.but(name, parent.converted(name, default)))
+            cls.__annotations__ = inspect.get_annotations(cls) | {name: parent.kinds()[name]}
 
     def networks(self, features: int, actions: int) -> dict[str, "nn.Module"]:
         """By name. Each gets an optimiser and a target copy. `actions` is their number, or a continuous one's size."""

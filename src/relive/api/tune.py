@@ -7,6 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 from relive.api.config import Given
+from relive.api.environments import ENV_SETTINGS
 from relive.api.sweep import read_request
 from relive.api.sweep_plan import make_plan, parse_grid
 from relive.api.tune_search import Search, TuneResult
@@ -20,6 +21,7 @@ from relive.run.interrupts import Interrupts
 
 USUAL_STEPS = 30_000
 _STUDY = "tune.json"
+_OF_THE_TASK = (*ENV_SETTINGS, "validation_env", "validation_env_kwargs")
 
 
 def tune(
@@ -50,6 +52,9 @@ def tune(
     with _claimed(out, start, space) as (folder, study), Interrupts() as interrupts:
         search = Search(base, given, folder, study, tell)
         tell(search.opening_words(trials, jobs))
+        for key in space:
+            if key.partition(".")[0] in _OF_THE_TASK and not _is_pinned(key, start):
+                tell(f"Note: {key} changes the task that is scored, so the easiest version may win.")
 
         def must_stop() -> bool:
             return bool(interrupts.received) or perf_counter() > deadline or search.is_hopeless
@@ -63,6 +68,14 @@ def tune(
             result.stopped = "interrupted" if interrupts.received else "max_minutes" if is_late else "failed"
         result.signal = interrupts.received
     return result
+
+
+def _is_pinned(key: str, start: Given) -> bool:
+    """Whether it varies the training environment alone."""
+    name, _, entry = key.partition(".")
+    if "validation_env" in start:
+        return name in ("env", "env_kwargs")
+    return name == "env_kwargs" and entry in start.get("validation_env_kwargs", {})
 
 
 @contextlib.contextmanager

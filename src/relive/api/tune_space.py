@@ -36,8 +36,9 @@ class Range:
         return self.low > 0 and self.high >= 10 * self.low
 
     def text(self, value: float) -> str:
-        """Three digits, as more would only look precise."""
-        return str(int(value)) if self.is_whole else repr(min(max(float(f"{value:.3g}"), self.low), self.high))
+        """Three digits, as more would only look precise, unless the range is too narrow for that."""
+        digits = 3 + int(math.log10(max(1, abs(value) / (self.high - self.low))))
+        return str(int(value)) if self.is_whole else repr(min(max(float(f"{value:.{digits}g}"), self.low), self.high))
 
 
 Space = dict[str, list[str]]  # for each setting, its choices as they were typed, or one range
@@ -72,7 +73,8 @@ def _check(base: Given, given: Given, key: str, values: list[str]) -> None:
     if span := as_range(values):
         if not -math.inf < span.low < span.high < math.inf:
             raise ReliveError(f"--over {key}={values[0]} must go from a lower number to a higher one.")
-        values = [span.text(span.low), span.text(span.high)]
+        within = span.low + min(0.37, (span.high - span.low) / 2)  # which a whole-number setting would refuse
+        values = list(dict.fromkeys(map(span.text, (span.low, span.high, within))))
     elif len(values) == 1 or any(map(_RANGE.fullmatch, values)):
         raise ReliveError(f"--over {key} needs two or more values, as in {key}=A,B, or one range, as in {key}=0.1..1.")
     make_plan(base, given, {key: values}, 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from relive.api.sweep_folder import load_json, save_json
 from relive.api.tune_space import Space, as_range
-from relive.errors import ReliveError
+from relive.errors import ReliveError, missing_extra
 from relive.report.records import Record
 from relive.seeds import derive_seed
 
@@ -58,7 +58,7 @@ class Study:
         try:
             import optuna
         except ImportError:
-            raise ReliveError('relive tune needs Optuna. Install it with: pip install "relive[tune]"') from None
+            raise missing_extra("relive tune", "tune") from None
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._path, self.space = path, space
         self.start: dict[str, Any] = json.loads(json.dumps(start, default=str))  # as it reads back from the file

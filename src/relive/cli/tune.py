@@ -14,6 +14,7 @@ from relive.cli.train import add_training_flags, given_settings
 if TYPE_CHECKING:
     from relive.api.tune_search import TuneResult
 
+_FEWEST_TO_CONFIRM = 3  # by luck alone, three runs all beat three others one time in twenty
 _DESCRIPTION = """\
 Searches for better settings with Optuna, and stops the trials that fall behind. It then tries the winner
 against the settings as given, on fresh seeds, and writes the better to best.toml.
@@ -69,6 +70,8 @@ def _verdict(result: "TuneResult") -> list[str]:
     if not result.chosen:
         cause = "The winner did not beat them again" if result.winner.trial else "No trial beat them"
         lines.append(f"Keeping the settings as given. {cause}.")
+    elif len(result.winner.scores) < _FEWEST_TO_CONFIRM:
+        lines.append(f"Trial {result.chosen} did better again, but that may be luck. Give --seeds 3 or more to tell.")
     elif min(result.winner.scores) > max(result.start.scores):
         lines.append(f"Trial {result.chosen} is confirmed: each of its runs beat each of the others.")
     else:

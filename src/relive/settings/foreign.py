@@ -38,7 +38,7 @@ STABLE_BASELINES3 = {
     "exploration_initial_eps": "epsilon_start",
     "exploration_final_eps": "epsilon_end",
     "max_grad_norm": "gradient_clip_norm",
-    "n_steps": "n_step",
+    "n_steps": "n_step, if you mean DQN's or SAC's. PPO's rollout length has no counterpart",
     "n_envs": "envs",
     "net_arch": "hidden",
     "policy_kwargs": "hidden, activation, encoder and optimizer",
