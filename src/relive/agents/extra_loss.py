@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,8 @@ _USAGE = "extra_loss must be a function f(network, batch, values) that returns a
 
 class ExtraLoss:
     def __init__(self, function: Any, online: nn.Module, values: Values, view: View) -> None:
-        if not references.takes(function.forward if isinstance(function, nn.Module) else function, 3):
+        called = function.forward if isinstance(function, nn.Module) else function
+        if inspect.isbuiltin(called) or not references.takes(called, 3):
             raise ReliveError(f"{_USAGE}.")
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             raise ReliveError("extra_loss has weights, which nothing would train. Put them in encoder or network.")
