@@ -78,16 +78,7 @@ def sync_folder(folder: Path) -> None:
 def save_state(path: Path, kind: str, state: State) -> str:
     """Writes a safetensors file: the arrays under their paths, the rest as JSON. Returns its checksum."""
     arrays: Arrays = {}
-
-    def take_arrays(tree: Any, name: str) -> Any:
-        if isinstance(tree, np.ndarray):
-            arrays[name] = np.asarray(tree, order="C")
-            return {"$array": name}
-        if isinstance(tree, dict):
-            return {key: take_arrays(child, f"{name}/{key}" if name else key) for key, child in tree.items()}
-        return tree
-
-    content = take_arrays(state, "")
+    content = _take_arrays(state, "", arrays)
     checksum = _checksum(content, arrays)
     # One entry, as safetensors writes several in any order, and equal runs should give equal bytes.
     header = json.dumps({"format": FORMAT, "kind": kind, "sha256": checksum, "content": content})
@@ -117,14 +108,26 @@ def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
         raise DamagedFile(f"{path} is cut short or damaged ({error}).") from error
     if not is_intact:
         raise DamagedFile(f"{path} has been altered or damaged: its checksum does not match.")
-
-    def put_arrays(tree: Any) -> Any:
-        if not isinstance(tree, dict):
-            return tree
-        return arrays[tree["$array"]] if "$array" in tree else {key: put_arrays(child) for key, child in tree.items()}
-
-    state: State = put_arrays(header["content"])
+    state: State = _put_arrays(header["content"], arrays)
     return state
+
+
+# Neither is nested in its caller: a closure that calls itself is a cycle, which would keep the arrays in memory.
+def _take_arrays(tree: Any, name: str, arrays: Arrays) -> Any:
+    if isinstance(tree, np.ndarray):
+        arrays[name] = np.asarray(tree, order="C")
+        return {"$array": name}
+    if isinstance(tree, dict):
+        return {key: _take_arrays(child, f"{name}/{key}" if name else key, arrays) for key, child in tree.items()}
+    return tree
+
+
+def _put_arrays(tree: Any, arrays: Arrays) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    if "$array" in tree:
+        return arrays[tree["$array"]]
+    return {key: _put_arrays(child, arrays) for key, child in tree.items()}
 
 
 def _check_header(path: Path, header: State, kind: str) -> None:
