@@ -26,7 +26,8 @@ def run_relive(name, seed, judge):
     with tempfile.TemporaryDirectory() as folder:
         # No return is this high, so only the judge ends the run. Its own validation goes on, and costs it time.
         limits = dict(steps=task.steps) if task.steps else dict(stop_at=1e30)
-        training = relive.Training(task.make, out=Path(folder, "run"), seed=seed, threads=1, device="cpu", **limits)
+        env = task.env_id if task.package == "minatar.gym" else task.make  # by its id, relive knows the channels
+        training = relive.Training(env, out=Path(folder, "run"), seed=seed, threads=1, device="cpu", **limits)
         for event in training:
             if not task.steps and judge.ends_race(event.step, lambda: live_player(training.policy)):
                 break
