@@ -18,7 +18,7 @@ from relive.api.tune_study import MARKS, Study, Trial, curve_of, final_return, s
 from relive.errors import ReliveError
 from relive.report.records import read_record
 from relive.report.wording import counted, number
-from relive.run.files import write_atomically, writing
+from relive.run.files import write_atomically
 from relive.run.folder import RunFolder
 from relive.settings.toml import toml_text
 
@@ -157,8 +157,6 @@ class Search:
         return settings | {"seed": seed % 2**63}
 
     def _plan(self, runs: dict[str, Given]) -> None:
-        with writing(self._runs.path):
-            self._runs.path.mkdir(exist_ok=True)
         earlier = self._runs.read_plan().runs if self._runs.is_sweep else {}
         self._runs.save_plan(Plan(list(self._study.space), runs | earlier))
 
