@@ -112,3 +112,15 @@ def test_a_new_default_for_one_of_relives_settings_applies_and_keeps_its_limits(
             Mine(**{name: value})
     with pytest.raises(relive.ReliveError, match="gamma must be at most 1"):
         type(Mine)("Wrong", (Mine,), {"gamma": 9})
+
+
+def test_a_setting_that_is_declared_again_has_its_own_help_and_any_tighter_limit():
+    class Mine(PlainDDPG):
+        gamma: float = relive.setting(0.8, "Short.", at_most=0.9)
+
+    assert Mine.describe()["gamma"].help == "Short."
+    for value, bound in ((0.95, "at most 0.9"), (-1, "at least 0")):
+        with pytest.raises(relive.ReliveError, match=bound):
+            Mine(gamma=value)
+    with pytest.raises(relive.ReliveError, match="at_most=1 can only be tightened"):
+        type(Mine)("Loose", (PlainDDPG,), {"gamma": relive.setting(0.9, "Long.", at_most=2)})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from relive.agents.epsilon_settings import EpsilonSettings
 from relive.agents.network_settings import NetworkSettings
 from relive.errors import ReliveError
-from relive.settings.base import setting
+from relive.settings.base import Description, setting
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -31,12 +31,14 @@ class Algorithm(NetworkSettings, EpsilonSettings):
     action_noise_sigma: float = setting(0.2, "Exploration's noise, for continuous actions from -1 to 1.", at_least=0)
 
     def __init_subclass__(cls) -> None:
-        """One of relive's settings that is given a new default keeps its type and its limits."""
+        """One of relive's settings that is declared again keeps its type and its limits, and may gain more."""
         parent = next(base for base in cls.__mro__[1:] if issubclass(base, Algorithm))
         for name in [name for name in vars(cls) if name in parent.describe()]:
-            given = vars(cls)[name]
-            default = given.metadata["description"].default if isinstance(given, dataclasses.Field) else given
-            setattr(cls, name, parent.but(name, parent.converted(name, default)))
+            default, details = vars(cls)[name], {}
+            if isinstance(default, dataclasses.Field):
+                details = _additions(name, default.metadata["description"], parent.describe()[name])
+                default = default.metadata["description"].default
+            setattr(cls, name, parent.but(name, parent.converted(name, default), **details))
             cls.__annotations__ = inspect.get_annotations(cls) | {name: parent.kinds()[name]}
 
     def networks(self, features: int, actions: int) -> dict[str, "nn.Module"]:
@@ -76,3 +78,13 @@ class Algorithm(NetworkSettings, EpsilonSettings):
             )
         if not self.continuous and "action_noise_sigma" in self.changed():
             raise ReliveError("action_noise_sigma cannot apply: the actions are discrete. Remove it.")
+
+
+def _additions(name: str, own: Description, inherited: Description) -> dict[str, Any]:
+    blank = vars(Description(own.default, ""))
+    details = {key: value for key, value in vars(own).items() if key != "default" and value != blank[key]}
+    for bound, tighter in (("at_least", max), ("above", max), ("at_most", min), ("below", min)):
+        limit = getattr(inherited, bound)
+        if bound in details and limit is not None and tighter(limit, details[bound]) != details[bound]:
+            raise ReliveError(f"{name} is one of relive's settings, whose {bound}={limit} can only be tightened.")
+    return details
