@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -58,6 +59,16 @@ def test_break_saves_and_a_new_loop_ends_as_an_unbroken_run_does(kind):
     unbroken = relive.train("CartPole-v1", progress=False, **settings)
     assert read_rows(training.run / "episodes.csv") == read_rows(unbroken.run / "episodes.csv")
     assert training.result.policy.values(SEEN).tolist() == unbroken.policy.values(SEEN).tolist()
+
+
+def test_a_loop_that_is_left_suspended_is_saved_when_the_program_ends():
+    program = (
+        "import relive; events = iter(relive.Training('CartPole-v1', out='run', executor='eager', log_every_steps=50));"
+        "print(next(event.step for event in events if event.step))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert relive.load("run", "last").step == int(done.stdout) > 0
 
 
 def test_an_exception_in_on_event_saves_closes_and_passes_on():

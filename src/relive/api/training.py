@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import itertools
 import math
 import os
@@ -98,6 +99,12 @@ class Training:
         return self._live_policy
 
     def __iter__(self) -> Generator[Event, None, None]:
+        events = self._run()
+        # A loop that is still suspended when the program ends is saved then, before Python takes its modules apart.
+        weakref.finalize(self, _close_if_alive, weakref.ref(events))
+        return events
+
+    def _run(self) -> Generator[Event, None, None]:
         unseen: list[Event] = []
         if self._closing is None:
             unseen += self._loop.drain()  # left over from a `break`
@@ -204,6 +211,11 @@ def _without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _close_if_alive(reference: Callable[[], Generator[Event, None, None] | None]) -> None:
+    if (events := reference()) and inspect.getgeneratorstate(events) == inspect.GEN_SUSPENDED:
+        events.close()
 
 
 def _to_go_on(folder: RunFolder) -> str:
