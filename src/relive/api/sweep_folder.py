@@ -11,7 +11,7 @@ from typing import Any
 
 from relive.agents.registry import find_agent
 from relive.errors import ReliveError
-from relive.run.files import PARTIAL, write_atomically, writing
+from relive.run.files import write_atomically, writing
 from relive.run.folder import RunFolder
 from relive.settings.toml import UNSAID
 
@@ -82,12 +82,8 @@ class SweepFolder:
     @contextlib.contextmanager
     def claimed(self, plan: Plan) -> Iterator[Plan]:
         """Holds the folder's lock. Yields the plan as it was first saved, whose names the runs have."""
-        if not self.is_sweep and self.path.exists():
-            leftovers = {".lock", self._plan.name + PARTIAL}  # of a start that was killed at once
-            if not self.path.is_dir() or {child.name for child in self.path.iterdir()} - leftovers:
-                raise ReliveError(
-                    f"{self.shown} exists and is neither a sweep nor an empty folder. Choose another --out."
-                )
+        if not self.is_sweep and not self._folder.is_vacant(self._plan.name):
+            raise ReliveError(f"{self.shown} exists and is neither a sweep nor an empty folder. Choose another --out.")
         lock = self._folder.lock()
         try:
             if not self.is_sweep:

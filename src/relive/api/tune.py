@@ -15,7 +15,6 @@ from relive.api.tune_space import Space, make_space
 from relive.api.tune_study import Study
 from relive.errors import ReliveError
 from relive.hardware import usable_cpus
-from relive.run.files import PARTIAL
 from relive.run.folder import RunFolder
 from relive.run.interrupts import Interrupts
 
@@ -98,8 +97,7 @@ def _claimed(out: Path | None, start: Given, space: Space) -> Iterator[tuple[Run
 
 
 def _open(folder: RunFolder, study: Study) -> None:
-    leftovers = {".lock", _STUDY + PARTIAL}  # of a start that was killed at once
     if (folder.path / _STUDY).is_file():
         study.load()
-    elif folder.path.is_file() or {child.name for child in folder.path.glob("*")} - leftovers:
+    elif not folder.is_vacant(_STUDY):
         raise ReliveError(f"{folder.shown} exists and is neither a search nor an empty folder. Choose another --out.")

@@ -93,9 +93,10 @@ class Search:
         if index == len(study.trials):
             study.add_trial()
         try:
-            self._plan({name: self._settings(index, study.start["seed"] + index)})
+            settings = self._settings(index, study.start["seed"] + index)
         except ReliveError as error:  # values that each fit, but not together
             return _Refused(name, str(error))
+        self._plan({name: settings})
         # The first trial is the yardstick, so it always runs to its end.
         return _Watched(runs, name, threads, study) if index else LocalRun(runs, name, threads)
 

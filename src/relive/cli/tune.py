@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import shlex
 import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any
@@ -61,6 +60,7 @@ def _tune(arguments: argparse.Namespace, output: Output) -> int:
 def _verdict(result: "TuneResult") -> list[str]:
     from relive.api.tune_search import described
     from relive.report.estimates import estimate
+    from relive.run.folder import RunFolder
 
     assert result.start and result.winner
     lines = ["On fresh seeds:"]
@@ -79,7 +79,7 @@ def _verdict(result: "TuneResult") -> list[str]:
             f"Trial {result.chosen} did better on average, but the runs overlap. More --seeds would settle it."
         )
     lines.append(f"The report is {result.report}")
-    return [*lines, f"Train with: relive train --config {shlex.quote(str(result.config))}"]
+    return [*lines, f"Train with: relive train --config {RunFolder(result.config).quoted}"]
 
 
 def _stop_lines(result: "TuneResult") -> list[str]:

@@ -87,9 +87,13 @@ class RunFolder:
                 f"{self.shown} already holds a run. Go on with it by `relive resume {self.quoted}` or --resume, "
                 "or choose another --out."
             )
-        leftovers = {_LOCK, self.config.name + PARTIAL}  # of a start that was killed at once
-        if self.path.is_file() or (self.path.is_dir() and {child.name for child in self.path.iterdir()} - leftovers):
+        if not self.is_vacant(self.config.name):
             raise ReliveError(f"{self.shown} exists and is not an empty folder. Choose another --out.")
+
+    def is_vacant(self, first_file: str) -> bool:
+        """Whether it holds nothing, or only what a start leaves that is killed before `first_file` is written."""
+        names = {child.name for child in self.path.iterdir()} if self.path.is_dir() else set()
+        return not self.path.is_file() and names <= {_LOCK, first_file + PARTIAL}
 
     def lock(self) -> "RunLock":
         return RunLock(self)
