@@ -1,6 +1,7 @@
 """Which observations are images, and how they are stored and seen."""
 
 import dataclasses
+import tomllib
 
 import gymnasium as gym
 import numpy as np
@@ -128,6 +129,34 @@ def test_an_ambiguous_shape_is_asked_about():
     for layout, axes in (("channels_last", (0, 1, 2, 3)), ("channels_first", (0, 2, 3, 1))):
         run = Run(env := cube(), image_layout=layout, **BRIEF)
         np.testing.assert_array_equal(stored(run), np.transpose(env.observations, axes))
+
+
+@pytest.mark.parametrize(
+    ("space", "settings", "expected"),
+    [
+        (pixels(7, 7, 3), {}, (False, 0.95, 1, 30)),
+        (spaces.Dict(grid=pixels(16, 16), facing=spaces.Discrete(4)), {}, (False, 0.95, 1, 30)),
+        (pixels(7, 7, 3), {"gamma": 0.5, "epsilon": 0.1}, (False, 0.5, 1, None)),
+        (pixels(7, 7, 3), {"pixels": False}, (False, 0.99, 100, 32)),
+        (pixels(7, 7, 3), {"pixels": True}, (True, 0.99, 100, 32)),
+        (pixels(7, 7, 3), {"image_encoder": "grid"}, (True, 0.99, 100, 32)),
+        (pixels(16, 17), {}, (True, 0.99, 100, 32)),
+        (pixels(7, 7, 3, dtype=bool, high=1), {}, (True, 0.99, 100, 32)),
+        (pixels(147), {}, (False, 0.99, 100, 32)),
+    ],
+)
+def test_a_small_grid_of_codes_has_defaults_of_its_own(space, settings, expected):
+    """Its epsilon falls over half of the 60 steps, and otherwise over a fifth of them and the warm-up's 20."""
+    run = Run(drawn_from(space), **settings).result.run
+    saved = tomllib.loads((run / "config.toml").read_text())
+    assert tuple(map(saved.get, ("pixels", "gamma", "hold_max_steps", "epsilon_decay_steps"))) == expected
+
+
+@pytest.mark.parametrize("settings", [{}, {"pixels": True}])
+def test_a_warm_start_reads_a_grid_of_codes_as_its_source_did(settings):
+    first = Run(drawn_from(pixels(7, 7, 3)), **settings).result
+    second = Run(drawn_from(pixels(7, 7, 3)), warm_start=first.run).result
+    assert tomllib.loads((second.run / "config.toml").read_text())["pixels"] == bool(settings)
 
 
 def by_area(images, height, width):

@@ -51,6 +51,11 @@ def for_tasks(legs: int, time_limit: int | None, is_counterfactual_dqn: bool) ->
     return {"gamma": round(1 - 1 / horizon, 3)} | ({"updates_per_step": 2.0} if is_counterfactual_dqn else {})
 
 
+def for_codes(budget: Budget) -> Defaults:
+    """A small grid world pays seldom, for a short and exact sequence of moves, which takes long to hit upon."""
+    return {"gamma": 0.95, "hold_max_steps": 1, "epsilon_end": 0.2} | budget.share(0.5, "epsilon_decay")
+
+
 def for_latents(view: View, has_goals: bool) -> Defaults:
     """Behind a VAE the agent has vectors, and so the plain defaults."""
     smooth = {"vae_beta": 8.0, "vae_every_updates": 2}  # distances between latents must follow the real ones

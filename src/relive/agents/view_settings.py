@@ -21,7 +21,7 @@ class ViewSettings(Settings):
     )
     pixels: bool | None = setting(
         None, "Read images with convolutions, and use the defaults for them that docs/pixels.md lists.",
-        auto="if there are images, unless you bring a network for them as they are",
+        auto="if there are images, unless they are small grids of codes or you bring a network for them as they are",
     )  # fmt: skip
     image_layout: Literal["channels_first", "channels_last"] | None = setting(
         None, "Where an image's channels are: channels_first or channels_last.", auto="by shape", only_with=_PIXELS

@@ -12,7 +12,7 @@ from relive.api.aiding import check_aids, with_aids_settled
 from relive.api.config import Config
 from relive.envs.atari import is_atari
 from relive.envs.goals import has_goals, hindsight_obstacle
-from relive.envs.images import AmbiguousImage, find_images
+from relive.envs.images import AmbiguousImage, find_images, has_only_code_grids
 from relive.envs.lanes import Lanes, time_limit
 from relive.envs.masks import SOURCES, Masks
 from relive.envs.task import find_task
@@ -28,11 +28,12 @@ def fit_agent(
     """`earlier` is the view of a policy to start from, which does without pixels if that policy did."""
     agent, spaces = config.agent, lanes.spaces
     agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline, notices)
-    if earlier and not earlier.images:
+    declared = _declared_layout(lanes)
+    has_codes = not config.is_paper and _reads_codes(agent, lanes, declared) and not (earlier and earlier.images)
+    if has_codes or (earlier and not earlier.images):
         agent = agent.with_defaults({"pixels": False})
     if earlier and not earlier.masked and config.run.warm_start_replay:
         agent = agent.with_defaults({"action_masks": False})
-    declared = _declared_layout(lanes)
     settled = {"pixels": agent.pixels, "action_masks": agent.action_masks}
     if agent.pixels is None:
         settled["pixels"] = _reads_pixels(agent, lanes, agent.image_layout or declared, notices)
@@ -69,6 +70,8 @@ def fit_agent(
     if (task := find_task(lanes.envs[0])) and not config.is_paper:
         legs, is_counterfactual_dqn = len(task.states) - len(task.final), agent.counterfactual and type(agent) is DQN
         agent = agent.with_defaults(recipes.for_tasks(legs, time_limit(lanes), bool(is_counterfactual_dqn)))
+    if has_codes:
+        agent = agent.with_defaults(recipes.for_codes(budget))
     agent = agent.with_defaults(agent.suited_to(spaces))
     check_aids(agent, view := agent.view(spaces, declared))
     return agent, view
@@ -113,6 +116,11 @@ def _with_hindsight_settled(
 def _declared_layout(lanes: Lanes) -> Layout | None:
     layout: Layout | None = (getattr(lanes.envs[0], "metadata", None) or {}).get("image_layout")
     return layout if layout in ("channels_first", "channels_last") else None
+
+
+def _reads_codes(agent: AgentSettings, lanes: Lanes, layout: Layout | None) -> bool:
+    is_open = agent.pixels is None and not (agent.changed().keys() & {"vae", *IMAGE_SETTINGS} or agent.has_own_layers())
+    return is_open and lanes.spaces.actions.count > 0 and has_only_code_grids(lanes.spaces, layout)
 
 
 def _reads_pixels(agent: AgentSettings, lanes: Lanes, layout: Layout | None, notices: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """Tells which parts of an observation are images, and how to store them. docs/pixels.md states these rules."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from relive.view import MASK_KEY, Image, Layout, image_axes
 
 SMALLEST_SIDE = 5
 PICTURE_SIDE = 24  # an image whose shorter side is less than this is a grid, in which every cell counts
+MOST_CODES = 256  # a dense layer reads this many numbers for less than a convolution costs
 
 
 class AmbiguousImage(ReliveError):
@@ -36,6 +38,18 @@ def find_images(
             size = _resized(height, width, resize)
             images.append(Image(field.name, found, size, grayscale and channels == 3, to_bytes))
     return tuple(images)
+
+
+def has_only_code_grids(spaces: Spaces, layout: Layout | None) -> bool:
+    """Whether there are images, and each is a few bytes that say what kind of thing is in a cell, as in MiniGrid."""
+    try:
+        names = {image.name for image in find_images(spaces, layout)}
+    except AmbiguousImage:
+        return False
+    images = [field for field in spaces.fields if field.name in names]
+    return bool(images) and all(
+        field.dtype == "uint8" and not field.binary and math.prod(field.shape) <= MOST_CODES for field in images
+    )
 
 
 def _full_scale(space: Any) -> float:
