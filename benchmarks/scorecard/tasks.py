@@ -48,6 +48,7 @@ TASKS = {
     "Pendulum": Task("Pendulum-v1", threshold=-170),
     "MountainCarContinuous": Task("MountainCarContinuous-v0", threshold=90),
     "LavaGap": Task("MiniGrid-LavaGapS6-v0", steps=20_000, package="minigrid"),
+    "Obstacles": Task("MiniGrid-Dynamic-Obstacles-Random-6x6-v0", steps=20_000, package="minigrid"),
     "Highway": Task("highway-fast-v0", steps=3_000, episodes=30, package="highway_env"),
     "Seaquest": Task("MinAtar/Seaquest-v1", steps=50_000, package="minatar.gym"),
 }
