@@ -342,3 +342,5 @@ def test_check_says_how_images_would_be_read():
     assert words in said.out and "Unless the observation shows it coming" in said.out
     cube = command("check", CATCH, "--set=env_kwargs.cell=1", "--json")
     assert cube.json["images"] == [] and "channels first or last?" in cube.json["notes"][0]
+    codes = command("check", CATCH, "--set=env_kwargs.cell=1", "--set=env_kwargs.layout=none", "--json")
+    assert codes.json["images"] == [] and "read as plain numbers. For convolutions" in codes.json["notes"][0]

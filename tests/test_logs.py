@@ -127,8 +127,8 @@ def test_learning_figures_are_those_worked_out_by_hand():
 
 def test_a_crash_leaves_no_point_twice_in_tensorboard():
     settings = dict(checkpoint_every_steps=200, log_every_steps=50, histogram_every_steps=100)
-    with pytest.raises(ZeroDivisionError):
-        train("run", lambda: Drift(fails_at=370), **settings)
+    with pytest.raises(KeyboardInterrupt):  # a second Ctrl-C, which does not save
+        train("run", lambda: Drift(signal_at=370, signals=("SIGINT", "SIGINT")), **settings)
     [file] = Path("run/tensorboard").iterdir()
     file.write_bytes(file.read_bytes()[:-5])  # killed in the middle of a record
     file.rename(file.with_name("events.out.tfevents.9000000000.relive"))  # on a machine whose clock was ahead

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import threading
 from pathlib import Path
@@ -272,14 +273,54 @@ def test_other_rounding_is_announced(half):
     assert "executor onnx" in notice and "executor eager" in notice and "rounding may differ" in notice
 
 
-def test_an_error_in_the_environment_keeps_the_last_checkpoint(unbroken):
+@pytest.mark.parametrize("step", [1, 57, 333])
+def test_an_error_in_the_environment_saves_every_step_before_it(unbroken, step):
     with pytest.raises(ZeroDivisionError) as caught:
-        train("run", lambda: Drift(fails_at=333), checkpoint_every_steps=150)
-    assert caught.value.__notes__ == ["The run was last saved at step 300. To go on: relive resume run"]
-    assert checkpoint("run")["clock"]["steps"] == relive.load("run").step == 300
+        train("run", lambda: Drift(fails_at=step), validation_env=Drift)
+    assert caught.value.__notes__ == [f"The run was last saved at step {step - 1}. To go on: relive resume run"]
+    assert checkpoint("run")["clock"]["steps"] == relive.load("run", "last").step == step - 1
     assert resume("run", env=Drift) == []
     assert differences(unbroken, "run") == []
     assert timeless_progress("run") == timeless_progress(unbroken)
+
+
+@pytest.mark.parametrize("settings", [{}, dict(envs=3, history=2, prioritized=True, noisy=True), dict(agent="a3c")])
+@pytest.mark.parametrize(("method", "call"), [("reset", 3), ("reset", 12), ("step", 200)])
+def test_a_resume_after_an_error_in_any_call_is_exact(settings, method, call):
+    calls = itertools.count(1)
+
+    def breaking():
+        env = Drift()
+        sound = getattr(env, method)
+
+        def broken(*arguments, **named):
+            try:
+                return sound(*arguments, **named) if next(calls) != call else {}["part"]
+            except KeyError:
+                raise OSError("the simulator broke")  # noqa: B904, as the error before it must still be shown
+
+        setattr(env, method, broken)
+        return env
+
+    fresh = dict.fromkeys(["warmup_steps", "updates_per_step", "batch_size"]) if "agent" in settings else {}
+    with pytest.raises(OSError, match="simulator broke") as caught:
+        train("run", breaking, validation_env=Drift, **settings | fresh)
+    assert isinstance(caught.value.__context__, KeyError) and not caught.value.__suppress_context__
+    assert checkpoint("run")["clock"]["steps"] > 0 or call == 3
+    assert resume("run", env=Drift) == []
+    train("unbroken", **settings | fresh)
+    assert differences("unbroken", "run") == []
+
+
+def test_an_error_in_a_vector_environment_saves():
+    def vector(fails_at=None):
+        return gym.vector.SyncVectorEnv([lambda: Drift(fails_at=fails_at)] * 2, autoreset_mode="SameStep")
+
+    with pytest.raises(ZeroDivisionError):
+        train("run", lambda: vector(100), validation_env=Drift)
+    assert checkpoint("run")["clock"]["steps"] == 2 * 99
+    [notice] = resume("run", env=vector)
+    assert "not exact" in notice and checkpoint("run")["clock"]["steps"] == 400
 
 
 def test_an_error_in_the_callers_hook_saves():

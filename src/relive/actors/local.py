@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode, check_lane_count
+from relive.actors.protocol import ActorFailure
 from relive.actors.sight import Sight
 from relive.chances import Choice, Exploration, Explorer
 from relive.envs.atari import LIFE_LOST, is_atari
@@ -65,6 +66,7 @@ class LocalActor:
         self._is_atari = is_atari(lanes.envs[0])
         self._heads: dict[int, Steps] = {}
         self._rows = 0
+        self._env_error: Exception | None = None
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
         self._rows, episode = 0, None
@@ -80,6 +82,10 @@ class LocalActor:
                 self._start_round(clock)  # so that they step while the learner learns
         except ReliveError as error:
             raise ReliveError(f"At step {clock.steps + 1:,}: {error}") from None
+        except Exception as error:
+            if error is self._env_error and not episode:
+                raise ActorFailure(error, self._out.part(0, self._rows)) from error
+            raise
         if self._rows not in self._heads:
             self._heads[self._rows] = self._out.part(0, self._rows)
         return self._heads[self._rows], episode
@@ -91,17 +97,27 @@ class LocalActor:
             self._before_acting(clock)
         self._send(self.explorer.choose(self._ready, clock, self._act, self._observation.get(MASK)))
 
-    def _begin_episodes(self) -> None:
+    def _ask_env(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Callers change no state until this returns, so that a resume after an error asks the same again."""
         started = perf_counter()
+        try:
+            return call(*arguments)
+        except Exception as error:
+            self._env_error = error
+            raise
+        finally:
+            self.env_seconds += perf_counter() - started
+
+    def _begin_episodes(self) -> None:
         for lane, episode in enumerate(self._open):
             if episode is None:
-                new = self._unseeded.pop(lane, None) or OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
-                if (observation := new.begin(self.lanes, lane)) is not NOT_YET:
+                new = self._unseeded.get(lane) or OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
+                if (observation := self._ask_env(new.begin, self.lanes, lane)) is not NOT_YET:
                     self._open[lane] = new
+                    self._unseeded.pop(lane, None)
                     self._begun[lane] += 1
                     info = self.lanes.start_info(lane) if self._masks else {}
                     self._write_row(lane, observation, info, 0, 0.0, FIRST)
-        self.env_seconds += perf_counter() - started
         self._ready = [lane for lane, episode in enumerate(self._open) if episode]
 
     def _send(self, choices: list[Choice]) -> None:
@@ -109,17 +125,13 @@ class LocalActor:
         actions = {}
         for lane, action, _ in choices:
             actions[lane] = self._decode(action)
-        started = perf_counter()
-        self.lanes.send(actions)
-        self.env_seconds += perf_counter() - started
+        self._ask_env(self.lanes.send, actions)
 
     def _take_step(self, clock: Clock) -> Episode | None:
+        observation, reward, terminated, truncated, info = self._ask_env(self.lanes.receive, self._waiting[0][0])
         lane, action, explored = self._waiting.popleft()
         episode = self._open[lane]
         assert episode is not None
-        started = perf_counter()
-        observation, reward, terminated, truncated, info = self.lanes.receive(lane)
-        self.env_seconds += perf_counter() - started
         end = TERMINATED if terminated else TRUNCATED if truncated else 0
         reward = episode.tally.add(reward, info, self._keys)
         has_lost_life = self._is_atari and info.get(LIFE_LOST, False)

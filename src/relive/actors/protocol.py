@@ -1,5 +1,7 @@
 """What the loop needs from whoever brings the experience."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Protocol
 
 from relive.chances import Exploration
@@ -8,10 +10,26 @@ from relive.schedules import Clock
 
 
 class ActorFailure(Exception):
-    """Another process, or validation, has failed. The parts still agree, so the run is saved before `error`."""
+    """An environment, another process or validation has failed, and the run can be saved before `error` is raised.
 
-    def __init__(self, error: Exception) -> None:
-        self.error = error
+    The parts agree once `steps`, those taken just before it, are stored.
+    """
+
+    def __init__(self, error: Exception, steps: Steps | None = None) -> None:
+        self.error, self.steps = error, steps
+
+
+@contextlib.contextmanager
+def failures_unwrapped() -> Iterator[None]:
+    """Raises the error within an ActorFailure, with the causes that it came with."""
+    try:
+        yield
+    except ActorFailure as failure:
+        context = failure.error.__context__
+        try:
+            raise failure.error
+        finally:
+            failure.error.__context__ = context
 
 
 class Actor(Protocol):

@@ -11,6 +11,7 @@ from relive.api.config import Config, Given, configure, read_config
 from relive.api.environments import ENV_SETTINGS, playing_source, with_atari_settled
 from relive.api.fitting import fit_agent
 from relive.envs import diagnosis
+from relive.envs.images import has_only_code_grids
 from relive.envs.lanes import Copies, Lanes, VectorLanes
 from relive.envs.making import OLD_RESET
 from relive.envs.task import TaskRewards
@@ -89,6 +90,8 @@ def _images(config: Config, lanes: Lanes, notices: list[str]) -> list[str]:
     _, view = fit_agent(unmasked, lanes, Budget(config.run.steps or DEFAULT_STEPS, None), None, notices)
     layouts = {image.name: image.layout.replace("_", " ") for image in view.images}
     history = f", and seen {view.history} at a time" if view.history > 1 else ""
+    if not view.images and config.agent.pixels is None and has_only_code_grids(lanes.spaces, None):
+        notices.append("A small grid of bytes is read as plain numbers. For convolutions, set pixels=true.")
     return [
         f"{given.name} {list(given.shape)}, with {layouts[given.name]}, "
         f"is stored as {stored.dtype} {list(stored.shape)}{history}"

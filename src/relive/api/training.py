@@ -129,7 +129,7 @@ class Training:
         self._interrupts.pass_on()
 
     def _events(self, deadline: float) -> Iterator[Event]:
-        """An error within a step leaves the parts at odds, so nothing is saved after one."""
+        """The loop saves after an environment's error. Most others leave the parts at odds, and nothing is saved."""
         loop = self._loop
         try:
             yield from loop.run(self._interrupts, deadline)

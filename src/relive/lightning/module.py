@@ -14,6 +14,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from relive.actors.protocol import failures_unwrapped
 from relive.agents.protocol import PRIORITY
 from relive.api.assembly import assemble
 from relive.api.config import configure, read_config
@@ -184,7 +185,8 @@ class AgentModule(LightningModule):
         learner, clock, settings = self._parts.learner, self._clock, self._settings
         while not (learner.ring.transitions and self._is_update_due()) and not self._is_finished():
             limit = min(learner.pace.next_step(clock), settings.steps or math.inf) - clock.steps
-            steps, episode = self._parts.actor.collect(int(max(1, limit)), clock)
+            with failures_unwrapped():
+                steps, episode = self._parts.actor.collect(int(max(1, limit)), clock)
             learner.store(steps)
             self._has_episode_ended = episode is not None
             if episode:

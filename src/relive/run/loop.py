@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from time import perf_counter
 
-from relive.actors.protocol import Actor, ActorFailure
+from relive.actors.protocol import Actor, ActorFailure, failures_unwrapped
 from relive.envs.tally import SUCCESS, never_held
 from relive.experience import Episode, State
 from relive.run.checkpoints import Checkpoints
@@ -77,12 +77,15 @@ class Loop:
 
     def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
-        try:
-            yield from self._turns(interrupts, deadline)
-        except ActorFailure as failure:
-            self.save()
-            yield from self.drain()
-            raise failure.error from failure.error.__cause__
+        with failures_unwrapped():
+            try:
+                yield from self._turns(interrupts, deadline)
+            except ActorFailure as failure:
+                if failure.steps and len(failure.steps.flags):
+                    self.learner.store(failure.steps)
+                self.save()
+                yield from self.drain()
+                raise
 
     def _turns(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         clock = self.clock

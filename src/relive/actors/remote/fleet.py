@@ -12,7 +12,7 @@ from time import perf_counter
 
 import numpy as np
 
-from relive.actors.protocol import ActorFailure
+from relive.actors.protocol import ActorFailure, failures_unwrapped
 from relive.actors.remote.link import Failure, Link, Lost, close_all
 from relive.actors.remote.worker import Delivery, Request
 from relive.chances import Exploration, Explorer
@@ -72,12 +72,11 @@ class Fleet:
         """So that what cannot work in another process is told before a folder is made."""
         for number, post in enumerate(self._posts):
             try:
-                while post.is_starting:
-                    self._poll(number)
+                with failures_unwrapped():
+                    while post.is_starting:
+                        self._poll(number)
             except Lost as lost:
                 raise ReliveError(f"Actor {number} {lost} as it started.") from None
-            except ActorFailure as failure:
-                raise failure.error from failure.error.__cause__
 
     def close(self) -> None:
         close_all([post.link for post in self._posts])

@@ -12,7 +12,7 @@ from relive.actors.copies import Copy, Spread
 from relive.actors.crowd import Crowd
 from relive.actors.local import LocalActor
 from relive.actors.players import PlayersActor
-from relive.actors.protocol import Actor
+from relive.actors.protocol import Actor, failures_unwrapped
 from relive.chances import Explorer
 from relive.envs.lanes import open_lanes
 from relive.envs.making import EnvSource
@@ -90,7 +90,8 @@ class Worker:
         sign_due = perf_counter() + _SIGN_OF_LIFE_SECONDS
         while len(ends) < request.steps:
             before = clock.steps
-            steps, episode = actor.collect(request.steps - len(ends), clock)
+            with failures_unwrapped():
+                steps, episode = actor.collect(request.steps - len(ends), clock)
             parts.append(steps.copy())
             # A game's step may bring any number of rows. Any other step brings one, after the episodes' first.
             ends += (rows + 1 + np.flatnonzero(steps.flags & FIRST == 0))[: clock.steps - before - 1].tolist()
