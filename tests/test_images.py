@@ -19,6 +19,8 @@ from torch import nn
 from toy_envs import AnySpaces
 
 import relive
+from relive.agents import recipes
+from relive.agents.settings import Budget
 from relive.envs.images import AmbiguousImage, find_images
 from relive.envs.spaces import Spaces
 from relive.run.policy_file import PolicyFile
@@ -150,6 +152,44 @@ def test_a_small_grid_of_codes_has_defaults_of_its_own(space, settings, expected
     run = Run(drawn_from(space), **settings).result.run
     saved = tomllib.loads((run / "config.toml").read_text())
     assert tuple(map(saved.get, ("pixels", "gamma", "hold_max_steps", "epsilon_decay_steps"))) == expected
+
+
+def grid_view(shape, actions, dtype=bool, masked=False, **others):
+    grid = pixels(*shape, dtype=dtype, high=1)
+    given = Spaces(spaces.Dict(grid=grid, **others) if others else grid, spaces.Discrete(actions))
+    return relive.DQN(pixels=True, action_masks=masked).view(given, "channels_last")
+
+
+@pytest.mark.parametrize(
+    ("view", "steps", "is_busy"),
+    [
+        (grid_view((10, 10, 4), 6), 100_000, True),
+        (grid_view((10, 10, 4), 6), 100_001, False),
+        (grid_view((10, 10, 4), 6), None, False),
+        (grid_view((10, 10, 3), 6), 1000, False),
+        (grid_view((6, 7, 4), 7), 1000, False),
+        (grid_view((24, 24, 4), 6), 1000, False),
+        (grid_view((10, 10, 4), 6, dtype=np.uint8), 1000, False),
+        (grid_view((10, 10, 4), 6, masked=True), 1000, False),
+        (grid_view((10, 10, 4), 6, column=spaces.Discrete(10)), 1000, False),
+    ],
+)
+def test_only_a_short_run_on_a_busy_grid_is_shifted(view, steps, is_busy):
+    assert bool(recipes.for_busy_grids(view, Budget(steps, None if steps else 10))) == is_busy
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, (1, True, 0.95)),
+        ({"random_shift_pixels": 0, "gamma": 0.5}, (0, True, 0.5)),
+        ({"agent": "sac"}, (0, False, 0.99)),
+    ],
+)
+def test_the_q_learner_takes_the_defaults_for_a_busy_grid(settings, expected):
+    run = Run(drawn_from(pixels(10, 10, 4, dtype=bool, high=1)), **settings).result.run
+    saved = tomllib.loads((run / "config.toml").read_text())
+    assert tuple(map(saved.get, ("random_shift_pixels", "prioritized", "gamma"))) == expected
 
 
 @pytest.mark.parametrize("settings", [{}, {"pixels": True}])

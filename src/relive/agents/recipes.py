@@ -13,6 +13,8 @@ LONGEST_SIDE = 64
 ATARI: Defaults = {"reward_clip": 1.0, "end_on_life_loss": True}
 ATARI_ENVS = 8
 FRESH_ENVS = 8  # with no replay to mix the steps, they must come from several episodes
+SHORT_RUN_STEPS = 100_000
+FEWEST_KINDS = 4  # where fewer kinds of thing are drawn, walls or a goal may be known only by their place
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many
 
 _PICTURES: Defaults = {
@@ -56,6 +58,21 @@ def for_codes(budget: Budget) -> Defaults:
     return {"gamma": 0.95, "hold_max_steps": 1, "epsilon_end": 0.2} | budget.share(0.5, "epsilon_decay")
 
 
+def for_busy_grids(view: View, budget: Budget) -> Defaults:
+    """A short run sees few rewards, each in one place. It replays them more, and learns them for the cells nearby too.
+
+    A shift would mislead where an action, a mask or another field names a place, as in a board game.
+    """
+    is_short = 0 < (budget.steps or 0) <= SHORT_RUN_STEPS
+    are_busy = all(
+        field.is_image and field.binary and field.shape[2] >= FEWEST_KINDS and 0 < view.actions < min(field.shape[:2])
+        for field in view.frames
+    )
+    if not (is_short and are_busy) or view.masked or _pictures(view):
+        return {}
+    return {"random_shift_pixels": 1, "prioritized": True, "gamma": 0.95, "batch_size": 64}
+
+
 def for_latents(view: View, has_goals: bool) -> Defaults:
     """Behind a VAE the agent has vectors, and so the plain defaults."""
     smooth = {"vae_beta": 8.0, "vae_every_updates": 2}  # distances between latents must follow the real ones
@@ -90,7 +107,7 @@ def for_images(view: View, budget: Budget) -> Defaults:
 
 def _long_schedules(budget: Budget) -> Defaults:
     """A long run has no use for a fifth of random play, and its policy settles over a last third at a low rate."""
-    if (budget.steps or 0) <= 100_000:
+    if (budget.steps or 0) <= SHORT_RUN_STEPS:
         return {}
     return budget.share(1 / 15, "epsilon_decay") | budget.share(2 / 3, "learning_rate_decay")
 

@@ -64,6 +64,8 @@ def fit_agent(
         as_given = agent.replace(resize=None).view(spaces, declared)
         papers = PRESETS[config.preset].for_images(as_given) if config.is_paper else None
         own = recipes.for_latents(as_given, agent.latent_goals) if agent.vae else recipes.for_images(as_given, budget)
+        if type(agent) is DQN and not (config.is_offline or agent.vae or agent.fresh):
+            own = own | recipes.for_busy_grids(as_given, budget)
         agent = agent.with_defaults(own if papers is None else papers)
         if any(image.layout == declared for image in as_given.images):
             agent = agent.with_defaults({"image_layout": declared})
