@@ -167,6 +167,7 @@ def grid_view(shape, actions, dtype=bool, masked=False, **others):
         (grid_view((10, 10, 4), 6), 100_001, False),
         (grid_view((10, 10, 4), 6), None, False),
         (grid_view((10, 10, 3), 6), 1000, False),
+        (grid_view((4, 10, 10, 1), 6), 1000, False),
         (grid_view((6, 7, 4), 7), 1000, False),
         (grid_view((24, 24, 4), 6), 1000, False),
         (grid_view((10, 10, 4), 6, dtype=np.uint8), 1000, False),
@@ -183,6 +184,8 @@ def test_only_a_short_run_on_a_busy_grid_is_shifted(view, steps, is_busy):
     [
         ({}, (1, True, 0.95)),
         ({"random_shift_pixels": 0, "gamma": 0.5}, (0, True, 0.5)),
+        ({"heuristic": lambda observation: 0.0}, (0, False, 0.99)),
+        ({"dyna": True}, (0, False, 0.99)),
         ({"agent": "sac"}, (0, False, 0.99)),
     ],
 )

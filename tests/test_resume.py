@@ -24,6 +24,7 @@ from torch import nn
 import relive
 from relive import hardware
 from relive.api.config import read_config
+from relive.run.checkpoints import Checkpoints
 from relive.run.files import load_state
 from relive.run.folder import RunFolder
 
@@ -310,6 +311,21 @@ def test_a_resume_after_an_error_in_any_call_is_exact(settings, method, call):
     assert resume("run", env=Drift) == []
     train("unbroken", **settings | fresh)
     assert differences("unbroken", "run") == []
+
+
+def test_the_environments_error_is_lost_neither_to_a_break_nor_to_a_failed_save(monkeypatch):
+    def refuse(*_):
+        raise relive.ReliveError("The disk is full.")
+
+    with pytest.raises(ZeroDivisionError):
+        for event in relive.Training(lambda: Drift(fails_at=9), out="left", **SETTINGS):
+            if event.kind == "checkpoint" and event.step:
+                break
+    training = relive.Training(lambda: Drift(fails_at=9), out="full", **SETTINGS)
+    monkeypatch.setattr(Checkpoints, "save", refuse)
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(training)
+    assert "disk is full" in caught.value.__notes__[0] and "last saved at step 0" in caught.value.__notes__[1]
 
 
 def test_an_error_in_a_vector_environment_saves():

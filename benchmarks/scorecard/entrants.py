@@ -33,6 +33,7 @@ def run_relive(name, seed, judge):
                 break
         if task.steps:
             judge.score(lambda: saved_player(training.result.policy))
+            judge.score_last(lambda: saved_player(relive.load(training.run, which="last")))
 
 
 def live_player(policy):
@@ -84,6 +85,8 @@ def build_peer(entrant, name, seed):
     if entrant == "sbx-tuned":
         import sbx as library
     settings = {} if entrant == "sb3-default" else dict(ZOO["ppo" if entrant == "ppo-tuned" else "off_policy"][name])
+    if task.package == "minigrid":  # whose codes, all below 11, would otherwise be divided by 255
+        settings["policy_kwargs"] = {"normalize_images": False}
     env = make_vec_env(task.make, settings.pop("envs", 1), seed)
     if settings.pop("normalize", False):
         env = VecNormalize(env, gamma=settings["gamma"])

@@ -41,6 +41,10 @@ class Judge:
         score = self.mean_return(new_player, self.task.episodes)
         self.outcome = dict(seconds=seconds, steps=self.task.steps, score=round(score, 3))
 
+    def score_last(self, new_player):
+        """Where the saved policy was chosen by validation, which takes steps of its own."""
+        self.outcome["last_score"] = round(self.mean_return(new_player, self.task.episodes), 3)
+
     def mean_return(self, new_player, episodes):
         """`new_player()` gives a function from {lane: observation} to those lanes' greedy actions."""
         self._envs = self._envs or [self.task.make() for _ in range(LANES)]

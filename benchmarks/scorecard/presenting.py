@@ -63,9 +63,28 @@ def ratio_cell(rows, entrant):
     return text + f", on {len(pairs)} tasks" * (len(pairs) < len(RACES))
 
 
-def score_cell(found):
-    scores = [row["score"] for row in found]
-    return f"**{statistics.fmean(scores):.2f}** of {', '.join(f'{one:.2f}' for one in scores)}" if found else "not run"
+def score_cell(found, key="score"):
+    if not (scores := [row[key] for row in found]):
+        return "not run"
+    return f"**{statistics.fmean(scores):.2f}** ({min(scores):.2f} to {max(scores):.2f})".replace("-", "−")
+
+
+def scores_table(rows, tasks):
+    def line(task):
+        ours, *others = (outcomes(rows, task, one) for one in TASKS[task].entrants)
+        sizes = [f"{TASKS[task].steps:,}", str(min(map(len, (ours, *others))))]
+        return [
+            f"`{TASKS[task].env_id}`",
+            *sizes,
+            score_cell(ours),
+            score_cell(ours, "last_score"),
+            *map(score_cell, others),
+        ]
+
+    peers = map(ENTRANTS.get, TASKS[tasks[0]].entrants[1:])
+    return table(
+        ["mean return, and its range", "steps", "seeds", "relive", "its last weights", *peers], map(line, tasks)
+    )
 
 
 def table(heading, rows):
@@ -73,7 +92,7 @@ def table(heading, rows):
 
 
 def tables(rows):
-    racers, others = TASKS[RACES[0]].entrants, TASKS[OUTSIDE[0]].entrants
+    racers = TASKS[RACES[0]].entrants
     races = [
         [f"{task}, to {TASKS[task].threshold:g}".replace("-", "−")]
         + [race_cell(outcomes(rows, task, one)) for one in racers]
@@ -82,17 +101,10 @@ def tables(rows):
     everything = ([row for task in RACES for row in outcomes(rows, task, one)] for one in racers)
     races.append(["all runs solved", *map(share_cell, everything)])
     races.append(["relive is sooner by", *(ratio_cell(rows, one) for one in racers)])
-    scores = [
-        [
-            f"`{TASKS[task].env_id}`",
-            f"{TASKS[task].steps:,}",
-            *(score_cell(outcomes(rows, task, one)) for one in others),
-        ]
-        for task in OUTSIDE
-    ]
     return {
         "races": table(["seeds solved, and seconds", *map(ENTRANTS.get, racers)], races),
-        "outside": table(["mean return, and each seed's", "steps", *map(ENTRANTS.get, others)], scores),
+        "outside": scores_table(rows, [task for task in OUTSIDE if TASKS[task].is_untouched]),
+        "mended": scores_table(rows, [task for task in OUTSIDE if not TASKS[task].is_untouched]),
     }
 
 
@@ -115,7 +127,7 @@ def draw(rows, path):
             for order, (row, seconds) in enumerate(zip(found, times(found), strict=True)):
                 height = place + 0.12 * (order - (len(found) - 1) / 2)
                 axes.plot(seconds, height, "o" if row["solved"] else "x", color=colour, markersize=5)
-        axes.set(title=task, xscale="log", xlim=(4, 1.3 * LIMIT_SECONDS), ylim=(len(racers) - 0.5, -0.5))
+        axes.set(title=task, xscale="log", xlim=(3, 1.3 * LIMIT_SECONDS), ylim=(len(racers) - 0.5, -0.5))
         axes.set_xticks([5, 20, 60, 180, 600], ["5 s", "20 s", "1 min", "3 min", "10 min"])
         axes.set_yticks(range(len(racers)), [ENTRANTS[one] for one in racers])
         axes.minorticks_off()

@@ -23,6 +23,7 @@ class Task:
     steps: int | None = None
     episodes: int = 100
     package: str = ""  # that registers it
+    is_untouched: bool = True  # for a task at equal steps: no default was chosen with it in view
 
     @property
     def entrants(self):
@@ -47,9 +48,9 @@ TASKS = {
     "LunarLander": Task("LunarLander-v3", threshold=200),
     "Pendulum": Task("Pendulum-v1", threshold=-170),
     "MountainCarContinuous": Task("MountainCarContinuous-v0", threshold=90),
-    "LavaGap": Task("MiniGrid-LavaGapS6-v0", steps=20_000, package="minigrid"),
+    "LavaGap": Task("MiniGrid-LavaGapS6-v0", steps=20_000, package="minigrid", is_untouched=False),
     "Obstacles": Task("MiniGrid-Dynamic-Obstacles-Random-6x6-v0", steps=20_000, package="minigrid"),
     "Highway": Task("highway-fast-v0", steps=3_000, episodes=30, package="highway_env"),
-    "Seaquest": Task("MinAtar/Seaquest-v1", steps=50_000, package="minatar.gym"),
+    "Seaquest": Task("MinAtar/Seaquest-v1", steps=50_000, package="minatar.gym", is_untouched=False),
     "Asterix": Task("MinAtar/Asterix-v1", steps=50_000, package="minatar.gym"),
 }

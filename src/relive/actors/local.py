@@ -84,7 +84,7 @@ class LocalActor:
             raise ReliveError(f"At step {clock.steps + 1:,}: {error}") from None
         except Exception as error:
             if error is self._env_error and not episode:
-                raise ActorFailure(error, self._out.part(0, self._rows)) from error
+                raise ActorFailure(error, self._out.part(0, self._rows) if self._rows else None) from error
             raise
         if self._rows not in self._heads:
             self._heads[self._rows] = self._out.part(0, self._rows)

@@ -5,7 +5,7 @@ from typing import Any
 
 from relive.agents.settings import Budget
 from relive.envs.images import is_picture
-from relive.view import View
+from relive.view import View, image_axes
 
 Defaults = dict[str, Any]
 
@@ -64,12 +64,12 @@ def for_busy_grids(view: View, budget: Budget) -> Defaults:
     A shift would mislead where an action, a mask or another field names a place, as in a board game.
     """
     is_short = 0 < (budget.steps or 0) <= SHORT_RUN_STEPS
-    are_busy = all(
-        field.is_image and field.binary and field.shape[2] >= FEWEST_KINDS and 0 < view.actions < min(field.shape[:2])
-        for field in view.frames
-    )
-    if not (is_short and are_busy) or view.masked or _pictures(view):
+    if not is_short or view.masked or _pictures(view) or len(view.images) < len(view.given):
         return {}
+    for field, image in zip(view.given, view.images, strict=True):
+        _, height, width, kinds = image_axes(field.shape, image.layout)
+        if not (field.binary and kinds >= FEWEST_KINDS and 0 < view.actions < min(height, width)):
+            return {}
     return {"random_shift_pixels": 1, "prioritized": True, "gamma": 0.95, "batch_size": 64}
 
 

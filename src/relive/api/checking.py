@@ -9,7 +9,7 @@ import gymnasium as gym
 from relive.agents.settings import Budget
 from relive.api.config import Config, Given, configure, read_config
 from relive.api.environments import ENV_SETTINGS, playing_source, with_atari_settled
-from relive.api.fitting import fit_agent
+from relive.api.fitting import declared_layout, fit_agent
 from relive.envs import diagnosis
 from relive.envs.images import has_only_code_grids
 from relive.envs.lanes import Copies, Lanes, VectorLanes
@@ -90,7 +90,7 @@ def _images(config: Config, lanes: Lanes, notices: list[str]) -> list[str]:
     _, view = fit_agent(unmasked, lanes, Budget(config.run.steps or DEFAULT_STEPS, None), None, notices)
     layouts = {image.name: image.layout.replace("_", " ") for image in view.images}
     history = f", and seen {view.history} at a time" if view.history > 1 else ""
-    if not view.images and config.agent.pixels is None and has_only_code_grids(lanes.spaces, None):
+    if not view.images and config.agent.pixels is None and has_only_code_grids(lanes.spaces, declared_layout(lanes)):
         notices.append("A small grid of bytes is read as plain numbers. For convolutions, set pixels=true.")
     return [
         f"{given.name} {list(given.shape)}, with {layouts[given.name]}, "

@@ -28,7 +28,7 @@ def fit_agent(
     """`earlier` is the view of a policy to start from, which does without pixels if that policy did."""
     agent, spaces = config.agent, lanes.spaces
     agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline, notices)
-    declared = _declared_layout(lanes)
+    declared = declared_layout(lanes)
     has_codes = not config.is_paper and _reads_codes(agent, lanes, declared) and not (earlier and earlier.images)
     if has_codes or (earlier and not earlier.images):
         agent = agent.with_defaults({"pixels": False})
@@ -64,7 +64,7 @@ def fit_agent(
         as_given = agent.replace(resize=None).view(spaces, declared)
         papers = PRESETS[config.preset].for_images(as_given) if config.is_paper else None
         own = recipes.for_latents(as_given, agent.latent_goals) if agent.vae else recipes.for_images(as_given, budget)
-        if type(agent) is DQN and not (config.is_offline or agent.vae or agent.fresh):
+        if _bears_shifts(agent) and not (config.is_offline or earlier):
             own = own | recipes.for_busy_grids(as_given, budget)
         agent = agent.with_defaults(own if papers is None else papers)
         if any(image.layout == declared for image in as_given.images):
@@ -115,9 +115,14 @@ def _with_hindsight_settled(
     return type(agent)(**stated)
 
 
-def _declared_layout(lanes: Lanes) -> Layout | None:
+def declared_layout(lanes: Lanes) -> Layout | None:
     layout: Layout | None = (getattr(lanes.envs[0], "metadata", None) or {}).get("image_layout")
     return layout if layout in ("channels_first", "channels_last") else None
+
+
+def _bears_shifts(agent: AgentSettings) -> bool:
+    """A heuristic or a model would take a shift for a move."""
+    return type(agent) is DQN and agent.heuristic is None and not (agent.dyna or agent.vae or agent.fresh)
 
 
 def _reads_codes(agent: AgentSettings, lanes: Lanes, layout: Layout | None) -> bool:

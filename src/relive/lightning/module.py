@@ -14,7 +14,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from relive.actors.protocol import failures_unwrapped
+from relive.actors.protocol import ActorFailure, failures_unwrapped
 from relive.agents.protocol import PRIORITY
 from relive.api.assembly import assemble
 from relive.api.config import configure, read_config
@@ -186,7 +186,12 @@ class AgentModule(LightningModule):
         while not (learner.ring.transitions and self._is_update_due()) and not self._is_finished():
             limit = min(learner.pace.next_step(clock), settings.steps or math.inf) - clock.steps
             with failures_unwrapped():
-                steps, episode = self._parts.actor.collect(int(max(1, limit)), clock)
+                try:
+                    steps, episode = self._parts.actor.collect(int(max(1, limit)), clock)
+                except ActorFailure as failure:
+                    if failure.steps:  # which a checkpoint that Lightning saves on an exception must have
+                        learner.store(failure.steps)
+                    raise
             learner.store(steps)
             self._has_episode_ended = episode is not None
             if episode:

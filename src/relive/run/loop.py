@@ -8,6 +8,7 @@ from time import perf_counter
 
 from relive.actors.protocol import Actor, ActorFailure, failures_unwrapped
 from relive.envs.tally import SUCCESS, never_held
+from relive.errors import ReliveError
 from relive.experience import Episode, State
 from relive.run.checkpoints import Checkpoints
 from relive.run.events import Event
@@ -81,11 +82,13 @@ class Loop:
             try:
                 yield from self._turns(interrupts, deadline)
             except ActorFailure as failure:
-                if failure.steps and len(failure.steps.flags):
-                    self.learner.store(failure.steps)
-                self.save()
-                yield from self.drain()
-                raise
+                try:
+                    if failure.steps:
+                        self.learner.store(failure.steps)
+                    self.save()
+                except ReliveError as trouble:
+                    failure.error.add_note(f"Then saving failed too. {trouble}")
+                raise  # with no event first, at which a caller might leave and never hear of it
 
     def _turns(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         clock = self.clock
