@@ -71,13 +71,13 @@ MIXES = [
     ("sac", dict(observation="dict+image", continuous=True), PAST | SHIFTED | dict(prioritized=True, envs=2)),
     ("sac", dict(continuous=True), dict(batch_norm=True, encoder=OwnLayers, action_noise="gaussian", n_step=1)),
     ("sac", dict(observation="dict", masked=True), PAST | dict(prioritized=True, clamp_targets=True)),
-    ("sac", dict(observation="image"), dict(batch_norm=True, critics=1)),
+    ("sac", dict(observation="image", side=9), dict(batch_norm=True, critics=1)),
     ("td3", dict(observation="image", continuous=True), dict(encoder=OwnLayers, target_sync_updates=5)),
     ("td3", dict(observation="dict", continuous=True), PAST | dict(action_noise="ou", prioritized=True, envs=3)),
     ("ddpg", dict(observation="dict+image", masked=True), SHIFTED | dict(prioritized=True, envs=2)),
-    ("iql", dict(observation="dict+image", masked=True), PAST | dict(prioritized=True, clamp_targets=True)),
+    ("iql", dict(observation="dict+image", side=9, masked=True), PAST | dict(prioritized=True, clamp_targets=True)),
     ("cql", dict(masked=True), dict(head="quantile", prioritized=True, envs=2)),
-    ("a3c", dict(observation="dict+image", masked=True), PAST | dict(envs=3)),
+    ("a3c", dict(observation="dict+image", side=9, masked=True), PAST | dict(envs=3)),
     ("a3c", dict(continuous=True), dict(envs=2, encoder=OwnLayers)),
     ("sac", dict(continuous=True), dict(update_every_steps=8, optimizer="rmsprop", target_sync_updates=5, envs=3)),
     ("ddpg", {}, dict(layer_norm=False, critics=3, actor_hidden=(5,))),
@@ -106,7 +106,7 @@ for number, (name, scene, settings) in enumerate(MIXES):
 MAXMIN, PLAIN_DDPG = f"{Path(__file__).parents[1]}/examples/maxmin.py:Maxmin", "own_algorithms:PlainDDPG"
 for name, scene, settings in [
     (MAXMIN, dict(observation="dict", masked=True), PAST | dict(members=3, prioritized=True, envs=2)),
-    (MAXMIN, dict(observation="image"), dict(target_sync_updates=5)),
+    (MAXMIN, dict(observation="image", side=9), dict(target_sync_updates=5)),
     (PLAIN_DDPG, dict(continuous=True), dict(encoder=OwnLayers, prioritized=True)),
 ]:
     executor = "eager" if scene.get("observation") == "image" else "onnx"

@@ -23,7 +23,7 @@ FIELDS = {"vector": ["observation"], "image": ["observation"], "dict": ["image",
 def parts(tag, actions):
     """All that can be seen of an episode after these actions. Both the vector and the image spell it out."""
     numbers = [tag, len(actions), sum(action * 3**step for step, action in enumerate(actions))]
-    image = np.random.default_rng(numbers).integers(256, size=(6, 6, 2), dtype=np.uint8)
+    image = np.random.default_rng(numbers).integers(256, size=(12, 11, 2), dtype=np.uint8)
     image[0, :3, 1] = numbers
     return {"image": image, "parity": np.int64(len(actions) % 2 - 1), "vector": np.float32(numbers)}
 
@@ -35,7 +35,7 @@ class Diary(gym.Env):
 
     def __init__(self, kind="vector", render_mode=None):
         whole = spaces.Dict(
-            image=spaces.Box(0, 255, (6, 6, 2), np.uint8),
+            image=spaces.Box(0, 255, (12, 11, 2), np.uint8),
             parity=spaces.Discrete(2, start=-1),
             vector=spaces.Box(0, 255, (3,)),
         )
