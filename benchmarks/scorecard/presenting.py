@@ -60,7 +60,7 @@ def ratio_cell(rows, entrant):
     if min(len(theirs) for theirs, _ in pairs) > 1:
         draws = np.mean([resampled_log_means(a, rng) - resampled_log_means(b, rng) for a, b in pairs], 0)
         text += " ({:.1f}–{:.1f})".format(*np.exp(np.percentile(draws, (2.5, 97.5))))
-    return text + f", on {len(pairs)} tasks" * (len(pairs) < len(RACES))
+    return text + f", on {len(pairs)} of the tasks" * (len(pairs) < len(RACES))
 
 
 def score_cell(found, key="score"):

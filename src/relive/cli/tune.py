@@ -62,7 +62,7 @@ def _verdict(result: "TuneResult") -> list[str]:
     from relive.report.estimates import estimate
     from relive.run.folder import RunFolder
 
-    assert result.start and result.winner
+    assert result.start and result.winner and result.config
     lines = ["On fresh seeds:"]
     for one in {0: result.start, result.winner.trial: result.winner}.values():
         lines.append(f"  Trial {one.trial}, {described(result.trials[one.trial])}")
