@@ -120,6 +120,7 @@ def draw(rows, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 5), layout="constrained")
+    span = 0.8 * min((row["seconds"] for row in rows if row.get("solved")), default=5), 1.3 * LIMIT_SECONDS
     racers = TASKS[RACES[0]].entrants
     for axes, task in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, RACES, strict=True):
         for place, (entrant, colour) in enumerate(zip(racers, COLOURS, strict=True)):
@@ -127,7 +128,7 @@ def draw(rows, path):
             for order, (row, seconds) in enumerate(zip(found, times(found), strict=True)):
                 height = place + 0.12 * (order - (len(found) - 1) / 2)
                 axes.plot(seconds, height, "o" if row["solved"] else "x", color=colour, markersize=5)
-        axes.set(title=task, xscale="log", xlim=(3, 1.3 * LIMIT_SECONDS), ylim=(len(racers) - 0.5, -0.5))
+        axes.set(title=task, xscale="log", xlim=span, ylim=(len(racers) - 0.5, -0.5))
         axes.set_xticks([5, 20, 60, 180, 600], ["5 s", "20 s", "1 min", "3 min", "10 min"])
         axes.set_yticks(range(len(racers)), [ENTRANTS[one] for one in racers])
         axes.minorticks_off()
