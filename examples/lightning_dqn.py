@@ -1,4 +1,4 @@
-"""Prioritised DQN under Lightning, with its logger and checkpoints. It needs `pip install "relive[lightning]"`.
+"""Prioritised DQN under Lightning, with its logger and checkpoints. It needs `pip install lightning`.
 
 python examples/lightning_dqn.py [--seed N] [--resume CHECKPOINT]
 """

@@ -243,4 +243,4 @@ print([main(["check", name]) for name in ("ALE/Pong-v5", "PongNoFrameskip-v4", "
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.strip() == "[2, 2, 2, 2]"
-    assert (done.stderr.count("relive[atari]"), done.stderr.count("relive[minatar]")) == (2, 1)
+    assert (done.stderr.count('install "ale-py'), done.stderr.count('install "minatar')) == (2, 1)

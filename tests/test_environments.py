@@ -270,4 +270,4 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "Box2D", None)
-    assert 'pip install "relive[box2d]"' in refusal("LunarLander-v3")
+    assert 'pip install "box2d' in refusal("LunarLander-v3")

@@ -165,7 +165,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pygame", None)
     assert importlib.util.find_spec("pygame") is None
     for words in ([], ["--video", "p.mp4"]):
-        assert 'pip install "relive[render]"' in command("play", run, *words).err
+        assert 'pip install "pygame-ce>=2.5" "imageio-ffmpeg' in command("play", run, *words).err
 
 
 def test_with_no_screen_a_video_is_suggested(run, monkeypatch):

@@ -5,6 +5,21 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+# What pyproject.toml's extras install. Messages name these, since "relive" on PyPI is not this package.
+EXTRAS = {
+    "atari": ["ale-py>=0.12"],
+    "box2d": ["box2d>=2.3.10", "pygame-ce>=2.5"],
+    "data": ["minari[hdf5]>=0.5.4"],
+    "lightning": ["lightning>=2.6"],
+    "minatar": ["minatar>=1.0.15"],
+    "mujoco": ["gymnasium[mujoco]"],
+    "pettingzoo": ["pettingzoo>=1.27", "pygame-ce>=2.5"],
+    "ray": ["ray>=2.61"],
+    "render": ["pygame-ce>=2.5", "imageio-ffmpeg>=0.5"],
+    "robotics": ["gymnasium[mujoco]", "gymnasium-robotics>=1.4", "mujoco<3.12"],
+    "tune": ["optuna>=4"],
+}
+
 
 class ReliveError(ValueError):
     """Something the user can put right. The message names the cause and the remedy."""
@@ -17,7 +32,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(purpose: str, extra: str) -> ReliveError:
-    return ReliveError(f'{purpose} needs the "{extra}" extra. Install it with: pip install "relive[{extra}]"')
+    libraries = " ".join(f'"{requirement}"' for requirement in EXTRAS[extra])
+    return ReliveError(f'{purpose} needs the "{extra}" extra. Install it with: pip install {libraries}')
 
 
 def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
