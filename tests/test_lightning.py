@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from lightning import Trainer
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.strategies import strategy
 from run_tools import Drift, train, weights
 from torch.utils.data import DataLoader
 
@@ -62,6 +63,21 @@ def test_it_resumes_exactly_from_lightnings_checkpoint_without_unpickling(settin
         assert policy.act(seen) == first.policy.act(seen)
     with pytest.raises(relive.ReliveError, match=r"gamma=0\.99"):
         fit(AgentModule(Drift, gamma=0.5, **SETTINGS | settings), "half.ckpt")
+
+
+@pytest.mark.parametrize("way", ["ckpt_path", "load_from_checkpoint"])
+def test_the_optimisers_state_comes_back_beside_the_weights_whatever_the_trainers_device(way, monkeypatch):
+    def module():
+        return AgentModule("run_tools:Drift", samples_per_epoch=80, validation=False, **SETTINGS)
+
+    move = strategy._optimizer_to_device  # the meta device stands in for a GPU
+    monkeypatch.setattr(strategy, "_optimizer_to_device", lambda optimizer, _: move(optimizer, torch.device("meta")))
+    fit(whole := module(), enable_checkpointing=False)
+    fit(module(), max_epochs=2, enable_checkpointing=False).save_checkpoint("half.ckpt")
+    second = module() if way == "ckpt_path" else AgentModule.load_from_checkpoint("half.ckpt")
+    fit(second, "half.ckpt" if way == "ckpt_path" else None, enable_checkpointing=False)
+    for name, tensor in whole.state_dict().items():
+        assert torch.equal(tensor, second.state_dict()[name]), name
 
 
 def test_lightnings_logger_gets_the_scores():

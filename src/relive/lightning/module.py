@@ -76,6 +76,7 @@ class AgentModule(LightningModule):
         self._clock, self._is_solved, self._has_episode_ended = Clock(), False, False
         self._scores = Scores(self._settings.info_keys().columns, self._settings.return_smoothing)
         self._latest: dict[str, float] = {}  # of the last episode
+        self._optimizer_states: list[dict[str, Any]] = []  # from a checkpoint, until the fit starts
         size = len(parts.learner.sampler.ids)
         self._dataset = ReplayDataset(
             _Draws(parts.learner, self._clock), batch_size=size, collect=self._catch_up,
@@ -122,6 +123,11 @@ class AgentModule(LightningModule):
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch
+
+    def on_fit_start(self) -> None:
+        for optimizer, state in zip(self.trainer.optimizers, self._optimizer_states, strict=False):
+            optimizer.load_state_dict(state)
+        self._optimizer_states = []
 
     def on_train_start(self) -> None:
         self._catch_up()
@@ -246,6 +252,8 @@ class AgentModule(LightningModule):
                 f"The checkpoint was trained with {', '.join(theirs)}. Pass the same. "
                 "A schedule's length follows steps unless it is stated, and a longer run should not stretch it."
             )
+        if "optimizer_states" in checkpoint:  # Lightning would restore them to its own device, away from the weights
+            self._optimizer_states, checkpoint["optimizer_states"] = checkpoint["optimizer_states"], []
         ring.write(state["replay"]["oldest"], state["replay"]["rows"])
         ring.restore(state["replay"])
         self._model.restore(state["model"])
