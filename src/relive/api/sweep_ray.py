@@ -18,6 +18,7 @@ from relive.api.sweep_folder import SweepFolder
 from relive.api.sweep_pool import Change
 from relive.errors import ReliveError
 from relive.run.files import PARTIAL, write_atomically, writing
+from relive.run.folder import LOCK
 
 _SECONDS_BETWEEN_NEWS = 1.0
 _MOST_RESTARTS = 3
@@ -36,7 +37,7 @@ class _Mirror:
         self.folder, self._stamps = folder, dict[str, tuple[int, int]]()
 
     def changes(self) -> Files:
-        paths = [path for path in self.folder.rglob("*") if path.is_file() and path.name != ".lock"]
+        paths = [path for path in self.folder.rglob("*") if path.is_file() and not path.name.startswith(LOCK)]
         stats = {path.relative_to(self.folder).as_posix(): path.stat() for path in paths if path.suffix != PARTIAL}
         before, self._stamps = self._stamps, {name: (one.st_mtime_ns, one.st_size) for name, one in stats.items()}
         changed = [name for name, stamp in self._stamps.items() if before.get(name) != stamp]

@@ -1,16 +1,24 @@
 """Where a run keeps things, and the lock that gives it to one process."""
 
+import contextlib
+import errno
 import itertools
 import os
 import re
 import shlex
 import subprocess
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from relive.errors import ReliveError
 from relive.run.files import PARTIAL, writing
 
-_LOCK = ".lock"
+if TYPE_CHECKING:
+    import filelock
+
+LOCK = ".lock"  # and the start of the name of every other file that locking makes
+_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, 524}  # the last is Linux's own ENOTSUPP
+_LEASE_SECONDS, _RENEWALS_PER_LEASE = 30.0, 15
 
 
 def as_path(given: object, name: str) -> Path:
@@ -93,7 +101,7 @@ class RunFolder:
     def is_vacant(self, first_file: str) -> bool:
         """Whether it holds nothing, or only what a start leaves that is killed before `first_file` is written."""
         names = {child.name for child in self.path.iterdir()} if self.path.is_dir() else set()
-        return not self.path.is_file() and names <= {_LOCK, first_file + PARTIAL}
+        return not self.path.is_file() and all(name.startswith(LOCK) for name in names - {first_file + PARTIAL})
 
     def lock(self) -> "RunLock":
         return RunLock(self)
@@ -114,16 +122,18 @@ class RunFolder:
 
 
 class RunLock:
-    """The operating system holds it for the process, so it ends with that process however that ends."""
+    """The operating system holds it for the process, so it ends with that process however that ends.
+
+    Where the file system has no locks, as some clusters' have not, it is a lease that lapses once it is not renewed.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         import filelock
 
         with writing(folder.path):
             folder.path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(folder.path / _LOCK, thread_local=False)
             try:
-                self._lock.acquire(timeout=0.5)
+                self._lock = _system_lock(folder.path / LOCK) or _lease(folder.path / f"{LOCK}.lease")
             except filelock.Timeout:
                 raise ReliveError(
                     f"{folder.shown} is in use by another training. Wait for it, stop it, or use another folder."
@@ -131,3 +141,34 @@ class RunLock:
 
     def release(self) -> None:
         self._lock.release()
+
+
+def _system_lock(path: Path) -> "filelock.BaseFileLock | None":
+    import filelock
+
+    # filelock's own fallback is a file that outlives a kill, and that no other machine may remove.
+    lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+    try:
+        lock.acquire(timeout=0.5)
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return None
+        raise
+    return lock
+
+
+def _lease(path: Path) -> "filelock.BaseFileLock":
+    """Waits until an earlier holder either renews its lease, and so is alive, or lets it lapse."""
+    import filelock
+
+    renewals: set[int] = set()
+
+    def is_renewed() -> bool:
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:  # on NFS, opening it gives fresh times
+            renewals.add(os.fstat(file.fileno()).st_mtime_ns)
+        return len(renewals) > 1
+
+    pause = _LEASE_SECONDS / _RENEWALS_PER_LEASE
+    lease = filelock.SoftFileLease(path, lease_duration=_LEASE_SECONDS, heartbeat_interval=pause, thread_local=False)
+    lease.acquire(timeout=2 * _LEASE_SECONDS, poll_interval=pause / 4, cancel_check=is_renewed)
+    return lease
