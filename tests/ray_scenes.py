@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import ray  # before relive starts it, as a user's script may
 
 import relive
 from relive.actors.remote import cluster
@@ -33,7 +34,6 @@ def make():
 @contextlib.contextmanager
 def two_nodes():
     with cluster.connected("local"):
-        import ray
         from ray._private.node import Node
         from ray._private.parameter import RayParams
 
@@ -57,6 +57,25 @@ def write_environment():
 
 def nodes_used():
     return len({path.name.split()[1] for path in Path("marks").iterdir()})
+
+
+def exposure(address):
+    """What another machine, or another user of this one, could get at."""
+    listening = {one.laddr.ip for one in psutil.net_connections("tcp") if one.status == psutil.CONN_LISTEN}
+    session = Path(ray._private.worker._global_node.get_session_dir_path())
+    stranger = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
+    stranger |= {"HOME": os.getcwd(), "RAY_AUTH_MODE": "disabled"}
+    code = f"import ray; print(len(ray._raylet.GcsClient({address!r}).get_all_node_info(timeout=5)))"
+    asked = [
+        subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+        for env in (None, stranger)
+    ]
+    return {
+        "listening": sorted(listening),
+        "is_private": any(folder.stat().st_mode & 0o077 == 0 for folder in session.parents),
+        "owner": asked[0].stdout.strip(),
+        "stranger": asked[1].stdout + asked[1].stderr[-1000:],
+    }
 
 
 def relive_command(*words):
@@ -90,7 +109,8 @@ def main(steps):
     assert set(psutil.net_if_addrs()) == {"lo"}, "Run this in a network namespace that has only loopback."
     write_environment()
     with two_nodes() as (address, second):
-        outcome = {"sweep": sweep(address, steps), "train": train_and_lose_a_node(address, second, steps)}
+        outcome = {"exposure": exposure(address)}
+        outcome |= {"sweep": sweep(address, steps), "train": train_and_lose_a_node(address, second, steps)}
     Path("outcome.json").write_text(json.dumps(outcome))
     print(outcome, flush=True)
     os._exit(0)

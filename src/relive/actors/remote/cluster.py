@@ -29,13 +29,13 @@ _recent_claims: list[tuple[float, dict[str, float]]] = []
 def connected(address: str) -> Iterator[None]:
     """A connection that the user's program has already made is used as it is, and left open."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address == LOCAL:  # read at the import. It keeps Ray on loopback, with no probe of a public address
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray = import_extra("ray", "ray_address", "ray")
     if ray.is_initialized():
         yield
         return
     with contextlib.ExitStack() as closing:
+        if address == LOCAL:
+            closing.enter_context(_on_loopback())
         closing.callback(ray.shutdown)
         try:
             with _signals_kept():
@@ -51,11 +51,34 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Otherwise Ray probes a public address to learn its own, and listens there.
+
+    The variable tells the processes that Ray starts. This one read it at the import, which may be long past.
+    """
+    constants: Any = sys.modules.get("ray._private.ray_constants")
+    if not hasattr(constants, "ENABLE_RAY_CLUSTER"):
+        raise ReliveError(
+            "ray_address=local cannot keep this version of Ray off the network. "
+            'Start the cluster yourself and give its HOST:PORT, or: pip install "ray==2.61.*"'
+        )
+    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with _variables({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
+            yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before
+
+
 @functools.cache
 def _private_home() -> Path:
-    """Without this file in its home, Ray asks cloud metadata addresses where it is, even with usage reports off."""
-    home = Path(tempfile.mkdtemp(prefix="relive_ray_"))
+    """For Ray's token, logs and sockets. Its own /tmp/ray is open to every user."""
+    # The path is short, since a socket's may not pass about 100 bytes, and macOS's own folder takes half of that.
+    parent = os.environ.get("RAY_TMPDIR") or ("/tmp" if sys.platform == "darwin" else None)
+    home = Path(tempfile.mkdtemp(prefix="ray", dir=parent))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
+    # Without this file, Ray asks cloud metadata addresses where it is, even with usage reports off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return home
 
@@ -67,7 +90,8 @@ def _start_local(ray: Any, closing: contextlib.ExitStack) -> None:
             closing.enter_context(_variables({"RAY_AUTH_TOKEN_PATH": str(token)}))
 
     point_to_token(Path.home())
-    variables = dict.fromkeys(THREAD_LIMITS, "1") | dict.fromkeys(("HOME", "USERPROFILE"), str(_private_home()))
+    variables = dict.fromkeys(THREAD_LIMITS, "1")
+    variables |= dict.fromkeys(("HOME", "USERPROFILE", "RAY_TMPDIR"), str(_private_home()))
     variables["RELIVE_HOME"] = str(Path.home())
     variables["PYTHONPATH"] = os.pathsep.join(path or os.getcwd() for path in sys.path)  # some are under the real home
     with _variables(variables):
