@@ -1,20 +1,38 @@
 """Compiles the small loops that NumPy cannot run quickly."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _DispensableCache(FunctionCache):  # type: ignore[misc]
+    """Numba's own fails on a file that a power cut or a full disk has damaged. This one compiles again."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling damaged bytes can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with contextlib.suppress(Exception):  # it reads the index too, which may be damaged and read-only
+            super().save_overload(*arguments)
 
 
 def kernel(function: F, **options: Any) -> F:
     # NumPy's error model leaves out the test for division by zero, which would stop vectorising.
     options["error_model"] = "numpy"
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no folder is writable, so compile on every start
-        return cast(F, numba.njit(**options)(function))
+    compiled = numba.njit(**options)(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so compile on every start
+        compiled._cache = _DispensableCache(function)
+    return cast(F, compiled)
 
 
 def vector_kernel(function: F) -> F:
