@@ -92,6 +92,13 @@ def test_a_run_repeats_and_resumes_exactly_with_or_without_validation(case):
         np.testing.assert_array_equal(weights("unvalidated")[name], array)
 
 
+def test_a_table_repeats_exactly():
+    for out in ("first", "second"):
+        relive.train("FrozenLake-v1", agent="tabular", device="cuda", steps=500, out=out, report=False)
+    for name, array in weights("first").items():
+        np.testing.assert_array_equal(weights("second")[name], array)
+
+
 def test_a_graph_draws_fresh_noise_on_each_call():
     training = relive.Training(Drift, noisy=True, device="cuda", out="run")
     act = training._loop.actor._act

@@ -7,7 +7,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from small_runs import Run, refusal
+from torch.utils._python_dispatch import TorchDispatchMode
 from toy_envs import AnySpaces, Tabular, value_iteration
 
 import relive
@@ -133,3 +135,28 @@ def test_a_map_reads_the_same_however_it_was_saved(content):
 def test_a_faulty_map_is_refused_with_the_place(drawn, cause):
     with pytest.raises(relive.ReliveError, match=cause):
         relive.GridWorld(drawn)
+
+
+def test_on_a_gpu_no_entry_gets_two_gradients_whose_order_could_matter(monkeypatch):
+    class Scatters(TorchDispatchMode):
+        most = 0
+
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            if "scatter_add" in operation.__name__:
+                _, _, entries, gradients = arguments
+                Scatters.most = max(Scatters.most, int(entries[gradients != 0].bincount(minlength=1).max()))
+            return operation(*arguments, **options or {})
+
+    def table():
+        chain = [[[(0.5, 1 - state, 1), (0.5, state, -2)]] * 2 for state in range(2)]
+        with Scatters():
+            return table_of(
+                run(lambda: Tabular(chain, limit=6), steps=20, executor="eager", epsilon=1).training.policy, 2
+            )
+
+    on_cpu = table()
+    assert Scatters.most > 1
+    Scatters.most = 0
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    np.testing.assert_allclose(table(), on_cpu, atol=1e-5)
+    assert Scatters.most == 1

@@ -51,9 +51,16 @@ class TableLearner:
         target = batch.reward + batch.discount * pick(self.table(judge, next_state), best)
 
         entry = (learner * self.binning.states + state) * self._actions + batch.action
-        error = td_error(self.table.values.flatten().gather(0, entry), target)
+        is_twin = (entry.unsqueeze(1) == entry).float()
+        q_values = self.table.values.flatten().gather(0, entry)
+        if q_values.is_cuda:
+            # There gather adds twins' gradients in no fixed order. So each row reads the first of its twins, which
+            # gets their sum, and the others add exact zeros.
+            is_first = is_twin.tril(-1).sum(1) == 0
+            q_values = (is_twin * is_first * q_values).sum(1)
+        error = td_error(q_values, target)
         # So each entry moves the share learning_rate of the way to the mean of its targets, however many it has.
-        twins = ((entry.unsqueeze(1) == entry).float() * batch.weight).sum(1)
+        twins = (is_twin * batch.weight).sum(1)
         losses = squared_loss(error) * batch.weight * len(entry) / twins.clamp(min=1)
         return losses, {"target": target, "td_error": error.detach()}
 

@@ -34,8 +34,9 @@ class CudaEngine(Engine):
         seed: int,
         device: torch.device,
         updaters: Sequence["CudaUpdater"],
+        allows_tf32: bool,
     ) -> None:
-        self.device = device
+        self.device, self.allows_tf32 = device, allows_tf32
         packed = {key: part for updater in updaters for key, part in updater.places.items()}
         modules = [module for updater in updaters for module in updater.update.modules()]
         learned = {id(tensor) for module in modules for tensor in (*module.parameters(), *module.buffers())}
@@ -143,9 +144,7 @@ class CudaEngine(Engine):
 
     @contextlib.contextmanager
     def _own_gpu(self) -> Iterator[None]:
-        """With kernels that repeat exactly."""
-        flags = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
-        with torch.cuda.device(self.device), flags, self._own_generator():
+        with torch.cuda.device(self.device), repeatable_kernels(self.allows_tf32), self._own_generator():
             yield
 
     @contextlib.contextmanager
@@ -169,6 +168,24 @@ class CudaEngine(Engine):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=ours)) ^ 1)
             yield
+
+
+@contextlib.contextmanager
+def repeatable_kernels(allows_tf32: bool) -> Iterator[None]:
+    """With `allows_tf32`, PyTorch's own setting holds, which by default has TF32 in convolutions.
+
+    cudnn.flags would turn TF32 on, and raises once a program has set any fp32_precision.
+    """
+    cudnn: Any = torch.backends.cudnn
+    wanted: list[tuple[Any, str, Any]] = [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
+    for operation in () if allows_tf32 else (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+        if operation.fp32_precision == "tf32":
+            wanted.append((operation, "fp32_precision", "ieee"))
+    with contextlib.ExitStack() as restoring:
+        for owner, name, value in wanted:
+            restoring.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 @contextlib.contextmanager

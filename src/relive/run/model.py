@@ -55,7 +55,8 @@ class Model:
         self._acting = [name for name, tensor in self.engine.tensors().items() if id(tensor) not in unneeded]
         if on_gpu:
             self.graph = self.graph  # traced now, while the modules are on the CPU
-            self.engine = CudaEngine(networks, executor, threads, noise_seed, placement.device, on_gpu)
+            allows_tf32 = precision != "float32"
+            self.engine = CudaEngine(networks, executor, threads, noise_seed, placement.device, on_gpu, allows_tf32)
         self.engine.uses_bfloat16 = placement.uses_bfloat16
 
     def examples(self, rows: int) -> Arrays:
