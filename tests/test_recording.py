@@ -136,3 +136,36 @@ def test_a_data_set_that_is_damaged_newer_or_would_run_code_is_refused():
     path.write_text(json.dumps(metadata))
     Path("pole/data/main_data.hdf5").write_bytes(b"not HDF5")
     assert "damaged" in refusal(None, data="pole")
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments"), [("ALE/Pong-v5", dict(actions=["NOOP", "RIGHT"], frameskip=3)), ("MinAtar/Breakout-v1", {})]
+)
+def test_minari_recovers_a_game_as_it_was_recorded(env, arguments):
+    run = train("run", env, env_kwargs=arguments, **BRIEF | dict(steps=1, replay_capacity=100)).run
+    relive.record(run, steps=12, out="game", epsilon=1)
+    data = minari.MinariDataset("game/data")
+    recovered = data.recover_environment()
+    assert (recovered.observation_space, recovered.action_space) == (data.observation_space, data.action_space)
+    if arguments:
+        games = recovered, relive.make_atari(env, **arguments)
+        frames = [[game.reset(seed=1)[0], *(game.step(1)[0] for _ in range(30))] for game in games]
+        assert np.array_equal(*frames)
+
+
+def test_a_recording_names_no_environment_that_gymnasium_cannot_make_again():
+    class Halved(gym.ObservationWrapper):
+        def observation(self, observation):
+            return observation / 2
+
+    class Forwarding:
+        def __init__(self, env):
+            self.env = env
+
+        def __getattr__(self, name):
+            return getattr(self.env, name)
+
+    policy = train("run", "CartPole-v1", **BRIEF).policy
+    for wrapper in (Halved, Forwarding):
+        relive.record(policy, wrapper(gym.make("CartPole-v1")), steps=5, out=wrapper.__name__)
+        assert minari.MinariDataset(f"{wrapper.__name__}/data").env_spec is None

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from relive.actors.playing import Player
@@ -18,6 +19,8 @@ from relive.api.config import Given
 from relive.api.matches import open_match
 from relive.chances import Exploration
 from relive.data.minari_sets import Trajectory, write_data_set
+from relive.envs.atari import AtariGame
+from relive.envs.games import mended
 from relive.envs.lanes import Lanes
 from relive.envs.players import Game, Turn
 from relive.envs.solo import Solo
@@ -101,10 +104,22 @@ def write_recording(
         description = f"Recorded by relive from a policy of step {policy.step}, with {exploration}."
         path.parent.mkdir(parents=True, exist_ok=True)
         with _whole_or_absent(path) as folder:
-            spec = getattr(match.lanes.envs[0], "spec", None) if match.lanes.seeds_each_episode else None
+            spec = _recoverable_spec(match.lanes.envs[0]) if match.lanes.seeds_each_episode else None
             write_data_set(folder, path.name, match.lanes.spaces, recorder.trajectories(), spec, description)
     returns = recorder.whole_returns or recorder.returns
     return Recording(shown, asked.steps, len(recorder.returns), statistics.fmean(returns))
+
+
+def _recoverable_spec(env: Any) -> Any:
+    """What Gymnasium can make this very environment from, or None. Minari would recover another without a word."""
+    if not isinstance(env, gym.Env) or env.spec is None:  # any other wrapper may pass on the spec of what it wraps
+        return None
+    # Those of relive's that only mend a game change nothing that is recorded.
+    wrappers = tuple(one for one in env.spec.additional_wrappers if not one.entry_point.startswith(mended.__module__))
+    if any(wrapper.kwargs is None for wrapper in wrappers):  # it kept no note of its arguments
+        return None
+    spec = dataclasses.replace(env.spec, additional_wrappers=wrappers)
+    return env.unwrapped.preprocessed_spec(spec) if isinstance(env.unwrapped, AtariGame) else spec
 
 
 @contextlib.contextmanager

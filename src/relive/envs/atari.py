@@ -130,6 +130,11 @@ class AtariGame(gym.Env[Any, Any]):
             max_num_frames_per_episode=arguments.max_num_frames_per_episode,
         )  # fmt: skip
 
+    def preprocessed_spec(self, spec: Any) -> Any:
+        """`spec`, which is its own or a wrapper's, changed so that gymnasium.make gives this and not the raw game."""
+        arguments = {name: getattr(self._arguments, name) for name in _Arguments.describe()}
+        return dataclasses.replace(spec, entry_point="relive:make_atari", kwargs={"env_id": spec.id} | arguments)
+
     def get_action_meanings(self) -> list[str]:
         return list(self._names)
 
