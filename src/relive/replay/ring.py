@@ -32,8 +32,8 @@ class Ring:
         self.row_bytes = row_bytes(fields, action)
         if capacity * self.row_bytes > _MOST_OF_MEMORY * usable_memory_bytes():
             raise ReliveError(
-                f"A replay of {capacity:,} rows needs {readable_bytes(capacity * self.row_bytes)}, and this machine "
-                f"has {readable_bytes(usable_memory_bytes())}. "
+                f"A replay of {capacity:,} rows needs {readable_bytes(capacity * self.row_bytes)}, and this process "
+                f"may use {readable_bytes(usable_memory_bytes())}. "
                 f"replay_capacity={rows_that_fit(fields, action, 0.5)} would fit in half of that."
             )
         # The system hands over zeroed pages when they are first written, so memory is claimed as rows arrive.
