@@ -88,7 +88,7 @@ def test_a_mask_and_exploration_keep_to_legal_actions(result):
         (lambda run: relive.load(None), "must be a path"),
         (lambda run: relive.load(run, "final"), "Choose best or last"),
         (lambda run: relive.load(run / "policy.safetensors", "last"), "Give its run's folder"),
-        (lambda run: relive.load(run / "config.toml"), "damaged"),
+        (lambda run: relive.load(run / "config.toml"), "is a file of settings"),
         (lambda run: relive.load(max(run.glob("checkpoint/state*"))), "not a relive policy"),
         (lambda run: relive.load(run, network=Branching), "cannot apply"),
         (lambda run: relive.load(run).act([1, 2]), r"shape \(2,\)"),

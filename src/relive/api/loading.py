@@ -9,6 +9,7 @@ from relive.envs.spaces import Spaces, action_space_of, space_of
 from relive.errors import ReliveError
 from relive.run.files import DamagedFile
 from relive.run.folder import RunFolder, as_path
+from relive.run.other_files import read_policy
 from relive.run.policy import Policy, policy_from_graph
 from relive.run.policy_file import PolicyFile
 from relive.settings.values import Code
@@ -21,12 +22,12 @@ def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple
         if which != "best":
             raise ReliveError(f"{path} is one policy, so there is no {which!r} to choose. Give its run's folder.")
         owner = RunFolder(path.parent.parent if path.parent.name == "weights" else path.parent)
-        return PolicyFile.read(path), owner if owner.is_run else None
+        return read_policy(path), owner if owner.is_run else None
     folder = RunFolder(path)
     if not folder.policy.is_file():
         folder = RunFolder.existing(path)
     try:
-        return PolicyFile.read(folder.weights(which)), folder if folder.is_run else None
+        return read_policy(folder.weights(which)), folder if folder.is_run else None
     except DamagedFile as fault:
         if which not in ("best", "last") or not folder.has_checkpoint:
             raise

@@ -10,6 +10,7 @@ from relive.api.config import Config, Given, configure, read_config
 from relive.api.resuming import resumed_config
 from relive.errors import ReliveError
 from relive.experience import State
+from relive.run import held
 from relive.run.files import write_atomically
 from relive.run.folder import RunFolder
 
@@ -68,6 +69,7 @@ def open_run(
         closing.callback(folder.lock().release)
         folder.check_unused()  # another process may have been quicker
     loop = parts.loop(folder)
+    closing.enter_context(held.deferring(folder.path, loop.tell))
     if saved is not None:
         loop.restore()
     write_atomically(folder.config, parts.config.toml(read_config(folder.config) if is_resumed else None).encode())

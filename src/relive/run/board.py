@@ -21,14 +21,17 @@ _BINS = 24
 class Board:
     def __init__(self, folder: Path, first_step: int) -> None:
         """TensorBoard drops what earlier files hold from `first_step` on: a crashed run's steps are taken again."""
+        self._start_file(folder)
+        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+
+    def _start_file(self, folder: Path) -> None:
         with writing(folder):
             folder.mkdir(exist_ok=True)
             # TensorBoard reads files in the order of their names, and the last start's clock may have been ahead.
             matches = (re.fullmatch(r"events\.out\.tfevents\.(\d+)\.relive", file.name) for file in folder.iterdir())
             stamp = max([int(time.time()), *(int(match[1]) + 1 for match in matches if match)])
             self._path = folder / f"events.out.tfevents.{stamp:010}.relive"
-        self._write(Event(file_version="brain.Event:2"))
-        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+            self._append(Event(file_version="brain.Event:2"))
 
     def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
         self._add(step, [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
@@ -61,6 +64,14 @@ class Board:
         self._write(Event(step=step, summary=Summary(value=values)))
 
     def _write(self, event: Any) -> None:
+        with writing(self._path):
+            try:
+                self._append(event)
+            except PermissionError:  # another program holds the file, and TensorBoard reads on in the next
+                self._start_file(self._path.parent)
+                self._append(event)
+
+    def _append(self, event: Any) -> None:
         event.wall_time = time.time()
-        with writing(self._path), self._path.open("ab") as file:
+        with self._path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())

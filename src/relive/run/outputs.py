@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from relive.errors import ReliveError
-from relive.run.files import PARTIAL, rename_over
+from relive.run import held
+from relive.run.files import PARTIAL
 from relive.run.folder import RunFolder
 
 
@@ -26,6 +27,8 @@ def output_path(given: object, name: str, *suffixes: str) -> Path:
     with explaining(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
+        if os.name == "nt" and path.is_file():  # where a file that is open elsewhere cannot be replaced
+            path.open("ab").close()
     return path
 
 
@@ -34,6 +37,11 @@ def explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if isinstance(error, PermissionError) and path.is_file():
+            raise ReliveError(
+                f"Could not write {path}: {error.strerror}. If it is open in another program, close it there. "
+                "Or choose another place."
+            ) from error
         raise unwritable(path, error.strerror or str(error)) from error
 
 
@@ -50,7 +58,7 @@ def replacing(path: Path) -> Iterator[Path]:
         with explaining(path):
             with partial.open("ab") as file:
                 os.fsync(file.fileno())
-            rename_over(partial, path)
+            held.replace(partial, path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
