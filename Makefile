@@ -2,22 +2,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+FLOORS ?= .venv-floors
+# Between them they use every core dependency, and no extra.
+CORE_TESTS := checkpoints cli export gpu_flags kernel_cache locks package priorities replay report spaces tracing training updates
 # Nothing is compiled at install, so without a cache each new process would compile PyTorch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmarks scorecard
+.PHONY: demo test lint floors benchmarks scorecard
 
 demo: .venv/core.installed
 	$(BIN)/relive train CartPole-v1
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q --numprocesses auto --dist worksteal
+	$(BIN)/python -m pytest -q -rfEs --numprocesses auto --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+floors: $(FLOORS)/installed
+	PYTHONPATH=$(CURDIR)/src $(FLOORS)/bin/python -m pytest -q -rfEs $(CORE_TESTS:%=tests/test_%.py)
 
 benchmarks: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/speed.py
@@ -34,4 +40,11 @@ $(BIN)/python:
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
+	touch $@
+
+$(FLOORS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(FLOORS)
+	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+		| sed 's/>=/==/' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet --no-compile --requirement $(FLOORS)/floors.txt --editable . pytest hypothesis
 	touch $@

@@ -96,6 +96,8 @@ def kinds(said):
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "FrozenLake-v1"])
 def test_gymnasiums_environments_have_no_problems(env):
+    if env.startswith("Lunar"):
+        pytest.importorskip("Box2D")
     said = command("check", env, "--json")
     assert (kinds(said), said.json["agent"]) == ([], "dqn")
     assert "No problems found." in said.err

@@ -299,6 +299,7 @@ def test_a_browser_logs_no_error_and_fetches_nothing(marked_up_pages, tmp_path):
         flags += " disable-sync no-proxy-server enable-logging=stderr dump-dom"
         flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
         words = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'browser'}"]
+        words.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")  # or it looks up its maker's hosts
         address = f"http://127.0.0.1:{server.server_port}/{name}"
         done = subprocess.run([*words, address], capture_output=True, encoding="utf-8", check=True, timeout=120)
         return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]

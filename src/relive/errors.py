@@ -2,13 +2,16 @@
 
 import difflib
 import importlib
+import platform
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
+_HAS_BOX2D_WHEEL = sys.version_info < (3, 14) and (sys.platform != "linux" or platform.machine() == "x86_64")
 # What pyproject.toml's extras install. Messages name these, since "relive" on PyPI is not this package.
 EXTRAS = {
     "atari": ["ale-py>=0.12"],
-    "box2d": ["box2d>=2.3.10", "pygame-ce>=2.5"],
+    "box2d": ["box2d>=2.3.10" if _HAS_BOX2D_WHEEL else "box2d-py>=2.3.8", "pygame-ce>=2.5"],
     "data": ["minari[hdf5]>=0.5.4"],
     "lightning": ["lightning>=2.6"],
     "minatar": ["minatar>=1.0.15"],
