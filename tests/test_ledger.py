@@ -104,6 +104,9 @@ def play(moves, is_late, is_lossy):
     for letter in sorted(post):
         system.reward(*letter[2:])
     system.give_up()
+    for number in latest.values():  # whose users went silent
+        if steps[number][0] is not None:
+            steps[number][1:] = number, True
     return system, steps
 
 
@@ -213,8 +216,17 @@ def test_a_duplicate_or_unknown_ticket_changes_nothing(ticket, words):
     assert system.ledger.counts.late == 0
 
 
-def test_a_slow_user_among_quick_ones_loses_only_its_first_step():
+def test_a_slow_user_among_quick_ones_is_given_up_on_only_once():
     system = System()
     for turn in range(6001):
         system.reward(system.act("quick" if turn % 1500 else "slow")[1], 1)
-    assert system.ledger.counts.dropped == 1
+    assert system.clock.episodes == 1
+
+
+def test_a_crowd_too_large_for_the_first_wait_is_waited_for_once_it_returns():
+    system, users = System(), 20_000  # more than are waited for and remembered together
+    for _ in range(2):
+        for user in range(users):
+            system.reward(system.act(user)[1], 1)
+        system.ledger.rows.clear()
+        assert system.clock.episodes == users - 5001

@@ -175,7 +175,6 @@ def test_bad_calls_are_refused_and_change_nothing():
         (lambda: agent.reward(1.0, ticket), "not a ticket"),
         (lambda: agent.reward(("b", 0), 1), "unknown"),
         (lambda: agent.end(SEEN, "nobody"), "no episode to end"),
-        (lambda: agent.end(user="a", terminated=True), "last observation"),
         (lambda: agent.learn(-1), "at least 0"),
     ]:
         with pytest.raises(relive.ReliveError, match=words):
@@ -184,7 +183,7 @@ def test_bad_calls_are_refused_and_change_nothing():
     assert agent.reward(ticket, 0)
     with pytest.raises(relive.ReliveError, match="already had its reward"):
         agent.reward(ticket, 0)
-    agent.end(user="a")
+    agent.end(user="a", truncated=True)
     assert agent.counts["dropped_steps"] == 1
     agent.close()
     with pytest.raises(relive.ReliveError, match=r"is closed.*resume=True"):

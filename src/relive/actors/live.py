@@ -21,6 +21,7 @@ class LiveActor:
     def __init__(self, crowd: Crowd, ledger: Ledger) -> None:
         self.crowd, self.ledger = crowd, ledger
         self.env_seconds, self.info_seen, self.notices = 0.0, set[str](), list[str]()
+        self.is_as_saved = True  # whether nobody has acted or left since the latest checkpoint
         self._fields, self._action = crowd.spaces.view.stored, crowd.spaces.actions.stored_field
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
@@ -39,7 +40,7 @@ class LiveActor:
     def state(self) -> State:
         """All that was ready must have been taken."""
         ledger, now = self.ledger, time.monotonic()
-        steps = list(ledger.waiting.values())
+        steps, self.is_as_saved = list(ledger.waiting.values()), True
         trails = list(dict.fromkeys(step.trail for step in steps))
         numbers = {trail: number for number, trail in enumerate(trails)}
         waiting = {
@@ -56,6 +57,9 @@ class LiveActor:
             "free_streams": ledger.free_streams,
             "unrewarded": list(ledger.unrewarded.items()),
             "silent": list(ledger.silent.items()),
+            "long_silent": list(ledger.long_silent.items()),
+            "has_latest": np.array([trail.latest is not None for trail in trails], bool),
+            "latests": stacked([trail.latest for trail in trails if trail.latest is not None], self._fields),
             "trails": [(trail.user, trail.stream, trail.total_reward, trail.length) for trail in trails],
             "present": [numbers[trail] for trail in ledger.present.values()],
             "firsts": stacked([trail.first for trail in trails if trail.first is not None], self._fields),
@@ -75,6 +79,10 @@ class LiveActor:
         ):
             first = next(firsts) if stream < 0 else None
             trails.append(Trail(_user(user), member, first, stream=stream, total_reward=total, length=length))
+        if "latests" in own:  # from format 4 on
+            ledger.long_silent = OrderedDict((_user(user), sequence) for user, sequence in own["long_silent"])
+            for number, row in zip(np.flatnonzero(own["has_latest"]), unstacked(own["latests"]), strict=True):
+                trails[number].latest = row
         ledger.counts, ledger.free_streams = Counts(**own["counts"]), own["free_streams"]
         ledger.unrewarded = OrderedDict((sequence, _user(user)) for sequence, user in own["unrewarded"])
         ledger.silent = OrderedDict((_user(user), sequence) for user, sequence in own["silent"])

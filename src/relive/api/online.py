@@ -1,19 +1,19 @@
 """`Online`: the caller's program asks for actions and reports rewards, and an agent learns from them."""
 
-import contextlib
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from relive.actors.crowd import Member
 from relive.actors.ledger import Ticket
 from relive.api.online_run import LiveRun, OnlineSettings
+from relive.api.online_signals import GUARD
 from relive.envs.masks import legal_actions, observed_mask
 from relive.envs.spaces import Actions, Spaces
 from relive.envs.tally import checked_reward
@@ -23,6 +23,7 @@ from relive.run.events import Event
 from relive.run.policy import Policy
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
 _MOST_UNSTORED_ROWS = 256
 
 
@@ -33,8 +34,8 @@ class Online:
     `on_event` and the other settings are those of `train`. It is safe to call from several threads.
 
     auto_learn: False leaves all learning, logs and timed checkpoints to `learn`.
-    max_wait_steps: a step is dropped if it is still incomplete after this many more actions, to any users. By
-        default 1,000, or ten for each user, or twice the longest recent delay, whichever is most.
+    max_wait_steps: after this many more actions, to any users, a step with no reward is dropped, and a silent user
+        has left. By default 1,000, or ten for each user up to 5,000, or twice the longest recent delay.
     max_wait_seconds: or after this long.
     waiting_capacity: or when it is the oldest of more than this many. By default 100,000, or fewer if they are large.
     """
@@ -63,9 +64,10 @@ class Online:
         self._run = run = LiveRun(Spaces(observation_space, action_space), own, config, out, resume, given)
         self._crowd, self._ledger, self._clock = run.actor.crowd, run.actor.ledger, run.loop.clock
         self._spaces, self._auto_learn, self._on_event = self._crowd.spaces, own.auto_learn, on_event
-        self._lock, self._turnstile = threading.Lock(), threading.Lock()
+        self._turnstile, self._episodes_told = threading.RLock(), 0
         # So that a program which never calls close loses nothing either.
-        self._finalizer = weakref.finalize(self, run.abandon, self._lock, os.getpid())
+        self._finalizer = weakref.finalize(self, run.abandon, os.getpid())
+        GUARD.add(run)
         self._tell()
 
     @property
@@ -76,16 +78,18 @@ class Online:
     @property
     def policy(self) -> Policy:
         """The policy as it is now, which later learning leaves alone."""
-        with self._open(must_be_open=False):
-            return self._run.policy()
+        return self._call(self._run.policy, must_be_open=False)
 
     @property
     def counts(self) -> dict[str, int]:
         """actions given, complete steps, episodes, updates, users, waiting_steps, dropped_steps and late_rewards."""
-        with self._open(must_be_open=False):
+
+        def read() -> dict[str, int]:
             clock = self._clock
             counts = self._run.actor.readings(clock) | {"steps": clock.steps, "episodes": clock.episodes}
             return {name: int(count) for name, count in counts.items()} | {"updates": clock.updates}
+
+        return self._call(read, must_be_open=False)
 
     def act(
         self,
@@ -119,9 +123,12 @@ class Online:
         if masks and (strangers := masks.keys() - observations.keys()):
             raise ReliveError(f"masks has the user {strangers.pop()!r}, who has no observation.")
         epsilon, users = _chance(explore, epsilon), list(map(_checked_user, observations))
-        with self._open() as run:
-            ledger, clock = self._ledger, self._clock
+
+        def answer() -> dict[Any, tuple[Any, Ticket]]:
+            run, ledger, clock = self._run, self._ledger, self._clock
             rows = [self._row(user, observations[user], masks.get(user) if masks else None) for user in users]
+            run.note_change()
+            ledger.expect(len(users))
             ledger.expire(clock)
             members = [trail.member if (trail := ledger.present.get(user)) else Member() for user in users]
             moves, answers = self._crowd.choose(members, rows, clock, epsilon), {}
@@ -131,6 +138,12 @@ class Online:
             ledger.expire(clock)
             if len(ledger.rows) + len(ledger.finished) > _MOST_UNSTORED_ROWS:
                 run.store()
+            return answers
+
+        GUARD.install()
+        answers = self._call(answer)
+        if self._clock.episodes > self._episodes_told + _MOST_UNSTORED_ROWS:  # where no rewards come to do it
+            self._tell()
         return answers
 
     def reward(self, ticket: Ticket, reward: float) -> bool:
@@ -139,9 +152,13 @@ class Online:
         Returns False if it came too late, and the step has been dropped.
         """
         ticket, reward = _checked_ticket(ticket), checked_reward(reward)
-        with self._open() as run:
+
+        def record() -> bool:
             is_in_time = self._ledger.reward(ticket, reward, self._clock)
-            run.store()
+            self._run.store()
+            return is_in_time
+
+        is_in_time = self._call(record)
         self._after_news()
         return is_in_time
 
@@ -156,45 +173,51 @@ class Online:
     ) -> None:
         """Ends a user's episode at its last observation. Its rewards may still come.
 
-        `terminated` says that no reward could have followed. Any other end, such as a user who leaves, is a
-        truncation, and then the last step is dropped if there is no `observation`.
+        `terminated` says that no reward could have followed, and so does a user who leaves with no `observation`.
+        Any other end is a truncation, past which values go on from the `observation`.
         """
-        user = _checked_user(user)
-        if terminated and observation is None:
-            raise ReliveError("A termination needs the last observation. Pass it, or else the one before it again.")
-        with self._open() as run:
+        user, is_final = _checked_user(user), terminated or (observation is None and not truncated)
+
+        def record() -> None:
             row = None if observation is None else self._row(user, observation, mask, is_over=True)
-            self._ledger.end(user, row, TERMINATED if terminated else TRUNCATED, self._clock)
-            run.store()
+            self._run.note_change()
+            self._ledger.end(user, row, TERMINATED if is_final else TRUNCATED, self._clock)
+            self._run.store()
+
+        self._call(record)
         self._after_news()
 
     def learn(self, max_updates: int | None = None) -> int:
         """Does the updates that complete steps have earned, or at most `max_updates`. Returns how many it did."""
         most = sys.maxsize if max_updates is None else OnlineSettings.converted("max_updates", max_updates)
-        done, is_behind = 0, True
-        while is_behind:  # others get their turn between updates
-            with self._open() as run:
-                if not done:
-                    self._ledger.expire(self._clock)
-                    run.store()
-                    most = min(most, run.updates_due())
-                done += (count := run.learn_once() if done < most else 0)
-                if not (is_behind := bool(count) and done < most):
-                    run.keep_up()
+        run, done = self._run, 0
+
+        def learn_once() -> bool:
+            """Returns whether there is more to do."""
+            nonlocal done, most
+            if not done:
+                self._ledger.expire(self._clock)
+                run.store()
+                most = min(most, run.updates_due())
+            done += (count := run.learn_once() if done < most else 0)
+            if not (is_behind := bool(count) and done < most):
+                run.keep_up()
+            return is_behind
+
+        while self._call(learn_once, gives_way=True):
+            pass
         self._tell()
         return done
 
     def save(self) -> None:
         """Writes a checkpoint, with the waiting steps, and the policy. Timed ones are written while it learns."""
-        with self._open() as run:
-            run.save()
+        self._call(self._run.save)
         self._tell()
 
     def close(self) -> None:
         """Saves, writes the report and frees the run's folder. `policy` and `counts` still work."""
-        with self._open(must_be_open=False):
-            self._run.close()
-            self._finalizer.detach()
+        self._call(self._run.close, must_be_open=False)
+        self._finalizer.detach()
         self._tell()
 
     def __enter__(self) -> Self:
@@ -203,17 +226,22 @@ class Online:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @contextlib.contextmanager
-    def _open(self, must_be_open: bool = True) -> Iterator[LiveRun]:
-        """Whoever waits for the lock holds the turnstile, so a learning thread cannot take it again first."""
-        with self._turnstile:
-            self._lock.acquire()
-        try:
-            if must_be_open:
-                self._run.check_open()
-            yield self._run
-        finally:
-            self._lock.release()
+    def _call(self, work: Callable[[], Result], must_be_open: bool = True, gives_way: bool = False) -> Result:
+        """Does `work` whole, with no other thread and no signal's handler in between."""
+
+        def locked() -> Result:
+            with self._run.lock:  # a plain with, the only form that no exception can slip into
+                if must_be_open:
+                    self._run.check_open()
+                return work()
+
+        def in_turn() -> Result:
+            with self._turnstile:  # held while waiting for the lock, so a learning thread cannot take that again first
+                if not gives_way:
+                    return locked()
+            return locked()
+
+        return GUARD.uninterrupted(in_turn)
 
     def _after_news(self) -> None:
         if self._auto_learn:
@@ -223,8 +251,8 @@ class Online:
 
     def _tell(self) -> None:
         """Outside the lock, so that `on_event` may call this agent."""
-        with self._open(must_be_open=False):
-            events = list(self._run.loop.drain())
+        self._episodes_told = self._clock.episodes
+        events = self._call(lambda: list(self._run.loop.drain()), must_be_open=False)
         for event in events:
             if event.kind == "notice":
                 print(event.message, file=sys.stderr)

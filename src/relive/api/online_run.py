@@ -10,6 +10,8 @@ from relive.actors.ledger import Ledger, Patience
 from relive.actors.live import LiveActor
 from relive.api.config import Config, Given
 from relive.api.environments import Environments
+from relive.api.online_signals import GUARD
+from relive.api.online_tickets import TicketFile
 from relive.api.opening import Request, open_run
 from relive.api.reporting import write_run_report
 from relive.envs.spaces import Spaces, check_same_spaces
@@ -23,6 +25,7 @@ from relive.settings.base import Settings, setting
 
 MOST_WAITING_STEPS = 100_000
 _WORRYING_SHARE, _ENOUGH_TO_JUDGE = 0.25, 1000  # of steps dropped
+_MOST_UNWRITTEN_EPISODES = 10_000
 _AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml holds
 _FOR_ENVIRONMENTS = (
     "env", "env_kwargs", "wrappers", "task", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
@@ -65,13 +68,16 @@ class LiveRun:
 
         action = spaces.actions.stored_field
         with contextlib.ExitStack() as closing:
-            self.loop = open_run(Request.of(config, out, resume, given), resume, closing, build, is_live=True).loop
+            opened = open_run(Request.of(config, out, resume, given), resume, closing, build, is_live=True)
+            assert isinstance(opened.loop.actor, LiveActor)
+            self.loop, self.actor = opened.loop, opened.loop.actor
+            self._tickets = TicketFile(self.loop.folder.checkpoints, self.actor.ledger)
+            self._tickets.open(not opened.is_new, self.loop.clock)
             self._closing: contextlib.ExitStack | None = closing.pop_all()
-        assert isinstance(self.loop.actor, LiveActor)
-        self.actor = self.loop.actor
         self.loop.settings = self.loop.settings.replace(steps=None)  # which sized the schedules, and is no end
         self._policy: tuple[int, Policy] | None = None
-        self._failure = ""
+        self._failure, self._unwritten_episodes = "", 0
+        self.lock = threading.RLock()
 
     def check_open(self) -> None:
         if self._closing is None or self._failure:
@@ -79,6 +85,12 @@ class LiveRun:
                 f"This agent {self._failure or 'is closed'}. To go on from its last checkpoint, "
                 f"make a new one with out={str(self.loop.folder.shown)!r}, resume=True."
             )
+
+    def note_change(self) -> None:
+        """Before a user acts or leaves."""
+        if self.actor.is_as_saved:
+            self._tickets.outrun()
+            self.actor.is_as_saved = False
 
     def store(self) -> None:
         ledger, loop = self.actor.ledger, self.loop
@@ -88,7 +100,11 @@ class LiveRun:
             loop.learner.store(self.actor.collect(ring.capacity // 2, loop.clock)[0])
         for episode, clock in ledger.finished:
             loop.log_episode(episode, clock)
+        self._unwritten_episodes += len(ledger.finished)
         ledger.finished.clear()
+        if self._unwritten_episodes > _MOST_UNWRITTEN_EPISODES:  # logs go by complete steps, and there may be none
+            self._unwritten_episodes = 0
+            loop.logs.state()  # which writes the rows out
 
     def updates_due(self) -> int:
         return self.loop.learner.pace.updates_due(self.loop.clock, False)
@@ -107,8 +123,8 @@ class LiveRun:
         counts, loop = self.actor.ledger.counts, self.loop
         if counts.dropped > max(_ENOUGH_TO_JUDGE, _WORRYING_SHARE * counts.given):
             loop.tell(
-                "Over a quarter of the steps are being dropped, for want of a reward or a next observation. Report "
-                "every reward, 0 too, and call end when a user leaves; or raise max_wait_steps and waiting_capacity."
+                "Over a quarter of the steps are being dropped, for want of a reward or a last observation. Report "
+                "every reward, 0 too, and give end the observation; or raise max_wait_steps and waiting_capacity."
             )
         loop.keep_up()
 
@@ -124,23 +140,36 @@ class LiveRun:
         self.store()
         self.loop.save()
 
+    def rescue(self) -> None:
+        """When a signal may end the program. Its own handler must run whatever happens here."""
+        if self._closing is not None and not self._failure and self.loop.folder.is_run:
+            try:
+                self.save()
+            except Exception as error:
+                with contextlib.suppress(OSError):  # print may be what the signal interrupted
+                    os.write(2, f"{self.loop.folder.shown} could not be saved. {error}\n".encode())
+
     def close(self, writes_report: bool = True) -> None:
         """If saving fails it stays open, so that the cause can be mended."""
         if self._closing is None:
             return
         if not self._failure:
             self.save()
+            self._tickets.close()
         closing, self._closing = self._closing, None
         with closing:
+            closing.callback(GUARD.remove, self)
             for warning in write_run_report(self.loop.folder) if writes_report and self.loop.settings.report else ():
                 self.loop.tell(warning)
 
-    def abandon(self, lock: threading.Lock, process: int) -> None:
+    def abandon(self, process: int) -> None:
         """When its Online is collected, or Python exits. Another thread may still be at work in it."""
-        if process == os.getpid() and lock.acquire(timeout=5):
-            self._failure = self._failure or ("" if self.loop.folder.is_run else "has lost its folder")
-            self.close(writes_report=False)
-            lock.release()
+        if process == os.getpid() and self.lock.acquire(timeout=60):
+            try:
+                self._failure = self._failure or ("" if self.loop.folder.is_run else "has lost its folder")
+                GUARD.uninterrupted(self.close, False)
+            finally:
+                self.lock.release()
 
 
 def _check_settings(config: Config) -> None:
