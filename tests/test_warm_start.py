@@ -1,4 +1,5 @@
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -164,3 +165,55 @@ def test_a_run_from_before_images_and_masks_still_starts_another(name, kwargs, s
     with pytest.raises(relive.ReliveError, match=f"That run has .*{switch} = false"):
         train("run", **settings | {switch: True})
     assert train("run", **settings, warm_start_optimizer=True).updates == 10
+
+
+class Watched(Drift):
+    """Keeps each observation with the action that it got."""
+
+    def __init__(self, continuous):
+        super().__init__(continuous=continuous)
+        self.moves = []
+
+    def observe(self):
+        self.latest = super().observe()
+        return self.latest
+
+    def step(self, action):
+        self.moves.append((self.latest, action))
+        return super().step(action)
+
+
+@pytest.mark.parametrize("is_live", [False, True], ids=["train", "Online"])
+@pytest.mark.parametrize("agent, continuous", [("dqn", False), ("sac", True), ("sac", False), ("td3", True)])
+def test_a_warm_start_acts_as_its_policy_did_from_the_first_step(agent, continuous, is_live):
+    quick = dict(executor="eager", report=False, tensorboard=False)
+    given = train("source", Watched(continuous), agent, steps=120, warmup_steps=100, validation=False, **quick).policy
+    env, settings = Watched(continuous), dict(warm_start="source", out="run", **quick)
+    if is_live:
+        with relive.Online(env.observation_space, env.action_space, agent, **settings) as live:
+            for _ in range(300):
+                action, ticket = live.act(env.reset()[0])
+                live.reward(ticket, env.step(action)[1])
+    else:
+        relive.train(env, agent, steps=300, warmup_steps=300, validation=False, progress=False, **settings)
+    is_same = [np.allclose(given.act(observation), action, atol=1e-4) for observation, action in env.moves]
+    assert 0.9 < np.mean(is_same) < 1
+
+
+def test_a_warm_start_takes_its_sources_network_and_discount_and_what_is_stated_still_wins():
+    train("source", steps=20, gamma=0.5, activation="tanh", head="categorical", atoms=7, validation=False)
+    relive.train(Drift, warm_start="source", out="run", steps=5, epsilon_start=0.5, report=False, progress=False)
+    config = tomllib.loads(Path("run/config.toml").read_text())
+    wanted = dict(hidden=[16], gamma=0.5, activation="tanh", atoms=7, epsilon_start=0.5, learning_rate=1e-4)
+    assert {name: config[name] for name in wanted} == wanted
+
+
+def test_a_warm_start_keeps_the_scale_of_inputs_that_narrow_and_follows_those_that_widen(source):
+    env, before = Drift(), weights(source, "policy")
+    with relive.Online(env.observation_space, env.action_space, warm_start=source, warmup_steps=390, out="run") as live:
+        for step in range(400):
+            live.reward(live.act(np.array([0, 0, 9 * (-1) ** step], np.float32))[1], 0)
+    center, gain = (next(name for name in before if name.endswith(end)) for end in ("center", "gain"))
+    assert np.array_equal(weights("run")[center], before[center])
+    assert np.array_equal(weights("run")[gain][:2], before[gain][:2])
+    assert weights("run")[gain][2] < before[gain][2] / 5

@@ -146,7 +146,12 @@ class ActorCritic:
 
     @torch.no_grad()
     def explore(self, observation: Observation) -> dict[str, Tensor]:
-        return self.form.act(self.actor(self._features(observation)), observation.get(MASK), explores=True)
+        outputs, mask = self.actor(self._features(observation)), observation.get(MASK)
+        drawn, share = self.form.act(outputs, mask, explores=True), self.settings.action_noise_share
+        if not self._is_discrete or share == 1:  # a continuous action gets its noise from the explorer
+            return drawn
+        is_drawn = torch.rand_like(outputs)[:, 0] < share
+        return {"action": torch.where(is_drawn, drawn["action"], self.form.act(outputs, mask)["action"])}
 
     @torch.no_grad()
     def value(self, observation: Observation) -> Tensor:
@@ -163,10 +168,11 @@ class ActorCritic:
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings, actions = self.settings, self.spaces.actions
-        randomness = (settings.epsilons(), settings.warmup_steps or 0, settings.hold_weights())
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         if self._is_discrete:
             return EpsilonGreedy(*randomness, actions.count, streams, seed, self._temperature)
-        return NoisyControl(*randomness, actions.size, streams, seed, self._temperature, *settings.noise())
+        noise = (*settings.noise(), settings.action_noise_share)
+        return NoisyControl(*randomness, actions.size, streams, seed, self._temperature, *noise)
 
     def _temperature(self) -> float:
         """In reward units."""

@@ -51,6 +51,10 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
     action_noise: Literal["gaussian", "ou", "pink"] = setting(
         "gaussian", "Exploration's noise: new at each step, Ornstein-Uhlenbeck, or slow and quick in equal parts."
     )
+    action_noise_share: float = setting(
+        1.0, "The share of steps that get that noise, or a draw from the actor. The rest take its best action.",
+        at_least=0, at_most=1,
+    )  # fmt: skip
     ou_theta: float = setting(
         0.15, "The share of that noise which fades in a step.", above=0, at_most=1, only_with={"action_noise": ("ou",)}
     )

@@ -127,9 +127,10 @@ class AlgorithmRunner:
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings, actions = self.settings, self.spaces.actions
-        randomness = (settings.epsilons(), settings.warmup_steps or 0, settings.hold_weights())
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         if settings.continuous:
-            return NoisyControl(*randomness, actions.size, streams, seed, float, (0.0,), settings.action_noise_sigma)
+            noise = ((0.0,), settings.action_noise_sigma, settings.action_noise_share)
+            return NoisyControl(*randomness, actions.size, streams, seed, float, *noise)
         return EpsilonGreedy(*randomness, actions.count, streams, seed)
 
     def observe(self, steps: Steps) -> None:

@@ -29,6 +29,7 @@ class Algorithm(NetworkSettings, EpsilonSettings):
     }
 
     action_noise_sigma: float = setting(0.2, "Exploration's noise, for continuous actions from -1 to 1.", at_least=0)
+    action_noise_share: float = setting(1.0, "The share of steps that get that noise.", at_least=0, at_most=1)
 
     def __init_subclass__(cls) -> None:
         """One of relive's settings that is declared again keeps its type and its limits, and may gain more."""

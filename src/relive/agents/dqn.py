@@ -145,7 +145,7 @@ class QLearner:
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings, actions = self.settings, self.spaces.actions.count
-        warmup_steps = settings.warmup_steps or 0
+        warmup_steps = settings.random_steps()
         if settings.exploration == "boltzmann":
             return Boltzmann(settings.temperatures(), self.scale.current_unit, warmup_steps, actions, seed)
         return EpsilonGreedy(settings.epsilons(), warmup_steps, settings.hold_weights(), actions, streams, seed)

@@ -34,6 +34,9 @@ class NetworkSettings(AgentSettings):
         None, "Clip each element to plus or minus this before standardising it.", above=0, only_with=_NORMALIZED
     )
     standard_score_clip: float = setting(10.0, "And to this afterwards.", above=0, only_with=_NORMALIZED)
+    keep_observation_scale: bool = setting(
+        False, "Keep the statistics that a warm start brought, unless the spread grows.", only_with=_NORMALIZED
+    )
     normalize_rewards: bool = setting(True, "Learn values in units of the rewards' running RMS.")
     clamp_targets: bool = setting(
         False, "Keep targets within what the rewards so far allow, such as -1 / (1 - gamma) to 0."
@@ -49,6 +52,8 @@ class NetworkSettings(AgentSettings):
 
     def inputs(self, view: "View") -> "Inputs":
         from relive.nets.inputs import Inputs
+        from relive.nets.steady_inputs import SteadyInputs
 
         limits = (self.observation_clip, self.standard_score_clip)
-        return Inputs(view, self.normalize_observations, self.random_shift_pixels > 0, *limits)
+        kind = SteadyInputs if self.keep_observation_scale else Inputs
+        return kind(view, self.normalize_observations, self.random_shift_pixels > 0, *limits)

@@ -44,7 +44,9 @@ class NoisyControl:
         temperature: Callable[[], float],
         decays: Sequence[float],
         sigma: float,
+        share: float = 1.0,  # of the steps that get noise
     ) -> None:
+        self._share = share
         self._epsilons, self.follows, self._sigma = Epsilons(epsilons, warmup_steps), temperature, sigma
         self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
         self._rng = np.random.default_rng(seed)
@@ -68,7 +70,10 @@ class NoisyControl:
                 self._steps_left[stream] -= 1
                 choices.append((stream, self._held[stream].copy(), True))
             else:
-                choices.append((stream, perturbed(outputs, stream, self._noise.draw(stream), self._sigma), False))
+                draws = self._noise.draw(stream)
+                if self._share < 1 and rng.random() >= self._share:
+                    draws = np.zeros_like(draws)
+                choices.append((stream, perturbed(outputs, stream, draws, self._sigma), False))
         return choices
 
     def end_episode(self, stream: int) -> None:

@@ -91,8 +91,9 @@ class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSetting
         1e-6, "Added to each priority, so that every transition has a chance.", at_least=1e-30, only_with=_PRIORITIZED
     )
     warmup_steps: int | None = setting(
-        None, "Random play before learning starts.", unit="steps", auto="1,000, at most a fifth of the run", at_least=0
+        None, "Play before learning starts.", unit="steps", auto="1,000, at most a fifth of the run", at_least=0
     )
+    warmup_actions: Literal["random", "policy"] = setting("random", "What acts until then. A warm start's policy does.")
     updates_per_step: float = setting(0.5, "Updates for each step after the warm-up. Fractions are exact.", above=0)
     update_every_steps: int = setting(
         1, "Save updates up, and do them in a burst this often.",
@@ -214,6 +215,10 @@ class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSetting
             if self.length(prefix) is None:
                 settings = settings.filled(**budget.share(1, prefix))
         return settings
+
+    def random_steps(self) -> int:
+        """How many of the first steps are played at random."""
+        return self.warmup_steps or 0 if self.warmup_actions == "random" else 0
 
     def length(self, prefix: str) -> Period | None:
         """What `<prefix>_steps` or `<prefix>_episodes` says."""

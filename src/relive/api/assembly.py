@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from relive.actors.protocol import Actor
 from relive.actors.remote.fleet import Fleet
 from relive.agents.settings import USUAL_CAPACITY, AgentSettings, Budget
+from relive.agents.warm_defaults import with_little_exploration, with_small_updates
 from relive.api.acting import Staff
 from relive.api.aiding import Saved, with_visits_resolved
 from relive.api.config import Config
@@ -26,7 +27,7 @@ from relive.run.loop import Loop
 from relive.run.model import Model
 from relive.run.probe import ValueProbe, read_states
 from relive.run.validation import Validator
-from relive.run.warm_start import source_policy, warm_start
+from relive.run.warm_start import source_policy, warm_start, with_source_settings
 
 
 @dataclass
@@ -65,9 +66,15 @@ def assemble(
         config = dataclasses.replace(config, agent=paced_for_data(config.agent, notices if is_new else []))
     budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay or run.data is not None)
     earlier = source_policy(run) if is_new and run.warm_start is not None else None
+    stated, is_warm = config.agent.stated().keys(), earlier is not None and not environments.is_offline
+    if earlier:
+        config = dataclasses.replace(config, agent=with_source_settings(config.agent, run))
+    if is_warm:
+        config = dataclasses.replace(config, agent=with_little_exploration(config.agent, budget))
     saved = Saved(config.agent, is_new)
     config = dataclasses.replace(config, agent=saved.suited(config.agent, lanes.spaces))
     agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices)
+    agent = with_small_updates(agent, stated) if is_warm else agent
     saved.check(view)
     spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field
     stored = agent.replay_view(view).stored

@@ -13,6 +13,7 @@ from relive.run.checkpoints import Checkpoints
 from relive.run.folder import RunFolder, as_path
 from relive.run.learner import Learner
 from relive.run.model import Model
+from relive.run.other_files import read_policy
 from relive.run.policy import Policy, policy_from_graph
 from relive.run.policy_file import PolicyFile
 from relive.run.settings import RunSettings
@@ -27,6 +28,25 @@ _SHAPING = (
     "batch_norm", "conditioning", "logic_epsilon", "vae", "vae_latents", "vae_hidden", "latent_goals", "model_hidden",
     "bins", "heuristic",
 )  # fmt: skip
+# Those that give its weights their meaning. One that names code is never taken from a run's files.
+_INHERITED = {*_SHAPING, "activation", "gamma", "reward_clip", "normalize_rewards", "value_min", "value_max", "noise"}
+_INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges"}
+_INHERITED -= {"heuristic"}
+
+
+def with_source_settings(agent: AgentSettings, settings: RunSettings) -> AgentSettings:
+    """With the source run's network, discount and scales as defaults, if its config is at hand."""
+    source = as_path(settings.warm_start, "warm_start")
+    try:
+        stored = read_toml(RunFolder(source if source.is_dir() else source.parent).config)
+        theirs = {
+            name: agent.converted(name, stored[name]) for name in agent.describe() if name in _INHERITED & {*stored}
+        }
+    except ReliveError:
+        return agent
+    differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
+    # Twice, as one may apply only once a later one is set.
+    return agent.with_defaults(differing).with_defaults(differing)
 
 
 def source_policy(settings: RunSettings) -> PolicyFile:
@@ -35,7 +55,7 @@ def source_policy(settings: RunSettings) -> PolicyFile:
         raise ReliveError(f"There is no {source} to start from. Give a run's folder or a policy file as warm_start.")
     if source.is_file() and (settings.warm_start_optimizer or settings.warm_start_replay):
         raise ReliveError("A policy file holds no optimiser or replay. Give its run's folder as warm_start.")
-    return PolicyFile.read(source if source.is_file() else RunFolder.existing(source).policy)
+    return read_policy(source if source.is_file() else RunFolder.existing(source).policy)
 
 
 def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, policy: PolicyFile) -> list[str]:

@@ -1,0 +1,41 @@
+"""Defaults for a run that starts from a trained policy and must go on acting well. docs/online.md has the reasons."""
+
+from collections.abc import Set
+from typing import Any
+
+from relive.agents.settings import AgentSettings, Budget
+
+EPSILON = 0.01
+NOISY_SHARE = 0.05
+LEARNING_RATE_SHARE, ACTOR_LEARNING_RATE_SHARE = 0.1, 0.03
+WARMUP_STEPS = 2000
+
+
+def with_little_exploration(agent: AgentSettings, budget: Budget) -> AgentSettings:
+    """Comes before the recipes, whose exploration is for a network that knows nothing."""
+    stated = agent.stated()
+    epsilon = min(EPSILON, stated.get("epsilon_start", 1))
+    defaults: dict[str, Any] = {
+        "warmup_actions": "policy",
+        "keep_observation_scale": True,
+        "epsilon_end": epsilon,
+        "epsilon_start": stated.get("epsilon_end", epsilon),
+        "hold_max_steps": 1,
+        "action_noise_share": NOISY_SHARE,
+    }
+    if stated.get("exploration") == "boltzmann":
+        defaults["temperature_start"] = getattr(agent, "temperature_end")  # noqa: B009
+    if not (budget.has_experience or agent.fresh) and agent.warmup_steps is None:
+        defaults["warmup_steps"] = min(WARMUP_STEPS, (budget.steps or 10_000) // 5)
+    return agent.with_defaults(defaults)
+
+
+def with_small_updates(agent: AgentSettings, stated: Set[str]) -> AgentSettings:
+    """Comes after the recipes, whose learning rate it takes a share of. `stated` names what the user set."""
+    if "learning_rate" in stated:
+        return agent
+    rate = agent.learning_rate
+    defaults = {"actor_learning_rate": round(rate * ACTOR_LEARNING_RATE_SHARE, 12)}
+    if not any(name.startswith("learning_rate") for name in stated):
+        defaults["learning_rate_end_share"] = 1.0  # a live task may change at any time
+    return agent.with_defaults(defaults).replace(learning_rate=round(rate * LEARNING_RATE_SHARE, 12))
