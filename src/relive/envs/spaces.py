@@ -1,10 +1,15 @@
 """Gymnasium's spaces as named arrays, and back."""
 
+import contextlib
 import dataclasses
+import decimal
+import fractions
 import functools
 import itertools
 import math
+import numbers
 import operator
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +24,8 @@ from relive.view import View
 
 MOST_JOINT_ACTIONS = 4096
 MOST_CATEGORIES = 100_000
+_EXACT = (decimal.Decimal, fractions.Fraction)  # which NumPy leaves as objects
+_NUMBERS = (numbers.Real, np.bool_, *_EXACT)
 
 
 def fields_of(space: Any, name: str = "observation") -> tuple[Field, ...]:
@@ -71,7 +78,7 @@ def space_of(fields: tuple[Field, ...], bounds: Mapping[str, tuple[float, float]
         if field.counts and not field.shape:
             return spaces.Discrete(field.counts[0], start=field.starts[0], dtype=dtype)
         if field.counts:
-            counts, starts = (np.reshape(numbers, field.shape) for numbers in (field.counts, field.starts))
+            counts, starts = (np.reshape(values, field.shape) for values in (field.counts, field.starts))
             return spaces.MultiDiscrete(counts, dtype, start=starts)
         if field.binary:
             return spaces.MultiBinary(field.shape) if dtype == np.int8 else spaces.Box(0, 1, field.shape, dtype)
@@ -95,6 +102,34 @@ def describe_field(field: Field) -> State:
 def read_field(description: State) -> Field:
     parts: State = {key: tuple(value) if isinstance(value, list) else value for key, value in description.items()}
     return Field(**parts)
+
+
+def as_numbers(value: Any) -> Array | None:
+    """None unless it holds only numbers. They may be Python objects, as in a row of a data frame with mixed columns."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        return None
+    if array.dtype == object and all(isinstance(one, _NUMBERS) for one in array.flat):
+        array = np.array([float(one) if isinstance(one, _EXACT) else one for one in array.flat]).reshape(array.shape)
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _not_numbers(value: Any, field: Field) -> str:
+    """Says what is wrong, by the first element that is no number, and the remedy."""
+    with contextlib.suppress(ValueError, TypeError):
+        elements = np.asarray(value, object)
+        labels = list(value.keys()) if elements.ndim == 1 and hasattr(value, "keys") else range(elements.size)
+        for label, one in zip(labels, elements.flat, strict=True) if elements.ndim else ():
+            if not isinstance(one, _NUMBERS):
+                return (
+                    f"holds {reprlib.repr(one)} at {label!r}, which is not a number. "
+                    "Leave that element out, or fill it with a number."
+                )
+    return (
+        f"is a {type(value).__name__}, not numbers of shape {field.shape}. "
+        "Return what the space declares, such as a NumPy array."
+    )
 
 
 class Writer:
@@ -123,12 +158,10 @@ class Writer:
         return value
 
     def _conform(self, leaf: Any, field: Field) -> Array:
-        try:
-            array = np.asarray(leaf)
-        except (ValueError, TypeError):
-            array = np.asarray(None)
-        if array.dtype.kind not in "biuf":
-            raise ReliveError(f"{self._title(field)} is a {type(leaf).__name__}, not numbers of shape {field.shape}.")
+        if (array := as_numbers(leaf)) is None:
+            raise ReliveError(f"{self._title(field)} {_not_numbers(leaf, field)}")
+        if hasattr(leaf, "columns") and array.shape == (1, *field.shape):  # a data frame of one row
+            array = array[0]
         if array.shape != field.shape and not array.size == field.size == 1:
             raise ReliveError(f"{self._title(field)} has shape {array.shape}, but its space says {field.shape}.")
         if array.dtype == field.dtype:
