@@ -115,7 +115,6 @@ def test_gymnasiums_environments_have_no_problems(env):
         ("unseeded", "ignores_seed", "different first observations"),
         ("unseeded steps", "ignores_seed", "the same actions gave different episodes"),
         ("leftover", "ignores_seed", "clear all that the last episode left"),
-        ("global", "global_generator", "self.np_random"),
         ("endless", "no_episode_end", "No episode ended in 1,200 steps"),
         ("no reward", "no_reward", "Every reward was 0"),
         ("constant", "constant_observation", "never changed"),
@@ -135,7 +134,7 @@ def test_each_fault_is_found_and_nothing_else(brief, fault, kind, words):
     assert words in said.err
 
 
-@pytest.mark.parametrize("variant", ["sound", "deadline shown", "deadline shown as an angle"])
+@pytest.mark.parametrize("variant", ["sound", "global", "deadline shown", "deadline shown as an angle"])
 def test_a_sound_environment_is_clean_even_with_a_deadline_that_it_shows(brief, variant):
     assert kinds(command("check", WALK, "--set", f"env_kwargs.fault={variant}", "--json")) == []
 

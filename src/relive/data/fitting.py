@@ -11,7 +11,8 @@ from gymnasium import spaces as gym_spaces
 from relive.data.columns import listed, plain
 from relive.data.logged import Logged, counted
 from relive.envs.controls import Controls
-from relive.envs.spaces import Spaces
+from relive.envs.masks import legal_actions
+from relive.envs.spaces import Actions, Spaces
 from relive.errors import ReliveError
 from relive.experience import Array, Arrays, Field
 from relive.view import MASK_KEY
@@ -56,11 +57,13 @@ def fitted(logged: Logged, spaces: Spaces) -> Logged:
     logged.refuse(too_large, logged.reward, "reward", "is NaN, infinite or too large")
     action = _stored_actions(logged, spaces)
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
-    mask = _flat(dict(enumerate(observed))) != 0 if observed and spaces.actions.count else logged.mask
+    mask = logged.mask
+    if observed and spaces.actions.count:
+        mask = (observed[0] if len(observed) == 1 else _flat(dict(enumerate(observed)))) != 0
     if spaces.actions.count and (unseen := spaces.actions.count - len(np.unique(action[logged.is_step]))):
         logged.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
     if mask is not None:
-        mask = _usable_mask(logged, mask, action, spaces)
+        mask = _usable_mask(logged, mask, action, spaces, bool(observed))
     return dataclasses.replace(logged, observation=observation, action={"": action}, mask=mask, spaces=spaces)
 
 
@@ -126,10 +129,22 @@ def _stored_actions(logged: Logged, spaces: Spaces) -> Array:
     return stored
 
 
-def _usable_mask(logged: Logged, mask: Array, action: Array, spaces: Spaces) -> Array | None:
-    if mask.shape[1] != spaces.actions.count:
-        logged.notes.append(f"Its masks are not used, as they are not one for each action of {spaces.action_space}.")
+def _usable_mask(logged: Logged, mask: Array, action: Array, spaces: Spaces, is_observed: bool) -> Array | None:
+    """With a mark for each action."""
+    if not isinstance(actions := spaces.actions, Actions):
+        logged.notes.append(f"Its masks are not used, as the actions, {spaces.action_space}, are continuous.")
         return None
+    rows = (len(actions.counts), max(actions.counts))
+    if mask.shape[1:] == (math.prod(rows),) != (actions.count,):  # a file flattens padded rows
+        mask = mask.reshape(-1, *rows)
+    if mask.shape[1:] != (actions.count,):
+        distinct, places = np.unique(mask, axis=0, return_inverse=True)
+        try:
+            mask = np.array([legal_actions(one, actions, "each action mask") for one in distinct])[places.ravel()]
+        except ReliveError as error:
+            if is_observed:  # it is refused with the observation, unless masks are turned off
+                return None
+            raise ReliveError(f"{error} Mend the masks, or leave them out of the data.") from None
     mask, steps = mask | ~mask.any(1, keepdims=True), np.flatnonzero(logged.is_step)
     if illegal := int((~mask[steps - 1, action[steps]]).sum()):
         logged.notes.append(f"In {counted(illegal, 'step')} the mask forbids the action taken, which counts as legal.")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-import gymnasium as gym
 import numpy as np
 
 from relive.envs.atari import is_atari
 from relive.envs.lanes import time_limit
+from relive.envs.normalizers import running_normalizers
 from relive.envs.trial import Problem, Trial
 from relive.experience import Array
 
@@ -15,7 +15,7 @@ _FEWEST_STEPS = 1000  # to say that something never happens
 
 
 def problems(trial: Trial) -> list[Problem]:
-    normalizers = list(_normalizers(trial))
+    normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(trial.lanes.envs[0])]
     found = [*trial.faults.values(), *normalizers]
     if trial.is_complete:
         if not normalizers:  # whose statistics would make any repeat differ
@@ -24,52 +24,21 @@ def problems(trial: Trial) -> list[Problem]:
     return found
 
 
-def _normalizers(trial: Trial) -> Iterator[Problem]:
-    env = trial.lanes.envs[0]
-    while env is not None:
-        name, own = type(env).__name__, getattr(env, "__dict__", {})
-        if "obs_rms" in own:
-            yield Problem(
-                "stateful_wrapper",
-                f"{name} keeps running statistics that a saved policy would not have, "
-                "so in validation, evaluation and export the policy would see other numbers than it learned from.",
-                "Remove it. relive standardises observations itself, and keeps the statistics in the policy.",
-            )
-        if "return_rms" in own:
-            yield Problem(
-                "stateful_wrapper",
-                f"{name} rescales rewards by running statistics, so old and new experience would disagree, "
-                "and reported returns would not be in your units.",
-                "Remove it. relive scales rewards itself.",
-            )
-        if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-            env = env.env
-        else:
-            env = env.envs[0] if isinstance(env, gym.vector.SyncVectorEnv) else None
-
-
 def _first_difference(one: list[bytes], other: list[bytes]) -> int | None:
     return next((i for i, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs), None)
 
 
 def _chance(trial: Trial) -> Iterator[Problem]:
     first, again, other_actions, _ = trial.repeats
-    remedy = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random"
     if (difference := _first_difference(first, again)) is not None:
         what = "and the same actions gave different episodes" if difference else "gave different first observations"
         yield Problem(
             "ignores_seed",
             f"The same seed {what}, so runs could not be repeated, resumed exactly or compared on the same episodes.",
-            f"{remedy}. Also make reset clear all that the last episode left.",
+            "Call super().reset(seed=seed) in reset, and draw random numbers from self.np_random, not from a generator "
+            "of your own. Also make reset clear all that the last episode left.",
         )
         return
-    if trial.uses_global_generator:
-        yield Problem(
-            "global_generator",
-            "The environment uses the global generator of `random` or `numpy.random`. All its copies share that, "
-            "so validation would disturb the training's episodes.",
-            f"{remedy}.",
-        )
     compared = min(len(first), len(other_actions))
     # Without a reward, the actions may only have missed it, which is reported by itself.
     if trial.has_reward and compared >= 100 and _first_difference(first, other_actions) is None:
@@ -159,7 +128,7 @@ def _slowness(trial: Trial) -> Iterator[Problem]:
             f"The environment is slow: a step takes {1000 * seconds:,.1f} ms, resets included, "
             f"so 100,000 steps would spend {100_000 * seconds / 60:,.0f} minutes in it.",
             "Profile step and reset: load data once, and do not draw or sleep there. "
-            "If it must be slow, learn more from each step with --set updates_per_step=2.",
+            "If it must be slow, step several copies at once with --set actors=4.",
         )
 
 

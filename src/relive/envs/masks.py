@@ -1,5 +1,6 @@
 """Which actions are legal, from wherever an environment says so."""
 
+import contextlib
 import functools
 import reprlib
 from collections.abc import Callable, Mapping
@@ -9,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from relive.envs.lanes import NOT_YET, Lanes, VectorLanes, innermost
-from relive.envs.spaces import Actions
+from relive.envs.spaces import Actions, as_numbers
 from relive.errors import ReliveError
 from relive.experience import Array
 from relive.view import MASK_KEY
@@ -22,26 +23,60 @@ SOURCES = f"{IN_INFO}, {IN_OBSERVATION}, or {BY_METHOD}"
 
 def legal_actions(mask: Any, actions: Actions, what: str = "mask") -> Array:
     """A truth value for each of `actions`. The mask has one for each, or one for each choice of each element."""
-    counts = actions.counts
-    try:
-        is_by_element = _is_by_element(mask, counts)
-        marks = np.concatenate([np.ravel(part) for part in mask]) if is_by_element else np.ravel(mask)
-    except ValueError:
-        is_by_element, marks = False, np.zeros(0)
-    legal = marks.astype(bool) if marks.dtype.kind in "biuf" else np.zeros(0, bool)
+    counts, parts = actions.counts, _parts(mask, actions.counts)
+    marks = as_numbers(mask if parts is None else np.concatenate(parts))
+    if marks is not None and parts is None and _is_transposed(marks.shape, counts):
+        raise ReliveError(
+            f"{what} has shape {marks.shape}, but the elements have {counts} choices. Put its axes in that order."
+        )
+    marks = np.zeros(0) if marks is None else marks.ravel()
+    legal = marks.astype(bool)
     if len(legal) not in (actions.count, sum(counts)) or (marks.dtype != bool and (legal != marks).any()):
         by_element = f", or for the {sum(counts)} choices of their elements" if len(counts) > 1 else ""
         raise ReliveError(
             f"{what} needs true or false for each of the {actions.count} actions{by_element}, not {reprlib.repr(mask)}."
         )
-    if len(legal) == actions.count and not is_by_element:
+    if len(legal) == actions.count and parts is None:
         return legal
     joint: Array = functools.reduce(np.logical_and.outer, np.split(legal, np.cumsum(counts)[:-1]))
     return joint.ravel()
 
 
-def _is_by_element(mask: Any, counts: tuple[int, ...]) -> bool:
-    return isinstance(mask, tuple | list) and len(counts) > 1 and tuple(map(np.size, mask)) == counts
+def is_padded(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    """Whether a mask has a row for each element, as long as the longest. An axis for each is by combination."""
+    return len(counts) > 1 and shape == (len(counts), max(counts)) != counts
+
+
+def _parts(mask: Any, counts: tuple[int, ...]) -> list[Array] | None:
+    """The marks of each element's choices, if the mask keeps them apart."""
+    if len(counts) == 1:
+        return None
+    with contextlib.suppress(ValueError):  # as for ragged lists
+        is_sequence = isinstance(mask, tuple | list) or (getattr(mask, "dtype", None) == "O" and mask.ndim == 1)
+        if is_sequence and tuple(map(np.size, mask)) == counts:
+            return list(map(np.ravel, mask))
+        if is_padded(np.shape(mask), counts):
+            return [row[:count] for row, count in zip(np.asarray(mask), counts, strict=True)]
+    return None
+
+
+def _is_transposed(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    return shape != counts and sorted(shape) == sorted(counts)
+
+
+def _may_be_padded(mask: Any, counts: tuple[int, ...]) -> bool:
+    """For two elements, of which the first has two choices, both forms have one shape."""
+    rows = as_numbers(mask)
+    return rows is not None and rows.shape == counts == (2, max(counts)) != (2, 2) and not rows[0, 2:].any()
+
+
+def refuse_late_mask(info: Any) -> None:
+    """For the steps of an environment whose first reset gave no mask."""
+    if isinstance(info, dict) and info.get(MASK_KEY) is not None:
+        raise ReliveError(
+            "The environment gives an action mask, but gave none at first. "
+            "Give one on every reset too; or, if it is no action mask, set action_masks=false."
+        )
 
 
 class Masks:
@@ -63,8 +98,10 @@ class Masks:
             return IN_INFO
         return BY_METHOD if self._method else ""
 
-    def find(self, lane: int, observation: Any, info: Any, is_over: bool = False) -> Array | None:
-        """None if the environment gives no mask."""
+    def find(
+        self, lane: int, observation: Any, info: Any, is_over: bool = False, is_first: bool = False
+    ) -> Array | None:
+        """None if the environment gives no mask. A new run's first mask must show which form it has."""
         source, mask = self.source(info), None
         if source == IN_OBSERVATION:
             mask = observed_mask(observation)
@@ -75,10 +112,15 @@ class Masks:
         if mask is None:
             return None
         legal = legal_actions(mask, self._actions, "The environment's action mask")
-        if self._is_length_ambiguous and not _is_by_element(mask, self._actions.counts):
+        if self._is_length_ambiguous and _parts(mask, self._actions.counts) is None:
             raise ReliveError(
                 f"The environment's action mask could be one for the {len(legal)} combinations, or for each element's "
                 "choices. Give it as a tuple of arrays, one for each element."
+            )
+        if is_first and _may_be_padded(mask, self._actions.counts):
+            raise ReliveError(
+                f"The environment's action mask of shape {self._actions.counts} could be one for the combinations, or "
+                "a padded row for each element. Flatten it for the first; for the second, give the rows unpadded."
             )
         return legal
 

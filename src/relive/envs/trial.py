@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
@@ -14,7 +13,7 @@ import numpy as np
 
 from relive.chances import draw_uniformly
 from relive.envs.lanes import Lanes
-from relive.envs.masks import Masks
+from relive.envs.masks import Masks, refuse_late_mask
 from relive.envs.solo import Solo
 from relive.envs.spaces import Writer
 from relive.envs.tally import InfoKeys, Tally
@@ -73,7 +72,6 @@ class Trial:
         self.longest_traces: list[Array] = []  # [length, elements]: what was acted on, in the longest episodes
         # The fingerprints of short plays: one, its repeat, one with other actions, and one with other seeds.
         self.repeats: list[list[bytes]] = []
-        self.uses_global_generator = False
         self.is_complete = False
         self.mask_source = self.mask_caveat = ""  # empty if no masks are used
 
@@ -84,7 +82,7 @@ class Trial:
         self._boxes = dict(_boxes(lanes))
 
     def run(self) -> None:
-        began, generators = perf_counter(), _global_generators()
+        began = perf_counter()
         try:
             for seeds, actions in ((0, 0), (0, 0), (0, 1), (1, 0)):
                 self.repeats.append(self._fingerprints(seeds, actions, perf_counter() + MOST_SECONDS / 10))
@@ -93,7 +91,6 @@ class Trial:
             self.is_complete = True
         except _Unplayable:
             pass
-        self.uses_global_generator = generators != _global_generators()
 
     def _fingerprints(self, seeds: int, actions: int, deadline: float) -> list[bytes]:
         fingerprints = []
@@ -154,13 +151,9 @@ class Trial:
             return None
         try:
             if self._is_masked is None:
-                self._is_masked = masks.find(0, observation, info) is not None
+                self._is_masked = masks.find(0, observation, info, is_first=True) is not None
             if not self._is_masked:
-                if masks.find(0, observation, info) is not None:
-                    raise ReliveError(
-                        "The environment gives an action mask, but gave none at first, so training would ignore it. "
-                        "Give one on every reset too."
-                    )
+                refuse_late_mask(info)
                 return None
             legal = masks.read(0, observation, info)
         except ReliveError as error:
@@ -261,8 +254,3 @@ def _boxes(lanes: Lanes) -> Iterator[tuple[str, Any]]:
             space = space[key]
         if isinstance(space, gym.spaces.Box):
             yield field.name, space
-
-
-def _global_generators() -> tuple[Any, ...]:
-    numpy_state: Any = np.random.get_state(legacy=False)
-    return random.getstate(), repr(numpy_state)
