@@ -75,7 +75,7 @@ def _push_channels(stack: Array, new: Array, is_first: bool) -> None:
 class _Converter:
     def __init__(self, given: Field, image: Image, stored: Field) -> None:
         self.name, self._writer = given.name, Writer((given,))
-        self._full_scale = 255 / image.to_bytes if image.to_bytes else 0.0
+        self._image = image
         self._given, self._stored = {given.name: given.zeros(1)}, stored.zeros(1)
         if _keeps_values(given, image) and image.layout in ("channels_last", "no_channels"):
             self._stored, self._run = self._given[given.name].reshape(self._stored.shape), None
@@ -88,7 +88,7 @@ class _Converter:
 
     def convert(self, observation: Any) -> Array:
         self._writer.write(observation, self._given, 0)
-        if self._full_scale:
+        if self._image.to_bytes:
             self._check_range(self._given[self.name])
         if self._run:
             self._run()
@@ -96,13 +96,18 @@ class _Converter:
         return frame
 
     def _check_range(self, image: Array) -> None:
-        """Bytes cut off what is outside the bounds, which is harmless with noise, but ruinous with a wrong scale."""
-        low, high, scale = image.min(), image.max(), self._full_scale
-        if low < -0.75 * scale or high > 1.75 * scale:
+        low, high, scale = image.min(), image.max(), 255 / self._image.to_bytes
+        lowest, highest = byte_limits(self._image)
+        if low < lowest or high > highest:
             raise ReliveError(
                 f"The image {self.name!r} holds values from {low:g} to {high:g}, but its space says 0 to {scale:g}. "
                 "Scale the image, or put the true bounds in its Box."
             )
+
+
+def byte_limits(image: Image) -> tuple[float, float]:
+    """Bytes cut off what is outside the bounds, which is harmless with noise, but ruinous with a wrong scale."""
+    return -0.75 * 255 / image.to_bytes, 1.75 * 255 / image.to_bytes
 
 
 def _keeps_values(given: Field, image: Image) -> bool:

@@ -7,7 +7,10 @@ from onnx import helper, numpy_helper
 from relive.actors.sight import stored_image
 from relive.engine.graph import Graph, onnx_type
 from relive.envs.controls import Controls, is_whole
+from relive.envs.masks import is_padded
 from relive.envs.spaces import Actions
+from relive.experience import Field
+from relive.run.export_checks import checked_zero
 from relive.run.policy_file import PolicyFile
 from relive.view import MASK, PAST_ACTIONS, View
 
@@ -18,7 +21,7 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     """From one input for each field of the observation, to the action as the environment takes it, and any values.
 
     With history, each of those inputs has an axis for it after the batch, oldest first.
-    As in `Policy.values`, an action that is masked has the value -inf.
+    As in `Policy.values`, an action that is masked has the value -inf. What `Policy.act` refuses makes the run fail.
     """
     stored, view = onnx.load_from_string(file.graph), file.view
     inputs, front = _front(view, file.actions)
@@ -30,7 +33,12 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
         inner += "_"
     public = {f"given/{name}": name for name in keys} | {f"given/{MASK}": mask, f"given/{PAST_ACTIONS}": past}
     public[""] = ""  # an input left out
-    outputs, back = _controls(file.actions) if isinstance(file.actions, Controls) else _choices(file.actions, view)
+    back, actions = Graph(), file.actions
+    outputs, sources = _controls(back, actions) if isinstance(actions, Controls) else _choices(back, actions, view)
+    zero = checked_zero(back, view, public)
+    for name, (_, shape) in outputs.items():  # so that asking for any one output runs the checks
+        sources[name] = back.emit("Reshape", sources[name], back.emit("Add", back.constant([-1, *shape]), zero))
+    _name(back, "output", sources)
     public |= {f"output/{name}": _unlike(name, keys, "output") for name in outputs}
 
     def rename(nodes: list[onnx.NodeProto], constants: list[onnx.TensorProto], part: str) -> None:
@@ -67,18 +75,17 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     return model
 
 
-def _choices(actions: Actions, view: View) -> tuple[dict[str, Port], Graph]:
-    """The model's outputs, and the nodes from the stored graph's to each `output/<name>`."""
-    g = Graph()
+def _choices(g: Graph, actions: Actions, view: View) -> tuple[dict[str, Port], dict[str, str]]:
+    """The model's outputs, and the nodes that make them from the stored graph's."""
     action = g.emit("Gather", g.constant(actions.table, actions.table.dtype), "action", axis=0)
     values = g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32)) if view.masked else "values"
-    _name(g, "output", {"action": action, "values": values})
-    return {"action": (actions.field.dtype, actions.field.shape), "values": ("float32", (actions.count,))}, g
+    outputs = {"action": (actions.field.dtype, actions.field.shape), "values": ("float32", (actions.count,))}
+    return outputs, {"action": action, "values": values}
 
 
-def _controls(actions: Controls) -> tuple[dict[str, Port], Graph]:
+def _controls(g: Graph, actions: Controls) -> tuple[dict[str, Port], dict[str, str]]:
     """As `Controls.decode` does. Each part of a Dict or Tuple is an output."""
-    g, outputs, sources = Graph(), {}, {}
+    outputs, sources = {}, {}
     flat = g.emit("Cast", "action", to=onnx_type(np.float64))
     for op, numbers in (("Mul", actions.reach), ("Add", actions.middle), ("Max", actions.low), ("Min", actions.high)):
         flat = g.emit(op, flat, g.constant(numbers, np.float64))
@@ -87,8 +94,7 @@ def _controls(actions: Controls) -> tuple[dict[str, Port], Graph]:
         part = g.emit("Slice", flat, g.constant([span.start]), g.constant([span.stop]), g.constant([1]))
         part = g.emit("Reshape", g.emit("Round", part) if is_whole(field) else part, g.constant([-1, *field.shape]))
         outputs[name], sources[name] = (field.dtype, field.shape), g.emit("Cast", part, to=onnx_type(field.dtype))
-    _name(g, "output", sources)
-    return outputs, g
+    return outputs, sources
 
 
 def _name(g: Graph, side: str, sources: dict[str, str]) -> None:
@@ -111,13 +117,17 @@ def _front(view: View, actions: Actions | Controls) -> tuple[dict[str, Port], Gr
         sources[PAST_ACTIONS] = g.emit("Mul", offsets, g.constant(gains, np.float32))
     elif view.past_actions:
         inputs[PAST_ACTIONS] = ("int64", (view.history,))
-    if [field.size for field in view.mask_fields] == [view.actions]:
+    if isinstance(actions, Actions) and _marks_each_action(view.mask_fields, actions):
         masks = g.emit("Reshape", f"given/{view.mask_fields[0].name}", g.constant([-1, view.history, view.actions]))
         sources[MASK] = g.emit("Cast", g.emit("Gather", masks, g.constant(-1), axis=1), to=onnx_type(np.bool_))
     elif view.masked:
         inputs[MASK] = ("bool", (view.actions,))
     _name(g, "input", sources)
     return inputs, g
+
+
+def _marks_each_action(fields: tuple[Field, ...], actions: Actions) -> bool:
+    return [field.size for field in fields] == [actions.count] and not is_padded(fields[0].shape, actions.counts)
 
 
 def _unlike(name: str, taken: list[str], side: str) -> str:
