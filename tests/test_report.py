@@ -3,6 +3,7 @@
 import functools
 import http.server
 import itertools
+import json
 import os
 import re
 import shutil
@@ -60,6 +61,8 @@ def write_run(path, returns, seconds_per_step=0.01, info="", log_every=10, **set
         validations.append([10 * len(returns), *(best * scale for scale in scales.values()), best, 10 * len(returns)])
     for name, rows in dict(episodes=episodes, progress=progress, validation=validations).items():
         (path / f"{name}.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
+    if len(returns):
+        write_score(path, **{"return": max(returns), "policy_step": 10 * len(returns)})
     return path
 
 
@@ -84,6 +87,40 @@ class Page(HTMLParser):
 def plain_iqm(values):
     cut = len(values) // 4
     return statistics.fmean(sorted(values)[cut : len(values) - cut])
+
+
+def write_score(run, **changes):
+    score = dict(format=4, step=200, policy_step=1200, standard_error=1.2345, episodes=40, cut_at=None)
+    (run / "score.json").write_text(json.dumps(score | {"return": 12.5} | changes))
+
+
+def test_the_policys_score_is_that_on_fresh_episodes():
+    write_score(write_run("run", [1, 42, 3]), cut_at=5000)
+    said = command("report", "run", "--json")
+    assert said.json["groups"][0]["validation"]["return"]["iqm"] == 12.5 and not said.json["notes"]
+    texts = Page(Path("run/report.html").read_text(encoding="utf-8")).texts
+    value, remark = texts[texts.index("Saved policy's return") + 1 :][:2]
+    assert value == "12.5 ± 1.2" and "step 1,200, on 40 fresh episodes cut at 5,000 steps" in remark
+    assert contents_of("run").run_table()[1][-4:-1] == ["12.5", "1.2", "1,200"]
+
+
+@pytest.mark.parametrize("error", [None, 0.0, float("nan")])
+def test_a_score_without_a_spread_shows_no_error(error):
+    write_score(write_run("run", [1, 42, 3]), standard_error=error)
+    assert contents_of("run").headline()[0][1] == "12.5"
+
+
+@pytest.mark.parametrize("text", [None, "{", "[]", '{"return": "high"}'])
+def test_the_best_validation_is_not_passed_off_as_the_policys_score(text):
+    write_run("fair", [1, 42, 3], seed=1)
+    run = write_run("lucky", [1, 42, 3])
+    (run / "score.json").unlink()
+    if text:
+        (run / "score.json").write_text(text)
+    alone = contents_of("lucky")
+    assert alone.headline()[0] == ("Best validation return", "42", "step 30, on the episodes that chose it")
+    assert ("score.json cannot be read" in alone.notes[0]) == bool(text)
+    assert "Not scored on fresh episodes: lucky." in contents_of("fair", "lucky").notes[-1]
 
 
 def test_the_interquartile_mean_ignores_a_lucky_and_an_unlucky_seed():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import quick_train, read_rows
 
+import relive
 from relive.report.diagnosis import diagnose
 from relive.report.records import Record, read_record
 from relive.report.tables import Columns
@@ -65,6 +66,27 @@ def test_no_reward():
 def test_a_cost_for_each_step_and_no_goal():
     settings = dict(steps=30_000, envs=20, updates_per_step=0.001, log_every_steps=10_000, validation=False)
     assert warnings_of(Lever, env_kwargs=dict(pay=0, wage=-1, length=200), **settings) == ["same_return"]
+
+
+class Shift(Lever):
+    """Each step costs 1. Action 0 ends the episode, as if the worker went home."""
+
+    def step(self, action):
+        observation, _, is_over, _, info = super().step(action)
+        return observation, -1.0, action == 0, is_over, info
+
+
+def test_a_policy_that_ends_each_episode_at_once():
+    assert warnings_of(Shift, steps=600, gamma=0.9, learning_rate=0.01) == ["quitting"]
+    assert "add a constant to every reward" in diagnose(read_record(RunFolder("run")))[0].remedy
+
+
+def test_the_remedy_for_ending_at_once_works():
+    def paid():
+        return gym.wrappers.TransformReward(Shift(), lambda reward: reward + 2)
+
+    assert warnings_of(paid, steps=600, gamma=0.9, learning_rate=0.01) == []
+    assert relive.evaluate("run", Shift, episodes=1).mean_return == -10
 
 
 def test_a_collapse():
@@ -138,6 +160,18 @@ def test_the_bound_on_values(rewards, settings, possible, impossible):
 def test_a_blow_up_that_passed_still_counts_but_a_wild_start_does_not(values, count):
     progress = columns(step=[1, 2, 3, 4], value=values, reward_min=0, reward_max=1)
     assert len(diagnose(dataclasses.replace(EMPTY, settings={"gamma": 0.9}, progress=progress))) == count
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "bonus", "warns"),
+    [(50, 1, 0, True), (22, 9, 0, True), (900, 13, 0, False), (200, 90, 0, False), (9, 2, 5, False), (1, 1, 0, False)],
+    ids=["quits", "lets a pole fall", "finds a far goal", "gets quicker", "is paid at the end", "a bandit"],
+)
+def test_short_episodes_are_no_warning_where_they_look_like_success(first, last, bonus, warns):
+    lengths = np.repeat([first, last], 50)
+    episodes = columns(step=lengths.cumsum(), length=lengths, **{"return": bonus - lengths})
+    record = dataclasses.replace(EMPTY, episodes=episodes, progress=columns(step=[1], reward_min=-1, reward_max=bonus))
+    assert [finding.kind for finding in diagnose(record)] == ["quitting"] * warns
 
 
 @pytest.mark.parametrize("count", [20, 100, 3000])

@@ -9,8 +9,8 @@ from relive.report.curves import all_scores, group_sections, run_sections
 from relive.report.diagnosis import Finding, diagnose
 from relive.report.exhibits import Exhibit, read_exhibits
 from relive.report.groups import Group, group_runs, shown_setting
-from relive.report.records import Record
-from relive.report.wording import UNKNOWN, counted, duration, number, score_name
+from relive.report.records import Record, Score
+from relive.report.wording import UNKNOWN, counted, duration, number, rounded_error, score_name
 
 _FEW_RUNS = 5
 
@@ -44,11 +44,12 @@ class Contents:
         episodes, limit = record.episodes.last("episode"), record.number("steps")
         figures = []
         for score in record.scores:
-            if len(record.validations):
-                step = number(record.validations.last("policy_step"))
-                figures.append(
-                    (f"Validation {score_name(score)}", number(record.validated(score)), f"saved policy, step {step}")
-                )
+            if score == "return" and record.score:
+                figures.append(_score_figure(record.score))
+            elif len(record.validations):
+                name = "Best validation return" if score == "return" else f"Validation {score_name(score)}"
+                remark = f"step {number(record.policy_step)}, on the episodes that chose it"
+                figures.append((name, number(record.validated(score)), remark))
             window = f"last {min(100, episodes):.0f}, while exploring" if episodes > 0 else "no episode has ended"
             figures.append((f"Training {score_name(score)}", number(record.final(score)), window))
         speed = f"{number(round(record.steps / record.seconds, 1))} steps a second" if record.seconds > 0 else ""
@@ -61,7 +62,7 @@ class Contents:
 
     def group_table(self) -> Rows:
         scores = all_scores(self.groups)
-        rows = [["settings", "runs", *_score_headings(scores)]]
+        rows = [["settings", "runs", *self._score_headings(scores)]]
         for group in self.groups:
             estimates = [str(one) for score in scores for one in (group.validated(score), group.final(score))]
             rows.append([group.label, str(len(group.records)), *estimates])
@@ -69,12 +70,28 @@ class Contents:
 
     def run_table(self) -> Rows:
         scores = all_scores(self.groups)
-        rows = [["run", "seed", "steps", "time", *_score_headings(scores)]]
+        first, *others = self._score_headings(scores)
+        rows = [["run", "seed", "steps", "time", first, "standard error", "policy's step", *others]]
         for record in (record for group in self.groups for record in group.records):
             values = [number(one) for score in scores for one in (record.validated(score), record.final(score))]
+            error = rounded_error(record.score.standard_error) if record.score else UNKNOWN
+            values[1:1] = [error, number(record.policy_step)]
             seed = str(record.settings.get("seed", UNKNOWN))
             rows.append([record.name, seed, f"{record.steps:,}", duration(record.seconds), *values])
         return _without_empty_columns(rows)
+
+    def _score_headings(self, scores: list[str]) -> list[str]:
+        is_biased = not any(record.score for record in self.records)  # of a mixture, a note names the biased
+        headings = [f"{phase} {score_name(score)}" for score in scores for phase in ("validation", "training")]
+        return ["best validation return" if is_biased else "policy's return", *headings[1:]]
+
+
+def _score_figure(score: Score) -> tuple[str, str, str]:
+    has_error = score.standard_error > 0
+    value = number(score.mean) + (f" ± {rounded_error(score.standard_error)}" if has_error else "")
+    remark = f"step {score.policy_step:,}, on {counted(score.episodes, 'fresh episode')}"
+    remark += f" cut at {score.cut_at:,} steps" if score.cut_at else ""
+    return "Saved policy's return", value, remark + ("; ± is one standard error" if has_error else "")
 
 
 def gather(
@@ -85,6 +102,11 @@ def gather(
     notes = [note if is_lone else f"{record.name}: {note}" for record in records for note in record.notes]
     if unfinished := [record.name for record in records if not record.is_finished]:
         notes.append(f"Unfinished, and shown as far as the logs go: {', '.join(unfinished)}.")
+    if biased := [record.name for record in records if record.is_score_biased]:
+        notes.append(
+            f"Not scored on fresh episodes: {', '.join(biased)}. The best validation return stands in, and is too high "
+            "by the luck that chose it. `relive eval` gives a fair score."
+        )
     for group in groups:
         seeds = Counter(str(record.settings.get("seed")) for record in group.records)
         if repeated := [seed for seed, count in seeds.items() if count > 1]:
@@ -97,15 +119,11 @@ def gather(
 def table_caption(groups: Sequence[Group]) -> str:
     caption = (
         "Interquartile mean over runs [95% bootstrap interval]. "
-        "Validation scores each run's saved policy, and training its last 100 episodes."
+        "Training figures are of each run's last 100 episodes, and the others of its saved policy."
     )
     if any(1 < len(group.records) < _FEW_RUNS for group in groups):
         caption += f" With fewer than {_FEW_RUNS} runs, an interval understates the uncertainty."
     return caption
-
-
-def _score_headings(scores: list[str]) -> list[str]:
-    return [f"{phase} {score_name(score)}" for score in scores for phase in ("validation", "training")]
 
 
 def _without_empty_columns(rows: Rows) -> Rows:

@@ -19,6 +19,10 @@ _PRESSED_SHARE = 0.05  # of a categorical head's range: a mean value this near t
 
 _SAME_RETURN_STEPS, _SAME_RETURN_EPISODES = 30_000, 100
 
+# An episode this short ends at once. One up to the second length does if random play soon ends it too, unlike a goal.
+_INSTANT_STEPS, _BRIEF_STEPS, _EASY_END_RATIO = 3, 20, 5
+_SHORTENED_SHARE, _COMPARED_EPISODES = 0.7, 20
+
 _WINDOW_SHARE, _WINDOW_ROWS = 0.1, 5
 _LOST_SHARE = 0.6
 _STANDARD_ERRORS = 5
@@ -39,7 +43,7 @@ class Finding:
 
 
 def diagnose(record: Record) -> list[Finding]:
-    tests = (_impossible_values, _narrow_range, _no_reward, _same_return, _collapse, _slow_environment)
+    tests = (_impossible_values, _narrow_range, _no_reward, _same_return, _quitting, _collapse, _slow_environment)
     return [finding for test in tests if (finding := test(record))]
 
 
@@ -160,6 +164,35 @@ def _same_return(record: Record) -> Finding | None:
     )
 
 
+def _quitting(record: Record) -> Finding | None:
+    """Where steps cost, ending the episode is the cheapest way out."""
+    lengths, returns = record.episodes.points("length")[1], record.episodes.points("return")[1]
+    if len(lengths) < 2 * _COMPARED_EPISODES or not record.progress.last("reward_min") < 0:
+        return None
+    early, late = slice(_COMPARED_EPISODES), slice(-_COMPARED_EPISODES, None)
+    length, total = record.validated("length"), record.validated("return")
+    if not math.isfinite(length):
+        length, total = float(np.median(lengths[late])), float(np.median(returns[late]))
+    # Exploration may end the first episodes at once too, so the longest shows how long one can last.
+    first_length, longest = float(lengths[early].mean()), float(lengths.max())
+    is_instant = length <= _INSTANT_STEPS and length <= _SHORTENED_SHARE * longest
+    is_easy_way_out = length <= min(_BRIEF_STEPS, _SHORTENED_SHARE * first_length)
+    is_easy_way_out &= first_length <= _EASY_END_RATIO * length
+    goal = record.number("stop_at")
+    has_succeeded = record.final("success") > 0.5 or (goal is not None and total >= goal)
+    if not (is_instant or is_easy_way_out) or total > 0 or returns[early].mean() >= 0 or has_succeeded:
+        return None
+    return Finding(
+        "quitting",
+        "The policy has learned to end each episode at once",
+        f"Its episodes last {number(length)} {'step' if length == 1 else 'steps'} and return {number(total)}, where "
+        f"training's lasted up to {number(longest)}. Rewards are negative, so an early end avoids further costs.",
+        "Unless that end is the goal, make going on worth more than stopping: add a constant to every reward so that "
+        "a good step pays above 0, or charge at termination what the remaining steps would have cost. If the episode "
+        "is only cut short there, return truncated in place of terminated.",
+    )
+
+
 def _collapse(record: Record) -> Finding | None:
     stop_at = record.number("stop_at")
     if stop_at is not None and record.validations.last("validation_return") >= stop_at:
@@ -168,7 +201,7 @@ def _collapse(record: Record) -> Finding | None:
     for name, (steps, returns) in curves.items():
         if fall := _fall_from_peak(steps, returns):
             step, peak, end = fall
-            saved_step = record.validations.last("policy_step")
+            saved_step = record.policy_step
             slower = "a lower tau" if "tau" in record.settings else "rarer syncs of the target network"
             slower = "batch_norm = false" if record.settings.get("batch_norm") else slower
             saved = "Nothing was validated, so the saved policy is the last one."

@@ -1,10 +1,12 @@
 """Finds runs, and reads what they logged. It imports none of the code that they name."""
 
+import json
 import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from relive.agents.registry import AGENTS
 from relive.errors import ReliveError
 from relive.report.tables import Columns, Numbers, read_columns
 from relive.report.wording import natural_order
+from relive.run.files import MALFORMED
 from relive.run.folder import RunFolder
 from relive.run.scores import SUMMARIES
 from relive.run.settings import RunSettings
@@ -23,6 +26,17 @@ _SEARCH_DEPTH = 3
 
 
 @dataclass(frozen=True)
+class Score:
+    """The saved policy's mean return on fresh episodes, which took no part in choosing it."""
+
+    mean: float
+    standard_error: float  # NaN if it is not known
+    episodes: int
+    policy_step: int
+    cut_at: int | None  # the length at which episodes that never end were cut
+
+
+@dataclass(frozen=True)
 class Record:
     name: str
     folder: RunFolder
@@ -30,6 +44,7 @@ class Record:
     episodes: Columns
     progress: Columns
     validations: Columns
+    score: Score | None = None  # a killed or older run has none
 
     @property
     def steps(self) -> int:
@@ -61,6 +76,8 @@ class Record:
         folder = self.folder
         logs = {folder.episodes: self.episodes, folder.progress: self.progress, folder.validations: self.validations}
         notes = [f"{path.name} is missing." for path in logs if not path.exists()]
+        if self.score is None and _score_path(folder).exists():
+            notes.append(f"{_score_path(folder).name} cannot be read, and is left out.")
         return notes + [
             f"{path.name} has rows that cannot be read, and are left out: {log.unreadable_rows:,}."
             for path, log in logs.items()
@@ -92,19 +109,43 @@ class Record:
         """The mean over the last 100 training episodes."""
         return self.episodes.last(f"{score}_mean100")
 
+    @property
+    def policy_step(self) -> float:
+        return self.score.policy_step if self.score else self.validations.last("policy_step")
+
+    @property
+    def is_score_biased(self) -> bool:
+        """Whether the only score of the saved policy is the one that it was chosen for."""
+        return self.score is None and len(self.validations) > 0
+
     def validated(self, score: str) -> float:
-        """How the saved policy did in validation."""
+        """How the saved policy did: on fresh episodes if that is known, and otherwise on those that chose it."""
         if score == "return":
-            return self.validations.last("validation_best")
+            return self.score.mean if self.score else self.validations.last("validation_best")
         values = self.validations[f"validation_{score}"]
-        values = values[self.validations["step"] == self.validations.last("policy_step")]
+        values = values[self.validations["step"] == self.policy_step]
         return float(values[-1]) if len(values) else math.nan
 
 
 def read_record(folder: RunFolder, name: str | None = None) -> Record:
-    logs = map(read_columns, (folder.episodes, folder.progress, folder.validations))
+    episodes, progress, validations = map(read_columns, (folder.episodes, folder.progress, folder.validations))
     settings = dict(_flattened(_with_later_settings(read_toml(folder.config))))
-    return Record(name or folder.path.resolve().name, folder, settings, *logs)
+    name = name or folder.path.resolve().name
+    return Record(name, folder, settings, episodes, progress, validations, _read_score(folder))
+
+
+def _score_path(folder: RunFolder) -> Path:
+    return folder.path / "score.json"
+
+
+def _read_score(folder: RunFolder) -> Score | None:
+    try:
+        saved = json.loads(_score_path(folder).read_bytes())
+        error, cut_at = saved["standard_error"], saved["cut_at"]
+        counts = int(saved["episodes"]), int(saved["policy_step"]), int(cut_at) if cut_at else None
+        return Score(float(saved["return"]), math.nan if error is None else float(error), *counts)
+    except (OSError, *MALFORMED):
+        return None
 
 
 def read_records(paths: Sequence[str | os.PathLike[str]]) -> list[Record]:

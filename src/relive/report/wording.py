@@ -15,6 +15,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
+def rounded_error(value: float) -> str:
+    """Two significant digits, as an error is known no better."""
+    return number(float(f"{value:.2g}"))
+
+
 def duration(seconds: float) -> str:
     unit, size = time_unit(seconds)
     return f"{seconds / size:,.1f} {'min' if unit == 'minutes' else unit[0]}" if math.isfinite(seconds) else UNKNOWN
