@@ -19,8 +19,6 @@ from torch import nn
 from toy_envs import AnySpaces
 
 import relive
-from relive.agents import recipes
-from relive.agents.settings import Budget
 from relive.envs.images import AmbiguousImage, find_images
 from relive.envs.spaces import Spaces
 from relive.run.policy_file import PolicyFile
@@ -61,14 +59,18 @@ def test_grey_with_and_without_a_channel_axis_gives_the_very_same_run():
 
 
 @pytest.mark.parametrize(("high", "dtype"), [(1, np.float32), (255, np.float64)])
-def test_a_picture_of_floats_is_stored_as_bytes_and_gives_the_same_run(high, dtype):
+def test_a_picture_of_floats_can_be_stored_as_bytes_and_gives_the_same_run(high, dtype):
     def floats():
         space = pixels(36, 30, 3, dtype=dtype, high=high)
         return gym.wrappers.TransformObservation(Catch(), lambda image: (image / 255 * high).astype(dtype), space)
 
-    run = Run(floats, **BRIEF)
+    run = Run(floats, round_images=True, **BRIEF)
     assert stored(run).dtype == np.uint8
     assert_same_runs(Run(Catch, **BRIEF), run)
+
+    plain = dict(normalize_observations=False, **BRIEF)
+    first = [Run(env, **plain).result.policy.values(env().reset(seed=0)[0]) for env in (Catch, floats)]
+    np.testing.assert_allclose(*first, atol=1e-4)
 
 
 def test_floats_far_outside_their_bounds_are_refused_and_not_cut_off():
@@ -76,8 +78,8 @@ def test_floats_far_outside_their_bounds_are_refused_and_not_cut_off():
         space = pixels(36, 30, 3, dtype=np.float32, high=1)
         return gym.wrappers.TransformObservation(Catch(), lambda image: np.float32(image * factor), space)
 
-    assert "from 0 to 250, but its space says 0 to 1" in refusal(scaled(1))
-    assert stored(Run(scaled(1.2 / 255), steps=5)).max() == 255
+    assert "from 0 to 250, but its space says 0 to 1" in refusal(scaled(1), round_images=True)
+    assert stored(Run(scaled(1.2 / 255), round_images=True, steps=5)).max() == 255
 
 
 @pytest.mark.parametrize("space", [pixels(7, 7, 2, dtype=np.float32, high=1), spaces.Box(-1, 1, (30, 30, 1))])
@@ -152,47 +154,6 @@ def test_a_small_grid_of_codes_has_defaults_of_its_own(space, settings, expected
     run = Run(drawn_from(space), **settings).result.run
     saved = tomllib.loads((run / "config.toml").read_text())
     assert tuple(map(saved.get, ("pixels", "gamma", "hold_max_steps", "epsilon_decay_steps"))) == expected
-
-
-def grid_view(shape, actions, dtype=bool, masked=False, **others):
-    grid = pixels(*shape, dtype=dtype, high=1)
-    given = Spaces(spaces.Dict(grid=grid, **others) if others else grid, spaces.Discrete(actions))
-    return relive.DQN(pixels=True, action_masks=masked).view(given, "channels_last")
-
-
-@pytest.mark.parametrize(
-    ("view", "steps", "is_busy"),
-    [
-        (grid_view((10, 10, 4), 6), 100_000, True),
-        (grid_view((10, 10, 4), 6), 100_001, False),
-        (grid_view((10, 10, 4), 6), None, False),
-        (grid_view((10, 10, 3), 6), 1000, False),
-        (grid_view((4, 10, 10, 1), 6), 1000, False),
-        (grid_view((6, 7, 4), 7), 1000, False),
-        (grid_view((24, 24, 4), 6), 1000, False),
-        (grid_view((10, 10, 4), 6, dtype=np.uint8), 1000, False),
-        (grid_view((10, 10, 4), 6, masked=True), 1000, False),
-        (grid_view((10, 10, 4), 6, column=spaces.Discrete(10)), 1000, False),
-    ],
-)
-def test_only_a_short_run_on_a_busy_grid_is_shifted(view, steps, is_busy):
-    assert bool(recipes.for_busy_grids(view, Budget(steps, None if steps else 10))) == is_busy
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({}, (1, True, 0.95)),
-        ({"random_shift_pixels": 0, "gamma": 0.5}, (0, True, 0.5)),
-        ({"heuristic": lambda observation: 0.0}, (0, False, 0.99)),
-        ({"dyna": True}, (0, False, 0.99)),
-        ({"agent": "sac"}, (0, False, 0.99)),
-    ],
-)
-def test_the_q_learner_takes_the_defaults_for_a_busy_grid(settings, expected):
-    run = Run(drawn_from(pixels(10, 10, 4, dtype=bool, high=1)), **settings).result.run
-    saved = tomllib.loads((run / "config.toml").read_text())
-    assert tuple(map(saved.get, ("random_shift_pixels", "prioritized", "gamma"))) == expected
 
 
 @pytest.mark.parametrize("settings", [{}, {"pixels": True}])
@@ -273,7 +234,7 @@ def test_images_in_a_dict_are_converted_alike_in_training_a_policy_and_an_export
     ids=lambda space: str(space.dtype),
 )
 def test_an_image_of_any_type_trains_and_exports(space):
-    run = Run(env := drawn_from(space), history=2, **BRIEF)
+    run = Run(env := drawn_from(space), pixels=True, history=2, **BRIEF)
     assert not run.notices and stored(run).ndim == 4
     values = Exported(run.result.run)(observation=np.array([[env.observations[0]] * 2]))[1]
     np.testing.assert_allclose(values[0], run.result.policy.values(env.observations[0]), atol=1e-5)

@@ -12,11 +12,14 @@ from helpers import command
 from policy_tools import Exported
 from run_tools import differences, resume, train, train_until
 from small_runs import Run, refusal
+from toy_envs import AnySpaces
 
 import relive
 from relive.api.checking import check
+from relive.data.fitting import fitted
+from relive.data.logged import Logged
 from relive.envs.masks import legal_actions
-from relive.envs.spaces import actions_of
+from relive.envs.spaces import Spaces, actions_of
 from relive.view import MASK
 
 SOURCES = ("info", "observation", "method")
@@ -256,9 +259,48 @@ def test_check_finds_a_mask_that_training_would_miss(brief_check):
     assert check(None, {"env": late, "action_masks": False}).action_masks is None
 
 
-def test_something_else_under_a_masks_name_is_left_unused_with_a_notice():
-    run = Run(lambda: gym.wrappers.TransformAction(Strict(fault="lenient"), lambda action: action, spaces.Discrete(2)))
-    assert "Training without action masks" in run.notices and "each of the 2 actions" in run.notices
+def test_a_mask_that_cannot_be_read_is_an_error_unless_masks_are_off():
+    def other():
+        return gym.wrappers.TransformAction(Strict(fault="lenient"), lambda action: action, spaces.Discrete(2))
+
+    assert "each of the 2 actions" in refusal(other) and "set action_masks=false" in refusal(other)
+    assert not Run(other, action_masks=False).notices
+
+
+def padded(rows, filler=False):
+    return np.array([[*row, *[filler] * (max(map(len, rows)) - len(row))] for row in rows])
+
+
+@pytest.mark.parametrize("counts", [(5, 3), (3, 4), (5, 2)])  # the last has as many cells as combinations
+@pytest.mark.parametrize("form", [padded, lambda rows: padded(rows).tolist(), lambda rows: padded(rows, -1)])
+def test_a_mask_with_a_padded_row_for_each_element_is_kept_to(form, counts):
+    run = Run(lambda: Pair(form, counts))  # which asserts that each action is legal
+    assert not run.notices and len({step.action for step in run.transitions()}) > 3
+
+
+def test_a_padded_mask_in_the_observation_is_not_exported_as_one_by_combination():
+    rows, space = np.int8([[0, 0, 1, 0, 0], [0, 1, 0, 0, 0]]), spaces.Dict(action_mask=spaces.MultiBinary((2, 5)))
+    env = gym.wrappers.TransformObservation(AnySpaces(space, spaces.MultiDiscrete([5, 2])), lambda _: seen, space)
+    seen = {"action_mask": rows}
+    run = Run(env, steps=10)
+    assert {tuple(action) for action in env.unwrapped.actions} == {(2, 1)}
+    assert Exported(run.result.run).inputs == ["action_mask", "mask"]
+
+
+def test_a_padded_mask_with_the_shape_of_one_by_combination_is_refused():
+    assert "or a padded row for each element" in refusal(lambda: Pair(padded, (2, 5)))
+    assert Run(lambda: Pair(lambda two: np.outer(*two).ravel(), (2, 5))).result.steps == 60
+
+
+def test_a_mask_by_combination_with_its_axes_swapped_is_refused():
+    assert "Put its axes in that order" in refusal(lambda: Pair(lambda two: np.outer(*two).T))
+
+
+def test_logged_masks_may_be_padded():
+    rows, space = np.int8([[0, 0, 1, 1, 0], [0, 1, 0, 0, 0]]), spaces.Dict(action_mask=spaces.MultiBinary((2, 5)))
+    steps = {"action_mask": np.array([rows] * 2)}, {"": np.array([[0, 0], [2, 1]])}, np.zeros(2), np.uint8([1, 2])
+    logged = fitted(Logged(*steps, None, str), Spaces(space, spaces.MultiDiscrete([5, 2])))
+    assert np.flatnonzero(logged.mask[0]).tolist() == [2 * 2 + 1, 3 * 2 + 1]
 
 
 def test_no_legal_action_at_a_time_limit_leaves_nothing_to_bootstrap_from():

@@ -27,6 +27,8 @@ class Image:
     size: tuple[int, int]
     grayscale: bool = False
     to_bytes: float = 0.0  # what floats are multiplied by to be stored as bytes; 0 keeps their type
+    to_floats: bool = False  # whole numbers are stored as float32, since their means are not whole
+    has_byte_range: bool = False  # it is stored as floats, from 0 to 255
 
 
 def image_axes(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
@@ -46,6 +48,8 @@ class View:
     past_actions: bool = False
     masked: bool = False
     controls: int = 0  # how many numbers a continuous action has
+    # The first reset gave no mask and the user did not turn masks off, so a later one is a mistake. It is not saved.
+    refuses_masks: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def no_action(self) -> int:
@@ -105,7 +109,9 @@ class View:
 def _stored(field: Field, image: Image) -> Field:
     frames, _, _, channels = image_axes(field.shape, image.layout)
     shape = (*image.size, frames * (1 if image.grayscale else channels))
-    return dataclasses.replace(field, shape=shape, dtype="uint8" if image.to_bytes else field.dtype, is_image=True)
+    dtype = "uint8" if image.to_bytes else "float32" if image.to_floats else field.dtype
+    binary = field.binary and not image.to_floats
+    return dataclasses.replace(field, shape=shape, dtype=dtype, binary=binary, is_image=True)
 
 
 def _stacked(field: Field, history: int) -> Field:

@@ -5,7 +5,7 @@ from typing import Any
 
 from relive.agents.settings import Budget
 from relive.envs.images import is_picture
-from relive.view import View, image_axes
+from relive.view import View
 
 Defaults = dict[str, Any]
 
@@ -14,7 +14,6 @@ ATARI: Defaults = {"reward_clip": 1.0, "end_on_life_loss": True}
 ATARI_ENVS = 8
 FRESH_ENVS = 8  # with no replay to mix the steps, they must come from several episodes
 SHORT_RUN_STEPS = 100_000
-FEWEST_KINDS = 4  # where fewer kinds of thing are drawn, walls or a goal may be known only by their place
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many
 
 _PICTURES: Defaults = {
@@ -56,21 +55,6 @@ def for_tasks(legs: int, time_limit: int | None, is_counterfactual_dqn: bool) ->
 def for_codes(budget: Budget) -> Defaults:
     """A small grid world pays seldom, for a short and exact sequence of moves, which takes long to hit upon."""
     return {"gamma": 0.95, "hold_max_steps": 1, "epsilon_end": 0.2} | budget.share(0.5, "epsilon_decay")
-
-
-def for_busy_grids(view: View, budget: Budget) -> Defaults:
-    """A short run sees few rewards, each in one place. It replays them more, and learns them for the cells nearby too.
-
-    A shift would mislead where an action, a mask or another field names a place, as in a board game.
-    """
-    is_short = 0 < (budget.steps or 0) <= SHORT_RUN_STEPS
-    if not is_short or view.masked or _pictures(view) or len(view.images) < len(view.given):
-        return {}
-    for field, image in zip(view.given, view.images, strict=True):
-        _, height, width, kinds = image_axes(field.shape, image.layout)
-        if not (field.binary and kinds >= FEWEST_KINDS and 0 < view.actions < min(height, width)):
-            return {}
-    return {"random_shift_pixels": 1, "prioritized": True, "gamma": 0.95, "batch_size": 64}
 
 
 def for_latents(view: View, has_goals: bool) -> Defaults:

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from relive.view import Layout, View
 
 _PIXELS = {"pixels": (True, None)}
-IMAGE_SETTINGS = ("image_layout", "grayscale", "resize", "random_shift_pixels", "image_encoder")
+IMAGE_SETTINGS = (
+    "image_keys", "image_layout", "grayscale", "resize", "round_images", "random_shift_pixels", "image_encoder",
+)  # fmt: skip
 
 
 class ViewSettings(Settings):
@@ -21,8 +23,11 @@ class ViewSettings(Settings):
     )
     pixels: bool | None = setting(
         None, "Read images with convolutions, and use the defaults for them that docs/pixels.md lists.",
-        auto="if there are images, unless they are small grids of codes or you bring a network for them as they are",
+        auto="if the first observation has images, unless they are small grids of codes or you bring a network",
     )  # fmt: skip
+    image_keys: tuple[str, ...] = setting(
+        (), "The only parts of the observation to read as images; if empty, all with the shape.", only_with=_PIXELS
+    )
     image_layout: Literal["channels_first", "channels_last"] | None = setting(
         None, "Where an image's channels are: channels_first or channels_last.", auto="by shape", only_with=_PIXELS
     )
@@ -30,6 +35,10 @@ class ViewSettings(Settings):
     resize: int | tuple[int, int] | None = setting(
         None, "Shrink images until no side is longer than this; or give [height, width].",
         unit="pixels", at_least=1, at_most=4096, only_with=_PIXELS,
+    )  # fmt: skip
+    round_images: bool | None = setting(
+        None, "Save memory by storing pictures from 0 to 1 or to 255 as bytes, and shrunk whole numbers as whole.",
+        auto="only if the pictures are bytes that use their range", only_with=_PIXELS,
     )  # fmt: skip
     random_shift_pixels: int = setting(
         0, "Learn from images moved at random by up to this much.", at_least=0, at_most=64, only_with=_PIXELS
@@ -41,7 +50,11 @@ class ViewSettings(Settings):
         from relive.view import View
 
         layout = self.image_layout or declared_layout
-        images = find_images(spaces, layout, self.grayscale, self.resize) if self.pixels else ()
+        storing = (self.grayscale, self.resize, self.image_keys, bool(self.round_images))
+        images = find_images(spaces, layout, *storing) if self.pixels else ()
+        if unknown := set(self.image_keys) - {image.name for image in images}:
+            shapes = ", ".join(f"{field.name} {list(field.shape)}" for field in spaces.fields)
+            raise ReliveError(f"image_keys names {min(unknown)}, which is no image. The observation has {shapes}.")
         if self.pixels and not images:
             asked = next((name for name in ("vae", *IMAGE_SETTINGS) if name in self.changed()), "pixels")
             raise ReliveError(

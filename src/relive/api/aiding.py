@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from relive.agents.knowledge_settings import NEED_LOGIC, state_count
 from relive.agents.settings import AgentSettings
+from relive.envs.controls import is_whole
 from relive.envs.goals import achieved_field
+from relive.envs.images import naming_only
 from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.task import find_task, meddler
 from relive.errors import ReliveError
@@ -38,8 +40,11 @@ class Saved:
             needs: dict[str, Any] = {"model_hidden": self.model.hidden, "history": view.history}
             needs |= {"history_actions": view.past_actions, "action_masks": view.masked, "pixels": bool(view.images)}
             needs |= {"resize": view.images[0].size, "grayscale": view.images[0].grayscale} if view.images else {}
-            agent = _needing(agent, needs, name)
-        return _needing(agent, self.vae.settings, self._names["vae"]) if self.vae else agent
+            agent = _needing(agent, needs, name).with_defaults(image_settings(view, spaces))
+        if self.vae:
+            agent = _needing(agent, self.vae.settings, self._names["vae"])
+            agent = agent.with_defaults({"round_images": not self.vae.dtype.startswith("float")})
+        return agent
 
     def check(self, view: View) -> None:
         if self.model and self.model.spaces.view != view:
@@ -63,6 +68,20 @@ class Saved:
             model.set_aid_weights("model", self.model.weights, self._names["model"])
         if self.vae:
             model.set_aid_weights("vision", self.vae.weights, self._names["vae"])
+
+
+def image_settings(view: View, spaces: Spaces) -> dict[str, Any]:
+    """Those that training judges from the values, as they were for `view`. Weights hold only for the same."""
+    if not view.images:
+        return {"pixels": False}
+    sizes = {field.name: field.size for field in spaces.fields}
+    if sizes != {field.name: field.size for field in view.given}:
+        return {}  # the spaces differ, which is told later
+    frames = [field for field in view.frames if field.is_image]
+    has_whole_means = any(is_whole(field) and field.size != sizes[field.name] for field in frames)
+    is_rounded = has_whole_means or any(image.to_bytes for image in view.images) or all(map(is_whole, frames))
+    keys = naming_only(tuple(field.name for field in frames), spaces)
+    return {"pixels": True, "image_keys": keys, "round_images": is_rounded}
 
 
 def _needing(agent: AgentSettings, needs: dict[str, Any], name: str) -> AgentSettings:

@@ -9,9 +9,8 @@ import gymnasium as gym
 from relive.agents.settings import Budget
 from relive.api.config import Config, Given, configure, read_config
 from relive.api.environments import ENV_SETTINGS, playing_source, with_atari_settled
-from relive.api.fitting import declared_layout, fit_agent
+from relive.api.fitting import fit_agent, reads_codes
 from relive.envs import diagnosis
-from relive.envs.images import has_only_code_grids
 from relive.envs.lanes import Copies, Lanes, VectorLanes
 from relive.envs.making import OLD_RESET
 from relive.envs.task import TaskRewards
@@ -19,7 +18,9 @@ from relive.envs.trial import Problem, Trial, from_error
 from relive.errors import ReliveError
 from relive.run.settings import DEFAULT_STEPS
 
-_VIEW_SETTINGS = ("action_masks", "pixels", "image_layout", "grayscale", "resize", "history")
+_VIEW_SETTINGS = (
+    "action_masks", "pixels", "image_keys", "image_layout", "grayscale", "resize", "round_images", "history",
+)  # fmt: skip
 _APPLICABLE = (*ENV_SETTINGS, *_VIEW_SETTINGS, "agent", "seed", "info_sum", "info_last")
 
 
@@ -90,7 +91,7 @@ def _images(config: Config, lanes: Lanes, notices: list[str]) -> list[str]:
     _, view = fit_agent(unmasked, lanes, Budget(config.run.steps or DEFAULT_STEPS, None), None, notices)
     layouts = {image.name: image.layout.replace("_", " ") for image in view.images}
     history = f", and seen {view.history} at a time" if view.history > 1 else ""
-    if not view.images and config.agent.pixels is None and has_only_code_grids(lanes.spaces, declared_layout(lanes)):
+    if not view.images and reads_codes(config.agent, lanes):
         notices.append("A small grid of bytes is read as plain numbers. For convolutions, set pixels=true.")
     return [
         f"{given.name} {list(given.shape)}, with {layouts[given.name]}, "

@@ -1,6 +1,10 @@
 """Fits an agent's settings to an environment: its masks, images and goals, and the defaults that go with them."""
 
+import dataclasses
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 from relive.agents import recipes
 from relive.agents.dqn_settings import DQN
@@ -8,38 +12,43 @@ from relive.agents.goal_settings import GoalSettings
 from relive.agents.presets import PRESETS
 from relive.agents.settings import AgentSettings, Budget
 from relive.agents.view_settings import IMAGE_SETTINGS
-from relive.api.aiding import check_aids, with_aids_settled
+from relive.api.aiding import check_aids, image_settings, with_aids_settled
 from relive.api.config import Config
+from relive.data.logged import Logged
 from relive.envs.atari import is_atari
 from relive.envs.goals import has_goals, hindsight_obstacle
-from relive.envs.images import AmbiguousImage, find_images, has_only_code_grids
+from relive.envs.images import are_code_grids, bears_rounding, drawn_fields, naming_only
 from relive.envs.lanes import Lanes, time_limit
-from relive.envs.masks import SOURCES, Masks
+from relive.envs.masks import Masks
+from relive.envs.spaces import Writer
+from relive.envs.stand_in import StandIn
 from relive.envs.task import find_task
 from relive.errors import ReliveError
-from relive.experience import DESIRED
+from relive.experience import DESIRED, Arrays
 from relive.seeds import episode_seed
 from relive.view import Layout, View
 
 
 def fit_agent(
-    config: Config, lanes: Lanes, budget: Budget, earlier: View | None, notices: list[str]
+    config: Config, lanes: Lanes, budget: Budget, earlier: View | None, notices: list[str], logged: Logged | None = None
 ) -> tuple[AgentSettings, View]:
-    """`earlier` is the view of a policy to start from, which does without pixels if that policy did."""
+    """`earlier` is the view of a policy to start from. Images are read and stored as that policy's were."""
     agent, spaces = config.agent, lanes.spaces
     agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline, notices)
     declared = declared_layout(lanes)
-    has_codes = not config.is_paper and _reads_codes(agent, lanes, declared) and not (earlier and earlier.images)
-    if has_codes or (earlier and not earlier.images):
+    first = functools.cache(lambda: _first_observation(lanes, logged, config.run.seed))
+    has_codes = not config.is_paper and reads_codes(agent, lanes) and not (earlier and earlier.images)
+    if has_codes:
         agent = agent.with_defaults({"pixels": False})
+    if earlier:
+        agent = agent.with_defaults(image_settings(earlier, spaces))
     if earlier and not earlier.masked and config.run.warm_start_replay:
         agent = agent.with_defaults({"action_masks": False})
-    settled = {"pixels": agent.pixels, "action_masks": agent.action_masks}
     if agent.pixels is None:
-        settled["pixels"] = _reads_pixels(agent, lanes, agent.image_layout or declared, notices)
-    if agent.action_masks is None:
-        settled["action_masks"] = spaces.actions.count > 0 and _has_masks(lanes, config.run.seed, notices)
-    agent = agent.with_defaults(settled | agent.implied())
+        agent = agent.with_defaults(_images_to_read(agent, lanes, first, notices))
+    seeks_masks = agent.action_masks is None and spaces.actions.count > 0
+    is_masked = seeks_masks and _has_masks(lanes, config.run.seed, notices)
+    agent = agent.with_defaults({"action_masks": is_masked} | agent.implied())
 
     if agent.fresh:  # before any recipe, which is for a replay
         own = {"batch_size": agent.batch_size, "updates_per_step": 1 / agent.batch_size, "hindsight": False}
@@ -64,11 +73,12 @@ def fit_agent(
         as_given = agent.replace(resize=None).view(spaces, declared)
         papers = PRESETS[config.preset].for_images(as_given) if config.is_paper else None
         own = recipes.for_latents(as_given, agent.latent_goals) if agent.vae else recipes.for_images(as_given, budget)
-        if _bears_shifts(agent) and not (config.is_offline or earlier):
-            own = own | recipes.for_busy_grids(as_given, budget)
         agent = agent.with_defaults(own if papers is None else papers)
         if any(image.layout == declared for image in as_given.images):
             agent = agent.with_defaults({"image_layout": declared})
+        if agent.round_images is None:
+            is_rounded = is_atari(lanes.envs[0]) or bears_rounding(spaces, agent.view(spaces, declared).images, first())
+            agent = agent.with_defaults({"round_images": is_rounded})
     if (task := find_task(lanes.envs[0])) and not config.is_paper:
         legs, is_counterfactual_dqn = len(task.states) - len(task.final), agent.counterfactual and type(agent) is DQN
         agent = agent.with_defaults(recipes.for_tasks(legs, time_limit(lanes), bool(is_counterfactual_dqn)))
@@ -76,7 +86,7 @@ def fit_agent(
         agent = agent.with_defaults(recipes.for_codes(budget))
     agent = agent.with_defaults(agent.suited_to(spaces))
     check_aids(agent, view := agent.view(spaces, declared))
-    return agent, view
+    return agent, dataclasses.replace(view, refuses_masks=seeks_masks and not is_masked)
 
 
 def paced_for_data(agent: AgentSettings, notices: list[str]) -> AgentSettings:
@@ -120,36 +130,47 @@ def declared_layout(lanes: Lanes) -> Layout | None:
     return layout if layout in ("channels_first", "channels_last") else None
 
 
-def _bears_shifts(agent: AgentSettings) -> bool:
-    """A heuristic or a model would take a shift for a move."""
-    return type(agent) is DQN and agent.heuristic is None and not (agent.dyna or agent.vae or agent.fresh)
-
-
-def _reads_codes(agent: AgentSettings, lanes: Lanes, layout: Layout | None) -> bool:
+def reads_codes(agent: AgentSettings, lanes: Lanes) -> bool:
     is_open = agent.pixels is None and not (agent.changed().keys() & {"vae", *IMAGE_SETTINGS} or agent.has_own_layers())
-    return is_open and lanes.spaces.actions.count > 0 and has_only_code_grids(lanes.spaces, layout)
-
-
-def _reads_pixels(agent: AgentSettings, lanes: Lanes, layout: Layout | None, notices: list[str]) -> bool:
-    if agent.changed().keys() & set(IMAGE_SETTINGS):
-        return True
-    if agent.has_own_layers() and not is_atari(lanes.envs[0]):  # which were written for the observation as it is
+    if not (is_open and lanes.spaces.actions.count):
         return False
+    return are_code_grids(lanes.spaces, drawn_fields(lanes.spaces, declared_layout(lanes), {}, []))
+
+
+def _first_observation(lanes: Lanes, logged: Logged | None, seed: int) -> Arrays:
+    """Its fields by name; or none, if there is no real one. One that is malformed is left for training to name."""
+    fields = lanes.spaces.fields
+    if isinstance(lanes.envs[0], StandIn):
+        return {field.name: logged.observation[field.name][0] for field in fields} if logged else {}
+    arrays = {field.name: field.zeros(1) for field in fields}
     try:
-        return bool(find_images(lanes.spaces, layout))
-    except AmbiguousImage as question:
-        notices.append(f"{question} For now it is read as plain numbers.")
-        return False
+        Writer(fields).write(lanes.peek(episode_seed(seed, 0, 0)), arrays, 0)
+    except ReliveError:
+        return {}
+    return {name: array[0] for name, array in arrays.items()}
+
+
+def _images_to_read(
+    agent: AgentSettings, lanes: Lanes, first: Callable[[], Arrays], notices: list[str]
+) -> dict[str, Any]:
+    is_asked = bool(agent.changed().keys() & set(IMAGE_SETTINGS))
+    if not is_asked and agent.has_own_layers() and not is_atari(lanes.envs[0]):
+        return {"pixels": False}  # they were written for the observation as it is
+    spaces, layout = lanes.spaces, agent.image_layout or declared_layout(lanes)
+    values = first() if any(len(field.shape) > 1 for field in spaces.fields) else {}
+    doubts: list[str] = []
+    names = drawn_fields(spaces, layout, values, doubts)
+    notices += doubts if names or not is_asked else []
+    return {"pixels": is_asked or bool(names), "image_keys": naming_only(names, spaces)}
 
 
 def _has_masks(lanes: Lanes, seed: int, notices: list[str]) -> bool:
     observation = lanes.peek(episode_seed(seed, 0, 0))
     masks, info = Masks(lanes), lanes.start_info(0)
     try:
-        is_found = masks.find(0, observation, info) is not None
+        is_found = masks.find(0, observation, info, is_first=True) is not None
     except ReliveError as error:
-        notices.append(f"Training without action masks, which are read from {SOURCES}. {error}")
-        return False
+        raise ReliveError(f"{error} If it is no action mask, set action_masks=false.") from None
     if is_found and (caveat := masks.caveat(info)):
         notices.append(caveat)
     return is_found

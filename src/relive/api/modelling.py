@@ -12,7 +12,7 @@ from relive.agents import recipes
 from relive.agents.pretraining_settings import ModelTraining, VaeTraining
 from relive.api.config import Given
 from relive.api.gathering import ENV_NAMES, Gathered
-from relive.envs.images import find_images
+from relive.envs.images import bears_rounding, find_images
 from relive.errors import ReliveError, suggestion
 from relive.run.files import write_atomically
 from relive.settings.base import Settings
@@ -86,7 +86,10 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     path, gathered = new_file(out), Gathered(env, asked, given, check=images_in)
     spaces, (images, layout) = gathered.spaces, images_in(gathered)
     resize = asked.resize or recipes.usual_size(dataclasses.replace(spaces.view, images=images))
-    view = dataclasses.replace(spaces.view, images=find_images(spaces, layout, asked.grayscale, resize))
+    images = find_images(spaces, layout, asked.grayscale, resize)
+    if bears_rounding(spaces, images, gathered.logged.observation):
+        images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)
+    view = dataclasses.replace(spaces.view, images=images)
     check_alike(view)
     rates = falling_rates(asked.vae_learning_rate, asked.updates)
     spaces = spaces.seen_through(view)

@@ -49,6 +49,7 @@ class Inputs(nn.Module):
     ) -> None:
         super().__init__()
         frames = {field.name: field for field in view.frames}
+        byte_ranged = {image.name for image in view.images if image.has_byte_range}
 
         def choose(field: Field) -> nn.Module:
             if field.counts:
@@ -57,7 +58,8 @@ class Inputs(nn.Module):
                 if field.is_image:
                     return ImageScale(frame, view.history, not is_shifted)
                 return Standardizer(frame, clip, score_clip)
-            return BytesAsFractions() if field.is_image and field.dtype == "uint8" else AsFloat()
+            is_bytes = field.is_image and (field.dtype == "uint8" or field.name in byte_ranged)
+            return BytesAsFractions() if is_bytes else AsFloat()
 
         self.names = [field.name for field in view.features]
         self.parts = nn.ModuleList(map(choose, view.features))
