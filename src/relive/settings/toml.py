@@ -55,9 +55,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         if setting_name(key) in settings:
             raise ReliveError(f"{path} sets {setting_name(key)} twice. Keep one.")
         settings[setting_name(key)] = _as_meant(value, f"In {path}, a backslash in {key}", is_nested=False)
-    version = settings.pop("format", FORMAT)
+    is_from_a_run, version = "format" in settings, settings.pop("format", FORMAT)
     if version not in list(UNSAID):
         raise ReliveError(f"{path} has format {version}, and this relive reads up to format {FORMAT}. Upgrade relive.")
+    if version <= 3 and is_from_a_run and settings.get("pixels") is True:  # which always rounded its pictures
+        settings.setdefault("round_images", True)
     return UNSAID[version] | settings
 
 
