@@ -115,6 +115,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing_saved(made):
             assert differences(made / "unbroken", run) == []
     assert kinds == {
         "config",
+        "environment",
         "events",
         "episodes",
         "validation",

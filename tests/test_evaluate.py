@@ -172,7 +172,8 @@ def test_unpaired_episodes_are_warned_of(run):
         relive.evaluate(run, episodes=2, baseline="random", env_kwargs={"seeded": False})
 
 
-def test_the_cap_is_stated_and_so_is_hitting_it(run, pole):
+def test_the_cap_is_stated_and_so_is_hitting_it(run, pole, monkeypatch):
+    monkeypatch.setattr("relive.api.evaluation.PATIENCE_STEPS", 11_000)
     assert "at most 500 steps" in command("eval", pole, "--episodes", 1).out
     endless = command("eval", run, "--episodes", 1, "--set", "env_kwargs.days=-1", "--json")
     assert (endless.json["lengths"], endless.json["capped"], endless.json["max_steps"]) == ([10_000], 1, 10_000)
@@ -277,3 +278,118 @@ def test_the_csv_cannot_replace_a_runs_own_log(run):
     before = (run / "episodes.csv").read_bytes()
     assert "run's own files" in command("eval", run, "--csv", run / "episodes.csv").err
     assert (run / "episodes.csv").read_bytes() == before
+
+
+class Fixed(Market):
+    """Every episode is the same."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=1)
+
+
+def test_one_distinct_episode_gives_no_interval_and_no_verdict(run):
+    said = command("eval", run, f"{__file__}:Fixed", "--baseline", f"{__file__}:always_sell", "--json")
+    assert (said.json["distinct_episodes"], len(said.json["returns"])) == (1, 100)
+    assert said.json["interval"] is said.json["baseline"]["interval"] is said.json["difference_interval"] is None
+    assert "one distinct episode" in said.err
+    assert "95%" not in said.err
+    assert "cannot show which is better" in said.err
+    against_chance = relive.evaluate(run, Fixed, episodes=20, baseline="random")
+    assert against_chance.interval is None
+    assert against_chance.baseline.interval[0] < against_chance.baseline.interval[1]
+
+
+def test_the_step_of_the_policy_is_named(pole):
+    said = command("eval", pole, "--episodes", 1, "--which", "last", "--json")
+    assert said.json["step"] == 400
+    assert "from step 400" in said.err
+
+
+class Chore(Market):
+    """It costs 1 a step, and lasts the next of `lengths`. Selling never gets it done."""
+
+    def __init__(self, lengths, can_stall=False):
+        super().__init__()
+        self.lengths, self.can_stall, self.seeds = lengths, can_stall, {}
+
+    def reset(self, *, seed=None, options=None):
+        self.left = self.lengths[self.seeds.setdefault(seed, len(self.seeds))]
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.left -= not (self.can_stall and action == -1)
+        return {"luck": self.luck, "day": 0}, -1.0, self.left == 0, False, {}
+
+
+def test_long_episodes_are_played_to_their_end(run):
+    result = relive.evaluate(run, Chore([5, 12_000]), episodes=2)
+    assert (result.returns, result.capped) == ([-5, -12_000], 0)
+
+
+def test_an_episode_that_never_ends_is_counted_for_as_long_as_the_longest_that_does(run, monkeypatch):
+    monkeypatch.setattr("relive.api.evaluation.PATIENCE_STEPS", 500)
+    monkeypatch.setattr("relive.api.matches.DEFAULT_CAP_STEPS", 100)
+    with pytest.warns(UserWarning, match="every score is of the first 300 steps"):
+        result = relive.evaluate(run, Chore([300, -1, 5]), episodes=3, csv="steps.csv")
+    assert (result.returns, result.is_whole) == ([-300, -300, -5], [True, False, True])
+    assert len(read_steps()) == 605
+    with pytest.warns(UserWarning, match="The baseline was cut off"):
+        result = relive.evaluate(run, Chore([100, 250], True), episodes=2, epsilon=1, baseline=always_sell)
+    assert result.capped == 0
+    assert result.baseline.lengths == [max(result.lengths)] * 2
+
+
+class Countdown:
+    """Buys on an episode's first two days, if it knows when an episode begins."""
+
+    def __init__(self):
+        self.days = 0
+
+    def __call__(self, observation):
+        self.days += 1
+        return int(self.days <= 2)
+
+
+class Resettable:
+    def reset(self):
+        self.rule = Countdown()
+
+    def act(self, observation):
+        return self.rule(observation)
+
+
+def with_memory(observation):
+    return with_memory.rule(observation)
+
+
+with_memory.reset = lambda: setattr(with_memory, "rule", Countdown())
+
+
+def gains(result):
+    """Over the first baseline, which always sells and so loses 4."""
+    lucks = np.add(result.baseline.returns, 4)
+    return [pytest.approx(np.subtract(one.returns, lucks).tolist(), abs=1e-6) for one in result.baselines.values()]
+
+
+def test_every_baseline_is_scored_and_begins_each_episode_afresh(run):
+    rules = [always_sell, Countdown, Resettable, Resettable(), Resettable().act, with_memory]
+    assert gains(relive.evaluate(run, episodes=3, baseline=rules)) == [[-4] * 3, *[[2] * 3] * 5]
+
+
+def test_episodes_that_are_played_at_once_do_not_share_a_baselines_memory(run):
+    env = gym.vector.SyncVectorEnv([Market] * 2)
+    result = relive.evaluate(run, env, episodes=4, baseline=[always_sell, Resettable, Resettable()])
+    assert gains(result) == [[-4] * 4, [2] * 4, [2] * 4]
+    with pytest.raises(relive.ReliveError, match="Write it as a class"):
+        relive.evaluate(run, env, baseline=with_memory)
+
+
+def test_the_command_takes_several_baselines(run):
+    names = [f"{__file__}:always_sell", f"{__file__}:Resettable", str(run)]
+    flags = [f"--baseline={name}" for name in names]
+    said = command("eval", run, "--episodes", 3, *flags, "--csv", "steps.csv", "--json")
+    sold, bought, itself = (said.json["baselines"][name] for name in names)
+    assert bought["mean_return"] - sold["mean_return"] == pytest.approx(6)
+    assert (sold["difference"], itself["difference"]) == (said.json["difference"], 0)
+    assert said.err.count("Policy less baseline") == 3
+    assert {row["player"] for row in read_steps()} == {"policy", *(f"baseline {name}" for name in names)}

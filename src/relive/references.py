@@ -15,6 +15,9 @@ from relive.errors import ReliveError, suggestion
 
 UNNAMED = "<passed in Python>"  # stands in a config file for what has no name to be rebuilt from
 
+TABLES = ("kwargs", "columns")  # how the names of settings that are dicts end
+_PATHS = ("data", "probe_states")
+
 LOADED_PREFIX = "_relive_user_"  # of a module that was loaded as file.py
 STAND_INS: dict[Path, Path] = {}  # on another machine: where each of the user's files has been unpacked
 
@@ -63,10 +66,15 @@ def resolve(code: Any, setting: str) -> Any:
     return load(code, setting) if isinstance(code, str) else code
 
 
-def passed_in_python(setting: str) -> ReliveError:
+def passed_in_python(*settings: str) -> ReliveError:
+    in_python = ", ".join(f"{name}=..." for name in settings)
+    flags = " ".join(f"--set {name}={'PATH' if name in _PATHS else 'file.py:Name'}" for name in settings)
+    tables = [name for name in settings if name.endswith(TABLES)]
+    many = len(settings) > 1
     return ReliveError(
-        f"This run's {setting} was a Python object with no name to rebuild it from. "
-        f"Pass it again: {setting}=... in Python, or --set {setting}=file.py:Name on the command line."
+        f"This run's {' and '.join(settings)} {'were' if many else 'was'} given in Python, with no name to rebuild "
+        f"{'them' if many else 'it'} from. Pass {'them' if many else 'it'} again: {in_python} in Python, or {flags} "
+        "on the command line." + "".join(f" For {name}, Name is the whole dict." for name in tables)
     )
 
 

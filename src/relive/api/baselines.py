@@ -1,25 +1,109 @@
-"""What a policy is compared with: random play, or a rule of the user's."""
+"""What a policy is compared with: random play, another policy, or a rule of the user's."""
 
+import copy
 import inspect
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from relive import references
-from relive.actors.playing import Player, random_player
+from relive.actors.playing import Player, Rule, random_player
+from relive.api.loading import load
+from relive.envs.lanes import Lanes
+from relive.envs.players import Game
 from relive.envs.spaces import Spaces, Writer
 from relive.errors import ReliveError
 from relive.experience import nest
+from relive.run.policy import Policy
 
-_FORMS = '"random", or a function from an observation to an action (file.py:function on the command line)'
+_FORMS = (
+    '"random", or a function from an observation to an action, a class with such an act method '
+    "(file.py:Name on the command line), or another run"
+)
 
 
-def baseline_player(baseline: Any, spaces: Spaces, is_masked: bool) -> Player:
-    is_name = isinstance(baseline, str)
-    if is_name and baseline.lower() == "random":
-        return random_player(spaces.actions, is_masked)
-    rule = references.load(baseline, "baseline") if is_name and ":" in baseline else baseline
-    if not callable(rule):
+def named_baselines(given: Any) -> dict[str, Any]:
+    """From none, one, a list, or a dict by name."""
+    if isinstance(given, Mapping):
+        return {str(name): baseline for name, baseline in given.items()}
+    named: dict[str, Any] = {}
+    for baseline in given if isinstance(given, list | tuple) else [] if given is None else [given]:
+        is_text = isinstance(baseline, str | os.PathLike)
+        name = os.fspath(baseline) if is_text else getattr(baseline, "__name__", type(baseline).__name__)
+        named[f"{name} ({len(named) + 1})" if name in named else name] = baseline
+    return named
+
+
+def baseline_player(baseline: Any, lanes: Lanes, is_masked: bool) -> Player:
+    if isinstance(baseline, str) and baseline.lower() == "random":
+        return random_player(lanes.spaces.actions, is_masked)
+    if isinstance(baseline, str | os.PathLike) and os.path.exists(baseline):
+        if os.fspath(baseline).endswith(".py"):
+            raise ReliveError(f"Add the name of the baseline's function or class, as in {baseline}:rule.")
+        baseline = load(baseline)
+    elif isinstance(baseline, str) and ":" in baseline:
+        baseline = references.load(baseline, "baseline")
+    if isinstance(policy := getattr(baseline, "__self__", baseline), Policy):
+        policy._check_fits(lanes.spaces)
+        return policy._player()
+    begin = _episode_starter(baseline, is_shared=lanes.count > 1 or isinstance(lanes.envs[0], Game))
+    return Player(lambda seed: _checked(begin(seed), lanes.spaces))
+
+
+def _episode_starter(baseline: Any, is_shared: bool) -> Callable[[int], Callable[[Any], Any]]:
+    """From an episode's seed to a rule with no memory of other episodes. `is_shared`: several are played at once."""
+    kind = baseline if inspect.isclass(baseline) else None
+    if kind and not references.takes(kind, 0):
+        raise ReliveError(
+            f"The baseline {kind.__name__} needs the arguments {inspect.signature(kind)}. "
+            f"Give an instance instead: write `rule = {kind.__name__}(...)` in its file, and name that."
+        )
+    first = kind() if kind else baseline
+    if not callable(act := _acting_part(first)):
         raise ReliveError(f"baseline must be {_FORMS}, not {baseline!r}.")
-    _check_takes_an_observation(rule)
+    if not references.takes(act, 1):
+        raise ReliveError(
+            f"The baseline takes {inspect.signature(act)}, but is called with one argument. "
+            "Write it as `def rule(observation)`."
+        )
+    resets = callable(getattr(_owner(first), "reset", None))
+    if resets and is_shared and inspect.isfunction(first):
+        raise ReliveError(
+            "The baseline is a function with one memory, but here several players or episodes need their own. "
+            "Write it as a class with act and reset."
+        )
+
+    def begin(seed: int) -> Callable[[Any], Any]:
+        rule = first
+        if kind and (is_shared or not resets):
+            rule = kind()
+        elif resets and is_shared:
+            rule = copy.deepcopy(first)
+        if resets:
+            _reset(_owner(rule).reset, seed)
+        return _acting_part(rule)  # type: ignore[no-any-return]
+
+    return begin
+
+
+def _acting_part(rule: Any) -> Any:
+    return getattr(rule, "act", rule)
+
+
+def _owner(rule: Any) -> Any:
+    return rule.__self__ if inspect.ismethod(rule) else rule
+
+
+def _reset(reset: Callable[..., Any], seed: int) -> None:
+    if "seed" in inspect.signature(reset).parameters:
+        reset(seed=seed)
+    elif references.takes(reset, 0):
+        reset()
+    else:
+        raise ReliveError(f"The baseline's reset takes {inspect.signature(reset)}. Let it take nothing, or a seed.")
+
+
+def _checked(rule: Callable[[Any], Any], spaces: Spaces) -> Rule:
     fields = spaces.actions.fields
     writer = Writer(fields, "action")
 
@@ -37,12 +121,4 @@ def baseline_player(baseline: Any, spaces: Spaces, is_masked: bool) -> Player:
             f"Return an action as the environment takes it, such as {example if fields[0].path else example.tolist()}."
         )
 
-    return Player(lambda seed: checked_rule)
-
-
-def _check_takes_an_observation(rule: Any) -> None:
-    if not references.takes(rule, 1):
-        raise ReliveError(
-            f"The baseline takes {inspect.signature(rule)}, but is called with one argument. "
-            "Write it as `def rule(observation)`."
-        )
+    return checked_rule

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from relive import references
@@ -13,6 +14,7 @@ from relive.agents.registry import AGENTS, USUAL, USUAL_FOR_DATA, agent_name, fi
 from relive.agents.settings import AgentSettings
 from relive.api.preset_layer import blaming, preset_under, without_inherited
 from relive.envs.automaton import automaton_of
+from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 from relive.run.folder import as_path
 from relive.run.settings import RunSettings
@@ -38,8 +40,7 @@ class Config:
             return self
         base, given = self.unsettled
         agent = (USUAL_FOR_DATA if is_offline else USUAL)[are_continuous]
-        kind = "continuous" if are_continuous else "discrete"
-        check_names(base | given, AGENTS[agent], f", the agent for {kind} actions")
+        check_names(base | given, AGENTS[agent], are_continuous)
         return configure(base, given | {"agent": agent})
 
     @property
@@ -112,30 +113,44 @@ def spread_agent(given: Given) -> Given:
     return agent.stated() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
 
 
-def check_names(given: Given, kind: type[AgentSettings], role: str = "") -> None:
+def check_names(given: Given, kind: type[AgentSettings], are_continuous: bool | None = None) -> None:
+    """`are_continuous` is given where the actions chose the agent."""
     known = [*RunSettings.describe(), *kind.describe(), "agent", "out"]
     for name, value in given.items():
         if name not in known:
             if isinstance(value, dict) and set(map(setting_name, value)) & set(known) and "kwargs" not in name:
                 raise ReliveError(f"There is no section [{name}]. Remove that line: settings stand at the top level.")
             if owners := [one for one, other in AGENTS.items() if name in other.describe() and one not in PRESETS]:
+                actions = "continuous" if are_continuous else "discrete"
+                role = "" if are_continuous is None else f", the agent for {actions} actions"
+                able = [one for one in owners if are_continuous is None or _takes(AGENTS[one], are_continuous)]
+                remedy = f"Remove it, or name that agent, as in --agent {able[0]}." if able else "Remove it."
                 raise ReliveError(
-                    f"{name} is a setting of {', '.join(owners)}, not of {agent_name(kind)}{role}. "
-                    f"Remove it, or name that agent, as in --agent {owners[0]}."
+                    f"{name} is a setting of {', '.join(owners)}, not of {agent_name(kind)}{role}. {remedy}"
                 )
             raise unknown_setting(name, [*known, *(other for one in AGENTS.values() for other in one.describe())])
+
+
+def _takes(kind: type[AgentSettings], are_continuous: bool) -> bool:
+    box = gym.spaces.Box(-1, 1, (1,))
+    try:
+        kind().check_actions(Spaces(box, box if are_continuous else gym.spaces.Discrete(2)))
+    except ReliveError:
+        return False
+    return True
 
 
 def layered(kind: Any, base: Given, given: Given) -> Any:
     """A `kind` of Settings from those of its names in `base` and `given`."""
     values = {}
+    unnamed = [name for name in kind.describe() if is_unnamed(base.get(name))]
+    if lacking := [name for name in unnamed if name not in given or isinstance(given[name], _Entries)]:
+        raise references.passed_in_python(*lacking)
     for name, description in kind.describe().items():
         if name in given:
             is_merged = isinstance(given[name], _Entries)
             values[name] = _merged(_as_table(kind, name, base), given[name]) if is_merged else given[name]
         elif name in base:
-            if is_unnamed(base[name]):
-                raise references.passed_in_python(name)
             values[name] = kind.converted(name, base[name])
             # A saved config lists defaults too, and those give way to an override that takes their place.
             if (values[name] == description.default or description.auto) and is_displaced(kind, name, given):
@@ -164,8 +179,6 @@ class _Entries(dict[str, Any]):
 
 
 def _as_table(kind: type[Settings], name: str, base: Given) -> Given:
-    if is_unnamed(base.get(name)):
-        raise references.passed_in_python(name)
     table = kind.converted(name, base[name]) if name in base else {}
     return table if isinstance(table, dict) else {}
 
@@ -195,6 +208,9 @@ def parse_assignments(assignments: Iterable[str]) -> Given:
         if last in target:
             raise ReliveError(f"{key.strip()} is set twice. Keep one.")
         target[last] = parse_literal(text.strip()) if tables else text.strip()
+        if not tables and last.endswith(references.TABLES) and references.is_reference(target[last]):
+            table = references.load(target[last], last)  # for what text cannot hold, such as a data frame
+            target[last] = table() if callable(table) else table
     return given
 
 
@@ -225,7 +241,7 @@ def read_config(path: str | os.PathLike[str]) -> Given:
     if isinstance(task := given.get("task"), dict) and "detector" in task:
         task["detector"] = beside(task["detector"], False)
     return {
-        name: value if name.endswith(("kwargs", "columns")) else beside(value, name in files)
+        name: value if name.endswith(references.TABLES) else beside(value, name in files)
         for name, value in given.items()
     }
 

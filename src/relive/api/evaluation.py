@@ -1,4 +1,4 @@
-"""Scores a policy on fresh episodes, and a baseline on the same ones."""
+"""Scores a policy on fresh episodes, and baselines on the same ones."""
 
 import contextlib
 import dataclasses
@@ -8,20 +8,22 @@ import math
 import os
 import statistics
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from relive.actors.playing import Consequence, Move, Player, play
-from relive.api.baselines import baseline_player
+from relive.api.baselines import baseline_player, named_baselines
 from relive.api.config import Given
 from relive.api.intervals import mean_interval
 from relive.api.matches import Match, episodes_seed, open_match
 from relive.api.step_table import StepTable
 from relive.envs.spaces import Writer
 from relive.envs.tally import SUCCESS, Tally, never_held
+from relive.experience import Episode
 from relive.run.outputs import output_path
 from relive.run.policy import Policy
 from relive.settings.base import Settings, setting
+
+PATIENCE_STEPS = 100_000  # with no time limit, an episode that outlasts this is taken never to end
 
 
 class EvaluationSettings(Settings):
@@ -33,15 +35,17 @@ class EvaluationSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Evaluation:
-    """The lists have one entry for each episode. An interval is a 95% one, or None after a single episode."""
+    """The lists have one entry for each episode. An interval is a 95% one, or None after one distinct episode."""
 
     returns: list[float]
     lengths: list[int]
     info: dict[str, list[float]]  # by the keys in info_sum and info_last
-    capped: int  # how many episodes were cut off at `max_steps`
-    max_steps: int
-    baseline: "Evaluation | None" = None  # on the same episodes
+    is_whole: list[bool]  # whether it ended within `max_steps`
+    max_steps: int  # every return, the baselines' too, counts the steps up to here
+    distinct_episodes: int  # how many differ in their start or in a reward
     success_rate: float | None = None  # the share whose last info held a true is_success or success, if any held one
+    step: int | None = None  # of training, when the policy's weights were taken; None for a baseline
+    baselines: "dict[str, Evaluation]" = dataclasses.field(default_factory=dict)  # by name, on the same episodes
 
     @property
     def mean_return(self) -> float:
@@ -50,21 +54,33 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Around `mean_return`."""
-        return mean_interval(self.returns)
+        return mean_interval(self.returns) if self.distinct_episodes > 1 else None
+
+    @property
+    def capped(self) -> int:
+        """How many episodes had not ended at `max_steps`."""
+        return self.is_whole.count(False)
+
+    @property
+    def baseline(self) -> "Evaluation | None":
+        """The first of `baselines`."""
+        return next(iter(self.baselines.values()), None)
 
     @property
     def difference(self) -> float | None:
-        """The mean return less the baseline's; None without a baseline."""
-        return None if self.baseline is None else statistics.fmean(self._differences())
+        """The mean return less the first baseline's; None without a baseline."""
+        return None if self.baseline is None else self.compare(self.baseline)[0]
 
     @property
     def difference_interval(self) -> tuple[float, float] | None:
-        """Around `difference`. Pairing the episodes takes out the luck that both players had."""
-        return mean_interval(self._differences())
+        """Around `difference`."""
+        return None if self.baseline is None else self.compare(self.baseline)[1]
 
-    def _differences(self) -> list[float]:
-        pairs = zip(self.returns, self.baseline.returns, strict=True) if self.baseline else ()
-        return [ours - theirs for ours, theirs in pairs]
+    def compare(self, baseline: "Evaluation") -> tuple[float, tuple[float, float] | None]:
+        """The mean return less that of one of `baselines`, and its interval. Pairing takes out the luck of both."""
+        differences = [ours - theirs for ours, theirs in zip(self.returns, baseline.returns, strict=True)]
+        is_varied = max(self.distinct_episodes, baseline.distinct_episodes) > 1
+        return statistics.fmean(differences), mean_interval(differences) if is_varied else None
 
     def __repr__(self) -> str:
         baseline = f", baseline {self.baseline.mean_return:.6g}" if self.baseline else ""
@@ -80,7 +96,7 @@ def evaluate(
     which: str | int = "best",
     epsilon: float = 0.0,
     max_steps: int | None = None,
-    baseline: str | Callable[[Any], Any] | None = None,
+    baseline: Any = None,
     csv: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Evaluation:
@@ -90,8 +106,9 @@ def evaluate(
         the code that its config.toml names.
     which: "best", "last", or the step of a validation whose weights were kept.
     epsilon: the chance that the policy's action is replaced by a random one.
-    max_steps: cuts an episode off; by default at the environment's time limit, or else at 10,000 steps.
-    baseline: "random", "file.py:function", or a function from an observation to an action.
+    max_steps: scores only this many steps of an episode. By default, episodes are played to their end.
+    baseline: "random"; a function from an observation to an action; a class or object with such an `act`, and perhaps
+        a `reset`; any of these as "file.py:Name"; another policy or run; or several in a list or dict.
     csv: a file to write every step to.
     settings: env_kwargs, wrappers, info_sum or info_last, in place of the run's.
     """
@@ -113,66 +130,106 @@ def score(
 ) -> tuple[Evaluation, list[str]]:
     """The evaluation, and what its reader should be warned of."""
     with open_match(run, env, which, asked.max_steps, given) as match, contextlib.ExitStack() as closing:
-        spaces, table = match.lanes.spaces, None
-        rival = None if baseline is None else baseline_player(baseline, spaces, match.policy._view.masked)
+        rivals, table = named_baselines(baseline), None
+        players = [baseline_player(one, match.lanes, match.policy._view.masked) for one in rivals.values()]
         if csv is not None:
-            table = closing.enter_context(contextlib.closing(StepTable(output_path(csv, "csv"), spaces, match.cap)))
-        ours = _Round("policy", match, asked, table)
-        evaluation = ours.play(match.policy._player(asked.epsilon))
-        notices = ours.notices(evaluation) + ours.unseen_keys()
-        if rival:
-            theirs = _Round("baseline", match, asked, table)
-            other = theirs.play(rival)
-            evaluation = dataclasses.replace(evaluation, baseline=other)
-            notices += theirs.notices(other)
-            if theirs.starts.digest() != ours.starts.digest():
-                notices.append(
-                    "The policy and the baseline did not get the same episodes, as the same seed gave another start. "
-                    "`relive check` shows how to mend the environment."
-                )
+            table = closing.enter_context(contextlib.closing(StepTable(output_path(csv, "csv"), match.lanes.spaces)))
+        names = ["baseline"] if len(rivals) == 1 else [f"baseline {name}" for name in rivals]
+        ours = _Round("policy", match.policy._player(asked.epsilon), match, asked, table)
+        theirs = [_Round(name, player, match, asked, table) for name, player in zip(names, players, strict=True)]
+        length = _play_to_one_length([ours, *theirs], match)
+        others = {name: one.result(length) for name, one in zip(rivals, theirs, strict=True)}
+        evaluation = dataclasses.replace(ours.result(length), step=match.policy.step, baselines=others)
+        notices = [*match.notices, *ours.notices(length), *ours.unseen_keys()]
+        for one in theirs:
+            notices += one.notices(length)
+        if any(one.starts != ours.starts for one in theirs):
+            notices.append(
+                "The policy and the baseline did not get the same episodes, as the same seed gave another start. "
+                "`relive check` shows how to mend the environment."
+            )
         if table:
             table.save()
     return evaluation, notices
 
 
+def _play_to_one_length(rounds: "list[_Round]", match: Match) -> int:
+    """Returns the length. No whole episode is longer, so a cut one never gains or loses by having fewer steps."""
+    if match.is_limited:
+        for one in rounds:
+            one.play(match.cap)
+        return match.cap
+    patience = max(PATIENCE_STEPS, 2 * match.longest_training_episode())
+    endless = [one for one in rounds if not one.play(patience, gives_up=True)]
+    if not endless:
+        return patience
+    length = max([match.cap, *(episode.length for one in rounds for episode in one.episodes)])
+    for one in endless:
+        one.play(length)
+    return length
+
+
 class _Round:
     """One player's turn at the episodes."""
 
-    def __init__(self, name: str, match: Match, asked: EvaluationSettings, table: StepTable | None) -> None:
-        self._name, self._match, self._asked, self._table = name, match, asked, table
+    def __init__(
+        self, name: str, player: Player, match: Match, asked: EvaluationSettings, table: StepTable | None
+    ) -> None:
+        self._name, self._player, self._match, self._asked, self._table = name, player, match, asked, table
         self._keys = (*match.keys.summed, *match.keys.last)
         self._reported = Tally()  # over all episodes, to tell a key that is 0 from one that is absent
         self._writer = Writer(match.lanes.spaces.fields)
-        self.starts = hashlib.sha256()
+        self._courses: dict[int, Any] = {}  # by episode, a running hash of its start and rewards
+        self.starts: dict[int, bytes] = {}
+        self.episodes: list[Episode] = []
 
-    def play(self, player: Player) -> Evaluation:
-        match = self._match
-        source = play(match.lanes, player, episodes_seed(self._asked.seed), match.cap, match.keys, self._see)
-        played = list(itertools.islice(source, self._asked.episodes))
-        info = {key: [one.info[f"info_{key}"] for one in played] for key in self._keys}
-        returns, lengths = [one.total_reward for one in played], [one.length for one in played]
+    def play(self, cap: int, gives_up: bool = False) -> bool:
+        """Returns False if it gave up, at the first episode that had not ended by `cap`."""
+        match, self.episodes = self._match, []
+        if self._table:
+            self._table.begin(self._name, cap)
+        source = play(match.lanes, self._player, episodes_seed(self._asked.seed), cap, match.keys, self._see)
+        for episode in itertools.islice(source, self._asked.episodes):
+            if episode.capped and gives_up:
+                if self._table:
+                    self._table.take_back()
+                return False
+            self.episodes.append(episode)
+        return True
+
+    def result(self, length: int) -> Evaluation:
+        played = self.episodes
         successes = [one.info[SUCCESS] for one in played]
-        rate = None if all(map(math.isnan, successes)) else successes.count(1) / len(played)
-        return Evaluation(returns, lengths, info, sum(one.capped for one in played), match.cap, success_rate=rate)
+        return Evaluation(
+            returns=[one.total_reward for one in played],
+            lengths=[one.length for one in played],
+            info={key: [one.info[f"info_{key}"] for one in played] for key in self._keys},
+            is_whole=[not one.capped for one in played],
+            max_steps=length,
+            distinct_episodes=len({course.digest() for course in self._courses.values()}),
+            success_rate=None if all(map(math.isnan, successes)) else successes.count(1) / len(played),
+        )
 
     def _see(self, happening: Move | Consequence) -> None:
         if happening.episode >= self._asked.episodes:  # a vector environment's last round may have lanes to spare
             return
         if isinstance(happening, Consequence):
             self._reported.add(0.0, happening.info, self._match.keys)
+            self._courses[happening.episode].update(happening.reward.hex().encode())
         elif happening.step == 0:
             start = {field.name: field.zeros(1) for field in self._writer.fields}
             self._writer.write(happening.observation, start, 0)
-            self.starts.update(b"".join(array.tobytes() for array in start.values()))
+            course = hashlib.sha256(b"".join(array.tobytes() for array in start.values()))
+            self._courses[happening.episode], self.starts[happening.episode] = course, course.digest()
         if self._table:
-            self._table.add(self._name, happening)
+            self._table.add(happening)
 
-    def notices(self, result: Evaluation) -> list[str]:
-        if not result.capped:
+    def notices(self, length: int) -> list[str]:
+        if not (capped := sum(episode.capped for episode in self.episodes)):
             return []
         return [
-            f"The {self._name} was cut off at {result.max_steps:,} steps in {result.capped} of {len(result.returns)} "
-            "episodes, whose returns count only that far. max_steps (--max-steps) sets this cap."
+            f"The {self._name} was cut off at {length:,} steps in {capped} of {len(self.episodes)} episodes, so every "
+            f"score is of the first {length:,} steps. max_steps (--max-steps) sets this length."
         ]
 
     def unseen_keys(self) -> list[str]:

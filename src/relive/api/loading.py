@@ -74,7 +74,7 @@ def rebuild_policy(
             "This policy has no acting graph, so it needs its run's config.toml. Load it from that folder."
         )
     stored = read_config(folder.config)
-    agent = str(stored.get("agent"))
+    agent = code.get("agent") or str(stored.get("agent"))
     if not trust_config and agent not in AGENTS:
         raise ReliveError("This policy has no acting graph and its agent is not relive's own. Use relive.evaluate.")
     kind = find_agent(agent)

@@ -1,13 +1,19 @@
 """Opens a run in its folder, new or resumed."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relive.api.config import Config, Given, configure, read_config
+from relive.api.config import Config, Given, configure, is_unnamed, read_config
+from relive.api.provenance import arguments_of, from_here, is_own_env, read_provenance, write_provenance
 from relive.api.resuming import resumed_config
+from relive.envs.accesses import listening
+from relive.envs.fingerprints import Fingerprinter
+from relive.envs.home import at_home
 from relive.errors import ReliveError
 from relive.experience import State
 from relive.run import held
@@ -27,6 +33,7 @@ class Request:
     base: Given  # from a config file
     given: Given
     folder: RunFolder | None  # until the next numbered one has been made
+    model: RunFolder | None = None  # the run whose config.toml `base` is, if it is a run's
 
     @classmethod
     def of(cls, config: Any, out: Any, resume: bool, given: Given) -> "Request":
@@ -37,7 +44,9 @@ class Request:
             raise ReliveError(f"out must be a folder's path, not {out!r}.")
         if resume and out is None:
             raise ReliveError("resume needs out, the folder to start in or go on with. Add --out DIR.")
-        return cls(base, given, None if out is None else RunFolder(out))
+        is_a_runs = config is not None and os.path.basename(config) == "config.toml"
+        model = RunFolder(os.path.dirname(config)) if is_a_runs else None
+        return cls(base, given, None if out is None else RunFolder(out), model)
 
 
 @dataclass
@@ -55,14 +64,26 @@ def open_run(
     is_resumed = bool(resume and folder and folder.is_run)
     if folder and is_resumed:
         closing.callback(folder.lock().release)
-        config, saved = resumed_config(folder, request.base, request.given)
-        if saved is not None and is_live != ("ledger" in saved):
-            raise _other_owner(folder, is_live)
-    else:
-        config = configure(request.base, request.given)
-        if folder:
-            folder.check_unused()
-    parts = build(config, closing, saved)
+    origin = folder if is_resumed else request.model
+    earlier = read_provenance(origin)
+    stored = read_config(origin.config) if origin and is_resumed else request.base
+    home = earlier.home if earlier and _is_at_home(request.given, stored, is_resumed) else None
+    taken = Fingerprinter(home or Path.cwd(), earlier.fingerprint.outputs if earlier else [])
+    if not is_live:
+        closing.enter_context(listening(taken))
+    with at_home(home):
+        if folder and is_resumed:
+            # Any other argument must be as it is stored, and so means the run's own file.
+            anew = {name: one for name, one in request.given.items() if is_unnamed(stored.get(name))}
+            config, saved = resumed_config(folder, request.base, request.given | from_here(anew, home))
+            if saved is not None and is_live != ("ledger" in saved):
+                raise _other_owner(folder, is_live)
+        else:
+            config = configure(request.base, from_here(request.given, home))
+            if folder:
+                folder.check_unused()
+        parts = build(config, closing, saved)
+    taken.take(arguments_of(config.run))
 
     request.folder = folder = folder or RunFolder.numbered()
     if not is_resumed:
@@ -72,10 +93,34 @@ def open_run(
     closing.enter_context(held.deferring(folder.path, loop.tell))
     if saved is not None:
         loop.restore()
+        if earlier:
+            taken.carry_over(earlier.fingerprint)
     write_atomically(folder.config, parts.config.toml(read_config(folder.config) if is_resumed else None).encode())
+    if not is_live:
+        _keep_provenance(folder, taken, closing)
     if saved is None:
         loop.start()
     return Opened(loop, parts.config, saved is None)
+
+
+def _is_at_home(given: Given, stored: Given, is_resumed: bool) -> bool:
+    """Whether the environment, or its arguments, are the stored ones."""
+    keeps_arguments = is_resumed and stored.get("env_kwargs") and not is_unnamed(stored["env_kwargs"])
+    return bool(keeps_arguments) or is_own_env(given.get("env"), stored.get("env"))
+
+
+def _keep_provenance(folder: RunFolder, taken: Fingerprinter, closing: contextlib.ExitStack) -> None:
+    def finish() -> None:
+        taken.on_news = lambda: None
+        before = copy.deepcopy(taken.fingerprint)
+        taken.finish()
+        if taken.fingerprint != before or before.outputs:
+            with contextlib.suppress(ReliveError):  # a full disk has been reported already
+                write_provenance(folder, taken)
+
+    taken.on_news = lambda: write_provenance(folder, taken)
+    taken.on_news()
+    closing.callback(finish)
 
 
 def _other_owner(folder: RunFolder, is_live: bool) -> ReliveError:

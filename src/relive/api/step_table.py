@@ -21,8 +21,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 class StepTable:
     """Rows wait in a temporary file, since a new `info` key, and so a new column, may come at any step."""
 
-    def __init__(self, path: Path, spaces: Spaces, cap: int) -> None:
-        self._path, self._cap = path, cap
+    def __init__(self, path: Path, spaces: Spaces) -> None:
+        self._path, self._player, self._cap, self._begun_at = path, "", 0, 0
         self._writer = Writer(spaces.fields)
         self._observation = {field.name: field.zeros(1) for field in spaces.fields}
         self._action_fields = spaces.actions.fields
@@ -36,7 +36,18 @@ class StepTable:
         with explaining(path):
             self._rows = tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent)  # noqa: SIM115
 
-    def add(self, player: str, happening: Move | Consequence) -> None:
+    def begin(self, player: str, cap: int) -> None:
+        """The steps that follow are this player's."""
+        with explaining(self._path):
+            self._player, self._cap, self._begun_at = player, cap, self._rows.tell()
+
+    def take_back(self) -> None:
+        """Drops the steps since `begin`."""
+        with explaining(self._path):
+            self._rows.seek(self._begun_at)
+            self._rows.truncate()
+
+    def add(self, happening: Move | Consequence) -> None:
         if isinstance(happening, Move):
             self._writer.write(happening.observation, self._observation, 0)
             parts = (functools.reduce(operator.getitem, one.path, happening.action) for one in self._action_fields)
@@ -48,7 +59,7 @@ class StepTable:
         ends.append(step == self._cap and not any(ends))
         info = {name: cell for key, value in happening.info.items() for name, cell in _cells(f"info_{key}", value)}
         self._info_columns |= dict.fromkeys(info)
-        row = [player, happening.episode + 1, step, *cells, happening.reward, *map(int, ends)]
+        row = [self._player, happening.episode + 1, step, *cells, happening.reward, *map(int, ends)]
         with explaining(self._path):
             print(json.dumps([row, info]), file=self._rows)
 

@@ -17,10 +17,13 @@ _FLAGS = {"episodes", "steps", "seed", "max_steps", "which", "epsilon", "noise",
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a run's policy on fresh episodes")
-    add_playing_arguments(parser, "100")
+    add_playing_arguments(parser, "100", "play it to its end")
     parser.add_argument("--epsilon", metavar="P", default=0.0, help="the chance of a random action (default: 0)")
     parser.add_argument(
-        "--baseline", metavar="RULE", help="random, or your own as file.py:function, to compare on the same episodes"
+        "--baseline",
+        metavar="RULE",
+        action="append",
+        help="random, your own as file.py:Name, or another run, to compare on the same episodes; repeat as needed",
     )
     parser.add_argument("--csv", metavar="FILE", help="write every step to this file")
     parser.set_defaults(command=_evaluate, episodes=100)
@@ -33,16 +36,18 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_playing_arguments(parser: argparse.ArgumentParser, default_episodes: str | None) -> None:
+def add_playing_arguments(
+    parser: argparse.ArgumentParser,
+    default_episodes: str | None,
+    default_cap: str = "the environment's time limit, or 10,000",
+) -> None:
     add_policy_arguments(parser)
     parser.add_argument("env", nargs="?", metavar="ENV", help=f"another environment: {ENV_HELP}")
     parser.add_argument("--env", dest="env_flag", metavar="ENV", help="the same, as a flag")
     if default_episodes:
         parser.add_argument("--episodes", metavar="N", help=f"how many to play (default: {default_episodes})")
     parser.add_argument("--seed", metavar="N", default=0, help="chooses the episodes (default: 0)")
-    parser.add_argument(
-        "--max-steps", metavar="N", help="cut an episode off here (default: the environment's time limit, or 10,000)"
-    )
+    parser.add_argument("--max-steps", metavar="N", help=f"cut an episode off here (default: {default_cap})")
     add_set_flag(parser, "change the environment, as in --set env_kwargs.year=2024")
 
 
@@ -66,21 +71,37 @@ def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
     asked = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})
     result, notices = score(arguments.run, env, arguments.which, asked, arguments.baseline, arguments.csv, given)
 
-    output.data = _data(result) | {"max_steps": result.max_steps, "epsilon": asked.epsilon, "warnings": notices}
+    output.data = _data(result) | {"step": result.step, "max_steps": result.max_steps, "epsilon": asked.epsilon}
+    output.data["warnings"] = notices
+    is_cut = any(one.capped for one in (result, *result.baselines.values()))
     count = f"{asked.episodes:,} episode{'s' * (asked.episodes > 1)}"
+    length = f"of at most {result.max_steps:,} steps"
     chance = f", with epsilon {asked.epsilon:g}" if asked.epsilon else ""
-    output.lines = [f"Played {count} of at most {result.max_steps:,} steps{chance}.", *_lines("Mean return", result)]
-    if result.baseline:
-        comparison = {"difference": result.difference, "difference_interval": result.difference_interval}
-        output.data |= {"baseline": _data(result.baseline)} | comparison
-        output.lines += [*_lines(f"Baseline {arguments.baseline}: mean return", result.baseline), _verdict(result)]
+    span = f" over the first {result.max_steps:,} steps" * is_cut
+    output.lines = [f"The policy from step {result.step:,} played {count} {length}{chance}."]
+    output.lines += _lines(f"Mean return{span}", result)
+    for name, baseline in result.baselines.items():
+        comparison = dict(zip(("difference", "difference_interval"), result.compare(baseline), strict=True))
+        output.data = {"baseline": _data(baseline), "baselines": {}} | comparison | output.data
+        output.data["baselines"][name] = _data(baseline) | comparison
+        output.lines += [*_lines(f"Baseline {name}: mean return{span}", baseline), _verdict(result, baseline)]
     if arguments.csv:
         output.lines.append(f"Every step is in {arguments.csv}.")
     output.lines += [f"Warning: {notice}" for notice in notices]
 
 
 def _data(result: "Evaluation") -> dict[str, Any]:
-    names = ("mean_return", "interval", "returns", "lengths", "capped", "info", "success_rate")
+    names = (
+        "mean_return",
+        "interval",
+        "returns",
+        "lengths",
+        "capped",
+        "is_whole",
+        "distinct_episodes",
+        "info",
+        "success_rate",
+    )
     return {name: getattr(result, name) for name in names} | {"mean_info": _mean_info(result)}
 
 
@@ -95,20 +116,38 @@ def _lines(title: str, result: "Evaluation") -> list[str]:
     return [
         f"{title} {_number(result.mean_return)}{_interval(result.interval)}",
         f"  {spread}, mean length {_number(statistics.fmean(result.lengths))}",
+        *_sameness(result),
+        *_whole_and_cut(result),
         *([] if result.success_rate is None else [f"  success rate {result.success_rate:.1%}, at the last step"]),
         *(f"  mean {key} {_number(mean)}" for key, mean in _mean_info(result).items()),
     ]
 
 
-def _verdict(result: "Evaluation") -> str:
-    interval = result.difference_interval
+def _sameness(result: "Evaluation") -> list[str]:
+    if result.distinct_episodes == len(result.returns):
+        return []
+    if result.distinct_episodes > 1:
+        return [f"  {result.distinct_episodes:,} distinct episodes"]
+    return ["  There was one distinct episode, whatever the seed, so there is no interval."]
+
+
+def _whole_and_cut(result: "Evaluation") -> list[str]:
+    if result.capped in (0, len(result.returns)):
+        return []
+    pairs = list(zip(result.returns, result.is_whole, strict=True))
+    groups = {"ended": [one for one, whole in pairs if whole], "went on": [one for one, whole in pairs if not whole]}
+    return [f"  {len(ones):,} {what}, with mean {_number(statistics.fmean(ones))}" for what, ones in groups.items()]
+
+
+def _verdict(result: "Evaluation", baseline: "Evaluation") -> str:
+    difference, interval = result.compare(baseline)
     if interval is None:
-        words = "One episode cannot show which is better."
+        words = f"One {'distinct ' * (len(result.returns) > 1)}episode cannot show which is better."
     elif interval[0] > 0 or interval[1] < 0:
         words = f"The {'policy' if interval[0] > 0 else 'baseline'} is better."
     else:
         words = "These episodes do not show that either is better."
-    return f"Policy less baseline: {_number(result.difference or 0.0)}{_interval(interval)}. {words}"
+    return f"Policy less baseline: {_number(difference)}{_interval(interval)}. {words}"
 
 
 def _interval(interval: tuple[float, float] | None) -> str:

@@ -15,9 +15,11 @@ import cloudpickle
 import gymnasium as gym
 
 from relive import references
+from relive.envs.accesses import announce
 from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
 from relive.envs.automaton import automaton_of
 from relive.envs.games import mended, register_games
+from relive.envs.home import HOME, anchored, is_away, stay_here, working_in
 from relive.envs.players import Game, Others, has_players, registered_game
 from relive.errors import ReliveError, missing_extra, suggestion
 
@@ -38,6 +40,7 @@ class EnvSource:
     others: Others | None = "policy"  # who takes the other seats in a game; None: as suits its rewards
     task: Any = None
     registry: dict[str, bytes] = field(default_factory=dict, repr=False)  # of the process that this came from
+    home: Path | None = field(default_factory=HOME.get)  # the folder that it works in; None: the working folder
 
     @property
     def names_atari(self) -> bool:
@@ -76,7 +79,17 @@ class EnvSource:
                 gym.registry[name] = cloudpickle.loads(spec)
 
     def make(self, **extra_kwargs: Any) -> Any:
-        maker, kwargs = self._maker(), self.kwargs | extra_kwargs
+        maker, is_moved = self._maker(), is_away(self.home) and not self.is_instance
+        wrappers = [_named_from(Path.cwd(), wrapper) for wrapper in self.wrappers]
+        task = anchored(self.task, Path.cwd()) if isinstance(self.task, str) else self.task
+        with working_in(self.home if is_moved else None):
+            env = self._make(maker, self.kwargs | extra_kwargs, wrappers, task)
+            if is_moved:
+                stay_here(env)
+        return env
+
+    def _make(self, maker: Any, kwargs: dict[str, Any], wrappers: list[Any], task: Any) -> Any:
+        makers = [maker]
         if _is_env(maker):
             if kwargs:
                 raise ReliveError(
@@ -95,10 +108,11 @@ class EnvSource:
                 env = maker(**kwargs)
         try:
             _check_interface(env, self.setting)
-            for wrapper in self.wrappers:
-                _check_interface(wrapped := _wrap(env, wrapper), "A wrapper")
+            for wrapper in wrappers:
+                _check_interface(wrapped := _wrap(env, wrapper, makers), "A wrapper")
                 env = wrapped
-            env = env if self.task is None else automaton_of(self.task).wrap(env)
+            announce(self.setting, makers, env)
+            env = env if task is None else automaton_of(task).wrap(env)
             env = Game(env, self.others) if has_players(env) else env
         except BaseException:
             if not _is_env(maker):
@@ -110,7 +124,9 @@ class EnvSource:
         env = os.fspath(self.env) if isinstance(self.env, os.PathLike) else self.env
         if env is None or (isinstance(env, str) and not env.strip()):
             raise ReliveError(f"Name an environment, as in `relive train CartPole-v1`. It may be {_FORMS}.")
-        maker = _find(env, self.setting) if isinstance(env, str) else env
+        maker = _named_from(Path.cwd(), env) if self.home else env
+        with working_in(self.home):  # its file may read others as it is imported
+            maker = _find(maker, self.setting) if isinstance(maker, str) else maker
         if not (_is_env(maker) or callable(maker) or isinstance(maker, gym.envs.registration.EnvSpec)):
             raise ReliveError(f"{self.setting} must be {_FORMS}, not {type(maker).__name__}.")
         return maker
@@ -240,7 +256,14 @@ def _versions(env_id: str) -> list[str]:
     return [spec.id for spec in sorted(specs, key=lambda spec: spec.version or 0)]
 
 
-def _wrap(env: Any, wrapper: Any) -> Any:
+def _named_from(folder: Path, code: Any) -> Any:
+    if isinstance(code, dict) and "name" in code:
+        return code | {"name": _named_from(folder, code["name"])}
+    return references.anchored(code, folder) if isinstance(code, str) else code
+
+
+def _wrap(env: Any, wrapper: Any, makers: list[Any]) -> Any:
+    """Adds what made the wrapper to `makers`."""
     kwargs = dict(wrapper) if isinstance(wrapper, dict) else {"name": wrapper}
     maker = kwargs.pop("name", None)
     if isinstance(maker, str) and ":" not in maker and maker != references.UNNAMED:
@@ -252,6 +275,7 @@ def _wrap(env: Any, wrapper: Any) -> Any:
             f"{wrapper!r} is not a wrapper. Give a name in gymnasium.wrappers, file.py:Name, "
             'or a table such as {name = "TimeLimit", max_episode_steps = 200}.'
         )
+    makers.append(maker)
     _check_call(maker, (env,), kwargs, "Put a wrapper's arguments in its table, beside its name.")
     with installing_extras(), _blaming_arguments(getattr(maker, "__name__", "A wrapper"), kwargs, "wrappers"):
         return maker(env, **kwargs)
