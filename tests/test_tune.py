@@ -22,6 +22,8 @@ def returns(monkeypatch):
     """Its `of(settings, step)` gives the runs' validation returns. Each run goes a tenth on when it is looked at."""
 
     class Returns:
+        last_step, fresh_score = 1000, None
+
         @staticmethod
         def of(settings, step):
             return step * (1 - abs(settings.get("gamma", 0.99) - 0.3))
@@ -35,7 +37,7 @@ def returns(monkeypatch):
         self.run.validations.write_text("step,validation_return,validation_best\n")
 
     def has_ended(self):
-        if self.is_asked_to_stop or self.step == 1000 or Returns.of(self.settings, 0) is None:
+        if self.is_asked_to_stop or self.step == Returns.last_step or Returns.of(self.settings, 0) is None:
             return True
         self.step += 100
         with self.run.validations.open("a") as log:
@@ -44,9 +46,16 @@ def returns(monkeypatch):
 
     def ending(self, was_asked_to_stop):
         cause = "It diverged." if Returns.of(self.settings, 0) is None else ""
-        if cause or self.step == 1000:
+        if cause or self.step == Returns.last_step:
             self._folder.note_end(self.name, cause)
-        return Change(self.name, "failed" if cause else "finished" if self.step == 1000 else "stopped", cause)
+        if not cause and self.step:
+            score = Returns.fresh_score or Returns.of(self.settings, self.step)
+            figures = {"return": score, "standard_error": 1.0, "episodes": 10, "cut_at": None}
+            steps = {"format": 4, "step": self.step, "policy_step": self.step}
+            (self.run.path / "score.json").write_text(json.dumps(steps | figures))
+        return Change(
+            self.name, "failed" if cause else "finished" if self.step == Returns.last_step else "stopped", cause
+        )
 
     def ask_to_stop(self):
         self.is_asked_to_stop = True
@@ -84,7 +93,26 @@ def test_a_winner_by_luck_is_not_kept(returns):
     assert done.json["winner"]["trial"] > 0
     assert best_settings(done) == {"format": 3, "agent": "dqn", "env": "CartPole-v1", "steps": 1000}
     seeds = [run["seed"] for run in json.loads(Path("runs/tune_1/runs/sweep.json").read_text())["runs"].values()]
-    assert sorted(seeds) == [0, 1, 2, *sorted(2 * [10**6, 10**6 + 1, 10**6 + 2])]
+    assert sorted(seeds) == [0, 1, 2, *sorted(2 * [*range(10**6, 10**6 + 3)]), *range(2 * 10**6, 2 * 10**6 + 3)]
+
+
+def test_the_chosen_settings_are_reported_by_runs_that_did_not_choose_them(returns):
+    """Every run's return is 50, but for a searched gamma's luck on the seeds of the trials and the confirmation."""
+    returns.of = lambda settings, step: 50 + 30 * ("gamma" in settings and settings["seed"] < 2 * 10**6)
+    done = command(*SEARCH, "--trials", 2)
+    assert (done.json["chosen"], done.json["winner"]["returns"]) == (1, [80] * 3)
+    assert done.json["measured"] == {"trial": 1, "scores": [50] * 3, "returns": [50] * 3}
+    assert "Expect a final return of 50" in done.err
+
+
+@pytest.mark.parametrize("last_step", [200, 1000])
+def test_trials_and_sweeps_go_by_the_score_that_did_not_choose_the_policy(returns, last_step):
+    """The last validation is a lucky 90, where the policy's worth is 40. At step 200 it is as if it met stop_at."""
+    returns.of = lambda settings, step: 90 if step == last_step else 40
+    returns.last_step, returns.fresh_score = last_step, 40
+    (trial,) = command(*SEARCH, "--trials", 1).json["trials"]
+    assert trial["score"] == pytest.approx((40 + (9 * 40 + 90) / 10) / 2)
+    assert "return 40 after" in command("sweep", "CartPole-v1", "--steps", 1000, "--seeds", 1).err
 
 
 def test_it_says_when_a_comparison_shows_little(returns):

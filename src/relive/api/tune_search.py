@@ -1,4 +1,4 @@
-"""Runs a search's trials, prunes those that fall behind, and confirms the winner."""
+"""Runs a search's trials, prunes those that fall behind, confirms the winner, and measures what is chosen."""
 
 import contextlib
 import math
@@ -22,7 +22,7 @@ from relive.run.files import write_atomically
 from relive.run.folder import RunFolder
 from relive.settings.toml import toml_text
 
-FRESH_SEEDS = 1_000_000  # how far the confirmation's seeds are from the trials'
+FRESH_SEEDS = 1_000_000  # how far the confirmation's seeds are from the trials', and the measurement's from those
 _CONFIG = "best.toml"
 _FAILURES_TO_GIVE_UP = 3
 _LOOK_SECONDS = 0.5
@@ -50,6 +50,7 @@ class TuneResult:
     start: Confirmation | None = None
     winner: Confirmation | None = None
     chosen: int | None = None  # the trial whose settings are in `config`
+    measured: Confirmation | None = None  # the chosen settings, on seeds that took no part in choosing them
     config: Path | None = None
     report: Path | None = None
 
@@ -127,25 +128,41 @@ class Search:
 
     def confirm(self, best: int, seeds: int, jobs: int, must_stop: Callable[[], bool], result: TuneResult) -> None:
         """The best of many scores is partly luck, so it must beat the first trial's settings again."""
-        first = self._study.start["seed"] + FRESH_SEEDS
-        names = {one: {f"confirm_{one}_seed={seed}": seed for seed in range(first, first + seeds)} for one in (0, best)}
-        planned = {name: self._settings(one, seed) for one, runs in names.items() for name, seed in runs.items()}
-        self._plan(planned)
-        threads = {name: settings["threads"] for name, settings in planned.items() if not self._runs.is_finished(name)}
-        self._tell(f"Trying {' and '.join(f'trial {one}' for one in names)} on {counted(seeds, 'fresh seed')}.")
+        self._tell(f"Trying trial 0{f' and trial {best}' if best else ''} on {counted(seeds, 'fresh seed')}.")
+        names = {one: self._plan_runs("confirm", one, FRESH_SEEDS, seeds) for one in sorted({0, best})}
+        every_name = [name for runs in names.values() for name in runs]
+        if not self._train(every_name, jobs, must_stop):
+            return
+        result.start, result.winner = (self._confirmation(one, names[one]) for one in (0, best))
+        if finished := [self._runs.run(name).shown for name in every_name if self._runs.is_finished(name)]:
+            result.report = write_report(finished, self._folder.shown / "report.html").page
+        if not math.isfinite(max(result.start.mean_score, result.winner.mean_score)):
+            return
+        chosen = best if result.winner.mean_score > result.start.mean_score else 0
+        config, last_names = self._write_config(chosen), names[0]
+        if best:  # the better of two is partly luck too
+            self._tell(f"Measuring trial {chosen} on {counted(seeds, 'more seed')}.")
+            last_names = self._plan_runs("measure", chosen, 2 * FRESH_SEEDS, seeds)
+            if not self._train(last_names, jobs, must_stop):
+                return
+        result.chosen, result.config, result.measured = chosen, config, self._confirmation(chosen, last_names)
+
+    def _plan_runs(self, purpose: str, trial: int, seed_offset: int, seeds: int) -> list[str]:
+        first = self._study.start["seed"] + seed_offset
+        runs = {f"{purpose}_{trial}_seed={seed}": self._settings(trial, seed) for seed in range(first, first + seeds)}
+        self._plan(runs)
+        return list(runs)
+
+    def _train(self, names: list[str], jobs: int, must_stop: Callable[[], bool]) -> bool:
+        """Returns whether each has finished or failed."""
+        planned = self._runs.read_plan().runs
+        threads = {name: planned[name]["threads"] for name in names if not self._runs.is_finished(name)}
         with contextlib.closing(run_all(self._runs, threads, jobs, must_stop, LocalRun)) as changes:
             for change in changes:
                 if change.kind in ("finished", "failed"):
                     self._tell(f"{change.name} {change.kind}. {change.cause}".strip())
         failures = self._runs.failures()
-        if not all(self._runs.is_finished(name) or name in failures for name in planned):
-            return
-        result.start, result.winner = (self._confirmation(one, list(names[one])) for one in (0, best))
-        if finished := [self._runs.run(name).shown for name in planned if name not in failures]:
-            result.report = write_report(finished, self._folder.shown / "report.html").page
-        if math.isfinite(max(result.start.mean_score, result.winner.mean_score)):
-            result.chosen = best if result.winner.mean_score > result.start.mean_score else 0
-            result.config = self._write_config(result.chosen)
+        return all(self._runs.is_finished(name) or name in failures for name in names)
 
     def _confirmation(self, trial: int, names: list[str]) -> Confirmation:
         records = [read_record(self._runs.run(name)) if self._runs.is_finished(name) else None for name in names]

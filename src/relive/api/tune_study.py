@@ -28,7 +28,7 @@ class Trial:
 
 
 def curve_of(record: Record, steps: int, is_over: bool) -> list[float]:
-    """The return at each mark that the run has passed. A run that reached stop_at keeps its last."""
+    """The return at each mark that the run has passed. A run that reached stop_at keeps its final return."""
     marks = np.arange(1, MARKS + 1) * steps / MARKS
     if record.settings["validation"]:
         logged_steps, returns = record.validations.points("validation_return")
@@ -36,9 +36,10 @@ def curve_of(record: Record, steps: int, is_over: bool) -> list[float]:
         logged_steps, returns = record.episodes.points("return_mean100")
     if not len(returns):
         return []
-    return [
-        float(one) for one in np.interp(marks if is_over else marks[marks <= logged_steps[-1]], logged_steps, returns)
-    ]
+    if not is_over:
+        return [float(one) for one in np.interp(marks[marks <= logged_steps[-1]], logged_steps, returns)]
+    # Not its last validation, which ended the run by being high.
+    return [float(one) for one in np.interp(marks, logged_steps, returns, right=final_return(record))]
 
 
 def final_return(record: Record) -> float:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _FEWEST_TO_CONFIRM = 3  # by luck alone, three runs all beat three others one time in twenty
 _DESCRIPTION = """\
 Searches for better settings with Optuna, and stops the trials that fall behind. It then tries the winner
-against the settings as given, on fresh seeds, and writes the better to best.toml.
+against the settings as given, on fresh seeds, writes the better to best.toml, and measures it on more.
 --steps is each trial's length (default: 30,000), --out the search's folder, and --max-minutes bounds the whole.
 The same command again goes on where it stopped, and a higher --trials extends it."""
 
@@ -62,8 +62,8 @@ def _verdict(result: "TuneResult") -> list[str]:
     from relive.report.estimates import estimate
     from relive.run.folder import RunFolder
 
-    assert result.start and result.winner and result.config
-    lines = ["On fresh seeds:"]
+    assert result.start and result.winner and result.measured and result.config
+    lines = ["Compared on fresh seeds:" if result.winner.trial else "On fresh seeds:"]
     for one in {0: result.start, result.winner.trial: result.winner}.values():
         lines.append(f"  Trial {one.trial}, {described(result.trials[one.trial])}")
         lines.append(f"    score {estimate(one.scores)}, final return {estimate(one.returns)}")
@@ -78,6 +78,9 @@ def _verdict(result: "TuneResult") -> list[str]:
         lines.append(
             f"Trial {result.chosen} did better on average, but the runs overlap. More --seeds would settle it."
         )
+    if result.winner.trial:
+        returns = estimate(result.measured.returns)
+        lines.append(f"Expect a final return of {returns}, from seeds that took no part in that choice.")
     lines.append(f"The report is {result.report}")
     return [*lines, f"Train with: relive train --config {RunFolder(result.config).quoted}"]
 
