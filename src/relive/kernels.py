@@ -10,7 +10,7 @@ from numba.core.caching import FunctionCache
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _DispensableCache(FunctionCache):  # type: ignore[misc]
+class _DispensableCache(FunctionCache):
     """Numba's own fails on a file that a power cut or a full disk has damaged. This one compiles again."""
 
     def load_overload(self, *arguments: Any) -> Any:

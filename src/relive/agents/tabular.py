@@ -83,7 +83,7 @@ class TableLearner:
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings
-        randomness = (settings.epsilons(), settings.warmup_steps or 0, settings.hold_weights())
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         return EpsilonGreedy(*randomness, self._actions, streams, seed)
 
     def observe(self, steps: Steps) -> None:
