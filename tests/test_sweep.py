@@ -259,3 +259,20 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize("words", [["sweep"], ["tune", "--trials", 1, "--over", "n_step=1,2"]], ids=["sweep", "tune"])
+def test_results_from_before_the_environment_was_edited_are_not_passed_off_as_new(words):
+    def start(*more):
+        return command(*words, "game.py:Game", *FLAGS[:-2], "--seeds", 1, "--json", *more)
+
+    def folder(done):
+        return done.json.get("sweep") or done.json["folder"]
+
+    first = folder(start())
+    Path("game.py").write_text(f"{GAME}\n# only a comment\n")
+    assert folder(start()) == first
+    Path("game.py").write_text(GAME.replace("self.env.step(action)", "self.env.step(1 - action)"))
+    refused = start("--out", first)
+    assert (refused.status, "the source of Game" in refused.err) == (2, True)
+    assert folder(start("--max-minutes", 1e-9)) != first

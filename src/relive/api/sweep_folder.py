@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.agents.registry import find_agent
+from relive.api.sweep_changes import task_changes
 from relive.errors import ReliveError
 from relive.run.files import write_atomically, writing
 from relive.run.folder import RunFolder
@@ -58,8 +59,9 @@ class SweepFolder:
     def for_plan(cls, plan: Plan, parent: Path = Path("runs")) -> "SweepFolder":
         """The sweep_N that already holds this plan, so that the same command goes on, or else a new one."""
         for folder in map(cls, sorted(parent.glob("sweep_*"))):
-            with contextlib.suppress(ReliveError):  # another sweep's damage is no obstacle to this one
+            with contextlib.suppress(ReliveError):  # a damaged or stale sweep is no obstacle to a new one
                 if folder.is_sweep and not folder.read_plan().difference(plan):
+                    folder.check_task()
                     return folder
         with writing(parent):
             parent.mkdir(parents=True, exist_ok=True)
@@ -94,9 +96,19 @@ class SweepFolder:
                     f"{self.shown} holds a different sweep: {difference}. "
                     "Repeat its command to go on with it, or choose another --out."
                 )
+            self.check_task()
             yield saved
         finally:
             lock.release()
+
+    def check_task(self) -> None:
+        """Finished runs are skipped, so they must be of today's environment."""
+        names = self.read_plan().runs if self.is_sweep else ()
+        if changes := task_changes(self.run(name) for name in names if self.is_finished(name)):
+            raise ReliveError(
+                f"The environment has changed since the runs in {self.shown} finished: {'; '.join(changes)}. "
+                "Their results cannot be compared with new ones. Choose another --out."
+            )
 
     def save_plan(self, plan: Plan) -> None:
         save_json(self._plan, asdict(plan))

@@ -9,8 +9,9 @@ from time import perf_counter
 from relive.api.config import Given
 from relive.api.environments import ENV_SETTINGS
 from relive.api.sweep import read_request
+from relive.api.sweep_folder import SweepFolder
 from relive.api.sweep_plan import make_plan, parse_grid
-from relive.api.tune_search import Search, TuneResult
+from relive.api.tune_search import RUNS, Search, TuneResult
 from relive.api.tune_space import Space, make_space
 from relive.api.tune_study import Study
 from relive.errors import ReliveError
@@ -99,5 +100,6 @@ def _claimed(out: Path | None, start: Given, space: Space) -> Iterator[tuple[Run
 def _open(folder: RunFolder, study: Study) -> None:
     if (folder.path / _STUDY).is_file():
         study.load()
+        SweepFolder(folder.shown / RUNS).check_task()
     elif not folder.is_vacant(_STUDY):
         raise ReliveError(f"{folder.shown} exists and is neither a search nor an empty folder. Choose another --out.")

@@ -23,6 +23,7 @@ from relive.run.folder import RunFolder
 from relive.settings.toml import toml_text
 
 FRESH_SEEDS = 1_000_000  # how far the confirmation's seeds are from the trials', and the measurement's from those
+RUNS = "runs"  # the folder of its sweep
 _CONFIG = "best.toml"
 _FAILURES_TO_GIVE_UP = 3
 _LOOK_SECONDS = 0.5
@@ -62,7 +63,7 @@ class Search:
         self, base: Given, given: Given, folder: RunFolder, study: Study, tell: Callable[[str], object]
     ) -> None:
         self._base, self._given, self._folder, self._study, self._tell = base, given, folder, study, tell
-        self._runs, self._steps = SweepFolder(folder.shown / "runs"), study.start["steps"]
+        self._runs, self._steps = SweepFolder(folder.shown / RUNS), study.start["steps"]
         if study.best is None:  # all that failed may have had one cause, which has since been mended
             for trial in study.trials:
                 trial.status, trial.cause = "unfinished", ""
