@@ -78,17 +78,22 @@ class LocalActor:
                 episode = self._take_step(clock)
                 if episode or perf_counter() > deadline:
                     break
-            if self.lanes.steps_in_background and not self._waiting:
+            if self.lanes.steps_in_background and not self._waiting and not self.is_between_episodes():
                 self._start_round(clock)  # so that they step while the learner learns
-        except ReliveError as error:
-            raise ReliveError(f"At step {clock.steps + 1:,}: {error}") from None
         except Exception as error:
+            named = ReliveError(f"At step {clock.steps + 1:,}: {error}") if isinstance(error, ReliveError) else error
             if error is self._env_error and not episode:
-                raise ActorFailure(error, self._out.part(0, self._rows) if self._rows else None) from error
-            raise
+                raise ActorFailure(named, self._out.part(0, self._rows) if self._rows else None) from None
+            if named is error:
+                raise
+            raise named from None
         if self._rows not in self._heads:
             self._heads[self._rows] = self._out.part(0, self._rows)
         return self._heads[self._rows], episode
+
+    def is_between_episodes(self) -> bool:
+        """Whether the next step will follow a seeded reset, so that another episode may be played first."""
+        return len(self._open) == 1 and not (self._open[0] or self._unseeded)
 
     def _start_round(self, clock: Clock) -> None:
         if len(self._ready) < len(self._open):
@@ -113,11 +118,12 @@ class LocalActor:
             if episode is None:
                 new = self._unseeded.get(lane) or OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
                 if (observation := self._ask_env(new.begin, self.lanes, lane)) is not NOT_YET:
+                    info = self.lanes.start_info(lane) if self._masks else {}
+                    self._read(lane, observation, info, FIRST)
                     self._open[lane] = new
                     self._unseeded.pop(lane, None)
                     self._begun[lane] += 1
-                    info = self.lanes.start_info(lane) if self._masks else {}
-                    self._write_row(lane, observation, info, 0, 0.0, FIRST)
+                    self._add_row(lane, info, 0, 0.0, FIRST)
         self._ready = [lane for lane, episode in enumerate(self._open) if episode]
 
     def _send(self, choices: list[Choice]) -> None:
@@ -129,13 +135,18 @@ class LocalActor:
 
     def _take_step(self, clock: Clock) -> Episode | None:
         observation, reward, terminated, truncated, info = self._ask_env(self.lanes.receive, self._waiting[0][0])
-        lane, action, explored = self._waiting.popleft()
+        lane, action, explored = self._waiting[0]
         episode = self._open[lane]
         assert episode is not None
-        end = TERMINATED if terminated else TRUNCATED if truncated else 0
-        reward = episode.tally.add(reward, info, self._keys)
+        end = self._read(lane, observation, info, TERMINATED if terminated else TRUNCATED if truncated else 0)
+        try:
+            reward = episode.tally.add(reward, info, self._keys)
+        except ReliveError as error:
+            self._env_error = error
+            raise
+        self._waiting.popleft()
         has_lost_life = self._is_atari and info.get(LIFE_LOST, False)
-        self._write_row(lane, observation, info, action, reward, end | EXPLORED * explored | LOST_LIFE * has_lost_life)
+        self._add_row(lane, info, action, reward, end | EXPLORED * explored | LOST_LIFE * has_lost_life)
         clock.steps += 1
         episode.record(action)
         if not end:
@@ -147,17 +158,26 @@ class LocalActor:
             self._unseeded[lane] = successor
         return episode.tally.episode(lane, self._keys)
 
-    def _write_row(self, lane: int, observation: Any, info: Any, action: Any, reward: float, flags: int) -> None:
+    def _read(self, lane: int, observation: Any, info: Any, flags: int) -> int:
+        """Checks the observation and its mask into the next row, which does not count yet. Returns the row's flags."""
         out, row = self._out, self._rows
-        self._sight.store(observation, out.observation, row)
-        if self._masks and not flags & (TERMINATED | TRUNCATED):
-            out.observation[MASK][row] = self._masks.read(lane, observation, info)
-        elif self._masks:
-            # No value follows a termination, and the environment may be in no state to say what is legal.
-            legal = None if flags & TERMINATED else self._masks.find(lane, observation, info, is_over=True)
-            out.observation[MASK][row] = True if legal is None or not legal.any() else legal
-            if legal is not None and not legal.any():  # no action is left, so no value follows even a time limit
-                flags = flags & ~TRUNCATED | TERMINATED
+        try:
+            self._sight.store(observation, out.observation, row)
+            if self._masks and not flags & (TERMINATED | TRUNCATED):
+                out.observation[MASK][row] = self._masks.read(lane, observation, info)
+            elif self._masks:
+                # No value follows a termination, and the environment may be in no state to say what is legal.
+                legal = None if flags & TERMINATED else self._masks.find(lane, observation, info, is_over=True)
+                out.observation[MASK][row] = True if legal is None or not legal.any() else legal
+                if legal is not None and not legal.any():  # no action is left, so no value follows even a time limit
+                    return flags & ~TRUNCATED | TERMINATED
+        except Exception as error:
+            self._env_error = error
+            raise
+        return flags
+
+    def _add_row(self, lane: int, info: Any, action: Any, reward: float, flags: int) -> None:
+        out, row = self._out, self._rows
         self._sight.see(out.observation, row, None if flags & FIRST else action, self._observation, lane)
         out.stream[row], out.flags[row], out.action[row], out.reward[row] = lane, flags, action, reward
         if out.info is not None:

@@ -75,6 +75,16 @@ class OpenEpisode:
         return cls(state["seed"], Tally(**state["tally"]), state["actions"].tolist(), earlier)
 
 
+def actions_to_repeat(actor_state: State) -> int | None:
+    """How many it takes to bring a saved actor's environments back, or None if it has no environments."""
+    if "actors" in actor_state:
+        return sum(actions_to_repeat(one["state"] or {}) or 0 for one in actor_state["actors"].values())
+    if "begun" not in actor_state:
+        return None
+    episodes = [*actor_state["episodes"].values(), *actor_state.get("unseeded", {}).values()]
+    return sum(len(one["actions"]) + len(one.get("earlier", ())) for one in episodes)
+
+
 def check_lane_count(actor_state: State, lanes: Lanes) -> None:
     if len(actor_state["begun"]) != lanes.count:
         raise ReliveError(f"The run had {len(actor_state['begun'])} environments. Resume it with as many.")

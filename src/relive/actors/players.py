@@ -1,5 +1,7 @@
 """Steps games with several players, who share one policy. Each player's trajectory is a stream of its own."""
 
+import contextlib
+from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from relive.actors.crowd import Crowd, Member, stacked, unstacked
 from relive.actors.open_episode import MISMATCH, NotRepeatable, OpenEpisode, check_lane_count
+from relive.actors.protocol import ActorFailure
 from relive.chances import Exploration
 from relive.envs.lanes import Lanes
 from relive.envs.masks import Masks
@@ -34,27 +37,46 @@ class PlayersActor:
         self._latest: dict[int, Arrays] = {}
         self._members: dict[int, Member] = {}
         self._moves: dict[int, tuple[Any, bool]] = {}
+        self._has_chosen = False  # whether the mover's last move is one that the environment has yet to take
 
     def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
         self._rows = []
+        episode = self._take_step(clock.steps % self._lanes.count, clock)
+        return self._steps(), episode
+
+    def _steps(self) -> Steps:
+        return Steps.joined(self._rows, self._fields, self._actions.stored_field)
+
+    def is_between_episodes(self) -> bool:
+        return not any(self._open)
+
+    @contextlib.contextmanager
+    def _asking_env(self, clock: Clock) -> Iterator[None]:
+        """Callers change no state within, so that a resume after an error asks the same again."""
+        started = perf_counter()
         try:
-            episode = self._take_step(clock.steps % self._lanes.count, clock)
-        except ReliveError as error:
-            raise ReliveError(f"At step {clock.steps + 1:,}: {error}") from None
-        return Steps.joined(self._rows, self._fields, self._actions.stored_field), episode
+            yield
+        except Exception as error:
+            named = ReliveError(f"At step {clock.steps + 1:,}: {error}") if isinstance(error, ReliveError) else error
+            raise ActorFailure(named, self._steps() if self._rows else None) from None
+        finally:
+            self.env_seconds += perf_counter() - started
 
     def _take_step(self, lane: int, clock: Clock) -> Episode | None:
-        episode = self._open[lane] or self._begin(lane)
+        episode = self._open[lane] or self._begin(lane, clock)
         stream = self._mover(lane)
-        member = self._members.setdefault(stream, Member())
-        self._moves[stream] = action, _ = self._crowd.choose([member], [self._latest[stream]], clock)[0]
-        started = perf_counter()
-        self._lanes.send({lane: self._actions.decode(action)})
-        _, reward, terminated, truncated, info = self._lanes.receive(lane)
-        self.env_seconds += perf_counter() - started
-        episode.tally.add(reward, info, self._keys)
+        if not self._has_chosen:
+            member = self._members.setdefault(stream, Member())
+            self._moves[stream] = self._crowd.choose([member], [self._latest[stream]], clock)[0]
+        action, self._has_chosen = self._moves[stream][0], True
+        with self._asking_env(clock):
+            self._lanes.send({lane: self._actions.decode(action)})
+            _, reward, terminated, truncated, info = self._lanes.receive(lane)
+            turns = self._read_turns(lane)
+            episode.tally.add(reward, info, self._keys)
+        self._has_chosen = False
         episode.record(action)
-        self._follow_turns(lane)
+        self._follow_turns(lane, turns)
         clock.steps += 1
         if not (terminated or truncated):
             return None
@@ -63,30 +85,40 @@ class PlayersActor:
         self._close(lane)
         return episode.tally.episode(lane, self._keys)
 
-    def _begin(self, lane: int) -> OpenEpisode:
-        self._open[lane] = episode = OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
+    def _begin(self, lane: int, clock: Clock) -> OpenEpisode:
+        episode = OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
+        with self._asking_env(clock):
+            episode.begin(self._lanes, lane)
+            turns = self._read_turns(lane)
+        self._open[lane] = episode
         self._begun[lane] += 1
-        started = perf_counter()
-        episode.begin(self._lanes, lane)
-        self.env_seconds += perf_counter() - started
-        self._follow_turns(lane)
+        self._follow_turns(lane, turns)
         return episode
 
     def _mover(self, lane: int) -> int:
         turn: Turn = self._lanes.envs[lane].turns[-1]
         return lane * self._players + turn.player
 
-    def _follow_turns(self, lane: int) -> None:
-        for turn in self._lanes.envs[lane].turns:
+    def _read_turns(self, lane: int) -> list[tuple[Turn, Arrays | None]]:
+        """Each with its observation as it is stored, unless it has none that is needed."""
+
+        def is_needed(turn: Turn) -> bool:
+            has_moved = lane * self._players + turn.player in self._moves
+            return turn.observation is not None if has_moved else not turn.has_left
+
+        return [(turn, self._row(lane, turn) if is_needed(turn) else None) for turn in self._lanes.envs[lane].turns]
+
+    def _follow_turns(self, lane: int, turns: list[tuple[Turn, Arrays | None]]) -> None:
+        for turn, row in turns:
             stream = lane * self._players + turn.player
+            if row is not None:
+                self._latest[stream] = row
             if stream in self._moves:
                 action, explored = self._moves[stream]
                 end = TERMINATED if turn.terminated else TRUNCATED if turn.truncated else 0
-                self._latest[stream] = self._latest[stream] if turn.observation is None else self._row(lane, turn)
                 self._rows.append(Row(stream, end | EXPLORED * explored, action, turn.reward, self._latest[stream]))
-            elif not turn.has_left:
-                self._latest[stream] = self._row(lane, turn)
-                self._rows.append(Row(stream, FIRST, 0, 0.0, self._latest[stream]))
+            elif row is not None:
+                self._rows.append(Row(stream, FIRST, 0, 0.0, row))
             if turn.has_left:
                 self._forget(stream)
 
@@ -122,6 +154,7 @@ class PlayersActor:
             "latest": stacked(list(self._latest.values()), self._fields),
             "episodes": {str(lane): one.state() for lane, one in enumerate(self._open) if one},
             "begun": self._begun,
+            "has_chosen": self._has_chosen,
             "info_seen": sorted(self.info_seen),
         }
 
@@ -137,6 +170,7 @@ class PlayersActor:
             if reason := (self._play_again(lane, episode) if replay_actions else "replay_on_resume is off"):
                 failure = reason
                 self._close(lane)
+        self._has_chosen = state.get("has_chosen", False) and not failure
         return failure
 
     def _play_again(self, lane: int, episode: OpenEpisode) -> str:

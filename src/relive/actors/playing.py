@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from relive.envs.controls import Controls
+from relive.envs.global_generators import PrivateGenerators
 from relive.envs.lanes import Lanes
 from relive.envs.masks import Masks
 from relive.envs.players import MOVER, Game
@@ -67,13 +68,15 @@ def play(
     cap: int,
     keys: InfoKeys,
     watch: Callable[[Move | Consequence], None] | None = None,
+    start: int = 0,
 ) -> Iterator[Episode]:
-    """Episodes without end; take as many as you need. The same `seed` gives the same starts.
+    """Episodes without end; take as many as you need. The same `seed` gives the same ones, from number `start`.
 
     Each lane plays one episode a round, so short episodes are not over-counted.
     """
-    masks = player.masks(lanes)
-    for first in itertools.count(0, lanes.count):
+    masks, generators = player.masks(lanes), PrivateGenerators()
+
+    def play_round(first: int) -> list[Episode]:
         lanes.abandon()
         seeds = [derive_seed(seed, first + lane) for lane in range(lanes.count)]
         observations = {lane: lanes.begin(lane, seeds[lane]) for lane in range(lanes.count)}
@@ -103,8 +106,12 @@ def play(
             for lane in range(lanes.count):
                 if lane not in observations:
                     lanes.begin(lane, seeds[lane])  # a vector environment steps only if all its lanes are running
-        for lane, tally in enumerate(tallies):
-            yield tally.episode(lane, keys, capped=lane in observations)
+        return [tally.episode(lane, keys, capped=lane in observations) for lane, tally in enumerate(tallies)]
+
+    for first in itertools.count(start, lanes.count):
+        with generators:
+            episodes = play_round(first)
+        yield from episodes
 
 
 def random_player(actions: Actions | Controls, is_masked: bool) -> Player:

@@ -21,16 +21,21 @@ from relive.actors.remote.worker import Brief, Worker
 from relive.agents.settings import AgentSettings
 from relive.api.environments import Environments, training_source, validation_source
 from relive.chances import GREEDY, Explorer
+from relive.envs.lanes import time_limit
 from relive.envs.players import Game
 from relive.errors import ReliveError
 from relive.experience import Arrays, Steps
 from relive.run.copies import copier
 from relive.run.model import Model
-from relive.run.remote_validation import RemoteValidator, ValidationWorker
+from relive.run.remote_validation import RemoteRollouts, ValidationWorker
+from relive.run.rollouts import LocalRollouts, Rollouts
+from relive.run.selection import Selector
 from relive.run.settings import RunSettings
 from relive.run.validation import Validator
 from relive.schedules import Clock
 from relive.seeds import derive_seed
+
+MOST_VALIDATION_PROCESSES = 10  # which is as many long episodes as are ever played at once
 
 
 class Staff:
@@ -120,21 +125,43 @@ class Staff:
         fleet.launch()
         return fleet
 
-    def validator(self) -> Validator | None:
+    def validator(self, actor: Actor) -> Validator | None:
         run, model, lanes = self._run, self._model, self._environments.validation
-        if lanes is None or not run.validation_process:
-            return None if lanes is None else Validator(run, lanes, model)
-        if not model.graph:
+        if lanes is None:
+            return None
+        rollouts: Rollouts = LocalRollouts(lanes, model, run.validation_epsilon, run.info_keys())
+        if run.validation_process and not model.graph:
             raise ReliveError(f"validation_process cannot apply. {model.notice}")
-        source, file = validation_source(run).portable(), model.policy_file(model.weights(), GREEDY, 0)
-        plain = run.replace(
-            env=None, validation_env=None, data=None, data_columns={}, probe_states=None, wrappers=(), task=None
-        )
-        message = self._packed(functools.partial(ValidationWorker, plain, source, file))
+        if run.validation_process or (run.actors > 1 and model.graph and not validation_source(run).is_instance):
+            rollouts = self._remote_rollouts(lanes.count, None if run.validation_process else rollouts)
+        is_training_task = run.validation_env is None and not run.validation_env_kwargs
+        selector = Selector(run, rollouts, time_limit(lanes), is_training_task)
+        return Validator(run, model, selector, rollouts, self._when_free(actor))
+
+    def _when_free(self, actor: Actor) -> Callable[[], bool] | None:
+        """Several training environments are never all between episodes, but they show that copies are independent."""
+        training = self._environments.training
+        if self._run.validation_process or not isinstance(actor, LocalActor | PlayersActor):
+            return lambda: True
+        if training.count == 1 and training.seeds_each_episode:
+            return actor.is_between_episodes
+        return None if self._environments.is_shared else lambda: True
+
+    def _remote_rollouts(self, lanes: int, fallback: Rollouts | None) -> RemoteRollouts:
+        run, file = self._run, self._model.policy_file(self._model.weights(), GREEDY, 0)
+        parts = (validation_source(run).portable(), file, run.validation_epsilon, run.info_keys())
+        processes = min(max(1, run.actors), MOST_VALIDATION_PROCESSES)
+        seeds = [derive_seed(run.seed, "validation process", number) for number in range(processes)]
+        messages = [self._packed(functools.partial(ValidationWorker, *parts, seed)) for seed in seeds]
+        cpus = int(run.validation_process)  # otherwise they work only while the actors wait
+
+        def connect(number: int) -> Link:
+            return self._link(messages[number], math.inf, cpus=cpus)
+
         self._connect()
-        validator = RemoteValidator(run, model, lambda: self._link(message, math.inf))
-        self._closing.callback(validator.close)
-        return validator
+        rollouts = RemoteRollouts(connect, processes, lanes, run.actor_restarts, fallback)
+        self._closing.callback(rollouts.close)
+        return rollouts
 
     def _connect(self) -> None:
         if self._run.ray_address:
@@ -144,8 +171,8 @@ class Staff:
         message = pickled_start(make_worker)
         return pickled_start(Parcel.around(message)) if self._run.ray_address else message
 
-    def _link(self, message: bytes, timeout_seconds: float, gpus: float = 0) -> Link:
-        transport = cluster.RayActor(1, gpus) if self._run.ray_address else ChildProcess()
+    def _link(self, message: bytes, timeout_seconds: float, gpus: float = 0, cpus: int = 1) -> Link:
+        transport = cluster.RayActor(cpus, gpus) if self._run.ray_address else ChildProcess()
         return Link(transport, message, timeout_seconds)
 
 

@@ -108,7 +108,7 @@ def assemble(
     run = run.filled(threads=model.engine.threads)
     staff = Staff(environments, run, agent, model, notices)
     actor = make_actor(model, agent, run.seed) if make_actor else staff.actor()  # which start while the learner does
-    validator = staff.validator()
+    validator = staff.validator(actor)
     goals = image_goal_rules(view.given) if agent.latent_goals else None
     if agent.hindsight and not goals:
         goals = goal_rules(lanes, agent.goal_reward == "distance")

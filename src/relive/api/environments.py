@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 from typing import Any
 
+import gymnasium as gym
+
 from relive import references
 from relive.agents.offline_settings import IQL
 from relive.agents.presets import PRESETS
@@ -13,12 +15,14 @@ from relive.data.fitting import fitted, spaces_for
 from relive.data.logged import Logged
 from relive.data.reading import data_name, located, naming, read_data
 from relive.envs.goals import has_goals
-from relive.envs.lanes import Lanes, innermost, open_lanes, reward_threshold, reward_wrapper
+from relive.envs.independence import disturb_each_other
+from relive.envs.lanes import Copies, Lanes, VectorLanes, innermost, open_lanes
 from relive.envs.making import EnvSource
 from relive.envs.players import Game
 from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.stand_in import read_spaces, stand_in
 from relive.envs.task import find_task
+from relive.envs.threshold import departure, registered_threshold
 from relive.errors import ReliveError
 from relive.experience import DESIRED, State
 from relive.run.folder import RunFolder
@@ -100,6 +104,7 @@ class Environments:
 
         settings = settings.filled(success_rate=is_real and _tells_success(self.training))
         self.validation: Lanes | None = None
+        self.is_shared = False  # whether validation plays in an instance of the training's
         if settings.validation:
             settings = self._open_validation(settings)
         if settings.other_players and not isinstance(self.training.envs[0], Game):
@@ -117,20 +122,38 @@ class Environments:
             source.check_remakeable()
         usual = FRESH_ENVS if is_fresh and not settings.actors else 1
         lanes = open_lanes(source, None if settings.actors else settings.envs, usual)
+        if settings.envs is None and isinstance(lanes, Copies) and lanes.count > 1 and disturb_each_other(lanes):
+            self.notices.append("Training in one environment, as its copies disturb each other. For more, set actors.")
+            lanes.close()
+            lanes = open_lanes(source)
         return self.closing.enter_context(contextlib.closing(lanes))
 
     def _open_validation(self, settings: RunSettings) -> RunSettings:
-        source, lanes = validation_source(settings), self.training
-        if not self.is_offline:
-            if source.env is settings.env and source.is_instance:  # making it again would wrap it again
-                return self._without_validation(settings)
-            lanes = open_lanes(source)
-            if any(innermost(lanes.envs[0]) is innermost(env) for env in self.training.envs):
-                return self._without_validation(settings)
-            self.closing.callback(lanes.close)
-        self.validation, spaces = lanes, self.training.spaces
+        self.validation = lanes = self.training if self.is_offline else self._validation_lanes(settings)
+        spaces = self.training.spaces
         check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
         return settings.filled(other_players=game.others) if isinstance(game := lanes.envs[0], Game) else settings
+
+    def _validation_lanes(self, settings: RunSettings) -> Lanes:
+        """Another instance where one can be made, so that nothing which outlasts an episode reaches the training."""
+        source, first = validation_source(settings), self.training.envs[0]
+        is_same = source.env is settings.env and not settings.validation_env_kwargs
+        if not (is_same and source.is_instance):
+            try:
+                lanes = open_lanes(source)
+            except Exception as error:
+                if not is_same:
+                    raise
+                self.notices.append(
+                    f"Validation shares the training's environment, as a second could not be made ({error!r})."
+                )
+            else:
+                if all(innermost(lanes.envs[0]) is not innermost(env) for env in self.training.envs):
+                    return self.closing.enter_context(contextlib.closing(lanes))
+        self.is_shared = True
+        if isinstance(first, gym.vector.VectorEnv):
+            return VectorLanes(first, is_ours=False)
+        return Copies([first.against(settings.other_players) if isinstance(first, Game) else first], is_ours=False)
 
     def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
         data = config.run.data
@@ -177,25 +200,16 @@ class Environments:
         return settings.replace(validation=False)
 
     def _threshold(self, settings: RunSettings) -> float | None:
-        """The registered one, which holds only in the registered rewards."""
-        judge = self.validation or self.training
-        threshold, wrapper = reward_threshold(judge), reward_wrapper(judge)
-        if threshold is None or not wrapper:
+        judge = (self.validation or self.training).envs[0]
+        threshold = registered_threshold(judge)
+        if threshold is None or not (reason := departure(judge)):
             return threshold
         if settings.steps is settings.episodes is settings.stop_at is None:
             self.notices.append(
-                f"{wrapper} changes the rewards, so the registered threshold of {threshold:g} is not used. "
-                "Set stop_at to stop early."
+                f"The registered threshold of {threshold:g} is not used, as the task is not the registered one: "
+                f"{reason}. Set stop_at to stop early."
             )
         return None
-
-    def _without_validation(self, settings: RunSettings) -> RunSettings:
-        cause = "there is only one environment, already made, and validation needs its own"
-        remedy = "Give a second as validation_env, or a function that makes a new one as env."
-        if asked := [name for name in settings.changed() if "validation" in name]:
-            raise ReliveError(f"{asked[0]} cannot apply: {cause}. {remedy}")
-        self.notices.append(f"Training without validation, as {cause}. {remedy}")
-        return settings.replace(validation=False)
 
 
 def _tells_success(lanes: Lanes) -> bool:

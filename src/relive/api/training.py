@@ -22,6 +22,7 @@ from relive.api.environments import Environments
 from relive.api.opening import Request, open_run
 from relive.api.reporting import write_run_report
 from relive.api.watching import Onlooker
+from relive.envs.global_generators import PrivateGenerators, seed_globals
 from relive.errors import ReliveError
 from relive.experience import State
 from relive.report.wording import number
@@ -29,10 +30,12 @@ from relive.run.events import Event
 from relive.run.folder import RunFolder
 from relive.run.interrupts import Interrupts
 from relive.run.policy import Policy, policy_from_graph
+from relive.seeds import derive_seed
 
 if TYPE_CHECKING:
     from relive.api.assembly import Parts
     from relive.run.loop import Loop
+    from relive.run.selection import Score
 
 PathLike = str | os.PathLike[str]
 
@@ -48,12 +51,13 @@ class Result:
     seconds: float
     executor: str  # of the updates: "onnx", "cuda_graph" or "eager"
     stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
-    validation_return: float | None  # the saved policy's
+    validation_return: float | None  # the saved policy's mean, on episodes that took no part in choosing it
+    validation_error: float | None  # that mean's standard error
     _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
 
     @cached_property
     def policy(self) -> Policy:
-        """The best validated policy, or the last where nothing was validated."""
+        """The policy that validation kept, or the last where nothing was validated."""
         return self._make_policy()
 
 
@@ -78,6 +82,7 @@ class Training:
         self._result: Result | None = None
         self._live_policy: Policy | None = None
         self._closing: contextlib.ExitStack | None = None
+        self._generators = PrivateGenerators()
         self._open(resume)
 
     @property
@@ -132,7 +137,13 @@ class Training:
         """The loop saves after an environment's error. Most others leave the parts at odds, and nothing is saved."""
         loop = self._loop
         try:
-            yield from loop.run(self._interrupts, deadline)
+            events = loop.run(self._interrupts, deadline)
+            while True:
+                with self._generators:  # not while the caller has an event, and may draw too
+                    event = next(events, None)
+                if event is None:
+                    return
+                yield event
         except ReliveError:
             raise  # it names its own remedy
         except (Exception, KeyboardInterrupt) as error:
@@ -141,7 +152,7 @@ class Training:
 
     def _open(self, resume: bool) -> None:
         self._opened, self._live_policy = perf_counter(), None
-        with contextlib.ExitStack() as closing:
+        with contextlib.ExitStack() as closing, self._generators:
             opened = open_run(self._request, resume, closing, self._build)
             self._loop: Loop = opened.loop
             self._opening = self._opening_words(opened.config, opened.is_new, resume)
@@ -149,6 +160,7 @@ class Training:
             weakref.finalize(self, self._closing.close)  # if it is never looped over
 
     def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
+        seed_globals(derive_seed(config.run.seed, "global generators"))
         environments = Environments(config, closing, saved)
 
         with _without_collection():
@@ -162,12 +174,12 @@ class Training:
     def _finish(self) -> None:
         loop = self._loop
         loop.close()
-        model, clock, best = loop.model, loop.clock, loop.validator and loop.validator.best
+        model, clock, score = loop.model, loop.clock, loop.score
         file = loop.saved_policy
         make_policy = partial(policy_from_graph if file.graph else model.policy_with, file)
         self._result = Result(
             self.run, clock.steps, clock.episodes, clock.updates, loop.logs.seconds, model.engine.executor,
-            loop.stopped, best.mean_return if best else None, make_policy,
+            loop.stopped, score and score.mean, score and score.standard_error, make_policy,
         )  # fmt: skip
         for warning in write_run_report(loop.folder) if loop.settings.report else ():
             loop.tell(warning)
@@ -190,15 +202,23 @@ class Training:
         result, settings, folder = self.result, self._loop.settings, self._loop.folder
         where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
         if result.stopped in ("max_minutes", "interrupted", "caller"):
-            return f"Stopped and saved at {where}. {_to_go_on(folder)}"
+            return f"Stopped and saved at {where}.{_score_words(self._loop.score)} {_to_go_on(folder)}"
         words = f"Finished at {where}."
         if result.stopped == "stop_at":
             words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
         elif settings.stop_at is not None:
             words += f" The mean return was not confirmed to reach {number(settings.stop_at)}."
-        if result.validation_return is not None:
-            words += f" The saved policy scored {number(result.validation_return)} in validation."
-        return words
+        return words + _score_words(self._loop.score)
+
+
+def _score_words(score: "Score | None") -> str:
+    if score is None:
+        return ""
+    words = f" The saved policy, from step {score.policy_step:,}, scored {number(score.mean)}"
+    if score.standard_error:
+        words += f" (standard error {number(score.standard_error)})"
+    words += f" on {score.episodes:,} fresh episode{'s' * (score.episodes > 1)}" if score.episodes else " in validation"
+    return words + (f", cut off at {score.cut_at:,} steps." if score.cut_at else ".")
 
 
 @contextlib.contextmanager

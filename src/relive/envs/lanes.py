@@ -3,6 +3,8 @@
 A round is: `begin` for each lane with no open episode, one `send`, then `receive` for each lane sent an action.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +14,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from relive.envs.atari import STEPS_PER_SEED, AtariGame, is_atari
+from relive.envs.global_generators import EpisodeGenerators, private_generators
 from relive.envs.making import OLD_RESET, OLD_STEP, EnvSource, close_env, raising_modules
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
@@ -49,7 +52,12 @@ class Lanes(Protocol):
 
 def open_lanes(source: EnvSource, count: int | None = None, usual: int = 1, **extra_kwargs: Any) -> Lanes:
     """`count` copies; by default the `usual` number if more can be made, or as many as a vector environment has."""
-    envs, is_ours = [source.make(**extra_kwargs)], not source.is_instance
+    with private_generators():
+        return _open_lanes(functools.partial(source.make, **extra_kwargs), not source.is_instance, count, usual)
+
+
+def _open_lanes(make: Callable[[], Any], is_ours: bool, count: int | None, usual: int) -> Lanes:
+    envs = [make()]
     try:
         if isinstance(first := envs[0], gym.vector.VectorEnv):
             if count not in (None, first.num_envs):
@@ -57,8 +65,12 @@ def open_lanes(source: EnvSource, count: int | None = None, usual: int = 1, **ex
                     f"envs={count} cannot apply: the vector environment has {first.num_envs}. Remove envs."
                 )
             return VectorLanes(first, is_ours)
-        while len(envs) < (count or (usual if is_ours else 1)):
-            envs.append(source.make(**extra_kwargs))
+        if count is None and is_ours:
+            with contextlib.suppress(Exception):  # the first was made, so the cause is a limit such as one licence
+                while len(envs) < usual and innermost(env := make()) is not innermost(first):
+                    envs.append(env)
+        while len(envs) < (count or 1):
+            envs.append(make())
         if len({id(innermost(env)) for env in envs}) < len(envs):
             raise ReliveError(
                 f"envs={count} cannot apply to one environment that is already made. "
@@ -76,29 +88,18 @@ def innermost(env: Any) -> Any:
 
 
 def time_limit(lanes: Lanes) -> int | None:
+    return declared_limit(lanes.envs[0])
+
+
+def declared_limit(outermost: Any) -> int | None:
     """The most steps that an episode can take, if the environment declares it."""
-    env = lanes.envs[0]
+    env, limits = outermost, []
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
-            return int(env._max_episode_steps)
+            limits.append(int(env._max_episode_steps))
         env = env.env
-    limit: int | None = getattr(getattr(lanes.envs[0], "spec", None), "max_episode_steps", None)
-    return limit
-
-
-def reward_threshold(lanes: Lanes) -> float | None:
-    threshold: float | None = getattr(getattr(innermost(lanes.envs[0]), "spec", None), "reward_threshold", None)
-    return threshold
-
-
-def reward_wrapper(lanes: Lanes) -> str:
-    """The name of a wrapper that changes the rewards, if there is one."""
-    env = lanes.envs[0]
-    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        if any("Reward" in kind.__name__ for kind in type(env).__mro__):
-            return type(env).__name__
-        env = env.env
-    return ""
+    limit: int | None = getattr(getattr(outermost, "spec", None), "max_episode_steps", None)
+    return min(limits, default=limit)
 
 
 class Copies:
@@ -115,15 +116,17 @@ class Copies:
         self._actions: dict[int, Any] = {}
         self._start_infos: list[dict[str, Any]] = [{}] * self.count
         self._peeked: dict[tuple[int, int | None], Any] = {}
+        self._generators = EpisodeGenerators(1 if self.steps_in_background else self.count)
+        self._latest: list[Any] = [None] * self.count
 
     def begin(self, lane: int, seed: int | None) -> Any:
         peeked, self._peeked = self._peeked, {}
         if (lane, seed) in peeked:
             return peeked[lane, seed]
-        result = _reset(self.envs[lane], seed=seed)
+        result = self._generators.reset(lane, seed, lambda: _reset(self.envs[lane], seed))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise ReliveError(f"The environment's reset does not return an observation and an info dict. {OLD_RESET}")
-        self._start_infos[lane] = result[1]
+        self._latest[lane], self._start_infos[lane] = result
         return result[0]
 
     def start_info(self, lane: int) -> dict[str, Any]:
@@ -140,11 +143,19 @@ class Copies:
                 self.envs[lane].start_step(action)
 
     def receive(self, lane: int) -> Outcome:
-        outcome: Outcome = _step(self.envs[lane], self._actions[lane])
+        outcome: Outcome = self._generators.step(lane, _step, self.envs[lane], self._actions[lane])
         if not isinstance(outcome, tuple | list) or len(outcome) != 5:
             raise ReliveError(OLD_STEP)
         if type(outcome[2]) is not bool or type(outcome[3]) is not bool:
             _check_ends(outcome[2], outcome[3])
+        if outcome[0] is None and outcome[2]:  # nothing is learned from a terminal observation, so any will do
+            return self._latest[lane], *outcome[1:]
+        if outcome[0] is None and outcome[3]:
+            raise ReliveError(
+                "step returned None as the last observation of a truncated episode, whose value is still needed. "
+                "Return the observation there, or terminated=True if nothing can follow."
+            )
+        self._latest[lane] = outcome[0]
         return outcome
 
     def abandon(self) -> None:
@@ -205,6 +216,7 @@ class VectorLanes:
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self.restarts_at_once = self._mode == AutoresetMode.SAME_STEP
+        self._generators = EpisodeGenerators(1)
         self.moves = 0  # how often it has been stepped or reset
         # What a lane that was sent no action does, since all lanes step together.
         self.idle_action: Callable[[int], Any] = lambda lane: self.spaces.actions.decode(0)
@@ -216,7 +228,7 @@ class VectorLanes:
 
     def begin(self, lane: int, seed: int | None) -> Any:
         if not self._observations:
-            observations, infos = _reset(self._env, seed=seed)
+            observations, infos = self._generators.reset(0, seed, lambda: _reset(self._env, seed))
             self._take(observations, [infos] * self.count)
         elif self._ended[lane] and self._mode == AutoresetMode.DISABLED:
             self._reset_ended()
@@ -249,7 +261,8 @@ class VectorLanes:
         space = self.spaces.action_space
         empty: Any = create_empty_array(space, self.count)
         batch = concatenate(space, each, empty)
-        observations, self._rewards, self._terminated, self._truncated, self._infos = _step(self._env, batch)
+        outcome = self._generators.step(0, _step, self._env, batch)
+        observations, self._rewards, self._terminated, self._truncated, self._infos = outcome
         self._take(observations, [self._infos] * self.count)
         if not self.restarts_at_once:
             self._ended = np.logical_or(self._terminated, self._truncated)

@@ -72,6 +72,10 @@ class Game(gym.Env[Any, Any]):
         self._random_actions, self.turns = copy.deepcopy(self.action_space), list[Turn]()
         self.others: Others = others or ("random" if self._are_opposed() else "policy")
 
+    def against(self, others: Others | None) -> "Game":
+        """The same environment, with others in the seats."""
+        return Game(self._env, others)
+
     def _shared_space(self, kind: str) -> Any:
         first, *rest = (getattr(self._env, f"{kind}_space")(name) for name in self._names)
         for name, space in zip(self._names[1:], rest, strict=True):

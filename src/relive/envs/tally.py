@@ -46,14 +46,12 @@ class Tally:
     def add(self, reward: Any, info: dict[str, Any], keys: InfoKeys) -> float:
         """Counts one step, and returns its reward as a float."""
         number = checked_reward(reward)
+        if keys.summed or keys.last:  # all are read first, so that an error leaves the tally as it was
+            found = {key: value for key in (*keys.summed, *keys.last) if (value := _look_up(info, key)) is not None}
+            for key, value in found.items():
+                self.info[f"info_{key}"] = value + (self.info.get(f"info_{key}", 0.0) if key in keys.summed else 0.0)
         self.total_reward += number
         self.length += 1
-        for key in keys.summed:
-            if (value := _look_up(info, key)) is not None:
-                self.info[f"info_{key}"] = self.info.get(f"info_{key}", 0.0) + value
-        for key in keys.last:
-            if (value := _look_up(info, key)) is not None:
-                self.info[f"info_{key}"] = value
         if keys.success:
             self._note_success(info)
         return number

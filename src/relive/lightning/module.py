@@ -76,6 +76,7 @@ class AgentModule(LightningModule):
         self._clock, self._is_solved, self._has_episode_ended = Clock(), False, False
         self._scores = Scores(self._settings.info_keys().columns, self._settings.return_smoothing)
         self._latest: dict[str, float] = {}  # of the last episode
+        self._validated: dict[str, float] = {}  # the latest validation's means
         self._optimizer_states: list[dict[str, Any]] = []  # from a checkpoint, until the fit starts
         size = len(parts.learner.sampler.ids)
         self._dataset = ReplayDataset(
@@ -90,7 +91,7 @@ class AgentModule(LightningModule):
 
     @property
     def policy(self) -> Policy:
-        """The best validated policy, or the latest where nothing was validated."""
+        """The policy that validation kept, or the latest where nothing was validated."""
         file = self._policy_file()
         return policy_from_graph(file) if file.graph else self._model.live_policy(file.exploration, file.step)
 
@@ -99,8 +100,8 @@ class AgentModule(LightningModule):
         self._policy_file().save(output_path(path, "path", ".safetensors"))
 
     def _policy_file(self) -> PolicyFile:
-        if best := self._parts.validator and self._parts.validator.best:
-            return self._model.policy_file(best.weights, best.exploration, best.step)
+        if kept := self._parts.validator and self._parts.validator.selector.kept:
+            return self._model.policy_file(kept.weights, kept.exploration, kept.step)
         return self._model.policy_file(self._model.weights(), self._parts.actor.level(self._clock), self._clock.steps)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
@@ -202,7 +203,9 @@ class AgentModule(LightningModule):
             self._has_episode_ended = episode is not None
             if episode:
                 self._latest = self._scores.add(episode)
-                if not self._parts.validator and settings.stop_at is not None and self._scores.is_window_full:
+                self._validate(is_due=False)
+                is_validated = self._parts.validator and self._parts.validator.plays_during_training
+                if not is_validated and settings.stop_at is not None and self._scores.is_window_full:
                     self._is_solved = self._latest["return_mean100"] >= settings.stop_at
 
     def _is_update_due(self) -> bool:
@@ -214,14 +217,22 @@ class AgentModule(LightningModule):
         return self._is_solved or (is_spent and not self._is_update_due())
 
     def on_train_epoch_end(self) -> None:
-        validator, clock = self._parts.validator, self._clock
-        if validator and not self._is_solved and (self._is_finished() or validator.can_afford(clock.steps)):
-            exploration, longest = self._parts.actor.level(clock), self._scores.longest_episode
-            with self._model.unnoticed():
-                episodes = validator.validate(clock.steps, exploration, longest, self._is_finished())
-            self._is_solved = validator.is_solved
-            self.log_dict({f"validation_{name}": value for name, value in episode_means(episodes).items()})
+        self._validate(is_due=True)
+        self.log_dict(self._validated)
         self.trainer.should_stop |= self._is_finished()
+
+    def _validate(self, is_due: bool) -> None:
+        """An epoch's weights may have to wait for the training episode's end, and are then logged with the next's."""
+        validator, clock = self._parts.validator, self._clock
+        if not validator or self._is_solved:
+            return
+        progress = (clock.steps, self._parts.actor.level(clock), self._scores.longest_episode)
+        is_last = is_due and self._is_finished()
+        with failures_unwrapped():
+            for verdict in validator.finish(*progress) if is_last else validator.advance(*progress, is_due):
+                means = episode_means(list(verdict.panel))
+                self._validated = {f"validation_{name}": value for name, value in means.items()}
+        self._is_solved = validator.selector.is_solved
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         parts, ring = self._parts, self._parts.learner.ring

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ import safetensors.numpy
 
 from relive.errors import ReliveError
 from relive.experience import Arrays, State
+from relive.run import held
 
-FORMAT = 3  # each reader takes the earlier ones too; docs/runs.md lists what changed
+FORMAT = 4  # each reader takes the earlier ones too; docs/runs.md lists what changed
 PARTIAL = ".partial"
 # What odd data raises.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -50,19 +50,10 @@ def write_atomically(path: Path, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            rename_over(partial, path)
+            held.replace(partial, path)
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
-
-
-def rename_over(source: Path, target: Path) -> None:
-    for _ in range(20 if os.name == "nt" else 0):  # Windows refuses while anyone reads the target
-        with contextlib.suppress(PermissionError):
-            os.replace(source, target)
-            return
-        time.sleep(0.05)
-    os.replace(source, target)
 
 
 def sync_folder(folder: Path) -> None:

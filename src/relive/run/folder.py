@@ -34,6 +34,7 @@ class RunFolder:
         self.config = path / "config.toml"
         self.policy = path / "policy.safetensors"
         self.last = path / "last.safetensors"
+        self.score = path / "score.json"
         self.model = path / "model.safetensors"
         self.vae = path / "vae.safetensors"
         self.exhibits = path / "exhibits.safetensors"
@@ -105,6 +106,10 @@ class RunFolder:
 
     def lock(self) -> "RunLock":
         return RunLock(self)
+
+    def policy_before(self, step: int) -> Path:
+        """The saved policy as it was when the task changed."""
+        return self.path / f"policy_before_{step}.safetensors"
 
     def kept_weights(self) -> dict[int, Path]:
         matches = (re.fullmatch(r"step_(\d+)\.safetensors", file.name) for file in self.kept.glob("*"))

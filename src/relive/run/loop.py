@@ -1,26 +1,36 @@
 """The one loop: collect, store, learn, and tell the caller. The wall clock never changes what is learned."""
 
+import contextlib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from time import perf_counter
 
+from relive.actors.open_episode import actions_to_repeat
 from relive.actors.protocol import Actor, ActorFailure, failures_unwrapped
+from relive.chances import Exploration
 from relive.envs.tally import SUCCESS, never_held
 from relive.errors import ReliveError
 from relive.experience import Episode, State
+from relive.run import held
 from relive.run.checkpoints import Checkpoints
 from relive.run.events import Event
-from relive.run.files import writing
+from relive.run.files import write_atomically, writing
 from relive.run.folder import RunFolder
 from relive.run.interrupts import Interrupts
 from relive.run.keepsakes import Keepsakes
 from relive.run.learner import Learner
 from relive.run.logs import Logs
+from relive.run.score_file import save_score
+from relive.run.selection import Candidate, Score, Verdict
 from relive.run.settings import RunSettings
-from relive.run.validation import Validator, Verdict
+from relive.run.validation import Validator
 from relive.schedules import Clock, next_multiple
+
+# For scoring after a signal or a time limit: a share of the run's time, and the least and most seconds.
+SCORING_SHARE, SCORING_SECONDS = 0.25, (3, 30)
+LONG_WAIT_STEPS = 20_000
 
 
 class Loop:
@@ -46,10 +56,15 @@ class Loop:
         self._chores_done_at = 0
         self._events: list[Event] = []
         self._told: set[str] = set()
+        self._has_told_of_cap = False
         self._checkpoint_due = math.inf
+        self.score: Score | None = None  # of the saved policy, once the run has stopped
+        self._unrestored: State | None = None  # a checkpoint whose environments have not been brought back yet
 
     def start(self) -> None:
         self.logs.start(None, self.clock)
+        if self.validator and self.settings.warm_start is not None:
+            self.validator.begin_with(self._exploration())
         self.save()
 
     def restore(self) -> None:
@@ -60,9 +75,9 @@ class Loop:
         if self.validator and state["validator"]:
             self.validator.restore(state["validator"])
         self.saved_step = self._chores_done_at = self.clock.steps
-        failure = self.actor.restore(state["actor"], self.settings.replay_on_resume)
-        if failure and self.clock.steps:
-            notices.append(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
+        self._unrestored = {"actor": state["actor"], "exploration": state.get("exploration")}
+        if actions_to_repeat(state["actor"]) is None:
+            self._restore_actor()
         if state["platform"] != self.model.engine.platform():
             notices.append(
                 f"The run was saved on {state['platform']} and goes on with {self.model.engine.platform()}, "
@@ -72,9 +87,33 @@ class Loop:
             self.tell(notice)
         for step, path in self.folder.kept_weights().items():
             if step > self.clock.steps:
-                with writing(path):
+                with writing(path), contextlib.suppress(PermissionError):  # held by another program
                     path.unlink()
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
+
+    def change_task(self, changes: list[str]) -> None:
+        """After `restore`, if the environment is no longer the one that the checkpoint's scores are from."""
+        notice = f"The task has changed since the checkpoint: {'; '.join(changes)}."
+        earlier, copy = held.newest(self.folder.policy), self.folder.policy_before(self.clock.steps)
+        if earlier.is_file():
+            if not copy.exists():
+                write_atomically(copy, earlier.read_bytes())
+            notice += f" The policy from before is kept as {copy.name}."
+        self.tell(f"{notice} Scores from before are not compared with new ones.")
+        self.logs.scores.forget_recent()
+        if self.validator:
+            self.validator.selector.forget_scores()
+
+    def _restore_actor(self) -> None:
+        assert self._unrestored
+        failure = self.actor.restore(self._unrestored["actor"], self.settings.replay_on_resume)
+        self._unrestored = None
+        if failure and self.clock.steps:
+            self.tell(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
+
+    def _exploration(self) -> Exploration:
+        saved = self._unrestored and self._unrestored["exploration"]
+        return Exploration(*saved) if saved else self.actor.level(self.clock)
 
     def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
@@ -86,6 +125,8 @@ class Loop:
                     if failure.steps:
                         self.learner.store(failure.steps)
                     self.save()
+                    if isinstance(failure.error, ReliveError) and "saved" not in str(failure.error):
+                        failure.error.args = (f"{failure.error} The run is saved at step {self.saved_step:,}.",)
                 except ReliveError as trouble:
                     failure.error.add_note(f"Then saving failed too. {trouble}")
                 raise  # with no event first, at which a caller might leave and never hear of it
@@ -98,6 +139,9 @@ class Loop:
             self.tell(
                 f"The run has already finished. To extend it: relive resume {self.folder.quoted} --steps NEW_TOTAL"
             )
+            self._validate(is_due=False)  # which plays only if an error cut the closing validation short
+        else:
+            yield from self._get_going(interrupts)
         chore_step = self._next_chore_step()
         while not self.stopped:
             if self._events:
@@ -110,7 +154,7 @@ class Loop:
             self.learner.learn(clock, episode is not None)
             if episode:
                 self.log_episode(episode, clock)
-            if clock.steps >= chore_step or (episode and self._finish_reason()):
+            if clock.steps >= chore_step or (episode and (self._finish_reason() or self._is_validation_waiting())):
                 self._do_chores()
                 chore_step = self._next_chore_step()
             if not self.stopped and (interrupts.received or perf_counter() > deadline):
@@ -118,6 +162,28 @@ class Loop:
             if not self.stopped:
                 self._save_if_due()
         yield from self.drain()
+
+    def _get_going(self, interrupts: Interrupts) -> Iterator[Event]:
+        if self._unrestored:
+            if self.settings.replay_on_resume and (count := actions_to_repeat(self._unrestored["actor"])):
+                self.tell(
+                    f"To bring the open episodes back, {count:,} of their actions will now be repeated. "
+                    "Where actions have real effects, set replay_on_resume=false."
+                )
+                yield from self.drain()
+            if interrupts.received:
+                self.stopped = "interrupted"
+                return
+            self._restore_actor()
+        self.score = None
+        save_score(self.folder.score, self.clock.steps, None)
+        if self.validator:
+            self.validator.start(lambda: bool(interrupts.received))
+            if self._is_validation_waiting():  # it was cut short by what stopped the run
+                self._do_chores()
+
+    def _is_validation_waiting(self) -> bool:
+        return bool(self.validator and self.validator.waiting)
 
     def log_episode(self, episode: Episode, clock: Clock) -> None:
         self._events.append(self.logs.episode(episode, clock))
@@ -133,6 +199,21 @@ class Loop:
         """Saves the run where it stands."""
         self.stopped = self.stopped or self._finish_reason() or "caller"
         self.save()
+        if self.validator and self.clock.updates and not self.score:
+            self._score_as_it_stands(self.validator)
+
+    def _score_as_it_stands(self, validator: Validator) -> None:
+        """After the checkpoint, so that a resume goes on as if the run had not stopped, and a kill loses nothing."""
+        seconds = min(max(SCORING_SECONDS[0], SCORING_SHARE * self.logs.seconds), SCORING_SECONDS[1])
+        deadline = math.inf if self.stopped == "caller" else perf_counter() + seconds
+        progress = (self.clock.steps, self._exploration(), self.logs.scores.longest_episode)
+        try:
+            kept, score = validator.preview(*progress, lambda: perf_counter() > deadline)
+        except Exception as error:
+            cause = error.error if isinstance(error, ActorFailure) else error
+            self.tell(f"The run is saved, but its policy could not be scored: {cause!r}")
+        else:
+            self._save_policies(kept, score)
 
     def tell(self, notice: str) -> None:
         if notice and notice not in self._told:
@@ -157,11 +238,7 @@ class Loop:
         def is_due(period: int | None) -> bool:
             return bool(period and clock.steps >= next_multiple(since, period))
 
-        if self.validator:
-            is_final = bool(self._finish_reason())
-            can_start = clock.updates and self.validator.can_afford(clock.steps)
-            if is_final or (is_due(settings.validation_every_steps) and can_start):
-                self._validate(self.validator, is_final)
+        self._validate(bool(clock.updates) and is_due(settings.validation_every_steps))
         self.stopped = self._finish_reason()
         if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
             self._events.append(self.logs.progress(clock))
@@ -172,39 +249,51 @@ class Loop:
         if self.stopped:
             self._tell_what_never_happened()
 
-    def _validate(self, validator: Validator, is_final: bool) -> None:
-        exploration, longest = self.actor.level(self.clock), self.logs.scores.longest_episode
-
-        def verdicts() -> Iterator[Verdict]:
-            try:
-                yield from validator.verdicts(self.clock.steps, exploration, longest, is_final)
-            except ActorFailure:
-                raise
-            except Exception as error:  # which leaves the training itself as it was
-                raise ActorFailure(error) from error
-
-        with self.model.unnoticed():
-            for verdict in verdicts():
-                self._take_verdict(validator, verdict)
+    def _validate(self, is_due: bool) -> None:
+        if not (validator := self.validator):
+            return
+        progress = (self.clock.steps, self._exploration(), self.logs.scores.longest_episode)
+        if not self._finish_reason():
+            self._take_verdicts(validator, lambda: validator.advance(*progress, is_due))
+        if self._finish_reason() and not validator.selector.score:
+            self._take_verdicts(validator, lambda: validator.finish(*progress))
         while validator.notices:
             self.tell(validator.notices.pop(0))
+        if validator.waiting and not self.clock.episodes and self.clock.steps >= LONG_WAIT_STEPS:
+            self.tell(
+                "Validation waits for a training episode to end, or the run, and none has ended yet. "
+                "If copies of the environment are independent, validation_process=true validates meanwhile."
+            )
+
+    def _take_verdicts(self, validator: Validator, verdicts: Callable[[], Iterator[Verdict]]) -> None:
+        try:
+            for verdict in verdicts():
+                self._take_verdict(validator, verdict)
+        except ActorFailure:
+            raise
+        except Exception as error:  # which leaves the training itself as it was
+            raise ActorFailure(error) from error
 
     def _take_verdict(self, validator: Validator, verdict: Verdict) -> None:
-        (step, episodes, weights, exploration), best = verdict, validator.best
-        assert best is not None
-        self._events.append(self.logs.validation(step, episodes, best.mean_return, best.step))
-        if validator.is_solved:
+        candidate, step = verdict.candidate, verdict.candidate.step
+        self._events.append(self.logs.validation(step, list(verdict.panel), verdict.kept_return, verdict.kept_step))
+        if validator.selector.is_solved:
             self.reached = self.settings.stop_at
-        if any(episode.capped for episode in episodes):
+        if any(episode.capped for episode in verdict.panel) and not self._has_told_of_cap:
+            self._has_told_of_cap = True
             self.tell(
-                f"A validation episode was cut off at {validator.cap:,} steps. validation_max_steps sets this cap."
+                f"A validation episode was cut off at {validator.selector.cap:,} steps, so policies are compared over "
+                f"that many{'' if self.settings.stop_at is None else ', and such a score cannot reach stop_at'}. "
+                "validation_max_steps sets this cap."
             )
         if self.settings.keep_validation_weights:
-            self.model.policy_file(weights, exploration, step).save(self.folder.kept / f"step_{step}.safetensors")
+            file = self.model.policy_file(candidate.weights, candidate.exploration, step)
+            file.save(self.folder.kept / f"step_{step}.safetensors")
 
     def _judge_by_training(self) -> None:
         scores, stop_at = self.logs.scores, self.settings.stop_at
-        if not self.validator and stop_at is not None and scores.is_window_full:
+        is_validated = self.validator and self.validator.plays_during_training
+        if not is_validated and stop_at is not None and scores.is_window_full:
             self.reached = stop_at if scores.summaries["return_mean100"] >= stop_at else None
 
     def _finish_reason(self) -> str:
@@ -243,18 +332,26 @@ class Loop:
             "platform": model.engine.platform(),
             "model": model.state(),
             "learner": self.learner.state(),
-            "actor": self.actor.state(),
+            "actor": self._unrestored["actor"] if self._unrestored else self.actor.state(),
+            "exploration": [float(level) for level in self._exploration()],
             "validator": self.validator and self.validator.state(),
             "logs": self.logs.state(),
         }
         self._checkpoints.save(state, self.learner.ring)
         self.saved_step = clock.steps
         # The policies come second: on a nearly full disk, they can be made from the checkpoint but not it from them.
-        last = model.policy_file(model.weights(), self.actor.level(clock), clock.steps)
-        best = self.validator and self.validator.best
-        self.saved_policy = model.policy_file(best.weights, best.exploration, best.step) if best else last
-        self.saved_policy.save(self.folder.policy)
-        last.save(self.folder.last)
+        selector = self.validator and self.validator.selector
+        self._save_policies(selector and selector.kept, selector.score if selector and self._finish_reason() else None)
         self._keepsakes.save(self.folder)
         self._events.append(Event("checkpoint", clock.steps))
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
+
+    def _save_policies(self, kept: Candidate | None, score: Score | None) -> None:
+        model, folder, step = self.model, self.folder, self.clock.steps
+        last = model.policy_file(model.weights(), self._exploration(), step)
+        self.saved_policy = model.policy_file(kept.weights, kept.exploration, kept.step) if kept else last
+        self.score = score
+        save_score(folder.score, step, None)  # so that it never stands beside another policy
+        self.saved_policy.save(folder.policy)
+        last.save(folder.last)
+        save_score(folder.score, step, score)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import random
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,6 +14,7 @@ from relive.engine.cuda import CudaEngine, CudaUpdater
 from relive.engine.executors import Engine, Function, failure_reason
 from relive.engine.portable import portable_graph
 from relive.engine.update import Updater
+from relive.envs.global_generators import PrivateGenerators
 from relive.envs.spaces import Spaces
 from relive.errors import ReliveError
 from relive.experience import Arrays, State
@@ -123,13 +123,8 @@ class Model:
     @contextlib.contextmanager
     def unnoticed(self) -> Iterator[None]:
         """For play beside the training. The user's environment or network may draw from global generators."""
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        try:
-            with self.engine.rehearsal():
-                yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+        with PrivateGenerators(), self.engine.rehearsal():
+            yield
 
     @functools.cached_property
     def graph(self) -> bytes:

@@ -1,30 +1,26 @@
-"""Validation in a process of its own. Each result is taken when the next is due, so timing changes nothing."""
+"""Validation episodes shared among processes.
+
+They are not the actors' own: an actor is in the middle of a training episode, and its simulator may allow no other.
+Each process gets a fixed share of the episodes, so timing changes nothing.
+"""
 
 import contextlib
-import dataclasses
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from relive.actors.protocol import ActorFailure
 from relive.actors.remote.link import Failure, Link, Lost, close_all
-from relive.chances import Exploration
+from relive.envs.global_generators import PrivateGenerators
 from relive.envs.lanes import open_lanes
 from relive.envs.making import EnvSource
+from relive.envs.tally import InfoKeys
 from relive.errors import ReliveError
-from relive.experience import Arrays, Episode, State
+from relive.experience import Arrays, Episode
 from relive.run.policy import Policy, policy_from_graph
 from relive.run.policy_file import PolicyFile
-from relive.run.settings import RunSettings
-from relive.run.validation import Subject, Validator, Verdict
+from relive.run.rollouts import Cancelled, LocalRollouts, Request, Rollouts
 
-
-@dataclass(frozen=True)
-class _Job:
-    step: int
-    exploration: Exploration
-    longest_episode: int
-    is_final: bool
-    weights: Arrays
+_Job = tuple[list[Request], int]  # and the cap
 
 
 class _SavedSubject:
@@ -34,94 +30,123 @@ class _SavedSubject:
     def live_policy(self) -> Policy:
         return policy_from_graph(self._file)
 
-    def weights(self) -> Arrays:
-        return {name: array.copy() for name, array in self._file.weights.items()}
-
-    def load(self, weights: Arrays) -> None:
-        for name, array in self._file.weights.items():
-            array[...] = weights[name]
-
     @contextlib.contextmanager
     def borrowing(self, weights: Arrays) -> Iterator[None]:
-        own = self.weights()
-        self.load(weights)
+        for name, array in self._file.weights.items():
+            array[...] = weights[name]
         yield
-        self.load(own)
 
 
 class ValidationWorker:
     notice = ""
 
-    def __init__(self, settings: RunSettings, source: EnvSource, file: PolicyFile) -> None:
+    def __init__(self, source: EnvSource, file: PolicyFile, epsilon: float, keys: InfoKeys, seed: int) -> None:
         source.arrive()
-        self._lanes, self._subject = open_lanes(source), _SavedSubject(file)
-        self._validator = Validator(settings, self._lanes, self._subject)
+        with PrivateGenerators(seed):
+            self._lanes = open_lanes(source)
+        self._rollouts = LocalRollouts(self._lanes, _SavedSubject(file), epsilon, keys)
 
-    def work(self, message: tuple[_Job, State]) -> Generator[None, None, tuple[list[Episode], State, bool, int]]:
-        (job, state), validator = message, self._validator
-        self._subject.load(job.weights)
-        validator.restore(state)
+    def work(self, job: _Job) -> Generator[None, None, list[list[Episode]]]:
         yield
-        episodes = validator.validate(job.step, job.exploration, job.longest_episode, job.is_final)
-        return episodes, validator.state(), validator.is_solved, validator.cap
+        return self._rollouts.play(*job)
 
     def close(self) -> None:
         self._lanes.close()
 
 
-class RemoteValidator(Validator):
-    """It holds the results, and leaves the playing to a Validator in the other process."""
+class _CannotStart(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
-    def __init__(self, settings: RunSettings, subject: Subject, start: Callable[[], Link]) -> None:
-        self.settings, self._model, self._start = settings, subject, start
-        self.best, self.is_solved, self.spent_steps, self.cap = None, False, 0, 0
-        self._link, self._restarts, self.notices = start(), 0, []
-        self._pending: _Job | None = None
 
-    def verdicts(self, step: int, exploration: Exploration, longest_episode: int, is_final: bool) -> Iterator[Verdict]:
-        if self._pending:
-            yield self._take()
-        if not self.is_solved and (is_final or super().can_afford(step)):
-            self._submit(_Job(step, exploration, longest_episode, is_final, self._model.weights()))
-            if is_final:
-                yield self._take()
+class RemoteRollouts:
+    def __init__(
+        self, connect: Callable[[int], Link], processes: int, lanes: int, restarts: int, fallback: Rollouts | None
+    ) -> None:
+        """Each process has `lanes` environments. `fallback` plays if one cannot start, as when licences run out."""
+        self.width, self.notices = processes * lanes, list[str]()
+        self.is_cancelled: Callable[[], bool] = bool
+        self._connect, self._processes, self._lanes = connect, processes, lanes
+        self._restarts_left, self._fallback = restarts, fallback
+        self._links: dict[int, Link] = {}
+        self._started: set[int] = set()
+        self._is_closed = False
 
-    def can_afford(self, step: int) -> bool:
-        return bool(self._pending) or super().can_afford(step)
-
-    def _submit(self, job: _Job) -> None:
-        self._pending = job
-        self._link.submit((job, super().state()))
-
-    def _take(self) -> Verdict:
-        job, reply = self._pending, None
-        assert job
-        while reply is None or isinstance(reply, str):
-            try:
-                reply = self._link.poll(0.1)
-            except Lost as lost:
-                close_all([self._link], grace_seconds=0)
-                if self._restarts >= self.settings.actor_restarts:
-                    message = f"The validation process {lost}, more often than actor_restarts allows. The run is saved."
-                    raise ActorFailure(ReliveError(message)) from None
-                self._link, self._restarts = self._start(), self._restarts + 1
-                self.notices.append(f"The validation process {lost}, so a new one repeats its work.")
-                self._submit(job)
-        if isinstance(reply, Failure):
-            raise ActorFailure(reply.exception("the validation process"))
-        episodes, state, self.is_solved, self.cap = reply
-        super().restore(state)
-        self._pending = None
-        return Verdict(job.step, episodes, job.weights, job.exploration)
+    def start(self) -> None:
+        for number in range(self._processes):
+            if number not in self._links and not self._is_closed:
+                self._links[number] = self._connect(number)
 
     def close(self) -> None:
-        close_all([self._link])
+        self._is_closed = True
+        self._disconnect(list(self._links), grace_seconds=3)
 
-    def state(self) -> State:
-        job = self._pending
-        return super().state() | {"pending": job and vars(job) | {"exploration": list(job.exploration)}}
+    def play(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+        if not self._is_closed:
+            try:
+                return self._share_out(requests, cap)
+            except _CannotStart as failure:
+                if self._fallback is None:
+                    raise ActorFailure(failure.error) from None
+                self.close()
+                self.notices.append(
+                    f"Validation plays one episode at a time, as its processes could not start: {failure.error}"
+                )
+        if self._fallback is None:
+            raise Cancelled
+        self._fallback.is_cancelled = self.is_cancelled
+        return self._fallback.play(requests, cap)
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        if saved := state.get("pending"):
-            self._submit(dataclasses.replace(_Job(**saved), exploration=Exploration(*saved["exploration"])))
+    def _share_out(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+        self.start()
+        parts = [
+            (index, request._replace(first=request.first + done, count=min(size, request.count - done)))
+            for index, request in enumerate(requests)
+            for size in [max(1, math.ceil(request.count / self.width)) * self._lanes]
+            for done in range(0, request.count, size)
+        ]
+        jobs = {number: ([part for _, part in parts[number :: self._processes]], cap) for number in self._links}
+        for number, job in jobs.items():
+            self._links[number].submit(job)
+        played: dict[int, list[list[Episode]]] = {}
+        try:
+            for number, job in jobs.items():
+                played[number] = self._wait(number, job)
+        finally:  # a late reply must not pass for the next job's
+            self._disconnect([number for number in jobs if number not in played])
+        results: list[list[Episode]] = [[] for _ in requests]
+        for position, (index, _) in enumerate(parts):
+            results[index] += played[position % self._processes][position // self._processes]
+        return results
+
+    def _wait(self, number: int, job: _Job) -> list[list[Episode]]:
+        while not (self._is_closed or self.is_cancelled()):
+            try:
+                reply = self._links[number].poll(0.1)
+            except Lost as lost:
+                self._replace(number, job, lost)
+                continue
+            if isinstance(reply, Failure):
+                error = reply.exception("the validation process")
+                raise ActorFailure(error) if number in self._started else _CannotStart(error)
+            if isinstance(reply, list):
+                return reply
+            if reply is not None:
+                self._started.add(number)
+        raise Cancelled
+
+    def _replace(self, number: int, job: _Job, lost: Lost) -> None:
+        self._disconnect([number])
+        if self._is_closed:
+            raise Cancelled
+        if not self._restarts_left:
+            message = f"The validation process {lost}, more often than actor_restarts allows. The run is saved."
+            raise ActorFailure(ReliveError(message)) from None
+        self._restarts_left -= 1
+        self.notices.append(f"The validation process {lost}, so a new one repeats its work.")
+        self._links[number] = self._connect(number)
+        self._links[number].submit(job)
+
+    def _disconnect(self, numbers: list[int], grace_seconds: float = 0) -> None:
+        self._started.difference_update(numbers)
+        close_all([link for number in numbers if (link := self._links.pop(number, None))], grace_seconds)

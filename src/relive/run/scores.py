@@ -57,6 +57,12 @@ class Scores:
                 summaries[f"{name}_best"] = max(value, summaries.get(f"{name}_best", value))
         return values | summaries
 
+    def forget_recent(self) -> None:
+        """For a changed task, whose episodes must not be averaged with the earlier one's."""
+        self.summaries, self.longest_episode = {}, 0
+        for values in self._recent.values():
+            values.clear()
+
     def take_means(self) -> dict[str, float]:
         """Means over the episodes since the last call."""
         interval, self._interval = self._interval, {}

@@ -92,15 +92,15 @@ class RunSettings(ScalingSettings, _Environments):
         auto="0.15, or no limit if validation_every_steps is set", above=0, only_with=_VALIDATED,
     )  # fmt: skip
     validation_episodes: int | None = setting(
-        None, "The length of one validation.",
-        unit="episodes", auto="5, and more if they are short", at_least=1, only_with=_VALIDATED,
+        None, "How many each policy plays in a validation.",
+        unit="episodes", auto="5, and more if they are short or the race is close", at_least=1, only_with=_VALIDATED,
     )  # fmt: skip
     validation_epsilon: float = setting(
         0.0, "The chance of a random action in validation.", at_least=0, at_most=1, only_with=_VALIDATED
     )
     validation_max_steps: int | None = setting(
         None, "Cut a validation episode off here.",
-        unit="steps", auto="the environment's time limit, or twice the longest training episode and at least 1,000",
+        unit="steps", auto="wherever episodes end, or 1,000 if none ever does",
         at_least=1, only_with=_VALIDATED,
     )  # fmt: skip
     keep_validation_weights: bool = setting(False, "Save the policy at each validation.", only_with=_VALIDATED)

@@ -1,142 +1,157 @@
-"""Tries the policy on an environment of its own, keeps the best, and judges when to stop."""
+"""When validation plays. Weights are taken at fixed steps, and played once no training episode is in the way.
 
-import itertools
-import math
-import statistics
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+All copies of an environment may drive one simulator, or there may be only one. So a reset for validation must never
+come in the middle of a training episode.
+"""
 
-from relive.actors.playing import play
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
 from relive.chances import Exploration
-from relive.envs.lanes import Lanes, time_limit
-from relive.experience import Arrays, Episode, State
-from relive.run.policy import Policy
-from relive.run.settings import VALIDATION_SHARE, RunSettings
-from relive.seeds import derive_seed
+from relive.experience import State
+from relive.run.rollouts import Cancelled, Rollouts
+from relive.run.selection import FEWEST_EPISODES, Candidate, Score, Selector, Verdict, from_format_3
+from relive.run.settings import RunSettings
 
-FEWEST_EPISODES, MOST_EPISODES = 5, 2000
-FINAL_SHARE = 0.05  # of the run's steps, for each of the two policies in the closing comparison
-FEWEST_TO_CONFIRM, MOST_TO_CONFIRM = 30, 100
-FEWEST_CONFIRMING_STEPS, MOST_SHORT_ONES = 1000, 200  # 30 episodes with no failure say little of a rare one
-LONGEST_PAUSE = 0.25  # that a failed confirmation causes, as a share of the steps so far
+if TYPE_CHECKING:
+    from relive.run.model import Model
 
-
-@dataclass
-class Best:
-    weights: Arrays
-    mean_return: float
-    step: int
-    epsilon: float
-    temperature: float = 0.0
-    noise: float = 0.0
-
-    @property
-    def exploration(self) -> Exploration:
-        return Exploration(self.epsilon, self.temperature, self.noise)
-
-
-class Subject(Protocol):
-    """Whose policy is validated, such as a Model's."""
-
-    def live_policy(self) -> Policy: ...
-
-    def weights(self) -> Arrays: ...
-
-    def borrowing(self, weights: Arrays) -> AbstractContextManager[None]: ...
-
-
-class Verdict(NamedTuple):
-    step: int
-    episodes: list[Episode]
-    weights: Arrays
-    exploration: Exploration
-
-
-def mean_return(episodes: list[Episode]) -> float:
-    return statistics.fmean(episode.total_reward for episode in episodes)
+MOST_WAITING = 32
 
 
 class Validator:
-    """It draws on no generator of the training's, and counts its cost in steps, so it never changes a result."""
+    """It leaves the training as it was, and goes by counts of steps, so it never changes what is learned."""
 
-    def __init__(self, settings: RunSettings, lanes: Lanes, model: Subject) -> None:
-        self.settings, self._lanes, self._model = settings, lanes, model
-        self._keys = settings.info_keys()
-        self._player = model.live_policy()._player(settings.validation_epsilon)
-        self.best: Best | None = None
-        self.is_solved = False
-        self.spent_steps = 0
-        self.cap = 0
-        self.notices: list[str] = []
+    def __init__(
+        self,
+        settings: RunSettings,
+        model: "Model",
+        selector: Selector,
+        rollouts: Rollouts,
+        is_free: Callable[[], bool] | None,
+    ) -> None:
+        """`is_free` says whether episodes may be played now. With None, they may only once training has stopped."""
+        self._settings, self._model, self._rollouts, self._is_free = settings, model, rollouts, is_free
+        self.selector, self.waiting = selector, list[Candidate]()
+        self.plays_during_training = is_free is not None
+        self._background: Future[tuple[Selector, Verdict]] | None = None
 
-    def can_afford(self, step: int) -> bool:
-        share = self.settings.validation_share
-        return share is None or self.spent_steps <= share * step
+    @property
+    def notices(self) -> list[str]:
+        return self._rollouts.notices
 
-    def verdicts(self, step: int, exploration: Exploration, longest_episode: int, is_final: bool) -> Iterator[Verdict]:
-        """Those that are ready, once a validation has been asked for."""
-        yield Verdict(
-            step, self.validate(step, exploration, longest_episode, is_final), self._model.weights(), exploration
-        )
+    def start(self, is_cancelled: Callable[[], bool]) -> None:
+        """Training goes on, so any closing score is out of date. Once `is_cancelled()`, candidates go on waiting."""
+        self.selector.score = None
+        self._rollouts.start()
+        if not self._settings.validation_process:
+            self._rollouts.is_cancelled = is_cancelled
+        elif self.waiting:
+            self._play_in_background()
 
-    def validate(self, step: int, exploration: Exploration, longest_episode: int, is_final: bool) -> list[Episode]:
-        settings = self.settings
-        self.cap = settings.validation_max_steps or time_limit(self._lanes) or max(1000, 2 * longest_episode)
-        usual_steps = (settings.validation_share or VALIDATION_SHARE) * (settings.validation_every_steps or 0)
-        episodes = self._sample(self._episodes("validation", step), FINAL_SHARE * step if is_final else usual_steps)
+    def begin_with(self, exploration: Exploration) -> None:
+        """Makes the present weights the policy to beat, as after a warm start."""
+        self.selector.champion = self.selector.kept = Candidate(0, self._model.weights(), exploration)
 
-        if self.best and is_final and mean_return(episodes) < self.best.mean_return:
-            # The best of many scores is partly luck, so its weights must win again, on the same fresh episodes.
-            with self._model.borrowing(self.best.weights):
-                rematch = list(itertools.islice(self._episodes("validation", step), len(episodes)))
-            self.best.mean_return = mean_return(rematch)
-        if settings.stop_at is not None and mean_return(episodes) >= settings.stop_at:
-            spent = self.spent_steps
-            episodes, self.is_solved = self._confirm(step, settings.stop_at, episodes)
-            # Paying in full for a near miss would put validation off for many times the steps that a hit needs.
-            most = math.ceil((settings.validation_share or VALIDATION_SHARE) * LONGEST_PAUSE * step)
-            self.spent_steps = min(self.spent_steps, spent + most)
-        # Between equals, the later has learned from more.
-        if not self.best or self.is_solved or mean_return(episodes) >= self.best.mean_return:
-            self.best = Best(self._model.weights(), mean_return(episodes), step, *exploration)
-        return episodes
+    def advance(self, step: int, exploration: Exploration, longest_episode: int, is_due: bool) -> Iterator[Verdict]:
+        """Takes the present weights as a candidate if `is_due`, and gives the verdicts that are ready."""
+        is_background = self._settings.validation_process
+        if is_due:
+            yield from self._take_background()
+        if is_due and not self.selector.is_solved and self._spare_steps(step) >= 0:
+            self._add(Candidate(step, self._model.weights(), exploration))
+        if not self.waiting or not (is_due if is_background else self._is_free and self._is_free()):
+            return
+        self.selector.note_training_episodes(longest_episode)
+        if is_background:
+            self._play_in_background()
+        else:
+            with contextlib.suppress(Cancelled):
+                yield from self._play_waiting(step)
 
-    def _episodes(self, purpose: str, step: int) -> Iterator[Episode]:
-        seed = derive_seed(self.settings.seed, purpose, step)
-        for episode in play(self._lanes, self._player, seed, self.cap, self._keys):
-            self.spent_steps += episode.length
-            yield episode
+    def finish(self, step: int, exploration: Exploration, longest_episode: int) -> Iterator[Verdict]:
+        """Makes the last choice, which includes the present weights, and scores it."""
+        self._rollouts.is_cancelled = bool
+        yield from self._conclude(step, exploration, longest_episode)
 
-    def _sample(self, source: Iterator[Episode], steps: float) -> list[Episode]:
-        """Short episodes are cheap, and it takes many to show a rare penalty."""
-        if self.settings.validation_episodes:
-            return list(itertools.islice(source, self.settings.validation_episodes))
-        episodes = []
-        for episode in itertools.islice(source, MOST_EPISODES):
-            episodes.append(episode)
-            steps -= episode.length
-            if steps <= 0 and (len(episodes) >= FEWEST_EPISODES or episode.capped):
-                break
-        return episodes
+    def preview(
+        self, step: int, exploration: Exploration, longest_episode: int, is_cancelled: Callable[[], bool]
+    ) -> tuple[Candidate | None, Score | None]:
+        """What `finish` would keep and report, for a run that may go on as if it had not stopped.
 
-    def _confirm(self, step: int, threshold: float, validated: list[Episode]) -> tuple[list[Episode], bool]:
-        """Plays fresh episodes until their mean is clearly on one side of the threshold."""
-        source, episodes = self._episodes("confirmation", step), list[Episode]()
-        cheap = FEWEST_CONFIRMING_STEPS * len(validated) // max(1, sum(episode.length for episode in validated))
-        fewest = max(FEWEST_TO_CONFIRM, 2 * len(validated), min(cheap, MOST_SHORT_ONES))
-        block = -(-fewest // 3)
-        for count in range(block, max(MOST_TO_CONFIRM, fewest) + block, block):
-            episodes += itertools.islice(source, count - len(episodes))
-            error = statistics.stdev(episode.total_reward for episode in episodes) / math.sqrt(count)
-            margin = mean_return(episodes) - threshold
-            if margin < -error or (count >= fewest and margin >= 2 * error):
-                break
-        return episodes, margin >= error
+        If cancelled, there is no score, and the policy is the present one unless it has lately been doing worse.
+        """
+        fork = copy.copy(self)
+        fork.selector, self._rollouts.is_cancelled = copy.copy(self.selector), is_cancelled
+        self._background = None
+        with contextlib.suppress(Cancelled):
+            list(fork._conclude(step, exploration, longest_episode))
+        selector = fork.selector
+        return selector.kept if selector.score or selector.is_declining else None, selector.score
+
+    def _conclude(self, step: int, exploration: Exploration, longest_episode: int) -> Iterator[Verdict]:
+        yield from self._take_background()
+        self.selector.note_training_episodes(longest_episode)
+        self.waiting = [candidate for candidate in self.waiting if candidate.step < step]
+        yield from self._play_waiting(step, is_closing=True)
+        if not self.selector.is_solved:
+            yield self._consider(Candidate(step, self._model.weights(), exploration), is_last=True)
+        with self._model.unnoticed():
+            self.selector.score_kept(step)
+
+    def _add(self, candidate: Candidate) -> None:
+        self.waiting = [*self.waiting, candidate]
+        if len(self.waiting) > MOST_WAITING:  # drop the one with the closest neighbours, so that the rest stay spread
+            steps = [one.step for one in self.waiting]
+            del self.waiting[min(range(1, len(steps) - 1), key=lambda i: steps[i + 1] - steps[i - 1])]
+
+    def _spare_steps(self, step: int) -> float:
+        share = self._settings.validation_share
+        return float("inf") if share is None else share * step - self.selector.spent_steps
+
+    def _play_waiting(self, step: int, is_closing: bool = False) -> Iterator[Verdict]:
+        """As many as validation's share pays for, evenly spaced and ending with the latest."""
+        waiting, cost = self.waiting, self.selector.panel_steps or FEWEST_EPISODES * self.selector.usual_length
+        count = int(min(len(waiting), max(not is_closing, self._spare_steps(step) / cost)))
+        self.waiting = [waiting[(i + 1) * len(waiting) // count - 1] for i in range(count)]
+        while self.waiting and not self.selector.is_solved:
+            verdict = self._consider(self.waiting[0])
+            self.waiting = self.waiting[1:]
+            yield verdict
+        self.waiting = []
+
+    def _consider(self, candidate: Candidate, is_last: bool = False) -> Verdict:
+        with self._model.unnoticed():
+            self.selector, verdict = _considered(self.selector, candidate, is_last)
+        return verdict
+
+    def _play_in_background(self) -> None:
+        executor = ThreadPoolExecutor(1, "relive validation")
+        self._background = executor.submit(_considered, self.selector, self.waiting[0], False)
+        executor.shutdown(wait=False)
+
+    def _take_background(self) -> Iterator[Verdict]:
+        """Always when the next validation is due, however early it was ready."""
+        if future := self._background:
+            self._background = None
+            self.selector, verdict = future.result()
+            self.waiting = self.waiting[1:]
+            yield verdict
 
     def state(self) -> State:
-        return {"best": self.best and vars(self.best), "spent_steps": self.spent_steps}
+        waiting = {str(i): candidate.state() for i, candidate in enumerate(self.waiting)}
+        return {"selector": self.selector.state(), "waiting": waiting}
 
     def restore(self, state: State) -> None:
-        self.best, self.spent_steps = state["best"] and Best(**state["best"]), state["spent_steps"]
+        state = from_format_3(state) if "best" in state else state
+        self.selector.restore(state["selector"])
+        self.waiting = [Candidate.restored(candidate) for candidate in state["waiting"].values()]
+
+
+def _considered(selector: Selector, candidate: Candidate, is_last: bool) -> tuple[Selector, Verdict]:
+    """On a copy, so that an error or a signal on the way leaves a state from which it can be done again."""
+    selector = copy.copy(selector)
+    return selector, selector.consider(candidate, is_last)

@@ -12,6 +12,7 @@ from time import perf_counter
 
 import numpy as np
 
+from relive.actors.open_episode import actions_to_repeat
 from relive.actors.protocol import ActorFailure, failures_unwrapped
 from relive.actors.remote.link import Failure, Link, Lost, close_all
 from relive.actors.remote.worker import Delivery, Request
@@ -151,10 +152,7 @@ class Fleet:
         assert post.request
         weights = None if post.has_version == post.version else self._versions[post.version]
         request = dataclasses.replace(post.request, weights=weights, state=state, replay_actions=replay_actions)
-        episodes = (
-            [*state["episodes"].values(), *state.get("unseeded", {}).values()] if state and replay_actions else []
-        )
-        post.link.submit(request, silent_steps=sum(len(one["actions"]) + len(one["earlier"]) for one in episodes))
+        post.link.submit(request, silent_steps=(actions_to_repeat(state) or 0) if state and replay_actions else 0)
         post.has_version = post.version
 
     def _replace(self, number: int, lost: Lost) -> None:

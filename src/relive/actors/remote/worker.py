@@ -1,7 +1,6 @@
 """What runs in an actor's process: its environments and a copy of the policy. It needs no torch for a traced one."""
 
 import dataclasses
-import random
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from time import perf_counter
@@ -14,6 +13,7 @@ from relive.actors.local import LocalActor
 from relive.actors.players import PlayersActor
 from relive.actors.protocol import Actor, failures_unwrapped
 from relive.chances import Explorer
+from relive.envs.global_generators import PrivateGenerators
 from relive.envs.lanes import open_lanes
 from relive.envs.making import EnvSource
 from relive.envs.players import Game
@@ -62,11 +62,10 @@ class Delivery:
 
 class Worker:
     def __init__(self, brief: Brief) -> None:
-        # Where an environment draws from these, actors should at least differ.
-        random.seed(brief.seed)
-        np.random.seed(brief.seed)
         brief.source.arrive()
-        self._lanes = lanes = open_lanes(brief.source, brief.envs)
+        self._generators = PrivateGenerators(brief.seed)
+        with self._generators:
+            self._lanes = lanes = open_lanes(brief.source, brief.envs)
         self._explorer, view, copy = brief.explorer, brief.view, brief.make_copy()
         self.notice, is_game = copy.notice, isinstance(lanes.envs[0], Game)
         seen = {field.name: field.zeros(1 if is_game else lanes.count) for field in view.seen}
@@ -85,12 +84,14 @@ class Worker:
             self._spread.load(request.weights)
         self._explorer.follows, self._spread.clock = lambda: request.follows, clock
         if request.state:
-            failure = actor.restore(request.state, request.replay_actions) * request.replay_actions  # else it was asked
+            with self._generators:
+                failure = actor.restore(request.state, request.replay_actions)
+            failure *= request.replay_actions  # else it was asked for
         parts, ends, episodes, rows = list[Steps](), list[int](), dict[int, Episode](), 0
         sign_due = perf_counter() + _SIGN_OF_LIFE_SECONDS
         while len(ends) < request.steps:
             before = clock.steps
-            with failures_unwrapped():
+            with failures_unwrapped(), self._generators:
                 steps, episode = actor.collect(request.steps - len(ends), clock)
             parts.append(steps.copy())
             # A game's step may bring any number of rows. Any other step brings one, after the episodes' first.

@@ -1,0 +1,47 @@
+"""The return at which Gymnasium's registry counts a task as solved. It holds only for the task as registered."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from relive.envs.lanes import declared_limit, innermost
+
+# These leave each episode's rewards and length as they are.
+_HARMLESS = {
+    *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "RecordEpisodeStatistics", "RecordVideo", "HumanRendering"),
+    *("RenderCollection", "FrameStackObservation", "TimeAwareObservation", "DelayObservation", "DictInfoToList"),
+}
+
+
+def registered_threshold(env: Any) -> float | None:
+    threshold: float | None = getattr(_spec(env), "reward_threshold", None)
+    return threshold
+
+
+def departure(env: Any) -> str:
+    """How an environment with a registered threshold differs from its registered task, or "" if it does not."""
+    spec = _spec(env)
+    registered = gym.registry.get(spec.id, spec)
+    for name, value in spec.kwargs.items():
+        if name not in ("render_mode", "max_episode_steps") and repr(value) != repr(registered.kwargs.get(name)):
+            return f"its argument {name} is not the registered one"
+    if (limit := declared_limit(env)) != registered.max_episode_steps:
+        return f"its time limit is {limit or 'none'}, not {registered.max_episode_steps or 'none'}"
+    own = {wrapper.name for wrapper in registered.additional_wrappers}
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        if type(env).__name__ not in own and not _is_harmless(type(env)):
+            return f"{type(env).__name__} may change its rewards"
+        env = env.env
+    return next(filter(None, map(departure, getattr(env, "envs", ()))), "")
+
+
+def _spec(env: Any) -> Any:
+    return getattr(innermost(env), "spec", None)
+
+
+def _is_harmless(wrapper: type) -> bool:
+    """Whether its `step` is one of Gymnasium's that passes rewards and episode ends on."""
+    owner = next(kind for kind in wrapper.__mro__ if "step" in vars(kind))
+    passing = (gym.Wrapper, gym.ObservationWrapper, gym.ActionWrapper, gym.vector.VectorWrapper)
+    passing += (gym.vector.VectorObservationWrapper, gym.vector.VectorActionWrapper)  # type: ignore[assignment]
+    return owner in passing or (owner.__module__.startswith("gymnasium.") and owner.__name__ in _HARMLESS)
