@@ -1,8 +1,8 @@
 """What actors gain in speed, what they cost in steps, and what learning from fresh segments solves.
 
-python benchmarks/scaling.py [waiting] [ray] [balanced] [lag] [fresh] [--seeds N]
+python benchmarks/scaling.py [waiting] [whole] [ray] [balanced] [lag] [fresh] [--seeds N]
 
-The first three time the settings of workloads/dqn-small.toml, so run them on an idle machine. `ray` starts a local
+The first four are timed, so run them on an idle machine. `ray` starts a local
 cluster; on Linux, docs/development.md shows how to give it a network of its own.
 """
 
@@ -54,6 +54,16 @@ def waiting(folder, seeds, **settings):
     print(f"A wait of 5 ms {settings or ''}: 1 actor {one:,.0f}, 8 actors {eight:,.0f} steps/s: {eight / one:.2f}x")
 
 
+def whole(folder, seeds):
+    """From the call to its return, with starting and validation, and nothing else set."""
+    seconds = {}
+    for actors in (6, 1):
+        started, env = time.perf_counter(), functools.partial(Slow, waits=0.008)
+        relive.train(env, steps=15_000, actors=actors, out=tempfile.mkdtemp(dir=folder), progress=False)
+        seconds[actors] = time.perf_counter() - started
+    print(f"A wait of 8 ms: 1 actor {seconds[1]:.0f} s, 6 actors {seconds[6]:.0f} s: {seconds[1] / seconds[6]:.2f}x")
+
+
 def ray(folder, seeds):
     with cluster.connected("local"):
         waiting(folder, seeds, ray_address="local")
@@ -102,7 +112,7 @@ def fresh(folder, seeds):
 
 
 def main():
-    parts = {part.__name__: part for part in (waiting, ray, balanced, lag, fresh)}
+    parts = {part.__name__: part for part in (waiting, whole, ray, balanced, lag, fresh)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=[name for name in parts if name != "ray"], metavar="PART")
     parser.add_argument("--seeds", type=int, default=5)
