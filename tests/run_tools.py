@@ -59,10 +59,10 @@ def train(out, env=Drift, agent=None, **settings):
 
 
 def resume(run, **settings):
-    """Returns the notices."""
+    """Returns the notices, but for the usual one of repeated actions."""
     events = []
     relive.resume(run, progress=False, on_event=events.append, **settings)
-    return [event.message for event in events if event.kind == "notice"]
+    return [event.message for event in events if event.kind == "notice" and "be repeated" not in event.message]
 
 
 def train_until(step, out, env=Drift, agent=None, **settings):

@@ -219,4 +219,4 @@ def test_a_long_replay_on_resume_is_no_hang_and_the_executor_may_change():
 def test_an_exception_in_validation_comes_after_a_checkpoint():
     with pytest.raises(ZeroDivisionError) as raised:
         train("run", validation_env_kwargs={"fails_at": 3}, validation_every_steps=150)
-    assert "last saved at step 150" in raised.value.__notes__[0]
+    assert "last saved at step 152" in raised.value.__notes__[0]  # where the training episode ended

@@ -98,18 +98,22 @@ def test_the_remedy_for_box_actions_works():
 
 
 @pytest.mark.parametrize("make", [Counter, lambda: SyncVectorEnv([Counter] * 3)], ids=["single", "vector"])
-def test_a_lone_instance_trains_without_validation_and_says_so(make):
-    run = Run(make(), validation=...)
-    assert "without validation" in run.notices
-    assert (run.result.validation_return, run.of_kind("validation")) == (None, [])
+def test_a_lone_instance_is_scored(make):
+    assert Run(make(), validation=...).result.validation_return == 15
     assert Run(make(), validation=True, validation_env=make()).result.validation_return == 15
     assert Run(make, validation=True).result.validation_return == 15
 
 
-def test_a_factory_that_returns_one_instance_is_neither_copied_nor_validated_on():
+def test_a_lone_vector_environment_is_not_disturbed_and_stops_by_its_training_episodes():
+    settings = dict(steps=900, stop_at=15, updates_per_step=0.01)
+    on = Run(SyncVectorEnv([Counter] * 3), validation=True, validation_every_steps=300, **settings)
+    assert (on.result.stopped, on.result.episodes) == ("stop_at", 100)
+    assert on.transitions() == Run(SyncVectorEnv([Counter] * 3), **settings).transitions()
+
+
+def test_a_factory_that_returns_one_instance_is_not_copied():
     env = Counter()
-    assert "without validation" in Run(lambda: env, validation=...).notices
-    assert len(env.actions) == 60
+    assert Run(lambda: env, validation=...).result.validation_return == 15
     assert "envs=2 cannot apply" in refusal(lambda: env, envs=2)
 
 
@@ -186,7 +190,6 @@ class NoArguments(gym.Env):
         (Counter(), {"env_kwargs": {"length": 1}}, "already made"),
         (Counter(), {"envs": 2}, "envs=2 cannot apply"),
         (SyncVectorEnv([Counter] * 3), {"envs": 2}, "the vector environment has 3"),
-        (Counter(), {"validation": True, "validation_episodes": 3}, "validation_episodes cannot apply"),
         (Counter, {"validation": True, "validation_env": "CartPole-v1"}, "float32[4], where env has"),
         (Counter, {"validation": True, "validation_env_kwargs": {"actions": 3}}, "[3] values"),
         (Counter, {"validation": True, "validation_env_kwargs": {"year": 3}}, "validation_env_kwargs"),

@@ -41,7 +41,7 @@ def test_the_registered_threshold_is_not_used_for_other_rewards(factor):
         if event.kind == "episode":
             break
     assert ("stop_at = 475" in (training.run / "config.toml").read_text()) == (factor is None)
-    assert any("TransformReward changes the rewards" in notice for notice in notices) == (factor is not None)
+    assert any("TransformReward may change its rewards" in notice for notice in notices) == (factor is not None)
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])

@@ -337,3 +337,13 @@ def test_a_masked_run_resumes_exactly():
     assert train_until(80, "parts", **settings).steps == 80
     assert resume("parts") == []
     assert differences("whole", "parts") == []
+
+
+def test_a_mask_that_the_first_reset_lacked_is_an_error():
+    def late():
+        env = Strict(fault="none on reset")
+        env.step = lambda action: Strict.step(env, int(marks(env.state).argmax()) - 1)
+        return env
+
+    assert "Give one on every reset too" in refusal(late)
+    assert Run(late, action_masks=False).result.steps == 60

@@ -128,8 +128,10 @@ def test_extending_a_finished_run_stretches_no_schedule(unbroken):
 
 def test_a_solved_run_stays_solved_until_it_is_given_more():
     settings = dict(stop_at=-50, validation_every_steps=150)
-    assert (train("run", **settings).stopped, train("run", **settings, resume=True).steps) == ("stop_at", 150)
-    assert relive.resume("run", steps=None, progress=False).steps == 150
+    first = train("run", **settings)
+    assert (first.stopped, first.policy.step) == ("stop_at", 150) and first.steps < 150 + 23  # its episode's end
+    assert train("run", **settings, resume=True).steps == first.steps
+    assert relive.resume("run", steps=None, progress=False).steps == first.steps
     shutil.copytree("run", "copy")
     longer, harder = relive.resume("run", steps=350, progress=False), relive.resume("copy", stop_at=50, progress=False)
     assert (longer.steps, longer.stopped, harder.steps, harder.stopped) == (350, "steps", 400, "steps")
@@ -285,7 +287,9 @@ def test_an_error_in_the_environment_saves_every_step_before_it(unbroken, step):
     assert timeless_progress("run") == timeless_progress(unbroken)
 
 
-@pytest.mark.parametrize("settings", [{}, dict(envs=3, history=2, prioritized=True, noisy=True), dict(agent="a3c")])
+@pytest.mark.parametrize(
+    "settings", [{}, dict(envs=3, history=2, prioritized=True, noisy=True), dict(agent="a3c", envs=8)]
+)
 @pytest.mark.parametrize(("method", "call"), [("reset", 3), ("reset", 12), ("step", 200)])
 def test_a_resume_after_an_error_in_any_call_is_exact(settings, method, call):
     calls = itertools.count(1)

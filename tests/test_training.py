@@ -142,8 +142,8 @@ def test_nothing_is_overwritten():
 def test_without_progress_only_notices_are_printed(capsys):
     relive.train(Counter, progress=False, **small())
     assert capsys.readouterr() == ("", "")
-    relive.train(Counter(), progress=False, **small(validation=True))
-    assert capsys.readouterr().err.startswith("Training without validation")
+    relive.train(Counter, progress=False, **small(steps=10))
+    assert capsys.readouterr().err.startswith("The run ended before its first update")
 
 
 def test_a_terminal_gets_a_live_bar(monkeypatch):

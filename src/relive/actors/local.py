@@ -13,7 +13,7 @@ from relive.actors.sight import Sight
 from relive.chances import Choice, Exploration, Explorer
 from relive.envs.atari import LIFE_LOST, is_atari
 from relive.envs.lanes import NOT_YET, Lanes
-from relive.envs.masks import Masks
+from relive.envs.masks import Masks, refuse_late_mask
 from relive.envs.tally import InfoKeys
 from relive.errors import ReliveError
 from relive.experience import EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Arrays, Episode, State, Steps
@@ -51,6 +51,7 @@ class LocalActor:
         self._observation, self._act, self._seed, self._keys = observation, act, seed, keys
         self._sight, self._decode = Sight(view), lanes.spaces.actions.decode
         self._masks = Masks(lanes) if view.masked else None
+        self._refuses_masks = view.refuses_masks
         self._unseeded: dict[int, OpenEpisode] = {}  # the next episode of a lane that keeps its seed
         self._open: list[OpenEpisode | None] = [None] * lanes.count
         self._begun = [0] * lanes.count
@@ -162,6 +163,8 @@ class LocalActor:
         """Checks the observation and its mask into the next row, which does not count yet. Returns the row's flags."""
         out, row = self._out, self._rows
         try:
+            if self._refuses_masks:
+                refuse_late_mask(info)
             self._sight.store(observation, out.observation, row)
             if self._masks and not flags & (TERMINATED | TRUNCATED):
                 out.observation[MASK][row] = self._masks.read(lane, observation, info)
