@@ -11,6 +11,7 @@ _HARMLESS = {
     *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "RecordEpisodeStatistics", "RecordVideo", "HumanRendering"),
     *("RenderCollection", "FrameStackObservation", "TimeAwareObservation", "DelayObservation", "DictInfoToList"),
 }
+_NEUTRAL_ARGUMENTS = {"render_mode", "max_episode_steps", "num_envs", "vectorization_mode", "vector_kwargs"}
 
 
 def registered_threshold(env: Any) -> float | None:
@@ -23,9 +24,9 @@ def departure(env: Any) -> str:
     spec = _spec(env)
     registered = gym.registry.get(spec.id, spec)
     for name, value in spec.kwargs.items():
-        if name not in ("render_mode", "max_episode_steps") and repr(value) != repr(registered.kwargs.get(name)):
+        if name not in _NEUTRAL_ARGUMENTS and repr(value) != repr(registered.kwargs.get(name)):
             return f"its argument {name} is not the registered one"
-    if (limit := declared_limit(env)) != registered.max_episode_steps:
+    if (limit := spec.kwargs.get("max_episode_steps") or declared_limit(env)) != registered.max_episode_steps:
         return f"its time limit is {limit or 'none'}, not {registered.max_episode_steps or 'none'}"
     own = {wrapper.name for wrapper in registered.additional_wrappers}
     while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
