@@ -15,15 +15,15 @@ class _DispensableCache(FunctionCache):
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            return super().load_overload(*arguments)  # type: ignore[no-untyped-call]
         except Exception:  # unpickling damaged bytes can raise anything
             with contextlib.suppress(OSError):
-                self.flush()
+                self.flush()  # type: ignore[no-untyped-call]
             return None
 
     def save_overload(self, *arguments: Any) -> None:
         with contextlib.suppress(Exception):  # it reads the index too, which may be damaged and read-only
-            super().save_overload(*arguments)
+            super().save_overload(*arguments)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -31,7 +31,7 @@ def kernel(function: F, **options: Any) -> F:
     options["error_model"] = "numpy"
     compiled = numba.njit(**options)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable, so compile on every start
-        compiled._cache = _DispensableCache(function)
+        compiled._cache = _DispensableCache(function)  # type: ignore[no-untyped-call]
     return cast(F, compiled)
 
 
