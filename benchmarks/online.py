@@ -1,6 +1,6 @@
 """What relive.Online learns from late and lost rewards, how quickly it acts, and whether its memory stays flat.
 
-python benchmarks/online.py [learning] [latency] [memory] [--seeds N]
+python benchmarks/online.py [learning] [latency] [memory] [visitors] [--seeds N]
 """
 
 import argparse
@@ -82,8 +82,20 @@ def memory(folder, seeds, users=10_000, steps=1_000_000):
                 )
 
 
+def visitors(folder, seeds, users=1_000_000):
+    """Each takes one step, has its reward and is never heard of again. The replay is full within the first tenth."""
+    space, seen = gym.spaces.Box(-1, 1, (4,)), np.zeros(4, np.float32)
+    settings = dict(replay_capacity=50_000, updates_per_step=0.01, report=False, out=folder / "visitors")
+    with relive.Online(space, gym.spaces.Discrete(3), **settings) as agent:
+        for user in range(1, users + 1):
+            action, ticket = agent.act(seen, user=user)
+            agent.reward(ticket, float(action == 2))
+            if user % (users // 10) == 0:
+                print(f"{user:>9,} users: {psutil.Process().memory_info().rss / 1e6:.1f} MB, {agent.counts}", flush=True)
+
+
 def main():
-    parts = {part.__name__: part for part in (learning, latency, memory)}
+    parts = {part.__name__: part for part in (learning, latency, memory, visitors)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
     parser.add_argument("--seeds", type=int, default=5)

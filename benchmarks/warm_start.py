@@ -82,6 +82,18 @@ def pendulum(changed=False):
     return gym.wrappers.TransformObservation(env, turn.__matmul__, env.observation_space) if changed else env
 
 
+def acrobot(changed=False):
+    """Changed, its motor is wired the other way."""
+    env = gym.make("Acrobot-v1")
+    return gym.wrappers.TransformAction(env, lambda action: 2 - action, env.action_space) if changed else env
+
+
+def inverted_pendulum(changed=False):
+    """Changed, its motor pulls to one side."""
+    env = gym.make("InvertedPendulum-v5", max_episode_steps=250)
+    return gym.wrappers.TransformAction(env, lambda action: action + 1, env.action_space) if changed else env
+
+
 # How to make each, and the steps that its policy is trained for.
 TASKS = {
     "cartpole": (cartpole, 30_000),
@@ -90,6 +102,9 @@ TASKS = {
     "pendulum": (pendulum, 10_000),
     "building-continuous": (lambda changed=False: Building(True, changed), 10_000),
     "stock-continuous": (lambda changed=False: Stock(True, changed), 10_000),
+    # These took no part in choosing the defaults.
+    "acrobot": (acrobot, 30_000),
+    "inverted-pendulum": (inverted_pendulum, 10_000),
 }
 
 

@@ -190,14 +190,26 @@ def test_a_warm_start_acts_as_its_policy_did_from_the_first_step(agent, continuo
     given = train("source", Watched(continuous), agent, steps=120, warmup_steps=100, validation=False, **quick).policy
     env, settings = Watched(continuous), dict(warm_start="source", out="run", **quick)
     if is_live:
-        with relive.Online(env.observation_space, env.action_space, agent, **settings) as live:
+        with relive.Online(env.observation_space, env.action_space, **settings) as live:
             for _ in range(300):
                 action, ticket = live.act(env.reset()[0])
                 live.reward(ticket, env.step(action)[1])
     else:
         relive.train(env, agent, steps=300, warmup_steps=300, validation=False, progress=False, **settings)
     is_same = [np.allclose(given.act(observation), action, atol=1e-4) for observation, action in env.moves]
-    assert 0.9 < np.mean(is_same) < 1
+    assert 0.9 < np.mean(is_same) <= 1
+
+
+def test_a_random_action_is_taken_less_often_the_more_it_costs(source):
+    env, seen, users = Drift(), np.full(3, 0.8, np.float32), 6000
+    values, unit = relive.load(source).values(seen), weights(source, "policy")["scale.unit"]
+    regrets = (values.max() - values) / unit
+    limit, best = np.sort(regrets)[1] / 2, values.argmax()
+    settings = dict(warm_start=source, epsilon=1.0, epsilon_max_regret=float(limit), out="run", report=False)
+    with relive.Online(env.observation_space, env.action_space, **settings) as live:
+        actions = [action for action, _ in live.act_many(dict.fromkeys(range(users), seen)).values()]
+    for action in {0, 1, 2} - {best}:
+        assert actions.count(action) / users == pytest.approx(limit / regrets[action] / 3, abs=0.02)
 
 
 def test_a_warm_start_takes_its_sources_network_and_discount_and_what_is_stated_still_wins():

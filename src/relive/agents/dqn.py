@@ -141,7 +141,11 @@ class QLearner:
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         with noise(self._noisy):
-            return self.act(observation)
+            outputs = self.act(observation)
+        if limit := self.settings.epsilon_max_regret:
+            regrets = self.scale(pick(outputs["values"], outputs["action"]).unsqueeze(1) - outputs["values"])
+            outputs["acceptance"] = limit / regrets.clamp(min=limit)
+        return outputs
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings, actions = self.settings, self.spaces.actions.count

@@ -77,6 +77,10 @@ class DQN(NetworkSettings, EpsilonSettings):
     exploration: Literal["epsilon", "boltzmann"] = setting(
         "epsilon", "Take a random action now and then, or draw each action by its value."
     )
+    epsilon_max_regret: float | None = setting(
+        None, "A random action whose Q-value is n times this below the best is taken only one time in n.",
+        unit="scaled reward", above=0, only_with={"exploration": ("epsilon",)},
+    )  # fmt: skip
     temperature_start: float = setting(
         1.0, "An action worth this much less is drawn 1 / e times as often.",
         unit="scaled reward", above=0, only_with=_BOLTZMANN,

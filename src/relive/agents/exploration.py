@@ -14,6 +14,7 @@ class EpsilonGreedy:
     """With chance ε, picks a random action and holds it for a random time: εz-greedy (Dabney et al., 2021).
 
     Single random steps cancel out, and so seldom get far from the start. Held ones do.
+    An agent's outputs may have an `acceptance` for each action: the chance that it is taken once picked.
     """
 
     log_chances: Array | None = None
@@ -53,6 +54,8 @@ class EpsilonGreedy:
                 legal = range(self._actions) if masks is None else np.flatnonzero(masks[stream]).tolist()
                 self._held[stream] = legal[int(random() * len(legal))]
                 self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, random())
+                if outputs and "acceptance" in outputs and random() >= outputs["acceptance"][stream, self._held[stream]]:
+                    self._steps_left[stream] = 0
             if self._steps_left[stream]:
                 self._steps_left[stream] -= 1
                 action = self._held[stream]

@@ -3,9 +3,10 @@
 from collections.abc import Set
 from typing import Any
 
+from relive.agents.actor_critic_settings import ActorCriticSettings
 from relive.agents.settings import AgentSettings, Budget
 
-EPSILON = 0.01
+EPSILON, MAX_REGRET = 0.01, 0.3
 NOISY_SHARE = 0.05
 LEARNING_RATE_SHARE, ACTOR_LEARNING_RATE_SHARE = 0.1, 0.03
 WARMUP_STEPS = 2000
@@ -14,7 +15,8 @@ WARMUP_STEPS = 2000
 def with_little_exploration(agent: AgentSettings, budget: Budget) -> AgentSettings:
     """Comes before the recipes, whose exploration is for a network that knows nothing."""
     stated = agent.stated()
-    epsilon = min(EPSILON, stated.get("epsilon_start", 1))
+    # An actor's own noise stays near its best action, where one uniform action could topple a body.
+    epsilon = 0.0 if isinstance(agent, ActorCriticSettings) else min(EPSILON, stated.get("epsilon_start", 1))
     defaults: dict[str, Any] = {
         "warmup_actions": "policy",
         "keep_observation_scale": True,
@@ -23,6 +25,8 @@ def with_little_exploration(agent: AgentSettings, budget: Budget) -> AgentSettin
         "hold_max_steps": 1,
         "action_noise_share": NOISY_SHARE,
     }
+    if not any(name.startswith("epsilon") for name in stated):
+        defaults["epsilon_max_regret"] = MAX_REGRET
     if stated.get("exploration") == "boltzmann":
         defaults["temperature_start"] = getattr(agent, "temperature_end")  # noqa: B009
     if not (budget.has_experience or agent.fresh) and agent.warmup_steps is None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from relive.actors.protocol import Actor
 from relive.actors.remote.fleet import Fleet
+from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings import USUAL_CAPACITY, AgentSettings, Budget
 from relive.agents.warm_defaults import with_little_exploration, with_small_updates
 from relive.api.acting import Staff
 from relive.api.aiding import Saved, with_visits_resolved
-from relive.api.config import Config
+from relive.api.config import Config, configure
 from relive.api.environments import Environments
 from relive.api.filling import fill_replay
 from relive.api.fitting import fit_agent, paced_for_data
@@ -27,7 +28,7 @@ from relive.run.loop import Loop
 from relive.run.model import Model
 from relive.run.probe import ValueProbe, read_states
 from relive.run.validation import Validator
-from relive.run.warm_start import source_policy, warm_start, with_source_settings
+from relive.run.warm_start import source_config, source_policy, warm_start, with_source_settings
 
 
 @dataclass
@@ -55,6 +56,17 @@ class Parts:
         for notice in self.notices:
             loop.tell(notice)
         return loop
+
+
+def with_source_agent(config: Config) -> Config:
+    """Where no agent is named, a warm start takes its source's, unless that is a kind of the usual Q-learner."""
+    if config.unsettled is None or config.run.warm_start is None or config.run.data is not None:
+        return config
+    name = str(source_config(config.run).get("agent"))
+    if name not in AGENTS or issubclass(AGENTS[name], AGENTS[USUAL[0]]):
+        return config
+    base, given = config.unsettled
+    return configure(base, given | {"agent": name})
 
 
 def assemble(

@@ -45,7 +45,7 @@ class OnlineSettings(Settings):
 class LiveRun:
     def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
         from relive.api.acting import crowd_for
-        from relive.api.assembly import assemble
+        from relive.api.assembly import assemble, with_source_agent
 
         def make_actor(model: Any, agent: Any, seed: int) -> LiveActor:
             if agent.fresh:
@@ -59,7 +59,7 @@ class LiveRun:
             )
 
         def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
-            _check_settings(config)
+            _check_settings(config := with_source_agent(config))
             if saved:
                 earlier = read_spaces(saved["spaces"])
                 check_same_spaces(spaces, earlier.fields, earlier.actions, "This program", "the run")

@@ -34,15 +34,23 @@ _INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", 
 _INHERITED -= {"heuristic"}
 
 
-def with_source_settings(agent: AgentSettings, settings: RunSettings) -> AgentSettings:
-    """With the source run's network, discount and scales as defaults, if its config is at hand."""
+def source_config(settings: RunSettings) -> State:
+    """That of the run to start from. Empty for a policy file that has left its run."""
     source = as_path(settings.warm_start, "warm_start")
     try:
-        stored = read_toml(RunFolder(source if source.is_dir() else source.parent).config)
+        return read_toml(RunFolder(source if source.is_dir() else source.parent).config)
+    except ReliveError:
+        return {}
+
+
+def with_source_settings(agent: AgentSettings, settings: RunSettings) -> AgentSettings:
+    """With the source run's network, discount and scales as defaults."""
+    stored = source_config(settings)
+    try:
         theirs = {
             name: agent.converted(name, stored[name]) for name in agent.describe() if name in _INHERITED & {*stored}
         }
-    except ReliveError:
+    except ReliveError:  # it is another kind of agent's
         return agent
     differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
     # Twice, as one may apply only once a later one is set.
