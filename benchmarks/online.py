@@ -91,7 +91,9 @@ def visitors(folder, seeds, users=1_000_000):
             action, ticket = agent.act(seen, user=user)
             agent.reward(ticket, float(action == 2))
             if user % (users // 10) == 0:
-                print(f"{user:>9,} users: {psutil.Process().memory_info().rss / 1e6:.1f} MB, {agent.counts}", flush=True)
+                print(
+                    f"{user:>9,} users: {psutil.Process().memory_info().rss / 1e6:.1f} MB, {agent.counts}", flush=True
+                )
 
 
 def main():

@@ -216,7 +216,7 @@ def test_a_warm_start_takes_its_sources_network_and_discount_and_what_is_stated_
     train("source", steps=20, gamma=0.5, activation="tanh", head="categorical", atoms=7, validation=False)
     relive.train(Drift, warm_start="source", out="run", steps=5, epsilon_start=0.5, report=False, progress=False)
     config = tomllib.loads(Path("run/config.toml").read_text())
-    wanted = dict(hidden=[16], gamma=0.5, activation="tanh", atoms=7, epsilon_start=0.5, learning_rate=1e-4)
+    wanted = dict(hidden=[16], gamma=0.5, activation="tanh", atoms=7, epsilon_start=0.5, learning_rate=5e-5)
     assert {name: config[name] for name in wanted} == wanted
 
 

@@ -54,7 +54,11 @@ class EpsilonGreedy:
                 legal = range(self._actions) if masks is None else np.flatnonzero(masks[stream]).tolist()
                 self._held[stream] = legal[int(random() * len(legal))]
                 self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, random())
-                if outputs and "acceptance" in outputs and random() >= outputs["acceptance"][stream, self._held[stream]]:
+                if (
+                    outputs
+                    and "acceptance" in outputs
+                    and random() >= outputs["acceptance"][stream, self._held[stream]]
+                ):
                     self._steps_left[stream] = 0
             if self._steps_left[stream]:
                 self._steps_left[stream] -= 1

@@ -8,7 +8,8 @@ from relive.agents.settings import AgentSettings, Budget
 
 EPSILON, MAX_REGRET = 0.01, 0.3
 NOISY_SHARE = 0.05
-LEARNING_RATE_SHARE, ACTOR_LEARNING_RATE_SHARE = 0.1, 0.03
+# Of the usual learning rate. A critic does not act, so it may move faster.
+Q_RATE_SHARE, CRITIC_RATE_SHARE, ACTOR_RATE_SHARE = 0.05, 0.1, 0.03
 WARMUP_STEPS = 2000
 
 
@@ -36,10 +37,12 @@ def with_little_exploration(agent: AgentSettings, budget: Budget) -> AgentSettin
 
 def with_small_updates(agent: AgentSettings, stated: Set[str]) -> AgentSettings:
     """Comes after the recipes, whose learning rate it takes a share of. `stated` names what the user set."""
+    # Good play shows few bad actions, so a Q-network forgets their cost. This keeps the gaps between actions wide.
+    agent = agent.with_defaults({"munchausen": True})
     if "learning_rate" in stated:
         return agent
-    rate = agent.learning_rate
-    defaults = {"actor_learning_rate": round(rate * ACTOR_LEARNING_RATE_SHARE, 12)}
+    rate, share = agent.learning_rate, CRITIC_RATE_SHARE if isinstance(agent, ActorCriticSettings) else Q_RATE_SHARE
+    defaults = {"actor_learning_rate": round(rate * ACTOR_RATE_SHARE, 12)}
     if not any(name.startswith("learning_rate") for name in stated):
         defaults["learning_rate_end_share"] = 1.0  # a live task may change at any time
-    return agent.with_defaults(defaults).replace(learning_rate=round(rate * LEARNING_RATE_SHARE, 12))
+    return agent.with_defaults(defaults).replace(learning_rate=round(rate * share, 12))

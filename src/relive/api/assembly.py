@@ -17,6 +17,7 @@ from relive.api.filling import fill_replay
 from relive.api.fitting import fit_agent, paced_for_data
 from relive.api.resuming import fixed_settings
 from relive.envs.goals import goal_rules, image_goal_rules
+from relive.envs.normalizers import refuse_running_normalizers
 from relive.errors import ReliveError
 from relive.replay.counterfactuals import outcomes_field
 from relive.replay.ring import Ring, rows_that_fit
@@ -74,6 +75,8 @@ def assemble(
 ) -> Parts:
     run, lanes, notices = environments.settings, environments.training, list(environments.notices)
     config, logged = environments.config, environments.logged
+    if is_new:
+        refuse_running_normalizers(lanes.envs[0])
     if environments.is_offline:
         config = dataclasses.replace(config, agent=paced_for_data(config.agent, notices if is_new else []))
     budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay or run.data is not None)
@@ -85,7 +88,7 @@ def assemble(
         config = dataclasses.replace(config, agent=with_little_exploration(config.agent, budget))
     saved = Saved(config.agent, is_new)
     config = dataclasses.replace(config, agent=saved.suited(config.agent, lanes.spaces))
-    agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices)
+    agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices, logged)
     agent = with_small_updates(agent, stated) if is_warm else agent
     saved.check(view)
     spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field

@@ -21,7 +21,7 @@ from relive.settings.toml import read_toml
 from relive.view import View
 
 # The settings that decide what a replay holds, and those that decide which weights a network has.
-_STORING = ("pixels", "image_layout", "grayscale", "resize", "action_masks")
+_STORING = ("pixels", "image_layout", "grayscale", "resize", "image_keys", "round_images", "action_masks")
 _SHAPING = (
     *_STORING[:-1], "image_encoder", "history", "history_actions", "hidden", "layer_norm", "normalize_observations",
     "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy", "clamp_targets", "critics", "actor_hidden",
@@ -31,7 +31,7 @@ _SHAPING = (
 # Those that give its weights their meaning. One that names code is never taken from a run's files.
 _INHERITED = {*_SHAPING, "activation", "gamma", "reward_clip", "normalize_rewards", "value_min", "value_max", "noise"}
 _INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges"}
-_INHERITED -= {"heuristic"}
+_INHERITED -= {"heuristic", "image_keys", "round_images"}  # the last two follow from the policy's own view
 
 
 def source_config(settings: RunSettings) -> State:
