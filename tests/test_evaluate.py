@@ -263,6 +263,7 @@ def test_a_lone_policy_needs_an_environment(run):
         (["--baseline", f"{__file__}:play_by_hand"], "is called with one argument"),
         (["CartPole-v1"], "same observation and action spaces"),
         (["CartPole-v1", "--env", "Acrobot-v1"], "given twice"),
+        (["--env", "CartPole-v1", "--env=Acrobot-v1"], "--env is given twice"),
         (["--set", "gamma=0.5"], "gamma cannot apply"),
         (["--set", "episodes=5"], "Use --episodes"),
         (["--csv", "."], "is the folder"),

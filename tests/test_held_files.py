@@ -86,10 +86,13 @@ def test_a_run_resumes_while_its_logs_are_held(held, unbroken):
     assert_whole(unbroken)
 
 
-def test_a_log_that_the_spreadsheet_saved_keeps_all_its_rows(held, unbroken):
+@pytest.mark.parametrize(
+    "spelling", [{"\n": "\r\n"}, {"\n": "\r"}, {",": ";", ".": ","}, {",": "\t"}, {"\n": "\n,,\n"}], ids=str
+)
+def test_a_log_that_the_spreadsheet_saved_keeps_all_its_rows(held, unbroken, spelling):
     def save():
         path = Path("run/episodes.csv")
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+        path.write_bytes(path.read_text().translate(str.maketrans(spelling)).encode("utf-8-sig"))
 
     train_holding(held, LOGS, until=320, on_release=save)
     assert_whole(unbroken)

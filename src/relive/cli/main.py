@@ -17,6 +17,7 @@ from relive.errors import ReliveError
 from relive.settings.foreign import STABLE_BASELINES3, SYNONYMS
 
 _COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, pretrain)
+_SINGLE_INPUTS = ("--config", "--data", "--env", "--policy", "--which")  # a second would silently replace the first
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,6 +52,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     arguments, extras = _parser().parse_known_args(words)
+    typed = [word.partition("=")[0] for word in (sys.argv[1:] if words is None else words)]
+    if twice := [flag for flag in _SINGLE_INPUTS if typed.count(flag) > 1]:
+        raise ReliveError(f"{twice[0]} is given twice, and takes one value. Keep one.")
     if extras and getattr(arguments, "env", "") is None and not extras[0].startswith("-"):
         arguments.env = extras.pop(0)  # argparse misses an optional positional that follows a flag
     if extras:

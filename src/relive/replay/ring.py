@@ -34,7 +34,8 @@ class Ring:
             raise ReliveError(
                 f"A replay of {capacity:,} rows needs {readable_bytes(capacity * self.row_bytes)}, and this process "
                 f"may use {readable_bytes(usable_memory_bytes())}. "
-                f"replay_capacity={rows_that_fit(fields, action, 0.5)} would fit in half of that."
+                f"replay_capacity={rows_that_fit(fields, action, 0.5)} would fit in half of that. A run keeps its "
+                "capacity, so resume one where there is more memory, or start a new one from it with warm_start."
             )
         # The system hands over zeroed pages when they are first written, so memory is claimed as rows arrive.
         self.observation = {field.name: field.zeros(capacity) for field in fields}

@@ -96,11 +96,14 @@ class Table:
 
     def _write_again(self, content: bytes) -> None:
         """By column name, for a file that a spreadsheet saved or that a version with other columns wrote."""
-        lines = content[: content.rfind(b"\n") + 1].decode("utf-8-sig", "replace").splitlines()
+        whole = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
+        lines = whole.decode("utf-8-sig", "replace").splitlines()
         found: list[list[Any]] = []
         with contextlib.suppress(csv.Error):  # the notice counts the rows that were found
-            for row in itertools.islice(csv.DictReader(lines), self._rows):
-                found += [self._cells(row)] if row.get("step") else []
+            delimiter = csv.Sniffer().sniff("".join(lines[:1]), ",;\t").delimiter
+            lines = lines if delimiter == "," else [line.replace(",", ".") for line in lines]  # decimal commas
+            rows = (row for row in csv.DictReader(lines, delimiter=delimiter) if (row.get("step") or "").strip())
+            found += map(self._cells, itertools.islice(rows, self._rows))
         write_atomically(self.path, content := _as_csv([self._columns, *found]))
         if held.newest(self.path) != self.path:
             raise PermissionError  # it has been opened again since the check
