@@ -10,6 +10,7 @@ from run_tools import resume
 from shop_project import BRIEF, SHOP, make_project
 
 import relive
+from relive import references
 
 OWN, OTHER = 7, 1000
 NAMED = dict(env="shop.py:Shop", env_kwargs={"prices": "prices.txt"})
@@ -26,6 +27,7 @@ def trained(tmp_path, monkeypatch):
         os.chdir(own)
         relive.train(out="run", progress=False, **BRIEF | settings)
         os.chdir(other)
+        sys.modules.pop(references.load_place(f"{own}/shop.py").__name__)  # as in a new process
         return own / "run"
 
     return train
@@ -98,6 +100,7 @@ def test_a_module_is_the_runs_own_and_not_its_namesake(trained):
     assert command_in_new_process("eval", run, "--episodes", 1, "--json").json["mean_return"] == OWN
 
 
+@pytest.mark.filterwarnings("ignore:The policy was cut off")
 def test_a_simulation_runs_on_the_runs_own_model(tmp_path):
     for name, price in (("other", OTHER), ("own", OWN)):
         os.chdir(make_project(tmp_path / name, price))

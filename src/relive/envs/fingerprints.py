@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from gymnasium.envs.registration import EnvSpec
 
 from relive.envs.accesses import is_installed
 from relive.envs.definitions import Definitions
@@ -118,6 +119,9 @@ class Fingerprinter:
         if not (changes or differing):  # or an attribute would say the same again
             attributes = _differing(saved.attributes, now.attributes)
             changes += [_worded(name, saved.attributes[name], now.attributes[name]) for name in attributes]
+        if not (changes or differing) and saved.files.keys() - now.files.keys() and len(saved.files) < _MOST_FILES:
+            others = (key for key, digest in now.files.items() if digest not in saved.files.values())
+            changes += [f"the file {key}, which it did not read before" for key in others if key in self._read]
         return changes
 
     def carry_over(self, saved: Fingerprint) -> None:
@@ -144,6 +148,8 @@ class Fingerprinter:
             yield f"the class or wrappers of {setting}", [type(one).__name__ for one in layers]
             for layer in (one for one in layers if type(one) is not makers[0]):
                 kept = getattr(layer, "__dict__", {})
+                if isinstance(spec := kept.get("spec"), EnvSpec):  # gymnasium.make keeps what it was given
+                    kept = _defaults(type(layer)) | spec.kwargs
                 for name in _parameters(type(layer)):
                     found = [kept[one] for one in (name, f"_{name}") if one in kept]
                     if found and name != "seed" and not _NOT_THE_TASK.fullmatch(name):
@@ -270,8 +276,12 @@ def _unwrapped_function(maker: Any) -> Any:
     return maker.func if isinstance(maker, functools.partial) else maker
 
 
-def _parameters(kind: type) -> list[str]:
+def _parameters(kind: type) -> dict[str, inspect.Parameter]:
     try:
-        return list(inspect.signature(kind.__init__).parameters)  # type: ignore[misc]
+        return dict(inspect.signature(kind.__init__).parameters)  # type: ignore[misc]
     except (TypeError, ValueError):
-        return []
+        return {}
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    return {name: one.default for name, one in _parameters(kind).items() if one.default is not one.empty}
