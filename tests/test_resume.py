@@ -339,8 +339,8 @@ def test_an_error_in_a_vector_environment_saves():
     with pytest.raises(ZeroDivisionError):
         train("run", lambda: vector(100), validation_env=Drift)
     assert checkpoint("run")["clock"]["steps"] == 2 * 99
-    [notice] = resume("run", env=vector)
-    assert "not exact" in notice and checkpoint("run")["clock"]["steps"] == 400
+    assert "not exact" in " ".join(resume("run", env=vector))
+    assert checkpoint("run")["clock"]["steps"] == 400
 
 
 def test_an_error_in_the_callers_hook_saves():

@@ -93,6 +93,9 @@ def open_run(
     closing.enter_context(held.deferring(folder.path, loop.tell))
     if saved is not None:
         loop.restore()
+        if earlier and (changes := taken.changes(earlier.fingerprint)):
+            loop.change_task(changes)
+            loop.save()  # before the fingerprint is replaced, so that a kill cannot hide the change
         if earlier:
             taken.carry_over(earlier.fingerprint)
     write_atomically(folder.config, parts.config.toml(read_config(folder.config) if is_resumed else None).encode())
