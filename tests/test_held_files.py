@@ -104,6 +104,17 @@ def test_tensorboard_misses_nothing_while_its_file_is_held(held):
     assert [scalar.step for scalar in scalars] == [row["step"] for row in read_rows("run/progress.csv")]
 
 
+def test_a_held_policy_is_replaced_later_and_the_newer_one_is_loaded_meanwhile(held, unbroken):
+    notices = train_holding(held, ["policy.safetensors", "last.safetensors", "config.toml"], until=1000)
+    assert any("the newer content is in last.waiting.safetensors" in notice for notice in notices)
+    assert relive.load("run", "last").step == 400
+    assert relive.load("run").step == relive.load(unbroken).step
+    resume("run")  # which writes config.toml too
+    held.clear()
+    resume("run")
+    assert_whole(unbroken)
+
+
 def test_a_held_output_is_named_and_left_as_it_was(held, unbroken):
     shutil.copy(unbroken / "episodes.csv", "steps.csv")
     held.add("steps.csv")
