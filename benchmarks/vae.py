@@ -45,9 +45,8 @@ def convolutions(seeds):
 
 
 def outside(seeds):
-    plain = dict(random_shift_pixels=0, prioritized=False, gamma=0.99, batch_size=128)  # no aids that the VAE lacks
     for seed in seeds:
-        for name, settings, before in (("convolutions", plain, 0), ("a frozen VAE", *_pretrained(OUTSIDE, seed))):
+        for name, settings, before in (("convolutions", {}, 0), ("a frozen VAE", *_pretrained(OUTSIDE, seed))):
             result, seconds = train(OUTSIDE, seed=seed, steps=60_000, **settings)
             score = relive.evaluate(result.run).mean_return
             print(f"Breakout, seed {seed}, {name}: {score:.1f}, in {before:.0f} + {seconds:.0f} s", flush=True)
