@@ -104,8 +104,8 @@ def gather(
         notes.append(f"Unfinished, and shown as far as the logs go: {', '.join(unfinished)}.")
     if biased := [record.name for record in records if record.is_score_biased]:
         notes.append(
-            f"Not scored on fresh episodes: {', '.join(biased)}. The best validation return stands in, and is too high "
-            "by the luck that chose it. `relive eval` gives a fair score."
+            f"Not scored on fresh episodes: {', '.join(biased)}. The best validation return stands in, and includes "
+            "the luck that chose it. `relive eval` gives a fair score."
         )
     for group in groups:
         seeds = Counter(str(record.settings.get("seed")) for record in group.records)

@@ -185,8 +185,8 @@ def _quitting(record: Record) -> Finding | None:
     return Finding(
         "quitting",
         "The policy has learned to end each episode at once",
-        f"Its episodes last {number(length)} {'step' if length == 1 else 'steps'} and return {number(total)}, where "
-        f"training's lasted up to {number(longest)}. Rewards are negative, so an early end avoids further costs.",
+        f"Its episodes last {round(length, 1):g} {'step' if length == 1 else 'steps'} and return {number(total)}, "
+        f"where training's lasted up to {number(longest)}. Rewards are negative, so an early end saves costs.",
         "Unless that end is the goal, make going on worth more than stopping: add a constant to every reward so that "
         "a good step pays above 0, or charge at termination what the remaining steps would have cost. If the episode "
         "is only cut short there, return truncated in place of terminated.",
