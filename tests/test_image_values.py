@@ -1,5 +1,6 @@
 """Storing an image loses nothing, only pictures are read as pictures, and no default shifts one."""
 
+import re
 import tomllib
 
 import gymnasium as gym
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from policy_tools import Exported
+from run_tools import differences, resume, train
 from small_runs import Run, refusal
 
 import relive
@@ -163,6 +165,28 @@ def test_a_table_beside_a_camera_stays_a_table_in_a_resume_and_a_warm_start():
     assert relive.train(camera_and_table, out=run.result.run, resume=True, steps=40, progress=False).steps == 40
     assert settings_of(Run(camera_and_table, warm_start=run.result.run, steps=5))["image_keys"] == ["camera"]
     assert "image_keys names cam," in refusal(camera_and_table, image_keys=["cam"])
+
+
+def test_logged_pictures_are_known_by_their_values():
+    pictures = np.array([patch(np.random.default_rng(seed)) for seed in range(21)])
+    steps = dict(action=np.arange(20) % 2, reward=np.ones(20), terminated=np.ones(20, bool))
+    np.savez("log.npz", observation=pictures[:-1], next_observation=pictures[1:], **steps)
+    result = relive.train(data="log.npz", steps=2, batch_size=4, executor="eager", report=False, progress=False)
+    assert tomllib.loads((result.run / "config.toml").read_text())["pixels"]
+
+
+def test_a_run_that_stored_floats_as_bytes_goes_on_so(tmp_path):
+    """Its config is from before there was a choice."""
+    settings = dict(env=f"{__file__}:unit_pixels", warmup_steps=20, batch_size=4, executor="eager", round_images=True)
+    settings |= dict(epsilon_decay_steps=30, learning_rate_schedule="constant", updates_per_step=0.5, validation=False)
+    for name in ("old", "new"):
+        train(name, steps=30, **settings)
+    config = tmp_path / "old/config.toml"
+    config.write_text(re.sub(r"round_images.*\n", "", re.sub(r"^format = \d", "format = 3", config.read_text())))
+    for name in ("old", "new"):
+        resume(name, steps=40)
+    assert differences("old", "new", ["last.safetensors"]) == []
+    assert stored(Run(unit_pixels, warm_start="old", hidden=(16,), steps=5)).dtype == np.uint8
 
 
 class Door(gym.Env):
