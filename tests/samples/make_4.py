@@ -22,6 +22,10 @@ def main():
             break
     cells = [[255 * (cell == place) for cell in range(6)] for place in range(6)]
     note_actions("format_4", training.result.policy, cells)
+    record = Path("format_4/run/environment.json")
+    record.write_text(
+        record.read_text().replace(str(Path.cwd()), "/elsewhere")
+    )  # as on a machine that it was copied to
 
 
 if __name__ == "__main__":

@@ -64,7 +64,8 @@ def from_here(given: Given, home: Path | None) -> Given:
     """Paths that are given now start from the working folder, though the environment works in `home`."""
     names = ("env_kwargs", "validation_env_kwargs", "wrappers") if is_away(home) else ()
     tables = {name: parse_literal(one) if isinstance(one, str) else one for name in names if (one := given.get(name))}
-    return given | dict(anchored(tables, Path.cwd()))
+    absolute: Given = anchored(tables, Path.cwd())
+    return given | absolute
 
 
 def arguments_of(settings: RunSettings) -> dict[str, Any]:

@@ -161,6 +161,10 @@ class Training:
 
     def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
         seed_globals(derive_seed(config.run.seed, "global generators"))
+        if config.run.warm_start is not None:
+            from relive.api.assembly import with_source_agent
+
+            config = with_source_agent(config)
         environments = Environments(config, closing, saved)
 
         with _without_collection():

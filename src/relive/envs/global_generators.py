@@ -40,9 +40,11 @@ class PrivateGenerators:
 
     def _swap(self) -> None:
         new, numpy = self._other, np.random.get_state(legacy=False)
-        self._other = _State(random.getstate(), np.random.get_bit_generator(), numpy if numpy["has_gauss"] else None)
+        self._other = _State(
+            random.getstate(), np.random.mtrand.get_bit_generator(), numpy if numpy["has_gauss"] else None
+        )
         random.setstate(new.python)
-        np.random.set_bit_generator(new.bits)
+        np.random.mtrand.set_bit_generator(new.bits)
         if new.numpy:
             np.random.set_state(new.numpy)
 
