@@ -229,3 +229,9 @@ def test_a_warm_start_keeps_the_scale_of_inputs_that_narrow_and_follows_those_th
     assert np.array_equal(weights("run")[center], before[center])
     assert np.array_equal(weights("run")[gain][:2], before[gain][:2])
     assert weights("run")[gain][2] < before[gain][2] / 5
+
+
+def test_a_warm_start_with_no_agent_named_takes_its_sources():
+    train("source", Watched(True), "td3", steps=20, validation=False)
+    relive.train(Watched(True), warm_start="source", out="run", steps=5, report=False, progress=False)
+    assert tomllib.loads(Path("run/config.toml").read_text())["agent"] == "td3"
