@@ -4,7 +4,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 FLOORS ?= .venv-floors
 # Between them they use every core dependency, and no extra.
-CORE_TESTS := checkpoints cli export gpu_flags kernel_cache locks package priorities replay report spaces tracing training updates
+CORE_TESTS := api/test_training cli/test_cli core/test_kernel_cache core/test_locks engine/test_gpu_flags engine/test_tracing \
+	engine/test_updates envs/test_spaces integration/test_package policy/test_export replay/test_priorities replay/test_replay \
+	reporting/test_report training/test_checkpoints
 # Nothing is compiled at install, so without a cache each new process would compile PyTorch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -23,7 +25,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 floors: $(FLOORS)/installed
-	PYTHONPATH=$(CURDIR)/src $(FLOORS)/bin/python -m pytest -q -rfEs $(CORE_TESTS:%=tests/test_%.py)
+	PYTHONPATH=$(CURDIR)/src $(FLOORS)/bin/python -m pytest -q -rfEs $(CORE_TESTS:%=tests/%.py)
 
 benchmarks: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/speed.py

@@ -12,8 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from relive.api.tune_study import score_of
-from relive.report.records import read_records
+from relive.experiments.tune.study import score_of
+from relive.reporting.load_runs import read_records
 
 FIRST_SEED = 20
 SHOP = f"{Path(__file__).resolve().parents[1]}/examples/stock_control.py:Shop"

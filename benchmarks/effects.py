@@ -11,13 +11,13 @@ import torch
 from gymnasium import spaces
 
 import relive
-from relive.agents.settings import Budget
+from relive.agents.settings.base import Budget
+from relive.core.schedules import Clock
+from relive.core.types import FIRST, TERMINATED, Steps
 from relive.envs.spaces import Spaces
-from relive.experience import FIRST, TERMINATED, Steps
-from relive.replay.ring import Ring
-from relive.run.learner import Learner
-from relive.run.model import Model
-from relive.schedules import Clock
+from relive.replay.buffer import Ring
+from relive.training.compiled_agent import Model
+from relive.training.learner import Learner
 
 HEADS = ("categorical", "quantile", "implicit")
 LOW, HIGH, CHANCE_OF_HIGH = -1.0, 3.0, 0.25

@@ -17,7 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 import relive
-from relive.envs.games import register_games
+from relive.envs.registration import register_games
 
 
 @dataclass(frozen=True)

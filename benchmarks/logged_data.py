@@ -18,8 +18,8 @@ import torch
 from torch import nn
 
 import relive
-from relive.api.config import parse_assignments
-from relive.data.reading import read_data
+from relive.builder.config import parse_assignments
+from relive.data.load import read_data
 
 STEPS, CLONING_UPDATES = 50_000, 10_000
 

@@ -11,10 +11,10 @@ import psutil
 from gymnasium import spaces
 
 import relive
-from relive.experience import FIRST, TERMINATED, Field, Steps
-from relive.replay.draws import new_generator
-from relive.replay.priorities import Priorities
-from relive.replay.ring import Ring
+from relive.core.types import FIRST, TERMINATED, Field, Steps
+from relive.replay.buffer import Ring
+from relive.replay.prioritized import Priorities
+from relive.replay.rng import new_generator
 
 FRAME = Field("observation", (), (84, 84, 1), "uint8", is_image=True)
 ACTION = Field("action", (), (), "int64")

@@ -16,7 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 
 import relive
-from relive.actors.remote import cluster
+from relive.actors.remote import ray_cluster
 
 WORKLOAD = Path(__file__).parent / "workloads" / "dqn-small.toml"
 TIMED_SECONDS = 6
@@ -65,7 +65,7 @@ def whole(folder, seeds):
 
 
 def ray(folder, seeds):
-    with cluster.connected("local"):
+    with ray_cluster.connected("local"):
         waiting(folder, seeds, ray_address="local")
 
 

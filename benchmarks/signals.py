@@ -20,9 +20,9 @@ import gymnasium as gym
 import numpy as np
 
 import relive
-from relive.replay.ring import Ring
-from relive.run.checkpoints import Checkpoints
-from relive.run.files import load_state
+from relive.core.files import load_state
+from relive.replay.buffer import Ring
+from relive.training.storage.checkpoints import Checkpoints
 
 SPACES = gym.spaces.Box(-1, 1, (2,)), gym.spaces.Discrete(2)
 SETTINGS = dict(warmup_steps=10, hidden=[16], replay_capacity=10_000, executor="eager", threads=1, report=False)

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from relive.hardware import usable_cpus
+from relive.core.hardware import usable_cpus
 
 HERE = Path(__file__).parent
 WORKLOADS = sorted(path.stem for path in (HERE / "workloads").glob("*.toml"))

@@ -13,14 +13,14 @@ from pathlib import Path
 import psutil
 
 import relive
-from relive.api import training
-from relive.run.logs import Logs
-from relive.run.loop import Loop
+from relive.api import train
+from relive.training.logging.logger import Logs
+from relive.training.loop import Loop
 
 TIMED = {
     "checkpoints": [(Loop, "_save")],
     "logs": [(Logs, name) for name in ("start", "episode", "progress", "validation", "histograms")],
-    "report": [(training, "write_run_report")],
+    "report": [(train, "write_run_report")],
 }
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from relive.agents.pretraining_settings import ModelTraining, VaeTraining
+from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
 from relive.cli.help import explained, setting_groups, shown_default
 
 OPENING = """\

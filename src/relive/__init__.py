@@ -5,30 +5,30 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from relive.actors.ledger import Ticket
-    from relive.agents.a3c_settings import A3C
-    from relive.agents.actor_critic_settings import DDPG, SAC, TD3
-    from relive.agents.algorithm_settings import Algorithm
-    from relive.agents.dqn_settings import DQN
-    from relive.agents.offline_settings import CQL, IQL
-    from relive.agents.planner_settings import Lookahead, Tabular
-    from relive.api.evaluation import Evaluation, evaluate
-    from relive.api.loading import load
-    from relive.api.modelling import Pretrained, train_model, train_vae
-    from relive.api.online import Online
-    from relive.api.recording import Recording, record
+    from relive.actors.external.pending_steps import Ticket
+    from relive.agents.actor_critic.settings import DDPG, SAC, TD3
+    from relive.agents.custom.settings import Algorithm
+    from relive.agents.dqn.settings import DQN
+    from relive.agents.offline.settings import CQL, IQL
+    from relive.agents.on_policy.settings import A3C
+    from relive.agents.planning.settings import Lookahead, Tabular
+    from relive.api.model_env import Simulated
+    from relive.api.online.agent import Online
+    from relive.api.pretrain.train import Pretrained, train_model, train_vae
     from relive.api.replay import Replay
-    from relive.api.simulation import Simulated
-    from relive.api.training import Result, Training, resume, train
+    from relive.api.train import Result, Training, resume, train
+    from relive.builder.load_policy import load
+    from relive.core.errors import ReliveError
+    from relive.core.types import Batch
     from relive.envs.atari import make_atari
-    from relive.envs.automaton import Automaton
     from relive.envs.bundled.bit_flipping import BitFlipping
     from relive.envs.bundled.grid_world import GridWorld
-    from relive.errors import ReliveError
-    from relive.experience import Batch
-    from relive.run.events import Event
-    from relive.run.policy import Policy
+    from relive.envs.reward_machine.machine import Automaton
+    from relive.evaluation.evaluate import Evaluation, evaluate
+    from relive.evaluation.record import Recording, record
+    from relive.policy.policy import Policy
     from relive.settings.base import setting
+    from relive.training.events import Event
 
 # ONNX Runtime's official builds report usage to Microsoft unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -74,29 +74,29 @@ __all__ = [
 
 # Names load on first use, so that `relive --help` does not wait for torch.
 _HOMES = {
-    "agents.a3c_settings": ("A3C",),
-    "agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
-    "agents.algorithm_settings": ("Algorithm",),
-    "agents.dqn_settings": ("DQN",),
-    "agents.offline_settings": ("CQL", "IQL"),
-    "agents.planner_settings": ("Lookahead", "Tabular"),
-    "api.modelling": ("Pretrained", "train_model", "train_vae"),
-    "api.simulation": ("Simulated",),
-    "envs.automaton": ("Automaton",),
+    "agents.on_policy.settings": ("A3C",),
+    "agents.actor_critic.settings": ("DDPG", "SAC", "TD3"),
+    "agents.custom.settings": ("Algorithm",),
+    "agents.dqn.settings": ("DQN",),
+    "agents.offline.settings": ("CQL", "IQL"),
+    "agents.planning.settings": ("Lookahead", "Tabular"),
+    "api.pretrain.train": ("Pretrained", "train_model", "train_vae"),
+    "api.model_env": ("Simulated",),
+    "envs.reward_machine.machine": ("Automaton",),
     "envs.bundled.grid_world": ("GridWorld",),
-    "actors.ledger": ("Ticket",),
-    "api.online": ("Online",),
-    "api.recording": ("Recording", "record"),
-    "api.evaluation": ("Evaluation", "evaluate"),
-    "api.loading": ("load",),
+    "actors.external.pending_steps": ("Ticket",),
+    "api.online.agent": ("Online",),
+    "evaluation.record": ("Recording", "record"),
+    "evaluation.evaluate": ("Evaluation", "evaluate"),
+    "builder.load_policy": ("load",),
     "api.replay": ("Replay",),
-    "api.training": ("Result", "Training", "resume", "train"),
+    "api.train": ("Result", "Training", "resume", "train"),
     "envs.atari": ("make_atari",),
     "envs.bundled.bit_flipping": ("BitFlipping",),
-    "errors": ("ReliveError",),
-    "experience": ("Batch",),
-    "run.events": ("Event",),
-    "run.policy": ("Policy",),
+    "core.errors": ("ReliveError",),
+    "core.types": ("Batch",),
+    "training.events": ("Event",),
+    "policy.policy": ("Policy",),
     "settings.base": ("setting",),
 }
 

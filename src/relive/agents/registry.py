@@ -2,15 +2,15 @@
 
 import inspect
 
-from relive import references
-from relive.agents.a3c_settings import A3C
-from relive.agents.actor_critic_settings import DDPG, SAC, TD3
-from relive.agents.dqn_settings import DQN
-from relive.agents.offline_settings import CQL, IQL
-from relive.agents.planner_settings import Lookahead, Tabular
-from relive.agents.presets import PRESETS
-from relive.agents.settings import AgentSettings
-from relive.errors import ReliveError, suggestion
+from relive.agents.actor_critic.settings import DDPG, SAC, TD3
+from relive.agents.dqn.presets import PRESETS
+from relive.agents.dqn.settings import DQN
+from relive.agents.offline.settings import CQL, IQL
+from relive.agents.on_policy.settings import A3C
+from relive.agents.planning.settings import Lookahead, Tabular
+from relive.agents.settings.base import AgentSettings
+from relive.core import import_paths
+from relive.core.errors import ReliveError, suggestion
 
 AGENTS: dict[str, type[AgentSettings]] = {
     "dqn": DQN,
@@ -31,7 +31,7 @@ Named = str | type[AgentSettings]
 
 
 def find_agent(agent: Named) -> type[AgentSettings]:
-    if isinstance(agent, str) and ":" not in agent and agent != references.UNNAMED:
+    if isinstance(agent, str) and ":" not in agent and agent != import_paths.UNNAMED:
         if _spelled(agent) in ("ppo", "trpo", "recurrentppo", "maskableppo"):
             raise ReliveError(
                 f"relive has no {agent.upper()}. Leave the agent out: the default learns from replay, and usually "
@@ -43,7 +43,7 @@ def find_agent(agent: Named) -> type[AgentSettings]:
         if _spelled(agent) not in AGENTS:
             raise ReliveError(f"There is no agent {agent}.{suggestion(agent, AGENTS)} There is: {', '.join(AGENTS)}.")
         return AGENTS[_spelled(agent)]
-    found = references.resolve(agent, "agent")
+    found = import_paths.resolve(agent, "agent")
     if not (inspect.isclass(found) and issubclass(found, AgentSettings)):
         raise ReliveError(f'agent must be a name such as "dqn" or settings such as relive.DQN(), not {agent!r}.')
     return found
@@ -57,7 +57,7 @@ def preset_name(agent: Named) -> str:
 def agent_name(agent: Named) -> str:
     kind = find_agent(agent)
     known = next((name for name, other in AGENTS.items() if other is kind), None)
-    return preset_name(agent) or known or references.name_of(kind)
+    return preset_name(agent) or known or import_paths.name_of(kind)
 
 
 def _spelled(name: str) -> str:

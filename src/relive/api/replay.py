@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from relive.core.errors import ReliveError
+from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
+from relive.envs.episode_stats import checked_reward
 from relive.envs.spaces import Writer, fields_of
-from relive.envs.tally import checked_reward
-from relive.errors import ReliveError
-from relive.experience import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
-from relive.replay.draws import new_generator
-from relive.replay.links import Window
-from relive.replay.priorities import Priorities
-from relive.replay.ring import Ring
+from relive.replay.buffer import Ring
+from relive.replay.kernels import Window
+from relive.replay.prioritized import Priorities
+from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.settings.base import Settings, setting
 

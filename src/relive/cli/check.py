@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _check(arguments: argparse.Namespace, output: Output) -> int:
-    from relive.api.checking import check
+    from relive.api.check import check
 
     checkup = check(arguments.config, given_settings(arguments))
     output.data, lines = dataclasses.asdict(checkup), output.lines

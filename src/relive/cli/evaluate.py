@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from relive.cli.output import Output
 from relive.cli.train import ENV_HELP, add_set_flag
-from relive.errors import ReliveError
+from relive.core.errors import ReliveError
 
 if TYPE_CHECKING:
-    from relive.api.evaluation import Evaluation
+    from relive.evaluation.evaluate import Evaluation
 
 _FLAGS = {"episodes", "steps", "seed", "max_steps", "which", "epsilon", "noise", "baseline", "csv", "fps", "video"}
 
@@ -52,7 +52,7 @@ def add_playing_arguments(
 
 
 def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
-    from relive.api.config import parse_assignments
+    from relive.builder.config import parse_assignments
 
     given = parse_assignments(arguments.set)
     for name in given.keys() & _FLAGS:
@@ -65,7 +65,7 @@ def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[st
 
 
 def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.evaluation import EvaluationSettings, score
+    from relive.evaluation.evaluate import EvaluationSettings, score
 
     env, given = env_and_settings(arguments)
     asked = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})

@@ -15,7 +15,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _export(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.exporting import export
+    from relive.api.export import export
 
     done = export(arguments.run, arguments.out, arguments.which)
     output.data = {"out": arguments.out, "step": done.step, "inputs": done.inputs, "outputs": done.outputs}

@@ -4,10 +4,10 @@ import textwrap
 import typing
 from typing import Any
 
-from relive.agents.presets import PRESETS
+from relive.agents.dqn.presets import PRESETS
 from relive.agents.registry import AGENTS
-from relive.run.settings import RunSettings
 from relive.settings.base import Description, Settings
+from relive.training.settings import RunSettings
 
 
 def shown_default(description: Description) -> str:

@@ -13,8 +13,8 @@ import relive
 from relive.cli import check, evaluate, export, play, pretrain, record, report, sweep, train, tune
 from relive.cli.help import setting_groups, settings_help
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
-from relive.errors import ReliveError
-from relive.settings.foreign import STABLE_BASELINES3, SYNONYMS
+from relive.core.errors import ReliveError
+from relive.settings.foreign_names import STABLE_BASELINES3, SYNONYMS
 
 _COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, pretrain)
 _SINGLE_INPUTS = ("--config", "--data", "--env", "--policy", "--which")  # a second would silently replace the first

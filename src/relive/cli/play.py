@@ -16,7 +16,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _play(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.showing import ShowSettings, show
+    from relive.evaluation.play import ShowSettings, show
 
     env, given = env_and_settings(arguments)
     asked = ShowSettings(**{name: getattr(arguments, name) for name in ShowSettings.describe()})

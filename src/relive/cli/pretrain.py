@@ -5,11 +5,11 @@ import dataclasses
 import functools
 from typing import Any
 
-from relive.agents.pretraining_settings import ModelTraining, VaeTraining
+from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
 from relive.cli.help import own_settings_help
 from relive.cli.output import Output
 from relive.cli.train import ENV_HELP, add_set_flag
-from relive.errors import ReliveError
+from relive.core.errors import ReliveError
 
 _FLAGS = ("env", "steps", "seed", "policy", "data")
 
@@ -35,9 +35,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.config import parse_assignments
-    from relive.api.modelling import train_model, train_vae
-    from relive.run.folder import RunFolder
+    from relive.api.pretrain.train import train_model, train_vae
+    from relive.builder.config import parse_assignments
+    from relive.core.run_dir import RunFolder
 
     given = parse_assignments(arguments.set)
     flags = {flag: value for flag in _FLAGS if (value := getattr(arguments, flag)) is not None}

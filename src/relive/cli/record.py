@@ -20,9 +20,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _record(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.recording import RecordingSettings, write_recording
-    from relive.data.logged import counted
-    from relive.run.folder import RunFolder
+    from relive.core.run_dir import RunFolder
+    from relive.data.dataset import counted
+    from relive.evaluation.record import RecordingSettings, write_recording
 
     env, given = env_and_settings(arguments)
     asked = RecordingSettings(**{name: getattr(arguments, name) for name in RecordingSettings.describe()})

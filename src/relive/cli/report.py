@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from relive.cli.output import Output
 
 if TYPE_CHECKING:
-    from relive.api.reporting import Report
+    from relive.reporting.write import Report
 
 
 def add_commands(commands: Any) -> None:
@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _report(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.api.reporting import write_report
+    from relive.reporting.write import write_report
 
     report = write_report(arguments.runs, arguments.out)
     output.data = {"runs": [record.folder.shown for record in report.contents.records]} | report_data(report)
@@ -32,7 +32,7 @@ def _report(arguments: argparse.Namespace, output: Output) -> None:
 
 
 def report_data(report: "Report") -> dict[str, Any]:
-    from relive.report.curves import all_scores
+    from relive.reporting.charts.curves import all_scores
 
     contents = report.contents
     scores = all_scores(contents.groups)
@@ -54,7 +54,7 @@ def report_data(report: "Report") -> dict[str, Any]:
 
 
 def report_lines(report: "Report") -> list[str]:
-    from relive.report.contents import table_caption
+    from relive.reporting.contents import table_caption
 
     contents, is_lone = report.contents, len(report.contents.records) == 1
     rows = contents.run_table() if is_lone else contents.group_table()

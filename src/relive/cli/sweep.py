@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from relive.cli.output import Output
 from relive.cli.report import report_data, report_lines
 from relive.cli.train import add_training_flags, given_settings
-from relive.errors import ReliveError
-from relive.settings.values import Mismatch, convert
+from relive.core.errors import ReliveError
+from relive.settings.convert import Mismatch, convert
 
 if TYPE_CHECKING:
-    from relive.api.sweep import SweepResult
+    from relive.experiments.sweep.run import SweepResult
 
 _DESCRIPTION = """\
 Trains each combination of settings with each seed, on all allotted cores, and writes one report.
@@ -47,7 +47,7 @@ def count(flag: str, text: str) -> int:
 
 
 def _sweep(arguments: argparse.Namespace, output: Output) -> int:
-    from relive.api.sweep import sweep
+    from relive.experiments.sweep.run import sweep
 
     result = sweep(
         given_settings(arguments),

@@ -7,7 +7,7 @@ from typing import Any
 from relive.agents.registry import AGENTS
 from relive.cli.help import settings_help
 from relive.cli.output import Output
-from relive.errors import ReliveError
+from relive.core.errors import ReliveError
 
 ENV_HELP = "a Gymnasium id, module:Id, or file.py:Name for your own class or function"
 _FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes", "out", "data")
@@ -54,7 +54,7 @@ def _add_limits(parser: argparse.ArgumentParser, length: str) -> None:
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """What the flags and --set say, as arguments for Training."""
-    from relive.api.config import parse_assignments
+    from relive.builder.config import parse_assignments
 
     given = parse_assignments(arguments.set)
     for name in ("config", "resume", "progress", "on_event", "self"):
@@ -73,7 +73,7 @@ def _train(arguments: argparse.Namespace, output: Output) -> None:
 
 
 def _resume(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.run.folder import RunFolder
+    from relive.core.run_dir import RunFolder
 
     given = given_settings(arguments)
     if "out" in given:
@@ -82,8 +82,8 @@ def _resume(arguments: argparse.Namespace, output: Output) -> None:
 
 
 def _run(output: Output, /, **arguments: Any) -> None:
-    from relive.api.training import Training, follow
-    from relive.run.folder import RunFolder
+    from relive.api.train import Training, follow
+    from relive.core.run_dir import RunFolder
 
     training = Training(**arguments)
     for event in follow(training, progress=True):

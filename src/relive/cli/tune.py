@@ -11,7 +11,7 @@ from relive.cli.sweep import count
 from relive.cli.train import add_training_flags, given_settings
 
 if TYPE_CHECKING:
-    from relive.api.tune_search import TuneResult
+    from relive.experiments.tune.search import TuneResult
 
 _FEWEST_TO_CONFIRM = 3  # by luck alone, three runs all beat three others one time in twenty
 _DESCRIPTION = """\
@@ -39,7 +39,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _tune(arguments: argparse.Namespace, output: Output) -> int:
-    from relive.api.tune import tune
+    from relive.experiments.tune.run import tune
 
     result = tune(
         given_settings(arguments),
@@ -58,9 +58,9 @@ def _tune(arguments: argparse.Namespace, output: Output) -> int:
 
 
 def _verdict(result: "TuneResult") -> list[str]:
-    from relive.api.tune_search import described
-    from relive.report.estimates import estimate
-    from relive.run.folder import RunFolder
+    from relive.core.run_dir import RunFolder
+    from relive.experiments.tune.search import described
+    from relive.reporting.statistics import estimate
 
     assert result.start and result.winner and result.measured and result.config
     lines = ["Compared on fresh seeds:" if result.winner.trial else "On fresh seeds:"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from relive.errors import ReliveError, suggestion
+from relive.core.errors import ReliveError, suggestion
 
 _OBSERVATION = "observations?|obs|states?"
 # Within a role, a name in a later pattern counts only if no earlier one is there.

@@ -12,10 +12,10 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from relive.core.errors import ReliveError
+from relive.core.types import Array
 from relive.data.columns import NAMING, NEEDED, Roles, check_roles, find_roles, plain
-from relive.data.tables import Table
-from relive.errors import ReliveError
-from relive.experience import Array
+from relive.data.episodes import Table
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relive.core.errors import ReliveError
+from relive.core.schedules import Clock
+from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Call, Engine, Function, failure_reason
-from relive.engine.trees import map_leaves, named_leaves
+from relive.engine.pytree import map_leaves, named_leaves
 from relive.engine.update import Update, Updater, diverged, parts
-from relive.errors import ReliveError
-from relive.experience import Array, Arrays, State
-from relive.schedules import Clock
 
 _MOST_QUEUED, _QUEUED_BYTES = 16, 2**24
 _REHEARSALS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured

@@ -13,12 +13,12 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from relive.core.errors import ReliveError
+from relive.core.types import Array, Arrays
 from relive.engine.graph import Untraceable
+from relive.engine.pytree import map_leaves, named_leaves
 from relive.engine.runtime import bind, open_session
 from relive.engine.tracing import Trace, trace
-from relive.engine.trees import map_leaves, named_leaves
-from relive.errors import ReliveError
-from relive.experience import Array, Arrays
 
 Function = Callable[[Any], dict[str, Tensor]]
 Call = Callable[[], None]

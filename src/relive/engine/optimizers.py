@@ -11,8 +11,8 @@ import numpy as np
 from numpy import float32
 from torch import Tensor
 
-from relive.experience import Array
-from relive.kernels import vector_kernel
+from relive.core.jit import vector_kernel
+from relive.core.types import Array
 
 # A moment whose gradient stays 0 decays into the denormal numbers, where a CPU is many times slower.
 _TINY = float32(1e-30)

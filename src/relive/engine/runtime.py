@@ -7,7 +7,7 @@ from typing import Any
 
 import onnxruntime
 
-from relive.experience import Arrays
+from relive.core.types import Arrays
 
 
 def open_session(model: bytes, threads: int = 1, **sizes: int) -> Any:

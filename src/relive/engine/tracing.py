@@ -17,10 +17,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from relive.core.types import Array
 from relive.engine.graph import Graph, Untraceable, Value
 from relive.engine.lowering import RULES
-from relive.engine.trees import map_leaves
-from relive.experience import Array
+from relive.engine.pytree import map_leaves
 
 # Random operations whose result depends on no tensor's values, and so can be drawn before the graph runs.
 _DRAWS = {"bernoulli_", "normal_", "uniform_", "rand", "randn", "randint", "rand_like", "randn_like"}

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relive.core.errors import ReliveError
+from relive.core.schedules import Clock, Period, Schedule
+from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Engine
 from relive.engine.optimizers import Optimizer, follow, measure, shrink
-from relive.errors import ReliveError
-from relive.experience import Array, Arrays, State
 from relive.nets.encoders import has_convolutions
-from relive.schedules import Clock, Period, Schedule
 
 
 @dataclass(frozen=True)

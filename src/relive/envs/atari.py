@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from relive.errors import ReliveError, import_extra, suggestion
-from relive.experience import Array, Field
+from relive.core.errors import ReliveError, import_extra, suggestion
+from relive.core.types import Array, Field
 from relive.settings.base import Settings, setting
 
 FRAME_SIZE, SCREEN = 84, (210, 160)

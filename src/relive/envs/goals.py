@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from relive.envs.lanes import Lanes
+from relive.core.errors import ReliveError
+from relive.core.types import ACHIEVED, DESIRED, Array, Field
 from relive.envs.spaces import Spaces
-from relive.errors import ReliveError
-from relive.experience import ACHIEVED, DESIRED, Array, Field
+from relive.envs.vector import Lanes
 from relive.replay.hindsight import GoalRules
 
 

@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from relive.chances import draw_uniformly
-from relive.envs.controls import Controls, refusal_of_parts
-from relive.errors import ReliveError
-from relive.experience import Array, Arrays, Field, Latent, State, nest
-from relive.view import View
+from relive.core.errors import ReliveError
+from relive.core.observation_spec import View
+from relive.core.types import Array, Arrays, Field, Latent, State, nest
+from relive.envs.actions.continuous import Controls, refusal_of_parts
 
 MOST_JOINT_ACTIONS = 4096
 MOST_CATEGORIES = 100_000
@@ -185,6 +184,10 @@ def _validity_test(field: Field) -> Callable[[Array], Any]:
     if field.size <= 64:  # Python's own sum beats NumPy's overhead here
         return lambda leaf: math.isfinite(sum(leaf.ravel().tolist()))
     return lambda leaf: np.isfinite(leaf).all()
+
+
+def draw_uniformly(actions: int, legal: Array | None, rng: np.random.Generator) -> int:
+    return int(rng.integers(actions) if legal is None else rng.choice(np.flatnonzero(legal)))
 
 
 class Actions:

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.envs.lanes import declared_limit, innermost
+from relive.envs.vector import declared_limit, innermost
 
 # These leave each episode's rewards and length as they are.
 _HARMLESS = {

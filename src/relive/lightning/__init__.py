@@ -1,6 +1,6 @@
 """relive's agents and replay under PyTorch Lightning. docs/lightning.md describes both names."""
 
-from relive.errors import import_extra
+from relive.core.errors import import_extra
 
 import_extra("lightning", "relive.lightning", "lightning")
 

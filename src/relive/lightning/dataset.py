@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from relive.errors import ReliveError
-from relive.experience import Batch
+from relive.core.errors import ReliveError
+from relive.core.types import Batch
 from relive.settings.base import Settings, setting
 
 _PATIENCE = 100_000  # calls of `collect` that add nothing

@@ -14,25 +14,25 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from relive.actors.protocol import ActorFailure, failures_unwrapped
-from relive.agents.protocol import PRIORITY
-from relive.api.assembly import assemble
-from relive.api.config import configure, read_config
-from relive.api.environments import Environments
-from relive.api.resuming import fixed_settings
-from relive.engine.trees import map_leaves
+from relive.actors.base import ActorFailure, failures_unwrapped
+from relive.agents.base import PRIORITY
+from relive.builder.build import assemble
+from relive.builder.config import configure, read_config
+from relive.builder.environments import Environments
+from relive.builder.resume import fixed_settings
+from relive.core.errors import ReliveError
+from relive.core.files import FORMAT, NewerFile
+from relive.core.output_paths import output_path
+from relive.core.schedules import Clock
+from relive.core.types import Batch, State
+from relive.engine.pytree import map_leaves
 from relive.engine.update import Update, diverged
-from relive.errors import ReliveError
-from relive.experience import Batch, State
 from relive.lightning.dataset import ReplayDataset
 from relive.lightning.optimizers import torch_optimizer, trained_weights
-from relive.run.files import FORMAT, NewerFile
-from relive.run.learner import Learner
-from relive.run.outputs import output_path
-from relive.run.policy import Policy, policy_from_graph
-from relive.run.policy_file import PolicyFile
-from relive.run.scores import Scores, episode_means
-from relive.schedules import Clock
+from relive.policy.file import PolicyFile
+from relive.policy.policy import Policy, policy_from_graph
+from relive.training.learner import Learner
+from relive.training.logging.running_stats import Scores, episode_means
 
 _KEY = "relive"  # in a checkpoint
 _BATCHES_PER_EPOCH = 500

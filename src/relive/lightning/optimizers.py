@@ -3,10 +3,10 @@
 import torch
 from torch import nn
 
+from relive.core.errors import ReliveError
+from relive.core.schedules import Clock
 from relive.engine.optimizers import SGD, Adam, RMSprop
 from relive.engine.update import Update
-from relive.errors import ReliveError
-from relive.schedules import Clock
 
 
 def trained_weights(update: Update) -> list[nn.Parameter]:

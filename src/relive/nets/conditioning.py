@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from relive.experience import Field
+from relive.core.types import Field
 
 
 def joint_state(fields: tuple[Field, ...], inputs: dict[str, Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from relive.errors import ReliveError
+from relive.core.errors import ReliveError
 
 # Each layer's filters, kernel size and stride.
 STACKS = {

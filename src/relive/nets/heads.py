@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from relive.nets.dense import MakeLinear
+from relive.nets.mlp import MakeLinear
 
 COSINES = 64  # Dabney et al., 2018
 

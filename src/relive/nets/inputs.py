@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from relive.experience import Arrays, Field, Latent
-from relive.nets.scales import STANDARD_SCORE_LIMIT, ImageScale, Standardizer
-from relive.view import View
+from relive.core.observation_spec import View
+from relive.core.types import Arrays, Field, Latent
+from relive.nets.normalization import STANDARD_SCORE_LIMIT, ImageScale, Standardizer
 
 
 class OneHot(nn.Module):

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from relive.nets.dense import dense_layers
 from relive.nets.encoders import ImageEncoder
 from relive.nets.heads import precisely
+from relive.nets.mlp import dense_layers
 
 _FORGETTING = 0.02
 

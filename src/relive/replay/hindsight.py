@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relive.experience import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
-from relive.kernels import kernel
-from relive.replay.draws import random_below, random_fraction
-from relive.replay.links import NO_ROW, Window, unfold_windows
-from relive.replay.ring import Ring
+from relive.core.jit import kernel
+from relive.core.types import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
+from relive.replay.buffer import Ring
+from relive.replay.kernels import NO_ROW, Window, unfold_windows
+from relive.replay.rng import random_below, random_fraction
 
 GoalFunction = Callable[[Array, Array, Array], Array]  # achieved goals, desired goals and infos to a number for each
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from relive.errors import ReliveError
-from relive.experience import DESIRED, EXPLORED, LOGIC_STATE, LOST_LIFE, TERMINATED, Array, Batch, Segments
-from relive.replay.counterfactuals import Counterfactuals
+from relive.core.errors import ReliveError
+from relive.core.observation_spec import MASK, View
+from relive.core.types import DESIRED, EXPLORED, LOGIC_STATE, LOST_LIFE, TERMINATED, Array, Batch, Segments
+from relive.replay.buffer import Ring
+from relive.replay.counterfactual import Counterfactuals
+from relive.replay.dyna_q import Rehearsal
+from relive.replay.frame_stack import Stacker
 from relive.replay.hindsight import Hindsight
-from relive.replay.links import Window, draw_starts, fold_windows, latest_starts, link_within
-from relive.replay.priorities import Priorities
-from relive.replay.rehearsal import Rehearsal
-from relive.replay.ring import Ring
-from relive.replay.stacks import Stacker
-from relive.view import MASK, View
+from relive.replay.kernels import Window, draw_starts, fold_windows, latest_starts, link_within
+from relive.replay.prioritized import Priorities
 
 
 class Sampler:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from relive.errors import ReliveError, suggestion
-from relive.settings.foreign import OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
-from relive.settings.values import Mismatch, convert
+from relive.core.errors import ReliveError, suggestion
+from relive.settings.convert import Mismatch, convert
+from relive.settings.foreign_names import OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import tomli_w
 
-from relive.errors import ReliveError
-from relive.references import UNNAMED
-from relive.settings.values import parse_literal
+from relive.core.errors import ReliveError
+from relive.core.import_paths import UNNAMED
+from relive.settings.convert import parse_literal
 
 FORMAT = 3
 # What a run's config of each format meant by saying nothing, where these are now automatic.

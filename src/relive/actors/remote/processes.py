@@ -17,8 +17,8 @@ from typing import IO, NoReturn
 
 import psutil
 
-from relive.actors.remote.link import Host, Lost
-from relive.hardware import THREAD_LIMITS
+from relive.actors.remote.connection import Host, Lost
+from relive.core.hardware import THREAD_LIMITS
 
 _CLOSING_SECONDS = 2.0
 

@@ -7,21 +7,21 @@ from time import perf_counter
 
 import numpy as np
 
-from relive.actors.copies import Copy, Spread
-from relive.actors.crowd import Crowd
-from relive.actors.local import LocalActor
-from relive.actors.players import PlayersActor
-from relive.actors.protocol import Actor, failures_unwrapped
-from relive.chances import Explorer
+from relive.actors.base import Actor, failures_unwrapped
+from relive.actors.env_actor import LocalActor
+from relive.actors.self_play import PlayersActor
+from relive.actors.stream_policy import Crowd
+from relive.core.observation_spec import View
+from relive.core.schedules import Clock
+from relive.core.seeds import derive_seed
+from relive.core.types import FIRST, Arrays, Episode, State, Steps
+from relive.envs.episode_stats import InfoKeys
+from relive.envs.factory import EnvSource
 from relive.envs.global_generators import PrivateGenerators
-from relive.envs.lanes import open_lanes
-from relive.envs.making import EnvSource
-from relive.envs.players import Game
-from relive.envs.tally import InfoKeys
-from relive.experience import FIRST, Arrays, Episode, State, Steps
-from relive.schedules import Clock
-from relive.seeds import derive_seed
-from relive.view import View
+from relive.envs.multi_agent import Game
+from relive.envs.vector import open_lanes
+from relive.exploration.base import Explorer
+from relive.policy.replicas import Copy, Spread
 
 _SIGN_OF_LIFE_SECONDS = 0.2
 

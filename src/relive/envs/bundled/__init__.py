@@ -6,5 +6,5 @@ ENTRY_POINTS = {
     "relive/PixelGrid-v0": "relive.envs.bundled.discs:PixelGrid",
     "relive/PixelReach-v0": "relive.envs.bundled.discs:PixelReach",
     "relive/Errands-v0": "relive.envs.bundled.errands:errands",
-    "relive/Simulated-v0": "relive.api.simulation:Simulated",
+    "relive/Simulated-v0": "relive.api.model_env:Simulated",
 }

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from relive.errors import ReliveError
-from relive.experience import ACHIEVED, DESIRED, Arrays
+from relive.core.errors import ReliveError
+from relive.core.types import ACHIEVED, DESIRED, Arrays
 
 
 class BitFlipping(gym.Env[Any, Any]):

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
+from relive.core.types import DESIRED, Array
 from relive.envs.bundled.maps import MOVES
-from relive.experience import DESIRED, Array
 
 SIDE = 32
 _RADIUS, _MARGIN = 0.125, 0.1  # as shares of the picture's side

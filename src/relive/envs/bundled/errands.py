@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal
 import gymnasium as gym
 import numpy as np
 
-from relive.envs.automaton import Automaton
 from relive.envs.bundled.maps import FLOOR, WALL, cells_with, moved, painted
+from relive.envs.reward_machine.machine import Automaton
 from relive.settings.base import Settings, setting
 
 TOWN = [

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal
 import gymnasium as gym
 import numpy as np
 
+from relive.core.errors import ReliveError
 from relive.envs.bundled.maps import FLOOR, WALL, Cell, cells_with, moved, painted, read_map
-from relive.errors import ReliveError
 from relive.settings.base import Settings, setting
 
 START, GOAL, PIT = "S", "G", "X"

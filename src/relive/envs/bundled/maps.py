@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from relive.errors import ReliveError
-from relive.experience import Array
+from relive.core.errors import ReliveError
+from relive.core.types import Array
 
 WALL, FLOOR = "#", "."
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left

@@ -1,0 +1,55 @@
+"""What the loop needs from whoever brings the experience."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Protocol
+
+from relive.core.schedules import Clock
+from relive.core.types import Episode, State, Steps
+from relive.exploration.base import Exploration
+
+
+class ActorFailure(Exception):
+    """An environment, another process or validation has failed, and the run can be saved before `error` is raised.
+
+    The parts agree once `steps`, those taken just before it, are stored.
+    """
+
+    def __init__(self, error: Exception, steps: Steps | None = None) -> None:
+        self.error, self.steps = error, steps
+
+
+@contextlib.contextmanager
+def failures_unwrapped() -> Iterator[None]:
+    """Raises the error within an ActorFailure, with the causes that it came with."""
+    try:
+        yield
+    except ActorFailure as failure:
+        context = failure.error.__context__
+        try:
+            raise failure.error
+        finally:
+            failure.error.__context__ = context
+
+
+class Actor(Protocol):
+    notices: list[str]  # until the loop takes them
+    env_seconds: float  # spent in, or waiting for, environments since the logs last took it
+    info_seen: set[str]  # the chosen keys that some finished episode reported
+
+    def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
+        """Takes up to `limit` steps, stops at an episode's end, and advances `clock`.
+
+        The rows are valid until the next call.
+        """
+
+    def level(self, clock: Clock, env: int | None = None) -> Exploration:
+        """Of one environment, or their mean."""
+
+    def readings(self, clock: Clock) -> dict[str, float]:
+        """Numbers of its own for the logs."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State, replay_actions: bool) -> str:
+        """Brings each open episode back, by playing it again if it may. Returns why that failed, if it did for any."""

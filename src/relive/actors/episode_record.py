@@ -1,0 +1,95 @@
+"""An episode in progress, with what it takes to play it again.
+
+That is how a resume brings it back. Environments are not pickled, since that silently loses many simulators' state.
+"""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.types import State
+from relive.envs.episode_stats import InfoKeys, Tally
+from relive.envs.vector import Lanes, Outcome
+
+LONGEST_REPLAYED_EPISODE = 100_000
+MISMATCH = "the same seed and actions gave a different result, so the environment has chance of its own"
+
+
+class NotRepeatable(Exception):
+    """Says why an episode cannot be brought back."""
+
+
+@dataclass
+class OpenEpisode:
+    seed: int
+    tally: Tally = field(default_factory=Tally)
+    actions: list[Any] = field(default_factory=list)
+    earlier: list[Any] = field(default_factory=list)  # the actions of the episodes between the seed and this one
+
+    def begin(self, lanes: Lanes, lane: int) -> Any:
+        return lanes.begin(lane, None if self.earlier else self.seed)
+
+    def record(self, action: Any) -> None:
+        if len(self.actions) < LONGEST_REPLAYED_EPISODE:
+            self.actions.append(action)
+
+    def unseeded_successor(self, steps_per_seed: int) -> "OpenEpisode | None":
+        """The next episode, if it is too soon for a new seed."""
+        if len(self.earlier) + self.tally.length >= steps_per_seed:
+            return None
+        return OpenEpisode(self.seed, earlier=self.earlier + self.actions)
+
+    def play_earlier(self, lanes: Lanes, lane: int) -> None:
+        """Brings the lane to just before this episode."""
+        is_over = True
+        for count, action in enumerate(self.earlier):
+            if is_over:
+                lanes.begin(lane, None if count else self.seed)
+            is_over = any(_step(lanes, lane, action)[2:4])
+
+    def play_again(self, lanes: Lanes, lane: int, keys: InfoKeys) -> Any:
+        """Brings the lane to where this episode stands, and returns the observation there."""
+        if len(self.actions) < self.tally.length:
+            raise NotRepeatable(f"an episode was longer than {LONGEST_REPLAYED_EPISODE:,} steps")
+        self.play_earlier(lanes, lane)
+        observation, tally = self.begin(lanes, lane), Tally()
+        for action in self.actions:
+            observation, reward, terminated, truncated, info = _step(lanes, lane, action)
+            tally.add(reward, info, keys)
+            if terminated or truncated:
+                raise NotRepeatable(MISMATCH)
+        if tally.total_reward != self.tally.total_reward:
+            raise NotRepeatable(MISMATCH)
+        return observation
+
+    def state(self) -> State:
+        dtype = np.float32 if self.actions and np.ndim(self.actions[0]) else np.int32
+        played = {"actions": np.array(self.actions, dtype), "earlier": np.array(self.earlier, dtype)}
+        return {"seed": self.seed, "tally": asdict(self.tally)} | played
+
+    @classmethod
+    def restored(cls, state: State) -> "OpenEpisode":
+        earlier = state["earlier"].tolist() if "earlier" in state else []
+        return cls(state["seed"], Tally(**state["tally"]), state["actions"].tolist(), earlier)
+
+
+def actions_to_repeat(actor_state: State) -> int | None:
+    """How many it takes to bring a saved actor's environments back, or None if it has no environments."""
+    if "actors" in actor_state:
+        return sum(actions_to_repeat(one["state"] or {}) or 0 for one in actor_state["actors"].values())
+    if "begun" not in actor_state:
+        return None
+    episodes = [*actor_state["episodes"].values(), *actor_state.get("unseeded", {}).values()]
+    return sum(len(one["actions"]) + len(one.get("earlier", ())) for one in episodes)
+
+
+def check_lane_count(actor_state: State, lanes: Lanes) -> None:
+    if len(actor_state["begun"]) != lanes.count:
+        raise ReliveError(f"The run had {len(actor_state['begun'])} environments. Resume it with as many.")
+
+
+def _step(lanes: Lanes, lane: int, action: Any) -> Outcome:
+    lanes.send({lane: lanes.spaces.actions.decode(action)})
+    return lanes.receive(lane)

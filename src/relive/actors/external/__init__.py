@@ -1,0 +1,1 @@
+"""The actor behind `relive.Online`, whose caller owns the loop."""

@@ -1,0 +1,267 @@
+"""Holds each step of a live system until its reward and its next observation have come, in whatever order.
+
+A user's steps leave in the order in which they were taken, so the replay gets what prompt rewards would have given it.
+"""
+
+import bisect
+import dataclasses
+import math
+import time
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from relive.actors.stream_policy import Member
+from relive.core.errors import ReliveError
+from relive.core.schedules import Clock
+from relive.core.types import FIRST, TERMINATED, TRUNCATED, UNREWARDED, Arrays, Episode, Row
+
+SHORTEST_WAIT_STEPS = 1000
+_WAIT_PER_USER, _WAIT_PER_DELAY = 10, 2
+_LONGEST_WAIT_FOR_USERS = 5000  # users who have left count too, so without it they would extend their own wait
+_DELAY_MEMORY_STEPS = 100_000  # so that one very late reward does not slow learning for ever
+_REMEMBERED_DROPS = 10_000
+_SAMPLED_EVERY, _SAMPLED_USERS = 64, 2000  # some silent users are remembered for longer, to notice very slow ones
+
+
+class Ticket(NamedTuple):
+    """Names a step, for its reward. `sequence` counts the actions given to all users, and jumps after a crash."""
+
+    user: Hashable
+    sequence: int
+
+
+@dataclass(frozen=True)
+class Patience:
+    most_waiting: int
+    steps: int | None = None  # None follows the delays and the number of users
+    seconds: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Trail:
+    """One user's episode."""
+
+    user: Hashable
+    member: Member
+    first: Arrays | None  # its first observation, until that has left
+    steps: "deque[Step]" = field(default_factory=deque)
+    stream: int = -1
+    total_reward: float = 0.0
+    length: int = 0
+    latest: Arrays | None = None  # the observation of its last step
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    trail: Trail
+    sequence: int
+    given_at: float  # by time.monotonic
+    action: Any
+    flags: int
+    reward: float | None = None
+    after: Arrays | None = None  # the next observation
+
+
+@dataclass
+class Counts:
+    given: int = 0
+    dropped: int = 0
+    late: int = 0  # rewards that came after their steps were dropped
+    streams: int = 0
+    forgotten_below: int = 0  # of the steps before this one, it no longer knows which were dropped
+    has_forgotten_users: bool = False
+    longest_delays: list[int] = field(default_factory=lambda: [0, 0])  # in the last span of steps, and in this one
+    jumps: list[list[int]] = field(
+        default_factory=lambda: [[0, 0]]
+    )  # from this step on, tickets count from this number
+
+
+class Ledger:
+    """`rows` and `finished` hold what is ready, until they are taken. Complete steps advance the clock."""
+
+    def __init__(self, patience: Patience) -> None:
+        self.patience, self.counts = patience, Counts()
+        self.rows: list[Row] = []
+        self.finished: list[tuple[Episode, Clock]] = []
+        self.present: dict[Hashable, Trail] = {}  # the users in an episode
+        self.waiting: OrderedDict[int, Step] = OrderedDict()
+        self.unrewarded: OrderedDict[int, Hashable] = OrderedDict()  # dropped steps whose rewards may yet come
+        self.silent: OrderedDict[Hashable, int] = OrderedDict()  # users given up on, and their last steps
+        self.long_silent: OrderedDict[Hashable, int] = OrderedDict()  # a sample of those before them
+        self.free_streams: list[int] = []
+
+    @property
+    def next_number(self) -> int:
+        """That of the next ticket."""
+        sequence, number = self.counts.jumps[-1]
+        return number + self.counts.given - sequence
+
+    def skip_to(self, number: int) -> None:
+        """Tickets before `number` may have been given before a crash. They count as late."""
+        if number > self.next_number:
+            self.counts.jumps.append([self.counts.given, number])
+
+    def cut_episodes(self, clock: Clock) -> None:
+        """After a crash, a user's next observation does not follow from its last known step."""
+        for user in list(self.present):
+            self.end(user, None, TRUNCATED, clock)
+        self.counts.has_forgotten_users = True
+
+    def expect(self, users: int) -> None:
+        """So many act at once, and none of them can answer before all have."""
+        self._note_delay(self.counts.given - users)
+
+    def add(self, user: Hashable, member: Member, row: Arrays, action: Any, flags: int, clock: Clock) -> Ticket:
+        """The user saw `row`, and was given `action`."""
+        if trail := self.present.get(user):
+            self._follow(trail, row, 0, clock)
+        else:
+            self.present[user] = trail = Trail(user, member, row)
+            self._hear_from(user)
+        counts, ticket, trail.latest = self.counts, Ticket(user, self.next_number), row
+        self.waiting[counts.given] = step = Step(trail, counts.given, time.monotonic(), action, flags)
+        trail.steps.append(step)
+        counts.given += 1
+        if counts.given % _DELAY_MEMORY_STEPS == 0:
+            counts.longest_delays = [counts.longest_delays[1], 0]
+        return ticket
+
+    def end(self, user: Hashable, row: Arrays | None, flags: int, clock: Clock) -> None:
+        """A termination needs no `row`, as nothing is read from it. A truncation without one drops the last step."""
+        trail = self.present.pop(user, None)
+        if trail is None:
+            if user not in self.silent and not self.counts.has_forgotten_users:
+                raise ReliveError(f"The user {user!r} has no episode to end: it has not acted since its last one.")
+            self._hear_from(user)
+        elif row is None and flags & TERMINATED and trail.latest is not None:
+            self._follow(trail, trail.latest, flags, clock)
+        elif row is None:
+            trail.steps[-1].flags |= TRUNCATED
+            self._release(trail, clock)
+        else:
+            self._follow(trail, row, flags, clock)
+
+    def reward(self, ticket: Ticket, reward: float, clock: Clock) -> bool:
+        """False if the step has been dropped."""
+        user, sequence = ticket.user, self._sequence(ticket.sequence)
+        if sequence is None:
+            self.counts.late += 1
+            return False
+        step = self.waiting.get(sequence)
+        if step and step.trail.user == user and step.reward is None:
+            step.reward = reward
+            self._note_delay(sequence)
+            self._release(step.trail, clock)
+            return True
+        if sequence in self.unrewarded and self.unrewarded[sequence] == user:
+            del self.unrewarded[sequence]
+        elif step or sequence in self.unrewarded or not 0 <= sequence < self.counts.forgotten_below:
+            raise self._refusal(ticket, sequence)
+        self.counts.late += 1
+        self._note_delay(sequence)
+        return False
+
+    def _sequence(self, number: int) -> int | None:
+        """Of the step that a ticket's number names. None if that was lost in a crash."""
+        jumps = self.counts.jumps
+        after = max(1, bisect.bisect_right(jumps, number, key=lambda jump: jump[1]))
+        sequence = jumps[after - 1][0] + number - jumps[after - 1][1]
+        return None if after < len(jumps) and sequence >= jumps[after][0] else sequence
+
+    def _refusal(self, ticket: Ticket, sequence: int) -> ReliveError:
+        step = self.waiting.get(sequence)
+        owner = step.trail.user if step else self.unrewarded.get(sequence, ticket.user)
+        if owner != ticket.user or not 0 <= sequence < self.counts.given:
+            return ReliveError(
+                f"{ticket} is unknown: this agent gave that user no such step. Pass a ticket as act returned it. "
+                "Nothing was changed."
+            )
+        return ReliveError(f"{ticket} has already had its reward. Add a step's rewards up first. Nothing was changed.")
+
+    def longest_wait(self) -> int:
+        by_delay = _WAIT_PER_DELAY * max(self.counts.longest_delays)
+        by_users = min(_WAIT_PER_USER * len(self.present), _LONGEST_WAIT_FOR_USERS)
+        return self.patience.steps or max(SHORTEST_WAIT_STEPS, by_users, by_delay)
+
+    def expire(self, clock: Clock) -> None:
+        """The oldest step is always one that others of its user's wait behind."""
+        patience, earliest = self.patience, self.counts.given - 1 - self.longest_wait()
+        given_by = time.monotonic() - patience.seconds if patience.seconds else -math.inf
+        while self.waiting:
+            step = next(iter(self.waiting.values()))
+            if step.sequence >= earliest and step.given_at >= given_by and len(self.waiting) <= patience.most_waiting:
+                break
+            if step.reward is not None and step.trail.latest is not None:  # its user has left, so no reward follows
+                step.after, step.flags = step.trail.latest, step.flags | TERMINATED
+            self._leave(step, clock)
+            self._release(step.trail, clock)
+
+    def _follow(self, trail: Trail, row: Arrays, flags: int, clock: Clock) -> None:
+        step = trail.steps[-1]
+        step.after, step.flags = row, step.flags | flags
+        self._note_delay(step.sequence)
+        self._release(trail, clock)
+
+    def _hear_from(self, user: Hashable) -> None:
+        for silent in (self.silent, self.long_silent):
+            if user in silent:  # it was only slow
+                self._note_delay(silent.pop(user))
+
+    def _note_delay(self, sequence: int) -> None:
+        delays = self.counts.longest_delays
+        delays[1] = max(delays[1], self.counts.given - 1 - sequence)
+
+    def _release(self, trail: Trail, clock: Clock) -> None:
+        steps = trail.steps
+        while steps and steps[0].reward is not None and (steps[0].after is not None or steps[0].flags & TRUNCATED):
+            self._leave(steps[0], clock)
+
+    def _leave(self, step: Step, clock: Clock) -> None:
+        """Takes a trail's first step out, whether it is complete or not."""
+        trail, is_rewarded = step.trail, step.reward is not None
+        trail.steps.popleft()
+        del self.waiting[step.sequence]
+        trail.total_reward += step.reward or 0.0
+        trail.length += 1
+        if step.after is not None:
+            self._open_stream(trail)
+            flags = step.flags if is_rewarded else step.flags | UNREWARDED
+            self.rows.append(Row(trail.stream, flags, step.action, step.reward or 0.0, step.after))
+        if is_rewarded and step.after is not None:
+            clock.steps += 1
+        else:
+            self.counts.dropped += 1
+        if not is_rewarded:
+            self.unrewarded[step.sequence] = trail.user
+            if len(self.unrewarded) > _REMEMBERED_DROPS:
+                self.counts.forgotten_below = self.unrewarded.popitem(last=False)[0] + 1
+        if step.after is None or step.flags & (TERMINATED | TRUNCATED):
+            self._close(trail, step.sequence, clock)
+
+    def _open_stream(self, trail: Trail) -> None:
+        if trail.first is not None:
+            trail.stream = self.free_streams.pop() if self.free_streams else self.counts.streams
+            self.counts.streams = max(self.counts.streams, trail.stream + 1)
+            self.rows.append(Row(trail.stream, FIRST, 0, 0.0, trail.first))
+            trail.first = None
+
+    def _close(self, trail: Trail, sequence: int, clock: Clock) -> None:
+        if self.present.get(trail.user) is trail:
+            del self.present[trail.user]
+            self.silent[trail.user] = sequence
+            if len(self.silent) > _REMEMBERED_DROPS:
+                self._forget_a_user()
+        if trail.first is None:
+            self.free_streams.append(trail.stream)
+        clock.episodes += 1
+        self.finished.append((Episode(trail.total_reward, trail.length), dataclasses.replace(clock)))
+
+    def _forget_a_user(self) -> None:
+        user, sequence = self.silent.popitem(last=False)
+        self.counts.has_forgotten_users = True
+        if sequence % _SAMPLED_EVERY == 0:
+            self.long_silent[user] = sequence
+            if len(self.long_silent) > _SAMPLED_USERS:
+                self.long_silent.popitem(last=False)

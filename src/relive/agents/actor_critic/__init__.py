@@ -1,0 +1,1 @@
+"""The off-policy actor-critics: DDPG, TD3 and SAC."""

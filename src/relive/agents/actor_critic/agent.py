@@ -1,0 +1,206 @@
+"""DDPG (Lillicrap et al., 2016), TD3 (Fujimoto et al., 2018) and SAC (Haarnoja et al., 2018) as one actor-critic.
+
+Critics learn what actions are worth, and an actor learns to choose those that they rate highly. TD3 adds a second
+critic, noise on the target's action and a slower actor. SAC has a random actor, and counts its entropy as a reward.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from relive.agents.actor_critic.networks import actor_and_critics, policy_form
+from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
+from relive.agents.base import PRIORITY, declare_update
+from relive.agents.distributions import Proposal
+from relive.core.observation_spec import MASK
+from relive.core.schedules import Schedule
+from relive.core.types import Batch, State, Steps
+from relive.engine.optimizers import Adam
+from relive.engine.update import Update
+from relive.envs.spaces import Spaces
+from relive.exploration.action_noise import NoisyControl
+from relive.exploration.base import Explorer
+from relive.exploration.discrete import EpsilonGreedy
+from relive.nets.actor_critic import Temperature
+from relive.nets.normalization import RewardScale, ValueLimits
+from relive.nets.user_module import copied
+from relive.ops.losses import squared_loss, td_error
+from relive.ops.targets import pick
+
+Observation = dict[str, Tensor]
+Losses = tuple[Tensor, dict[str, Tensor]]
+
+
+def least(values: list[Tensor]) -> Tensor:
+    """The actor seeks out whatever a critic overrates, so the lowest estimate is the safer."""
+    return functools.reduce(torch.minimum, values)
+
+
+class ActorCritic:
+    def __init__(self, settings: ActorCriticSettings, spaces: Spaces) -> None:
+        self.settings, self.spaces, self._is_discrete = settings, spaces, spaces.actions.count > 0
+        self._soft = soft = settings if isinstance(settings, SAC) else None
+        self.inputs = settings.inputs(spaces.view)
+        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
+        self.form = policy_form(settings, spaces)
+        self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.form.outputs)
+        self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
+        self.target_critics = None if soft and soft.batch_norm else copied(self.critics).eval()
+        self.temperature = Temperature(soft.temperature_start) if soft else None
+        names = ("inputs", "scale", "limits", "actor", "critics", "target_actor", "target_critics", "temperature")
+        self.networks: nn.Module = nn.ModuleDict({name: part for name in names if (part := getattr(self, name))})
+        self.least_epsilon = 0.0
+
+        every, rates = settings.actor_every_updates, settings.learning_rates(settings.actor_learning_rate)
+        actor_update = declare_update(settings, self.actor_loss, self.actor, self.target_actor)
+        updates = [
+            declare_update(settings, self.critic_loss, self.critics, self.target_critics),
+            dataclasses.replace(actor_update, learning_rate=rates, every=every, prefix="actor_"),
+        ]
+        if soft and self.temperature and soft.learn_temperature:
+            rate = Schedule.constant(soft.temperature_learning_rate)
+            updates.append(Update(self.temperature.loss, self.temperature, Adam(), rate, every=every, prefix=None))
+        self.updates: Sequence[Update] = updates
+
+    def critic_loss(self, batch: Batch) -> Losses:
+        observation, next_observation = self.inputs(batch.observation), self.inputs(batch.next_observation)
+        with torch.no_grad():
+            next_features, proposal = self._next_move(next_observation)
+        features, action = self.critics.train().encoder(observation), None if self._is_discrete else batch.action
+        if self.target_critics:
+            values = self.critics(features, action)
+            with torch.no_grad():
+                next_values = self.target_critics(next_features, proposal.action)
+        else:
+            values, next_values = self._in_one_pass(features, action, next_features, proposal.action)
+
+        following = proposal.expected(least(next_values))
+        if self._soft and self._soft.entropy_in_targets:
+            following = following + self._bonus(proposal)
+        if self.limits:
+            following = self.limits(following, self.scale)
+        target = self.scale(batch.reward) + batch.discount * following
+        taken = [pick(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
+        errors = [td_error(one, target) for one in taken]
+        return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
+
+    def _weighted(self, losses: Tensor, target: Tensor, errors: list[Tensor], weight: Tensor | None) -> Losses:
+        metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(errors[0].detach())}
+        if weight is None:
+            return losses, metrics
+        return losses * weight, metrics | {PRIORITY: torch.stack(errors).detach().abs().mean(0)}
+
+    def _next_move(self, observation: Observation) -> tuple[Tensor, Proposal]:
+        """The features that the next values are read from, and what the policy would do there."""
+        features = (self.target_critics or self.critics).eval().encoder(observation)
+        if self.target_actor:
+            outputs = self.target_actor(features)
+        else:  # the actor knows only the features that it is trained on
+            outputs = self.actor(self.critics.eval().encoder(observation) if self.target_critics else features)
+        return features, self.form.propose(outputs, observation.get(MASK), is_target=True)
+
+    def _in_one_pass(
+        self, features: Tensor, action: Tensor | None, next_features: Tensor, next_action: Tensor | None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """CrossQ (Bhatt et al., 2024): with no target network, both steps must share batch norm's statistics."""
+        actions = None if action is None or next_action is None else torch.cat([action, next_action])
+        halves = [both.split(len(features)) for both in self.critics(torch.cat([features, next_features]), actions)]
+        return [now for now, _ in halves], [then.detach() for _, then in halves]
+
+    def actor_loss(self, batch: Batch) -> Losses:
+        observation = self.inputs(batch.observation)
+        with torch.no_grad():  # only the critics train the encoder (Yarats et al., 2021)
+            features = self.critics.eval().encoder(observation)
+        proposal = self.form.propose(self.actor(features), observation.get(MASK))
+        gains = proposal.expected(least(self.critics(features, proposal.action, None if self._soft else 1)))
+        if self.settings.action_penalty:
+            gains = gains - self.settings.action_penalty * proposal.size
+        if self._soft and self.temperature and proposal.entropy is not None:
+            gains = gains + self._bonus(proposal)
+            if self._soft.learn_temperature:
+                excess = proposal.entropy.detach() - self._target_entropy(self._soft, observation.get(MASK))
+                self.temperature.excess.copy_(excess.mean())
+        return -gains, {} if proposal.entropy is None else {"entropy": proposal.entropy}
+
+    def _bonus(self, proposal: Proposal) -> Tensor:
+        assert self.temperature and proposal.entropy is not None
+        bonus: Tensor = self.temperature() * proposal.entropy
+        return bonus
+
+    def _target_entropy(self, settings: SAC, mask: Tensor | None) -> Tensor | float:
+        if not self._is_discrete:
+            return settings.target_entropy_per_element * self.spaces.actions.size
+        most = math.log(self.spaces.actions.count) if mask is None else mask.float().sum(1).log()
+        return settings.target_entropy_share * most
+
+    @torch.no_grad()
+    def act(self, observation: Observation) -> dict[str, Tensor]:
+        features = self._features(observation)
+        chosen = self.form.act(self.actor(features), observation.get(MASK))
+        return chosen | {"values": self._values(features, None)} if self._is_discrete else chosen
+
+    @torch.no_grad()
+    def explore(self, observation: Observation) -> dict[str, Tensor]:
+        outputs, mask = self.actor(self._features(observation)), observation.get(MASK)
+        drawn, share = self.form.act(outputs, mask, explores=True), self.settings.action_noise_share
+        if not self._is_discrete or share == 1:  # a continuous action gets its noise from the explorer
+            return drawn
+        is_drawn = torch.rand_like(outputs)[:, 0] < share
+        return {"action": torch.where(is_drawn, drawn["action"], self.form.act(outputs, mask)["action"])}
+
+    @torch.no_grad()
+    def value(self, observation: Observation) -> Tensor:
+        features = self._features(observation)
+        action = self.form.act(self.actor(features), observation.get(MASK))["action"]
+        return pick(self._values(features, None), action) if self._is_discrete else self._values(features, action)[:, 0]
+
+    def _features(self, observation: Observation) -> Tensor:
+        features: Tensor = self.critics.eval().encoder(self.inputs(observation))
+        return features
+
+    def _values(self, features: Tensor, action: Tensor | None) -> Tensor:
+        return self.scale.undo(least(self.critics(features, action)))
+
+    def explorer(self, streams: int, seed: int) -> Explorer:
+        settings, actions = self.settings, self.spaces.actions
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
+        if self._is_discrete:
+            return EpsilonGreedy(*randomness, actions.count, streams, seed, self._temperature)
+        noise = (*settings.noise(), settings.action_noise_share)
+        return NoisyControl(*randomness, actions.size, streams, seed, self._temperature, *noise)
+
+    def _temperature(self) -> float:
+        """In reward units."""
+        return float(self.temperature()) * self.scale.current_unit() if self.temperature else 0.0
+
+    def observe(self, steps: Steps) -> None:
+        self.inputs.observe(steps.observation)
+        self.scale.observe(steps.reward, steps.flags)
+        if self.limits:
+            self.limits.observe(steps.reward, steps.flags)
+
+    def prepare(self) -> None:
+        """Where the unit of values changes, the critics and the temperature are changed to match."""
+        self.inputs.publish()
+        if self.limits:
+            self.limits.publish()
+        if (factor := self.scale.publish()) != 1:
+            self.critics.scale_outputs(factor)
+            if self.target_critics:
+                self.target_critics.scale_outputs(factor)
+            if self.temperature and self._soft and self._soft.learn_temperature:
+                self.temperature.scale(factor)
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None:
+        pass  # all that it knows is in its networks

@@ -1,0 +1,1 @@
+"""Auxiliary modules, which learn beside any agent and may transform its batches."""

@@ -1,0 +1,51 @@
+"""Dyna (Sutton, 1991) with networks: the last rows of each batch start from real states, and go on in the model."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from relive.agents.auxiliary.base import Feed, Observation
+from relive.agents.auxiliary.dynamics.model import Outcome
+from relive.agents.base import Agent
+from relive.agents.settings.base import AgentSettings
+from relive.core.observation_spec import MASK, View
+from relive.engine.executors import Engine
+from relive.replay.kernels import NO_ROW
+
+Advance = Callable[[Observation, Tensor, bool], Outcome]
+ACTION_NOISE = 0.3  # around the policy's own continuous action, from -1 to 1
+
+
+class Imagination:
+    def __init__(self, settings: AgentSettings, view: View, agent: Agent, advance: Advance) -> None:
+        self._settings, self._view, self._agent, self._advance = settings, view, agent, advance
+
+    def join(self, feed: Feed, engine: Engine) -> None:
+        batch = feed.batch
+        rows = slice(-max(1, round(self._settings.imagined_share * len(batch.reward))), None)
+        starts = {name: values[rows] for name, values in batch.observation.items()}
+        outputs = {f"next/{name}": values[rows] for name, values in batch.next_observation.items()}
+        outputs |= {"action": batch.action[rows], "reward": batch.reward[rows], "discount": batch.discount[rows]}
+        feed.stages.append(engine.compile(self.imagine, starts, outputs))
+        feed.stages.append(lambda: feed.sampler.ids[rows].fill(NO_ROW))  # their errors say nothing of the real rows
+
+    @torch.no_grad()
+    def imagine(self, observation: Observation) -> dict[str, Tensor]:
+        """After a random action the policy goes on, so the return needs no cut for exploration."""
+        action, gamma = self._random_action(observation), self._settings.gamma
+        seen, reward, ending = self._advance(observation, action, True)
+        discount = gamma * (1 - ending)
+        for _ in range(self._settings.imagined_steps - 1):
+            seen, later, ending = self._advance(seen, self._agent.act(seen)["action"], True)
+            reward, discount = reward + discount * later, discount * gamma * (1 - ending)
+        following = {f"next/{name}": values for name, values in seen.items()}
+        return following | {"action": action, "reward": reward, "discount": discount}
+
+    def _random_action(self, observation: Observation) -> Tensor:
+        if self._view.controls:
+            usual = self._agent.act(observation)["action"]
+            return (usual + ACTION_NOISE * torch.randn_like(usual)).clamp(-1, 1)
+        first = next(iter(observation.values()))
+        lots = 1 + torch.rand(len(first), self._view.actions, device=first.device)
+        return (lots * observation[MASK].float() if self._view.masked else lots).argmax(1)

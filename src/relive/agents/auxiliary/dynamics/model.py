@@ -1,0 +1,149 @@
+"""A model of the environment: from what is seen and an action to the next observation, the reward and the end."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.base import Aid, Losses, Observation
+from relive.agents.auxiliary.dynamics.settings import ModelSettings
+from relive.agents.torso import example_inputs, known_to_users, plain_encoder
+from relive.core.observation_spec import ACTION, MASK, PAST_ACTIONS
+from relive.core.schedules import Schedule
+from relive.core.types import Batch, Field, Steps
+from relive.engine.optimizers import Adam
+from relive.engine.update import Update
+from relive.envs.spaces import Spaces
+from relive.nets.heads import precisely
+from relive.nets.inputs import Inputs, OneHot
+from relive.nets.mlp import check_size, dense_layers
+from relive.nets.prediction_heads import Bits, Categories, Forecast, Numbers
+from relive.nets.target_normalizer import Spread
+from relive.nets.user_module import Custom
+from relive.ops.losses import binary_cross_entropy, squared_loss
+
+_RARE_END_LOGIT = -4.0
+
+
+class Outcome(NamedTuple):
+    observation: Observation  # as it is seen
+    reward: Tensor
+    ending: Tensor  # the chance of termination
+
+
+class _Layers(nn.Module):
+    def __init__(self, encoder: nn.Module, dense: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.dense = encoder, dense
+
+    def forward(self, observation: Observation, action: Tensor) -> Tensor:
+        features: Tensor = self.dense(torch.cat([self.encoder(observation).float(), action], 1))
+        return features
+
+
+class Dynamics(Aid):
+    """The action is an input, so only the one that was taken has a target. It is frozen unless given `rates`."""
+
+    def __init__(self, settings: ModelSettings, spaces: Spaces, rates: Schedule | None, every: int = 1) -> None:
+        self.view, self._settings, self._is_frozen = spaces.view, settings, rates is None
+        self.inputs = Inputs(spaces.view, standardize=True)
+        self.action = OneHot(spaces.actions.stored_field) if spaces.actions.count else nn.Identity()
+        self._forecasts = {field.name: _forecast(field) for field in spaces.view.stored}
+        self._widths = [*(one.width for one in self._forecasts.values()), 1, 1]
+        self.reward = Spread(1)
+        if settings.model_reward_scale:
+            self.reward.fix(settings.model_reward_scale)
+        self.body, width = self._body(settings, spaces)
+        check_size(width, [sum(self._widths)], "A model of this observation")
+        self.head = nn.Linear(width, sum(self._widths))
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)
+            self.head.bias.zero_()[-1] = _RARE_END_LOGIT
+
+        trained = nn.ModuleDict({"body": self.body, "head": self.head}).requires_grad_(rates is not None)
+        scales = {"inputs": self.inputs, "action": self.action, "reward": self.reward}
+        self.networks = nn.ModuleDict(scales | {"fields": nn.ModuleList(self._forecasts.values()), "layers": trained})
+        if rates:
+            rows = settings.model_batch_size
+            self.updates = [Update(self.loss, trained, Adam(), rates, every=every, prefix="model_", own_rows=rows)]
+
+    def _body(self, settings: ModelSettings, spaces: Spaces) -> tuple[nn.Module, int]:
+        actions, example = spaces.actions.count or spaces.actions.size, example_inputs(spaces, self.inputs)
+        if settings.model_network is not None:
+            own = Custom(settings.model_network, "model_network", self.view.features, **known_to_users(spaces))
+            return own, own.output_width(example, torch.zeros(3, actions))
+        encoder = plain_encoder(self.view.features)
+        features = encoder(example).shape[1] + actions
+        dense = dense_layers(features, settings.model_hidden, "silu", False, nn.Linear)
+        return _Layers(encoder, dense), (features, *settings.model_hidden)[-1]
+
+    def _outputs(self, observation: Observation, action: Tensor, is_training: bool = False) -> list[Tensor]:
+        features = self.body.train(is_training)(self.inputs(observation), self.action(action))
+        return list(precisely(self.head, features).split_with_sizes(self._widths, 1))
+
+    def loss(self, batch: Batch) -> Losses:
+        *fields, reward, ending = self._outputs(batch.observation, batch.action, is_training=True)
+        now, then = self.view.latest(batch.observation), self.view.latest(batch.next_observation)
+        parts = zip(self._forecasts.items(), fields, strict=True)
+        terms = {
+            "model_observation_loss": torch.stack(
+                [forecast.loss(outputs, now[name], then[name]) for (name, forecast), outputs in parts]
+            ).sum(0),
+            "model_reward_loss": squared_loss(reward - self.reward(batch.reward.unsqueeze(1))).squeeze(1),
+            "model_ending_loss": binary_cross_entropy(ending.squeeze(1), (batch.discount == 0).float()),
+        }
+        return torch.stack(list(terms.values())).sum(0), {name: term.detach() for name, term in terms.items()}
+
+    @torch.no_grad()
+    def advance(self, observation: Observation, action: Tensor, is_drawn: bool) -> Outcome:
+        """Categories are drawn by their chances, or else the likeliest is taken. Numbers are always their means."""
+        *fields, reward, ending = self._outputs(observation, action)
+        now, following = self.view.latest(observation), {}
+        for field, outputs in zip(self.view.stored, fields, strict=True):
+            new = self._forecasts[field.name].outcome(outputs, now[field.name], is_drawn)
+            following[field.name] = self._pushed(field, observation[field.name], new)
+        if self.view.masked:  # something is always legal
+            following[MASK] = following[MASK] | (following[MASK].float().sum(1, keepdim=True) == 0)
+        if self.view.past_actions:
+            following[PAST_ACTIONS] = torch.cat([observation[PAST_ACTIONS][:, 1:], action.unsqueeze(1)], 1)
+        return Outcome(following, self.reward.undo(reward).squeeze(1), ending.sigmoid().squeeze(1))
+
+    def _pushed(self, field: Field, stack: Tensor, new: Tensor) -> Tensor:
+        if self.view.history == 1 or field.name == MASK:
+            return new
+        if field.is_image:
+            return torch.cat([stack[..., field.shape[2] :], new], 3)
+        return torch.cat([stack[:, 1:], new.unsqueeze(1)], 1)
+
+    @torch.no_grad()
+    def outlook(self, inputs: Observation) -> dict[str, Tensor]:
+        """What a saved model computes: each field's expected value, or its chances. `inputs` holds the action too."""
+        *fields, reward, ending = self._outputs(inputs, inputs[ACTION])
+        now, parts = self.view.latest(inputs), zip(self._forecasts.items(), fields, strict=True)
+        expected = {f"next/{name}": forecast.expected(outputs, now[name]) for (name, forecast), outputs in parts}
+        return expected | {"reward": self.reward.undo(reward).squeeze(1), "ending": ending.sigmoid().squeeze(1)}
+
+    def observe(self, steps: Steps) -> None:
+        if not self._is_frozen:
+            self.inputs.observe(steps.observation)
+
+    def see(self, batch: Batch) -> None:
+        now: dict[str, Any] = self.view.latest(batch.observation)
+        for name, then in self.view.latest(batch.next_observation).items():
+            if isinstance(forecast := self._forecasts[name], Numbers):
+                forecast.observe(now[name], then)
+        self.reward.observe(batch.reward)
+
+    def prepare(self) -> None:
+        if self._is_frozen:
+            return
+        self.inputs.publish()
+        for forecast in self._forecasts.values():
+            if isinstance(forecast, Numbers):
+                forecast.spread.publish()
+        if not self._settings.model_reward_scale:
+            self.reward.publish()
+
+
+def _forecast(field: Field) -> Forecast:
+    return Categories(field) if field.counts else Bits(field, field.name == MASK) if field.binary else Numbers(field)

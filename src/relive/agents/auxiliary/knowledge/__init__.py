@@ -1,0 +1,1 @@
+"""Reward machine states, and potential-based reward shaping."""

@@ -1,0 +1,130 @@
+"""A heuristic as potential-based shaping, which leaves the best policy as it is (Ng et al., 1999).
+
+The agent learns each value less its state's potential. A policy file holds no code, so to report whole values it
+carries the potentials as weights: their table for a discrete observation, and else a network that has learned them.
+"""
+
+import dataclasses
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.base import Aid, Feed, Losses, Observation
+from relive.agents.settings.base import AgentSettings
+from relive.agents.torso import example_inputs, plain_encoder
+from relive.core.observation_spec import View
+from relive.core.types import NO_TRANSITION, TERMINATED, Batch, State, Steps
+from relive.engine.optimizers import Adam
+from relive.engine.update import Update
+from relive.envs.potentials import Heuristic, Listing
+from relive.envs.spaces import Spaces
+from relive.nets.inputs import Inputs
+from relive.nets.mlp import dense_layers
+from relive.nets.target_normalizer import Spread
+from relive.ops.losses import squared_loss
+
+_HIDDEN, _ROWS, _LEARNING_RATE, _EVERY = (64, 64), 64, 3e-3, 2
+
+
+class _Listed(nn.Module):
+    starts: Tensor
+    strides: Tensor
+    values: Tensor
+
+    def __init__(self, listing: Listing, view: View) -> None:
+        super().__init__()
+        self._names, self._view = listing.names, view
+        self.register_buffer("starts", torch.tensor(listing.starts), persistent=False)
+        self.register_buffer("strides", torch.tensor(listing.strides), persistent=False)
+        self.register_buffer("values", torch.zeros(listing.size))
+        self.on_host = self.values.numpy()
+
+    def forward(self, observation: Observation) -> Tensor:
+        latest = self._view.latest(observation)
+        elements = torch.cat([latest[name].long().reshape(len(latest[name]), -1) for name in self._names], 1)
+        return self.values.index_select(0, ((elements - self.starts) * self.strides).sum(1))
+
+
+class _Learned(nn.Module):
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.inputs, self.spread = Inputs(spaces.view, standardize=True), Spread(1)
+        encoder = plain_encoder(spaces.view.features)
+        features = encoder(example_inputs(spaces, self.inputs)).shape[1]
+        dense = dense_layers(features, _HIDDEN, "silu", False, nn.Linear)
+        self.layers = nn.Sequential(encoder, dense, nn.Linear(_HIDDEN[-1], 1))
+
+    def forward(self, observation: Observation) -> Tensor:
+        return self.spread.undo(self.layers(self.inputs(observation))).squeeze(1)
+
+    def loss(self, batch: Batch) -> Losses:
+        """The batch's rewards are its observations' potentials."""
+        error = self.layers(self.inputs(batch.observation)).float() - self.spread(batch.reward.unsqueeze(1))
+        return squared_loss(error.squeeze(1)), {}
+
+
+class Guidance(Aid):
+    """`view` is the replay's, and `spaces` are the agent's. They differ behind a VAE."""
+
+    def __init__(self, settings: AgentSettings, view: View, spaces: Spaces) -> None:
+        self._view, self._gamma, self._clip = view, settings.gamma, settings.reward_clip or np.inf
+        self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, view.frames)
+        listing = None if view.images else self.heuristic.listing
+        self.networks = self.potential = _Listed(listing, view) if listing else _Learned(spaces)
+        if isinstance(own := self.potential, _Learned):
+            rates = settings.learning_rates(_LEARNING_RATE)
+            self.updates = [
+                Update(own.loss, own.layers, Adam(), rates, every=_EVERY, prefix="heuristic_copy_", own_rows=_ROWS)
+            ]
+        self._latest: dict[int, float] = {}  # the potential of each stream's last row
+
+    def shape(self, feed: Feed) -> None:
+        """A folded return needs only its two ends, and its discount is 0 just where the last potential must be."""
+        batch = feed.batch
+        now, then = self._view.latest(batch.observation), self._view.latest(batch.next_observation)
+
+        def add_shaping() -> None:
+            batch.reward[:] += batch.discount * self.heuristic(then) - self.heuristic(now)
+
+        feed.stages.append(add_shaping)
+
+    def label(self, feed: Feed) -> None:
+        """For its own update."""
+        now, potentials = self._view.latest(feed.batch.observation), np.zeros_like(feed.batch.reward)
+        feed.batch = dataclasses.replace(feed.batch, reward=potentials)
+        feed.stages.append(lambda: np.copyto(potentials, self.heuristic(now)))
+
+    def shaped(self, steps: Steps) -> Steps:
+        """As the agent should see them when it chooses its unit of reward."""
+        if not len(steps.flags):
+            return steps
+        rewards, potentials = steps.reward.clip(-self._clip, self._clip), self.heuristic(steps.observation).tolist()
+        for row, (stream, flags) in enumerate(zip(steps.stream.tolist(), steps.flags.tolist(), strict=True)):
+            if not flags & NO_TRANSITION:
+                following = 0.0 if flags & TERMINATED else self._gamma * potentials[row]
+                rewards[row] += following - self._latest.get(stream, 0.0)
+            self._latest[stream] = potentials[row]
+        return dataclasses.replace(steps, reward=rewards)
+
+    def observe(self, steps: Steps) -> None:
+        if isinstance(self.potential, _Learned):
+            self.potential.inputs.observe(steps.observation)
+
+    def see(self, batch: Batch) -> None:
+        assert isinstance(self.potential, _Learned)
+        self.potential.spread.observe(batch.reward)
+
+    def prepare(self) -> None:
+        if isinstance(self.potential, _Learned):
+            self.potential.inputs.publish()
+            self.potential.spread.publish()
+        elif self.heuristic.has_news:
+            self.potential.on_host[:], self.heuristic.has_news = np.nan_to_num(self.heuristic.listed), False
+
+    def state(self) -> State:
+        return {"listed": self.heuristic.listed, "latest": sorted(self._latest.items())}
+
+    def restore(self, state: State) -> None:
+        self.heuristic.listed[:], self.heuristic.has_news = state["listed"], True
+        self._latest = dict(state["latest"])

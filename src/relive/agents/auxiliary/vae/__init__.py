@@ -1,0 +1,1 @@
+"""Control from the latents of a VAE."""

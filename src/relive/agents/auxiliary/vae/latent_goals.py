@@ -1,0 +1,77 @@
+"""Goals given as images (Nair et al., 2018). The environment's own reward is never read."""
+
+import dataclasses
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.base import Aid, Feed, Observation
+from relive.agents.settings.base import AgentSettings
+from relive.core.observation_spec import View
+from relive.core.types import DESIRED, FIRST, Batch, State, Steps
+from relive.engine.executors import Engine
+from relive.envs.goals import achieved_field
+from relive.nets.vae import Vae
+
+TYPICAL_DISTANCE = 2.0  # between two frames' latents, from which the agent takes its unit of reward
+_LONGEST_PRACTICE = 500  # steps, for an episode that never ends
+
+
+class LatentGoals(Aid):
+    """The practice goal is a buffer that the learner draws anew for each episode, so actors get it with the weights."""
+
+    def __init__(self, settings: AgentSettings, view: View, vae: Vae) -> None:
+        self._share, self._gamma, self._vae = settings.practice_goal_share, settings.gamma, vae
+        self._view, self._achieved = view, achieved_field(view.given)
+        self._draw, self._is_practice = torch.zeros(settings.vae_latents), torch.zeros(1)
+        self._on_host = self._draw.numpy(), self._is_practice.numpy()
+        self.networks = nn.Module()
+        self.networks.register_buffer("draw", self._draw)
+        self.networks.register_buffer("is_practice", self._is_practice)
+        self._seed, self._episodes, self._rows, self._drawn = int(torch.randint(2**31, ())), 0, 0, -1
+
+    def practising(self, observation: Observation) -> Observation:
+        goal = observation[DESIRED]
+        return observation | {DESIRED: goal + self._is_practice * (self._from_prior(self._draw) - goal)}
+
+    def _from_prior(self, draws: Tensor) -> Tensor:
+        return self._vae.center + self._vae.spread * draws
+
+    def join(self, feed: Feed, engine: Engine) -> None:
+        """Follows hindsight, which chose among goals that were really achieved."""
+        before = feed.batch
+        goal, reward, discount = map(np.zeros_like, (before.observation[DESIRED], before.reward, before.discount))
+        sides = {side: getattr(before, side) | {DESIRED: goal} for side in ("observation", "next_observation")}
+        feed.batch = dataclasses.replace(before, reward=reward, discount=discount, **sides)
+        outputs = {"goal": goal, "reward": reward, "discount": discount}
+        feed.stages.append(engine.compile(self.relabel, before, outputs))
+
+    @torch.no_grad()
+    def relabel(self, batch: Batch) -> dict[str, Tensor]:
+        given, reached = batch.observation[DESIRED], batch.next_observation[self._achieved]
+        has_history = self._view.history > 1
+        goal, reached = (given[:, -1], reached[:, -1]) if has_history else (given, reached)
+        is_practice = (torch.rand_like(batch.discount) < self._share).float()
+        goal = goal + is_practice.unsqueeze(1) * (self._from_prior(torch.randn_like(goal)) - goal)
+        return {
+            "goal": goal.unsqueeze(1).expand(given.shape) if has_history else goal,
+            "reward": -(reached - goal).square().sum(1).sqrt(),
+            "discount": batch.discount + is_practice * (self._gamma - batch.discount),  # no drawn goal ends an episode
+        }
+
+    def observe(self, steps: Steps) -> None:
+        self._episodes += int(np.count_nonzero(steps.flags & FIRST))
+        self._rows += len(steps.flags)
+
+    def prepare(self) -> None:
+        if (number := self._episodes + self._rows // _LONGEST_PRACTICE) != self._drawn:
+            rng, self._drawn = np.random.default_rng((self._seed, number)), number
+            draw, is_practice = self._on_host
+            draw[:], is_practice[:] = rng.standard_normal(len(draw)), rng.random() < self._share
+
+    def state(self) -> State:
+        return {"counts": [self._seed, self._episodes, self._rows, self._drawn]}
+
+    def restore(self, state: State) -> None:
+        self._seed, self._episodes, self._rows, self._drawn = state["counts"]

@@ -1,0 +1,116 @@
+"""Seeing through a β-VAE, which learns from replayed frames while the agent acts on its latent means."""
+
+import dataclasses
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.base import Aid, Feed, Losses, Observation
+from relive.agents.auxiliary.vae.settings import VaeSettings
+from relive.core.observation_spec import View
+from relive.core.schedules import Schedule
+from relive.core.types import DESIRED, Array, Arrays, Batch, Field, Steps
+from relive.engine.executors import Engine
+from relive.engine.optimizers import Adam
+from relive.engine.update import Update
+from relive.envs.observations.images import is_picture
+from relive.nets.normalization import ImageScale
+from relive.nets.vae import Vae
+
+SHOWN_FRAMES, _SHOWN_EVERY_ROWS = 8, 37
+
+
+class Vision(Aid):
+    """Each frame of a history is encoded alone. It is frozen unless given `rates`."""
+
+    def __init__(
+        self, settings: VaeSettings, view: View, encoder: str | None, rates: Schedule | None, every: int = 1
+    ) -> None:
+        self.view, self._beta, self._latents = view, settings.vae_beta, settings.vae_latents
+        self._frames = {field.name: field for field in view.frames if field.is_image}
+        self._scenes = [name for name in self._frames if name != DESIRED] or [DESIRED]  # that it learns from
+        self.frame: Field = self._frames[self._scenes[0]]
+        self.encoder_kind = encoder or ("small" if is_picture(self.frame.shape) else "grid")
+        self.scale = ImageScale(self.frame, 1, by_place=True)
+        self.vae = Vae(self.encoder_kind, self.frame.shape, settings.vae_hidden, self._latents)
+        self.networks = nn.ModuleDict({"scale": self.scale, "vae": self.vae.requires_grad_(rates is not None)})
+        self.spare = [self.vae.decoder]
+        if rates:
+            rows = settings.vae_batch_size
+            self.updates = [Update(self.loss, self.vae, Adam(), rates, every=every, prefix="vae_", own_rows=rows)]
+
+    def loss(self, batch: Batch) -> Losses:
+        latest = self.view.latest(batch.next_observation)  # where an episode's last frame is too
+        error, divergence = self.vae.losses(torch.cat([self.scale(latest[name]) for name in self._scenes]))
+        return error + self._beta * divergence, {"vae_reconstruction": error.detach(), "vae_kl": divergence.detach()}
+
+    @torch.no_grad()
+    def encode(self, stacks: Tensor) -> Tensor:
+        """[batch, height, width, history × channels] to [batch, latents], with an axis for a history between them."""
+        height, width, channels = self.frame.shape
+        if (history := stacks.shape[3] // channels) == 1:
+            return self.vae.encode(self.scale(stacks))[0]
+        frames = stacks.reshape(-1, height, width, history, channels).permute(0, 3, 1, 2, 4).flatten(0, 1)
+        return self.vae.encode(self.scale(frames))[0].reshape(-1, history, self._latents)
+
+    def latents(self, observation: Observation) -> Observation:
+        """Those from a replay that keeps latents are encoded already."""
+        images = [name for name in self._frames if name in observation and observation[name].ndim == 4]
+        return observation | {name: self.encode(observation[name]) for name in images}
+
+    @torch.no_grad()
+    def reconstruct(self, frames: Observation) -> Observation:
+        """Single frames, as the decoder draws them from their latent means."""
+        centred = {name: self.vae.decode(self.encode(values)) for name, values in frames.items()}
+        return {name: self.scale.undo(values) for name, values in centred.items()}
+
+    def join(self, feed: Feed, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
+        """From here on the feed's batch holds latents. Of the next observation, those `skipped` are left for later."""
+        raw, axes = feed.batch, (self.view.history,) * (self.view.history > 1)
+        sides = {"now": raw.observation, "next": raw.next_observation}
+        frames = {f"{side}/{name}": sides[side][name] for side in sides for name in self._frames}
+        latents = {key: np.zeros((len(raw.reward), *axes, self._latents), np.float32) for key in frames}
+        now, then = ({**sides[side]} | {name: latents[f"{side}/{name}"] for name in self._frames} for side in sides)
+        feed.batch = dataclasses.replace(raw, observation=now, next_observation=then)
+        needed = [key for key in frames if key.removeprefix("next/") not in skipped]
+        inputs, outputs = ({key: arrays[key] for key in needed} for arrays in (frames, latents))
+        # oneDNN takes half of ONNX Runtime's time over a batch, and a VAE that learns has made the run eager anyway.
+        feed.stages.append(engine.compile(self._encode_each, inputs, outputs, is_traced=not self.updates))
+
+    def _encode_each(self, frames: Observation) -> Observation:
+        return {key: self.encode(values) for key, values in frames.items()}
+
+    def observe(self, steps: Steps) -> None:
+        for name in self._scenes if self.updates else ():
+            self.scale.observe(steps.observation[name])
+
+    def prepare(self) -> None:
+        if self.updates:
+            self.scale.publish()
+
+
+class Keeper:
+    """Encodes rows on their way into a replay: one at a time, so that no result depends on how they were grouped."""
+
+    def __init__(self, vision: Vision, engine: Engine) -> None:
+        self._names = [field.name for field in vision.view.frames if field.is_image]
+        self.recent, self._shown, self._rows = deque[Array](maxlen=SHOWN_FRAMES), vision.frame.name, 0  # for the report
+        self._frame: Arrays = {"frame": vision.frame.examples(1, np.random.default_rng(0))}
+        self._latents = engine.probe(vision._encode_each, self._frame)
+        self._encode = engine.compile(vision._encode_each, self._frame, self._latents, threads=1)
+
+    def __call__(self, steps: Steps) -> Steps:
+        self.recent.extend(steps.observation[self._shown][-self._rows % _SHOWN_EVERY_ROWS :: _SHOWN_EVERY_ROWS].copy())
+        self._rows += len(steps.flags)
+        encoded = {name: self._encoded(steps.observation[name]) for name in self._names}
+        return dataclasses.replace(steps, observation=steps.observation | encoded)
+
+    def _encoded(self, frames: Array) -> Array:
+        latents = np.empty((len(frames), self._latents["frame"].shape[1]), np.float32)
+        for row, frame in enumerate(frames):
+            self._frame["frame"][0] = frame
+            self._encode()
+            latents[row] = self._latents["frame"][0]
+        return latents

@@ -1,0 +1,1 @@
+"""Algorithms that users write outside the package."""

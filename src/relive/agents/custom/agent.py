@@ -1,0 +1,155 @@
+"""Makes an agent of the three methods that a user's Algorithm has."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from relive.agents.base import PRIORITY, declare_update
+from relive.agents.custom.settings import Algorithm
+from relive.agents.torso import encoder_for
+from relive.core.errors import ReliveError
+from relive.core.observation_spec import MASK
+from relive.core.types import Batch, State, Steps
+from relive.engine.update import Update
+from relive.envs.spaces import Spaces
+from relive.exploration.action_noise import NoisyControl
+from relive.exploration.base import Explorer
+from relive.exploration.discrete import EpsilonGreedy
+from relive.nets.normalization import RewardScale
+from relive.nets.user_module import copied
+from relive.ops.sampling import unsquashed
+from relive.ops.targets import greedy, pick
+
+Observation = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class EncodedBatch:
+    """What `Algorithm.losses` is given."""
+
+    observation: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_observation: Tensor
+    mask: Tensor | None
+    next_mask: Tensor | None
+
+
+class AlgorithmRunner:
+    least_epsilon = 0.0
+
+    def __init__(self, settings: Algorithm, spaces: Spaces) -> None:
+        self.settings, self.spaces, self._name = settings, spaces, type(settings).__name__
+        self.inputs = settings.inputs(spaces.view)
+        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        encoder, features = encoder_for(settings, spaces, self.inputs)
+        self._width = spaces.actions.count or spaces.actions.size
+        own = settings.networks(features, self._width)
+        if not (own and isinstance(own, dict) and all(map(_is_named_module, own, own.values()))):
+            raise ReliveError(f'{self._name}.networks must return modules by name, as in {{"q": nn.Linear(4, 2)}}.')
+
+        # Only the first network's loss trains the encoder, as only the critics' does in an actor-critic.
+        trained = [nn.ModuleList([module] if place else [module, encoder]) for place, module in enumerate(own.values())]
+        self._trained, self._trailing = nn.ModuleList(trained), copied(nn.ModuleList(trained)).eval()
+        self._trailing.requires_grad_(False)
+        self.networks: nn.Module = nn.ModuleDict(
+            {"inputs": self.inputs, "scale": self.scale, "online": self._trained, "target": self._trailing}
+        )
+        trailing: list[Any] = list(self._trailing)
+        self._encoder, self._target_encoder = encoder, trailing[0][1]
+        self._online = SimpleNamespace(**own)
+        self._target = SimpleNamespace(**{name: twin[0] for name, twin in zip(own, trailing, strict=True)})
+        self.updates: Sequence[Update] = [
+            dataclasses.replace(
+                declare_update(settings, functools.partial(self._loss, name, not place), trained[place], twin),
+                prefix=f"{name}_" if place else "",
+            )
+            for place, (name, twin) in enumerate(zip(own, trailing, strict=True))
+        ]
+
+    def _loss(self, name: str, is_first: bool, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        self._trained.train()
+        with torch.no_grad():
+            following = self._target_encoder(self.inputs(batch.next_observation))
+        features, reward = self._encoder(self.inputs(batch.observation)), self.scale(batch.reward)
+        masks = (self._mask(batch.observation, features), self._mask(batch.next_observation, features))
+        given = EncodedBatch(features, batch.action, reward, batch.discount, following, *masks)
+        entries = self.settings.losses(self._online, self._target, given)
+        if not (isinstance(entries, dict) and name in entries and all(map(torch.is_tensor, entries.values()))):
+            raise ReliveError(f'{self._name}.losses must return tensors by name, with one for "{name}".')
+        losses = self._checked(entries[name], reward.shape, f'losses["{name}"]', "one for each sample")
+        if not losses.requires_grad:
+            raise ReliveError(f'{self._name}.losses["{name}"] has no gradient. Compute it from online.{name}.')
+        if not is_first:
+            return losses, {}
+        metrics = {f"own_{key}": value.detach() for key, value in entries.items() if key not in vars(self._online)}
+        if batch.weight is None:
+            return losses, metrics
+        return losses * batch.weight, metrics | {PRIORITY: losses.detach().abs().sqrt()}
+
+    def _mask(self, observation: Observation, features: Tensor) -> Tensor | None:
+        if MASK in observation or self.settings.continuous:
+            return observation.get(MASK)
+        return torch.ones(len(features), self._width, dtype=torch.bool, device=features.device)
+
+    def _checked(self, result: Any, shape: Sequence[int], source: str, meaning: str) -> Tensor:
+        if not isinstance(result, Tensor) or result.shape != tuple(shape):
+            found = f"has shape {list(result.shape)}" if isinstance(result, Tensor) else "is no tensor"
+            raise ReliveError(f"{self._name}.{source} {found}. It must have shape {list(shape)}: {meaning}.")
+        return result
+
+    @torch.no_grad()
+    def act(self, observation: Observation) -> dict[str, Tensor]:
+        self._trained.eval()
+        features = self._encoder(self.inputs(observation))
+        outputs = self.settings.act(self._online, features)
+        outputs = self._checked(outputs, (len(features), self._width), "act", "a row for each observation")
+        if not self.settings.continuous:
+            return {"action": greedy(outputs, observation.get(MASK)), "values": self.scale.undo(outputs)}
+        return {"action": outputs.clamp(-1, 1), "center": unsquashed(outputs), "spread": torch.zeros_like(outputs)}
+
+    def explore(self, observation: Observation) -> dict[str, Tensor]:
+        return self.act(observation)
+
+    def value(self, observation: Observation) -> Tensor:
+        """NaN for continuous actions, which is not logged."""
+        outputs = self.act(observation)
+        return (
+            pick(outputs["values"], outputs["action"]) if "values" in outputs else outputs["action"][:, 0] * torch.nan
+        )
+
+    def explorer(self, streams: int, seed: int) -> Explorer:
+        settings, actions = self.settings, self.spaces.actions
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
+        if settings.continuous:
+            noise = ((0.0,), settings.action_noise_sigma, settings.action_noise_share)
+            return NoisyControl(*randomness, actions.size, streams, seed, float, *noise)
+        return EpsilonGreedy(*randomness, actions.count, streams, seed)
+
+    def observe(self, steps: Steps) -> None:
+        self.inputs.observe(steps.observation)
+        self.scale.observe(steps.reward, steps.flags)
+
+    def prepare(self) -> None:
+        self.inputs.publish()
+        self.scale.publish()
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None:
+        pass  # all that it knows is in its networks
+
+
+def _is_named_module(name: Any, module: Any) -> bool:
+    return isinstance(name, str) and name.isidentifier() and isinstance(module, nn.Module)

@@ -1,0 +1,66 @@
+"""Implicit Q-learning (Kostrikov et al., 2022): an actor-critic that never asks the value of an action it has not seen.
+
+A state's value is a high expectile of its logged actions' values, and the actor copies the better of those actions.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from relive.agents.actor_critic.agent import ActorCritic, Losses, least
+from relive.agents.offline.settings import IQL
+from relive.core.observation_spec import MASK
+from relive.core.types import Batch
+from relive.nets.actor_critic import Critics
+from relive.ops.losses import expectile_loss, squared_loss, td_error
+from relive.ops.targets import pick, soft_policy
+
+LARGEST_LOG_WEIGHT = 4.6  # so that no sample counts for more than 100
+
+
+class ImplicitQLearner(ActorCritic):
+    """It acts and keeps its scales as the other actor-critics do. Only its losses are its own."""
+
+    settings: IQL
+
+    def critic_loss(self, batch: Batch) -> Losses:
+        observation, critics = self.inputs(batch.observation), self.critics
+        with torch.no_grad():
+            following = critics.state_value(critics.eval().encoder(self.inputs(batch.next_observation))).squeeze(1)
+            following = self.limits(following, self.scale) if self.limits else following
+            target = self.scale(batch.reward) + batch.discount * following
+            logged = self._settled_value(observation, batch.action)
+        features = critics.train().encoder(observation)
+        errors = [td_error(one, target) for one in self._taken(critics, features, batch.action)]
+        losses = functools.reduce(torch.add, map(squared_loss, errors))
+        gap = td_error(critics.state_value(features).squeeze(1), logged)
+        return self._weighted(losses + expectile_loss(gap, self.settings.expectile), target, errors, batch.weight)
+
+    def actor_loss(self, batch: Batch) -> Losses:
+        observation, settings = self.inputs(batch.observation), self.settings
+        with torch.no_grad():
+            features = self.critics.eval().encoder(observation)
+            advantage = self._settled_value(observation, batch.action) - self.critics.state_value(features).squeeze(1)
+            # In units of its own spread, so that one weight suits rewards of any size and steps of any length.
+            centered = advantage - advantage.mean()
+            scores = centered / (centered.square().mean() + 1e-12).sqrt()
+            weights = (settings.advantage_weight * scores).clamp(max=LARGEST_LOG_WEIGHT).exp()
+        outputs = self.actor(features)
+        if self._is_discrete:
+            misses = -pick(soft_policy(outputs, observation.get(MASK), 1.0)[1], batch.action)
+        else:
+            misses = (outputs.tanh() - batch.action).square().mean(1)
+        losses = misses * weights / weights.mean()
+        if settings.action_penalty:
+            losses = losses + settings.action_penalty * self.form.propose(outputs, observation.get(MASK)).size
+        return losses, {"imitation_error": misses.detach()}
+
+    def _settled_value(self, observation: dict[str, Tensor], action: Tensor) -> Tensor:
+        assert self.target_critics
+        return least(self._taken(self.target_critics, self.target_critics.encoder(observation), action))
+
+    def _taken(self, critics: Critics, features: Tensor, action: Tensor) -> list[Tensor]:
+        if self._is_discrete:
+            return [pick(values, action) for values in critics(features, None)]
+        return [values.squeeze(1) for values in critics(features, action)]

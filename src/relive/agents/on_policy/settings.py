@@ -1,0 +1,52 @@
+"""The settings of the advantage actor-critic. docs/fresh-segments.md gives the reasons for the defaults."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from relive.agents.settings.network import NetworkSettings
+from relive.core.errors import ReliveError
+from relive.settings.base import setting
+
+if TYPE_CHECKING:
+    from relive.agents.base import Agent
+    from relive.envs.spaces import Spaces
+
+_NO_TARGETS = "it has no target network"
+_NO_USE = {
+    **dict.fromkeys(("tau", "target_sync_steps", "target_sync_updates", "target_sync_episodes"), _NO_TARGETS),
+    "clamp_targets": _NO_TARGETS,
+    "cut_n_step": "importance weights end its returns",
+    "warmup_steps": "it learns only from its own policy's steps",
+    "logic_epsilon": "it explores by its own policy",
+    "fresh": "it learns only from the latest steps",
+}
+
+
+class A3C(NetworkSettings):
+    """Settings of the advantage actor-critic, which keeps no replay. `relive train --help` lists them."""
+
+    needs_chances: ClassVar[bool] = True
+
+    fresh: bool = NetworkSettings.but("fresh", True)
+    n_step: int = NetworkSettings.but("n_step", 8, at_most=256)
+    batch_size: int = NetworkSettings.but("batch_size", 64)
+    hidden: tuple[int, ...] = NetworkSettings.but("hidden", (64, 64))
+    entropy_weight: float = setting(
+        0.01, "What a unit of the policy's entropy is worth, beside advantages whose RMS is 1.", at_least=0
+    )
+    importance_clip: float = setting(
+        1.0, "The most that a step counts for when the policy has come to like its action more than the actor did.",
+        at_least=1,
+    )  # fmt: skip
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from relive.agents.on_policy.a3c import AdvantageActorCritic
+
+        return AdvantageActorCritic(self, spaces)
+
+    def check(self) -> None:
+        super().check()
+        changed = self.changed()
+        if name := next(
+            (name for name in _NO_USE if name in changed and (name, changed[name]) != ("warmup_steps", 0)), None
+        ):
+            raise ReliveError(f"{name} cannot apply to a3c: {_NO_USE[name]}. Remove it.")

@@ -1,0 +1,1 @@
+"""Tabular Q-learning, and one-step lookahead through a learned model."""

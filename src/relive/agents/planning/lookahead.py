@@ -1,0 +1,105 @@
+"""Fitted value iteration through a learned model: it learns what states are worth, and tries each action's step."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.base import Losses, Observation
+from relive.agents.auxiliary.dynamics.dyna import Advance
+from relive.agents.base import PRIORITY, declare_update
+from relive.agents.planning.settings import Lookahead
+from relive.agents.torso import dense_for, encoder_for
+from relive.core.observation_spec import MASK
+from relive.core.types import Batch, State, Steps
+from relive.engine.update import Update
+from relive.envs.spaces import Spaces
+from relive.exploration.base import Explorer
+from relive.exploration.discrete import EpsilonGreedy
+from relive.nets.heads import ValueHead
+from relive.nets.normalization import RewardScale, ValueLimits
+from relive.nets.user_module import copied
+from relive.ops.losses import squared_loss, td_error
+from relive.ops.targets import greedy, pick
+
+
+class Planner:
+    advance: Advance  # the model's, which its Team gives it
+
+    def __init__(self, settings: Lookahead, spaces: Spaces) -> None:
+        self.settings, self._actions, self.least_epsilon = settings, spaces.actions.count, 0.0
+        self.inputs = settings.inputs(spaces.view)
+        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
+        encoder, features = encoder_for(settings, spaces, self.inputs)
+        dense, width = dense_for(settings, spaces, features, settings.hidden)
+        self.online = nn.Sequential(encoder, dense, ValueHead(width, 1, dueling=False))
+        self.target = copied(self.online).eval()
+        names = ("inputs", "scale", "limits", "online", "target")
+        parts = {name: part for name in names if (part := getattr(self, name)) is not None}
+        self.networks: nn.Module = nn.ModuleDict(parts)
+        self.updates: Sequence[Update] = [declare_update(settings, self.loss, self.online, self.target)]
+
+    def loss(self, batch: Batch) -> Losses:
+        """Only the batch's states are used: their successors are the model's."""
+        backups = self._backups(self.target, batch.observation)
+        target = pick(backups, greedy(backups, batch.observation.get(MASK)))
+        error = td_error(self.online.train()(self.inputs(batch.observation)).squeeze(1), target)
+        metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(error.detach())}
+        if batch.weight is None:
+            return squared_loss(error), metrics
+        return squared_loss(error) * batch.weight, metrics | {PRIORITY: error.detach().abs()}
+
+    @torch.no_grad()
+    def _backups(self, network: nn.Module, observation: Observation) -> Tensor:
+        """[batch, actions]: each action's predicted reward, and the discounted value of where it leads."""
+        first = next(iter(observation.values()))
+        each = {
+            name: values.unsqueeze(1).expand(-1, self._actions, *values.shape[1:]).flatten(0, 1)
+            for name, values in observation.items()
+        }
+        actions = torch.arange(self._actions, device=first.device).expand(len(first), -1).flatten()
+        following, reward, ending = self.advance(each, actions, False)
+        value = network(self.inputs(following)).squeeze(1)
+        value = self.limits(value, self.scale) if self.limits else value
+        backups: Tensor = self.scale(reward) + self.settings.gamma * (1 - ending) * value
+        return backups.reshape(-1, self._actions)
+
+    def act(self, observation: Observation) -> dict[str, Tensor]:
+        backups = self._backups(self.online.eval(), observation)
+        return {"action": greedy(backups, observation.get(MASK)), "values": self.scale.undo(backups)}
+
+    explore = act
+
+    @torch.no_grad()
+    def value(self, observation: Observation) -> Tensor:
+        return self.scale.undo(self.online.eval()(self.inputs(observation)).squeeze(1))
+
+    def explorer(self, streams: int, seed: int) -> Explorer:
+        settings = self.settings
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
+        return EpsilonGreedy(*randomness, self._actions, streams, seed)
+
+    def observe(self, steps: Steps) -> None:
+        self.inputs.observe(steps.observation)
+        self.scale.observe(steps.reward, steps.flags)
+        if self.limits:
+            self.limits.observe(steps.reward, steps.flags)
+
+    def prepare(self) -> None:
+        self.inputs.publish()
+        if self.limits:
+            self.limits.publish()
+        if (factor := self.scale.publish()) != 1:
+            for head in self.networks.modules():
+                if isinstance(head, ValueHead):
+                    head.scale_outputs(factor)
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None:
+        pass  # all that it knows is in its networks

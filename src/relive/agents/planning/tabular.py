@@ -1,0 +1,102 @@
+"""Q-learning in a table (Watkins, 1989), with n-step returns, double learning and Dyna-Q's planning.
+
+A batch is the real steps whose returns have just become whole, and then the planning steps: see replay/dyna_q.py.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.base import Losses, Observation
+from relive.agents.planning.discretizer import Binning
+from relive.agents.planning.settings import Tabular
+from relive.core.observation_spec import MASK
+from relive.core.types import Batch, State, Steps
+from relive.engine.optimizers import SGD
+from relive.engine.update import Update
+from relive.envs.spaces import Spaces
+from relive.exploration.base import Explorer
+from relive.exploration.discrete import EpsilonGreedy
+from relive.ops.losses import squared_loss, td_error
+from relive.ops.targets import greedy, pick
+
+
+class Table(nn.Module):
+    def __init__(self, copies: int, states: int, actions: int, start: float) -> None:
+        super().__init__()
+        self.values = nn.Parameter(torch.full((copies, states, actions), start))
+
+    def forward(self, copy: Tensor | int, state: Tensor) -> Tensor:
+        """[batch, actions]"""
+        return self.values.detach().flatten(0, 1).index_select(0, copy * self.values.shape[1] + state)
+
+
+class TableLearner:
+    def __init__(self, settings: Tabular, spaces: Spaces) -> None:
+        self.settings, self._actions, self.least_epsilon = settings, spaces.actions.count, 0.0
+        self.binning, self.inputs = Binning(settings, spaces), nn.Identity()
+        self.table = Table(1 + settings.double, self.binning.states, self._actions, settings.initial_value)
+        self.networks: nn.Module = nn.ModuleDict({"binning": self.binning, "table": self.table})
+        self.updates: Sequence[Update] = [Update(self.loss, self.table, SGD(), settings.learning_rates())]
+
+    def loss(self, batch: Batch) -> Losses:
+        state, next_state = self.binning(batch.observation), self.binning(batch.next_observation)
+        learner: Tensor | int = 0
+        judge: Tensor | int = 0
+        if self.settings.double:  # a coin says which table learns, and the other prices its choice (van Hasselt, 2010)
+            learner = (torch.rand_like(batch.reward) < 0.5).long()
+            judge = 1 - learner
+        best = greedy(self.table(learner, next_state), batch.next_observation.get(MASK))
+        target = batch.reward + batch.discount * pick(self.table(judge, next_state), best)
+
+        entry = (learner * self.binning.states + state) * self._actions + batch.action
+        is_twin = (entry.unsqueeze(1) == entry).float()
+        q_values = self.table.values.flatten().gather(0, entry)
+        if q_values.is_cuda:
+            # There gather adds twins' gradients in no fixed order. So each row reads the first of its twins, which
+            # gets their sum, and the others add exact zeros.
+            is_first = is_twin.tril(-1).sum(1) == 0
+            q_values = (is_twin * is_first * q_values).sum(1)
+        error = td_error(q_values, target)
+        # So each entry moves the share learning_rate of the way to the mean of its targets, however many it has.
+        twins = (is_twin * batch.weight).sum(1)
+        losses = squared_loss(error) * batch.weight * len(entry) / twins.clamp(min=1)
+        return losses, {"target": target, "td_error": error.detach()}
+
+    @torch.no_grad()
+    def act(self, observation: Observation) -> dict[str, Tensor]:
+        state = self.binning(observation)
+        values = (self.table(0, state) + self.table(1, state)) / 2 if self.settings.double else self.table(0, state)
+        return {"action": greedy(values, observation.get(MASK)), "values": values}
+
+    def value(self, observation: Observation) -> Tensor:
+        outputs = self.act(observation)
+        return pick(outputs["values"], outputs["action"])
+
+    def explore(self, observation: Observation) -> dict[str, Tensor]:
+        """Ties, of which a new table is full, are broken at random."""
+        outputs = self.act(observation)
+        values = outputs["values"]
+        is_best = values >= pick(values, outputs["action"]).unsqueeze(1)
+        return {"action": greedy(is_best.float() * (1 + torch.rand_like(values)), observation.get(MASK))}
+
+    def explorer(self, streams: int, seed: int) -> Explorer:
+        settings = self.settings
+        randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
+        return EpsilonGreedy(*randomness, self._actions, streams, seed)
+
+    def observe(self, steps: Steps) -> None:
+        pass  # a table needs no scales
+
+    def prepare(self) -> None:
+        pass
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None:
+        pass  # all that it knows is in its table

@@ -1,0 +1,1 @@
+"""The groups of settings that agents share. Nothing here imports torch."""

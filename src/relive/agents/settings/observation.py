@@ -1,0 +1,68 @@
+"""The settings for what an agent sees: images, history and action masks."""
+
+from typing import TYPE_CHECKING, Literal
+
+from relive.core.errors import ReliveError
+from relive.settings.base import Settings, setting
+
+if TYPE_CHECKING:
+    from relive.core.observation_spec import Layout, View
+    from relive.envs.spaces import Spaces
+
+_PIXELS = {"pixels": (True, None)}
+IMAGE_SETTINGS = (
+    "image_keys", "image_layout", "grayscale", "resize", "round_images", "random_shift_pixels", "image_encoder",
+)  # fmt: skip
+
+
+class ViewSettings(Settings):
+    history: int = setting(1, "How many of the latest observations the network sees.", at_least=1, at_most=1024)
+    history_actions: bool = setting(False, "It also sees the action that led to each.")
+    action_masks: bool | None = setting(
+        None, "Choose only actions that the environment marks as legal.", auto="if it gives a mask when it is reset"
+    )
+    pixels: bool | None = setting(
+        None, "Read images with convolutions, and use the defaults for them that docs/pixels.md lists.",
+        auto="if the first observation has images, unless they are small grids of codes or you bring a network",
+    )  # fmt: skip
+    image_keys: tuple[str, ...] = setting(
+        (), "The only parts of the observation to read as images; if empty, all with the shape.", only_with=_PIXELS
+    )
+    image_layout: Literal["channels_first", "channels_last"] | None = setting(
+        None, "Where an image's channels are: channels_first or channels_last.", auto="by shape", only_with=_PIXELS
+    )
+    grayscale: bool = setting(False, "Turn colour images grey.", only_with=_PIXELS)
+    resize: int | tuple[int, int] | None = setting(
+        None, "Shrink images until no side is longer than this; or give [height, width].",
+        unit="pixels", at_least=1, at_most=4096, only_with=_PIXELS,
+    )  # fmt: skip
+    round_images: bool | None = setting(
+        None, "Save memory by storing pictures from 0 to 1 or to 255 as bytes, and shrunk whole numbers as whole.",
+        auto="only if the pictures are bytes that use their range", only_with=_PIXELS,
+    )  # fmt: skip
+    random_shift_pixels: int = setting(
+        0, "Learn from images moved at random by up to this much.", at_least=0, at_most=64, only_with=_PIXELS
+    )
+
+    def view(self, spaces: "Spaces", declared_layout: "Layout | None" = None) -> "View":
+        """Needs `pixels` and `action_masks` to have been settled."""
+        from relive.core.observation_spec import View
+        from relive.envs.observations.images import find_images
+
+        layout = self.image_layout or declared_layout
+        storing = (self.grayscale, self.resize, self.image_keys, bool(self.round_images))
+        images = find_images(spaces, layout, *storing) if self.pixels else ()
+        if unknown := set(self.image_keys) - {image.name for image in images}:
+            shapes = ", ".join(f"{field.name} {list(field.shape)}" for field in spaces.fields)
+            raise ReliveError(f"image_keys names {min(unknown)}, which is no image. The observation has {shapes}.")
+        if self.pixels and not images:
+            asked = next((name for name in ("vae", *IMAGE_SETTINGS) if name in self.changed()), "pixels")
+            raise ReliveError(
+                f"{asked} cannot apply: "
+                f"there is no image in {spaces.observation_space}. An image is a Box of [height, width, channels] "
+                "or [channels, height, width], or of bytes in [height, width], with sides of 5 or more."
+            )
+        actions, remembered = spaces.actions, (self.history, self.history_actions)
+        if self.action_masks and actions.size:
+            raise ReliveError(f"action_masks cannot apply: the actions, {spaces.action_space}, are continuous.")
+        return View(spaces.fields, actions.count, images, *remembered, bool(self.action_masks), actions.size)

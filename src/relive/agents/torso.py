@@ -1,0 +1,89 @@
+"""The first part of every agent's network: from the fields of an observation to one vector of features."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relive.agents.auxiliary.knowledge.settings import state_count
+from relive.agents.settings.network import NetworkSettings
+from relive.core.errors import ReliveError
+from relive.core.types import Field
+from relive.envs.observations.images import is_picture
+from relive.envs.spaces import Spaces, space_of
+from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst
+from relive.nets.encoders import Encoders, ImageEncoder
+from relive.nets.inputs import Inputs
+from relive.nets.mlp import ACTIVATIONS, MakeLinear, batch_normed_layers, dense_layers
+from relive.nets.user_module import Custom, as_users_see
+
+
+def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
+    rng = np.random.default_rng(0)
+    example: dict[str, Tensor] = inputs({one.name: torch.from_numpy(one.examples(3, rng)) for one in spaces.view.seen})
+    return example
+
+
+def known_to_users(spaces: Spaces, fields: tuple[Field, ...] | None = None) -> dict[str, Any]:
+    """What the maker of a user's module may ask for, if that is given `fields`: by default all the features."""
+    fields = fields or spaces.view.features
+    observation_space = spaces.observation_space if fields == spaces.view.given else space_of(as_users_see(fields))
+    actions = spaces.actions.count or spaces.actions.size
+    return {"observation_space": observation_space, "action_space": spaces.action_space, "actions": actions}
+
+
+def encoder_for(
+    settings: NetworkSettings, spaces: Spaces, inputs: Inputs, image_features: int | None = None
+) -> tuple[nn.Module, int]:
+    """The encoder and its width. With `image_features`, each image is narrowed to that many, between -1 and 1."""
+    logic, example = settings.logic_fields(spaces.view), example_inputs(spaces, inputs)
+    apart = {field.name for field in logic if settings.conditioning != "append"}
+    fields = tuple(field for field in spaces.view.features if field.name not in apart)
+    if not fields:
+        raise ReliveError(f"conditioning={settings.conditioning} leaves no features: all of them are logic states.")
+    encoder: nn.Module
+    if settings.encoder is not None:
+        encoder = own = Custom(settings.encoder, "encoder", fields, **known_to_users(spaces, fields))
+        width = own.output_width(example)
+    else:
+        encoder = plain_encoder(fields, settings.image_encoder, image_features)
+        width = encoder(example).shape[1]
+    if settings.conditioning in ("scale_shift", "heads"):
+        return StateFirst(encoder, logic), state_count(logic) + width
+    return encoder, width
+
+
+def plain_encoder(fields: tuple[Field, ...], kind: str | None = None, image_features: int | None = None) -> nn.Module:
+    images: dict[str, nn.Module] = {}
+    for field in (field for field in fields if field.is_image):
+        usual = "small" if is_picture(field.shape) else "grid"
+        images[field.name] = layers = ImageEncoder(kind or usual, field.shape)
+        if image_features:
+            narrowing = nn.Linear(layers(torch.zeros(1, *field.shape)).shape[1], image_features)
+            images[field.name] = nn.Sequential(layers, narrowing, nn.LayerNorm(image_features), nn.Tanh())
+    return Encoders([field.name for field in fields], images)
+
+
+def dense_for(
+    settings: NetworkSettings,
+    spaces: Spaces,
+    features: int,
+    hidden: tuple[int, ...],
+    linear: MakeLinear = nn.Linear,
+    is_batch_normed: bool = False,
+) -> tuple[nn.Module, int]:
+    """The dense layers that follow that encoder, and their width. `features` counts anything added after its own."""
+    is_conditioned = settings.conditioning in ("scale_shift", "heads")
+    states = state_count(settings.logic_fields(spaces.view)) if is_conditioned else 0
+    features -= states
+    if is_batch_normed:
+        layers = batch_normed_layers(features, hidden, settings.activation)
+    else:
+        layers = dense_layers(features, hidden, settings.activation, settings.layer_norm, linear)
+    width = (features, *hidden)[-1]
+    if settings.conditioning == "heads":
+        return HeadChoice(layers, states), states * (width + 1)
+    if is_conditioned and not hidden:
+        raise ReliveError("conditioning=scale_shift needs a hidden layer to scale and shift. Give hidden one more.")
+    return ScaleShift(layers, type(ACTIVATIONS[settings.activation]()), hidden, states) if states else layers, width

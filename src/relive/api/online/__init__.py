@@ -1,0 +1,1 @@
+"""`relive.Online`: learning inside a program that owns the loop."""

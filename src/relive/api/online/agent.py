@@ -1,0 +1,308 @@
+"""`Online`: the caller's program asks for actions and reports rewards, and an agent learns from them."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from relive.actors.external.pending_steps import Ticket
+from relive.actors.stream_policy import Member
+from relive.api.online.run import LiveRun, OnlineSettings
+from relive.api.online.signals import GUARD
+from relive.core.errors import ReliveError
+from relive.core.types import EXPLORED, TERMINATED, TRUNCATED, Array, Arrays
+from relive.envs.actions.masks import legal_actions, observed_mask
+from relive.envs.episode_stats import checked_reward
+from relive.envs.spaces import Actions, Spaces
+from relive.policy.policy import Policy
+from relive.training.events import Event
+
+PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
+_MOST_UNSTORED_ROWS = 256
+
+
+class Online:
+    """Learns without owning the loop. Any number of users share one policy, each with its own episodes.
+
+    `steps` sizes the schedules; learning goes on after it, at their floors. `agent`, `config`, `out`, `resume`,
+    `on_event` and the other settings are those of `train`. It is safe to call from several threads.
+
+    auto_learn: False leaves all learning, logs and timed checkpoints to `learn`.
+    max_wait_steps: after this many more actions, to any users, a step with no reward is dropped, and a silent user
+        has left. By default 1,000, or ten for each user up to 5,000, or twice the longest recent delay.
+    max_wait_seconds: or after this long.
+    waiting_capacity: or when it is the oldest of more than this many. By default 100,000, or fewer if they are large.
+    """
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        agent: Any = None,
+        *,
+        config: PathLike | None = None,
+        out: PathLike | None = None,
+        resume: bool = False,
+        on_event: Callable[[Event], object] | None = None,
+        auto_learn: bool = True,
+        max_wait_steps: int | None = None,
+        max_wait_seconds: float | None = None,
+        waiting_capacity: int | None = None,
+        **settings: Any,
+    ) -> None:
+        if on_event is not None and not callable(on_event):
+            raise ReliveError(f"on_event must be a function that takes an event, not {on_event!r}.")
+        limits = dict(max_wait_steps=max_wait_steps, max_wait_seconds=max_wait_seconds)
+        own = OnlineSettings(auto_learn=auto_learn, waiting_capacity=waiting_capacity, **limits)  # type: ignore[arg-type]
+        given = settings if agent is None else settings | {"agent": agent}
+        self._run = run = LiveRun(Spaces(observation_space, action_space), own, config, out, resume, given)
+        self._crowd, self._ledger, self._clock = run.actor.crowd, run.actor.ledger, run.loop.clock
+        self._spaces, self._auto_learn, self._on_event = self._crowd.spaces, own.auto_learn, on_event
+        self._turnstile, self._episodes_told = threading.RLock(), 0
+        # So that a program which never calls close loses nothing either.
+        self._finalizer = weakref.finalize(self, run.abandon, os.getpid())
+        GUARD.add(run)
+        self._tell()
+
+    @property
+    def run(self) -> Path:
+        """The run's folder."""
+        return self._run.loop.folder.shown
+
+    @property
+    def policy(self) -> Policy:
+        """The policy as it is now, which later learning leaves alone."""
+        return self._call(self._run.policy, must_be_open=False)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """actions given, complete steps, episodes, updates, users, waiting_steps, dropped_steps and late_rewards."""
+
+        def read() -> dict[str, int]:
+            clock = self._clock
+            counts = self._run.actor.readings(clock) | {"steps": clock.steps, "episodes": clock.episodes}
+            return {name: int(count) for name, count in counts.items()} | {"updates": clock.updates}
+
+        return self._call(read, must_be_open=False)
+
+    def act(
+        self,
+        observation: Any,
+        user: Hashable = 0,
+        *,
+        mask: Any = None,
+        explore: bool = True,
+        epsilon: float | None = None,
+    ) -> tuple[Any, Ticket]:
+        """An action as the environment takes it, and the ticket for its reward. It never learns.
+
+        It explores as training does. With `explore=False` it is greedy, and with `epsilon` it is greedy but for that
+        chance of a random action. A new user, or one whose episode has ended, starts an episode.
+        """
+        user = _checked_user(user)
+        masks = None if mask is None else {user: mask}
+        return self.act_many({user: observation}, masks=masks, explore=explore, epsilon=epsilon)[user]
+
+    def act_many(
+        self,
+        observations: Mapping[Any, Any],
+        *,
+        masks: Mapping[Any, Any] | None = None,
+        explore: bool = True,
+        epsilon: float | None = None,
+    ) -> dict[Any, tuple[Any, Ticket]]:
+        """`act` for each user in `observations`, in batches. If any observation is refused, nobody acts."""
+        if not isinstance(observations, Mapping) or not isinstance(masks, Mapping | None):
+            raise ReliveError("act_many takes a dict from each user to its observation, and masks likewise.")
+        if masks and (strangers := masks.keys() - observations.keys()):
+            raise ReliveError(f"masks has the user {strangers.pop()!r}, who has no observation.")
+        epsilon, users = _chance(explore, epsilon), list(map(_checked_user, observations))
+
+        def answer() -> dict[Any, tuple[Any, Ticket]]:
+            run, ledger, clock = self._run, self._ledger, self._clock
+            rows = [self._row(user, observations[user], masks.get(user) if masks else None) for user in users]
+            run.note_change()
+            ledger.expect(len(users))
+            ledger.expire(clock)
+            members = [trail.member if (trail := ledger.present.get(user)) else Member() for user in users]
+            moves, answers = self._crowd.choose(members, rows, clock, epsilon), {}
+            for user, member, row, (action, explored) in zip(users, members, rows, moves, strict=True):
+                ticket = ledger.add(user, member, row, action, EXPLORED * explored, clock)
+                answers[user] = self._spaces.actions.decode(action), ticket
+            ledger.expire(clock)
+            if len(ledger.rows) + len(ledger.finished) > _MOST_UNSTORED_ROWS:
+                run.store()
+            return answers
+
+        GUARD.install()
+        answers = self._call(answer)
+        if self._clock.episodes > self._episodes_told + _MOST_UNSTORED_ROWS:  # where no rewards come to do it
+            self._tell()
+        return answers
+
+    def reward(self, ticket: Ticket, reward: float) -> bool:
+        """Reports a step's whole reward, at any time, and does the learning that is due.
+
+        Returns False if it came too late, and the step has been dropped.
+        """
+        ticket, reward = _checked_ticket(ticket), checked_reward(reward)
+
+        def record() -> bool:
+            is_in_time = self._ledger.reward(ticket, reward, self._clock)
+            self._run.store()
+            return is_in_time
+
+        is_in_time = self._call(record)
+        self._after_news()
+        return is_in_time
+
+    def end(
+        self,
+        observation: Any = None,
+        user: Hashable = 0,
+        *,
+        terminated: bool = False,
+        truncated: bool = False,
+        mask: Any = None,
+    ) -> None:
+        """Ends a user's episode at its last observation. Its rewards may still come.
+
+        `terminated` says that no reward could have followed, and so does a user who leaves with no `observation`.
+        Any other end is a truncation, past which values go on from the `observation`.
+        """
+        user, is_final = _checked_user(user), terminated or (observation is None and not truncated)
+
+        def record() -> None:
+            row = None if observation is None else self._row(user, observation, mask, is_over=True)
+            self._run.note_change()
+            self._ledger.end(user, row, TERMINATED if is_final else TRUNCATED, self._clock)
+            self._run.store()
+
+        self._call(record)
+        self._after_news()
+
+    def learn(self, max_updates: int | None = None) -> int:
+        """Does the updates that complete steps have earned, or at most `max_updates`. Returns how many it did."""
+        most = sys.maxsize if max_updates is None else OnlineSettings.converted("max_updates", max_updates)
+        run, done = self._run, 0
+
+        def learn_once() -> bool:
+            """Returns whether there is more to do."""
+            nonlocal done, most
+            if not done:
+                self._ledger.expire(self._clock)
+                run.store()
+                most = min(most, run.updates_due())
+            done += (count := run.learn_once() if done < most else 0)
+            if not (is_behind := bool(count) and done < most):
+                run.keep_up()
+            return is_behind
+
+        while self._call(learn_once, gives_way=True):
+            pass
+        self._tell()
+        return done
+
+    def save(self) -> None:
+        """Writes a checkpoint, with the waiting steps, and the policy. Timed ones are written while it learns."""
+        self._call(self._run.save)
+        self._tell()
+
+    def close(self) -> None:
+        """Saves, writes the report and frees the run's folder. `policy` and `counts` still work."""
+        self._call(self._run.close, must_be_open=False)
+        self._finalizer.detach()
+        self._tell()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _call(self, work: Callable[[], Result], must_be_open: bool = True, gives_way: bool = False) -> Result:
+        """Does `work` whole, with no other thread and no signal's handler in between."""
+
+        def locked() -> Result:
+            with self._run.lock:  # a plain with, the only form that no exception can slip into
+                if must_be_open:
+                    self._run.check_open()
+                return work()
+
+        def in_turn() -> Result:
+            with self._turnstile:  # held while waiting for the lock, so a learning thread cannot take that again first
+                if not gives_way:
+                    return locked()
+            return locked()
+
+        return GUARD.uninterrupted(in_turn)
+
+    def _after_news(self) -> None:
+        if self._auto_learn:
+            self.learn()
+        else:
+            self._tell()
+
+    def _tell(self) -> None:
+        """Outside the lock, so that `on_event` may call this agent."""
+        self._episodes_told = self._clock.episodes
+        events = self._call(lambda: list(self._run.loop.drain()), must_be_open=False)
+        for event in events:
+            if event.kind == "notice":
+                print(event.message, file=sys.stderr)
+            if self._on_event:
+                self._on_event(event)
+
+    def _row(self, user: Hashable, observation: Any, mask: Any, is_over: bool = False) -> Arrays:
+        try:
+            return self._crowd.row(observation, self._legal(observation, mask, is_over))
+        except ReliveError as error:
+            raise ReliveError(f"For the user {user!r}: {error} Nothing was changed.") from None
+
+    def _legal(self, observation: Any, mask: Any, is_over: bool) -> Array | None:
+        view, actions = self._spaces.view, self._spaces.actions
+        if mask is None and view.mask_fields:
+            mask = observed_mask(observation)
+        if mask is None:
+            return None
+        if not (view.masked and isinstance(actions, Actions)):
+            remedy = "Make it with action_masks=True." if actions.count else "Continuous actions have none."
+            raise ReliveError(f"mask cannot apply, as this agent keeps no masks. {remedy}")
+        legal = legal_actions(mask, actions)
+        if not (legal.any() or is_over):
+            raise ReliveError("mask allows no action. Mark at least one as legal.")
+        return legal if legal.any() else None
+
+
+def _chance(explore: bool, epsilon: Any) -> float | None:
+    if epsilon is None:
+        return None if explore else 0.0
+    if not explore:
+        raise ReliveError("explore=False is epsilon=0. Give one of the two.")
+    if not (isinstance(epsilon, int | float | np.floating) and 0 <= epsilon <= 1):
+        raise ReliveError(f"epsilon must be a chance from 0 to 1, not {epsilon!r}.")
+    return float(epsilon)
+
+
+def _checked_user(user: Any) -> Hashable:
+    """A checkpoint must be able to hold it."""
+    if type(user) is str or type(user) is int:
+        return user
+    if isinstance(user, tuple | list):
+        return tuple(map(_checked_user, user))
+    if isinstance(user, str | int | np.integer):
+        return str.__str__(user) if isinstance(user, str) else int(user)
+    raise ReliveError(f"A user must be a string, a whole number or a tuple of those, not {user!r}.")
+
+
+def _checked_ticket(ticket: Any) -> Ticket:
+    """It may have been sent somewhere as JSON, and so have come back as a list."""
+    if isinstance(ticket, tuple | list) and len(ticket) == 2 and isinstance(ticket[1], int | np.integer):
+        return Ticket(_checked_user(ticket[0]), int(ticket[1]))
+    raise ReliveError(f"{ticket!r} is not a ticket. Pass the second of the two things that act returned.")

@@ -1,0 +1,183 @@
+"""The run behind an `Online`: its folder, its loop, and the work that is done under its lock."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from typing import Any
+
+from relive.actors.external.actor import LiveActor
+from relive.actors.external.pending_steps import Ledger, Patience
+from relive.api.online.signals import GUARD
+from relive.api.online.tickets import TicketFile
+from relive.builder.config import Config, Given
+from relive.builder.environments import Environments
+from relive.builder.open_run import Request, open_run
+from relive.core.errors import ReliveError
+from relive.envs.spaces import Spaces, check_same_spaces
+from relive.envs.spaces_only import read_spaces
+from relive.policy.policy import Policy, policy_from_graph
+from relive.replay.buffer import rows_that_fit
+from relive.reporting.write import write_run_report
+from relive.settings.base import Settings, setting
+from relive.training.scaling_settings import ScalingSettings
+from relive.training.settings import RunSettings
+
+MOST_WAITING_STEPS = 100_000
+_WORRYING_SHARE, _ENOUGH_TO_JUDGE = 0.25, 1000  # of steps dropped
+_MOST_UNWRITTEN_EPISODES = 10_000
+_AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml holds
+_FOR_ENVIRONMENTS = (
+    "env", "env_kwargs", "wrappers", "task", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
+    "replay_on_resume", "info_sum", "info_last", "success_rate", "watch", "video_every_steps",
+    *ScalingSettings.describe(), *(name for name in RunSettings.describe() if "validation_" in name),
+)  # fmt: skip
+
+
+class OnlineSettings(Settings):
+    auto_learn: bool = setting(True, "")
+    max_wait_steps: int | None = setting(None, "", at_least=1)
+    max_wait_seconds: float | None = setting(None, "", above=0)
+    waiting_capacity: int | None = setting(None, "", at_least=1)
+    max_updates: int = setting(0, "", at_least=0)
+
+
+class LiveRun:
+    def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
+        from relive.builder.actors import crowd_for
+        from relive.builder.build import assemble, with_source_agent
+
+        def make_actor(model: Any, agent: Any, seed: int) -> LiveActor:
+            if agent.fresh:
+                raise ReliveError(
+                    "relive.Online needs an agent with a replay, as steps come late. Remove fresh, or a3c."
+                )
+            fitting = rows_that_fit(model.spaces.view.stored + model.spaces.view.seen, action, 0.1)
+            most = own.waiting_capacity or min(MOST_WAITING_STEPS, fitting)
+            return LiveActor(
+                crowd_for(model, agent, seed), Ledger(Patience(most, own.max_wait_steps, own.max_wait_seconds))
+            )
+
+        def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
+            _check_settings(config := with_source_agent(config))
+            if saved:
+                earlier = read_spaces(saved["spaces"])
+                check_same_spaces(spaces, earlier.fields, earlier.actions, "This program", "the run")
+            config = dataclasses.replace(config, run=config.run.replace(validation=False))
+            return assemble(Environments(config, closing, saved, spaces), saved is None, make_actor)
+
+        action = spaces.actions.stored_field
+        with contextlib.ExitStack() as closing:
+            opened = open_run(Request.of(config, out, resume, given), resume, closing, build, is_live=True)
+            assert isinstance(opened.loop.actor, LiveActor)
+            self.loop, self.actor = opened.loop, opened.loop.actor
+            self._tickets = TicketFile(self.loop.folder.checkpoints, self.actor.ledger)
+            self._tickets.open(not opened.is_new, self.loop.clock)
+            self._closing: contextlib.ExitStack | None = closing.pop_all()
+        self.loop.settings = self.loop.settings.replace(steps=None)  # which sized the schedules, and is no end
+        self._policy: tuple[int, Policy] | None = None
+        self._failure, self._unwritten_episodes = "", 0
+        self.lock = threading.RLock()
+
+    def check_open(self) -> None:
+        if self._closing is None or self._failure:
+            raise ReliveError(
+                f"This agent {self._failure or 'is closed'}. To go on from its last checkpoint, "
+                f"make a new one with out={str(self.loop.folder.shown)!r}, resume=True."
+            )
+
+    def note_change(self) -> None:
+        """Before a user acts or leaves."""
+        if self.actor.is_as_saved:
+            self._tickets.outrun()
+            self.actor.is_as_saved = False
+
+    def store(self) -> None:
+        ledger, loop = self.actor.ledger, self.loop
+        ring = loop.learner.ring
+        ring.allow_streams(ledger.counts.streams)
+        while ledger.rows:
+            loop.learner.store(self.actor.collect(ring.capacity // 2, loop.clock)[0])
+        for episode, clock in ledger.finished:
+            loop.log_episode(episode, clock)
+        self._unwritten_episodes += len(ledger.finished)
+        ledger.finished.clear()
+        if self._unwritten_episodes > _MOST_UNWRITTEN_EPISODES:  # logs go by complete steps, and there may be none
+            self._unwritten_episodes = 0
+            loop.logs.state()  # which writes the rows out
+
+    def updates_due(self) -> int:
+        return self.loop.learner.pace.updates_due(self.loop.clock, False)
+
+    def learn_once(self) -> int:
+        """One update, if one is due."""
+        clock, before = self.loop.clock, self.loop.clock.updates
+        try:
+            self.loop.learner.learn(clock, False, most=1)
+        except Exception:
+            self._failure = "failed while learning"  # its weights may be half changed, so they must not be saved
+            raise
+        return clock.updates - before
+
+    def keep_up(self) -> None:
+        counts, loop = self.actor.ledger.counts, self.loop
+        if counts.dropped > max(_ENOUGH_TO_JUDGE, _WORRYING_SHARE * counts.given):
+            loop.tell(
+                "Over a quarter of the steps are being dropped, for want of a reward or a last observation. Report "
+                "every reward, 0 too, and give end the observation; or raise max_wait_steps and waiting_capacity."
+            )
+        loop.keep_up()
+
+    def policy(self) -> Policy:
+        loop, model = self.loop, self.loop.model
+        if not self._policy or self._policy[0] != loop.clock.updates:
+            file = model.policy_file(model.weights(), self.actor.level(loop.clock), loop.clock.steps)
+            policy = policy_from_graph(file) if file.graph else model.live_policy(file.exploration, file.step)
+            self._policy = loop.clock.updates, policy
+        return self._policy[1]
+
+    def save(self) -> None:
+        self.store()
+        self.loop.save()
+
+    def rescue(self) -> None:
+        """When a signal may end the program. Its own handler must run whatever happens here."""
+        if self._closing is not None and not self._failure and self.loop.folder.is_run:
+            try:
+                self.save()
+            except Exception as error:
+                with contextlib.suppress(OSError):  # print may be what the signal interrupted
+                    os.write(2, f"{self.loop.folder.shown} could not be saved. {error}\n".encode())
+
+    def close(self, writes_report: bool = True) -> None:
+        """If saving fails it stays open, so that the cause can be mended."""
+        if self._closing is None:
+            return
+        if not self._failure:
+            self.save()
+            self._tickets.close()
+        closing, self._closing = self._closing, None
+        with closing:
+            closing.callback(GUARD.remove, self)
+            for warning in write_run_report(self.loop.folder) if writes_report and self.loop.settings.report else ():
+                self.loop.tell(warning)
+
+    def abandon(self, process: int) -> None:
+        """When its Online is collected, or Python exits. Another thread may still be at work in it."""
+        if process == os.getpid() and self.lock.acquire(timeout=60):
+            try:
+                self._failure = self._failure or ("" if self.loop.folder.is_run else "has lost its folder")
+                GUARD.uninterrupted(self.close, False)
+            finally:
+                self.lock.release()
+
+
+def _check_settings(config: Config) -> None:
+    changed = config.run.changed()
+    unusable = [name for name in _FOR_ENVIRONMENTS if name in changed and (name, changed[name]) not in _AS_SAVED]
+    if unusable:
+        raise ReliveError(
+            f"{unusable[0]} cannot apply to relive.Online, which has no environment and no end. Remove it."
+        )
+    if config.agent.update_every_episodes:
+        raise ReliveError("update_every_episodes cannot apply to relive.Online. Set auto_learn=False, and call learn.")

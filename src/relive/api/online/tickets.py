@@ -1,0 +1,44 @@
+"""Notes on disk which ticket numbers a live run may have used since its checkpoint, so that a crash reuses none."""
+
+import contextlib
+from pathlib import Path
+
+from relive.actors.external.pending_steps import Ledger
+from relive.core.errors import ReliveError
+from relive.core.files import DamagedFile, load_state, save_state
+from relive.core.schedules import Clock
+
+_RESERVED = 10**10  # more than are given between two checkpoints. JSON's whole numbers last for 900,000 crashes
+
+
+class TicketFile:
+    def __init__(self, checkpoints: Path, ledger: Ledger) -> None:
+        self._path, self._ledger = checkpoints / "tickets.safetensors", ledger
+        self._outran = -1  # the count of actions in the latest checkpoint that calls have gone beyond
+
+    def open(self, is_resumed: bool, clock: Clock) -> None:
+        ledger = self._ledger
+        if is_resumed:
+            try:
+                saved = load_state(self._path, "tickets")
+            except DamagedFile:  # or missing, as in an older run
+                saved = {"unused_from": ledger.next_number + _RESERVED, "outran": -1}
+            ledger.skip_to(saved["unused_from"])
+            self._outran = saved["outran"]
+            if self._outran >= ledger.counts.given:
+                ledger.cut_episodes(clock)
+        self._write(_RESERVED)
+
+    def outrun(self) -> None:
+        """Before the first call that the latest checkpoint does not know of."""
+        self._outran = self._ledger.counts.given
+        with contextlib.suppress(ReliveError):  # a full disk must not stop the acting, and numbers are still reserved
+            self._write(_RESERVED)
+
+    def close(self) -> None:
+        """After the last checkpoint."""
+        self._outran = self._ledger.counts.given - 1
+        self._write(0)
+
+    def _write(self, reserved: int) -> None:
+        save_state(self._path, "tickets", {"unused_from": self._ledger.next_number + reserved, "outran": self._outran})

@@ -1,0 +1,1 @@
+"""Training a dynamics model or a VAE on its own."""

@@ -1,0 +1,122 @@
+"""`train_model` and `train_vae`: the two aids that can be trained alone, and saved for later runs."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.agents import default_rules
+from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
+from relive.api.pretrain.collect import ENV_NAMES, Gathered
+from relive.builder.config import Given
+from relive.core.errors import ReliveError, suggestion
+from relive.core.files import write_atomically
+from relive.envs.observations.images import bears_rounding, find_images
+from relive.settings.base import Settings
+
+PathLike = str | os.PathLike[str]
+_MOST_JUDGED_FRAMES = 512
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A model or a VAE that has been saved."""
+
+    path: Path
+    picture: Path  # of what it makes of the held-out steps
+    steps: int  # real ones, those held out too
+    errors: dict[str, float]  # on the held-out steps; docs/models.md and vae.md name them
+
+
+def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
+    """Learns to predict an environment's next observation, reward and end, and saves that model as `out`.
+
+    It learns from `steps` of random play in `env`, from the play of a saved `policy`, or from `data`.
+    settings: any that `relive model --help` lists.
+    """
+    asked, given = _parted(ModelTraining, settings)
+
+    from relive.agents.auxiliary.dynamics.model import Dynamics
+    from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
+    from relive.evaluation.model_error import judge
+    from relive.reporting.figures.model_predictions import predictions_png
+    from relive.training.storage.artifacts import model_graph, survey
+    from relive.training.storage.model_files import ModelFile
+
+    path, gathered = new_file(out), Gathered(env, asked, given)
+    spaces = gathered.spaces.seen_through(
+        dataclasses.replace(gathered.spaces.view, masked=gathered.logged.mask is not None)
+    )
+    rates = falling_rates(asked.model_learning_rate, asked.updates)
+    work = Pretraining(gathered.logged, spaces, lambda: Dynamics(asked, spaces, rates), asked.seed)
+    work.run(asked.updates, progress)
+
+    weights, territory = work.weights(), survey(work.ring)
+    territory = dataclasses.replace(territory, time_limit=gathered.time_limit or territory.time_limit)
+    graph, hidden = model_graph(work.aid, spaces, work.engine, "", weights), asked.model_hidden
+    ModelFile(spaces, None if asked.model_network else hidden, weights, graph, territory).save(path)
+    errors, comparisons = judge(work.aid, work.engine, work.held_out, work.ring)
+    write_atomically(picture := path.with_suffix(".png"), predictions_png(comparisons, path.stem))
+    return Pretrained(path, picture, int(gathered.logged.is_step.sum()), errors)
+
+
+def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
+    """Learns a β-VAE of an environment's images, and saves it as `out`, for a run's `vae_file`.
+
+    It learns from `steps` of random play in `env`, from the play of a saved `policy`, or from `data`.
+    settings: any that `relive vae --help` lists.
+    """
+    asked, given = _parted(VaeTraining, settings)
+
+    from relive.agents.auxiliary.vae.module import SHOWN_FRAMES, Vision
+    from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
+    from relive.builder.auxiliary import check_alike
+    from relive.reporting.figures.reconstructions import frames_png
+    from relive.training.storage.artifacts import reconstructions, vae_file
+
+    def images_in(source: Gathered) -> tuple[Any, Any]:
+        layout, space = asked.image_layout or source.metadata.get("image_layout"), source.spaces.observation_space
+        if not (images := find_images(source.spaces, layout)):
+            raise ReliveError(f"There is no image in {space}. docs/pixels.md says what counts as one.")
+        return images, layout
+
+    path, gathered = new_file(out), Gathered(env, asked, given, check=images_in)
+    spaces, (images, layout) = gathered.spaces, images_in(gathered)
+    resize = asked.resize or default_rules.usual_size(dataclasses.replace(spaces.view, images=images))
+    images = find_images(spaces, layout, asked.grayscale, resize)
+    if bears_rounding(spaces, images, gathered.logged.observation):
+        images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)
+    view = dataclasses.replace(spaces.view, images=images)
+    check_alike(view)
+    rates = falling_rates(asked.vae_learning_rate, asked.updates)
+    spaces = spaces.seen_through(view)
+    work = Pretraining(gathered.logged, spaces, lambda: Vision(asked, view, asked.image_encoder, rates), asked.seed)
+    work.run(asked.updates, progress)
+    vae_file(work.aid, asked, work.weights()).save(path)
+
+    frames = work.held_out.observation[work.aid.frame.name][: work.held_out.rows]
+    frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), _MOST_JUDGED_FRAMES)).astype(int)]
+    pairs = reconstructions(work.aid, work.engine, frames)
+    error, spread = (
+        float(np.square(frames - guess, dtype=float).mean()) for guess in (pairs["decoded"], frames.mean(0))
+    )
+    shown = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).astype(int)
+    write_atomically(picture := path.with_suffix(".png"), frames_png(frames[shown], pairs["decoded"][shown]))
+    errors = {"reconstruction": error, "mean_frame": spread}
+    return Pretrained(path, picture, int(gathered.logged.is_step.sum()), errors)
+
+
+def _parted(kind: Any, settings: Given) -> tuple[Any, Given]:
+    """Its own settings, and the environment's."""
+    own: type[Settings] = kind
+    known = [*own.describe(), *ENV_NAMES]
+    if unknown := sorted(settings.keys() - set(known)):
+        command = "model" if kind is ModelTraining else "vae"
+        raise ReliveError(
+            f"There is no setting {unknown[0]} here.{suggestion(unknown[0], known)} See `relive {command} --help`."
+        )
+    of_env = {name: value for name, value in settings.items() if name in ENV_NAMES}
+    return own(**{name: value for name, value in settings.items() if name not in of_env}), of_env

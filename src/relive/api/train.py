@@ -1,0 +1,307 @@
+"""`train`, `resume` and `Training`."""
+
+import contextlib
+import gc
+import inspect
+import itertools
+import math
+import os
+import sys
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from relive.api.progress import Display
+from relive.builder.config import Config
+from relive.builder.environments import Environments
+from relive.builder.open_run import Request, open_run
+from relive.core import import_paths
+from relive.core.errors import ReliveError
+from relive.core.run_dir import RunFolder
+from relive.core.seeds import derive_seed
+from relive.core.types import State
+from relive.envs.global_generators import PrivateGenerators, seed_globals
+from relive.evaluation.monitor import Onlooker
+from relive.policy.policy import Policy, policy_from_graph
+from relive.reporting.formatting import number
+from relive.reporting.write import write_run_report
+from relive.training.events import Event
+from relive.training.signals import Interrupts
+
+if TYPE_CHECKING:
+    from relive.builder.build import Parts
+    from relive.training.loop import Loop
+    from relive.training.validation.selection import Score
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a training ended. Counts and `seconds` cover the whole run, over all its starts."""
+
+    run: Path
+    steps: int
+    episodes: int
+    updates: int
+    seconds: float
+    executor: str  # of the updates: "onnx", "cuda_graph" or "eager"
+    stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
+    validation_return: float | None  # the saved policy's mean, on episodes that took no part in choosing it
+    validation_error: float | None  # that mean's standard error
+    _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The policy that validation kept, or the last where nothing was validated."""
+        return self._make_policy()
+
+
+class Training:
+    """A run under the caller's control: iterate over it for its events. `break` saves, and a new loop goes on.
+
+    It takes the arguments of `train`. `result` is set when a loop over it ends.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        agent: Any = None,
+        *,
+        config: PathLike | None = None,
+        out: PathLike | None = None,
+        resume: bool = False,
+        **settings: Any,
+    ) -> None:
+        given = {name: value for name, value in (("env", env), ("agent", agent)) if value is not None} | settings
+        self._request = Request.of(config, out, resume, given)
+        self._result: Result | None = None
+        self._live_policy: Policy | None = None
+        self._closing: contextlib.ExitStack | None = None
+        self._generators = PrivateGenerators()
+        self._open(resume)
+
+    @property
+    def run(self) -> Path:
+        """The run's folder."""
+        return self._loop.folder.shown
+
+    @property
+    def result(self) -> Result:
+        if self._result is None:
+            raise ReliveError("The training has no result yet. Loop over it first: `for event in training: ...`.")
+        return self._result
+
+    @property
+    def policy(self) -> Policy:
+        """The policy as it is now. It follows the weights as they are trained."""
+        if self._live_policy is None:
+            self._live_policy = self._loop.model.live_policy()
+        return self._live_policy
+
+    def __iter__(self) -> Generator[Event, None, None]:
+        events = self._run()
+        # A loop that is still suspended when the program ends is saved then, before Python takes its modules apart.
+        weakref.finalize(self, _close_if_alive, weakref.ref(events))
+        return events
+
+    def _run(self) -> Generator[Event, None, None]:
+        unseen: list[Event] = []
+        if self._closing is None:
+            unseen += self._loop.drain()  # left over from a `break`
+            self._open(resume=True)
+        closing, self._closing = self._closing, None
+        assert closing is not None
+        loop, self._interrupts = self._loop, Interrupts()
+        deadline = self._opened + 60 * (loop.settings.max_minutes or math.inf)
+        with closing, self._interrupts:
+            start = Event("start", loop.clock.steps, message=self._opening)
+            for event in itertools.chain([start], unseen, self._events(deadline)):
+                try:
+                    if self._onlooker:
+                        self._onlooker.see(event, loop.folder)
+                    yield event
+                except BaseException:  # the caller left the loop, which happens only between steps
+                    self._finish()
+                    raise
+            self._finish()
+        yield from loop.drain()
+        yield Event("end", loop.clock.steps, message=self._closing_words())
+        self._interrupts.pass_on()
+
+    def _events(self, deadline: float) -> Iterator[Event]:
+        """The loop saves after an environment's error. Most others leave the parts at odds, and nothing is saved."""
+        loop = self._loop
+        try:
+            events = loop.run(self._interrupts, deadline)
+            while True:
+                with self._generators:  # not while the caller has an event, and may draw too
+                    event = next(events, None)
+                if event is None:
+                    return
+                yield event
+        except ReliveError:
+            raise  # it names its own remedy
+        except (Exception, KeyboardInterrupt) as error:
+            error.add_note(f"The run was last saved at step {loop.saved_step:,}. {_to_go_on(loop.folder)}")
+            raise
+
+    def _open(self, resume: bool) -> None:
+        self._opened, self._live_policy = perf_counter(), None
+        with contextlib.ExitStack() as closing, self._generators:
+            opened = open_run(self._request, resume, closing, self._build)
+            self._loop: Loop = opened.loop
+            self._opening = self._opening_words(opened.config, opened.is_new, resume)
+            self._closing = closing.pop_all()
+            weakref.finalize(self, self._closing.close)  # if it is never looped over
+
+    def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
+        seed_globals(derive_seed(config.run.seed, "global generators"))
+        if config.run.warm_start is not None:
+            from relive.builder.build import with_source_agent
+
+            config = with_source_agent(config)
+        environments = Environments(config, closing, saved)
+
+        with _without_collection():
+            from relive.builder.build import assemble  # loads torch, so mistakes above are reported at once
+
+            parts = assemble(environments, is_new=saved is None)
+        run = parts.config.run
+        self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
+        return parts
+
+    def _finish(self) -> None:
+        loop = self._loop
+        loop.close()
+        model, clock, score = loop.model, loop.clock, loop.score
+        file = loop.saved_policy
+        make_policy = partial(policy_from_graph if file.graph else model.policy_with, file)
+        self._result = Result(
+            self.run, clock.steps, clock.episodes, clock.updates, loop.logs.seconds, model.engine.executor,
+            loop.stopped, score and score.mean, score and score.standard_error, make_policy,
+        )  # fmt: skip
+        for warning in write_run_report(loop.folder) if loop.settings.report else ():
+            loop.tell(warning)
+
+    def _opening_words(self, config: Config, is_new: bool, was_resume_asked: bool) -> str:
+        loop, run = self._loop, config.run
+        if not is_new:
+            return f"Resuming {self.run} from step {loop.clock.steps:,}."
+        name = import_paths.name_of("" if run.env is None else run.env)
+        name = getattr(run.env, "__name__", type(run.env).__name__) if name == import_paths.UNNAMED else name
+        counts = ((run.steps, "updates" if config.is_offline else "steps"), (run.episodes, "episodes"))
+        limits = [f"{limit:,} {unit}" for limit, unit in counts if limit]
+        goal = "" if run.stop_at is None else f", or until its mean return is {number(run.stop_at)}"
+        start = "There is nothing to resume, so starting a new run. " if was_resume_asked else ""
+        what = f"{config.agent_name} on {'logged data' if config.is_offline else import_paths.split(name)[1]}"
+        device = "" if loop.model.engine.device.type == "cpu" else f" It uses {loop.model.engine.device}."
+        return f"{start}Training {what} for {' or '.join(limits)}{goal}.{device} The run is {self.run}."
+
+    def _closing_words(self) -> str:
+        result, settings, folder = self.result, self._loop.settings, self._loop.folder
+        where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
+        if result.stopped in ("max_minutes", "interrupted", "caller"):
+            return f"Stopped and saved at {where}.{_score_words(self._loop.score)} {_to_go_on(folder)}"
+        words = f"Finished at {where}."
+        if result.stopped == "stop_at":
+            words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
+        elif settings.stop_at is not None:
+            words += f" The mean return was not confirmed to reach {number(settings.stop_at)}."
+        return words + _score_words(self._loop.score)
+
+
+def _score_words(score: "Score | None") -> str:
+    if score is None:
+        return ""
+    words = f" The saved policy, from step {score.policy_step:,}, scored {number(score.mean)}"
+    if score.standard_error:
+        words += f" (standard error {number(score.standard_error)})"
+    words += f" on {score.episodes:,} fresh episode{'s' * (score.episodes > 1)}" if score.episodes else " in validation"
+    return words + (f", cut off at {score.cut_at:,} steps." if score.cut_at else ".")
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Importing torch and Numba makes many objects that stay. Searching them for garbage is a tenth of the wait."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _close_if_alive(reference: Callable[[], Generator[Event, None, None] | None]) -> None:
+    if (events := reference()) and inspect.getgeneratorstate(events) == inspect.GEN_SUSPENDED:
+        events.close()
+
+
+def _to_go_on(folder: RunFolder) -> str:
+    return f"To go on: relive resume {folder.quoted}"
+
+
+def follow(training: Training, progress: bool, on_event: Callable[[Event], object] | None = None) -> Iterator[Event]:
+    """The training's events, shown as they pass."""
+    loop = training._loop
+    with (
+        Display(loop.settings, lambda: loop.clock.steps, progress) as display,
+        contextlib.closing(iter(training)) as run,
+    ):
+        for event in run:
+            display.show(event)
+            if on_event:
+                on_event(event)
+            yield event
+
+
+def train(
+    env: Any = None,
+    agent: Any = None,
+    *,
+    config: PathLike | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    on_event: Callable[[Event], object] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Trains an agent and saves the run.
+
+    env: a Gymnasium id, "module:Id", "file.py:Name", a function or class that makes an environment, an environment or
+        a vector environment.
+    agent: a name, or settings such as `relive.DQN(gamma=0.9)`.
+    config: a TOML file of settings, which the other arguments override.
+    out: the run's folder; by default the next runs/run_N. With `resume`, a run already there goes on.
+    on_event: called with each Event.
+    settings: any that `relive train --help` lists, such as steps=30_000 or seed=1.
+
+    Ctrl-C saves the run, and then raises KeyboardInterrupt as usual.
+    """
+    if on_event is not None and not callable(on_event):
+        raise ReliveError(f"on_event must be a function that takes an event, not {on_event!r}.")
+    training = Training(env, agent, config=config, out=out, resume=resume, **settings)
+    for event in follow(training, progress, on_event):
+        if event.kind == "end" and (progress or training.result.stopped == "interrupted"):
+            print(event.message, file=sys.stderr)
+    return training.result
+
+
+def resume(
+    run: PathLike,
+    *,
+    on_event: Callable[[Event], object] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Goes on with a run from its last checkpoint. `steps` is a new total, which extends a finished run.
+
+    Code that has no name to be rebuilt from, such as a lambda or an instance, is passed again: `env=...`.
+    This imports the environment and network files that the run's config.toml names.
+    """
+    return train(out=RunFolder.existing(run).shown, resume=True, on_event=on_event, progress=progress, **settings)

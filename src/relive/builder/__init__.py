@@ -1,0 +1,1 @@
+"""From settings and an environment to the components of a run."""

@@ -1,0 +1,278 @@
+"""Joins settings from a file, the command line and Python into those of one run."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.agents.dqn.presets import PRESETS
+from relive.agents.registry import AGENTS, USUAL, USUAL_FOR_DATA, agent_name, find_agent, preset_name
+from relive.agents.settings.base import AgentSettings
+from relive.builder.preset_layer import blaming, preset_under, without_inherited
+from relive.core import import_paths
+from relive.core.errors import ReliveError
+from relive.core.run_dir import as_path
+from relive.envs.reward_machine.machine import automaton_of
+from relive.envs.spaces import Spaces
+from relive.settings.base import Settings, unknown_setting
+from relive.settings.convert import Code, File, parse_literal
+from relive.settings.toml import read_toml, setting_name, storable, toml_text
+from relive.training.settings import RunSettings
+
+Given = dict[str, Any]  # settings by name, not yet checked
+
+FOR_ONE_START = ("max_minutes", "watch")
+_LARGEST_STORED_TABLE = 10_000
+
+
+@dataclass(frozen=True)
+class Config:
+    run: RunSettings
+    agent: AgentSettings
+    preset: str = ""
+    unsettled: tuple[Given, Given] | None = None  # what it was made from, while the spaces have yet to choose the agent
+
+    def for_actions(self, are_continuous: bool, is_offline: bool = False) -> "Config":
+        if self.unsettled is None:
+            return self
+        base, given = self.unsettled
+        agent = (USUAL_FOR_DATA if is_offline else USUAL)[are_continuous]
+        check_names(base | given, AGENTS[agent], are_continuous)
+        return configure(base, given | {"agent": agent})
+
+    @property
+    def is_offline(self) -> bool:
+        return self.run.data is not None and self.agent.learns_offline
+
+    @property
+    def is_paper(self) -> bool:
+        """Whether the agent is a paper's, to which relive's own defaults for images do not apply."""
+        return bool(self.preset) and PRESETS[self.preset].images is not None
+
+    @property
+    def agent_name(self) -> str:
+        return agent_name(self.preset or type(self.agent))
+
+    def stored(self) -> Given:
+        """Every setting as config.toml holds it."""
+        stored = {"agent": self.agent_name}
+        for part in (self.run, self.agent):
+            stored |= {name: stored_form(type(part), name, getattr(part, name)) for name in part.describe()}
+        return {name: value for name, value in stored.items() if name not in FOR_ONE_START}
+
+    def toml(self, earlier: Given | None = None) -> str:
+        """Code that was passed as an object this time keeps the name that it has in `earlier`."""
+        stored = self.stored()
+        for name, value in (earlier or {}).items():
+            if stored.get(name) == import_paths.UNNAMED and isinstance(value, str) and value != "none":
+                stored[name] = value
+        run = {name: stored.pop(name) for name in self.run.describe() if name in stored}
+        parts = (self.run, self.agent)
+        notes = {
+            name: f"not in use, as {why}" for part in parts for name in part.describe() if (why := part.obstacle(name))
+        }
+        return toml_text({"The run": run, "The agent": stored}, notes)
+
+
+def configure(base: Given, given: Given) -> Config:
+    """`given` overrides `base`, and both a preset. Either may hold `agent`: a name, a settings class or settings."""
+    base, given = spread_agent(base), spread_agent(given)
+    base_agent = base.pop("agent", None)
+    agent = given.pop("agent", None) or base_agent
+    if not agent:
+        return _unsettled(base, given)
+    kind, preset = find_agent(agent), preset_name(agent)
+    check_names(base | given, kind)
+    if base_agent:
+        base = without_inherited(kind, base, preset_name(base_agent), preset, given)
+    under = preset_under(kind, preset, base | given)
+    run = layered(RunSettings, base, given)
+    with blaming(preset, under):
+        return Config(run, layered(kind, under | base, given), preset)
+
+
+def _unsettled(base: Given, given: Given) -> Config:
+    """Checked as the agent that knows more of the names, so that a mistake is told before an environment is made."""
+    usual = USUAL if RunSettings.converted("data", (base | given).get("data")) is None else USUAL_FOR_DATA
+    agent = max(usual, key=lambda name: len(AGENTS[name].describe().keys() & (base | given)))
+    try:
+        config = configure(base, given | {"agent": agent})
+    except ReliveError as error:  # which the other's defaults may not lead to
+        try:
+            config = configure(base, given | {"agent": usual[1]})
+        except ReliveError:
+            raise error from None
+    return Config(config.run, config.agent, unsettled=(base, given))
+
+
+def spread_agent(given: Given) -> Given:
+    agent = given.get("agent")
+    return agent.stated() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
+
+
+def check_names(given: Given, kind: type[AgentSettings], are_continuous: bool | None = None) -> None:
+    """`are_continuous` is given where the actions chose the agent."""
+    known = [*RunSettings.describe(), *kind.describe(), "agent", "out"]
+    for name, value in given.items():
+        if name not in known:
+            if isinstance(value, dict) and set(map(setting_name, value)) & set(known) and "kwargs" not in name:
+                raise ReliveError(f"There is no section [{name}]. Remove that line: settings stand at the top level.")
+            if owners := [one for one, other in AGENTS.items() if name in other.describe() and one not in PRESETS]:
+                actions = "continuous" if are_continuous else "discrete"
+                role = "" if are_continuous is None else f", the agent for {actions} actions"
+                able = [one for one in owners if are_continuous is None or _takes(AGENTS[one], are_continuous)]
+                remedy = f"Remove it, or name that agent, as in --agent {able[0]}." if able else "Remove it."
+                raise ReliveError(
+                    f"{name} is a setting of {', '.join(owners)}, not of {agent_name(kind)}{role}. {remedy}"
+                )
+            raise unknown_setting(name, [*known, *(other for one in AGENTS.values() for other in one.describe())])
+
+
+def _takes(kind: type[AgentSettings], are_continuous: bool) -> bool:
+    box = gym.spaces.Box(-1, 1, (1,))
+    try:
+        kind().check_actions(Spaces(box, box if are_continuous else gym.spaces.Discrete(2)))
+    except ReliveError:
+        return False
+    return True
+
+
+def layered(kind: Any, base: Given, given: Given) -> Any:
+    """A `kind` of Settings from those of its names in `base` and `given`."""
+    values = {}
+    unnamed = [name for name in kind.describe() if is_unnamed(base.get(name))]
+    if lacking := [name for name in unnamed if name not in given or isinstance(given[name], _Entries)]:
+        raise import_paths.passed_in_python(*lacking)
+    for name, description in kind.describe().items():
+        if name in given:
+            is_merged = isinstance(given[name], _Entries)
+            values[name] = _merged(_as_table(kind, name, base), given[name]) if is_merged else given[name]
+        elif name in base:
+            values[name] = kind.converted(name, base[name])
+            # A saved config lists defaults too, and those give way to an override that takes their place.
+            if (values[name] == description.default or description.auto) and is_displaced(kind, name, given):
+                del values[name]
+    return kind(**values)
+
+
+def is_unnamed(stored: Any) -> bool:
+    """Whether a stored value stands for a Python object, wholly or in part."""
+    if isinstance(stored, dict | list):
+        return any(map(is_unnamed, stored.values() if isinstance(stored, dict) else stored))
+    return isinstance(stored, str) and stored == import_paths.UNNAMED
+
+
+def is_displaced(kind: type[Settings], name: str, given: Given) -> bool:
+    """Whether something in `given` takes the setting's place, or leaves it with no effect."""
+    description = kind.describe()[name]
+    others = {other: kind.converted(other, given[other]) for other in given.keys() & kind.describe().keys()}
+    return any(others.get(other) is not None for other in description.without) or any(
+        others.get(other, values[0]) not in values for other, values in description.only_with.items()
+    )
+
+
+class _Entries(dict[str, Any]):
+    """Entries to add to a table, from `--set table.key=value`."""
+
+
+def _as_table(kind: type[Settings], name: str, base: Given) -> Given:
+    table = kind.converted(name, base[name]) if name in base else {}
+    return table if isinstance(table, dict) else {}
+
+
+def _merged(table: Mapping[str, Any], entries: Mapping[str, Any]) -> Given:
+    merged = dict(table)
+    for key, value in entries.items():
+        old = table.get(key)
+        merged[key] = _merged(old if isinstance(old, dict) else {}, value) if isinstance(value, _Entries) else value
+    return merged
+
+
+def parse_assignments(assignments: Iterable[str]) -> Given:
+    """Reads `--set KEY=VALUE`. A value stays text until its setting's type is known."""
+    given: Given = {}
+    for assignment in assignments:
+        key, is_assignment, text = assignment.partition("=")
+        if not is_assignment or not key.strip():
+            raise ReliveError(f"--set takes KEY=VALUE, as in --set gamma=0.9, not {assignment!r}.")
+        name, *path = key.split(".")
+        *tables, last = [setting_name(name), *(part.strip() for part in path)]
+        target = given
+        for table in tables:
+            target = target.setdefault(table, _Entries())
+            if not isinstance(target, _Entries):
+                raise ReliveError(f"{table} is set both whole and by its entries. Keep one way.")
+        if last in target:
+            raise ReliveError(f"{key.strip()} is set twice. Keep one.")
+        target[last] = parse_literal(text.strip()) if tables else text.strip()
+        if not tables and last.endswith(import_paths.TABLES) and import_paths.is_reference(target[last]):
+            table = import_paths.load(target[last], last)  # for what text cannot hold, such as a data frame
+            target[last] = table() if callable(table) else table
+    return given
+
+
+def read_config(path: str | os.PathLike[str]) -> Given:
+    """A file named in it is looked for beside it first, and then in the working folder."""
+    path = as_path(path, "config")
+
+    def beside(value: Any, is_file: bool) -> Any:
+        if isinstance(value, list):
+            return [beside(item, is_file) for item in value]
+        if isinstance(value, dict) and "name" in value:
+            return value | {"name": beside(value["name"], is_file)}
+        if not isinstance(value, str):
+            return value
+        is_file = is_file and not import_paths.is_reference(value)
+        place = value if is_file else import_paths.split(value)[0]
+        if not place or not os.path.exists(path.parent / place):
+            return value
+        return str(path.parent / value) if is_file else import_paths.anchored(value, path.parent)
+
+    given = read_toml(path)
+    for name in ("env", "agent"):
+        if isinstance(given.get(name), dict):
+            raise ReliveError(
+                f'{path} has a section [{name}]. Write {name} = "NAME" instead: settings stand at the top level.'
+            )
+    files = [name for name, kind in (RunSettings.kinds() | AgentSettings.kinds()).items() if kind == File | None]
+    if isinstance(task := given.get("task"), dict) and "detector" in task:
+        task["detector"] = beside(task["detector"], False)
+    return {
+        name: value if name.endswith(import_paths.TABLES) else beside(value, name in files)
+        for name, value in given.items()
+    }
+
+
+def stored_form(kind: type[Settings], name: str, value: Any) -> Any:
+    declared = kind.kinds()[name]
+    if value is None:
+        return None
+    if declared == Code | None:
+        return import_paths.name_of(value)
+    if name == "task":
+        return automaton_of(value)._stored()
+    if name == "heuristic" and not (isinstance(value, str) and not import_paths.is_reference(value)):
+        return _stored_heuristic(value)
+    if declared == File | None:
+        return str(as_path(value, name).resolve()) if isinstance(value, str) else import_paths.UNNAMED
+    if name == "wrappers":
+        return [_stored_wrapper(wrapper) for wrapper in value]
+    return storable(value) if isinstance(value, dict) else value
+
+
+def _stored_heuristic(value: Any) -> Any:
+    """A function by its name, and a small table whole."""
+    if isinstance(value, str) or callable(value) or isinstance(value, Mapping):
+        return import_paths.name_of(value)
+    table = np.asarray(value, float)
+    return table.tolist() if table.size <= _LARGEST_STORED_TABLE else import_paths.UNNAMED
+
+
+def _stored_wrapper(wrapper: Any) -> Any:
+    if not isinstance(wrapper, dict):
+        return import_paths.name_of(wrapper)
+    table = storable(wrapper | {"name": import_paths.name_of(wrapper.get("name"))})
+    return table if isinstance(table, dict) else import_paths.UNNAMED

@@ -1,0 +1,235 @@
+"""The environments that settings describe: for training and validation, and for playing a saved run."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import gymnasium as gym
+
+from relive.agents.default_rules import ATARI_ENVS, FRESH_ENVS
+from relive.agents.dqn.presets import PRESETS
+from relive.agents.offline.settings import IQL
+from relive.builder.config import Config, Given, layered, read_config
+from relive.core import import_paths
+from relive.core.errors import ReliveError
+from relive.core.run_dir import RunFolder
+from relive.core.types import DESIRED, State
+from relive.data.dataset import Logged
+from relive.data.load import data_name, located, naming, read_data
+from relive.data.match_spaces import fitted, spaces_for
+from relive.envs.checker.independence import disturb_each_other
+from relive.envs.factory import EnvSource
+from relive.envs.goals import has_goals
+from relive.envs.multi_agent import Game
+from relive.envs.reward_machine.wrapper import find_task
+from relive.envs.spaces import Spaces, check_same_spaces
+from relive.envs.spaces_only import read_spaces, stand_in
+from relive.envs.threshold import departure, registered_threshold
+from relive.envs.vector import Copies, Lanes, VectorLanes, innermost, open_lanes
+from relive.training.settings import DEFAULT_OFFLINE_UPDATES, RunSettings
+
+ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "task", "atari", "other_players")
+
+
+def training_source(settings: RunSettings) -> EnvSource:
+    return EnvSource(settings.env, settings.env_kwargs, settings.wrappers, atari=settings.atari, task=settings.task)
+
+
+def playing_source(settings: RunSettings) -> EnvSource:
+    return dataclasses.replace(training_source(settings), others=settings.other_players)
+
+
+def validation_source(settings: RunSettings) -> EnvSource:
+    env, kwargs, setting = settings.validation_env, settings.validation_env_kwargs, "validation_env"
+    if env is None:
+        env, kwargs, setting = settings.env, settings.env_kwargs | kwargs, "env"
+    others = settings.other_players
+    return EnvSource(
+        env, kwargs, settings.wrappers, setting, "validation_env_kwargs", settings.atari, others, settings.task
+    )
+
+
+def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
+    settings, source = config.run, training_source(config.run)
+    if not source.names_atari:
+        if settings.atari:
+            raise ReliveError("atari cannot apply: env is no Atari id, as ALE/Pong-v5 is. Remove it.")
+        return settings
+    obstacle = source.atari_obstacle()
+    if obstacle and settings.atari is None:
+        notices.append(
+            f"The game gets none of the standard Atari preprocessing, as {obstacle}. "
+            "Set atari=true for it, or atari=false to go without this notice."
+        )
+    settings = settings.filled(atari=not obstacle)
+    return settings.filled(envs=ATARI_ENVS) if settings.atari and not (config.is_paper or settings.actors) else settings
+
+
+class Environments:
+    """A training's environments and data, closed when `closing` is. `settings` and `config`'s agent suit them.
+
+    `saved` is the state of a resumed run's actor. With `spaces`, the caller's program is the environment.
+    """
+
+    def __init__(
+        self, config: Config, closing: contextlib.ExitStack, saved: State | None = None, spaces: Spaces | None = None
+    ) -> None:
+        self.notices, self.closing, settings = list[str](), closing, config.run
+        self.is_offline = config.is_offline and spaces is None
+        self.logged: Logged | None = None
+        is_real = spaces is None and not (self.is_offline and settings.env is settings.validation_env is None)
+        if is_real:
+            if settings.data is not None and settings.env is None and not self.is_offline:
+                raise ReliveError(
+                    f"{config.agent_name} goes on learning in an environment, so name one. "
+                    "To learn from the data alone, leave the agent out, or name cql or iql."
+                )
+            settings = with_atari_settled(config, self.notices) if settings.env is not None else settings
+            self.training = self._open_training(settings := self._without_idle_settings(settings), config.agent.fresh)
+            spaces = self.training.spaces
+        if settings.data is not None and saved is None:
+            spaces = self._read_data(config, spaces)
+            settings = settings.replace(data=located(settings.data))
+        if not is_real:
+            has_masks = config.agent.action_masks or (self.logged and self.logged.mask is not None)
+            self.training = stand_in(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
+            settings = self._without_environment(self._without_idle_settings(settings))
+        spaces = self.training.spaces
+        self.config = config.for_actions(spaces.actions.size > 0, self.is_offline)
+        self.config.agent.check_actions(spaces)
+        if self.config.agent.learns_offline and settings.data is None and settings.warm_start is None:
+            self.notices.append(
+                f"{self.config.agent_name} is made for logged data. Without --data it learns from its own play, slowly."
+            )
+
+        settings = settings.filled(success_rate=is_real and _tells_success(self.training))
+        self.validation: Lanes | None = None
+        self.is_shared = False  # whether validation plays in an instance of the training's
+        if settings.validation:
+            settings = self._open_validation(settings)
+        if settings.other_players and not isinstance(self.training.envs[0], Game):
+            raise ReliveError("other_players cannot apply: the environment is not a PettingZoo one. Remove it.")
+        usual_steps = PRESETS[config.preset].steps if config.preset else None
+        usual_steps = DEFAULT_OFFLINE_UPDATES if self.is_offline else usual_steps
+        self.settings = settings.resolved(self.training.count, self._threshold(settings), usual_steps)
+
+    def _open_training(self, settings: RunSettings, is_fresh: bool) -> Lanes:
+        """From data alone, it is only validated in. With actors it only shows what theirs are like."""
+        source = validation_source(settings) if self.is_offline else training_source(settings)
+        if settings.ray_address and not (settings.actors or settings.validation_process):
+            raise ReliveError("ray_address cannot apply without actors. Set that too, as in actors=4.")
+        if settings.actors:
+            source.check_remakeable()
+        usual = FRESH_ENVS if is_fresh and not settings.actors else 1
+        lanes = open_lanes(source, None if settings.actors else settings.envs, usual)
+        if settings.envs is None and isinstance(lanes, Copies) and lanes.count > 1 and disturb_each_other(lanes):
+            self.notices.append("Training in one environment, as its copies disturb each other. For more, set actors.")
+            lanes.close()
+            lanes = open_lanes(source)
+        return self.closing.enter_context(contextlib.closing(lanes))
+
+    def _open_validation(self, settings: RunSettings) -> RunSettings:
+        self.validation = lanes = self.training if self.is_offline else self._validation_lanes(settings)
+        spaces = self.training.spaces
+        check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
+        return settings.filled(other_players=game.others) if isinstance(game := lanes.envs[0], Game) else settings
+
+    def _validation_lanes(self, settings: RunSettings) -> Lanes:
+        """Another instance where one can be made, so that nothing which outlasts an episode reaches the training."""
+        source, first = validation_source(settings), self.training.envs[0]
+        is_same = source.env is settings.env and not settings.validation_env_kwargs
+        if not (is_same and source.is_instance):
+            try:
+                lanes = open_lanes(source)
+            except Exception as error:
+                if not is_same:
+                    raise
+                self.notices.append(
+                    f"Validation shares the training's environment, as a second could not be made ({error!r})."
+                )
+            else:
+                if all(innermost(lanes.envs[0]) is not innermost(env) for env in self.training.envs):
+                    return self.closing.enter_context(contextlib.closing(lanes))
+        self.is_shared = True
+        if isinstance(first, gym.vector.VectorEnv):
+            return VectorLanes(first, is_ours=False)
+        return Copies([first.against(settings.other_players) if isinstance(first, Game) else first], is_ours=False)
+
+    def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
+        data = config.run.data
+        logged = read_data(data, config.run.data_columns)
+        with naming(data):
+            if spaces is None and logged.spaces is None:
+                spaces = spaces_for(logged, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
+                logged.notes.append(
+                    f"With no environment to go by, observations are taken as {spaces.observation_space} and actions "
+                    f"as {spaces.action_space}."
+                )
+            spaces = spaces or logged.spaces
+            assert spaces is not None
+            self.logged = logged = fitted(logged, spaces)
+        self.notices.append(" ".join([f"Read {data_name(data)}: {logged.summary()}.", *logged.notes]))
+        return spaces
+
+    def _without_idle_settings(self, settings: RunSettings) -> RunSettings:
+        if not self.is_offline:
+            return settings
+        if settings.episodes or ((settings.envs or 1) > 1 and not settings.atari):
+            name = "episodes" if settings.episodes else "envs"
+            raise ReliveError(
+                f"{name} cannot apply to learning from data alone, where steps counts updates. Remove it."
+            )
+        if settings.actors:
+            raise ReliveError("actors cannot apply to learning from data alone, which collects nothing. Remove it.")
+        return settings.replace(envs=None)
+
+    def _without_environment(self, settings: RunSettings) -> RunSettings:
+        needy = (
+            "env_kwargs",
+            "wrappers",
+            "task",
+            "atari",
+            "stop_at",
+            "watch",
+            "video_every_steps",
+            "info_sum",
+            "info_last",
+        )
+        if asked := [name for name in settings.changed() if name in needy or "validation_" in name]:
+            raise ReliveError(f"{asked[0]} cannot apply without an environment. Name one, or remove it.")
+        return settings.replace(validation=False)
+
+    def _threshold(self, settings: RunSettings) -> float | None:
+        judge = (self.validation or self.training).envs[0]
+        threshold = registered_threshold(judge)
+        if threshold is None or not (reason := departure(judge)):
+            return threshold
+        if settings.steps is settings.episodes is settings.stop_at is None:
+            self.notices.append(
+                f"The registered threshold of {threshold:g} is not used, as the task is not the registered one: "
+                f"{reason}. Set stop_at to stop early."
+            )
+        return None
+
+
+def _tells_success(lanes: Lanes) -> bool:
+    has_image_goals = any(field.name == DESIRED for field in lanes.spaces.fields)
+    return has_goals(lanes.spaces) or has_image_goals or find_task(lanes.envs[0]) is not None
+
+
+def playing_settings(folder: RunFolder | None, env: Any, given: Given, also: tuple[str, ...] = ()) -> RunSettings:
+    """A saved run's environment, or `env` in its place. `given` may change it, and the settings named in `also`.
+
+    The run's wrappers apply to another environment too. Its arguments do not, unless it has the same name.
+    """
+    names = (*ENV_SETTINGS, *also)
+    if unusable := given.keys() - set(names):
+        raise ReliveError(f"{min(unusable)} cannot apply when playing a saved policy. These can: {', '.join(names)}.")
+    stored = {name: value for name, value in (read_config(folder.config) if folder else {}).items() if name in names}
+    given = given if env is None else given | {"env": env}
+    if "env" in given and "env" in stored:
+        old, new = (import_paths.split(import_paths.name_of(code))[1] for code in (stored["env"], given["env"]))
+        if EnvSource(given["env"]).is_instance or old not in (new, import_paths.UNNAMED):
+            stored.pop("env_kwargs", None)
+    settings: RunSettings = layered(RunSettings, stored, given)
+    return settings

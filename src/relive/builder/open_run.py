@@ -1,0 +1,138 @@
+"""Opens a run in its folder, new or resumed."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from relive.builder.config import Config, Given, configure, is_unnamed, read_config
+from relive.builder.provenance import arguments_of, from_here, is_own_env, read_provenance, write_provenance
+from relive.builder.resume import resumed_config
+from relive.core import locked_files
+from relive.core.errors import ReliveError
+from relive.core.files import write_atomically
+from relive.core.run_dir import RunFolder
+from relive.core.types import State
+from relive.envs.provenance.file_access import listening
+from relive.envs.provenance.fingerprints import Fingerprinter
+from relive.envs.provenance.working_dir import at_home
+
+if TYPE_CHECKING:
+    from relive.builder.build import Parts
+    from relive.training.loop import Loop
+
+# From the settings, what closes with the run, and the saved state of its actor unless it is new.
+Build = Callable[[Config, contextlib.ExitStack, State | None], "Parts"]
+
+
+@dataclass
+class Request:
+    base: Given  # from a config file
+    given: Given
+    folder: RunFolder | None  # until the next numbered one has been made
+    model: RunFolder | None = None  # the run whose config.toml `base` is, if it is a run's
+
+    @classmethod
+    def of(cls, config: Any, out: Any, resume: bool, given: Given) -> "Request":
+        base = {} if config is None else read_config(config)
+        stated_out = base.pop("out", None)
+        out = stated_out if out is None else out
+        if not isinstance(out, str | os.PathLike | None):
+            raise ReliveError(f"out must be a folder's path, not {out!r}.")
+        if resume and out is None:
+            raise ReliveError("resume needs out, the folder to start in or go on with. Add --out DIR.")
+        is_a_runs = config is not None and os.path.basename(config) == "config.toml"
+        model = RunFolder(os.path.dirname(config)) if is_a_runs else None
+        return cls(base, given, None if out is None else RunFolder(out), model)
+
+
+@dataclass
+class Opened:
+    loop: "Loop"
+    config: Config
+    is_new: bool
+
+
+def open_run(
+    request: Request, resume: bool, closing: contextlib.ExitStack, build: Build, is_live: bool = False
+) -> Opened:
+    """Everything that can be refused is refused before a folder is made. `closing` frees the folder."""
+    folder, saved = request.folder, None
+    is_resumed = bool(resume and folder and folder.is_run)
+    if folder and is_resumed:
+        closing.callback(folder.lock().release)
+    origin = folder if is_resumed else request.model
+    earlier = read_provenance(origin)
+    stored = read_config(origin.config) if origin and is_resumed else request.base
+    home = earlier.home if earlier and _is_at_home(request.given, stored, is_resumed) else None
+    taken = Fingerprinter(home or Path.cwd(), earlier.fingerprint.outputs if earlier else [])
+    if not is_live:
+        closing.enter_context(listening(taken))
+    with at_home(home):
+        if folder and is_resumed:
+            # Any other argument must be as it is stored, and so means the run's own file.
+            anew = {name: one for name, one in request.given.items() if is_unnamed(stored.get(name))}
+            config, saved = resumed_config(folder, request.base, request.given | from_here(anew, home))
+            if saved is not None and is_live != ("ledger" in saved):
+                raise _other_owner(folder, is_live)
+        else:
+            config = configure(request.base, from_here(request.given, home))
+            if folder:
+                folder.check_unused()
+        parts = build(config, closing, saved)
+    taken.take(arguments_of(config.run))
+
+    request.folder = folder = folder or RunFolder.numbered()
+    if not is_resumed:
+        closing.callback(folder.lock().release)
+        folder.check_unused()  # another process may have been quicker
+    loop = parts.loop(folder)
+    closing.enter_context(locked_files.deferring(folder.path, loop.tell))
+    if saved is not None:
+        loop.restore()
+        if earlier and (changes := taken.changes(earlier.fingerprint)):
+            loop.change_task(changes)
+            loop.save()  # before the fingerprint is replaced, so that a kill cannot hide the change
+        if earlier:
+            taken.carry_over(earlier.fingerprint)
+    write_atomically(folder.config, parts.config.toml(read_config(folder.config) if is_resumed else None).encode())
+    if not is_live:
+        _keep_provenance(folder, taken, closing)
+    if saved is None:
+        loop.start()
+    return Opened(loop, parts.config, saved is None)
+
+
+def _is_at_home(given: Given, stored: Given, is_resumed: bool) -> bool:
+    """Whether the environment, or its arguments, are the stored ones."""
+    keeps_arguments = is_resumed and stored.get("env_kwargs") and not is_unnamed(stored["env_kwargs"])
+    return bool(keeps_arguments) or is_own_env(given.get("env"), stored.get("env"))
+
+
+def _keep_provenance(folder: RunFolder, taken: Fingerprinter, closing: contextlib.ExitStack) -> None:
+    def finish() -> None:
+        taken.on_news = lambda: None
+        before = copy.deepcopy(taken.fingerprint)
+        taken.finish()
+        if taken.fingerprint != before or before.outputs:
+            with contextlib.suppress(ReliveError):  # a full disk has been reported already
+                write_provenance(folder, taken)
+
+    taken.on_news = lambda: write_provenance(folder, taken)
+    taken.on_news()
+    closing.callback(finish)
+
+
+def _other_owner(folder: RunFolder, is_live: bool) -> ReliveError:
+    if is_live:
+        return ReliveError(
+            f"{folder.shown} was not made by relive.Online. To start from its policy, give it as warm_start, "
+            "with another out."
+        )
+    return ReliveError(
+        f"{folder.shown} has no environment: your program drives it. Go on with it there, "
+        f"by relive.Online(..., out={str(folder.shown)!r}, resume=True)."
+    )

@@ -1,0 +1,1 @@
+"""Data types, schedules, seeds, errors and atomic files. Nothing here imports torch."""

@@ -1,0 +1,144 @@
+"""The user's code by name: `file.py:Name` or `module:Name`. Code itself is never stored."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from relive.core.errors import ReliveError, suggestion
+
+UNNAMED = "<passed in Python>"  # stands in a config file for what has no name to be rebuilt from
+
+TABLES = ("kwargs", "columns")  # how the names of settings that are dicts end
+_PATHS = ("data", "probe_states")
+
+LOADED_PREFIX = "_relive_user_"  # of a module that was loaded as file.py
+STAND_INS: dict[Path, Path] = {}  # on another machine: where each of the user's files has been unpacked
+
+
+def split(reference: str) -> tuple[str, str]:
+    """The place and the name. The last colon parts them, since a Windows path has one too."""
+    place, _, name = reference.rpartition(":")
+    return place, name
+
+
+def is_reference(text: str) -> bool:
+    """Whether it names code, where it might also be a path."""
+    return bool(re.fullmatch(r"(.*\.py|[^\W\d][\w.]+):[^\W\d][\w.]*", text)) and not os.path.exists(text)
+
+
+def anchored(reference: str, folder: Path) -> str:
+    """The same reference with its file's path made absolute, so that it works from any folder."""
+    place, name = split(reference)
+    if not place.endswith(".py"):
+        return reference
+    return f"{(folder / Path(place).expanduser()).resolve()}:{name}"
+
+
+def load_place(place: str) -> ModuleType:
+    return _load_file(Path(place).expanduser().resolve()) if place.endswith(".py") else _load_module(place)
+
+
+def load(reference: str, setting: str) -> Any:
+    """Imports what `reference` names. An exception in that code keeps its traceback."""
+    if reference == UNNAMED:
+        raise passed_in_python(setting)
+    place, name = split(reference)
+    if not place or not name:
+        raise ReliveError(f"{setting} should look like file.py:Name or module:Name, not {reference!r}.")
+    found: Any = load_place(place)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [other for other in dir(found) if not other.startswith("_")]
+            raise ReliveError(f"{place} has nothing called {name}.{suggestion(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+def resolve(code: Any, setting: str) -> Any:
+    """`code` itself, or what it names."""
+    return load(code, setting) if isinstance(code, str) else code
+
+
+def passed_in_python(*settings: str) -> ReliveError:
+    in_python = ", ".join(f"{name}=..." for name in settings)
+    flags = " ".join(f"--set {name}={'PATH' if name in _PATHS else 'file.py:Name'}" for name in settings)
+    tables = [name for name in settings if name.endswith(TABLES)]
+    many = len(settings) > 1
+    return ReliveError(
+        f"This run's {' and '.join(settings)} {'were' if many else 'was'} given in Python, with no name to rebuild "
+        f"{'them' if many else 'it'} from. Pass {'them' if many else 'it'} again: {in_python} in Python, or {flags} "
+        "on the command line." + "".join(f" For {name}, Name is the whole dict." for name in tables)
+    )
+
+
+def name_of(code: Any) -> str:
+    """A reference that rebuilds `code` in another process, or UNNAMED."""
+    if isinstance(code, str):
+        return anchored(code, Path.cwd())
+    if not (inspect.isclass(code) or inspect.isfunction(code)):
+        return UNNAMED
+    module, name = sys.modules.get(code.__module__), code.__qualname__
+    file = getattr(module, "__file__", None)
+    # Importing a script again would run its training again.
+    if not file or code.__module__ in ("__main__", "__mp_main__"):
+        return UNNAMED
+    if getattr(module, name, None) is not code:
+        return UNNAMED
+    place = code.__module__ if getattr(module, "__package__", "") else Path(file).resolve()
+    return f"{place}:{name}"
+
+
+def _load_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ReliveError(f"{name!r} is neither a module's name nor a path ending in .py.")
+    _search_too(os.getcwd())  # an installed command does not look there, though `python` does
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name and f"{name}.".startswith(f"{error.name}."):
+            raise ReliveError(f"There is no module {name}. Install it, or name a file as file.py:Name.") from None
+        raise
+
+
+def _load_file(path: Path) -> ModuleType:
+    path = STAND_INS.get(path, path)
+    if not path.is_file():
+        raise ReliveError(f"There is no file {path}. Check the path in file.py:Name.")
+    # The contents are part of the name, so a file edited between two calls in a notebook is read again.
+    source = path.read_bytes()
+    name = f"{LOADED_PREFIX}{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        _search_too(str(path.parent))
+        try:
+            exec(compile(source, path, "exec"), module.__dict__)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search_too(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.append(folder)
+    importlib.invalidate_caches()
+
+
+def takes(function: Any, arguments: int) -> bool:
+    """Whether it can be called with that many."""
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # some built-in ones do not say
+        pass
+    return True

@@ -1,0 +1,121 @@
+"""How observations get from an environment to a network: as given, as stored, and as seen.
+
+Storing turns each image into [height, width, channels], perhaps grey and smaller, and adds the action mask.
+Seeing stacks the latest stored observations, oldest first: images along their channels, the rest on a new first axis.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from relive.core.types import Field
+
+MASK, PAST_ACTIONS, ACTION = "@mask", "@past_actions", "@action"
+MASK_KEY = "action_mask"
+
+# Of one frame. With three axes, or with a fourth before them if the environment stacks frames itself.
+Layout = Literal["channels_last", "channels_first", "no_channels"]
+
+
+@dataclass(frozen=True)
+class Image:
+    """How one field is stored."""
+
+    name: str
+    layout: Layout
+    size: tuple[int, int]
+    grayscale: bool = False
+    to_bytes: float = 0.0  # what floats are multiplied by to be stored as bytes; 0 keeps their type
+    to_floats: bool = False  # whole numbers are stored as float32, since their means are not whole
+    has_byte_range: bool = False  # it is stored as floats, from 0 to 255
+
+
+def image_axes(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
+    """The frames, height, width and channels of an image as it is given."""
+    if layout == "no_channels":
+        return 1, *shape, 1
+    frames, first, middle, last = shape if len(shape) == 4 else (1, *shape)
+    return {"channels_first": (frames, middle, last, first), "channels_last": (frames, first, middle, last)}[layout]
+
+
+@dataclass(frozen=True)
+class View:
+    given: tuple[Field, ...]
+    actions: int = 0  # how many discrete ones there are
+    images: tuple[Image, ...] = ()
+    history: int = 1
+    past_actions: bool = False
+    masked: bool = False
+    controls: int = 0  # how many numbers a continuous action has
+    # The first reset gave no mask and the user did not turn masks off, so a later one is a mistake. It is not saved.
+    refuses_masks: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def no_action(self) -> int:
+        """What stands for the past action of a step before the episode's first: an extra category, or the middle."""
+        return self.actions
+
+    @property
+    def remembers(self) -> bool:
+        return self.history > 1 or self.past_actions
+
+    @cached_property
+    def mask_fields(self) -> tuple[Field, ...]:
+        """The parts of the observation that hold the mask, if any do."""
+        return tuple(field for field in self.given if self.masked and field.path[:1] == (MASK_KEY,))
+
+    @cached_property
+    def frames(self) -> tuple[Field, ...]:
+        """One observation as it is stored."""
+        images = {image.name: image for image in self.images}
+        return tuple(_stored(field, images[field.name]) if field.name in images else field for field in self.given)
+
+    @cached_property
+    def features(self) -> tuple[Field, ...]:
+        """What a network is given."""
+        fields = tuple(_stacked(field, self.history) for field in self.frames)
+        if not self.past_actions:
+            return fields
+        counts, starts = (self.actions + 1,) * self.history, (0,) * self.history
+        past = Field(PAST_ACTIONS, ("past_actions",), (self.history,), "int64", counts, starts)
+        if self.controls:
+            past = Field(past.name, past.path, (self.history, self.controls), "float32")
+        return *(dataclasses.replace(field, path=("observation", *field.path)) for field in fields), past
+
+    @cached_property
+    def stored(self) -> tuple[Field, ...]:
+        return self.frames + self._masks
+
+    @cached_property
+    def seen(self) -> tuple[Field, ...]:
+        return self.features + self._masks
+
+    def latest(self, seen: dict[str, Any]) -> dict[str, Any]:
+        """The newest stored observation in each row of `seen`, which are arrays or tensors. They share its memory."""
+        if self.history == 1:
+            return {field.name: seen[field.name] for field in self.stored}
+        newest = {
+            one.name: seen[one.name][..., -one.shape[2] :] if one.is_image else seen[one.name][:, -1]
+            for one in self.frames
+        }
+        return newest | {field.name: seen[field.name] for field in self._masks}
+
+    @property
+    def _masks(self) -> tuple[Field, ...]:
+        return (Field(MASK, (MASK,), (self.actions,), "bool", binary=True),) if self.masked else ()
+
+
+def _stored(field: Field, image: Image) -> Field:
+    frames, _, _, channels = image_axes(field.shape, image.layout)
+    shape = (*image.size, frames * (1 if image.grayscale else channels))
+    dtype = "uint8" if image.to_bytes else "float32" if image.to_floats else field.dtype
+    binary = field.binary and not image.to_floats
+    return dataclasses.replace(field, shape=shape, dtype=dtype, binary=binary, is_image=True)
+
+
+def _stacked(field: Field, history: int) -> Field:
+    if history == 1:
+        return field
+    shape = (*field.shape[:2], history * field.shape[2]) if field.is_image else (history, *field.shape)
+    return dataclasses.replace(field, shape=shape, counts=field.counts * history, starts=field.starts * history)

@@ -1,0 +1,51 @@
+"""Logged experience as the rows of a replay, whatever file it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.types import FIRST, Array, Arrays
+from relive.envs.spaces import Spaces
+
+
+@dataclass
+class Logged:
+    """A row is an observation with the action and reward that led to it. Episodes follow one another."""
+
+    observation: Arrays  # by part; a lone array has the name ""
+    action: Arrays
+    reward: Array
+    flags: Array
+    mask: Array | None  # [rows, actions]
+    place: Callable[[int], str]  # where in the file a row came from
+    spaces: Spaces | None = None  # if the file declares them
+    notes: list[str] = field(default_factory=list)  # sentences on what was dropped, ignored or assumed
+
+    @property
+    def rows(self) -> int:
+        return len(self.flags)
+
+    @property
+    def is_step(self) -> Array:
+        steps: Array = self.flags & FIRST == 0
+        return steps
+
+    def summary(self) -> str:
+        steps = int(self.is_step.sum())
+        mean = self.reward.sum(dtype=float) / (self.rows - steps)
+        return f"{counted(steps, 'step')} in {counted(self.rows - steps, 'episode')}, with a mean return of {mean:.4g}"
+
+    def refuse(self, is_bad: Array, values: Array, what: str, fault: str) -> None:
+        """Raises for the first row that has any `is_bad`."""
+        rows = np.flatnonzero(is_bad.reshape(self.rows, -1).any(1))
+        if len(rows):
+            value = values[rows[0]]
+            shown = f", {value.tolist()}," if value.size <= 8 else ""
+            others = f" So it is in {counted(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
+            raise ReliveError(f"in {self.place(int(rows[0]))}, the {what}{shown} {fault}.{others}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

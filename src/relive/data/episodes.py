@@ -1,0 +1,206 @@
+"""From a table with one step in each row, to episodes."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays
+from relive.data.columns import NAMING, Column, Roles, listed, plain
+from relive.data.dataset import Logged, counted
+
+_FLAGS = ("terminated", "truncated", "done", "start")
+
+
+@dataclass
+class Table:
+    columns: Arrays  # those that have a role; an empty cell is NaN
+    roles: Roles
+    names: list[str]  # of all its columns
+    place: Callable[[int], str]  # of a row, as its reader would look it up
+
+    def __len__(self) -> int:
+        return len(self.columns[self.roles["reward"][0].name])
+
+    def refuse(self, is_bad: Array, column: str, fault: str) -> None:
+        if len(rows := np.flatnonzero(is_bad)):
+            others = f" So it is in {counted(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
+            raise ReliveError(f"in {self.place(int(rows[0]))}, column {column!r} {fault}.{others}")
+
+    def is_empty(self, *roles: str) -> Array:
+        """For each row, whether these roles have no number at all."""
+        columns = [self.columns[column.name] for role in roles for column in self.roles[role]]
+        if any(column.dtype.kind != "f" for column in columns):
+            return np.zeros(len(self), bool)
+        empty: Array = np.logical_and.reduce([np.isnan(one).reshape(len(one), -1).all(1) for one in columns])
+        return empty
+
+    def parts(self, role: str, is_needed: Array | bool = True) -> Arrays:
+        """Checked where `is_needed`, and 0 wherever else a number is missing."""
+        by_part: dict[str, list[tuple[Column, Array]]] = {}
+        for column in self.roles[role]:
+            values = self.columns[column.name]
+            if values.dtype.kind not in "biuf":
+                raise ReliveError(f"column {column.name!r} holds {values.dtype} values, not numbers.")
+            if values.dtype.kind == "f" and not (is_finite := np.isfinite(values)).all():
+                is_bad = np.asarray(~is_finite.reshape(len(values), -1).all(1) & is_needed)
+                self.refuse(is_bad, column.name, "is empty, NaN or infinite. Put in a number, or remove the row")
+                values = np.where(is_finite, values, 0)
+            by_part.setdefault(column.part, []).append((column, values))
+        runs = [part for part, _ in itertools.groupby(column.part for column in self.roles[role])]
+        if len(runs) > len(by_part):  # as in x_1, y_1, x_2, y_2, where joining the parts would change the order
+            alone = {column: values for columns in by_part.values() for column, values in columns}
+            return {"_".join(map(str, (one.part, *one.element))): alone[one] for one in self.roles[role]}
+        return {part: _joined(columns) for part, columns in by_part.items()}
+
+    def single(self, role: str, is_needed: Array | bool = True) -> Array:
+        (values,), name = self.parts(role, is_needed).values(), self.roles[role][0].name
+        if values.size != len(values):
+            raise ReliveError(f"column {name!r} has {values[0].size} numbers in each row, where one is needed.")
+        values = values.reshape(-1)
+        if role in _FLAGS:
+            self.refuse((values != 0) & (values != 1), name, "is neither true nor false, nor 1 nor 0")
+        return values
+
+    def flag(self, role: str, is_needed: Array) -> Array:
+        return self.single(role, is_needed).astype(bool) if role in self.roles else np.zeros(len(self), bool)
+
+
+def _joined(columns: list[tuple[Column, Array]]) -> Array:
+    """Elements go by their numbers, so that obs_10 follows obs_9 however the columns are sorted."""
+    if len(columns) == 1 and not columns[0][0].element:
+        return columns[0][1]
+    arrays = [values.reshape(len(values), -1) for _, values in sorted(columns, key=lambda pair: pair[0].element)]
+    return np.concatenate(arrays, axis=1)
+
+
+def episodes_of(table: Table) -> Logged:
+    _check_lengths(table)
+    count, roles, notes = len(table), table.roles, list[str]()
+    is_step = ~table.is_empty("action", "reward")  # any other row holds only an episode's last observation
+    terminated, truncated, done, starts = (table.flag(role, is_step) for role in _FLAGS)
+    order, successor = _order(table, starts)
+    if (
+        "start" in roles
+        and "next_observation" not in roles
+        and [plain(one.name) for one in roles.get("done", ())] == ["is_last"]
+    ):
+        is_step &= ~done  # as in RLDS, whose last row has a made-up action
+    for flags in (terminated, truncated, done):  # on such a row, they speak of the step that led to it
+        flags |= (successor >= 0) & (flags & ~is_step)[successor]
+    if "done" in roles and "terminated" not in roles:
+        terminated = done & ~truncated
+        if "truncated" not in roles and done.any():
+            notes.append(
+                f"Each {roles['done'][0].name!r} counts as a termination. If some were time limits, add a column "
+                "truncated, or values will be learned too low there."
+            )
+    ended = terminated | truncated | done
+    if not roles.keys() & {*_FLAGS, "episode"}:
+        notes.append("No column marks the ends of episodes, so none counts as terminated.")
+
+    successor[ended & is_step[successor]] = -1
+    observation, masks = table.parts("observation"), _mask(table, "mask", is_step)
+    # Where each step's next observation is: in another row, in its own, or nowhere.
+    source, has_own = np.where(successor < 0, np.arange(count), successor), np.zeros(count, bool)
+    following = {part: values[source] for part, values in observation.items()}
+    if "next_observation" in roles:
+        has_own = ~table.is_empty("next_observation")
+        for part, values in _paired(table.parts("next_observation", has_own), observation, table).items():
+            successor[has_own & (values != following[part]).reshape(count, -1).any(1)] = -1
+            following[part] = np.where(has_own.reshape(-1, *[1] * (values.ndim - 1)), values, following[part])
+    is_kept = is_step & (has_own | (successor >= 0) | terminated)
+    if dropped := int((is_step & ~is_kept).sum()):
+        notes.append(f"Dropped {counted(dropped, 'step')} with no next observation and no termination.")
+
+    steps = order[is_kept[order]]
+    if not len(steps):
+        raise ReliveError("no step has a next observation. Add next_observation columns, or longer episodes.")
+    opens = np.append(True, successor[steps[:-1]] != steps[1:])
+    if breaks := int((opens[1:] & ~ended[steps[:-1]] & has_own[steps[:-1]]).sum()):
+        notes.append(
+            f"An episode ends with no end flag in {counted(breaks, 'place')}, where the next row is another's."
+        )
+    origin = np.repeat(steps, 1 + opens)  # each row's step, twice for one that opens an episode
+    is_first = np.append(origin[:-1] == origin[1:], False)
+
+    def rows(before: Array, after: Array) -> Array:
+        values: Array = after[origin]
+        values[is_first] = before[origin[is_first]]
+        return values
+
+    ends = np.where(terminated, TERMINATED, ended * TRUNCATED).astype(np.uint8)
+    flags = rows(np.full(count, FIRST), ends)
+    flags[np.append(is_first[1:], True) & (flags == 0)] = TRUNCATED
+    if masks is not None:
+        own, linked = _mask(table, "next_mask", has_own), masks[source] | (successor < 0)[:, None]
+        masks = rows(masks, linked if own is None else own.reshape(masks.shape))
+    used = {column.name for columns in roles.values() for column in columns}
+    if unused := [name for name in table.names if name not in used and name.strip()]:
+        notes.append(f"Not used: {listed(unused)}.")
+    return Logged(
+        {part: rows(values, following[part]) for part, values in observation.items()},
+        {part: values[origin] for part, values in table.parts("action", is_step).items()},
+        rows(np.zeros(count), table.single("reward", is_step).astype(float)),
+        flags, masks, lambda row: table.place(int(origin[row])), notes=notes,
+    )  # fmt: skip
+
+
+def _check_lengths(table: Table) -> None:
+    if not len(table):
+        raise ReliveError("it has no rows.")
+    for name, values in table.columns.items():
+        if len(values) != len(table):
+            raise ReliveError(
+                f"{name!r} has {counted(len(values), 'row')}, but {table.roles['reward'][0].name!r} has "
+                f"{len(table):,}. Give each one row for each step, with last observations as next_observations."
+            )
+
+
+def _order(table: Table, starts: Array) -> tuple[Array, Array]:
+    """The rows by episode and step, and for each row the one that comes straight after it, or -1."""
+    count = len(table)
+    episode, step = np.zeros(count, int), np.arange(count)
+    for name in (table.roles[role][0].name for role in NAMING if role in table.roles):
+        names = table.columns[name].reshape(count, -1)[:, 0]
+        table.refuse(names != names, name, "is empty. Fill it in each row")
+        pairs = episode * count + np.unique(names, return_inverse=True)[1]
+        _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
+        episode = firsts[numbers]
+    if "step" in table.roles:
+        step = table.single("step").astype(float)
+    # Steps repeat where episodes have no numbers, or the same one twice, and then only the file's order tells.
+    order = np.lexsort((step, episode))
+    if ((np.diff(episode[order]) == 0) & (np.diff(step[order]) == 0)).any():
+        order = np.argsort(episode, kind="stable")
+    strides, is_same = np.diff(step[order]), np.diff(episode[order]) == 0
+    if "next_observation" not in table.roles and "step" in table.roles:
+        is_twice = np.zeros(count, bool)
+        is_twice[order[1:]] = is_same & (strides == 0) & (step[order[1:]] > step.min())
+        fault = "repeats the row before, as if several episodes were mixed. Name their column as data_columns.stream"
+        table.refuse(is_twice, table.roles["step"][0].name, fault)
+    is_next = is_same & ~starts[order[1:]]
+    if "step" in table.roles:
+        forward = strides[is_same & (strides > 0)]
+        is_next &= (strides > 0) & (strides < 1.5 * (np.median(forward) if len(forward) else math.inf))
+    successor = np.full(count, -1)
+    successor[order[:-1][is_next]] = order[1:][is_next]
+    return order, successor
+
+
+def _paired(following: Arrays, observation: Arrays, table: Table) -> Arrays:
+    sizes = [{part: values.size for part, values in side.items()} for side in (observation, following)]
+    if sizes[0] != sizes[1]:
+        ours, theirs = (listed(one.name for one in table.roles[role]) for role in ("observation", "next_observation"))
+        raise ReliveError(f"the observation is in {ours}, but the next one in {theirs}. Give the two the same parts.")
+    return {part: following[part].reshape(values.shape) for part, values in observation.items()}
+
+
+def _mask(table: Table, role: str, is_needed: Array) -> Array | None:
+    if role not in table.roles:
+        return None
+    parts = table.parts(role, is_needed).values()
+    return np.concatenate([values.reshape(len(table), -1) != 0 for values in parts], axis=1)

@@ -1,0 +1,72 @@
+"""Opens logged data of any kind."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from relive.core import import_paths
+from relive.core.errors import ReliveError
+from relive.data.arrays import read_arrays, read_hdf5, read_npz
+from relive.data.csv_file import read_csv
+from relive.data.dataset import Logged
+from relive.data.episodes import episodes_of
+from relive.data.minari_datasets import find_data_set, read_data_set
+
+_KINDS = "a Minari data set, or a table in an HDF5, NPZ or CSV file"
+# By how files start.
+_READERS = {b"\x89HDF": read_hdf5, b"PK\x03\x04": read_npz, b"PK\x05\x06": read_npz}
+_UNREAD = {
+    b"\x93NUMPY": "it is one array. Save all the columns in one file, with numpy.savez.",
+    b"\xd0\xcf\x11\xe0": "it is a spreadsheet. Save its sheet as CSV.",
+    b"\x80": "it is a pickle, which relive never opens. Save its arrays with numpy.savez.",
+    b"PAR1": "it is a Parquet file. Save it as CSV, or give its data frame as data in Python.",
+    b"\x1f\x8b": "it is compressed. Unpack it first.",
+}
+
+
+def located(data: Any) -> Any:
+    """The folder of a local Minari data set that is named by its id; anything else as it is."""
+    is_id = isinstance(data, str) and not os.path.exists(os.path.expanduser(data))
+    return str(folder.parent) if is_id and (folder := find_data_set(Path(data))) else data
+
+
+def data_name(data: Any) -> str:
+    return data if isinstance(data, str) else "the data"
+
+
+@contextlib.contextmanager
+def naming(data: Any) -> Iterator[None]:
+    try:
+        yield
+    except ReliveError as error:
+        raise ReliveError(f"Cannot use {data_name(data)}: {error}") from None
+    except OSError as error:
+        raise ReliveError(f"Cannot read {data_name(data)}: {error.strerror or error}.") from error
+    except MemoryError:
+        raise ReliveError(f"Cannot use {data_name(data)}: it does not fit in memory. Use a part of it.") from None
+
+
+def read_data(data: Any, columns: Mapping[str, Any]) -> Logged:
+    """`data` is a path or, in Python, a dict of arrays or a data frame. `columns` is the setting data_columns."""
+    if isinstance(data, str) and data == import_paths.UNNAMED:
+        raise import_paths.passed_in_python("data")
+    with naming(data):
+        if not isinstance(data, str):
+            if not hasattr(data, "keys"):
+                raise ReliveError(f"it is a {type(data).__name__}. Give the path of {_KINDS}; or a dict of arrays.")
+            return episodes_of(read_arrays(data, columns))
+        path = Path(os.path.expanduser(data))
+        if folder := find_data_set(path):
+            if columns:
+                raise ReliveError("data_columns cannot apply to a Minari data set. Remove it.")
+            return read_data_set(folder)
+        if not path.is_file():
+            raise ReliveError(f"{'that folder is no data set' if path.exists() else 'it is not there'}. Give {_KINDS}.")
+        with path.open("rb") as file:
+            start = file.read(8)
+        if cause := next((cause for sign, cause in _UNREAD.items() if start.startswith(sign)), None):
+            raise ReliveError(cause)
+        reader = next((reader for sign, reader in _READERS.items() if start.startswith(sign)), read_csv)
+        return episodes_of(reader(path, columns))

@@ -1,0 +1,1 @@
+"""Action spaces: their specification, and action masks."""

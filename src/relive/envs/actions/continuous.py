@@ -1,0 +1,89 @@
+"""Continuous actions. Agents see them as one flat vector of numbers from -1 to 1."""
+
+from typing import Any
+
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.types import Array, Field, nest
+
+_AS_GOOD_AS_INFINITE = 1e30  # some environments write the largest float
+
+_BOUNDING = """gymnasium.wrappers.TransformAction(env, lambda action: action, gymnasium.spaces.Box(-2, 2, {shape}))"""
+_ONE_BOX = """
+import gymnasium as gym
+
+class OneBox(gym.ActionWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        flat = gym.spaces.flatten_space(env.action_space)
+        self.action_space = gym.spaces.Box(flat.low, flat.high, dtype=float)
+
+    def action(self, action):
+        flat = action.copy()
+        for start, end in {choices}:  # a score for each choice, of which the highest wins
+            flat[start:end] = [i == action[start:end].argmax() for i in range(end - start)]
+        flat[{whole}] = action[{whole}].round()
+        return gym.spaces.unflatten(self.env.action_space, flat)
+"""
+
+
+class Controls:
+    """A Box, or a Dict or Tuple of them. `low` and `high` are flat, in the order of `fields`."""
+
+    count = 0  # of discrete choices
+
+    def __init__(self, fields: tuple[Field, ...], low: Array, high: Array) -> None:
+        self.fields, self.low, self.high = fields, low, high
+        ends = np.cumsum([field.size for field in fields]).tolist()
+        self.size: int = ends[-1]
+        self.spans = {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
+        if not low.shape == high.shape == (self.size,) or (low > high).any():
+            raise ValueError("its action bounds do not fit its actions")
+        for field in fields:
+            if not np.abs([low[self.spans[field.name]], high[self.spans[field.name]]]).max() < _AS_GOOD_AS_INFINITE:
+                raise ReliveError(
+                    f"The action space's {field.name if field.path else 'Box'} has an infinite bound, so there is no "
+                    "range to explore. Give its Box the largest sizes that make sense, or wrap the environment, as in "
+                    + _BOUNDING.format(shape=field.shape)
+                )
+        self.middle, self.reach = (low + high) / 2, (high - low) / 2
+        # Whole numbers are rounded to, and the two ends get as large a share as the others.
+        self.reach += np.repeat([0.5 * is_whole(field) for field in fields], [field.size for field in fields])
+        self.stored_field = Field("action", (), (self.size,), "float32")
+
+    def decode(self, unit: Any) -> Any:
+        """The action as the environment takes it, in fresh arrays."""
+        flat = np.minimum(np.maximum(self.middle + self.reach * unit, self.low), self.high)
+        leaves = {}
+        for field in self.fields:
+            part = flat[self.spans[field.name]]
+            leaves[field.name] = (part.round() if is_whole(field) else part).astype(field.dtype).reshape(field.shape)
+        return nest(self.fields, leaves) if self.fields[0].path else leaves[self.fields[0].name]
+
+    def draw(self, legal: Array | None, rng: np.random.Generator) -> Array:
+        return rng.uniform(-1, 1, self.size).astype(np.float32)
+
+
+def is_whole(field: Field) -> bool:
+    return np.dtype(field.dtype).kind != "f"
+
+
+def refusal_of_parts(space: Any, fields: tuple[Field, ...]) -> ReliveError:
+    """For a Dict or Tuple that is not all Boxes. The wrapper follows the layout of gymnasium.spaces.flatten."""
+    choices, whole, end = [], list[int](), 0
+    for field in fields:
+        for count in field.counts:
+            choices.append((end, end + count))
+            end += count
+        if not field.counts:
+            whole += range(end, end + field.size) if is_whole(field) else ()
+            end += field.size
+    is_mixed = not all(field.counts or field.binary for field in fields)
+    what = "mixes discrete and continuous parts" if is_mixed else "has its discrete parts in a Dict or Tuple"
+    other = "" if is_mixed else "Make it one MultiDiscrete, or else make it continuous. "
+    code = [line for line in _ONE_BOX.format(choices=choices, whole=whole).splitlines() if "flat[[]]" not in line]
+    return ReliveError(
+        f"The action space {space} {what}, which no agent takes. {other}"
+        "Paste this into one_box.py, and add --set wrappers=one_box.py:OneBox\n" + "\n".join(code)
+    )

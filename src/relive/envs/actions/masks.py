@@ -1,0 +1,194 @@
+"""Which actions are legal, from wherever an environment says so."""
+
+import contextlib
+import functools
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.observation_spec import MASK_KEY
+from relive.core.types import Array
+from relive.envs.spaces import Actions, as_numbers
+from relive.envs.vector import NOT_YET, Lanes, VectorLanes, innermost
+
+_METHOD = "action_masks"
+IN_INFO, IN_OBSERVATION = f'info["{MASK_KEY}"]', f"an {MASK_KEY} key in its observation"
+BY_METHOD = f"an {_METHOD}() method"
+SOURCES = f"{IN_INFO}, {IN_OBSERVATION}, or {BY_METHOD}"
+
+
+def legal_actions(mask: Any, actions: Actions, what: str = "mask") -> Array:
+    """A truth value for each of `actions`. The mask has one for each, or one for each choice of each element."""
+    counts, parts = actions.counts, _parts(mask, actions.counts)
+    marks = as_numbers(mask if parts is None else np.concatenate(parts))
+    if marks is not None and parts is None and _is_transposed(marks.shape, counts):
+        raise ReliveError(
+            f"{what} has shape {marks.shape}, but the elements have {counts} choices. Put its axes in that order."
+        )
+    marks = np.zeros(0) if marks is None else marks.ravel()
+    legal = marks.astype(bool)
+    if len(legal) not in (actions.count, sum(counts)) or (marks.dtype != bool and (legal != marks).any()):
+        by_element = f", or for the {sum(counts)} choices of their elements" if len(counts) > 1 else ""
+        raise ReliveError(
+            f"{what} needs true or false for each of the {actions.count} actions{by_element}, not {reprlib.repr(mask)}."
+        )
+    if len(legal) == actions.count and parts is None:
+        return legal
+    joint: Array = functools.reduce(np.logical_and.outer, np.split(legal, np.cumsum(counts)[:-1]))
+    return joint.ravel()
+
+
+def is_padded(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    """Whether a mask has a row for each element, as long as the longest. An axis for each is by combination."""
+    return len(counts) > 1 and shape == (len(counts), max(counts)) != counts
+
+
+def _parts(mask: Any, counts: tuple[int, ...]) -> list[Array] | None:
+    """The marks of each element's choices, if the mask keeps them apart."""
+    if len(counts) == 1:
+        return None
+    with contextlib.suppress(ValueError):  # as for ragged lists
+        is_sequence = isinstance(mask, tuple | list) or (getattr(mask, "dtype", None) == "O" and mask.ndim == 1)
+        if is_sequence and tuple(map(np.size, mask)) == counts:
+            return list(map(np.ravel, mask))
+        if is_padded(np.shape(mask), counts):
+            return [row[:count] for row, count in zip(np.asarray(mask), counts, strict=True)]
+    return None
+
+
+def _is_transposed(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    return shape != counts and sorted(shape) == sorted(counts)
+
+
+def _may_be_padded(mask: Any, counts: tuple[int, ...]) -> bool:
+    """For two elements, of which the first has two choices, both forms have one shape."""
+    rows = as_numbers(mask)
+    return rows is not None and rows.shape == counts == (2, max(counts)) != (2, 2) and not rows[0, 2:].any()
+
+
+def refuse_late_mask(info: Any) -> None:
+    """For the steps of an environment whose first reset gave no mask."""
+    if isinstance(info, dict) and info.get(MASK_KEY) is not None:
+        raise ReliveError(
+            "The environment gives an action mask, but gave none at first. "
+            "Give one on every reset too; or, if it is no action mask, set action_masks=false."
+        )
+
+
+class Masks:
+    def __init__(self, lanes: Lanes) -> None:
+        if not isinstance(actions := lanes.spaces.actions, Actions):
+            raise ReliveError(f"action_masks cannot apply: the actions, {lanes.spaces.action_space}, are continuous.")
+        self._lanes, self._actions = lanes, actions
+        self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in lanes.spaces.fields)
+        self._method = None if self._is_observed else _mask_method(lanes)
+        self._restarts_at_once = isinstance(lanes, VectorLanes) and lanes.restarts_at_once
+        counts = self._actions.counts
+        self._is_length_ambiguous = sum(counts) == self._actions.count > max(counts)
+
+    def source(self, info: Any) -> str:
+        """Where the mask that comes with `info` is; empty if there is none."""
+        if self._is_observed:
+            return IN_OBSERVATION
+        if isinstance(info, dict) and info.get(MASK_KEY) is not None:
+            return IN_INFO
+        return BY_METHOD if self._method else ""
+
+    def find(
+        self, lane: int, observation: Any, info: Any, is_over: bool = False, is_first: bool = False
+    ) -> Array | None:
+        """None if the environment gives no mask. A new run's first mask must show which form it has."""
+        source, mask = self.source(info), None
+        if source == IN_OBSERVATION:
+            mask = observed_mask(observation)
+        elif source == IN_INFO:
+            mask = info[MASK_KEY]
+        elif self._method and not (is_over and self._restarts_at_once):  # it would speak of the next episode
+            mask = self._method(lane)
+        if mask is None:
+            return None
+        legal = legal_actions(mask, self._actions, "The environment's action mask")
+        if self._is_length_ambiguous and _parts(mask, self._actions.counts) is None:
+            raise ReliveError(
+                f"The environment's action mask could be one for the {len(legal)} combinations, or for each element's "
+                "choices. Give it as a tuple of arrays, one for each element."
+            )
+        if is_first and _may_be_padded(mask, self._actions.counts):
+            raise ReliveError(
+                f"The environment's action mask of shape {self._actions.counts} could be one for the combinations, or "
+                "a padded row for each element. Flatten it for the first; for the second, give the rows unpadded."
+            )
+        return legal
+
+    def read(self, lane: int, observation: Any, info: Any) -> Array:
+        """For an episode that goes on."""
+        legal = self.find(lane, observation, info)
+        if legal is None:
+            raise ReliveError(
+                f"The environment gave no action mask. On every reset and step it needs {SOURCES}; "
+                "or train with action_masks=false."
+            )
+        if not legal.any():
+            raise ReliveError(
+                "The environment's action mask allows no action, but the episode is not over. "
+                "End the episode there, or allow an action such as passing."
+            )
+        return legal
+
+    def caveat(self, info: Any) -> str:
+        """What the user should know, if anything, of the masks that come with `info`."""
+        if not self._restarts_at_once or self.source(info) != BY_METHOD:
+            return ""
+        return (
+            f"In autoreset mode SAME_STEP, {_METHOD}() cannot be asked about an episode's last observation, so at a "
+            f"time limit every action counts as legal in the learning target. Use another mode, or give {IN_INFO}."
+        )
+
+    def keep_idle_lanes_legal(self) -> "Masks":
+        """A vector environment's lanes all step, even those whose episodes nobody counts."""
+        lanes = self._lanes
+
+        def first_legal(lane: int) -> Any:
+            observation = lanes.begin(lane, 0)
+            legal = [True] if observation is NOT_YET else self.read(lane, observation, lanes.start_info(lane))
+            return self._actions.decode(int(np.argmax(legal)))
+
+        if isinstance(lanes, VectorLanes):
+            lanes.idle_action = first_legal
+        return self
+
+
+def observed_mask(observation: Any) -> Any:
+    return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
+
+
+def _mask_method(lanes: Lanes) -> Callable[[int], Any] | None:
+    envs = lanes.envs
+    if isinstance(lanes, VectorLanes):
+        vector = innermost(envs[0])
+        if callable(method := _attribute(envs[0])):
+            return _asked_once(lanes, method)
+        if isinstance(vector, gym.vector.AsyncVectorEnv):
+            has_method = all(vector.call("has_wrapper_attr", _METHOD))  # asking a worker for what it lacks ends it
+            return _asked_once(lanes, lambda: vector.call(_METHOD)) if has_method else None
+        if not isinstance(vector, gym.vector.SyncVectorEnv):
+            return None
+        envs = vector.envs
+    methods = [_attribute(env) for env in envs]
+    return (lambda lane: methods[lane]()) if all(map(callable, methods)) else None
+
+
+def _asked_once(lanes: VectorLanes, ask_all: Callable[[], Any]) -> Callable[[int], Any]:
+    """Each answer is for all lanes, and holds until the vector environment next moves."""
+    answer = functools.lru_cache(1)(lambda moves: ask_all())
+    return lambda lane: answer(lanes.moves)[lane]
+
+
+def _attribute(env: Any) -> Any:
+    while not hasattr(env, _METHOD) and env is not innermost(env) and hasattr(env, "env"):
+        env = env.env
+    return getattr(env, _METHOD, None)

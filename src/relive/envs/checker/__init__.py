@@ -1,0 +1,1 @@
+"""Checks of an environment for faults that would hurt learning."""

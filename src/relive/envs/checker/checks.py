@@ -1,0 +1,159 @@
+"""What a trial shows about an environment: problems, which would hurt learning, and notes, which may be by design."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from relive.core.types import Array
+from relive.envs.atari import is_atari
+from relive.envs.checker.normalizers import running_normalizers
+from relive.envs.checker.rollout import Problem, Trial
+from relive.envs.vector import time_limit
+
+SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
+_FEWEST_STEPS = 1000  # to say that something never happens
+
+
+def problems(trial: Trial) -> list[Problem]:
+    normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(trial.lanes.envs[0])]
+    found = [*trial.faults.values(), *normalizers]
+    if trial.is_complete:
+        if not normalizers:  # whose statistics would make any repeat differ
+            found += _chance(trial)
+        found += [*_ends(trial), *_signals(trial), *_slowness(trial)]
+    return found
+
+
+def _first_difference(one: list[bytes], other: list[bytes]) -> int | None:
+    return next((i for i, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs), None)
+
+
+def _chance(trial: Trial) -> Iterator[Problem]:
+    first, again, other_actions, _ = trial.repeats
+    if (difference := _first_difference(first, again)) is not None:
+        what = "and the same actions gave different episodes" if difference else "gave different first observations"
+        yield Problem(
+            "ignores_seed",
+            f"The same seed {what}, so runs could not be repeated, resumed exactly or compared on the same episodes.",
+            "Call super().reset(seed=seed) in reset, and draw random numbers from self.np_random, not from a generator "
+            "of your own. Also make reset clear all that the last episode left.",
+        )
+        return
+    compared = min(len(first), len(other_actions))
+    # Without a reward, the actions may only have missed it, which is reported by itself.
+    if trial.has_reward and compared >= 100 and _first_difference(first, other_actions) is None:
+        yield Problem(
+            "ignores_actions",
+            "Other actions gave the very same observations and rewards, so there seems to be nothing to choose.",
+            "Check that step uses its action. It comes as a NumPy integer, or an array of them.",
+        )
+
+
+def _ends(trial: Trial) -> Iterator[Problem]:
+    if not trial.endings:
+        if trial.steps >= _FEWEST_STEPS and not time_limit(trial.lanes):
+            yield Problem(
+                "no_episode_end",
+                f"No episode ended in {trial.steps:,} steps, so training would have no returns to report, "
+                "and would never get back to a start.",
+                """Return truncated=True after a while, or add: --set 'wrappers=[{name="TimeLimit", """
+                """max_episode_steps=1000}]'""",
+            )
+        return
+    # A wide observation is not kept, so whether it shows the time is not known, and that is only noted.
+    if (what := _terminated_at_a_limit(trial)) and trial.longest_traces and not _shows_the_time(trial.longest_traces):
+        yield Problem(
+            "time_limit_as_termination",
+            f"{what} The observation does not show it coming, so values would be learned too low.",
+            "At a time limit, return terminated=False and truncated=True. "
+            "If the task really ends there, put the time left in the observation.",
+        )
+
+
+def _terminated_at_a_limit(trial: Trial) -> str:
+    """A sentence that says so, or nothing."""
+    longest = max((ending.length for ending in trial.endings), default=0)
+    at_limit = [ending for ending in trial.endings if ending.length == longest]
+    just_before = sum(longest - 3 <= ending.length < longest for ending in trial.endings)
+    if longest < 5 or len(at_limit) < 3 + 2 * just_before or not all(ending.terminated for ending in at_limit):
+        return ""
+    return (
+        f"{len(at_limit):,} of {len(trial.endings):,} episodes were terminated at step {longest:,} exactly, which "
+        "looks like a time limit."
+    )
+
+
+def _shows_the_time(traces: list[Array]) -> bool:
+    """Whether the last observation that is acted on can be told from all before it."""
+    episodes = np.array(traces)  # [episodes, length, elements]
+    last, earlier = episodes[:, -1], episodes[:, :-1]
+    if ((last.min(0) > earlier.max((0, 1))) | (last.max(0) < earlier.min((0, 1)))).any():
+        return True
+    clock = episodes[0][:, (episodes == episodes[0]).all((0, 1))]  # the elements that depend on the step alone
+    return bool((clock[:-1] != clock[-1]).any(1).all())
+
+
+def _signals(trial: Trial) -> Iterator[Problem]:
+    if trial.steps < _FEWEST_STEPS:
+        return
+    if not trial.has_reward:
+        yield Problem(
+            "no_reward",
+            f"Every reward was 0 in {trial.steps:,} random steps. An agent learns nothing until it meets one.",
+            "Check that step returns the reward. If it is only rare, reward progress too, "
+            "or start some episodes near the goal.",
+        )
+    is_unread = trial.faults.keys() & {"not_finite", "outside_space"}
+    is_bandit = trial.endings and all(ending.length == 1 for ending in trial.endings)
+    if not (trial.varies.any() or is_unread or is_bandit):
+        yield Problem(
+            "constant_observation",
+            f"The observation never changed in {trial.steps:,} steps, so a policy could only ever take one action.",
+            "Build it from the present state in both reset and step.",
+        )
+    for key in (*trial.keys.summed, *trial.keys.last):
+        if f"info_{key}" not in trial.info_seen and "info" not in trial.faults:
+            yield Problem("info", f"info never held {key!r}.", "Check its spelling in info_sum or info_last.")
+
+
+def step_seconds(trial: Trial) -> float:
+    """With its share of the resets."""
+    return trial.env_seconds / max(1, trial.steps * trial.lanes.count)
+
+
+def _slowness(trial: Trial) -> Iterator[Problem]:
+    if (seconds := step_seconds(trial)) > SLOW_SECONDS and not is_atari(trial.lanes.envs[0]):  # which no user can mend
+        yield Problem(
+            "slow",
+            f"The environment is slow: a step takes {1000 * seconds:,.1f} ms, resets included, "
+            f"so 100,000 steps would spend {100_000 * seconds / 60:,.0f} minutes in it.",
+            "Profile step and reset: load data once, and do not draw or sleep there. "
+            "If it must be slow, step several copies at once with --set actors=4.",
+        )
+
+
+def notes(trial: Trial) -> Iterator[str]:
+    if not trial.is_complete:
+        yield "The environment could not be played further. Mend this, and check again."
+        return
+    first, again, _, other_seeds = trial.repeats
+    endings, limit = trial.endings, time_limit(trial.lanes)
+    if trial.steps < _FEWEST_STEPS:
+        yield "There was time for too few steps to judge rewards, episode ends and whether the observation changes."
+    elif trial.varies.any() and not trial.varies.all():
+        yield f"{np.sum(~trial.varies):,} of the observation's {len(trial.varies):,} elements never changed."
+    if _first_difference(first, again) is None and _first_difference(first, other_seeds) is None:
+        yield "Other seeds gave the same episodes. If the task has chance in it, reset is not using its seed."
+    if (what := _terminated_at_a_limit(trial)) and not trial.longest_traces:
+        yield f"{what} Unless the observation shows it coming, return terminated=False and truncated=True there."
+    if trial.mask_caveat:
+        yield trial.mask_caveat
+    if limit and not endings:
+        yield f"No episode ended, as the time limit of {limit:,} steps was not reached."
+    if endings and not limit and all(ending.terminated for ending in endings):
+        if len({ending.length for ending in endings}) > 1:
+            yield "No time limit was seen. If a policy could go on for ever, add one, as with the TimeLimit wrapper."
+    elif not any(ending.terminated for ending in endings) and len({ending.length for ending in endings}) > 2:
+        yield "Episodes of many lengths were truncated, and none terminated. Check that the two are not swapped."
+    if trial.has_reward and len(endings) > 1 and len({ending.total_reward for ending in endings}) == 1:
+        yield f"Every episode's return was {endings[0].total_reward:g}. Learning may take long to find a better one."

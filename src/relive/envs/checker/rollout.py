@@ -1,0 +1,255 @@
+"""Plays an environment briefly at random, and keeps what is needed to judge it."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.seeds import derive_seed
+from relive.core.types import Array
+from relive.envs.actions.masks import Masks, refuse_late_mask
+from relive.envs.episode_stats import InfoKeys, Tally
+from relive.envs.single import Solo
+from relive.envs.spaces import Writer, draw_uniformly
+from relive.envs.vector import Lanes
+
+USUAL_STEPS, MOST_STEPS, MOST_SECONDS = 3000, 50_000, 10.0
+REPEATED_STEPS = 200
+_ENOUGH_EPISODES = 5
+_WIDEST_TRACE = 512  # elements; larger observations are not kept
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Ending:
+    length: int
+    total_reward: float
+    terminated: bool
+
+
+@dataclass(frozen=True)
+class _Step:
+    observation: Array  # flat
+    number: int = 0  # in its episode; 0 is the start
+    reward: float = 0.0
+    ending: Ending | None = None
+
+    @property
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(self.observation.tobytes() + repr((self.reward, self.ending)).encode()).digest()
+
+
+class _Unplayable(Exception):
+    """A fault leaves no way to go on."""
+
+
+class Trial:
+    """`faults` holds the first of each kind that single steps show. The rest is for judging the whole."""
+
+    def __init__(self, lanes: Lanes, keys: InfoKeys, seed: int, is_masked: bool | None = None) -> None:
+        """By default, as in training, masks are used if the first reset gives one."""
+        self.lanes, self.keys, self._seed = lanes, keys, seed
+        self.faults: dict[str, Problem] = {}
+        self.steps, self.env_seconds = 0, 0.0
+        self.endings: list[Ending] = []
+        self.has_reward = False
+        self.info_seen: set[str] = set()
+        self.varies = np.zeros(sum(field.size for field in lanes.spaces.fields), bool)  # for each element
+        self.longest_traces: list[Array] = []  # [length, elements]: what was acted on, in the longest episodes
+        # The fingerprints of short plays: one, its repeat, one with other actions, and one with other seeds.
+        self.repeats: list[list[bytes]] = []
+        self.is_complete = False
+        self.mask_source = self.mask_caveat = ""  # empty if no masks are used
+
+        self._env, self._is_masked = Solo(lanes), is_masked
+        self._masks = None if is_masked is False or lanes.spaces.actions.size else Masks(lanes)
+        self._writers = [Writer((field,)) for field in lanes.spaces.fields]
+        self._arrays = {field.name: field.zeros(1) for field in lanes.spaces.fields}
+        self._boxes = dict(_boxes(lanes))
+
+    def run(self) -> None:
+        began = perf_counter()
+        try:
+            for seeds, actions in ((0, 0), (0, 0), (0, 1), (1, 0)):
+                self.repeats.append(self._fingerprints(seeds, actions, perf_counter() + MOST_SECONDS / 10))
+            self.env_seconds = 0.0  # the first steps may have paid for imports
+            self._survey(began + MOST_SECONDS)
+            self.is_complete = True
+        except _Unplayable:
+            pass
+
+    def _fingerprints(self, seeds: int, actions: int, deadline: float) -> list[bytes]:
+        fingerprints = []
+        for step in itertools.islice(self._play(seeds, actions), REPEATED_STEPS):
+            fingerprints.append(step.fingerprint)
+            if perf_counter() > deadline:
+                break
+        return fingerprints
+
+    def _survey(self, deadline: float) -> None:
+        first, trace = None, list[Array]()
+        for step in self._play(2, 2):
+            first = step.observation if first is None else first
+            self.varies |= step.observation != first
+            self.steps += step.number > 0
+            self.has_reward |= step.reward != 0
+            if step.ending:
+                self.endings.append(step.ending)
+                self._keep_if_longest(trace)
+                trace = []
+            elif len(first) <= _WIDEST_TRACE:
+                trace.append(step.observation)
+            is_settled = self.has_reward and len(self.endings) >= _ENOUGH_EPISODES
+            if self.steps >= (USUAL_STEPS if is_settled else MOST_STEPS) or (self.steps and perf_counter() > deadline):
+                return
+
+    def _keep_if_longest(self, trace: list[Array]) -> None:
+        longest = len(self.longest_traces[0]) if self.longest_traces else 0
+        if len(trace) > longest:
+            self.longest_traces = [np.array(trace)]
+        elif trace and len(trace) == longest and len(self.longest_traces) < 10:
+            self.longest_traces.append(np.array(trace))
+
+    def _play(self, seeds: int, actions: int) -> Iterator[_Step]:
+        """Without end. The arguments choose the episodes' seeds and the actions."""
+        choices, rng = self._actions(actions), np.random.default_rng(derive_seed(self._seed, "legal", actions))
+        seeded_steps = math.inf
+        for episode in itertools.count():
+            is_due = seeded_steps >= self.lanes.steps_per_seed  # as in training, so that the pace is training's
+            seed = derive_seed(self._seed, "check", seeds, episode) if is_due else None
+            observation, tally = self._call(self._env.reset, seed), Tally()
+            seeded_steps, info = 0 if is_due else seeded_steps, self.lanes.start_info(0)
+            yield _Step(self._read(observation, 0))
+            for number in itertools.count(1):
+                choice, legal = next(choices), self._legal(observation, info, number - 1)
+                if legal is not None and not legal[choice]:
+                    choice = draw_uniformly(len(legal), legal, rng)
+                action, seeded_steps = self.lanes.spaces.actions.decode(choice), seeded_steps + 1
+                observation, reward, terminated, truncated, info = self._call(self._env.step, action)
+                reward = self._count(tally, reward, info, number)
+                ending = Ending(number, tally.total_reward, bool(terminated)) if terminated or truncated else None
+                yield _Step(self._read(observation, number), number, reward, ending)
+                if ending:
+                    break
+
+    def _legal(self, observation: Any, info: Any, number: int) -> Array | None:
+        if not (masks := self._masks):
+            return None
+        try:
+            if self._is_masked is None:
+                self._is_masked = masks.find(0, observation, info, is_first=True) is not None
+            if not self._is_masked:
+                refuse_late_mask(info)
+                return None
+            legal = masks.read(0, observation, info)
+        except ReliveError as error:
+            problem = from_error("action_mask", error, "Mend it, or go without masks: --set action_masks=false")
+            self._note(problem.kind, _placed(problem.message, number), problem.remedy)
+            raise _Unplayable from None
+        if not self.mask_source:
+            masks.keep_idle_lanes_legal()
+            self.mask_source, self.mask_caveat = masks.source(info), masks.caveat(info)
+        return legal
+
+    def _actions(self, stream: int) -> Iterator[Any]:
+        """Plain random ones. If those find nothing, they are held for a while, as training's exploration does."""
+        rng, actions = np.random.default_rng(derive_seed(self._seed, "actions", stream)), self.lanes.spaces.actions
+        while True:
+            choice = actions.draw(None, rng)
+            for _ in range(min(rng.zipf(2), 100) if self.steps >= USUAL_STEPS else 1):
+                yield choice
+
+    def _call(self, method: Any, argument: Any) -> Any:
+        began = perf_counter()
+        try:
+            return method(argument)
+        except ReliveError as error:
+            self.faults["interface"] = from_error("interface", error)
+            raise _Unplayable from None
+        finally:
+            self.env_seconds += perf_counter() - began
+
+    def _count(self, tally: Tally, reward: Any, info: Any, number: int) -> float:
+        if not isinstance(info, dict):
+            self._note("info", f"step returned a {type(info).__name__} as info.", "Return a dict, if only {}.")
+            info = {}
+        try:
+            Tally().add(0.0, info, self.keys)
+        except ReliveError as error:
+            self._note("info", str(error), "Choose only keys that hold numbers for info_sum and info_last.")
+            info = {}
+        try:
+            counted = tally.add(reward, info, self.keys)
+        except ReliveError as error:
+            self._note("reward", _placed(str(error), number), "Return one finite number. Training stops on any other.")
+            return math.nan
+        self.info_seen.update(tally.info)
+        return counted
+
+    def _read(self, observation: Any, number: int) -> Array:
+        for writer in self._writers:
+            try:
+                writer.write(observation, self._arrays, 0)
+            except ReliveError as error:
+                if "NaN" in str(error):
+                    remedy = "Look for a division by zero or a missing value in your data. Training stops on this."
+                    self._note("not_finite", _placed(str(error), number), remedy)
+                else:
+                    remedy = "Make reset and step return what observation_space declares. Training stops on this."
+                    self._note("outside_space", _placed(str(error), number), remedy)
+            else:
+                self._check_bounds(writer.fields[0].name, number)
+        return np.concatenate([array.ravel() for array in self._arrays.values()], dtype=np.float64)
+
+    def _check_bounds(self, name: str, number: int) -> None:
+        box, values = self._boxes.get(name), self._arrays[name][0]
+        if (
+            box is None
+            or "outside_bounds" in self.faults
+            or not (outside := (values < box.low) | (values > box.high)).any()
+        ):
+            return
+        index = tuple(np.argwhere(outside)[0].tolist())
+        element = f"{name}{list(index) or ''}"
+        message = f"{element} is {values[index]:g}, outside its space's {box.low[index]:g} to {box.high[index]:g}."
+        remedy = (
+            "If the value is right, widen the Box. If not, mend what computes it: it would be learned from as it is."
+        )
+        self._note("outside_bounds", _placed(message, number), remedy)
+
+    def _note(self, kind: str, message: str, remedy: str) -> None:
+        self.faults.setdefault(kind, Problem(kind, message, remedy))
+
+
+def from_error(
+    kind: str, error: ReliveError, otherwise: str = "Follow Gymnasium's interface for environments."
+) -> Problem:
+    """relive's errors give the cause in their first sentence, and then the remedy."""
+    cause, _, remedy = str(error).partition(". ")
+    return Problem(kind, f"{cause.rstrip('.')}.", remedy or otherwise)
+
+
+def _placed(message: str, number: int) -> str:
+    return f"{f'At step {number:,} of an episode' if number else 'After a reset'}: {message}"
+
+
+def _boxes(lanes: Lanes) -> Iterator[tuple[str, Any]]:
+    for field in lanes.spaces.fields:
+        space = lanes.spaces.observation_space
+        for key in field.path:
+            space = space[key]
+        if isinstance(space, gym.spaces.Box):
+            yield field.name, space

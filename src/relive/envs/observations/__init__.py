@@ -1,0 +1,1 @@
+"""Image observations: detecting them, and choosing how they are stored."""

@@ -1,0 +1,149 @@
+"""The user's estimate of what a state is worth: a function of the observation, or a table."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.core import import_paths
+from relive.core.errors import ReliveError
+from relive.core.types import Array, Arrays, Field, nest
+
+MOST_LISTED_STATES = 1_000_000
+_CACHE_BYTES, _BYTES_PER_ENTRY = 2**26, 120
+_USAGE = "a function of the observation, as file.py:name, or a table: a list, a dict, an array or an .npy file"
+
+
+class Listing:
+    """Numbers all the observations of a discrete space, the last element changing fastest."""
+
+    def __init__(self, fields: tuple[Field, ...]) -> None:
+        self.names = [field.name for field in fields]
+        self.counts = [count for field in fields for count in field.counts or (2,) * field.size]
+        self.starts = np.array([start for field in fields for start in field.starts or (0,) * field.size])
+        self.strides = np.array([math.prod(self.counts[place + 1 :]) for place in range(len(self.counts))])
+        self.size = math.prod(self.counts)
+
+    @classmethod
+    def of(cls, fields: tuple[Field, ...], most: int = MOST_LISTED_STATES) -> "Listing | None":
+        if not all(field.counts or (field.binary and field.size < 64) for field in fields):
+            return None
+        return (
+            cls(fields) if math.prod(math.prod(one.counts) << one.size * one.binary for one in fields) <= most else None
+        )
+
+    def numbers(self, observation: Arrays) -> Array:
+        parts = [observation[name].reshape(len(observation[name]), -1) for name in self.names]
+        numbers: Array = (np.concatenate(parts, 1, dtype=np.int64, casting="unsafe") - self.starts) @ self.strides
+        return numbers
+
+
+class Heuristic:
+    """Gives the potential of each row of `fields`. The user's code is imported only when it is first needed.
+
+    A function is asked once about each observation, as far as memory allows, so it may be slow but not random.
+    """
+
+    def __init__(self, given: Any, weight: float, fields: tuple[Field, ...]) -> None:
+        self._given, self._weight, self._fields = given, weight, fields
+        self.listing = Listing.of(fields)
+        self.listed = np.full(self.listing.size if self.listing else 0, np.nan, np.float32)  # NaN until it is asked
+        self.has_news = False  # in `listed`
+        self._cache: dict[bytes, float] = {}
+        self._most_cached = _CACHE_BYTES // (_BYTES_PER_ENTRY + sum(field.nbytes for field in fields))
+
+    def check(self) -> None:
+        """So that a mistake is told before the run starts."""
+        if callable(self._source) and not import_paths.takes(self._source, 1):
+            raise ReliveError("heuristic must take one argument, the observation.")
+        if (table := self._table) is not None:
+            self.listed[:], self.has_news = self._weight * table.ravel(), True
+
+    def __call__(self, observation: Arrays) -> Array:
+        if self.listing:
+            numbers = self.listing.numbers(observation)
+            for row in np.flatnonzero(np.isnan(self.listed[numbers])).tolist():
+                if math.isnan(self.listed[numbers[row]]):
+                    self.listed[numbers[row]], self.has_news = self._ask(observation, row), True
+            potentials: Array = self.listed[numbers]
+            return potentials
+        parts = [np.ascontiguousarray(observation[field.name]) for field in self._fields]
+        rows = np.concatenate([part.reshape(len(part), -1).view(np.uint8) for part in parts], 1)
+        keys = rows.view(f"V{rows.shape[1]}").ravel().tolist()
+        if len(self._cache) > self._most_cached:
+            self._cache.clear()
+        for row, key in enumerate(keys):
+            if key not in self._cache:
+                self._cache[key] = self._ask(observation, row)
+        return np.array([self._cache[key] for key in keys], np.float32)
+
+    def _ask(self, observation: Arrays, row: int) -> float:
+        leaves = {one.name: observation[one.name][row].copy() for one in self._fields}
+        seen = nest(self._fields, {name: leaf if leaf.ndim else leaf.item() for name, leaf in leaves.items()})
+        answer = self._function(seen)
+        try:
+            potential = self._weight * float(np.asarray(answer, float).item())
+        except (TypeError, ValueError):
+            potential = math.nan
+        if not abs(potential) <= np.finfo(np.float32).max:
+            raise ReliveError(
+                f"heuristic gave {answer!r} for the observation {repr(seen)[:300]}. It must give one finite number for "
+                "any observation, an episode's last too."
+            )
+        return potential
+
+    @functools.cached_property
+    def _source(self) -> Any:
+        given = self._given
+        if not isinstance(given, str):
+            return given
+        if given == import_paths.UNNAMED or import_paths.is_reference(given):
+            return import_paths.load(given, "heuristic")
+        try:
+            return np.load(Path(given).expanduser(), mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            cause = "it is not there" if isinstance(error, FileNotFoundError) else "it is no .npy file of numbers"
+            raise ReliveError(f"Cannot use the heuristic {given}: {cause}. Give {_USAGE}.") from None
+
+    @functools.cached_property
+    def _function(self) -> Callable[[Any], Any]:
+        source = self._source
+        return source if callable(source) else functools.partial(_look_up, source)
+
+    @property
+    def _table(self) -> Array | None:
+        source = self._source
+        if callable(source):
+            return None
+        if not self.listing:
+            raise ReliveError(
+                f"A table as heuristic needs a discrete observation of at most {MOST_LISTED_STATES:,} states. "
+                "Give a function instead."
+            )
+        if isinstance(source, Mapping) and not hasattr(source, "files"):
+            return None
+        try:
+            table = np.asarray(source, float)
+        except (TypeError, ValueError):
+            raise ReliveError(f"heuristic must be {_USAGE}, whose rows are numbers and equally long.") from None
+        counts = self.listing.counts
+        if list(table.shape) != counts and not (table.size == self.listing.size and 1 in (len(counts), table.ndim)):
+            raise ReliveError(f"heuristic has shape {list(table.shape)}, but the observation has {counts} values.")
+        if len(faults := np.argwhere(~(np.abs(self._weight * table) <= np.finfo(np.float32).max))):
+            raise ReliveError(f"heuristic is not finite at {faults[0].tolist()}. Give a number there, even for a wall.")
+        return table
+
+
+def _look_up(table: Mapping[Any, Any], observation: Any) -> Any:
+    key = _hashable(observation)
+    if key not in table:
+        raise ReliveError(f"heuristic has no entry for the observation {key!r}. Add it, even if it ends an episode.")
+    return table[key]
+
+
+def _hashable(value: Any) -> Any:
+    value = list(value.values()) if isinstance(value, dict) else value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

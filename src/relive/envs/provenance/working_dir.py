@@ -1,0 +1,66 @@
+"""Runs a saved run's environment in the folder that it was trained from, so a relative path means the same file."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from relive.core import import_paths
+
+HOME: ContextVar[Path | None] = ContextVar("home", default=None)
+
+
+@contextlib.contextmanager
+def at_home(folder: Path | None) -> Iterator[None]:
+    """Environments that are described meanwhile belong in `folder`, and its modules come before any namesakes."""
+    token = HOME.set(folder)
+    if folder:
+        sys.path[:] = [str(folder), *sys.path, *{str(folder), os.getcwd()} - set(sys.path)]
+    try:
+        yield
+    finally:
+        HOME.reset(token)
+        if folder:
+            sys.path.remove(str(folder))
+
+
+def is_away(home: Path | None) -> bool:
+    return home is not None and home.is_dir() and not home.samefile(os.curdir)
+
+
+@contextlib.contextmanager
+def working_in(home: Path | None) -> Iterator[None]:
+    with contextlib.ExitStack() as leaving:
+        if home and is_away(home):
+            leaving.enter_context(at_home(home))
+            leaving.enter_context(contextlib.chdir(home))
+        yield
+
+
+def stay_here(env: Any) -> None:
+    """It may open files at any time, so each call returns to this folder. The caller's own code stays where it is."""
+    for name in ("reset", "step", "render", "close"):
+        with contextlib.suppress(AttributeError):
+            setattr(env, name, functools.partial(_call_in, os.getcwd(), getattr(env, name)))
+
+
+def _call_in(folder: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with contextlib.chdir(folder):
+        return method(*args, **kwargs)
+
+
+def anchored(value: Any, folder: Path) -> Any:
+    """`value`, with each relative path in it to something in `folder` made absolute."""
+    if type(value) in (list, tuple):
+        return type(value)(anchored(item, folder) for item in value)
+    if isinstance(value, dict):
+        return type(value)({key: anchored(item, folder) for key, item in value.items()})
+    if isinstance(value, str | Path) and str(value).strip(". ") and os.path.exists(folder / value):
+        return folder / value if isinstance(value, Path) else str(folder / value)
+    return (
+        import_paths.anchored(value, folder) if isinstance(value, str) and import_paths.is_reference(value) else value
+    )

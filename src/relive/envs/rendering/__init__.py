@@ -1,0 +1,1 @@
+"""Frames from an environment, and a window that shows them."""

@@ -1,0 +1,96 @@
+"""Gets pictures out of an environment."""
+
+import contextlib
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.core.errors import ReliveError, missing_extra
+from relive.core.types import Array
+from relive.envs.factory import EnvSource, installing_extras
+from relive.envs.registration import SCALE
+from relive.envs.single import Solo
+from relive.envs.vector import Lanes, innermost, open_lanes
+
+DEFAULT_FPS = 30.0
+_MODE = "rgb_array"
+
+
+def with_pictures(source: EnvSource, plain: Lanes, closing: contextlib.ExitStack) -> Lanes:
+    """`plain`, which `source` made, or a copy of it, that has been seen to give a picture."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or an environment that draws with pygame swallows SIGTERM
+    lanes, env = plain, plain.envs[0]
+    modes = _metadata(plain).get("render_modes")
+    if getattr(env, "render_mode", None) != _MODE:
+        if modes and _MODE not in modes:
+            raise _cannot_render(f"its render modes are only {', '.join(modes)}")
+        if remade := modes and _open_in_mode(source):
+            lanes = closing.enter_context(contextlib.closing(remade))
+        else:  # its maker takes no render_mode, but most environments read it only when they draw
+            for one in getattr(innermost(env), "envs", [env]) if isinstance(env, gym.vector.VectorEnv) else [env]:
+                with contextlib.suppress(AttributeError):
+                    innermost(one).render_mode = _MODE
+    Solo(lanes).reset(0)
+    picture(lanes)
+    return lanes
+
+
+def _open_in_mode(source: EnvSource) -> Lanes | None:
+    try:
+        return open_lanes(source, render_mode=_MODE)
+    except ReliveError as error:
+        if "render_mode" not in str(error):
+            raise
+        return None
+
+
+def picture(lanes: Lanes) -> Array:
+    """What the first lane looks like now: a new uint8 array of [height, width, 3]."""
+    env = lanes.envs[0]
+    if not callable(getattr(env, "render", None)):
+        raise _cannot_render("it has no render method")
+    try:
+        with installing_extras():
+            drawn = env.render()
+    except NotImplementedError:
+        raise _cannot_render("it has no render method") from None
+    except ModuleNotFoundError as error:
+        if error.name != "pygame":
+            raise
+        raise missing_extra("Rendering", "render") from error
+    if isinstance(env, gym.vector.VectorEnv) and drawn is not None:
+        drawn = drawn[0]
+    pixels, scale = _as_rgb(drawn), _metadata(lanes).get(SCALE)
+    return pixels.repeat(scale, 0).repeat(scale, 1) if scale else pixels
+
+
+def _as_rgb(drawn: Any) -> Array:
+    pixels = np.asarray(drawn)
+    if pixels.dtype.kind not in "biuf":
+        raise _cannot_render(f"its render() returned {'None' if drawn is None else f'a {type(drawn).__name__}'}")
+    if not pixels.size or pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in (1, 3, 4):
+        raise _cannot_render(f"its render() returned an array of shape {pixels.shape}")
+    pixels = np.atleast_3d(pixels)[:, :, :3]
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels)
+        is_fraction = pixels.dtype.kind in "bf" and pixels.max() <= 1
+        pixels = np.rint(np.clip(pixels * (255.0 if is_fraction else 1.0), 0, 255))
+    return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), np.uint8, order="C")
+
+
+def natural_fps(lanes: Lanes) -> float:
+    return float(_metadata(lanes).get("render_fps") or DEFAULT_FPS)
+
+
+def _metadata(lanes: Lanes) -> dict[str, Any]:
+    return getattr(lanes.envs[0], "metadata", None) or {}
+
+
+def _cannot_render(cause: str) -> ReliveError:
+    return ReliveError(
+        f"The environment cannot be shown: {cause}. Give it a render_mode argument, "
+        f'metadata = {{"render_modes": ["{_MODE}"]}}, and a render() that returns a uint8 array of [height, width, 3].'
+    )

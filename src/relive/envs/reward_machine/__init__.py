@@ -1,0 +1,1 @@
+"""Reward machines, which the public interface calls automata."""

@@ -1,0 +1,48 @@
+"""For runs that have no environment: something that has only its spaces, and those spaces as data."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.core.observation_spec import MASK_KEY
+from relive.core.types import Field, State, nest
+from relive.envs.actions.continuous import Controls
+from relive.envs.spaces import Actions, Spaces, action_space_of, describe_field, read_field, space_of
+from relive.envs.vector import Copies, Lanes
+
+
+class StandIn(gym.Env[Any, Any]):
+    """Shows what observations look like, with every action legal. It is never stepped."""
+
+    def __init__(self, spaces: Spaces, gives_masks: bool) -> None:
+        self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
+        self._fields = spaces.fields
+        self._info = {MASK_KEY: np.ones(spaces.actions.count, bool)} if gives_masks else {}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return nest(self._fields, {field.name: np.ones(field.shape, field.dtype) for field in self._fields}), self._info
+
+
+def stand_in(spaces: Spaces, gives_masks: bool = False) -> Lanes:
+    return Copies([StandIn(spaces, gives_masks)], is_ours=True)
+
+
+def describe_spaces(spaces: Spaces) -> State:
+    """Of an observation's bounds it keeps the widest in each Box, which is what tells an image."""
+    parts, actions = {field.name: spaces.part(field) for field in spaces.fields}, spaces.actions
+    boxes = {name: part for name, part in parts.items() if isinstance(part, gym.spaces.Box) and part.dtype != bool}
+    return {
+        "observation": list(map(describe_field, spaces.fields)),
+        "bounds": [(name, box.low.min().item(), box.high.max().item()) for name, box in boxes.items()],
+        "action": list(map(describe_field, actions.fields)),
+        "action_bounds": np.array([actions.low, actions.high]) if isinstance(actions, Controls) else None,
+    }
+
+
+def read_spaces(state: State) -> Spaces:
+    fields: tuple[Field, ...] = tuple(map(read_field, state["observation"]))
+    action_fields, limits = tuple(map(read_field, state["action"])), state["action_bounds"]
+    actions = Actions(action_fields[0]) if limits is None else Controls(action_fields, *limits)
+    bounds = {name: (low, high) for name, low, high in state["bounds"]}
+    return Spaces(space_of(fields, bounds), action_space_of(actions))

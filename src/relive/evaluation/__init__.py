@@ -1,0 +1,1 @@
+"""Playing a saved policy: scores, baselines, videos and recordings."""

@@ -1,0 +1,71 @@
+"""Shows a saved policy at play, in a window or as a video."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from relive.builder.config import Given
+from relive.core.output_paths import output_path
+from relive.envs.rendering.frames import natural_fps, picture
+from relive.envs.rendering.window import Window
+from relive.envs.vector import Lanes
+from relive.evaluation.play_steps import Scene, scenes
+from relive.evaluation.session import episodes_seed, open_match
+from relive.reporting.video import SUFFIXES, write_video
+from relive.settings.base import Settings, setting
+
+WINDOW_EPISODES, VIDEO_EPISODES = 5, 1
+
+
+class ShowSettings(Settings):
+    episodes: int | None = setting(None, "How many episodes to show.", at_least=1)
+    seed: int = setting(0, "The same seed gives the episodes that it gives an evaluation.", at_least=0)
+    fps: float | None = setting(None, "Steps shown each second.", at_least=0.01, at_most=10_000)
+    max_steps: int | None = setting(None, "Cut an episode off here.", at_least=1)
+
+
+@dataclass(frozen=True)
+class Showing:
+    endings: list[Scene]  # of the episodes that were shown to their end
+    fps: float
+    max_steps: int
+    was_closed: bool  # the user closed the window before the end
+
+
+def show(run: str, env: Any, which: str | int, asked: ShowSettings, video: str | None, given: Given) -> Showing:
+    with open_match(run, env, which, asked.max_steps, given, rendered=True) as match:
+        lanes, fps = match.lanes, asked.fps or natural_fps(match.lanes)
+        episodes = asked.episodes or (WINDOW_EPISODES if video is None else VIDEO_EPISODES)
+        endings = []
+
+        def played() -> Iterator[Scene]:
+            for scene in scenes(lanes, match.policy._player(), episodes_seed(asked.seed), match.cap, episodes):
+                if scene.is_last:
+                    endings.append(scene)
+                yield scene
+
+        if video is None:
+            _show_in_window(played(), lanes, fps)
+        else:
+            write_video(output_path(video, "--video", *SUFFIXES), (picture(lanes) for _ in played()), fps)
+    return Showing(endings, fps, match.cap, len(endings) < episodes)
+
+
+def _show_in_window(played: Iterable[Scene], lanes: Lanes, fps: float) -> None:
+    with contextlib.closing(Window("Write a video instead: add --video play.mp4")) as window:
+        due = time.time()
+        for scene in played:
+            pixels = picture(lanes)
+            _wait(window, due)
+            if not window.is_open:
+                return
+            window.show(pixels, f"relive: {scene.caption}", due)
+            due = max(due + 1 / fps, time.time())  # after a delay, do not rush to catch up
+        _wait(window, due)
+
+
+def _wait(window: Window, until: float) -> None:
+    while window.is_open and (seconds := until - time.time()) > 0:
+        time.sleep(min(seconds, 0.1))

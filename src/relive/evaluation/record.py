@@ -1,0 +1,215 @@
+"""Records a policy's play as a Minari data set."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import shutil
+import statistics
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from relive.builder.config import Given
+from relive.core.errors import ReliveError, import_extra
+from relive.core.output_paths import explaining
+from relive.core.run_dir import as_path
+from relive.core.seeds import derive_seed
+from relive.core.types import Array, Arrays
+from relive.data.minari_datasets import Trajectory, write_data_set
+from relive.envs.atari import AtariGame
+from relive.envs.episode_stats import checked_reward
+from relive.envs.multi_agent import Game, Turn
+from relive.envs.registration import mended
+from relive.envs.single import Solo
+from relive.envs.spaces import Spaces, Writer
+from relive.envs.vector import Lanes
+from relive.evaluation.session import open_match
+from relive.exploration.base import Exploration
+from relive.policy.policy import Policy
+from relive.policy.rollout import Player
+from relive.settings.base import Settings, setting
+
+
+class RecordingSettings(Settings):
+    steps: int = setting(1, "How many to record.", at_least=1)
+    seed: int = setting(0, "The same seed gives the same data.", at_least=0)
+    epsilon: float | None = setting(None, "The chance of a random action.", at_least=0, at_most=1)
+    noise: float | None = setting(None, "The spread of what is added to a continuous action, from -1 to 1.", at_least=0)
+    explore: bool = setting(False, "Explore as training had come to.")
+    max_steps: int | None = setting(None, "Cut an episode off here.", at_least=1)
+
+    def check(self) -> None:
+        if self.explore and (self.epsilon is not None or self.noise is not None):
+            raise ReliveError("explore takes its epsilon and noise from the training. Leave it out, or those two.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    path: Path
+    steps: int
+    episodes: int
+    mean_return: float  # of the whole episodes, if there are any
+
+
+def record(
+    run: str | os.PathLike[str] | Policy,
+    env: Any = None,
+    *,
+    steps: int,
+    out: str | os.PathLike[str],
+    seed: int = 0,
+    which: str | int = "best",
+    epsilon: float | None = None,
+    noise: float | None = None,
+    explore: bool = False,
+    max_steps: int | None = None,
+    **settings: Any,
+) -> Recording:
+    """Plays a policy for `steps`, and writes them to the new folder `out` as a Minari data set.
+
+    epsilon: the chance that an action is replaced by a random one.
+    noise: the standard deviation of what is added to a continuous action, whose range counts as -1 to 1.
+    explore: depart from the best action as training had come to, instead.
+    The other arguments are those of `evaluate`.
+    """
+    asked = RecordingSettings(
+        steps=steps, seed=seed, epsilon=epsilon, noise=noise, explore=explore, max_steps=max_steps
+    )
+    return write_recording(run, env, which, asked, out, settings)
+
+
+def write_recording(
+    run: Any, env: Any, which: str | int, asked: RecordingSettings, out: Any, given: Given
+) -> Recording:
+    shown = as_path(out, "out")
+    path = shown.absolute()
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise ReliveError(f"{shown} exists and is not an empty folder. Choose another --out.")
+    if path.suffix.lower() in (".csv", ".npz"):
+        raise ReliveError("A recording is a Minari data set, which is a folder. For a table, use `relive eval --csv`.")
+    import_extra("minari", "Recording", "data")
+    with open_match(run, env, which, asked.max_steps, given, reports_info=False) as match, explaining(path):
+        if asked.noise is not None and match.lanes.spaces.actions.count:
+            raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
+        policy, chosen = match.policy, Exploration(asked.epsilon or 0.0, noise=asked.noise or 0.0)
+        exploration = policy._exploration if asked.explore else chosen
+        recorder = Recorder(
+            match.lanes, match.cap, policy._explorer(exploration, asked.explore), asked.steps, asked.seed
+        )
+        description = f"Recorded by relive from a policy of step {policy.step}, with {exploration}."
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _whole_or_absent(path) as folder:
+            spec = _recoverable_spec(match.lanes.envs[0]) if match.lanes.seeds_each_episode else None
+            write_data_set(folder, path.name, match.lanes.spaces, recorder.trajectories(), spec, description)
+    returns = recorder.whole_returns or recorder.returns
+    return Recording(shown, asked.steps, len(recorder.returns), statistics.fmean(returns))
+
+
+def _recoverable_spec(env: Any) -> Any:
+    """What Gymnasium can make this very environment from, or None. Minari would recover another without a word."""
+    if not isinstance(env, gym.Env) or env.spec is None:  # any other wrapper may pass on the spec of what it wraps
+        return None
+    # Those of relive's that only mend a game change nothing that is recorded.
+    wrappers = tuple(one for one in env.spec.additional_wrappers if not one.entry_point.startswith(mended.__module__))
+    if any(wrapper.kwargs is None for wrapper in wrappers):  # it kept no note of its arguments
+        return None
+    spec = dataclasses.replace(env.spec, additional_wrappers=wrappers)
+    return env.unwrapped.preprocessed_spec(spec) if isinstance(env.unwrapped, AtariGame) else spec
+
+
+@contextlib.contextmanager
+def _whole_or_absent(path: Path) -> Iterator[Path]:
+    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    try:
+        (folder := scratch / "set").mkdir()  # with the usual permissions, which a temporary folder lacks
+        yield folder
+        with contextlib.suppress(FileNotFoundError):
+            path.rmdir()
+        folder.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+class _Notes:
+    """One player's episode so far."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self._writers = Writer(spaces.fields), Writer(spaces.actions.fields, "action")
+        self.observations, self.actions = list[Arrays](), list[Arrays]()
+        self.rewards, self.masks = list[float](), list[Array]()
+
+    def see(self, turn: Turn, legal: Array | None) -> None:
+        is_blind = turn.observation is None and turn.has_left
+        self.observations.append(self.observations[-1] if is_blind else _row(self._writers[0], turn.observation))
+        self.rewards += [turn.reward] if self.actions else []
+        self.masks += [] if legal is None else [legal]
+
+    def act(self, action: Any) -> None:
+        self.actions.append(_row(self._writers[1], action))
+
+    def trajectory(self, terminated: bool) -> Trajectory:
+        def joined(rows: list[Arrays]) -> Arrays:
+            return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+        masks = np.array(self.masks, np.int8) if self.masks else None
+        actions = joined(self.actions[: len(self.rewards)])
+        return Trajectory(joined(self.observations), actions, np.array(self.rewards), terminated, masks)
+
+
+def _row(writer: Writer, value: Any) -> Arrays:
+    row = {field.name: field.zeros(1) for field in writer.fields}
+    writer.write(value, row, 0)
+    return row
+
+
+class Recorder:
+    def __init__(self, lanes: Lanes, cap: int, player: Player, steps: int, seed: int) -> None:
+        self._lanes, self._cap, self._player, self._seed = lanes, cap, player, seed
+        self._env, self._masks, self._steps_left = Solo(lanes), player.masks(lanes), steps
+        self.returns, self.whole_returns = list[float](), list[float]()
+
+    def trajectories(self) -> Iterator[Trajectory]:
+        for number in itertools.count():
+            for trajectory, is_whole in self._episode(derive_seed(self._seed, "recording", number)):
+                self.returns.append(float(trajectory.reward.sum()))
+                self.whole_returns += self.returns[-1:] * is_whole
+                yield trajectory
+            if not self._steps_left:
+                return
+
+    def _episode(self, seed: int) -> Iterator[tuple[Trajectory, bool]]:
+        lanes, rule = self._lanes, self._player.for_episode(self._lanes, seed)
+        outcome, players = (self._env.reset(seed), 0.0, False, False, lanes.start_info(0)), dict[int, _Notes]()
+        for step in range(self._cap + 1):
+            game = lanes.envs[0]
+            turns = (
+                game.turns
+                if isinstance(game, Game)
+                else [Turn(0, outcome[0], checked_reward(outcome[1]), *outcome[2:])]
+            )
+            for turn in (turn for turn in turns if turn.player in players or not turn.has_left):
+                notes = players.setdefault(turn.player, _Notes(lanes.spaces))
+                notes.see(turn, legal := self._legal(turn))
+                self._steps_left -= bool(notes.actions)
+                if turn.has_left:
+                    yield players.pop(turn.player).trajectory(bool(turn.terminated)), True
+                if not self._steps_left:
+                    break
+            if outcome[2] or outcome[3] or not self._steps_left or step == self._cap:
+                break
+            notes.act(action := rule(outcome[0], legal, outcome[4]))
+            outcome = self._env.step(action)
+        yield from ((notes.trajectory(False), False) for notes in players.values() if notes.rewards)
+
+    def _legal(self, turn: Turn) -> Array | None:
+        if not self._masks:
+            return None
+        if not turn.has_left:
+            return self._masks.read(0, turn.observation, turn.info)
+        legal = None if turn.terminated else self._masks.find(0, turn.observation, turn.info, is_over=True)
+        return np.ones(self._lanes.spaces.actions.count, bool) if legal is None else legal

@@ -1,0 +1,118 @@
+"""Sets a policy up to play in an environment: what `eval` and `play` share."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relive.builder.config import Given, read_config
+from relive.builder.environments import playing_settings, playing_source
+from relive.builder.load_policy import find_policy, rebuild_policy
+from relive.builder.provenance import arguments_of, from_here, is_own_env, read_provenance
+from relive.core.errors import ReliveError
+from relive.core.run_dir import RunFolder
+from relive.core.seeds import derive_seed
+from relive.envs.episode_stats import InfoKeys
+from relive.envs.provenance.file_access import listening
+from relive.envs.provenance.fingerprints import Fingerprint, Fingerprinter
+from relive.envs.provenance.working_dir import anchored, at_home, is_away
+from relive.envs.rendering.frames import with_pictures
+from relive.envs.spaces import check_playable
+from relive.envs.vector import Lanes, open_lanes, time_limit
+from relive.policy.policy import Policy, policy_from_graph
+from relive.policy.rollout import DEFAULT_CAP_STEPS
+from relive.reporting.csv_logs import read_columns
+from relive.training.settings import RunSettings
+
+_NETWORK_SETTINGS = ("agent", "encoder", "network", "model_network")
+
+
+@dataclass(frozen=True)
+class Match:
+    policy: Policy
+    lanes: Lanes
+    keys: InfoKeys
+    cap: int  # the most steps that an episode may take
+    is_limited: bool  # whether the user or the environment states that cap
+    folder: RunFolder | None
+    notices: list[str]
+
+    def longest_training_episode(self) -> int:
+        with contextlib.suppress(ReliveError):  # a damaged log need not stand in the way
+            return int(max(read_columns(self.folder.episodes).points("length")[1], default=0)) if self.folder else 0
+        return 0
+
+
+def episodes_seed(seed: int) -> int:
+    """So that `play` shows the episodes that `eval` scores, and training sees none of them."""
+    return derive_seed(seed, "evaluation")
+
+
+@contextlib.contextmanager
+def open_match(
+    run: str | os.PathLike[str] | Policy,
+    env: Any,
+    which: str | int,
+    max_steps: int | None,
+    given: Given,
+    rendered: bool = False,
+    reports_info: bool = True,
+) -> Iterator[Match]:
+    """Rebuilds the run's environment unless `env` is given, and so imports the code that its config.toml names."""
+    code = {name: value for name, value in given.items() if name in _NETWORK_SETTINGS}
+    given = {name: value for name, value in given.items() if name not in code}
+    if not isinstance(run, str | os.PathLike | Policy):
+        raise ReliveError(
+            f"run must be a run's folder or a policy, not a {type(run).__name__}. Of a Result, pass .run or .policy."
+        )
+    if isinstance(run, Policy) and which != "best":
+        raise ReliveError("which cannot apply to a policy that is already loaded. Give the run's folder.")
+    file, folder = (None, None) if isinstance(run, Policy) else find_policy(run, which)
+    if folder is None and env is None and "env" not in given:
+        raise ReliveError("A policy alone does not say where to play. Give an environment too, as env.")
+    if code and (file is None or file.graph):
+        raise ReliveError(f"{min(code)} cannot apply: this policy has all it needs to act. Leave it out.")
+    also = ("info_sum", "info_last") * (reports_info and not rendered)
+    earlier, stored = read_provenance(folder), read_config(folder.config) if folder else {}
+    is_own = is_own_env(given.get("env", env), stored.get("env"))
+    settings = playing_settings(folder, env, given, also)
+    if settings.env is None:
+        raise ReliveError("This run had no environment, so it does not say where to play. Name one after the run.")
+    home = earlier.home if earlier and (is_own or (settings.env_kwargs and "env_kwargs" not in given)) else None
+    if is_away(home):
+        settings = playing_settings(folder, env, from_here(given, home), also)
+    elif earlier and is_away(earlier.home) and "wrappers" not in given:  # the run's, around another environment
+        settings = settings.replace(wrappers=anchored(settings.wrappers, earlier.home))
+
+    with contextlib.ExitStack() as closing:
+        taken = Fingerprinter(home or Path.cwd(), earlier.fingerprint.outputs if earlier else [])
+        with at_home(home), listening(taken):
+            source = playing_source(settings)
+            lanes = closing.enter_context(contextlib.closing(open_lanes(source)))
+            if isinstance(run, Policy):
+                policy = run
+                policy._check_fits(lanes.spaces)
+            else:
+                assert file is not None
+                check_playable(lanes.spaces, file.view.given, file.actions)
+                policy = (
+                    policy_from_graph(file) if file.graph else rebuild_policy(file, folder, lanes.spaces, code, True)
+                )
+        notices = _changes(taken, earlier.fingerprint, settings, given) if earlier and is_own else []
+        if rendered:
+            lanes = with_pictures(source, lanes, closing)
+        limit, keys = max_steps or time_limit(lanes), InfoKeys(settings.info_sum, settings.info_last, success=True)
+        yield Match(policy, lanes, keys, limit or DEFAULT_CAP_STEPS, bool(limit), folder, notices)
+
+
+def _changes(taken: Fingerprinter, saved: Fingerprint, settings: RunSettings, given: Given) -> list[str]:
+    """What the caller has set is no news."""
+    stated = {"validation_env_kwargs"} | (given.keys() & {"env_kwargs", "wrappers"})
+    taken.take(arguments_of(settings))
+    if len(stated) > 1 or given.keys() & {"task", "atari"}:
+        taken.fingerprint.attributes.clear()
+    if changes := taken.changes(saved, ignored=lambda name: name.startswith(tuple(stated))):
+        return [f"The environment is not as it was in training. These have changed: {'; '.join(changes)}."]
+    return []

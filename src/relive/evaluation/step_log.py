@@ -1,0 +1,106 @@
+"""Every step of played episodes, as CSV."""
+
+import csv
+import functools
+import json
+import operator
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.core.output_paths import explaining, replacing
+from relive.envs.spaces import Spaces, Writer
+from relive.policy.rollout import Consequence, Move
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class StepTable:
+    """Rows wait in a temporary file, since a new `info` key, and so a new column, may come at any step."""
+
+    def __init__(self, path: Path, spaces: Spaces) -> None:
+        self._path, self._player, self._cap, self._begun_at = path, "", 0, 0
+        self._writer = Writer(spaces.fields)
+        self._observation = {field.name: field.zeros(1) for field in spaces.fields}
+        self._action_fields = spaces.actions.fields
+        self._columns = ["player", "episode", "step"]
+        for whole, fields in (("observation", spaces.fields), ("action", self._action_fields)):
+            for field in fields:
+                self._columns += _element_names(".".join(map(str, (whole, *field.path))), field.shape)
+        self._columns += ["reward", "terminated", "truncated", "capped"]
+        self._info_columns: dict[str, None] = {}
+        self._moves: dict[int, tuple[int, list[str]]] = {}  # by episode, until their consequences come
+        with explaining(path):
+            self._rows = tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent)  # noqa: SIM115
+
+    def begin(self, player: str, cap: int) -> None:
+        """The steps that follow are this player's."""
+        with explaining(self._path):
+            self._player, self._cap, self._begun_at = player, cap, self._rows.tell()
+
+    def take_back(self) -> None:
+        """Drops the steps since `begin`."""
+        with explaining(self._path):
+            self._rows.seek(self._begun_at)
+            self._rows.truncate()
+
+    def add(self, happening: Move | Consequence) -> None:
+        if isinstance(happening, Move):
+            self._writer.write(happening.observation, self._observation, 0)
+            parts = (functools.reduce(operator.getitem, one.path, happening.action) for one in self._action_fields)
+            arrays = (*self._observation.values(), *parts)
+            self._moves[happening.episode] = happening.step + 1, [cell for one in arrays for cell in _numbers(one)]
+            return
+        step, cells = self._moves.pop(happening.episode)
+        ends = [happening.terminated, happening.truncated]
+        ends.append(step == self._cap and not any(ends))
+        info = {name: cell for key, value in happening.info.items() for name, cell in _cells(f"info_{key}", value)}
+        self._info_columns |= dict.fromkeys(info)
+        row = [self._player, happening.episode + 1, step, *cells, happening.reward, *map(int, ends)]
+        with explaining(self._path):
+            print(json.dumps([row, info]), file=self._rows)
+
+    def save(self) -> None:
+        with (
+            replacing(self._path) as partial,
+            explaining(self._path),
+            partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+        ):
+            table = csv.writer(file)
+            table.writerow([*self._columns, *self._info_columns])
+            self._rows.seek(0)
+            for row, info in map(json.loads, self._rows):
+                table.writerow([*row, *(info.get(column, "") for column in self._info_columns)])
+
+    def close(self) -> None:
+        with explaining(self._path):
+            self._rows.close()
+
+
+def _element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(shape)]
+
+
+def _numbers(values: Any) -> list[str]:
+    """Each with the fewest digits that give it back in its own dtype."""
+    flat = np.ravel(values)
+    return list(map(str, flat.astype(np.uint8) if flat.dtype == bool else flat))
+
+
+def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for key, child in value.items():
+            yield from _cells(f"{name}.{key}", child)
+    elif isinstance(value, list | tuple):
+        for i, child in enumerate(value):
+            yield from _cells(f"{name}[{i}]", child)
+    elif isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf":
+        yield from zip(_element_names(name, np.shape(value)), _numbers(value), strict=True)
+    elif isinstance(value, np.ndarray):
+        yield from _cells(name, value.tolist())
+    elif value is not None:
+        text = str(value)
+        yield name, f"'{text}" if text.startswith(_FORMULA_STARTS) else text  # or a spreadsheet would run it

@@ -1,0 +1,1 @@
+"""`relive sweep`: a grid of settings, with several seeds."""

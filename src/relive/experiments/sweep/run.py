@@ -1,0 +1,130 @@
+"""Trains every combination of a grid of settings with several seeds, and reports on them together."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Literal
+
+from relive.actors.remote import ray_cluster
+from relive.builder.config import Given, read_config
+from relive.core.errors import ReliveError
+from relive.core.hardware import usable_cpus
+from relive.core.run_dir import as_path
+from relive.experiments.sweep.plan import make_plan, parse_grid
+from relive.experiments.sweep.pool import Change, LocalRun, run_all
+from relive.experiments.sweep.ray_worker import RayRun
+from relive.reporting.formatting import counted, duration, number
+from relive.reporting.load_runs import read_record
+from relive.reporting.sweep_index import Plan, SweepFolder
+from relive.reporting.write import Report, write_report
+from relive.training.settings import RunSettings
+from relive.training.signals import Interrupts
+
+Status = Literal["finished", "failed", "unfinished"]
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    folder: SweepFolder
+    plan: Plan
+    statuses: dict[str, Status]
+    failures: dict[str, str]
+    skipped: list[str]  # finished before this start
+    stopped: Literal["done", "max_minutes", "interrupted"]
+    signal: int | None  # what interrupted it
+    report: Report | None  # None if no run logged anything, or the sweep was interrupted
+
+
+def sweep(
+    given: Given,
+    over: Sequence[str],
+    seeds: int,
+    *,
+    config: str | None = None,
+    jobs: int | None = None,
+    tell: Callable[[str], object] = print,
+) -> SweepResult:
+    """`given` holds settings as for `train`, and `over` texts such as "gamma=0.9,0.99". It goes on where it stopped."""
+    base, given, out, deadline, address = read_request(given, config)
+    plan = make_plan(base, given, parse_grid(over), seeds)
+    folder = SweepFolder.for_plan(plan) if out is None else SweepFolder(out)
+    is_resumed = folder.is_sweep
+
+    with ray_cluster.connected(address) if address else contextlib.nullcontext(), folder.claimed(plan) as plan:
+        skipped = [name for name in plan.runs if folder.is_finished(name)]
+        threads = {name: settings["threads"] for name, settings in plan.runs.items() if name not in skipped}
+        cores = max((count + plan.runs[name].get("actors", 0) for name, count in threads.items()), default=1)
+        jobs = min(len(threads), jobs or max(1, (ray_cluster.cluster_cpus() if address else usable_cpus()) // cores))
+        tell(_opening_words(folder, len(plan.runs), list(threads), jobs, is_resumed))
+        narrator = _Narrator(folder, len(skipped), len(plan.runs), tell)
+        with Interrupts() as interrupts:
+
+            def must_stop() -> bool:
+                return bool(interrupts.received) or perf_counter() > deadline
+
+            changes = run_all(folder, threads, jobs, must_stop, RayRun if address else LocalRun)
+            with contextlib.closing(changes):
+                for change in changes:
+                    narrator.tell(change)
+
+        failures = folder.failures()
+        statuses: dict[str, Status] = {
+            name: "finished" if folder.is_finished(name) else "failed" if name in failures else "unfinished"
+            for name in plan.runs
+        }
+        stopped: Literal["done", "max_minutes", "interrupted"] = "done"
+        if interrupts.received or "unfinished" in statuses.values():
+            stopped = "interrupted" if interrupts.received else "max_minutes"
+        # Whoever sent a signal is waiting, and may soon send one that cannot be put off.
+        has_report = not interrupts.received and any(folder.run(name).episodes.exists() for name in plan.runs)
+        report = write_report([folder.shown]) if has_report else None
+    return SweepResult(folder, plan, statuses, failures, skipped, stopped, interrupts.received, report)
+
+
+def read_request(given: Given, config: str | None) -> tuple[Given, Given, Path | None, float, str | None]:
+    """The file's settings and those given, less what holds for all the runs: out, the deadline and ray_address."""
+    base, given = {} if config is None else read_config(config), dict(given)
+    out, minutes, address = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes", "ray_address"))
+    if not isinstance(out, str | os.PathLike | None):
+        raise ReliveError(f"out must be a folder's path, not {out!r}.")
+    deadline = perf_counter() + 60 * (RunSettings.converted("max_minutes", minutes) or math.inf)
+    path = None if out is None else as_path(out, "out")
+    return base, given, path, deadline, RunSettings.converted("ray_address", address)
+
+
+def _opening_words(folder: SweepFolder, total: int, left: list[str], jobs: int, is_resumed: bool) -> str:
+    if not is_resumed:
+        return f"Starting a sweep of {counted(total, 'run')}, {jobs} at a time, in {folder.shown}."
+    if not left:
+        return (
+            f"Skipping {counted(total, 'finished run')}: {folder.shown} is complete. For new runs, give another --out."
+        )
+    begun = sum(folder.run(name).is_run for name in left)
+    return (
+        f"Going on with {folder.shown}: skipping {counted(total - len(left), 'finished run')}, "
+        f"resuming {begun:,} and starting {len(left) - begun:,}, {jobs} at a time."
+    )
+
+
+class _Narrator:
+    def __init__(self, folder: SweepFolder, ended: int, total: int, tell: Callable[[str], object]) -> None:
+        self._folder, self._ended, self._total, self._tell = folder, ended, total, tell
+        self._causes_shown: set[str] = set()
+
+    def tell(self, change: Change) -> None:
+        self._ended += change.kind in ("finished", "failed")
+        words = f"[{self._ended}/{self._total}] {change.name} {change.kind}"
+        if change.kind == "finished":
+            record = read_record(self._folder.run(change.name))
+            score = record.validated("return") if len(record.validations) else record.final("return")
+            words += f": return {number(score)} after {record.steps:,} steps, in {duration(record.seconds)}"
+        elif change.kind == "failed":
+            words += f": {change.cause}"
+            if change.traceback and change.cause not in self._causes_shown:  # each seed tends to fail alike
+                self._causes_shown.add(change.cause)
+                words += f"\n{change.traceback}"
+        self._tell(words)

@@ -1,0 +1,1 @@
+"""`relive tune`: hyperparameter search."""

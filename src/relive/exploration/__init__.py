@@ -1,0 +1,1 @@
+"""Exploration rules: epsilon-greedy, Boltzmann and action noise. Nothing here imports torch."""

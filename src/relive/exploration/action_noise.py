@@ -1,0 +1,97 @@
+"""Exploration with continuous actions."""
+
+import bisect
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from relive.core.schedules import Clock, Schedule
+from relive.core.types import Array, Arrays, State
+from relive.exploration.base import Choice, Epsilons, Exploration, perturbed
+
+
+class Noise:
+    """Standard normal numbers that are alike from step to step: a sum of parts, each of which fades by its `decay`."""
+
+    def __init__(self, decays: Sequence[float], size: int, streams: int, rng: np.random.Generator) -> None:
+        self._decays, self._rng = np.array(decays)[:, None], rng
+        self._fresh_shares, self._weights = np.sqrt(1 - self._decays**2), np.full(len(decays), len(decays) ** -0.5)
+        self.parts = rng.standard_normal((streams, len(decays), size))
+
+    def draw(self, stream: int) -> Array:
+        parts = self.parts[stream]
+        parts[:] = self._decays * parts + self._fresh_shares * self._rng.standard_normal(parts.shape)
+        draws: Array = self._weights @ parts
+        return draws
+
+    def restart(self, stream: int) -> None:
+        self.parts[stream] = self._rng.standard_normal(self.parts[stream].shape)
+
+
+class NoisyControl:
+    """Moves the actor's action by noise. With chance ε it takes a uniformly random one instead, and may hold that."""
+
+    log_chances: Array | None = None
+
+    def __init__(
+        self,
+        epsilons: Schedule,
+        warmup_steps: int,
+        hold_weights: list[float],
+        size: int,
+        streams: int,
+        seed: int,
+        temperature: Callable[[], float],
+        decays: Sequence[float],
+        sigma: float,
+        share: float = 1.0,  # of the steps that get noise
+    ) -> None:
+        self._share = share
+        self._epsilons, self.follows, self._sigma = Epsilons(epsilons, warmup_steps), temperature, sigma
+        self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
+        self._rng = np.random.default_rng(seed)
+        self._noise = Noise(decays, size, streams, self._rng)
+        self._held, self._steps_left = np.zeros((streams, size), np.float32), [0] * streams
+
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        self._epsilons.schedules = list(epsilons)
+
+    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+        return Exploration(self._epsilons.mean(clock, stream), self.follows(), self._sigma)
+
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
+        outputs, choices = act() if clock.steps >= self._epsilons.warmup_steps else {}, list[Choice]()
+        epsilons, rng = self._epsilons.each(clock, streams, outputs), self._rng
+        for stream, epsilon in zip(streams, epsilons, strict=True):
+            if not self._steps_left[stream] and rng.random() < epsilon:
+                self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])
+                self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, rng.random())
+            if self._steps_left[stream]:
+                self._steps_left[stream] -= 1
+                choices.append((stream, self._held[stream].copy(), True))
+            else:
+                draws = self._noise.draw(stream)
+                if self._share < 1 and rng.random() >= self._share:
+                    draws = np.zeros_like(draws)
+                choices.append((stream, perturbed(outputs, stream, draws, self._sigma), False))
+        return choices
+
+    def end_episode(self, stream: int) -> None:
+        self._steps_left[stream] = 0
+        self._noise.restart(stream)
+
+    def habits(self, stream: int) -> list[float]:
+        return [self._steps_left[stream], *self._held[stream].tolist(), *self._noise.parts[stream].ravel().tolist()]
+
+    def adopt(self, stream: int, habits: list[float]) -> None:
+        noise_start = 1 + self._held.shape[1]
+        self._steps_left[stream], self._held[stream] = int(habits[0]), habits[1:noise_start]
+        self._noise.parts[stream].flat = habits[noise_start:]
+
+    def state(self) -> State:
+        own = {"held": self._held, "steps_left": self._steps_left, "noise": self._noise.parts}
+        return own | {"rng": self._rng.bit_generator.state}
+
+    def restore(self, state: State) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._held[:], self._steps_left, self._noise.parts[:] = state["held"], state["steps_left"], state["noise"]

@@ -1,0 +1,84 @@
+"""Random choices of action, which training and saved policies share. Needs no torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from relive.core.schedules import Clock, Schedule
+from relive.core.types import Array, Arrays, State
+
+
+class Exploration(NamedTuple):
+    """How far training departed from the best action, at some point."""
+
+    epsilon: float = 0.0
+    temperature: float = 0.0  # in reward units; 0 unless actions are drawn by their values
+    noise: float = 0.0  # the spread of what is added to a continuous action, whose range is -1 to 1
+
+
+GREEDY = Exploration()
+Choice = tuple[int, Any, bool]  # a stream, its action as it is stored, and whether that was exploratory
+
+
+class Explorer(Protocol):
+    """Chooses actions while training. A copy of it is pickled for each actor in another process."""
+
+    follows: Callable[[], float]  # the one number of the learner's that it goes by, such as a temperature
+    log_chances: Array | None  # of each stream's latest action, if the learner needs them
+
+    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
+        """One for each of `streams`. `act` runs Agent.explore on all streams, and `masks` has their legal actions."""
+
+    def end_episode(self, stream: int) -> None: ...
+
+    def habits(self, stream: int) -> list[float]:
+        """What it remembers of a stream's episode, so that the stream can serve someone else for a while."""
+
+    def adopt(self, stream: int, habits: list[float]) -> None: ...
+
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        """Gives each stream a schedule of its own."""
+
+    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+        """Of one stream, or their mean."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+class Epsilons:
+    """The chance of a random action in each stream."""
+
+    def __init__(self, shared: Schedule, warmup_steps: int) -> None:
+        self.warmup_steps, self.schedules = warmup_steps, [shared]
+
+    def each(self, clock: Clock, streams: Sequence[int], outputs: Arrays | None = None) -> list[float]:
+        """An agent's `outputs` may have an `epsilon` for each stream's state, which then takes the schedules' place."""
+        if outputs and "epsilon" in outputs:
+            chances: list[float] = outputs["epsilon"][list(streams)].tolist()
+            return chances
+        if clock.steps < self.warmup_steps or len(self.schedules) == 1:
+            return [1.0 if clock.steps < self.warmup_steps else self.schedules[0](clock)] * len(streams)
+        return [self.schedules[stream](clock) for stream in streams]
+
+    def mean(self, clock: Clock, stream: int | None) -> float:
+        chances = self.each(clock, range(len(self.schedules)) if stream is None else [stream])
+        return chances[0] if len(set(chances)) == 1 else sum(chances) / len(chances)
+
+
+def draw_by_value(values: Array, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:
+    """A legal action, with a chance in proportion to exp(value / temperature).
+
+    The largest of the values plus Gumbel noise has just that chance, and takes no exponential that could overflow.
+    """
+    scores = values.astype(float) if legal is None else np.where(legal, values.astype(float), -np.inf)
+    return int((scores - scores.max() + temperature * rng.gumbel(size=len(scores))).argmax())
+
+
+def perturbed(outputs: Arrays, row: int, draws: Array, noise: float) -> Array:
+    """A continuous action, moved by standard normal `draws`: as far as the actor's own spread says, and by `noise`."""
+    action = np.tanh(outputs["center"][row] + outputs["spread"][row] * draws) + noise * draws
+    bounded: Array = action.clip(-1, 1).astype(np.float32)
+    return bounded

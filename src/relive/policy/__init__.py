@@ -1,0 +1,1 @@
+"""Inference without torch: preprocessing, the acting step, the policy file and its export."""

@@ -1,0 +1,138 @@
+"""A policy as one ONNX model that needs nothing else."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.types import Field
+from relive.engine.graph import Graph, onnx_type
+from relive.envs.actions.continuous import Controls, is_whole
+from relive.envs.actions.masks import is_padded
+from relive.envs.spaces import Actions
+from relive.policy.export_checks import checked_zero
+from relive.policy.file import PolicyFile
+from relive.policy.preprocessing import stored_image
+
+Port = tuple[str, tuple[int, ...]]  # a type, and a shape without the batch
+
+
+def standalone_model(file: PolicyFile) -> onnx.ModelProto:
+    """From one input for each field of the observation, to the action as the environment takes it, and any values.
+
+    With history, each of those inputs has an axis for it after the batch, oldest first.
+    As in `Policy.values`, an action that is masked has the value -inf. What `Policy.act` refuses makes the run fail.
+    """
+    stored, view = onnx.load_from_string(file.graph), file.view
+    inputs, front = _front(view, file.actions)
+    # The user's keys may be any text, so it is our names that give way.
+    keys = [field.name for field in view.given]
+    mask, past = (_unlike(name, keys, "input") for name in ("mask", "past_actions"))
+    inner = "_"
+    while any(name.startswith(inner) for name in keys):
+        inner += "_"
+    public = {f"given/{name}": name for name in keys} | {f"given/{MASK}": mask, f"given/{PAST_ACTIONS}": past}
+    public[""] = ""  # an input left out
+    back, actions = Graph(), file.actions
+    outputs, sources = _controls(back, actions) if isinstance(actions, Controls) else _choices(back, actions, view)
+    zero = checked_zero(back, view, public)
+    for name, (_, shape) in outputs.items():  # so that asking for any one output runs the checks
+        sources[name] = back.emit("Reshape", sources[name], back.emit("Add", back.constant([-1, *shape]), zero))
+    _name(back, "output", sources)
+    public |= {f"output/{name}": _unlike(name, keys, "output") for name in outputs}
+
+    def rename(nodes: list[onnx.NodeProto], constants: list[onnx.TensorProto], part: str) -> None:
+        def renamed(name: str) -> str:
+            return public.get(name, inner + (part if name.startswith("#") else "") + name)
+
+        for constant in constants:
+            constant.name = renamed(constant.name)
+        for node in nodes:
+            node.input[:], node.output[:] = list(map(renamed, node.input)), list(map(renamed, node.output))
+
+    nodes, constants = list(stored.graph.node), list(stored.graph.initializer)
+    for port in stored.graph.input:
+        if port.name.startswith("weight/"):
+            constants.append(numpy_helper.from_array(file.weights[port.name.removeprefix("weight/")], port.name))
+    rename(front.nodes, front.constants, "front")
+    rename(nodes, constants, "")
+    rename(back.nodes, back.constants, "back")
+    graph = helper.make_graph(
+        front.nodes + nodes + back.nodes,
+        "policy",
+        [_port(public[f"given/{name}"], *port) for name, port in inputs.items()],  # those it never reads too
+        [_port(public[f"output/{name}"], *port) for name, port in outputs.items()],
+        front.constants + constants + back.constants,
+    )
+    model = helper.make_model(
+        graph,
+        opset_imports=stored.opset_import,
+        ir_version=stored.ir_version,
+        producer_name="relive",
+    )
+    helper.set_model_props(model, {"step": str(file.step)})
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def _choices(g: Graph, actions: Actions, view: View) -> tuple[dict[str, Port], dict[str, str]]:
+    """The model's outputs, and the nodes that make them from the stored graph's."""
+    action = g.emit("Gather", g.constant(actions.table, actions.table.dtype), "action", axis=0)
+    values = g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32)) if view.masked else "values"
+    outputs = {"action": (actions.field.dtype, actions.field.shape), "values": ("float32", (actions.count,))}
+    return outputs, {"action": action, "values": values}
+
+
+def _controls(g: Graph, actions: Controls) -> tuple[dict[str, Port], dict[str, str]]:
+    """As `Controls.decode` does. Each part of a Dict or Tuple is an output."""
+    outputs, sources = {}, {}
+    flat = g.emit("Cast", "action", to=onnx_type(np.float64))
+    for op, numbers in (("Mul", actions.reach), ("Add", actions.middle), ("Max", actions.low), ("Min", actions.high)):
+        flat = g.emit(op, flat, g.constant(numbers, np.float64))
+    for field in actions.fields:
+        name, span = ".".join(map(str, ("action", *field.path))), actions.spans[field.name]
+        part = g.emit("Slice", flat, g.constant([span.start]), g.constant([span.stop]), g.constant([1]))
+        part = g.emit("Reshape", g.emit("Round", part) if is_whole(field) else part, g.constant([-1, *field.shape]))
+        outputs[name], sources[name] = (field.dtype, field.shape), g.emit("Cast", part, to=onnx_type(field.dtype))
+    return outputs, sources
+
+
+def _name(g: Graph, side: str, sources: dict[str, str]) -> None:
+    g.nodes += [helper.make_node("Identity", [source], [f"{side}/{name}"]) for name, source in sources.items()]
+
+
+def _front(view: View, actions: Actions | Controls) -> tuple[dict[str, Port], Graph]:
+    """The model's inputs, and the nodes from each `given/<name>` to the stored graph's `input/<name>`."""
+    g, images = Graph(), {image.name: image for image in view.images}
+    steps = (view.history,) if view.history > 1 else ()
+    inputs = {field.name: (field.dtype, (*steps, *field.shape)) for field in view.given}
+    sources = {field.name: f"given/{field.name}" for field in view.seen}
+    for given, stored in zip(view.given, view.frames, strict=True):
+        if given.name in images:
+            sources[given.name] = stored_image(g, sources[given.name], given, images[given.name], stored, view.history)
+    if view.past_actions and isinstance(actions, Controls):
+        inputs[PAST_ACTIONS] = ("float32", (view.history, actions.size))
+        gains = np.divide(1, actions.reach, np.zeros(actions.size), where=actions.reach > 0)
+        offsets = g.emit("Sub", sources[PAST_ACTIONS], g.constant(actions.middle, np.float32))
+        sources[PAST_ACTIONS] = g.emit("Mul", offsets, g.constant(gains, np.float32))
+    elif view.past_actions:
+        inputs[PAST_ACTIONS] = ("int64", (view.history,))
+    if isinstance(actions, Actions) and _marks_each_action(view.mask_fields, actions):
+        masks = g.emit("Reshape", f"given/{view.mask_fields[0].name}", g.constant([-1, view.history, view.actions]))
+        sources[MASK] = g.emit("Cast", g.emit("Gather", masks, g.constant(-1), axis=1), to=onnx_type(np.bool_))
+    elif view.masked:
+        inputs[MASK] = ("bool", (view.actions,))
+    _name(g, "input", sources)
+    return inputs, g
+
+
+def _marks_each_action(fields: tuple[Field, ...], actions: Actions) -> bool:
+    return [field.size for field in fields] == [actions.count] and not is_padded(fields[0].shape, actions.counts)
+
+
+def _unlike(name: str, taken: list[str], side: str) -> str:
+    return _unlike(f"{side}_{name}", taken, side) if name in taken else name
+
+
+def _port(name: str, dtype: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx_type(dtype), ["batch", *shape])

@@ -1,0 +1,55 @@
+"""Makes an exported model fail on the inputs that `Policy.act` refuses.
+
+ONNX has no assertion. But every runtime must refuse to reshape one element into two, and names the node that failed.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.types import Field
+from relive.engine.graph import Graph, onnx_type
+from relive.policy.preprocessing import byte_limits
+
+
+def checked_zero(g: Graph, view: View, public: dict[str, str]) -> str:
+    """An int64 [0], which cannot be computed from bad inputs. `public` has the name of each `given/<field>`."""
+    zero = g.constant([0])
+    for is_good, fault in _checks(g, view, public):
+        faults = g.emit("ReduceSum", g.emit("Cast", g.emit("Not", is_good), to=onnx_type(np.int64)), keepdims=0)
+        zero = g.emit("Reshape", zero, g.emit("Add", g.constant([1]), faults))
+        g.nodes[-1].name = fault
+    return zero
+
+
+def _checks(g: Graph, view: View, public: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Truth values that must all hold, and what is wrong if they do not."""
+    limits = {image.name: byte_limits(image) for image in view.images if image.to_bytes}
+    past = [field for field in view.features if field.name == PAST_ACTIONS]
+    for field in (*view.given, *past):
+        source = f"given/{field.name}"
+        name = f"The input {public[source]}"
+        if field.counts:
+            yield _is_category(g, source, field), f"{name} holds a category outside its space"
+        elif np.dtype(field.dtype).kind == "f":
+            dtype = np.promote_types(field.dtype, np.float32)
+            values = g.emit("Cast", source, to=onnx_type(dtype))
+            if field.name in limits:
+                low, high = (g.constant(limit, dtype) for limit in limits[field.name])
+                is_near = g.emit("And", g.emit("GreaterOrEqual", values, low), g.emit("LessOrEqual", values, high))
+                yield is_near, f"{name} holds NaN or infinity, or values far outside its space"
+            else:
+                is_finite = g.emit("Less", g.emit("Abs", values), g.constant(math.inf, dtype))  # false for NaN too
+                yield is_finite, f"{name} holds NaN or infinity"
+    if view.masked:
+        legal = g.emit("ReduceSum", g.emit("Cast", f"input/{MASK}", to=onnx_type(np.int64)), g.constant([1]))
+        yield g.emit("Greater", legal, g.constant(0)), "The mask allows no action"
+
+
+def _is_category(g: Graph, source: str, field: Field) -> str:
+    low, counts = (np.reshape(numbers, field.shape) for numbers in (field.starts, field.counts))
+    values = g.emit("Cast", source, to=onnx_type(np.int64))
+    above, below = g.emit("GreaterOrEqual", values, g.constant(low)), g.emit("Less", values, g.constant(low + counts))
+    return g.emit("And", above, below)

@@ -1,0 +1,152 @@
+"""Turns observations as an environment gives them into rows as a View stores them, and as it sees them.
+
+Images are converted by an ONNX graph, so that training, a loaded policy and an exported one share every rounding.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.observation_spec import MASK, PAST_ACTIONS, Image, View, image_axes
+from relive.core.types import Array, Arrays, Field
+from relive.engine.graph import Graph, Value, onnx_type
+from relive.engine.runtime import bind, open_session
+from relive.envs.spaces import Writer
+
+_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+
+
+class Sight:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        stored = {field.name: field for field in view.frames}
+        images = {image.name: image for image in view.images}
+        self._writer = Writer(tuple(field for field in view.given if field.name not in images))
+        self._images = [
+            _Converter(field, images[field.name], stored[field.name]) for field in view.given if field.name in images
+        ]
+
+    def store(self, observation: Any, rows: Arrays, row: int) -> None:
+        """Writes all that is stored but the mask."""
+        self._writer.write(observation, rows, row)
+        for converter in self._images:
+            rows[converter.name][row] = converter.convert(observation)
+
+    def see(self, rows: Arrays, row: int, action: Any, seen: Arrays, lane: int) -> None:
+        """Adds a stored row to what a lane sees. `action` led to it, or is None at an episode's start."""
+        view = self._view
+        for field in view.stored:
+            new = rows[field.name][row]
+            if view.history == 1 or field.name == MASK:
+                seen[field.name][lane] = new
+            elif field.is_image:
+                _push_channels(seen[field.name][lane], new, action is None)
+            else:
+                _push(seen[field.name][lane], new, action is None)
+        if view.past_actions:
+            _push(seen[PAST_ACTIONS][lane], view.no_action if action is None else action, action is None)
+
+    def is_latest(self, rows: Arrays, row: int, seen: Arrays, lane: int) -> bool:
+        """Whether a stored observation is the one that a lane saw last."""
+
+        def latest(field: Field) -> Any:
+            stack = seen[field.name][lane]
+            return stack[..., -field.shape[2] :] if field.is_image else stack[-1] if self._view.history > 1 else stack
+
+        return all(np.array_equal(rows[field.name][row], latest(field)) for field in self._view.frames)
+
+
+def _push(stack: Array, new: Any, is_first: bool) -> None:
+    stack[:-1] = new if is_first else stack[1:]
+    stack[-1] = new
+
+
+def _push_channels(stack: Array, new: Array, is_first: bool) -> None:
+    channels = new.shape[2]
+    if is_first:
+        stack[...] = np.tile(new, stack.shape[2] // channels)
+    else:  # one flat move, which spills each pixel's oldest channels into a place that is then overwritten
+        flat = stack.reshape(-1)
+        flat[:-channels] = flat[channels:]
+        stack[..., -channels:] = new
+
+
+class _Converter:
+    def __init__(self, given: Field, image: Image, stored: Field) -> None:
+        self.name, self._writer = given.name, Writer((given,))
+        self._image = image
+        self._given, self._stored = {given.name: given.zeros(1)}, stored.zeros(1)
+        if _keeps_values(given, image) and image.layout in ("channels_last", "no_channels"):
+            self._stored, self._run = self._given[given.name].reshape(self._stored.shape), None
+            return
+        graph = Graph()
+        frames = stored_image(graph, graph.input("given", (1, *given.shape), given.dtype), given, image, stored, 1)
+        model = graph.model({"stored": Value(frames, self._stored.shape, self._stored.dtype)}, keep_shapes=True)
+        session = open_session(model.SerializeToString())
+        self._run = bind(session, {"given": self._given[given.name]}, {"stored": self._stored})
+
+    def convert(self, observation: Any) -> Array:
+        self._writer.write(observation, self._given, 0)
+        if self._image.to_bytes:
+            self._check_range(self._given[self.name])
+        if self._run:
+            self._run()
+        frame: Array = self._stored[0]
+        return frame
+
+    def _check_range(self, image: Array) -> None:
+        low, high, scale = image.min(), image.max(), 255 / self._image.to_bytes
+        lowest, highest = byte_limits(self._image)
+        if low < lowest or high > highest:
+            raise ReliveError(
+                f"The image {self.name!r} holds values from {low:g} to {high:g}, but its space says 0 to {scale:g}. "
+                "Scale the image, or put the true bounds in its Box."
+            )
+
+
+def byte_limits(image: Image) -> tuple[float, float]:
+    """Bytes cut off what is outside the bounds, which is harmless with noise, but ruinous with a wrong scale."""
+    return -0.75 * 255 / image.to_bytes, 1.75 * 255 / image.to_bytes
+
+
+def _keeps_values(given: Field, image: Image) -> bool:
+    return not (image.grayscale or image.to_bytes) and image.size == image_axes(given.shape, image.layout)[1:3]
+
+
+def stored_image(g: Graph, source: Value | str, given: Field, image: Image, stored: Field, history: int) -> str:
+    """Nodes from [batch, history, *given.shape] to [batch, height, width, history * channels]."""
+    frames, height, width, channels = image_axes(given.shape, image.layout)
+    frames *= history
+    if image.layout == "channels_first" or channels == 1:
+        planes = g.emit("Reshape", source, g.constant([-1, frames, channels, height, width]))
+    else:
+        pixels = g.emit("Reshape", source, g.constant([-1, frames, height, width, channels]))
+        planes = g.emit("Transpose", pixels, perm=[0, 1, 4, 2, 3])
+
+    if not _keeps_values(given, image):
+        planes = g.emit("Cast", planes, to=onnx_type(np.float32))
+        if image.size != (height, width):
+            down, across = _area_shares(height, image.size[0]).T, _area_shares(width, image.size[1])
+            planes = g.emit("MatMul", g.constant(down, np.float32), planes)
+            planes = g.emit("MatMul", planes, g.constant(across, np.float32))
+        if image.grayscale:
+            colours = g.emit("Reshape", planes, g.constant([-1, frames, 3, image.size[0] * image.size[1]]))
+            planes = g.emit("MatMul", g.constant([_LUMA], np.float32), colours)
+        if image.to_bytes:
+            planes = g.emit("Mul", planes, g.constant(image.to_bytes, np.float32))
+            planes = g.emit("Clip", planes, g.constant(0, np.float32), g.constant(255, np.float32))
+        if np.dtype(stored.dtype).kind != "f":
+            # Not from exactly a half, which means of whole numbers often are, and where rounding errors would decide.
+            planes = g.emit("Floor", g.emit("Add", planes, g.constant(0.5 + 2**-10, np.float32)))
+        planes = g.emit("Cast", planes, to=onnx_type(stored.dtype))
+    planes = g.emit("Reshape", planes, g.constant([-1, history * stored.shape[2], *image.size]))
+    return g.emit("Transpose", planes, perm=[0, 2, 3, 1])
+
+
+def _area_shares(old: int, new: int) -> Array:
+    """[old, new]: how much of each new pixel each old one covers. Unlike sampling, this never drops a small object."""
+    starts, edges = np.arange(old)[:, None], np.linspace(0, old, new + 1)
+    overlaps = np.minimum(starts + 1, edges[1:]) - np.maximum(starts, edges[:-1])
+    shares: Array = overlaps.clip(0) * new / old
+    return shares

@@ -1,0 +1,102 @@
+"""Copies of the policy that act apart from the learner, and a large batch of observations spread over them."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from relive.core.schedules import Clock
+from relive.core.seeds import derive_seed
+from relive.core.types import Arrays
+from relive.engine.runtime import bind, open_session
+
+
+class Copy(Protocol):
+    """Acts on a fixed number of rows, from `seen` to `outputs`."""
+
+    seen: Arrays
+    outputs: Arrays
+    notice: str
+    runs_alongside: bool  # whether other copies may act from other threads at the same time
+
+    def load(self, weights: Arrays) -> None: ...
+
+    def act(self, seed: tuple[int, ...]) -> None: ...
+
+
+@dataclass(frozen=True)
+class ActingGraph:
+    """An agent's `explore`, traced, with an example of each array."""
+
+    model: bytes
+    seen: Arrays
+    weights: Arrays
+    draws: dict[str, tuple[Literal["standard_normal", "random"], tuple[int, ...]]]
+    outputs: Arrays
+
+
+class GraphCopy:
+    """Needs no torch, so a process with one starts in a fraction of the time and memory."""
+
+    notice, runs_alongside = "", True
+
+    def __init__(self, graph: ActingGraph) -> None:
+        self.seen, self._weights, self.outputs = (
+            {name: array.copy() for name, array in arrays.items()}
+            for arrays in (graph.seen, graph.weights, graph.outputs)
+        )
+        self._kinds = {name: kind for name, (kind, _) in graph.draws.items()}
+        self._draws = {name: np.zeros(shape, np.float32) for name, (_, shape) in graph.draws.items()}
+        inputs = {f"input/{name}": array for name, array in self.seen.items()} | self._weights | self._draws
+        self._run = bind(open_session(graph.model), inputs, self.outputs)
+
+    def load(self, weights: Arrays) -> None:
+        for name, array in self._weights.items():
+            array[...] = weights[name]
+
+    def act(self, seed: tuple[int, ...]) -> None:
+        if self._draws:
+            rng = np.random.default_rng(seed)
+            for name, array in self._draws.items():
+                getattr(rng, self._kinds[name])(dtype=np.float32, out=array.reshape(-1))
+        self._run()
+
+
+class Spread:
+    """Acts on all of `seen` in chunks of the copies' size, which take them in turn.
+
+    Their random draws follow from the clock, so they have no state to save.
+    """
+
+    def __init__(self, copies: Sequence[Copy], seen: Arrays, seed: int) -> None:
+        self.clock = Clock()
+        self._copies, self._seen, self._seed = copies, seen, derive_seed(seed)
+        rows, size = (len(next(iter(arrays.values()))) for arrays in (seen, copies[0].seen))
+        self._chunks = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+        self._outputs = {name: np.zeros((rows, *one.shape[1:]), one.dtype) for name, one in copies[0].outputs.items()}
+        is_parallel = min(len(copies), len(self._chunks)) > 1 and all(copy.runs_alongside for copy in copies)
+        self._pool = ThreadPoolExecutor(len(copies)) if is_parallel else None
+
+    def load(self, weights: Arrays) -> None:
+        for copy in self._copies:
+            copy.load(weights)
+
+    def act(self) -> Arrays:
+        list((self._pool.map if self._pool else map)(self._take_share, range(len(self._copies))))
+        return self._outputs
+
+    def _take_share(self, number: int) -> None:
+        copy = self._copies[number]
+        for chunk in self._chunks[number :: len(self._copies)]:
+            count = chunk.stop - chunk.start
+            for name, array in copy.seen.items():
+                array[:count] = self._seen[name][chunk]
+            copy.act((self._seed, self.clock.steps, chunk.start))
+            for name, array in self._outputs.items():
+                array[chunk] = copy.outputs[name][:count]
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()

@@ -1,0 +1,126 @@
+"""One ring of rows in order of arrival, shared by streams that open, advance and close independently.
+
+Each observation is stored once. Rows have ever-growing ids and link to their neighbours in the episode, and
+everything that spans several steps follows those links when it is sampled.
+"""
+
+import numpy as np
+
+from relive.core.errors import ReliveError
+from relive.core.hardware import readable_bytes, usable_memory_bytes
+from relive.core.types import UNREWARDED, Array, Arrays, Field, State, Steps
+from relive.replay.info_store import PREFIX, Infos
+from relive.replay.kernels import NO_ROW, link_rows
+
+_BOOKKEEPING_BYTES = 1 + 4 + 8 + 8  # flags, reward and two links
+_MOST_OF_MEMORY = 0.9
+
+
+def row_bytes(fields: tuple[Field, ...], action: Field) -> int:
+    return sum(field.nbytes for field in fields) + action.nbytes + _BOOKKEEPING_BYTES
+
+
+def rows_that_fit(fields: tuple[Field, ...], action: Field, share_of_memory: float) -> int:
+    """Rounded down to two leading digits."""
+    rows = int(share_of_memory * usable_memory_bytes() / row_bytes(fields, action))
+    return rows - rows % int(10 ** max(0, len(str(rows)) - 2))
+
+
+class Ring:
+    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, keeps_chances: bool = False) -> None:
+        self.fields, self.action_field, self.capacity = fields, action, capacity
+        self.row_bytes = row_bytes(fields, action)
+        if capacity * self.row_bytes > _MOST_OF_MEMORY * usable_memory_bytes():
+            raise ReliveError(
+                f"A replay of {capacity:,} rows needs {readable_bytes(capacity * self.row_bytes)}, and this process "
+                f"may use {readable_bytes(usable_memory_bytes())}. "
+                f"replay_capacity={rows_that_fit(fields, action, 0.5)} would fit in half of that. A run keeps its "
+                "capacity, so resume one where there is more memory, or start a new one from it with warm_start."
+            )
+        # The system hands over zeroed pages when they are first written, so memory is claimed as rows arrive.
+        self.observation = {field.name: field.zeros(capacity) for field in fields}
+        self.action = action.zeros(capacity)
+        self.reward = np.zeros(capacity, np.float32)
+        self.flags = np.zeros(capacity, np.uint8)
+        self.previous = np.zeros(capacity, np.int64)
+        self.following = np.zeros(capacity, np.int64)
+        self.log_chance = np.zeros(capacity, np.float32) if keeps_chances else None
+        self.infos = Infos(capacity)
+        self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
+        self.oldest = self.end = 0  # the ids held are oldest <= id < end
+        self.transitions = 0  # how many rows have a successor
+
+    @property
+    def rows(self) -> int:
+        return self.end - self.oldest
+
+    def allow_streams(self, count: int) -> None:
+        """Stream numbers below `count` may be used from now on."""
+        if count > len(self.tails):
+            self.tails = np.append(self.tails, np.full(max(count - len(self.tails), len(self.tails)), NO_ROW))
+
+    def add(self, steps: Steps) -> None:
+        count = len(steps.flags)
+        self.transitions += link_rows(
+            self.end, self.oldest, steps.stream, steps.flags, steps.reward,
+            self.tails, self.flags, self.reward, self.previous, self.following,
+        )  # fmt: skip
+        start = self.end % self.capacity
+        slots = slice(start, start + count) if start + count <= self.capacity else self._slots(self.end, count)
+        self.action[slots] = steps.action
+        for name, column in self.observation.items():
+            column[slots] = steps.observation[name]
+        if self.log_chance is not None and steps.log_chance is not None:
+            self.log_chance[slots] = steps.log_chance
+        if steps.info is not None:
+            for row, info in enumerate(steps.info, self.end):
+                self.infos.put(row % self.capacity, info)
+        self.end += count
+        if self.end - self.oldest > self.capacity:
+            self.oldest = self.end - self.capacity
+
+    def clear(self) -> None:
+        """Forgets all transitions. An open episode keeps its latest observation, and goes on from there."""
+        by_age = np.argsort(self.tails)
+        streams = by_age[self.tails[by_age] >= self.oldest]
+        slots = self.tails[streams] % self.capacity
+        observation = {name: column[slots] for name, column in self.observation.items()}
+        latest = Steps(streams, self.flags[slots], self.action[slots], self.reward[slots], observation)
+        self.oldest, self.transitions = self.end, 0
+        self.add(latest)
+
+    def read(self, start: int, end: int) -> Arrays:
+        """Copies of the rows with these ids, less the forward links: those change, and can be rebuilt."""
+        slots = self._slots(start, end - start)
+        return {name: column[slots] for name, column in self._columns().items()}
+
+    def write(self, start: int, rows: Arrays) -> None:
+        """Puts back what `read` gave, oldest first. `restore` must follow."""
+        for name in rows:
+            if name.startswith(PREFIX):
+                self.infos.column(name, rows[name].shape[1])
+        for name, column in self._columns().items():
+            column[self._slots(start, len(rows["flags"]))] = rows.get(name, 0)
+
+    def state(self) -> State:
+        return {"oldest": self.oldest, "end": self.end, "tails": self.tails}
+
+    def restore(self, state: State) -> None:
+        self.end, self.tails = state["end"], np.array(state["tails"], np.int64)
+        self.oldest = max(state["oldest"], self.end - self.capacity)
+        ids = np.arange(self.oldest, self.end)
+        before = self.previous[ids % self.capacity]
+        is_linked = (before >= self.oldest) & (self.flags[ids % self.capacity] & UNREWARDED == 0)
+        self.following[ids % self.capacity] = NO_ROW
+        self.following[before[is_linked] % self.capacity] = ids[is_linked]
+        self.transitions = int(is_linked.sum())
+
+    def _columns(self) -> Arrays:
+        observation = {f"observation/{name}": column for name, column in self.observation.items()}
+        others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous}
+        others |= {} if self.log_chance is None else {"log_chance": self.log_chance}
+        return observation | others | self.infos.columns
+
+    def _slots(self, first_id: int, count: int) -> Array:
+        """Where there are more rows than slots, NumPy's assignment keeps the last for each, which is the newest."""
+        return np.arange(first_id, first_id + count) % self.capacity

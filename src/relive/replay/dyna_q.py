@@ -1,0 +1,116 @@
+"""Chooses a table's batch: the real steps whose n-step returns have just become whole, and then planning steps.
+
+Dyna-Q's model is the replay itself. A planning step takes any state and action that has been tried, all alike, and one
+of the outcomes that they had. So it is right where the environment has chance, and needs nothing more to be saved.
+"""
+
+import bisect
+import heapq
+from collections.abc import Callable
+
+import numpy as np
+
+from relive.core.jit import kernel
+from relive.core.observation_spec import View
+from relive.core.types import TERMINATED, TRUNCATED, Array, Arrays
+from relive.replay.buffer import Ring
+from relive.replay.frame_stack import Stacker
+from relive.replay.kernels import NO_ROW, has_history
+from relive.replay.rng import random_fraction
+
+
+class Rehearsal:
+    """`states_of` numbers the states of observations as they are seen."""
+
+    def __init__(self, ring: Ring, view: View, n_step: int, states_of: Callable[[Arrays], Array]) -> None:
+        self._ring, self._view, self._n_step, self._states_of = ring, view, n_step, states_of
+        self._stacker = Stacker(ring, view, 1)
+        self.behind = 0  # how many newer real steps are still waiting for their updates
+        self._read = 0  # the id of the first row that has not been looked at
+        self._starts: dict[int, list[int]] = {}  # the ids of the rows that each pair was tried from, in rising order
+        self._pairs: list[int] = []  # in order, so that it is the same however it was built
+        self._by_age = list[tuple[int, int, int]]()  # a heap of the oldest row that each needs, its start and its pair
+
+    def choose(self, generator: Array, starts: Array, weight: Array) -> bool:
+        """Fills `starts` with slots. A place that is not needed gets a weight of 0."""
+        ring, n_step = self._ring, self._n_step
+        links = (ring.previous, ring.following, ring.flags)
+        if not _whole_returns(ring.oldest, ring.end, *links, self._view.history, self.behind, starts, weight, n_step):
+            return False
+        if len(starts) > n_step:
+            self._catch_up()
+            chosen = []
+            for first, second in _fractions(generator, len(starts) - n_step).tolist() if self._pairs else ():
+                outcomes = self._starts[self._pairs[int(first * len(self._pairs))]]
+                chosen.append(outcomes[int(second * len(outcomes))] % ring.capacity)
+            if chosen:
+                starts[n_step:], weight[n_step:] = chosen, 1
+        return True
+
+    def _catch_up(self) -> None:
+        ring, history = self._ring, self._view.history
+        for row in range(max(self._read, ring.oldest), ring.end):
+            start = needed = int(ring.previous[row % ring.capacity])
+            slot = start % ring.capacity
+            is_held = start >= ring.oldest and ring.following[slot] == row
+            if is_held and has_history(slot, history, ring.oldest, ring.previous):
+                for _ in range(history - 1):
+                    needed = needed if (before := int(ring.previous[needed % ring.capacity])) == NO_ROW else before
+                state = self._states_of(self._stacker.read(np.array([slot])))[0]
+                self._add(needed, start, int(state * self._view.actions + ring.action[row % ring.capacity]))
+        self._read = ring.end
+        while self._by_age and self._by_age[0][0] < ring.oldest:
+            _, start, pair = heapq.heappop(self._by_age)
+            self._starts[pair].remove(start)
+            if not self._starts[pair]:
+                del self._starts[pair], self._pairs[bisect.bisect_left(self._pairs, pair)]
+
+    def _add(self, needed: int, start: int, pair: int) -> None:
+        if pair not in self._starts:
+            self._starts[pair] = []
+            bisect.insort(self._pairs, pair)
+        bisect.insort(self._starts[pair], start)
+        heapq.heappush(self._by_age, (needed, start, pair))
+
+
+@kernel
+def _fractions(generator: Array, count: int) -> Array:
+    draws = np.empty((count, 2))
+    for i in range(count):
+        draws[i, 0], draws[i, 1] = random_fraction(generator), random_fraction(generator)
+    return draws
+
+
+@kernel
+def _whole_returns(
+    oldest: int,
+    end: int,
+    previous: Array,
+    following: Array,
+    flags: Array,
+    history: int,
+    behind: int,
+    starts: Array,
+    weight: Array,
+    n_step: int,
+) -> bool:
+    """For the latest step but `behind`: the start n steps before it, and at an episode's end all those between."""
+    capacity, latest = len(previous), NO_ROW
+    for row in range(end - 1, oldest - 1, -1):
+        start = previous[row % capacity]
+        if start >= oldest and following[start % capacity] == row:
+            latest, behind = row, behind - 1
+            if behind < 0:
+                break
+    if latest == NO_ROW:
+        return False
+    starts[:], weight[:] = previous[latest % capacity] % capacity, 0
+    is_over = flags[latest % capacity] & (TERMINATED | TRUNCATED) > 0
+    for back in range(n_step):
+        start = previous[latest % capacity]
+        if start < oldest or following[start % capacity] != latest:
+            break
+        if (is_over or back == n_step - 1) and has_history(start % capacity, history, oldest, previous):
+            starts[back], weight[back] = start % capacity, 1
+        latest = start
+    return True

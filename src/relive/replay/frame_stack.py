@@ -1,0 +1,101 @@
+"""Reads rows as a network sees them: each with its history, and its images perhaps shifted."""
+
+import numpy as np
+
+from relive.core.jit import kernel
+from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.types import FIRST, Array, Arrays
+from relive.replay.buffer import Ring
+from relive.replay.kernels import walk_back
+from relive.replay.rng import random_below
+
+
+class Stacker:
+    """Fills the same `seen` arrays on every call. An episode's first observation stands in for those before it."""
+
+    def __init__(self, ring: Ring, view: View, rows: int) -> None:
+        self._ring, self._view = ring, view
+        self.seen: Arrays = {field.name: field.zeros(rows) for field in view.seen}
+        self._past = np.zeros((rows, view.history), np.int64)
+        single = [field.name for field in view.stored if view.history == 1 or field.name == MASK]
+        self._single = [(ring.observation[name], self.seen[name]) for name in single]
+        self._stacked = [field for field in view.stored if field.name not in single]
+        self._images = [_bytes(self.seen[field.name]) for field in view.seen if field.is_image]
+
+    def read(self, slots: Array) -> Arrays:
+        # "clip" lets NumPy write straight to the output; the slots are in range already.
+        for column, out in self._single:
+            column.take(slots, 0, out, "clip")
+        if self._view.remembers:
+            self._read_history(slots)
+        return self.seen
+
+    def _read_history(self, slots: Array) -> None:
+        ring, past = self._ring, self._past
+        walk_back(slots, ring.oldest, ring.previous, past)
+        for field in self._stacked:
+            column, out = ring.observation[field.name], self.seen[field.name]
+            if not field.is_image:
+                column.take(past, 0, out, "clip")
+            elif field.shape[2] * column.itemsize == 1 and past.shape[1] == 4:
+                _interleave_four(_bytes(column), past, out.view(np.uint32))
+            else:
+                _interleave(_bytes(column), past, _bytes(out))
+        if self._view.past_actions:
+            self.seen[PAST_ACTIONS][:] = ring.action[past]
+            self.seen[PAST_ACTIONS][ring.flags[past] & FIRST > 0] = self._view.no_action
+
+    def shift(self, generator: Array, most: int) -> None:
+        """Moves each stack by up to `most` pixels each way, repeating its edges (Kostrikov et al., 2021)."""
+        for images in self._images:
+            _shift(images, generator, most)
+
+
+def _bytes(images: Array) -> Array:
+    """[rows, height, width, bytes in a pixel], so that one kernel serves every type."""
+    return images.view(np.uint8)
+
+
+@kernel
+def _interleave(frames: Array, past: Array, out: Array) -> None:
+    depth = frames.shape[3]
+    for row in range(len(past)):
+        stack = out[row].reshape(-1, out.shape[3])
+        for age in range(past.shape[1]):
+            frame = frames[past[row, age]].reshape(-1, depth)
+            for byte in range(depth):
+                for pixel in range(len(frame)):
+                    stack[pixel, age * depth + byte] = frame[pixel, byte]
+
+
+@kernel
+def _interleave_four(frames: Array, past: Array, out: Array) -> None:
+    """The usual four grey frames, as one little-endian word a pixel, which the compiler vectorises."""
+    for row in range(len(past)):
+        first, second = frames[past[row, 0]].ravel(), frames[past[row, 1]].ravel()
+        third, fourth = frames[past[row, 2]].ravel(), frames[past[row, 3]].ravel()
+        words = out[row].ravel()
+        for i in range(len(words)):
+            words[i] = first[i] | second[i] << 8 | third[i] << 16 | fourth[i] << 24
+
+
+@kernel
+def _shift(images: Array, generator: Array, most: int) -> None:
+    _, height, width, depth = images.shape
+    padded = np.empty((height, (width + 2 * most) * depth), np.uint8)
+    for row in range(len(images)):
+        lines, edge = images[row].reshape(height, width * depth), most * depth
+        down, across = int(random_below(generator, 2 * most + 1)) - most, int(random_below(generator, 2 * most + 1))
+        for y in range(height):
+            line, wide = lines[y], padded[y]
+            _copy(wide[edge:], line)
+            for i in range(edge):
+                wide[i], wide[edge + len(line) + i] = line[i % depth], line[len(line) - depth + i % depth]
+        for y in range(height):
+            _copy(lines[y], padded[min(max(y + down, 0), height - 1), across * depth :])
+
+
+@kernel
+def _copy(target: Array, source: Array) -> None:
+    for i in range(min(len(target), len(source))):  # many times faster than Numba's assignment to a slice
+        target[i] = source[i]

@@ -1,0 +1,176 @@
+"""The loops that write and follow the links between a ring's rows. A row's slot is its id modulo the capacity."""
+
+import math
+from dataclasses import dataclass
+
+from relive.core.jit import kernel
+from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Array
+from relive.replay.rng import random_below
+
+NO_ROW = -1
+
+
+@dataclass(frozen=True)
+class Window:
+    """How the steps after a sampled row are folded into one reward and discount."""
+
+    gamma: float
+    n_step: int = 1
+    stop_before_explored: bool = False
+    reward_clip: float | None = None
+    end_on_life_loss: bool = False
+
+    @property
+    def clip(self) -> float:
+        return math.inf if self.reward_clip is None else float(self.reward_clip)
+
+
+@kernel
+def link_rows(
+    first_id: int,
+    oldest: int,
+    streams: Array,
+    new_flags: Array,
+    new_rewards: Array,
+    tails: Array,
+    flags: Array,
+    rewards: Array,
+    previous: Array,
+    following: Array,
+) -> int:
+    """Appends rows to their streams' episodes. Returns the change in the number of transitions."""
+    capacity, change = len(flags), 0
+    for i in range(len(streams)):
+        row = first_id + i
+        slot = row % capacity
+        if row - oldest == capacity:
+            oldest += 1
+            change -= following[slot] != NO_ROW
+        before = NO_ROW if new_flags[i] & FIRST else tails[streams[i]]
+        flags[slot], rewards[slot], previous[slot], following[slot] = new_flags[i], new_rewards[i], before, NO_ROW
+        if before >= oldest and not new_flags[i] & UNREWARDED:
+            following[before % capacity] = row
+            change += 1
+        tails[streams[i]] = NO_ROW if new_flags[i] & (TERMINATED | TRUNCATED) else row
+    return change
+
+
+@kernel
+def has_history(slot: int, history: int, oldest: int, previous: Array) -> bool:
+    """Whether the ring still holds the rows that were stacked with this one when it was acted on."""
+    for _ in range(history - 1):
+        if previous[slot] < oldest:
+            return bool(previous[slot] == NO_ROW)
+        slot = previous[slot] % len(previous)
+    return True
+
+
+@kernel
+def walk_back(slots: Array, oldest: int, previous: Array, past: Array) -> None:
+    """Fills each row of `past` with a slot and those before it, oldest first, repeating the first of the episode."""
+    for i in range(len(slots)):
+        slot = slots[i]
+        for age in range(past.shape[1] - 1, -1, -1):
+            past[i, age] = slot
+            if previous[slot] >= oldest:
+                slot = previous[slot] % len(previous)
+
+
+@kernel
+def draw_starts(
+    generator: Array, oldest: int, end: int, previous: Array, following: Array, history: int, slots: Array
+) -> bool:
+    """Fills `slots` uniformly from the rows that have a successor and their history. False if none turns up."""
+    filled, patience = 0, 100 * (end - oldest)
+    while filled < len(slots) and (filled or patience):
+        slot = (oldest + int(random_below(generator, end - oldest))) % len(following)
+        patience -= 1
+        if following[slot] != NO_ROW and has_history(slot, history, oldest, previous):
+            slots[filled] = slot
+            filled += 1
+    return filled == len(slots)
+
+
+@kernel
+def latest_starts(oldest: int, end: int, previous: Array, following: Array, history: int, slots: Array) -> bool:
+    """Fills `slots` with the starts of the latest transitions, and repeats those if they are too few."""
+    found, capacity = 0, len(previous)
+    for row in range(end - 1, oldest - 1, -1):
+        start = previous[row % capacity]
+        if found == len(slots):
+            break
+        if (
+            start >= oldest
+            and following[start % capacity] == row
+            and has_history(start % capacity, history, oldest, previous)
+        ):
+            slots[found] = start % capacity
+            found += 1
+    for i in range(found, len(slots) if found else 0):
+        slots[i] = slots[i - found]
+    return found > 0
+
+
+@kernel
+def link_within(starts: Array, nexts: Array, successor: Array, is_followed: Array) -> None:
+    """For each transition, which of them starts where it ends. Later ones come first."""
+    for i in range(len(starts)):
+        successor[i], is_followed[i] = i, 0
+        for later in range(i - 1, -1, -1):
+            if starts[later] == nexts[i]:
+                successor[i], is_followed[i] = later, 1
+                break
+
+
+@kernel
+def fold_windows(
+    slots: Array,
+    flags: Array,
+    rewards: Array,
+    following: Array,
+    gamma: float,
+    n_step: int,
+    stop_before_explored: bool,
+    reward_clip: float,
+    ends: int,
+    reward: Array,
+    discount: Array,
+) -> None:
+    """Walks up to `n_step` links from each start in slots[0], summing discounted rewards.
+
+    slots[1] gets the row to bootstrap from, and slots[2] the row that holds the first action.
+    Nothing counts beyond a row with one of the flags in `ends`.
+    A successor is newer than its row, so a walk never meets an overwritten one.
+    """
+    capacity = len(flags)
+    for i in range(slots.shape[1]):
+        slot, total, weight = slots[0, i], 0.0, 1.0
+        slots[2, i] = following[slot] % capacity
+        for taken in range(n_step):
+            if following[slot] == NO_ROW:
+                break
+            after = following[slot] % capacity
+            if taken and stop_before_explored and flags[after] & EXPLORED:
+                break
+            total += weight * min(max(rewards[after], -reward_clip), reward_clip)
+            weight *= gamma
+            slot = after
+            if flags[slot] & ends:
+                weight = 0.0
+                break
+        slots[1, i], reward[i], discount[i] = slot, total, weight
+
+
+@kernel
+def unfold_windows(starts: Array, flags: Array, following: Array, stop_before_explored: bool, steps: Array) -> None:
+    """Fills each row of `steps` with the slots that `fold_windows` would sum over, and then with NO_ROW."""
+    steps[:] = NO_ROW
+    for i in range(len(starts)):
+        slot = starts[i]
+        for taken in range(steps.shape[1]):
+            if following[slot] == NO_ROW:
+                break
+            slot = following[slot] % len(flags)
+            if taken and stop_before_explored and flags[slot] & EXPLORED:
+                break
+            steps[i, taken] = slot

@@ -1,0 +1,165 @@
+"""Proportional prioritised replay (Schaul et al., 2016), on a sum tree.
+
+A node has eight children, which share a cache line, so a larger replay is hardly slower. A node is always summed
+afresh from its children, so rounding never builds up and the leaves alone are the whole state.
+"""
+
+import numpy as np
+
+from relive.core.jit import kernel
+from relive.core.types import Array, State
+from relive.replay.buffer import Ring
+from relive.replay.kernels import NO_ROW, has_history
+from relive.replay.rng import random_fraction
+
+_FAN = 8
+
+
+class Priorities:
+    """A row's leaf holds its priority to the power `alpha` once the row has a successor, and 0 until then."""
+
+    def __init__(self, ring: Ring, alpha: float, floor: float) -> None:
+        self._ring, self._alpha, self._floor = ring, float(alpha), float(floor)
+        widths = [-(-ring.capacity // _FAN) * _FAN]
+        while widths[-1] > _FAN:
+            widths.append(-(-widths[-1] // _FAN**2) * _FAN)
+        self._levels = np.cumsum([0, *widths])  # where each starts, from the leaves up; the root comes last
+        memory = np.zeros(self._levels[-1] + 1 + _FAN)
+        self._tree = memory[-memory.ctypes.data // 8 % _FAN :][: self._levels[-1] + 1]
+        self.leaves = self._tree[: ring.capacity]
+        self._highest = np.ones(1)  # the largest leaf so far
+
+    def admit(self, count: int) -> None:
+        """Follows the ring's `add` of `count` rows. Each makes the row before it a transition."""
+        ring = self._ring
+        first = max(ring.end - count, ring.oldest)
+        _admit(self._tree, self._levels, first, ring.oldest, ring.end, ring.previous, ring.following, self._highest[0])
+
+    def draw(self, generator: Array, history: int, beta: float, slots: Array, ids: Array, weights: Array) -> bool:
+        """One row from each equal share of the total. False if there is none to draw."""
+        ring = self._ring
+        return _draw(
+            self._tree, self._levels, generator, ring.oldest, ring.previous, history, beta, slots, ids, weights
+        )
+
+    def update(self, ids: Array, errors: Array) -> None:
+        """A row that has been overwritten since it was drawn is left alone."""
+        ring = self._ring
+        _update(
+            self._tree, self._levels, ring.oldest, ring.capacity, ids, errors, self._alpha, self._floor, self._highest
+        )
+
+    def state(self) -> State:
+        return {"leaves": self.leaves[: self._ring.end], "highest": float(self._highest[0])}
+
+    def restore(self, state: State | None) -> None:
+        """Follows the ring's `restore` or `clear`. With no state, all its transitions enter as new."""
+        ring, tree = self._ring, self._tree
+        tree[:] = 0
+        self._highest[0] = state["highest"] if state else self._highest[0]
+        slots = np.arange(ring.oldest, ring.end) % ring.capacity
+        slots = slots[ring.following[slots] != NO_ROW]
+        self.leaves[slots] = state["leaves"][slots] if state else self._highest[0]
+        _sum_all(tree, self._levels)
+
+
+@kernel
+def _family_sum(tree: Array, first: int) -> float:
+    total = 0.0
+    for child in range(first, first + _FAN):
+        total += tree[child]
+    return total
+
+
+@kernel
+def _sum_all(tree: Array, levels: Array) -> None:
+    for level in range(len(levels) - 1):
+        for node in range((levels[level + 1] - levels[level]) // _FAN):
+            tree[levels[level + 1] + node] = _family_sum(tree, levels[level] + node * _FAN)
+
+
+@kernel
+def _set(tree: Array, levels: Array, slot: int, value: float) -> None:
+    tree[slot], node = value, slot
+    for level in range(len(levels) - 1):
+        node //= _FAN
+        tree[levels[level + 1] + node] = _family_sum(tree, levels[level] + node * _FAN)
+
+
+@kernel
+def find_leaf(tree: Array, levels: Array, mass: float) -> int:
+    """The leaf in which the running sum passes `mass`. If rounding runs past the end, the last that is not 0."""
+    node, within = 0, mass
+    for level in range(len(levels) - 2, -1, -1):
+        first = node * _FAN
+        for child in range(first, first + _FAN):
+            share = tree[levels[level] + child]
+            if share > 0:
+                node, within = child, mass
+                if mass < share:
+                    break
+                mass -= share
+        mass = within
+    return node
+
+
+@kernel
+def _admit(
+    tree: Array, levels: Array, first: int, oldest: int, end: int, previous: Array, following: Array, highest: float
+) -> None:
+    capacity = len(previous)
+    for row in range(first, end):
+        _set(tree, levels, row % capacity, 0.0)
+        before = previous[row % capacity]
+        if before >= oldest and following[before % capacity] == row:
+            _set(tree, levels, before % capacity, highest)
+
+
+@kernel
+def _draw(
+    tree: Array,
+    levels: Array,
+    generator: Array,
+    oldest: int,
+    previous: Array,
+    history: int,
+    beta: float,
+    slots: Array,
+    ids: Array,
+    weights: Array,
+) -> bool:
+    filled, count, least = 0, len(slots), np.inf
+    while filled < count:
+        if tree[-1] == 0:
+            return False
+        slot = find_leaf(tree, levels, (filled + random_fraction(generator)) / count * tree[-1])
+        slots[filled] = slot
+        filled += 1
+        if not has_history(slot, history, oldest, previous):  # it never will again, and the shares have moved
+            _set(tree, levels, slot, 0.0)
+            filled = 0
+    for slot in slots:
+        least = min(least, tree[slot])
+    for i in range(count):
+        ids[i] = oldest + (slots[i] - oldest) % len(previous)
+        weights[i] = (least / tree[slots[i]]) ** beta
+    return True
+
+
+@kernel
+def _update(
+    tree: Array,
+    levels: Array,
+    oldest: int,
+    capacity: int,
+    ids: Array,
+    errors: Array,
+    alpha: float,
+    floor: float,
+    highest: Array,
+) -> None:
+    for i in range(len(ids)):
+        if ids[i] >= oldest and tree[ids[i] % capacity] > 0:
+            leaf = (abs(errors[i]) + floor) ** alpha
+            highest[0] = max(highest[0], leaf)
+            _set(tree, levels, ids[i] % capacity, leaf)

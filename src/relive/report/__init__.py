@@ -1,1 +1,0 @@
-"""Statistics, plots, the page and video."""

@@ -1,0 +1,1 @@
+"""Loading runs, statistics, charts and the report page."""

@@ -1,0 +1,1 @@
+"""Learning curves, as SVG and PNG."""

@@ -1,0 +1,1 @@
+"""The figures of a report that are not curves."""

@@ -1,0 +1,202 @@
+"""Finds runs, and reads what they logged. It imports none of the code that they name."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.agents.registry import AGENTS
+from relive.core.errors import ReliveError
+from relive.core.files import MALFORMED
+from relive.core.run_dir import RunFolder
+from relive.reporting.csv_logs import Columns, Numbers, read_columns
+from relive.reporting.formatting import natural_order
+from relive.settings.base import Settings
+from relive.settings.toml import read_toml
+from relive.training.logging.running_stats import SUMMARIES
+from relive.training.settings import RunSettings
+
+_SEARCH_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Score:
+    """The saved policy's mean return on fresh episodes, which took no part in choosing it."""
+
+    mean: float
+    standard_error: float  # NaN if it is not known
+    episodes: int
+    policy_step: int
+    cut_at: int | None  # the length at which episodes that never end were cut
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    folder: RunFolder
+    settings: dict[str, Any]  # as config.toml has them, with a table's entries as table.key
+    episodes: Columns
+    progress: Columns
+    validations: Columns
+    score: Score | None = None  # a killed or older run has none
+
+    @property
+    def steps(self) -> int:
+        """As far as the logs go, which for a stopped run may be a little short of its checkpoint."""
+        return int(max(log["step"].max(initial=0) for log in (self.episodes, self.progress, self.validations)))
+
+    @property
+    def seconds(self) -> float:
+        return float(self.seconds_at(np.array([self.steps], np.float64))[0])
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the logs show that the run met one of its limits. A live run has none to meet."""
+        if "waiting_steps" in self.progress.by_name:
+            return True
+        score = self.validations.last("validation_return") if len(self.validations) else self.final("return")
+        done = {"steps": self.steps, "episodes": self.episodes.last("episode"), "stop_at": score}
+        return any((limit := self.number(name)) is not None and value >= limit for name, value in done.items())
+
+    @property
+    def scores(self) -> list[str]:
+        """The columns of the return, of success and of the chosen info keys."""
+        names = self.episodes.by_name
+        others = (name for name in names if name.startswith("info_") or name == "success")
+        return ["return", *(name for name in others if f"{name}_{SUMMARIES[0]}" in names)]
+
+    @property
+    def notes(self) -> list[str]:
+        folder = self.folder
+        logs = {folder.episodes: self.episodes, folder.progress: self.progress, folder.validations: self.validations}
+        notes = [f"{path.name} is missing." for path in logs if not path.exists()]
+        if self.score is None and _score_path(folder).exists():
+            notes.append(f"{_score_path(folder).name} cannot be read, and is left out.")
+        return notes + [
+            f"{path.name} has rows that cannot be read, and are left out: {log.unreadable_rows:,}."
+            for path, log in logs.items()
+            if log.unreadable_rows
+        ]
+
+    def number(self, setting: str) -> float | None:
+        value = self.settings.get(setting)
+        return float(value) if isinstance(value, int | float) else None
+
+    def seconds_at(self, steps: Numbers) -> Numbers:
+        """Only progress.csv has the time. Past its last row, the run is taken to keep its mean speed."""
+        known_steps, seconds = self.progress.points("seconds")
+        if not len(seconds) or not known_steps[-1]:
+            return np.full(len(steps), np.nan)
+        beyond = np.maximum(steps - known_steps[-1], 0) * seconds[-1] / known_steps[-1]
+        return np.asarray(np.interp(steps, np.append(0, known_steps), np.append(0, seconds)) + beyond)
+
+    def outcomes(self, column: str) -> tuple[Numbers, Numbers, Numbers]:
+        """Steps, the mean of an episode's column there, and how many episodes each mean stands for."""
+        is_known = np.isfinite(self.progress[column])
+        if self.episodes.is_sampled and is_known.sum() > 1:  # then only progress.csv counts every episode
+            counts = np.fmax(np.diff(self.progress["episodes"], prepend=0), 1)
+            return *self.progress.points(column), counts[is_known]
+        steps, values = self.episodes.points(column)
+        return steps, values, np.ones(len(steps))
+
+    def final(self, score: str) -> float:
+        """The mean over the last 100 training episodes."""
+        return self.episodes.last(f"{score}_mean100")
+
+    @property
+    def policy_step(self) -> float:
+        return self.score.policy_step if self.score else self.validations.last("policy_step")
+
+    @property
+    def is_score_biased(self) -> bool:
+        """Whether the only score of the saved policy is the one that it was chosen for."""
+        return self.score is None and len(self.validations) > 0
+
+    def validated(self, score: str) -> float:
+        """How the saved policy did: on fresh episodes if that is known, and otherwise on those that chose it."""
+        if score == "return":
+            return self.score.mean if self.score else self.validations.last("validation_best")
+        values = self.validations[f"validation_{score}"]
+        values = values[self.validations["step"] == self.policy_step]
+        return float(values[-1]) if len(values) else math.nan
+
+
+def read_record(folder: RunFolder, name: str | None = None) -> Record:
+    episodes, progress, validations = map(read_columns, (folder.episodes, folder.progress, folder.validations))
+    settings = dict(_flattened(_with_later_settings(read_toml(folder.config))))
+    name = name or folder.path.resolve().name
+    return Record(name, folder, settings, episodes, progress, validations, _read_score(folder))
+
+
+def _score_path(folder: RunFolder) -> Path:
+    return folder.path / "score.json"
+
+
+def _read_score(folder: RunFolder) -> Score | None:
+    try:
+        saved = json.loads(_score_path(folder).read_bytes())
+        error, cut_at = saved["standard_error"], saved["cut_at"]
+        counts = int(saved["episodes"]), int(saved["policy_step"]), int(cut_at) if cut_at else None
+        return Score(float(saved["return"]), math.nan if error is None else float(error), *counts)
+    except (OSError, *MALFORMED):
+        return None
+
+
+def read_records(paths: Sequence[str | os.PathLike[str]]) -> list[Record]:
+    """Each path is a run, or a folder with runs in it. A run that is named twice counts once."""
+    folders = {folder.path.resolve(): folder for path in paths for folder in _runs_in(RunFolder(path))}
+    uses = Counter(path.name for path in folders)
+    return [read_record(folder, str(folder.shown) if uses[path.name] > 1 else None) for path, folder in folders.items()]
+
+
+def _runs_in(folder: RunFolder) -> list[RunFolder]:
+    if not folder.path.is_dir():
+        cause = "is a file, not a folder" if folder.path.exists() else "does not exist"
+        raise ReliveError(f"{folder.shown} {cause}. Give a run's folder, or a folder that holds runs.")
+    try:
+        runs = list(_search(folder, _SEARCH_DEPTH))
+    except OSError as error:
+        raise ReliveError(f"Could not read {error.filename}: {error.strerror}. Check its permissions.") from None
+    if not runs:
+        raise ReliveError(
+            f"{folder.shown} is not a run and holds none: a run has a config.toml beside its logs. "
+            "Give the folder that `relive train` or `relive sweep` named."
+        )
+    return runs
+
+
+def _search(folder: RunFolder, depth: int) -> Iterator[RunFolder]:
+    # A config.toml alone may be the user's own.
+    if folder.is_run and any(path.exists() for path in (folder.episodes, folder.progress, folder.checkpoints)):
+        yield folder
+    elif depth:
+        for child in sorted(folder.shown.iterdir(), key=lambda child: natural_order(child.name)):
+            if child.is_dir() and not child.name.startswith("."):
+                yield from _search(RunFolder(child), depth - 1)
+
+
+def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """As today's config would have it, so that a run from before a setting existed is grouped with its like."""
+    settings = stored | {"atari": stored.get("atari") is True}
+    known = {name: None if value == "none" else value for name, value in stored.items()}
+    kinds: list[type[Settings] | None] = [RunSettings, AGENTS.get(str(stored.get("agent")))]
+    for kind in filter(None, kinds):
+        for name, description in kind.describe().items():
+            if name not in settings and not kind.obstacle_among(known, name):
+                default = description.default
+                settings[name] = "none" if default is None else list(default) if isinstance(default, tuple) else default
+    return settings
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

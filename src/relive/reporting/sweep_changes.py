@@ -1,0 +1,36 @@
+"""Notices that the environment has been edited since a sweep's runs finished, which makes their results stale."""
+
+import contextlib
+from collections.abc import Iterable
+
+from relive.builder.config import configure, read_config
+from relive.builder.environments import Environments
+from relive.builder.provenance import Provenance, arguments_of, read_provenance
+from relive.core.run_dir import RunFolder
+from relive.envs.provenance.file_access import listening
+from relive.envs.provenance.fingerprints import Fingerprinter
+from relive.envs.provenance.working_dir import at_home
+
+
+def task_changes(runs: Iterable[RunFolder]) -> list[str]:
+    """In words, for the first run that has any. Each distinct environment is made once."""
+    checked: list[Provenance] = []
+    for run in runs:
+        if (earlier := read_provenance(run)) and earlier not in checked:
+            checked.append(earlier)
+            if changes := _changes(run, earlier):
+                return changes
+    return []
+
+
+def _changes(run: RunFolder, earlier: Provenance) -> list[str]:
+    taken = Fingerprinter(earlier.home, earlier.fingerprint.outputs)
+    try:
+        with listening(taken), contextlib.ExitStack() as closing:
+            with at_home(earlier.home):
+                config = configure(read_config(run.config), {})
+                Environments(config, closing)
+            taken.take(arguments_of(config.run))
+    except (Exception, SystemExit):  # as when only a cluster's nodes can make it
+        return []
+    return taken.changes(earlier.fingerprint)

@@ -1,0 +1,183 @@
+"""An agent with its engine: the weights, and ways to act with them and save them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from relive.agents.auxiliary.composite import Team, build_agent
+from relive.agents.settings.base import AgentSettings
+from relive.core.errors import ReliveError
+from relive.core.observation_spec import MASK
+from relive.core.seeds import derive_seed
+from relive.core.types import Arrays, State
+from relive.engine.cuda import CudaEngine, CudaUpdater
+from relive.engine.dynamic_batch import portable_graph
+from relive.engine.executors import Engine, Function, failure_reason
+from relive.engine.update import Updater
+from relive.envs.global_generators import PrivateGenerators
+from relive.envs.spaces import Spaces
+from relive.exploration.base import GREEDY, Exploration
+from relive.policy.file import PolicyFile
+from relive.policy.policy import Policy
+from relive.training.device import place
+
+
+class Model:
+    def __init__(
+        self,
+        settings: AgentSettings,
+        spaces: Spaces,
+        seed: int,
+        executor: str,
+        threads: int | None,
+        device: str = "cpu",
+        precision: str = "auto",
+    ) -> None:
+        self.spaces, self.notice = spaces, ""
+        with torch.random.fork_rng(devices=[]), in_float32():
+            torch.default_generator.manual_seed(derive_seed(seed, "weights"))
+            self.agent = build_agent(settings, spaces)
+        self.team = self.agent if isinstance(self.agent, Team) else None
+        self.replay_view = settings.replay_view(spaces.view)
+        updates, networks = self.agent.updates, self.agent.networks
+        placement = place(self.agent, settings, executor, threads, device, precision)
+        threads, noise_seed = placement.threads, derive_seed(seed, "network noise")
+
+        on_gpu = [CudaUpdater(update, placement.device) for update in updates if placement.device.type == "cuda"]
+        self.updaters: Sequence[Updater] = on_gpu or [Updater(update) for update in updates]
+        self.engine = Engine(networks, executor, threads, noise_seed)
+        self.arrays = {name: tensor.detach().numpy() for name, tensor in self.engine.tensors().items()}
+        spare = [update.target.module for update in updates if update.target] + (self.team.spare if self.team else [])
+        unneeded = {id(tensor) for module in spare for tensor in (*module.parameters(), *module.buffers())}
+        self._acting = [name for name, tensor in self.engine.tensors().items() if id(tensor) not in unneeded]
+        if on_gpu:
+            self.graph = self.graph  # traced now, while the modules are on the CPU
+            allows_tf32 = precision != "float32"
+            self.engine = CudaEngine(networks, executor, threads, noise_seed, placement.device, on_gpu, allows_tf32)
+        self.engine.uses_bfloat16 = placement.uses_bfloat16
+
+    def examples(self, rows: int) -> Arrays:
+        """Made-up observations, as the network sees them."""
+        rng, view = np.random.default_rng(rows), self.spaces.view
+        examples = {field.name: field.examples(rows, rng) for field in view.seen}
+        if view.masked:
+            examples[MASK][:, 0] = True
+        return examples
+
+    def acting(self, function: Function, observation: Arrays) -> Callable[[], Arrays]:
+        """A call that applies one of the agent's functions to whatever `observation` then holds."""
+        outputs = self.engine.probe(function, observation)
+        run = self.engine.compile(function, observation, outputs, threads=1)
+
+        def act() -> Arrays:
+            run()
+            return outputs
+
+        return act
+
+    def live_policy(self, exploration: Exploration = GREEDY, step: int = 0) -> Policy:
+        """Acts with the weights as they are at each call."""
+        return Policy(self.spaces.view, self.spaces.actions, self._compile_acting, exploration, step)
+
+    def policy_with(self, file: PolicyFile) -> Policy:
+        """For a file with no graph: takes on its weights, and acts with the user's own code."""
+        self.set_weights(file.weights, "The saved policy")
+        return self.live_policy(file.exploration, file.step)
+
+    def _compile_acting(self, observation: Arrays, outputs: Arrays) -> Callable[[], None]:
+        return self.engine.compile(self.agent.act, observation, outputs, threads=1)
+
+    def weights(self, names: Sequence[str] | None = None) -> Arrays:
+        """A copy of these, or of all that acting needs."""
+        self.engine.pull()
+        return {name: self.arrays[name].copy() for name in (self._acting if names is None else names)}
+
+    def set_weights(self, weights: Arrays, source: str) -> None:
+        self.engine.pull()
+        _copy_into({name: self.arrays[name] for name in self._acting}, weights, source)
+        self.engine.push()
+
+    def aid_weights(self, aid: str) -> Arrays:
+        """A copy of all of one aid's, under the names that they have in a file of their own."""
+        weights = self.weights([name for name in self.arrays if name.startswith(f"{aid}.")])
+        return {name.removeprefix(f"{aid}."): array for name, array in weights.items()}
+
+    def set_aid_weights(self, aid: str, weights: Arrays, source: str) -> None:
+        self.engine.pull()
+        own = {name.removeprefix(f"{aid}."): one for name, one in self.arrays.items() if name.startswith(f"{aid}.")}
+        _copy_into(own, weights, source)
+        self.engine.push()
+
+    @contextlib.contextmanager
+    def borrowing(self, weights: Arrays) -> Iterator[None]:
+        own = self.weights()
+        self.set_weights(weights, "The earlier policy")
+        try:
+            yield
+        finally:
+            self.set_weights(own, "The policy")
+
+    @contextlib.contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """For play beside the training. The user's environment or network may draw from global generators."""
+        with PrivateGenerators(), self.engine.rehearsal():
+            yield
+
+    @functools.cached_property
+    def graph(self) -> bytes:
+        try:
+            return portable_graph(self.engine, self.agent.act, self.examples, self.weights())
+        except Exception as error:  # as when tracing an update, eager acting still works
+            self.notice = (
+                f"The policy file will hold weights but no acting graph, because {failure_reason(error)}. "
+                "Loading it will need your network's code, and it cannot be exported."
+            )
+            return b""
+
+    def policy_file(self, weights: Arrays, exploration: Exploration, step: int) -> PolicyFile:
+        exploration = exploration._replace(epsilon=exploration.epsilon or self.agent.least_epsilon)
+        return PolicyFile(self.spaces.view, self.spaces.actions, weights, self.graph, exploration, step)
+
+    def state(self) -> State:
+        updaters = {str(i): updater.state() for i, updater in enumerate(self.updaters)}
+        self.engine.pull()
+        generator = self.engine.generator.numpy()
+        return {"networks": self.arrays, "agent": self.agent.state(), "updaters": updaters, "generator": generator}
+
+    def restore(self, state: State, source: str = "The checkpoint") -> None:
+        _copy_into(self.arrays, state["networks"], source)
+        self.engine.push()
+        self.agent.restore(state.get("agent", {}))
+        for i, updater in enumerate(self.updaters):
+            updater.restore(state["updaters"][str(i)])
+        self.engine.generator.numpy()[:] = state["generator"]
+
+
+@contextlib.contextmanager
+def in_float32() -> Iterator[None]:
+    """Whatever default the user's program has set."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+def _copy_into(arrays: Arrays, saved: Arrays, source: str) -> None:
+    """In place, since compiled graphs are bound to this memory."""
+    shapes = [{name: list(array.shape) for name, array in side.items()} for side in (saved, arrays)]
+    misfits = [
+        f"  {name}: {shapes[0].get(name, 'absent')} there, {shapes[1].get(name, 'absent')} here"
+        for name in dict.fromkeys([*arrays, *saved])
+        if shapes[0].get(name) != shapes[1].get(name)
+    ]
+    if misfits:
+        more = [f"  and {len(misfits) - 6} more"] if len(misfits) > 6 else []
+        remedy = "Use the same spaces and network settings as the run that saved it."
+        raise ReliveError("\n".join([f"{source} does not fit this network:", *misfits[:6], *more, remedy]))
+    for name, array in arrays.items():
+        array[...] = saved[name]

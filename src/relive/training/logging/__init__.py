@@ -1,0 +1,1 @@
+"""Training metrics, as CSV and TensorBoard files."""

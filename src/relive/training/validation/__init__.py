@@ -1,0 +1,1 @@
+"""Choosing the policy to save, and scoring it."""

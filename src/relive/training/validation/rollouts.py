@@ -1,0 +1,68 @@
+"""Plays numbered episodes with given weights, for validation."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from relive.core.types import Arrays, Episode
+from relive.envs.episode_stats import InfoKeys
+from relive.envs.vector import Lanes
+from relive.policy.policy import Policy
+from relive.policy.rollout import play
+
+
+class Cancelled(Exception):
+    """The caller no longer waits for the episodes."""
+
+
+class Request(NamedTuple):
+    """Episodes `first` to `first + count` of the sequence that `seed` fixes, whatever the weights."""
+
+    weights: Arrays
+    seed: int
+    first: int
+    count: int
+
+
+class Rollouts(Protocol):
+    width: int  # how many episodes are played side by side
+    notices: list[str]
+    is_cancelled: Callable[[], bool]
+
+    def start(self) -> None:
+        """Begins any slow preparation, and does not wait for it."""
+
+    def play(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+        """The episodes of each request, cut off after `cap` steps. Raises Cancelled once `is_cancelled()`."""
+
+
+class Subject(Protocol):
+    """Whose policy is played, such as a Model's."""
+
+    def live_policy(self) -> Policy: ...
+
+    def borrowing(self, weights: Arrays) -> AbstractContextManager[None]: ...
+
+
+class LocalRollouts:
+    def __init__(self, lanes: Lanes, subject: Subject, epsilon: float, keys: InfoKeys) -> None:
+        self.width, self.notices = lanes.count, list[str]()
+        self.is_cancelled: Callable[[], bool] = bool
+        self._lanes, self._subject, self._keys = lanes, subject, keys
+        self._player = subject.live_policy()._player(epsilon)
+
+    def start(self) -> None:
+        pass
+
+    def play(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+        return [self._play(request, cap) for request in requests]
+
+    def _play(self, request: Request, cap: int) -> list[Episode]:
+        with self._subject.borrowing(request.weights):
+            episodes = play(self._lanes, self._player, request.seed, cap, self._keys, self._check, request.first)
+            return list(itertools.islice(episodes, request.count))
+
+    def _check(self, happening: object) -> None:
+        if self.is_cancelled():
+            raise Cancelled

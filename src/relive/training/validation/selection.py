@@ -1,0 +1,342 @@
+"""Chooses among candidate policies by paired comparison, and scores the winner on episodes that did not choose it.
+
+Every candidate plays the same *panel* of episodes, so differences between them are not the luck of the draw.
+The *champion* is the best so far. The *kept* policy is the latest candidate, unless the champion is clearly better.
+Comparing with the champion, and not with the kept policy, catches a slow decline too.
+"""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from relive.core.seeds import derive_seed
+from relive.core.types import Arrays, Episode, State
+from relive.exploration.base import Exploration
+from relive.training.settings import VALIDATION_SHARE, RunSettings
+from relive.training.validation.rollouts import Request, Rollouts
+
+FEWEST_EPISODES, MOST_EPISODES, LONG_PANEL_STEPS = 5, 2560, 10_000
+# Shares of the steps so far: for the extra episodes of one close comparison; for each side of the closing one, and
+# for the score; and the longest that a failed confirmation or a probe puts validation off.
+CLOSE_SHARE, FINAL_SHARE, LONGEST_PAUSE = 0.02, 0.05, 0.25
+# In standard errors: a gap that needs no more episodes, and one that counts when there are no more to be had.
+DECISIVE, CLEAR = 2.5, 1.3
+FEWEST_TO_CONFIRM, MOST_TO_CONFIRM = 30, 100
+FEWEST_CONFIRMING_STEPS, MOST_SHORT_ONES = 1000, 200  # 30 episodes with no failure say little of a rare one
+SHORTEST_CAP, SHORTEST_PROBE = 1000, 10_000
+
+
+class Estimate(NamedTuple):
+    mean: float
+    error: float  # the mean's standard error, or 0 from a single value
+    size: int
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Self:
+        sample = list(values)
+        error = statistics.stdev(sample) / math.sqrt(len(sample)) if len(sample) > 1 else 0.0
+        return cls(statistics.fmean(sample), error, len(sample))
+
+    def margin(self, errors: float) -> float:
+        """So many standard errors, widened for a small sample about as Student's t is."""
+        return errors * (1 + errors / (2 * self.size)) * self.error
+
+
+def returns(episodes: Iterable[Episode]) -> Estimate:
+    return Estimate.of(episode.total_reward for episode in episodes)
+
+
+def paired_gain(later: Sequence[Episode], earlier: Sequence[Episode]) -> Estimate:
+    """The mean difference in return over the episodes that both have played."""
+    return Estimate.of(new.total_reward - old.total_reward for new, old in zip(later, earlier, strict=False))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    step: int
+    weights: Arrays
+    exploration: Exploration
+    episodes: tuple[Episode, ...] = ()  # the first of the common sequence, which begins with the panel
+
+    def state(self) -> State:
+        episodes = [dataclasses.asdict(episode) for episode in self.episodes]
+        return {"step": self.step, "weights": self.weights, "exploration": list(self.exploration), "episodes": episodes}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        episodes = tuple(Episode(**episode) for episode in state.get("episodes", ()))
+        return cls(state["step"], state["weights"], Exploration(*state["exploration"]), episodes)
+
+
+@dataclass(frozen=True)
+class Score:
+    """The kept policy's mean return on fresh episodes."""
+
+    policy_step: int
+    mean: float
+    standard_error: float | None
+    episodes: int
+    cut_at: int | None  # the length at which some of them were cut off
+
+
+class Verdict(NamedTuple):
+    candidate: Candidate
+    panel: Sequence[Episode]
+    kept_step: int
+    kept_return: float  # on the same panel
+
+
+class Selector:
+    """It counts its cost in steps, and draws on no generator. Nothing changes in place, so `copy.copy` forks it."""
+
+    def __init__(
+        self, settings: RunSettings, rollouts: Rollouts, time_limit: int | None, is_training_task: bool
+    ) -> None:
+        """With `is_training_task`, training episodes show how long a validation episode can be."""
+        self._settings, self._rollouts, self._is_training_task = settings, rollouts, is_training_task
+        self._fixed_cap = settings.validation_max_steps or time_limit
+        self.champion: Candidate | None = None
+        self.kept: Candidate | None = None
+        self.score: Score | None = None
+        self.is_solved = self.is_declining = False  # the latter, if the latest candidate was clearly worse
+        self.spent_steps = self.panel_steps = 0
+        self._panel_size = MOST_EPISODES
+        self._longest = 0  # of the episodes that have ended
+        self._has_probed = self._is_closing = False
+        self._step = 0
+        self.cap = self._fixed_cap or SHORTEST_CAP
+
+    @property
+    def usual_length(self) -> int:
+        """A guess at an episode's steps, before any has been played."""
+        return min(self._longest or self.cap, self._fixed_cap or self._longest or SHORTEST_CAP)
+
+    def note_training_episodes(self, longest: int) -> None:
+        if self._is_training_task:
+            self._longest = max(self._longest, longest)
+
+    def forget_scores(self) -> None:
+        """For a changed task, on which the champion must play again."""
+        self.champion = self.champion and dataclasses.replace(self.champion, episodes=())
+        self.kept = self.kept and dataclasses.replace(self.kept, episodes=())
+        self._panel_size, self._longest, self._has_probed = MOST_EPISODES, 0, False
+
+    def consider(self, candidate: Candidate, is_last: bool = False) -> Verdict:
+        """Plays the panel, and more episodes if `stop_at` or the champion is near."""
+        self._step, self._is_closing, self.score = candidate.step, is_last, None
+        self.cap = self._fixed_cap or max(SHORTEST_CAP, 2 * self._longest)
+        spent = self.spent_steps
+        candidate = self._with_panel(candidate)
+        size = min(len(candidate.episodes), self._settings.validation_episodes or self._rounded(self._panel_size))
+        self.panel_steps = self.spent_steps - spent
+        self.is_solved = self._reaches_stop_at(candidate)
+        if self.is_solved or self.champion is None:
+            self.champion = self.kept = candidate
+        else:
+            self._challenge(self.champion, candidate)
+        assert self.kept
+        self.is_declining = self.kept.step != candidate.step
+        return Verdict(candidate, candidate.episodes[:size], self.kept.step, returns(self.kept.episodes[:size]).mean)
+
+    def score_kept(self, step: int) -> None:
+        assert self.kept
+        self._step, self._is_closing = step, True
+        (self.kept,) = self._extended([self.kept], self._rounded(1))  # so that an episode's length is known
+        request = Request(self.kept.weights, self._seed("score", step), 0, self._final_count(self.kept))
+        (episodes,) = self._play(request)
+        mean, error, count = returns(episodes)
+        cut_at = self.cap if any(episode.capped for episode in episodes) else None
+        self.score = Score(self.kept.step, mean, error if count > 1 else None, count, cut_at)
+
+    def _with_panel(self, candidate: Candidate) -> Candidate:
+        """Short episodes are cheap, and it takes many to show a rare penalty. The panel halves as they grow longer."""
+        settings = self._settings
+        if settings.validation_episodes:
+            return self._extended([candidate], settings.validation_episodes)[0]
+        (candidate,) = self._extended([candidate], self._rounded(1))
+        if candidate.episodes[0].capped:  # the dearest kind of episode, and often a policy that is stuck
+            return candidate
+        if (fewest := self._fewest(candidate)) < FEWEST_EPISODES:
+            self._panel_size = min(self._panel_size, fewest)
+        (candidate,) = self._extended([candidate], self._rounded(min(self._panel_size, FEWEST_EPISODES)))
+        usual_steps = (settings.validation_share or VALIDATION_SHARE) * (settings.validation_every_steps or 0)
+        while self._panel_size > FEWEST_EPISODES and self._panel_size * _mean_length(candidate) > 2 * usual_steps:
+            self._panel_size //= 2
+        return self._extended([candidate], self._rounded(self._panel_size))[0]
+
+    def _fewest(self, candidate: Candidate) -> int:
+        """Five episodes, or as few as two if each is a large part of the run."""
+        steps = max(LONG_PANEL_STEPS, (self._settings.steps or 0) // 10)
+        return min(FEWEST_EPISODES, max(2, int(steps / _mean_length(candidate))))
+
+    def _challenge(self, champion: Candidate, candidate: Candidate) -> None:
+        count = len(candidate.episodes)
+        spare = int(CLOSE_SHARE * self._step / _mean_length(candidate)) // 2
+        most = count if self._settings.validation_episodes or self._is_closing else min(4 * count, count + spare)
+        if champion.episodes and champion.episodes[0].capped:
+            count = min(count, len(champion.episodes))
+        while True:
+            champion, candidate = self._extended([champion, candidate], count)
+            gain = paired_gain(candidate.episodes[:count], champion.episodes)
+            more = min(2 * count, most) // self._rollouts.width * self._rollouts.width
+            if more <= count or (count > 1 and abs(gain.mean) >= gain.margin(DECISIVE)):
+                break
+            count = more
+        if self._is_closing and (gain.mean < 0 or (gain.mean <= gain.margin(DECISIVE) and self._is_cheap(candidate))):
+            gain = self._rematch(champion, candidate)
+        self.champion = candidate if gain.mean >= 0 else champion  # between equals, the later has learned from more
+        self.kept = champion if gain.mean < -gain.margin(CLEAR) else candidate
+
+    def _rematch(self, champion: Candidate, candidate: Candidate) -> Estimate:
+        """The best of many is partly lucky on the episodes that chose it, so it must win again on fresh ones."""
+        most, seed = self._final_count(candidate), self._seed("rematch", self._step)
+        count = min(most, self._rounded(max(FEWEST_EPISODES, most // 4)))
+        champion, candidate = (dataclasses.replace(one, episodes=()) for one in (champion, candidate))
+        while True:
+            champion, candidate = self._extended([champion, candidate], count, seed)
+            gain = paired_gain(candidate.episodes, champion.episodes)
+            if count >= most or abs(gain.mean) > gain.margin(DECISIVE) or (gain[:2] == (0, 0) and 2 * count >= most):
+                return gain
+            count = min(2 * count, most)
+
+    def _reaches_stop_at(self, candidate: Candidate) -> bool:
+        threshold, panel = self._settings.stop_at, candidate.episodes
+        if threshold is None or any(episode.capped for episode in panel):
+            return False
+        seen = returns(panel)
+        if seen.mean + 2 * seen.error < threshold:
+            return False
+        spent = self.spent_steps
+        # The panel may be unlucky for every policy. So one that falls just short there gets a look on fresh episodes.
+        is_near = seen.mean >= threshold
+        if not is_near:
+            (fresh,) = self._play(Request(candidate.weights, self._seed("look", self._step), 0, len(panel)))
+            is_near = returns(fresh).mean >= threshold
+        is_confirmed = is_near and self._confirms(candidate, threshold)
+        self._forgive(spent)
+        return is_confirmed
+
+    def _confirms(self, candidate: Candidate, threshold: float) -> bool:
+        """Plays fresh episodes until their mean is clearly on one side of the threshold."""
+        cheap = int(FEWEST_CONFIRMING_STEPS / _mean_length(candidate))
+        fewest = max(FEWEST_TO_CONFIRM, 2 * len(candidate.episodes), min(cheap, MOST_SHORT_ONES))
+        block, seed = self._rounded(math.ceil(fewest / 3)), self._seed("confirmation", self._step)
+        candidate = dataclasses.replace(candidate, episodes=())
+        for count in range(block, max(MOST_TO_CONFIRM, fewest) + block, block):
+            (candidate,) = self._extended([candidate], count, seed)
+            if any(episode.capped for episode in candidate.episodes):  # the threshold is for whole episodes
+                return False
+            mean, error, _ = returns(candidate.episodes)
+            if mean - threshold < -error or (count >= fewest and mean - threshold >= 2 * error):
+                break
+        return mean - threshold >= error
+
+    def _extended(self, candidates: list[Candidate], count: int, seed: int | None = None) -> list[Candidate]:
+        """The same with at least `count` episodes each, none of them cut off sooner than at today's cap."""
+        seed = self._seed("validation") if seed is None else seed
+        while True:
+            candidates = [dataclasses.replace(one, episodes=self._still_valid(one.episodes)) for one in candidates]
+            short = {i: one for i, one in enumerate(candidates) if len(one.episodes) < count}
+            if not short:
+                return candidates
+            requests = [
+                Request(one.weights, seed, len(one.episodes), count - len(one.episodes)) for one in short.values()
+            ]
+            for (i, one), episodes in zip(short.items(), self._play(*requests), strict=True):
+                candidates[i] = dataclasses.replace(one, episodes=(*one.episodes, *episodes))
+
+    def _still_valid(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
+        stale = (i for i, one in enumerate(episodes) if one.length > self.cap or (one.capped and one.length < self.cap))
+        first = next(stale, None)
+        return episodes if first is None else episodes[: first - first % self._rollouts.width]
+
+    def _play(self, *requests: Request) -> list[list[Episode]]:
+        results = self._rollouts.play(requests, self.cap)
+        for request, episodes in zip(requests, results, strict=True):
+            cut = next((i for i, episode in enumerate(episodes) if episode.capped), None)
+            if cut is not None and self._ends_later(request._replace(first=request.first + cut, count=1)):
+                return self._play(*requests)
+        played = [episode for episodes in results for episode in episodes]
+        self.spent_steps += sum(episode.length for episode in played)
+        self._longest = max([self._longest, *(episode.length for episode in played if not episode.capped)])
+        return results
+
+    def _ends_later(self, request: Request) -> bool:
+        """Lets a cut episode go on much longer, and raises the cap if it then ends.
+
+        That is costly where nothing ends, so it waits for the run's end if other episodes have shown what to expect.
+        """
+        limit = max(SHORTEST_PROBE, (self._settings.steps or self._step) // 4, 4 * self._longest)
+        if self._fixed_cap or self._has_probed or (self._longest and not self._is_closing):
+            return False
+        spent = self.spent_steps
+        ((episode,),) = self._rollouts.play([request], limit)
+        self.spent_steps += episode.length
+        self._forgive(spent)
+        self._has_probed = episode.capped
+        if episode.capped or episode.length <= self.cap:  # chance of its own may have ended it this time
+            return False
+        self._longest, self.cap = episode.length, 2 * episode.length
+        return True
+
+    def _forgive(self, spent_before: int) -> None:
+        """Paying in full would put validation off for many times the steps that learning needs."""
+        most = math.ceil((self._settings.validation_share or VALIDATION_SHARE) * LONGEST_PAUSE * self._step)
+        self.spent_steps = min(self.spent_steps, spent_before + most)
+
+    def _final_count(self, candidate: Candidate) -> int:
+        if self._settings.validation_episodes:
+            return self._settings.validation_episodes
+        fewest = 2 * FEWEST_EPISODES if self._is_cheap(candidate) else self._fewest(candidate)
+        return self._rounded(min(MOST_EPISODES, max(fewest, int(FINAL_SHARE * self._step / _mean_length(candidate)))))
+
+    def _is_cheap(self, candidate: Candidate) -> bool:
+        """Whether ten more episodes would cost under a fifth of the steps so far."""
+        return 10 * _mean_length(candidate) <= 0.2 * self._step
+
+    def _rounded(self, count: int) -> int:
+        """Up to a number that leaves no environment idle."""
+        return math.ceil(count / self._rollouts.width) * self._rollouts.width
+
+    def _seed(self, *purpose: str | int) -> int:
+        return derive_seed(self._settings.seed, *purpose)
+
+    def state(self) -> State:
+        is_same = self.kept and self.champion and self.kept.step == self.champion.step
+        return {
+            "champion": self.champion and self.champion.state(),
+            "kept": None if is_same else self.kept and self.kept.state(),
+            "score": self.score and dataclasses.asdict(self.score),
+            "counts": [self.spent_steps, self.panel_steps, self._panel_size, self._longest],
+            "has_probed": self._has_probed,
+            "is_declining": self.is_declining,
+        }
+
+    def restore(self, state: State) -> None:
+        self.champion = state["champion"] and Candidate.restored(state["champion"])
+        self.kept = Candidate.restored(state["kept"]) if state["kept"] else self.champion
+        self.score = state["score"] and Score(**state["score"])
+        self.spent_steps, self.panel_steps, self._panel_size, self._longest = state["counts"]
+        self._has_probed, self.is_declining = state["has_probed"], state["is_declining"]
+
+
+def _mean_length(candidate: Candidate) -> float:
+    return statistics.fmean(episode.length for episode in candidate.episodes)
+
+
+def from_format_3(state: State) -> dict[str, Any]:
+    """A validator's state from when it held one best policy, and its mean return on episodes of its own."""
+    best, job = state["best"], state.get("pending")
+    exploration = best and [best["epsilon"], best.get("temperature", 0.0), best.get("noise", 0.0)]
+    selector = {
+        "champion": best and {"step": best["step"], "weights": best["weights"], "exploration": exploration},
+        "kept": None,
+        "score": best and dataclasses.asdict(Score(best["step"], best["mean_return"], None, 0, None)),
+        "counts": [state["spent_steps"], 0, MOST_EPISODES, 0],
+        "has_probed": False,
+        "is_declining": False,
+    }
+    return {"selector": selector, "waiting": {"0": job} if job else {}}

@@ -1,0 +1,157 @@
+"""When validation plays. Weights are taken at fixed steps, and played once no training episode is in the way.
+
+All copies of an environment may drive one simulator, or there may be only one. So a reset for validation must never
+come in the middle of a training episode.
+"""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from relive.core.types import State
+from relive.exploration.base import Exploration
+from relive.training.settings import RunSettings
+from relive.training.validation.rollouts import Cancelled, Rollouts
+from relive.training.validation.selection import FEWEST_EPISODES, Candidate, Score, Selector, Verdict, from_format_3
+
+if TYPE_CHECKING:
+    from relive.training.compiled_agent import Model
+
+MOST_WAITING = 32
+
+
+class Validator:
+    """It leaves the training as it was, and goes by counts of steps, so it never changes what is learned."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        model: "Model",
+        selector: Selector,
+        rollouts: Rollouts,
+        is_free: Callable[[], bool] | None,
+    ) -> None:
+        """`is_free` says whether episodes may be played now. With None, they may only once training has stopped."""
+        self._settings, self._model, self._rollouts, self._is_free = settings, model, rollouts, is_free
+        self.selector, self.waiting = selector, list[Candidate]()
+        self.plays_during_training = is_free is not None
+        self._background: Future[tuple[Selector, Verdict]] | None = None
+
+    @property
+    def notices(self) -> list[str]:
+        return self._rollouts.notices
+
+    def start(self, is_cancelled: Callable[[], bool]) -> None:
+        """Training goes on, so any closing score is out of date. Once `is_cancelled()`, candidates go on waiting."""
+        self.selector.score = None
+        self._rollouts.start()
+        if not self._settings.validation_process:
+            self._rollouts.is_cancelled = is_cancelled
+        elif self.waiting:
+            self._play_in_background()
+
+    def begin_with(self, exploration: Exploration) -> None:
+        """Makes the present weights the policy to beat, as after a warm start."""
+        self.selector.champion = self.selector.kept = Candidate(0, self._model.weights(), exploration)
+
+    def advance(self, step: int, exploration: Exploration, longest_episode: int, is_due: bool) -> Iterator[Verdict]:
+        """Takes the present weights as a candidate if `is_due`, and gives the verdicts that are ready."""
+        is_background = self._settings.validation_process
+        if is_due:
+            yield from self._take_background()
+        if is_due and not self.selector.is_solved and self._spare_steps(step) >= 0:
+            self._add(Candidate(step, self._model.weights(), exploration))
+        if not self.waiting or not (is_due if is_background else self._is_free and self._is_free()):
+            return
+        self.selector.note_training_episodes(longest_episode)
+        if is_background:
+            self._play_in_background()
+        else:
+            with contextlib.suppress(Cancelled):
+                yield from self._play_waiting(step)
+
+    def finish(self, step: int, exploration: Exploration, longest_episode: int) -> Iterator[Verdict]:
+        """Makes the last choice, which includes the present weights, and scores it."""
+        self._rollouts.is_cancelled = bool
+        yield from self._conclude(step, exploration, longest_episode)
+
+    def preview(
+        self, step: int, exploration: Exploration, longest_episode: int, is_cancelled: Callable[[], bool]
+    ) -> tuple[Candidate | None, Score | None]:
+        """What `finish` would keep and report, for a run that may go on as if it had not stopped.
+
+        If cancelled, there is no score, and the policy is the present one unless it has lately been doing worse.
+        """
+        fork = copy.copy(self)
+        fork.selector, self._rollouts.is_cancelled = copy.copy(self.selector), is_cancelled
+        self._background = None
+        with contextlib.suppress(Cancelled):
+            list(fork._conclude(step, exploration, longest_episode))
+        selector = fork.selector
+        return selector.kept if selector.score or selector.is_declining else None, selector.score
+
+    def _conclude(self, step: int, exploration: Exploration, longest_episode: int) -> Iterator[Verdict]:
+        yield from self._take_background()
+        self.selector.note_training_episodes(longest_episode)
+        self.waiting = [candidate for candidate in self.waiting if candidate.step < step]
+        yield from self._play_waiting(step, is_closing=True)
+        if not self.selector.is_solved:
+            yield self._consider(Candidate(step, self._model.weights(), exploration), is_last=True)
+        with self._model.unnoticed():
+            self.selector.score_kept(step)
+
+    def _add(self, candidate: Candidate) -> None:
+        self.waiting = [*self.waiting, candidate]
+        if len(self.waiting) > MOST_WAITING:  # drop the one with the closest neighbours, so that the rest stay spread
+            steps = [one.step for one in self.waiting]
+            del self.waiting[min(range(1, len(steps) - 1), key=lambda i: steps[i + 1] - steps[i - 1])]
+
+    def _spare_steps(self, step: int) -> float:
+        share = self._settings.validation_share
+        return float("inf") if share is None else share * step - self.selector.spent_steps
+
+    def _play_waiting(self, step: int, is_closing: bool = False) -> Iterator[Verdict]:
+        """As many as validation's share pays for, evenly spaced and ending with the latest."""
+        waiting, cost = self.waiting, self.selector.panel_steps or FEWEST_EPISODES * self.selector.usual_length
+        count = int(min(len(waiting), max(not is_closing, self._spare_steps(step) / cost)))
+        self.waiting = [waiting[(i + 1) * len(waiting) // count - 1] for i in range(count)]
+        while self.waiting and not self.selector.is_solved:
+            verdict = self._consider(self.waiting[0])
+            self.waiting = self.waiting[1:]
+            yield verdict
+        self.waiting = []
+
+    def _consider(self, candidate: Candidate, is_last: bool = False) -> Verdict:
+        with self._model.unnoticed():
+            self.selector, verdict = _considered(self.selector, candidate, is_last)
+        return verdict
+
+    def _play_in_background(self) -> None:
+        executor = ThreadPoolExecutor(1, "relive validation")
+        self._background = executor.submit(_considered, self.selector, self.waiting[0], False)
+        executor.shutdown(wait=False)
+
+    def _take_background(self) -> Iterator[Verdict]:
+        """Always when the next validation is due, however early it was ready."""
+        if future := self._background:
+            self._background = None
+            self.selector, verdict = future.result()
+            self.waiting = self.waiting[1:]
+            yield verdict
+
+    def state(self) -> State:
+        waiting = {str(i): candidate.state() for i, candidate in enumerate(self.waiting)}
+        return {"selector": self.selector.state(), "waiting": waiting}
+
+    def restore(self, state: State) -> None:
+        state = from_format_3(state) if "best" in state else state
+        self.selector.restore(state["selector"])
+        self.waiting = [Candidate.restored(candidate) for candidate in state["waiting"].values()]
+
+
+def _considered(selector: Selector, candidate: Candidate, is_last: bool) -> tuple[Selector, Verdict]:
+    """On a copy, so that an error or a signal on the way leaves a state from which it can be done again."""
+    selector = copy.copy(selector)
+    return selector, selector.consider(candidate, is_last)
