@@ -35,9 +35,9 @@ def peak_flops(threads, dtype):
 def flops_per_update(loop):
     """Of its products and convolutions alone."""
     total = 0
-    for updater in loop.model.updaters:
+    for updater in loop.compiled.updaters:
         with FlopCounterMode(display=False) as counter:
-            loop.model.engine.probe(updater._differentiate, loop.learner.sampler.batch)
+            loop.compiled.engine.probe(updater._differentiate, loop.learner.sampler.batch)
         total += counter.get_total_flops() / updater.update.every
     return total
 
@@ -54,9 +54,9 @@ def time_calls(owner, name, part, seconds):
     setattr(owner, name, timed)
 
 
-def run_for(events, seconds, least_updates, clock):
+def run_for(events, seconds, least_updates, counters):
     started = time.perf_counter()
-    while time.perf_counter() - started < seconds or clock.updates < least_updates:
+    while time.perf_counter() - started < seconds or counters.updates < least_updates:
         next(events)
     return time.perf_counter() - started
 
@@ -64,21 +64,21 @@ def run_for(events, seconds, least_updates, clock):
 def row(name, folder):
     training = relive.Training(config=WORKLOADS[name], out=Path(folder, name), steps=10**7, log_every_steps=256)
     loop, events, seconds = training._loop, iter(training), collections.Counter()
-    flops, engine, clock = flops_per_update(loop), loop.model.engine, loop.clock
+    flops, engine, counters = flops_per_update(loop), loop.compiled.engine, loop.counters
     time_calls(loop.actor, "collect", "collecting", seconds)
-    time_calls(loop.actor.lanes, "begin", "environment", seconds)
-    time_calls(loop.actor.lanes, "receive", "environment", seconds)
+    time_calls(loop.actor.env_batch, "begin", "environment", seconds)
+    time_calls(loop.actor.env_batch, "receive", "environment", seconds)
     time_calls(loop.learner, "store", "storing", seconds)
     time_calls(loop.learner, "draw", "drawing", seconds)
-    for updater in loop.model.updaters:
+    for updater in loop.compiled.updaters:
         time_calls(updater, "step", "updating", seconds)
         time_calls(updater, "_compute_gradient", "gradient", seconds)
 
-    run_for(events, SETTLING_SECONDS, 20, clock)
+    run_for(events, SETTLING_SECONDS, 20, counters)
     seconds.clear()
-    steps, updates = clock.steps, clock.updates
-    whole = run_for(events, TIMED_SECONDS, 0, clock)
-    steps, updates = clock.steps - steps, clock.updates - updates
+    steps, updates = counters.steps, counters.updates
+    whole = run_for(events, TIMED_SECONDS, 0, counters)
+    steps, updates = counters.steps - steps, counters.updates - updates
     seconds["acting"] = seconds.pop("collecting") - seconds["environment"]
     seconds["optimiser"] = seconds.pop("updating") - seconds["gradient"]
     seconds["the rest"] = whole - seconds.total()

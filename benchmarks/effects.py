@@ -12,11 +12,11 @@ from gymnasium import spaces
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import FIRST, TERMINATED, Steps
 from relive.envs.spaces import Spaces
-from relive.replay.buffer import Ring
-from relive.training.compiled_agent import Model
+from relive.replay.buffer import ReplayBuffer
+from relive.training.compiled_agent import CompiledAgent
 from relive.training.learner import Learner
 
 HEADS = ("categorical", "quantile", "implicit")
@@ -35,18 +35,20 @@ class Student:
         steps.flags[:], steps.action[:], steps.reward[:], steps.observation["observation"][:] = zip(*rows, strict=True)
         agent = relive.DQN(n_step=1, warmup_steps=0, updates_per_step=1, **settings)
         agent = agent.resolved(Budget(updates, None, len(rows)))
-        self.model, self.clock = Model(agent, task, seed, "auto", threads=1), Clock()
-        self.learner = Learner(self.model, Ring(task.fields, task.actions.stored_field, len(rows)), agent, seed)
+        self.compiled, self.counters = CompiledAgent(agent, task, seed, "auto", threads=1), Counters()
+        self.learner = Learner(
+            self.compiled, ReplayBuffer(task.fields, task.actions.stored_field, len(rows)), agent, seed
+        )
         self.learner.store(steps)
         self.states = {"observation": torch.arange(states)}
 
     def learn(self, updates):
         for _ in range(updates):
-            self.clock.steps += 1
-            self.learner.learn(self.clock, episode_ended=False)
+            self.counters.steps += 1
+            self.learner.learn(self.counters, episode_ended=False)
 
     def values(self):
-        return self.model.agent.act(self.states)["values"].numpy()
+        return self.compiled.agent.act(self.states)["values"].numpy()
 
 
 def cliffwalk_updates(prioritized, seed, states=10, most=200_000):
@@ -64,13 +66,13 @@ def cliffwalk_updates(prioritized, seed, states=10, most=200_000):
     truth[np.arange(states), onward] = gamma ** np.arange(states)[::-1]
 
     linear = dict(hidden=(), dueling=False, normalize_rewards=False, learning_rate_schedule="constant")
-    pace = dict(batch_size=4, learning_rate=0.01, tau=1.0, gamma=gamma)
+    replay_ratio = dict(batch_size=4, learning_rate=0.01, tau=1.0, gamma=gamma)
     # Nearly every error here falls to 0, so a higher floor would make the draws all but uniform.
     replay = dict(prioritized=True, priority_floor=1e-6) if prioritized else {}
-    student = Student(episodes, states, 2, most, seed, **replay, **linear, **pace)
-    while student.clock.updates < most and np.mean((student.values() - truth) ** 2) > 1e-3:
+    student = Student(episodes, states, 2, most, seed, **replay, **linear, **replay_ratio)
+    while student.counters.updates < most and np.mean((student.values() - truth) ** 2) > 1e-3:
         student.learn(50)
-    return student.clock.updates
+    return student.counters.updates
 
 
 def maximization_bias(double, seed, actions=16, updates=2500):
@@ -80,11 +82,11 @@ def maximization_bias(double, seed, actions=16, updates=2500):
     """
     episodes = [[(bet, 0, 1), (bet, pay, 0)] for bet in range(actions) for pay in (-1, 1)]
     linear = dict(hidden=(), dueling=False, normalize_rewards=False, learning_rate_schedule="constant")
-    pace = dict(batch_size=16, learning_rate=0.05, target_sync_updates=100, gamma=1.0)
-    student = Student(episodes, 2, actions, updates, seed, double=double, **linear, **pace)
+    replay_ratio = dict(batch_size=16, learning_rate=0.05, target_sync_updates=100, gamma=1.0)
+    student = Student(episodes, 2, actions, updates, seed, double=double, **linear, **replay_ratio)
     student.learn(500)
     estimates = []
-    while student.clock.updates < updates:
+    while student.counters.updates < updates:
         student.learn(20)
         estimates.append(student.values()[0].mean())
     return float(np.mean(estimates))
@@ -97,7 +99,7 @@ def two_point_returns(head, seed, updates=1500, **settings):
     settings = dict(head=head, gamma=0.5, hidden=(32,), batch_size=32, learning_rate=0.003) | settings
     student = Student(episodes, 2, 2, updates, seed, **settings)
     student.learn(updates)
-    agent = student.model.agent
+    agent = student.compiled.agent
     with torch.no_grad():
         outputs = agent.online(agent.inputs(student.states), (torch.arange(200)[None] + 0.5) / 200)[0, 0]
     if head == "categorical":
@@ -105,9 +107,9 @@ def two_point_returns(head, seed, updates=1500, **settings):
     return agent.scale.undo(outputs).numpy(), np.full(len(outputs), 1 / len(outputs))
 
 
-def summarize(returns, chances, within=0.5):
+def summarize(returns, probs, within=0.5):
     """The chances of a return near LOW and near HIGH, and the mean return."""
-    return *(float(chances[np.abs(returns - point) < within].sum()) for point in (LOW, HIGH)), float(returns @ chances)
+    return *(float(probs[np.abs(returns - point) < within].sum()) for point in (LOW, HIGH)), float(returns @ probs)
 
 
 def main():

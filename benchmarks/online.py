@@ -70,11 +70,11 @@ def memory(folder, seeds, users=10_000, steps=1_000_000):
     with relive.Online(space, gym.spaces.Discrete(3), **settings) as agent:
         post, present, seen = Post(agent, rng), list(range(users)), rng.uniform(-1, 1, (1000, 4)).astype(np.float32)
         for step in range(1, steps + 1):
-            place, chance = rng.integers(users), rng.random()
+            place, probability = rng.integers(users), rng.random()
             post.send(agent.act(seen[step % 1000], user=present[place])[1], 1.0)
-            if chance < 0.025:
+            if probability < 0.025:
                 agent.end(seen[0], user=present[place])
-            if chance < 0.05:
+            if probability < 0.05:
                 present[place] = users + step
             if step % (steps // 10) == 0:
                 print(

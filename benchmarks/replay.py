@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import relive
 from relive.core.types import FIRST, TERMINATED, Field, Steps
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.prioritized import Priorities
 from relive.replay.rng import new_generator
 
@@ -22,16 +22,16 @@ EPISODE_ROWS, BATCH, CALLS = 1000, 32, 2000
 
 
 def new_ring(field, capacity):
-    ring = Ring((field,), ACTION, capacity)
-    return ring, Priorities(ring, alpha=0.6, floor=1e-6)
+    buffer = ReplayBuffer((field,), ACTION, capacity)
+    return buffer, Priorities(buffer, alpha=0.6, floor=1e-6)
 
 
-def fill(ring, priorities, rows):
-    episode = Steps.empty(EPISODE_ROWS, ring.fields, ACTION)
+def fill(buffer, priorities, rows):
+    episode = Steps.empty(EPISODE_ROWS, buffer.fields, ACTION)
     episode.flags[[0, -1]] = FIRST, TERMINATED
     episode.observation["observation"][:] = 87
-    while ring.end < rows:
-        ring.add(episode)
+    while buffer.end < rows:
+        buffer.add(episode)
         priorities.admit(EPISODE_ROWS)
 
 
@@ -39,17 +39,17 @@ def show_memory(rows):
     fill(*new_ring(FRAME, 10), 1)  # so that loading the compiled loops is not counted
     process = psutil.Process()
     before = process.memory_info().rss
-    ring, priorities = new_ring(FRAME, rows)
+    buffer, priorities = new_ring(FRAME, rows)
     print(f"Resident memory, beyond the program's own {before / 1e9:.3f} GB, for {rows:,} prioritised 84x84 frames")
     for count in (0, rows // 10, rows):
-        fill(ring, priorities, count)
+        fill(buffer, priorities, count)
         print(f"  at {count:,} rows: {(process.memory_info().rss - before) / 1e9:.3f} GB", flush=True)
 
 
 def bare_tree(rows, rng):
-    ring, priorities = new_ring(Field("observation", (), (), "uint8"), rows)
-    fill(ring, priorities, rows)
-    priorities.update(np.arange(ring.oldest, ring.end), rng.exponential(size=ring.rows))
+    buffer, priorities = new_ring(Field("observation", (), (), "uint8"), rows)
+    fill(buffer, priorities, rows)
+    priorities.update(np.arange(buffer.oldest, buffer.end), rng.exponential(size=buffer.rows))
     generator, slots, ids = new_generator(0), np.zeros(BATCH, np.int64), np.zeros(BATCH, np.int64)
     weights = np.zeros(BATCH, np.float32)
 

@@ -21,7 +21,7 @@ import numpy as np
 
 import relive
 from relive.core.files import load_state
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.training.storage.checkpoints import Checkpoints
 
 SPACES = gym.spaces.Box(-1, 1, (2,)), gym.spaces.Discrete(2)
@@ -66,7 +66,7 @@ def program(out, style, shared):
         serve(agent, 0, shared)
 
 
-def outcome(out, style, number, delay, ring):
+def outcome(out, style, number, delay, buffer):
     shared = np.frombuffer(mmap.mmap(-1, 32), np.int64)
     if not (child := os.fork()):
         try:
@@ -92,9 +92,9 @@ def outcome(out, style, number, delay, ring):
         return "failed"
     if style == "own handler" and not shared[HANDLED]:
         return "skipped the program's handler"
-    state, faults = Checkpoints(out / "checkpoint").load(ring)
+    state, faults = Checkpoints(out / "checkpoint").load(buffer)
     steps = state["clock"]["steps"]
-    if faults or not steps == ring.transitions == load_state(out / "last.safetensors", "policy")["step"]:
+    if faults or not steps == buffer.transitions == load_state(out / "last.safetensors", "policy")["step"]:
         return "saved a state that disagrees with itself"
     return "lost steps" if steps < shared[COMPLETED:].sum() else "saved every step and ended"
 
@@ -108,11 +108,11 @@ def main():
         with relive.Online(*SPACES, out=Path(folder, "first"), **SETTINGS) as agent:  # loads all that the children use
             for _ in range(20):
                 agent.reward(agent.act(np.zeros(2, np.float32))[1], 1.0)
-        model = agent._run.loop.learner.ring
+        model = agent._run.loop.learner.buffer
         for _ in range(parser.parse_args().tries):
             out, number = Path(folder, "run"), rng.choice([signal.SIGINT, signal.SIGTERM])
-            ring = Ring(model.fields, model.action_field, model.capacity)
-            outcomes[number.name, outcome(out, rng.choice(STYLES), number, rng.uniform(0, 0.25), ring)] += 1
+            buffer = ReplayBuffer(model.fields, model.action_field, model.capacity)
+            outcomes[number.name, outcome(out, rng.choice(STYLES), number, rng.uniform(0, 0.25), buffer)] += 1
             shutil.rmtree(out)
     for (name, what), count in sorted(outcomes.items()):
         print(f"{name}: {count} {what}")

@@ -14,12 +14,12 @@ import psutil
 
 import relive
 from relive.api import train
-from relive.training.logging.logger import Logs
+from relive.training.logging.logger import Logger
 from relive.training.loop import Loop
 
 TIMED = {
     "checkpoints": [(Loop, "_save")],
-    "logs": [(Logs, name) for name in ("start", "episode", "progress", "validation", "histograms")],
+    "logs": [(Logger, name) for name in ("start", "episode", "progress", "validation", "histograms")],
     "report": [(train, "write_run_report")],
 }
 

@@ -162,8 +162,8 @@ def shares(learn, make_env, source, steps, spans, settings):
     ours, ends = np.array(env.returns), np.array(env.ends)
     frozen, random = (returns_of(act, make_env(), len(ours)) for act in (relive.load(source).act, None))
     for start, end in spans:
-        mine, given, chance = (one[(start < ends) & (ends <= end)].mean() for one in (ours, frozen, random))
-        yield f"{(mine - chance) / (given - chance):.1%} ({mine:.1f} against {given:.1f})"
+        mine, given, probability = (one[(start < ends) & (ends <= end)].mean() for one in (ours, frozen, random))
+        yield f"{(mine - probability) / (given - probability):.1%} ({mine:.1f} against {given:.1f})"
 
 
 def main():

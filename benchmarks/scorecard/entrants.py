@@ -44,12 +44,12 @@ def saved_player(policy):
     """A copy for each lane, since a policy may remember its episode."""
     copies = {}
 
-    def act(lane, observation):
-        if lane not in copies:
-            copies[lane] = copy.copy(policy)
-        return copies[lane].act(observation)
+    def act(env_index, observation):
+        if env_index not in copies:
+            copies[env_index] = copy.copy(policy)
+        return copies[env_index].act(observation)
 
-    return lambda playing: [act(lane, observation) for lane, observation in playing.items()]
+    return lambda playing: [act(env_index, observation) for env_index, observation in playing.items()]
 
 
 def run_random(name, seed, judge):

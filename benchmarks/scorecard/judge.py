@@ -51,15 +51,17 @@ class Judge:
         return statistics.fmean(total for _ in range(episodes // LANES) for total in self._play(new_player()))
 
     def _play(self, player):
-        playing = {lane: env.reset(seed=self._next_seed + lane)[0] for lane, env in enumerate(self._envs)}
+        playing = {
+            env_index: env.reset(seed=self._next_seed + env_index)[0] for env_index, env in enumerate(self._envs)
+        }
         self._next_seed += LANES
         totals = [0.0] * LANES
         for _ in range(LONGEST_EPISODE):
-            for lane, action in zip(list(playing), player(playing), strict=True):
-                playing[lane], reward, terminated, truncated, _ = self._envs[lane].step(action)
-                totals[lane] += float(reward)
+            for env_index, action in zip(list(playing), player(playing), strict=True):
+                playing[env_index], reward, terminated, truncated, _ = self._envs[env_index].step(action)
+                totals[env_index] += float(reward)
                 if terminated or truncated:
-                    del playing[lane]
+                    del playing[env_index]
             if not playing:
                 break
         return totals

@@ -43,8 +43,8 @@ def survivors(wait_seconds=0):
 def assert_all_true(run, count):
     transitions = run.transitions()
     assert len(transitions) == count
-    for (name, step, _), action, reward, following, end in transitions:
-        assert (following, reward, end) == ([name, step + 1, action], action, "truncated" * (step == 9))
+    for (name, step, _), action, reward, next_ids, end in transitions:
+        assert (next_ids, reward, end) == ([name, step + 1, action], action, "truncated" * (step == 9))
 
 
 def test_actors_deliver_true_steps_at_the_configured_pace_and_are_logged_apart():

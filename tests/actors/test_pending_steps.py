@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relive.actors.external.pending_steps import Ledger, Patience, Ticket
+from relive.actors.external.pending_steps import PendingSteps, Ticket, TimeoutPolicy
 from relive.actors.stream_policy import Member
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import View
-from relive.core.schedules import Clock
+from relive.core.observation_spec import ObservationSpec
+from relive.core.schedules import Counters
 from relive.core.types import TERMINATED, TRUNCATED, Field, Steps
-from relive.replay.buffer import Ring
-from relive.replay.kernels import NO_ROW, Window
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.kernels import NO_ROW, NStepSpec
 from relive.replay.prioritized import Priorities
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
@@ -28,41 +28,41 @@ class System:
     """Each observation is a number of its own, and its action is the same number."""
 
     def __init__(self, most_waiting=10**6, **patience):
-        self.ledger, self.clock = Ledger(Patience(most_waiting, **patience)), Clock()
-        self.ring, self._numbers = Ring(FIELDS, ACTION, 5000), itertools.count()
-        self.priorities = Priorities(self.ring, 1, 1e-6)
+        self.pending, self.counters = PendingSteps(TimeoutPolicy(most_waiting, **patience)), Counters()
+        self.buffer, self._numbers = ReplayBuffer(FIELDS, ACTION, 5000), itertools.count()
+        self.priorities = Priorities(self.buffer, 1, 1e-6)
 
     def act(self, user=0):
         number = next(self._numbers)
-        ticket = self.ledger.add(user, Member(), {"x": np.array([number])}, number, 0, self.clock)
-        self.ledger.expire(self.clock)
+        ticket = self.pending.add(user, Member(), {"x": np.array([number])}, number, 0, self.counters)
+        self.pending.expire(self.counters)
         return number, ticket
 
     def end(self, user=0, flags=TERMINATED):
-        self.ledger.end(user, {"x": np.array([number := next(self._numbers)])}, flags, self.clock)
+        self.pending.end(user, {"x": np.array([number := next(self._numbers)])}, flags, self.counters)
         return number
 
     def reward(self, ticket, reward):
-        return self.ledger.reward(ticket, reward, self.clock)
+        return self.pending.reward(ticket, reward, self.counters)
 
     def give_up(self):
-        self.ledger.patience = Patience(0)
-        self.ledger.expire(self.clock)
+        self.pending.patience = TimeoutPolicy(0)
+        self.pending.expire(self.counters)
 
     def store(self):
-        rows, self.ledger.rows = self.ledger.rows, []
-        self.ring.allow_streams(self.ledger.counts.streams)
-        self.ring.add(Steps.joined(rows, FIELDS, ACTION))
+        rows, self.pending.rows = self.pending.rows, []
+        self.buffer.allow_streams(self.pending.counts.streams)
+        self.buffer.add(Steps.joined(rows, FIELDS, ACTION))
         self.priorities.admit(len(rows))
 
     def sampled(self, n_step=3, history=1, by_priority=False):
         """Every transition, by its action."""
         self.store()
-        if not self.ring.transitions:
+        if not self.buffer.transitions:
             return {}
-        view, priorities = View(FIELDS, history=history), self.priorities if by_priority else None
-        size = 30 * self.ring.transitions
-        batch = Sampler(self.ring, size, Window(GAMMA, n_step), new_generator(0), view, priorities).sample()
+        obs_spec, priorities = ObservationSpec(FIELDS, history=history), self.priorities if by_priority else None
+        size = 30 * self.buffer.transitions
+        batch = Sampler(self.buffer, size, NStepSpec(GAMMA, n_step), new_generator(0), obs_spec, priorities).sample()
         parts = (batch.observation["x"], batch.reward, batch.discount, batch.next_observation["x"])
         return dict(zip(batch.action.tolist(), zip(*(part.tolist() for part in parts), strict=True), strict=True))
 
@@ -117,9 +117,9 @@ def test_rewards_delayed_by_up_to_50_steps_and_shuffled_store_what_prompt_ones_d
     assert late.sampled() == prompt.sampled() == expected_windows(steps) == late.sampled(by_priority=True)
     assert late.sampled(history=3) == prompt.sampled(history=3)
     complete = sum(None not in step[:2] for step in steps.values())
-    assert late.clock.steps == late.ring.transitions == complete == len(moves) - late.ledger.counts.dropped
-    assert not late.ledger.waiting
-    assert not late.ledger.present
+    assert late.counters.steps == late.buffer.transitions == complete == len(moves) - late.pending.counts.dropped
+    assert not late.pending.waiting
+    assert not late.pending.present
 
 
 def five_steps_without_the_reward_of_step_3():
@@ -130,7 +130,7 @@ def five_steps_without_the_reward_of_step_3():
             system.reward(ticket, reward)
         assert ticket == Ticket(0, number)
     system.end(flags=TRUNCATED)
-    assert system.clock.steps == 3  # step 4 waits behind it
+    assert system.counters.steps == 3  # step 4 waits behind it
     system.give_up()
     return system
 
@@ -148,21 +148,21 @@ def test_history_reaches_across_a_lost_reward_as_it_did_in_acting():
 def test_a_restored_replay_keeps_the_gap():
     system = five_steps_without_the_reward_of_step_3()
     system.store()
-    ring = Ring(FIELDS, ACTION, 5000)
-    ring.write(0, system.ring.read(0, 6))
-    ring.restore(system.ring.state())
-    assert ring.following[:6].tolist() == [1, 2, 3, NO_ROW, 5, NO_ROW]
-    assert ring.transitions == 4
+    buffer = ReplayBuffer(FIELDS, ACTION, 5000)
+    buffer.write(0, system.buffer.read(0, 6))
+    buffer.load_state_dict(system.buffer.state_dict())
+    assert buffer.next_ids[:6].tolist() == [1, 2, 3, NO_ROW, 5, NO_ROW]
+    assert buffer.transitions == 4
 
 
 @pytest.mark.parametrize(("patience", "waiting"), [(dict(steps=7), 8), (dict(most_waiting=5), 5), ({}, 1001)])
 def test_waiting_steps_are_bounded_and_the_dropped_are_counted(patience, waiting):
     system = System(**patience)
     tickets = [system.act()[1] for _ in range(1500)]
-    assert (len(system.ledger.waiting), system.ledger.counts.dropped) == (waiting, 1500 - waiting)
+    assert (len(system.pending.waiting), system.pending.counts.dropped) == (waiting, 1500 - waiting)
     assert system.reward(tickets[-waiting], 1)
     assert not system.reward(tickets[-waiting - 1], 1)
-    assert system.ledger.counts.late == 1
+    assert system.pending.counts.late == 1
 
 
 def test_a_step_can_be_too_old_in_seconds(monkeypatch):
@@ -171,19 +171,19 @@ def test_a_step_can_be_too_old_in_seconds(monkeypatch):
     later = time.monotonic() + 31
     monkeypatch.setattr(time, "monotonic", lambda: later)
     system.act()
-    assert list(system.ledger.waiting) == [1]
+    assert list(system.pending.waiting) == [1]
 
 
 def test_the_automatic_wait_grows_with_the_delays_and_with_the_users():
     system = System()
     tickets = [system.act()[1] for _ in range(3001)]
     assert not system.reward(tickets[0], 1)
-    assert system.ledger.longest_wait() == 6000
+    assert system.pending.longest_wait() == 6000
 
     crowded = System()
     for user in [*range(3000)] * 2:
         crowded.reward(crowded.act(user)[1], 1)
-    assert (crowded.clock.steps, crowded.ledger.counts.dropped) == (3000, 0)
+    assert (crowded.counters.steps, crowded.pending.counts.dropped) == (3000, 0)
 
 
 def test_users_who_come_and_go_leave_nothing_behind():
@@ -191,10 +191,10 @@ def test_users_who_come_and_go_leave_nothing_behind():
     for user in range(12_000):
         system.reward(system.act(user)[1], 1)
         system.act(user)  # whose reward never comes, and who leaves without a word
-        system.ledger.rows.clear()
-    ledger = system.ledger
-    assert max(len(ledger.present), len(ledger.waiting), ledger.counts.streams) <= 22
-    assert len(ledger.unrewarded) == len(ledger.silent) == 10_000
+        system.pending.rows.clear()
+    pending = system.pending
+    assert max(len(pending.present), len(pending.waiting), pending.counts.streams) <= 22
+    assert len(pending.unrewarded) == len(pending.silent) == 10_000
     assert not system.reward(Ticket(0, 1), 1)  # long forgotten, which is no fault of the caller's
 
 
@@ -213,14 +213,14 @@ def test_a_duplicate_or_unknown_ticket_changes_nothing(ticket, words):
     system.reward(tickets[2], 4)
     system.end("a")
     assert system.sampled()[0] == (0, 3, 0, 3)
-    assert system.ledger.counts.late == 0
+    assert system.pending.counts.late == 0
 
 
 def test_a_slow_user_among_quick_ones_is_given_up_on_only_once():
     system = System()
     for turn in range(6001):
         system.reward(system.act("quick" if turn % 1500 else "slow")[1], 1)
-    assert system.clock.episodes == 1
+    assert system.counters.episodes == 1
 
 
 def test_a_crowd_too_large_for_the_first_wait_is_waited_for_once_it_returns():
@@ -228,5 +228,5 @@ def test_a_crowd_too_large_for_the_first_wait_is_waited_for_once_it_returns():
     for _ in range(2):
         for user in range(users):
             system.reward(system.act(user)[1], 1)
-        system.ledger.rows.clear()
-        assert system.clock.episodes == users - 5001
+        system.pending.rows.clear()
+        assert system.counters.episodes == users - 5001

@@ -12,7 +12,7 @@ from run_tools import differences, train, train_until
 from small_runs import Run, refusal
 
 import relive
-from relive.envs.multi_agent import Game
+from relive.envs.multi_agent import PettingZooAdapter
 
 
 def stored(run):
@@ -75,7 +75,7 @@ def test_the_rewards_decide_who_takes_the_other_seats(opposed, others):
 
 
 def test_against_random_players_a_return_is_one_seats_own():
-    game, returns = Game(Rounds(), "random"), {}
+    game, returns = PettingZooAdapter(Rounds(), "random"), {}
     for seed in range(12):
         observation, info = game.reset(seed=seed)
         seat, total, is_over = int(observation[0]), 0, False

@@ -11,12 +11,12 @@ from torch import distributions, nn
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import Steps
 from relive.envs.spaces import Spaces
 from relive.ops.sampling import gumbel, smoothed, squashed_gaussian
-from relive.replay.buffer import Ring
-from relive.training.compiled_agent import Model
+from relive.replay.buffer import ReplayBuffer
+from relive.training.compiled_agent import CompiledAgent
 from relive.training.learner import Learner
 
 FEATURES, SIZE, ROWS, UPDATES, GAMMA = 5, 3, 16, 24, 0.9
@@ -148,10 +148,10 @@ def test_updates_agree_with_plain_pytorch(name, executor):
     settings = settings.resolved(Budget(1000, None, 100))
     task = Spaces(spaces.Box(-9, 9, (FEATURES,)), spaces.Discrete(SIZE) if is_discrete else spaces.Box(-1, 1, (SIZE,)))
     task = task.seen_through(settings.view(task))
-    model = Model(settings, task, 0, executor, 1)
-    learner = Learner(model, Ring(task.view.stored, task.actions.stored_field, 100), settings, 0)
+    compiled = CompiledAgent(settings, task, 0, executor, 1)
+    learner = Learner(compiled, ReplayBuffer(task.obs_spec.stored, task.actions.stored_field, 100), settings, 0)
 
-    rng, steps = np.random.default_rng(0), Steps.empty(60, task.view.stored, task.actions.stored_field)
+    rng, steps = np.random.default_rng(0), Steps.empty(60, task.obs_spec.stored, task.actions.stored_field)
     steps.observation["observation"][:] = rng.normal(size=(60, FEATURES))
     steps.action[:] = [task.actions.draw(None, rng) for _ in range(60)]
     steps.flags[::6], steps.flags[5::12] = 1, 2
@@ -160,21 +160,21 @@ def test_updates_agree_with_plain_pytorch(name, executor):
         steps.observation["@mask"][:] = np.arange(SIZE) != rng.integers(SIZE + 1, size=(60, 1))
     learner.store(steps)
     rewards = steps.reward[steps.flags != 1]
-    twin = Plain(model.agent, settings, is_discrete, (rewards.min(), rewards.max()))
+    twin = Plain(compiled.agent, settings, is_discrete, (rewards.min(), rewards.max()))
     first = copy.deepcopy(twin)
 
-    clock, batch = Clock(), learner.sampler.batch
+    counters, batch = Counters(), learner.sampler.batch
     with torch.random.fork_rng():
-        torch.set_rng_state(model.engine.generator.clone())
+        torch.set_rng_state(compiled.engine.generator.clone())
         for _ in range(UPDATES):
-            clock.steps += 1
-            learner.learn(clock, False)
+            counters.steps += 1
+            learner.learn(counters, False)
             parts = (batch.observation, batch.action, batch.reward, batch.discount, batch.next_observation)
             errors = twin.update(*map(tensors, parts), 1 if batch.weight is None else torch.tensor(batch.weight))
             if settings.prioritized:
-                np.testing.assert_allclose(model.updaters[0].latest["priority"], errors, atol=1e-4)
+                np.testing.assert_allclose(compiled.updaters[0].latest["priority"], errors, atol=1e-4)
 
-    agent = model.agent
+    agent = compiled.agent
     pairs = [(agent.actor, twin.actor), (agent.critics, twin.critics)]
     pairs += [(agent.target_actor, twin.target_actor), (agent.target_critics, twin.target_critics)]
     for ours, theirs in (pair for pair in pairs if pair[0]):
@@ -184,14 +184,14 @@ def test_updates_agree_with_plain_pytorch(name, executor):
     if agent.temperature:
         assert agent.temperature.log_value.item() == pytest.approx(twin.log_alpha.item(), abs=1e-4)
         assert (twin.log_alpha != first.log_alpha) == settings.learn_temperature
-    assert model.engine.executor == executor
+    assert compiled.engine.executor == executor
 
 
 @pytest.mark.parametrize("center", [0.0, 1.5, -4.0, 9.0, -30.0, 200.0])
 @pytest.mark.parametrize("log_spread", [-8.0, -1.0, 1.0])
-def test_the_squashed_density_is_torchs_even_where_tanh_has_rounded_to_its_bound(center, log_spread):
+def test_the_squashed_density_is_torchs_even_where_tanh_has_rounded_to_its_bound(center, log_std):
     draws = torch.linspace(-3, 3, 12).reshape(6, 2)
-    ours = [torch.full((6, 2), value, requires_grad=True) for value in (center, log_spread)]
+    ours = [torch.full((6, 2), value, requires_grad=True) for value in (center, log_std)]
     action, log_density = squashed_gaussian(*ours, draws)
 
     theirs = [one.detach().double().requires_grad_() for one in ours]

@@ -153,7 +153,7 @@ def test_a_model_learns_from_a_policy_or_data_and_any_agent_trains_in_it():
 @pytest.mark.parametrize("settings", [dict(agent="lookahead"), dict(dyna=True, imagined_share=1, imagined_steps=2)])
 def test_through_a_loaded_model_alone_values_match_value_iteration(fork, settings):
     # The real rewards are all 0 here, so whatever is learned comes from the model.
-    mute = [[[(chance, following, 0) for chance, following, _ in way] for way in state] for state in FORK]
+    mute = [[[(probability, following, 0) for probability, following, _ in way] for way in state] for state in FORK]
     plan = dict(steps=1200, gamma=0.8, hidden=(32,), batch_size=32, learning_rate=0.01, executor="auto", epsilon=1)
     run = Run(lambda: Tabular(mute), model_file=fork, **plan | settings)
     values = [run.result.policy.values(state) for state in range(3)]

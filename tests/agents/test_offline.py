@@ -55,7 +55,7 @@ def test_data_alone_trains_and_resumes_exactly_even_once_it_is_gone(continuous, 
 def test_an_environment_is_used_only_to_validate():
     env = Drift()
     run = Run(env, data=logged(Drift()), validation=True, validation_episodes=2, validation_every_steps=30, **ALONE)
-    assert run.ring.transitions == 200
+    assert run.buffer.transitions == 200
     assert list(run.metric("validation", "validation_return")) == [30, 60]
     assert 0 < env.total_steps <= 3 * 2 * 23
     assert "Read the data: 200 steps in" in run.notices
@@ -64,11 +64,11 @@ def test_an_environment_is_used_only_to_validate():
 def test_any_other_agent_starts_with_its_replay_filled():
     data = logged(Drift())
     run = Run(Drift, "dqn", data=data, steps=10, warmup_steps=...)
-    assert (run.ring.transitions, run.result.updates) == (210, 5)
+    assert (run.buffer.transitions, run.result.updates) == (210, 5)
     assert [one.action for one in run.transitions()[:200]] == data["action"].tolist()
     assert "did not fit" in Run(Drift, "dqn", data=data, replay_capacity=50).notices
     with relive.Online(Drift().observation_space, Drift().action_space, data=data, report=False) as live:
-        assert live._run.loop.learner.ring.transitions == 200
+        assert live._run.loop.learner.buffer.transitions == 200
         assert tomllib.loads((live.run / "config.toml").read_text())["agent"] == "dqn"
 
 
@@ -146,24 +146,24 @@ def trained_a_little(continuous, **settings):
     learner = Run(None, data=logged(Drift(continuous=continuous)), **ALONE, **raw, **settings).training._loop.learner
     batch = learner.sampler.sample()
     parts = (batch.observation["observation"], batch.action, batch.reward, batch.discount)
-    return learner.model, Batch(*map(torch.from_numpy, (*parts, batch.next_observation["observation"])))
+    return learner.compiled, Batch(*map(torch.from_numpy, (*parts, batch.next_observation["observation"])))
 
 
 def test_cqls_gradient_is_the_papers():
-    model, batch = trained_a_little(False, dueling=False, double=False, conservatism=0.7)
+    compiled, batch = trained_a_little(False, dueling=False, double=False, conservatism=0.7)
     online, target = (
-        nn.Sequential(plain(one.dense), plain(one.head)) for one in (model.agent.online, model.agent.target)
+        nn.Sequential(plain(one.dense), plain(one.head)) for one in (compiled.agent.online, compiled.agent.target)
     )
     values = online(batch.observation)
     taken = values[torch.arange(4), batch.action]
     wanted = batch.reward + batch.discount * target(batch.next_observation).max(1).values.detach()
     loss = 0.5 * (taken - wanted) ** 2 + 0.7 * (values.logsumexp(1) - taken)
-    gradients_agree(model.updaters[0], [online], loss.mean())
+    gradients_agree(compiled.updaters[0], [online], loss.mean())
 
 
 def test_iqls_gradients_are_the_papers():
-    model, batch = trained_a_little(True, expectile=0.9, advantage_weight=2)
-    agent, pairs = model.agent, torch.cat([batch.observation, batch.action], 1)
+    compiled, batch = trained_a_little(True, expectile=0.9, advantage_weight=2)
+    agent, pairs = compiled.agent, torch.cat([batch.observation, batch.action], 1)
     critics, targets = (list(map(plain, one.members)) for one in (agent.critics, agent.target_critics))
     state_value, actor = plain(agent.critics.state_value), plain(agent.actor)
     with torch.no_grad():
@@ -172,8 +172,8 @@ def test_iqls_gradients_are_the_papers():
     advantage = settled - state_value(batch.observation)[:, 0]
     loss = sum(0.5 * (one(pairs)[:, 0] - wanted) ** 2 for one in critics)
     loss = loss + (0.9 - (advantage < 0).float()).abs() * advantage**2
-    gradients_agree(model.updaters[0], [*critics, state_value], loss.mean())
+    gradients_agree(compiled.updaters[0], [*critics, state_value], loss.mean())
 
     weights = (2 * (advantage - advantage.mean()) / advantage.std(correction=0)).exp().clamp(max=100).detach()
     misses = (actor(batch.observation).tanh() - batch.action)[:, 0] ** 2
-    gradients_agree(model.updaters[1], [actor], (weights * misses).sum() / weights.sum())
+    gradients_agree(compiled.updaters[1], [actor], (weights * misses).sum() / weights.sum())

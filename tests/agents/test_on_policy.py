@@ -24,7 +24,7 @@ def batches(monkeypatch):
 
     def noting(learner, beta):
         batch = draw(learner, beta)
-        greedy = learner.model.engine.probe(learner.model.agent.act, batch.observation)["action"]
+        greedy = learner.compiled.engine.probe(learner.compiled.agent.act, batch.observation)["action"]
         parts = {name: part["observation"] if isinstance(part, dict) else part for name, part in vars(batch).items()}
         seen.append({name: np.copy(part) for name, part in parts.items()} | {"greedy": greedy})
         return batch
@@ -38,7 +38,7 @@ def test_each_step_is_learned_from_once_and_no_long_replay_is_kept(agent, settin
     run = Run(Counter, agent, steps=1440, batch_size=12, envs=2, **FRESH, **settings)
     starts = [tuple(row[:2]) for batch in batches for row in batch["observation"].tolist()]
     assert len(starts) == len(set(starts)) == 1440
-    assert run.ring.capacity < 1100
+    assert run.buffer.capacity < 1100
 
 
 def test_an_n_step_return_ends_where_the_learner_itself_would_have_acted_otherwise(batches):
@@ -111,7 +111,7 @@ def test_the_ratio_of_two_squashed_policies_is_torchs():
         normal = distributions.Normal(parts["center"], parts["spread"])
         return distributions.TransformedDistribution(normal, distributions.TanhTransform()).log_prob(action).sum(1)
 
-    ours = [form.judge(one, None, action)[0] for one in outputs]
+    ours = [form.log_prob_and_entropy(one, None, action)[0] for one in outputs]
     torch.testing.assert_close(ours[0] - ours[1], theirs(outputs[0]) - theirs(outputs[1]), rtol=1e-4, atol=1e-4)
 
 

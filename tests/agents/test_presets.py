@@ -14,7 +14,7 @@ from relive.agents import default_rules
 from relive.agents.dqn.presets import PRESETS
 from relive.builder.config import configure, parse_assignments
 from relive.cli.help import settings_help
-from relive.core.observation_spec import Image, View
+from relive.core.observation_spec import Image, ObservationSpec
 from relive.core.types import Field
 from relive.experiments.sweep.plan import make_plan, parse_grid
 
@@ -202,8 +202,10 @@ def test_a_sweeps_run_has_its_preset_and_its_overrides():
     ],
 )
 def test_a_papers_preprocessing_applies_as_far_as_it_suits(shape, layout, names):
-    view = View((Field("observation", (), shape, "uint8"),), images=(Image("observation", layout, (0, 0)),))
-    assert PRESETS["der"].for_images(view).keys() == names
+    obs_spec = ObservationSpec(
+        (Field("observation", (), shape, "uint8"),), images=(Image("observation", layout, (0, 0)),)
+    )
+    assert PRESETS["der"].for_images(obs_spec).keys() == names
 
 
 def test_help_lists_the_presets():

@@ -13,11 +13,11 @@ from toy_envs import box
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.observation_spec import MASK, View
-from relive.core.schedules import Clock
+from relive.core.observation_spec import MASK, ObservationSpec
+from relive.core.schedules import Counters
 from relive.core.types import Batch, Steps
 from relive.envs.spaces import Spaces, fields_of
-from relive.training.compiled_agent import Model
+from relive.training.compiled_agent import CompiledAgent
 
 FEATURES, ACTIONS, ROWS, WIDTH, UPDATES = 4, 3, 6, 8, 6
 C51 = dict(head="categorical", atoms=7, value_min=-6, value_max=9)
@@ -58,10 +58,10 @@ class PlainNetwork(nn.Module):
             self.both = nn.Linear(WIDTH, (s.dueling + ACTIONS) * self.width)
         self.cosines = nn.Linear(64, WIDTH) if s.head == "implicit" else None
 
-    def forward(self, seen, legal, fractions):
+    def forward(self, seen, legal, taus):
         x = self.body(seen)[None]
         if self.cosines:
-            x = x * self.cosines(torch.cos(math.pi * torch.outer(fractions, torch.arange(64.0)))).relu()
+            x = x * self.cosines(torch.cos(math.pi * torch.outer(taus, torch.arange(64.0)))).relu()
         if self.s.dueling_streams:
             x = torch.cat([self.value(self.for_value(x).tanh()), self.advantage(self.for_advantage(x).tanh())], 1)
         else:
@@ -88,29 +88,29 @@ class PlainAgent:
         return values.masked_fill(~legal, -math.inf)
 
     @torch.no_grad()
-    def wanted(self, now, action, reward, discount, after, fractions):
+    def wanted(self, now, action, reward, discount, after, taus):
         """The returns, or the chances of the atoms."""
         s, legal = self.s, after[1].nonzero()[:, 0].tolist()
-        values, outputs = self.values(self.online if s.double else self.target, *after), self.target(*after, fractions)
+        values, outputs = self.values(self.online if s.double else self.target, *after), self.target(*after, taus)
         policy, bonuses = functional.one_hot(values.argmax(), ACTIONS), torch.zeros(ACTIONS)
         if s.munchausen:
             tau = s.munchausen_temperature
             policy, bonuses = (values / tau).softmax(0), -tau * (values / tau).log_softmax(0)
-            log_chance = (self.values(self.target, *now) / tau).log_softmax(0)[action]
-            reward = reward + s.munchausen_alpha * max(tau * log_chance, -s.munchausen_clip)
+            log_prob = (self.values(self.target, *now) / tau).log_softmax(0)[action]
+            reward = reward + s.munchausen_alpha * max(tau * log_prob, -s.munchausen_clip)
         if self.atoms is None:
             return reward + discount * sum(policy[a] * (outputs[a] + bonuses[a]) for a in legal)
 
-        chances, spacing = torch.zeros(s.atoms), self.atoms[1] - self.atoms[0]
+        probs, spacing = torch.zeros(s.atoms), self.atoms[1] - self.atoms[0]
         following = sum(policy[a] * outputs[a].softmax(0) for a in legal)
-        for atom, chance in zip(self.atoms + sum(policy[a] * bonuses[a] for a in legal), following, strict=True):
+        for atom, probability in zip(self.atoms + sum(policy[a] * bonuses[a] for a in legal), following, strict=True):
             place = ((reward + discount * atom - self.atoms[0]) / spacing).clamp(0, s.atoms - 1).item()
             below = min(int(place), s.atoms - 2)
-            chances[below] += chance * (below + 1 - place)
-            chances[below + 1] += chance * (place - below)
-        return chances
+            probs[below] += probability * (below + 1 - place)
+            probs[below + 1] += probability * (place - below)
+        return probs
 
-    def loss_and_priority(self, outputs, wanted, fractions):
+    def loss_and_priority(self, outputs, wanted, taus):
         s = self.s
         if s.head == "scalar":
             return (wanted - outputs).square()[0] / 2, (wanted - outputs).abs()[0]
@@ -118,7 +118,7 @@ class PlainAgent:
             return (functional.cross_entropy(outputs, wanted),) * 2
         loss = 0
         for i, quantile in enumerate(outputs):
-            fraction = fractions[i] if s.head == "implicit" else (2 * i + 1) / (2 * s.quantiles)
+            fraction = taus[i] if s.head == "implicit" else (2 * i + 1) / (2 * s.quantiles)
             sizes = functional.smooth_l1_loss(
                 quantile.expand_as(wanted), wanted, reduction="none", beta=s.quantile_kappa
             )
@@ -168,37 +168,39 @@ def refill(batch, rng):
 
 def assert_agree(masked=False, weighted=False, executor="eager", **switches):
     # A large epsilon makes Adam's step follow the gradient's size, so that a wrong scale shows.
-    pace = dict(learning_rate=0.05, learning_rate_schedule="constant", tau=0.1)
-    pace |= {} if "optimizer" in switches else dict(adam_epsilon=0.01)
+    replay_ratio = dict(learning_rate=0.05, learning_rate_schedule="constant", tau=0.1)
+    replay_ratio |= {} if "optimizer" in switches else dict(adam_epsilon=0.01)
     layers = dict(hidden=(WIDTH, WIDTH), activation="tanh", layer_norm=False, normalize_observations=False)
-    settings = relive.DQN(**pace, **layers, **switches).resolved(Budget(100, None, 100))
-    view = View(fields_of(box(FEATURES)), ACTIONS, masked=masked)
-    model = Model(settings, Spaces(box(FEATURES), spaces.Discrete(ACTIONS), view), 0, executor, threads=1)
+    settings = relive.DQN(**replay_ratio, **layers, **switches).resolved(Budget(100, None, 100))
+    obs_spec = ObservationSpec(fields_of(box(FEATURES)), ACTIONS, masked=masked)
+    compiled = CompiledAgent(
+        settings, Spaces(box(FEATURES), spaces.Discrete(ACTIONS), obs_spec), 0, executor, threads=1
+    )
 
-    now, after = ({field.name: field.zeros(ROWS) for field in view.seen} for _ in range(2))
+    now, after = ({field.name: field.zeros(ROWS) for field in obs_spec.seen} for _ in range(2))
     reward, discount, weight = np.zeros((3, ROWS), np.float32)
     batch = Batch(now, np.zeros(ROWS, np.int64), reward, discount, after, weight if weighted else None)
-    updater, rng, flags = model.updaters[0], np.random.default_rng(0), np.zeros(ROWS, np.uint8)
+    updater, rng, flags = compiled.updaters[0], np.random.default_rng(0), np.zeros(ROWS, np.uint8)
     refill(batch, rng)
-    updater.compile(model.engine, batch, ["priority"] * weighted)
-    model.agent.observe(Steps(flags.astype(int), flags, batch.action, reward, now))
-    model.agent.prepare()
-    plain = PlainAgent(settings, model.agent.online.parameters(), float(np.sqrt(np.mean(reward**2))))
+    updater.compile(compiled.engine, batch, ["priority"] * weighted)
+    compiled.agent.observe(Steps(flags.astype(int), flags, batch.action, reward, now))
+    compiled.agent.prepare()
+    plain = PlainAgent(settings, compiled.agent.online.parameters(), float(np.sqrt(np.mean(reward**2))))
 
     for _ in range(UPDATES):
         refill(batch, rng)
-        loss, priorities = plain.update(batch, torch.Generator().set_state(model.engine.generator))
-        updater.step(Clock())
+        loss, priorities = plain.update(batch, torch.Generator().set_state(compiled.engine.generator))
+        updater.step(Counters())
         assert updater.take_metric_totals()[0] == pytest.approx(loss, rel=1e-3)
         if weighted:
             np.testing.assert_allclose(updater.latest["priority"], priorities, rtol=1e-3, atol=1e-4)
 
-    assert model.engine.executor == executor
-    for ours, theirs in ((model.agent.online, plain.online), (model.agent.target, plain.target)):
+    assert compiled.engine.executor == executor
+    for ours, theirs in ((compiled.agent.online, plain.online), (compiled.agent.target, plain.target)):
         for found, expected in zip(ours.state_dict().values(), theirs.state_dict().values(), strict=True):
             np.testing.assert_allclose(found, expected, atol=2e-4)
     legal = torch.tensor(now[MASK][0] if masked else [True] * ACTIONS)
-    acted = model.agent.act({name: torch.tensor(column[:1]) for name, column in now.items()})
+    acted = compiled.agent.act({name: torch.tensor(column[:1]) for name, column in now.items()})
     values = plain.values(plain.online, torch.tensor(now["observation"][0]), legal).detach() * plain.unit
     np.testing.assert_allclose(acted["values"][0][legal], values[legal], atol=2e-3)
     assert acted["action"] == values.argmax()

@@ -128,7 +128,7 @@ def test_each_step_is_replayed_from_every_state_with_that_states_own_outcome(his
         Hall, task=relive.Automaton(**TASK), n_step=1, gamma=0.5, history=history, batch_size=300, warmup_steps=58
     )
     learner = run.training._loop.learner
-    batch, latest = learner.draw(1.0), learner.sampler.view.latest
+    batch, latest = learner.draw(1.0), learner.sampler.obs_spec.latest
     now, then = latest(batch.observation), latest(batch.next_observation)
     for row in range(300):
         cell, state, reward, ends = by_hand(now["observation"][row], now["logic_state"][row], batch.action[row])
@@ -163,7 +163,7 @@ def test_heads_are_separate_for_each_joint_state_and_none_is_blind():
     training = Run(Flags, logic_keys="a,b", conditioning="heads").training
     before = [training.policy.values(state) for state in states]
     with torch.no_grad():
-        training._loop.model.team.agent.online.head.linear.weight[:, 4 * 8 : 5 * 8] += 1
+        training._loop.compiled.composite.agent.online.head.linear.weight[:, 4 * 8 : 5 * 8] += 1
     assert [any(training.policy.values(one) != old) for one, old in zip(states, before, strict=True)] == [
         0,
         0,
@@ -178,11 +178,13 @@ def test_each_logic_state_has_an_epsilon_that_falls_as_it_is_visited():
     plan = dict(logic_epsilon=True, logic_epsilon_visits=400, epsilon_end=0, steps=300, updates_per_step=1)
     run = Run(Hall, task=relive.Automaton(**TASK), executor="auto", **plan)
     visits = np.bincount([step.observation for step in run.transitions("logic_state")], minlength=4)
-    model, seen = run.training._loop.model, {"observation": np.ones(4, int), "logic_state": np.arange(4)}
-    np.testing.assert_allclose(model.engine.probe(model.agent.explore, seen)["epsilon"], 1 - visits / 400, atol=1e-6)
+    compiled, seen = run.training._loop.compiled, {"observation": np.ones(4, int), "logic_state": np.arange(4)}
+    np.testing.assert_allclose(
+        compiled.engine.probe(compiled.agent.explore, seen)["epsilon"], 1 - visits / 400, atol=1e-6
+    )
 
-    explorer, outputs = model.agent.explorer(2, 0), {"action": np.zeros(2, int), "epsilon": np.array([0.0, 1.0])}
-    choices = [explorer.choose([0, 1], run.training._loop.clock, lambda: outputs, None) for _ in range(50)]
+    explorer, outputs = compiled.agent.explorer(2, 0), {"action": np.zeros(2, int), "epsilon": np.array([0.0, 1.0])}
+    choices = [explorer.choose([0, 1], run.training._loop.counters, lambda: outputs, None) for _ in range(50)]
     assert [any(choice[stream][1] for choice in choices) for stream in (0, 1)] == [False, True]
 
 

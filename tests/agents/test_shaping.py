@@ -88,7 +88,7 @@ def test_a_faulty_heuristic_is_refused_with_the_cause():
 
 def test_clipping_touches_the_rewards_and_not_their_shaping():
     plan = dict(heuristic=[0, 20, 40, 0, 0], reward_clip=1, clamp_targets=True, gamma=0.5, epsilon=1, steps=300)
-    limits = Run(lambda: Tabular(LINE, starts=range(5), limit=4), **plan).training._loop.model.team.agent.limits
+    limits = Run(lambda: Tabular(LINE, starts=range(5), limit=4), **plan).training._loop.compiled.composite.agent.limits
     assert limits.rewards.tolist() == [0 + 0.5 * 0 - 40, 0 + 0.5 * 40 - 0]
 
 

@@ -38,7 +38,7 @@ def slippery_table(slip, step_reward):
 
     turns = [(1 - slip, 0), (slip / 2, 1), (slip / 2, -1)]
     return [
-        [[(chance, *outcome(y, x, action + turn)) for chance, turn in turns] for action in range(4)]
+        [[(probability, *outcome(y, x, action + turn)) for probability, turn in turns] for action in range(4)]
         for y, x in np.ndindex(3, 4)
     ]
 
@@ -85,16 +85,16 @@ def test_it_finds_the_edge_of_the_cliff_and_the_report_pictures_it():
 def test_planning_is_even_over_what_was_tried_and_not_over_how_often():
     loop = [[[(1, 0, 0)], [(1, None, 0)]]]
     learner = run(lambda: Tabular(loop, limit=100), steps=400, epsilon=0, planning_steps=500).training._loop.learner
-    learner.ring.action[:] = 0
-    learner.ring.action[learner.ring.following[0]] = 1  # tried once in 400 steps
-    fresh = type(learner._rehearsal)(learner.ring, learner.sampler.view, 1, learner._rehearsal._states_of)
-    learner.sampler._rehearsal = fresh
+    learner.buffer.action[:] = 0
+    learner.buffer.action[learner.buffer.next_ids[0]] = 1  # tried once in 400 steps
+    fresh = type(learner._planner)(learner.buffer, learner.sampler.obs_spec, 1, learner._planner._states_of)
+    learner.sampler._planner = fresh
     assert learner.draw(1.0).action[1:].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_a_box_is_cut_into_equal_bins_whose_ends_take_the_rest():
     env = AnySpaces(gym.spaces.Box(-1, 1, (2,)), gym.spaces.Discrete(2))
-    binning = run(env, bins=(4, 2), bin_ranges=((-1, 1), (0, 10))).training._loop.model.agent.binning
+    binning = run(env, bins=(4, 2), bin_ranges=((-1, 1), (0, 10))).training._loop.compiled.agent.binning
     seen = np.array([[-5, 0], [-0.51, 4.9], [-0.49, 5.1], [0.2, -3], [1, 99]], np.float32)
     assert binning.states_of({"observation": seen}).tolist() == [0, 0, 3, 4, 7]
 

@@ -29,16 +29,16 @@ def saved(tmp_path_factory):
 
 
 def vision_of(run):
-    return run.training._loop.model.team.vision
+    return run.training._loop.compiled.composite.vision
 
 
 def test_the_loss_is_the_squared_error_and_torchs_own_divergence():
     vae, frames = Vae("grid", (5, 6, 2), (7,), 3), torch.randn(4, 5, 6, 2)
-    mean, log_spread = vae.encode(frames)
+    mean, log_std = vae.encode(frames)
     torch.manual_seed(1)
     error, divergence = vae.losses(frames)
     torch.manual_seed(1)
-    posterior = torch.distributions.Normal(mean, log_spread.exp())
+    posterior = torch.distributions.Normal(mean, log_std.exp())
     torch.testing.assert_close(error, (vae.decode(posterior.rsample()) - frames).square().sum((1, 2, 3)) / 2)
     torch.testing.assert_close(
         divergence, torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1)).sum(1)
@@ -56,7 +56,7 @@ def test_no_gradient_of_the_agents_reaches_the_vae_and_the_report_shows_its_fram
         "last.safetensors"
     ]
     assert {"vae_loss", "vae_reconstruction", "vae_kl", "loss"} <= first.of_kind("progress")[-1].metrics.keys()
-    assert [updater.count for updater in first.training._loop.model.updaters] == [20, 5]
+    assert [updater.count for updater in first.training._loop.compiled.updaters] == [20, 5]
     assert "What the VAE keeps</h2><figure" in (first.result.run / "report.html").read_text(encoding="utf-8")
     assert not any("decoder" in name for name in weights(first.result.run))
 
@@ -64,7 +64,7 @@ def test_no_gradient_of_the_agents_reaches_the_vae_and_the_report_shows_its_fram
 def test_frames_are_encoded_when_they_are_drawn_by_the_vae_as_it_is_then():
     run = Run(Scene, **TINY, **IMAGES, history=2)
     learner, vision = run.training._loop.learner, vision_of(run)
-    assert run.ring.observation["observation"].shape[1:] == (8, 10, 3)
+    assert run.buffer.observation["observation"].shape[1:] == (8, 10, 3)
     latents = learner.draw(1.0).observation["observation"]
     newest = torch.from_numpy(learner.sampler.batch.observation["observation"][..., 3:])
     np.testing.assert_allclose(latents[:, 1], vision.vae.encode(vision.scale(newest))[0].detach(), atol=1e-5)
@@ -75,7 +75,7 @@ def test_one_runs_vae_serves_a_second_bit_for_bit_and_kept_latents_change_nothin
     shutil.copy(first / "vae.safetensors", "lent.safetensors")
     plan = IMAGES | dict(vae=True, executor="auto", seed=1, history=2)
     kept, raw = Run(Scene, vae_file="lent.safetensors", **plan), Run(Scene, vae_file=first, keep_latents=False, **plan)
-    assert kept.ring.observation["observation"].shape[1:] == (3,)
+    assert kept.buffer.observation["observation"].shape[1:] == (3,)
     assert kept.result.executor == "onnx"
     for run in (kept, raw):
         assert differences(first, run.result.run, ["vae.safetensors"]) == []
@@ -107,7 +107,7 @@ def test_the_reward_is_minus_the_latent_distance_to_an_achieved_or_a_drawn_goal(
     distances = np.linalg.norm(batch.next_observation["observation"] - goals, axis=1)
     np.testing.assert_allclose(batch.reward, -distances, atol=1e-5)
     assert np.array_equal(goals, batch.next_observation["desired_goal"])
-    was_achieved = (goals[:, None] == run.ring.observation["observation"][: run.ring.end]).all(2).any(1)
+    was_achieved = (goals[:, None] == run.buffer.observation["observation"][: run.buffer.end]).all(2).any(1)
     assert was_achieved.mean() == pytest.approx(0 if share else 0.8, abs=0.1)
     if share:
         np.testing.assert_allclose(goals.std(0), vae.spread, rtol=0.25)

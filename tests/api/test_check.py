@@ -83,7 +83,7 @@ def steady_clock(monkeypatch):
 
 
 @pytest.fixture
-def brief(monkeypatch):
+def worker_config(monkeypatch):
     monkeypatch.setattr(rollout, "USUAL_STEPS", 1000)
     monkeypatch.setattr(rollout, "MOST_STEPS", 1200)
 
@@ -128,18 +128,18 @@ def test_gymnasiums_environments_have_no_problems(env):
         ("array flag", "interface", "terminated"),
     ],
 )
-def test_each_fault_is_found_and_nothing_else(brief, fault, kind, words):
+def test_each_fault_is_found_and_nothing_else(worker_config, fault, kind, words):
     said = command("check", WALK, "--set", f"env_kwargs.fault={fault}", "--json")
     assert kinds(said) == [kind]
     assert words in said.err
 
 
 @pytest.mark.parametrize("variant", ["sound", "global", "deadline shown", "deadline shown as an angle"])
-def test_a_sound_environment_is_clean_even_with_a_deadline_that_it_shows(brief, variant):
+def test_a_sound_environment_is_clean_even_with_a_deadline_that_it_shows(worker_config, variant):
     assert kinds(command("check", WALK, "--set", f"env_kwargs.fault={variant}", "--json")) == []
 
 
-def test_what_may_be_by_design_is_only_noted(brief):
+def test_what_may_be_by_design_is_only_noted(worker_config):
     assert "Note: 1 of the observation's 3 elements never changed." in command("check", WALK).out
     steady = command("check", "FrozenLake-v1", "--set", "env_kwargs.is_slippery=false", "--json")
     assert kinds(steady) == []
@@ -153,7 +153,7 @@ def test_an_old_reset_is_a_problem_with_its_remedy():
 
 
 @pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
-def test_a_normalising_wrapper_is_found_under_others(brief, wrapper):
+def test_a_normalising_wrapper_is_found_under_others(worker_config, wrapper):
     said = command("check", "CartPole-v1", "--set", f"wrappers=[{wrapper}, OrderEnforcing]", "--json")
     assert kinds(said) == ["stateful_wrapper"]
     assert wrapper in said.json["problems"][0]["message"]
@@ -163,7 +163,7 @@ def test_a_normalising_wrapper_is_found_under_others(brief, wrapper):
     ("words", "kind"),
     [(["Pendulum-v1", "--set=agent=dqn"], "space"), ([WALK, "--set=env_kwargs.fault=endless"], "no_episode_end")],
 )
-def test_the_suggested_flags_mend_the_problem(brief, words, kind):
+def test_the_suggested_flags_mend_the_problem(worker_config, words, kind):
     said = command("check", *words, "--json")
     assert (kinds(said), said.json["agent"]) == ([kind], None if kind == "space" else "dqn")
     assignment = said.json["problems"][0]["remedy"].split("--set '")[1].split("'")[0]
@@ -171,24 +171,24 @@ def test_the_suggested_flags_mend_the_problem(brief, words, kind):
 
 
 def test_a_slow_environment_is_named_and_not_played_for_long(monkeypatch):
-    clock = itertools.count(0, 0.05)
-    monkeypatch.setattr(rollout, "perf_counter", clock.__next__)
+    counters = itertools.count(0, 0.05)
+    monkeypatch.setattr(rollout, "perf_counter", counters.__next__)
     said = command("check", WALK, "--set", "env_kwargs.fault=no reward", "--json")
     assert kinds(said) == ["slow"]
     assert said.json["step_seconds"] == pytest.approx(0.05, rel=0.1)
     assert "too few steps to judge" in said.err
-    assert next(clock) < rollout.MOST_SECONDS + 1
+    assert next(counters) < rollout.MOST_SECONDS + 1
 
 
 @pytest.mark.parametrize("mode", [mode.value for mode in gym.vector.AutoresetMode])
-def test_a_vector_environment_is_checked_in_each_mode(brief, mode):
+def test_a_vector_environment_is_checked_in_each_mode(worker_config, mode):
     words = ["check", f"{__file__}:walks", f"--set=env_kwargs.mode={mode}", "--json"]
     assert kinds(command(*words)) == []
     assert kinds(command(*words, "--set=env_kwargs.fault=bounds")) == ["outside_bounds"]
 
 
 @pytest.mark.parametrize(("key", "expected"), [("cost", []), ("cots", ["info"]), ("memo", ["info"])])
-def test_a_trainings_config_is_checked_with_its_info_keys(brief, key, expected):
+def test_a_trainings_config_is_checked_with_its_info_keys(worker_config, key, expected):
     Path("mine.toml").write_text(f"env = '{WALK}'\ngamma = 0.9\nout = 'runs/mine'\ninfo_sum = ['{key}']")
     assert kinds(command("check", "--config", "mine.toml", "--json")) == expected
     assert not Path("runs").exists()

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import relive
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.nets.encoders import Conv, ImageEncoder
 
 PLAIN = dict(
@@ -42,7 +42,7 @@ def usual_layers(first_weights):
 
 def test_updates_agree_with_conv2d_and_torch_optim():
     ours = learner("run", precision="float32")
-    online, target = (usual_layers(ours.model.agent.online.parameters()) for _ in range(2))
+    online, target = (usual_layers(ours.compiled.agent.online.parameters()) for _ in range(2))
     batch, optimizer = ours.sampler.batch, torch.optim.Adam(online.parameters(), 1e-3, eps=1e-4)
     now, after = (
         torch.tensor(side["observation"]).permute(0, 3, 1, 2) / 255
@@ -50,12 +50,12 @@ def test_updates_agree_with_conv2d_and_torch_optim():
     )
     wanted = torch.tensor(batch.reward) + torch.tensor(batch.discount) * target(after).amax(1).detach()
     for _ in range(5):
-        ours.model.updaters[0].step(Clock())
+        ours.compiled.updaters[0].step(Counters())
         optimizer.zero_grad()
         (0.5 * functional.mse_loss(online(now)[range(8), batch.action], wanted)).backward()
         optimizer.step()
-    assert ours.model.engine.executor == "eager" and not ours.model.engine.notice
-    for found, expected in zip(usual_layers(ours.model.agent.online.parameters())[:], online, strict=True):
+    assert ours.compiled.engine.executor == "eager" and not ours.compiled.engine.notice
+    for found, expected in zip(usual_layers(ours.compiled.agent.online.parameters())[:], online, strict=True):
         torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=2e-4)
     assert (online[0].weight - target[0].weight).abs().max() > 2e-3
 
@@ -64,8 +64,8 @@ def test_updates_agree_with_conv2d_and_torch_optim():
 def test_bfloat16_rounds_the_gradient_but_keeps_its_direction(settings):
     gradients = []
     for precision in ("float32", "bfloat16"):
-        (updater,) = learner(precision, precision=precision, **settings).model.updaters
-        updater.step(Clock())
+        (updater,) = learner(precision, precision=precision, **settings).compiled.updaters
+        updater.step(Counters())
         gradients.append(updater.gradient)
     assert 1e-4 < np.linalg.norm(gradients[1] - gradients[0]) / np.linalg.norm(gradients[0]) < 0.3
 
@@ -73,9 +73,9 @@ def test_bfloat16_rounds_the_gradient_but_keeps_its_direction(settings):
 @pytest.mark.parametrize("has_instructions", [False, True])
 def test_bfloat16_is_taken_only_for_large_convolutions_on_a_cpu_that_has_it(has_instructions, monkeypatch):
     monkeypatch.setattr("relive.training.device.cpu_has_bfloat16", lambda: has_instructions)
-    assert learner("pictures", hidden=512, batch_size=128).model.engine.uses_bfloat16 == has_instructions
+    assert learner("pictures", hidden=512, batch_size=128).compiled.engine.uses_bfloat16 == has_instructions
     wide = relive.Training("CartPole-v1", hidden=[1024, 512], device="cpu", executor="eager", out="vectors")
-    assert not wide._loop.model.engine.uses_bfloat16
+    assert not wide._loop.compiled.engine.uses_bfloat16
 
 
 @pytest.mark.parametrize(

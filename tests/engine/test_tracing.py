@@ -10,13 +10,13 @@ from torch.nn import functional
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.engine import executors
 from relive.envs.spaces import Spaces
 from relive.exploration.base import GREEDY
 from relive.policy.policy import policy_from_graph
-from relive.replay.buffer import Ring
-from relive.training.compiled_agent import Model
+from relive.replay.buffer import ReplayBuffer
+from relive.training.compiled_agent import CompiledAgent
 from relive.training.learner import Learner
 
 SPACES = Spaces(spaces.Box(-1, 1, (12,)), spaces.Discrete(3))
@@ -102,23 +102,23 @@ TRACEABLE = {
 
 def learner_for(encoder, executor):
     settings = relive.DQN(encoder=encoder, hidden=(), batch_size=8).resolved(Budget(100, None, 100))
-    model = Model(settings, SPACES, seed=0, executor=executor, threads=1)
-    return Learner(model, Ring(SPACES.fields, SPACES.actions.stored_field, 10), settings, seed=0)
+    compiled = CompiledAgent(settings, SPACES, seed=0, executor=executor, threads=1)
+    return Learner(compiled, ReplayBuffer(SPACES.fields, SPACES.actions.stored_field, 10), settings, seed=0)
 
 
 def gradients_over_some_batches(learner):
-    updater, gradients = learner.model.updaters[0], []
+    updater, gradients = learner.compiled.updaters[0], []
     for seed in range(1, 4):
         learner.sampler.fill_with_examples(np.random.default_rng(seed))
-        updater.step(Clock())
+        updater.step(Counters())
         gradients.append(updater.gradient.copy())
     return np.array(gradients)
 
 
-def assert_the_saved_graph_acts_like_torch(model):
-    saved = policy_from_graph(model.policy_file(model.weights(), GREEDY, 0))
-    observations = model.examples(5)["observation"]
-    expected = model.agent.act({"observation": torch.from_numpy(observations)})["values"]
+def assert_the_saved_graph_acts_like_torch(compiled):
+    saved = policy_from_graph(compiled.policy_file(compiled.weights(), GREEDY, 0))
+    observations = compiled.examples(5)["observation"]
+    expected = compiled.agent.act({"observation": torch.from_numpy(observations)})["values"]
     np.testing.assert_allclose([saved.values(one) for one in observations], expected, atol=1e-4)
 
 
@@ -128,9 +128,9 @@ def test_common_layers_are_traced_with_the_same_gradients_and_buffers(name):
     expected = gradients_over_some_batches(eager)
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(gradients_over_some_batches(traced), expected, atol=2e-3 * np.abs(expected).max())
-    for found, wanted in zip(*(one.model.agent.networks.buffers() for one in (traced, eager)), strict=True):
+    for found, wanted in zip(*(one.compiled.agent.networks.buffers() for one in (traced, eager)), strict=True):
         np.testing.assert_allclose(found, wanted, atol=2e-3)
-    assert_the_saved_graph_acts_like_torch(traced.model)
+    assert_the_saved_graph_acts_like_torch(traced.compiled)
 
 
 ACTING_ONLY = {
@@ -154,8 +154,8 @@ def test_other_layers_learn_as_in_torch_and_save_an_acting_graph(name):
     chosen, eager = learner_for(ACTING_ONLY[name], "auto"), learner_for(ACTING_ONLY[name], "eager")
     expected = gradients_over_some_batches(eager)
     np.testing.assert_allclose(gradients_over_some_batches(chosen), expected, atol=2e-3 * np.abs(expected).max())
-    assert chosen.model.graph, chosen.model.notice
-    assert_the_saved_graph_acts_like_torch(chosen.model)
+    assert chosen.compiled.graph, chosen.compiled.notice
+    assert_the_saved_graph_acts_like_torch(chosen.compiled)
 
 
 def sets_a_column(x):
@@ -176,7 +176,7 @@ UNTRACEABLE = {
 def test_what_cannot_be_traced_runs_eagerly_after_one_line(name):
     function, reason = UNTRACEABLE[name]
     chosen, eager = (learner_for(lambda: Around(function), executor) for executor in ("auto", "eager"))
-    engine = chosen.model.engine
+    engine = chosen.compiled.engine
     assert engine.executor == "eager"
     assert "\n" not in engine.notice
     np.testing.assert_array_equal(gradients_over_some_batches(chosen), gradients_over_some_batches(eager))
@@ -201,9 +201,9 @@ def test_a_tracer_that_breaks_or_errs_is_not_trusted(monkeypatch):
     from relive.engine.lowering import RULES
 
     monkeypatch.setitem(RULES, "tanh", RULES["sigmoid"])
-    assert "disagree" in learner_for(lambda: layer(nn.Tanh()), "auto").model.engine.notice
+    assert "disagree" in learner_for(lambda: layer(nn.Tanh()), "auto").compiled.engine.notice
     monkeypatch.setattr(executors, "trace", lambda *_: {}["moved"])
-    assert "KeyError" in learner_for(lambda: layer(nn.Tanh()), "auto").model.engine.notice
+    assert "KeyError" in learner_for(lambda: layer(nn.Tanh()), "auto").compiled.engine.notice
 
 
 def test_an_error_in_the_users_network_keeps_its_own_type():
@@ -219,26 +219,26 @@ def test_dropout_is_fresh_in_each_update_absent_in_acting_and_apart_from_the_cal
     torch.manual_seed(5)
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     learner = learner_for(TRACEABLE["dropout"], executor)
-    updater, gradients, targets = learner.model.updaters[0], [], []
+    updater, gradients, targets = learner.compiled.updaters[0], [], []
     weights = updater.weights.copy()
     for _ in range(2):
         updater.weights[:] = updater.target_weights[:] = weights
-        updater.step(Clock())
+        updater.step(Counters())
         gradients.append(updater.gradient.copy())
         targets.append(dict(zip(updater.metric_names, updater.take_metric_totals(), strict=True))["target"])
     assert not np.allclose(*gradients)
     assert targets[0] == targets[1]
-    policy, observation = learner.model.live_policy(), np.full(12, 0.5, np.float32)
+    policy, observation = learner.compiled.live_policy(), np.full(12, 0.5, np.float32)
     np.testing.assert_array_equal(policy.values(observation), policy.values(observation))
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
 
 
 def test_tracing_and_acting_leave_running_statistics_alone():
-    model = learner_for(TRACEABLE["batch norm"], "onnx").model
-    model.live_policy().act(np.full(12, 0.5, np.float32))
-    assert model.graph
-    norm = next(module for module in model.agent.online.modules() if isinstance(module, nn.BatchNorm1d))
+    compiled = learner_for(TRACEABLE["batch norm"], "onnx").compiled
+    compiled.live_policy().act(np.full(12, 0.5, np.float32))
+    assert compiled.graph
+    norm = next(module for module in compiled.agent.online.modules() if isinstance(module, nn.BatchNorm1d))
     assert norm.num_batches_tracked == 0
     assert not norm.running_mean.any()
 
@@ -247,7 +247,7 @@ def test_tracing_and_acting_leave_running_statistics_alone():
 def test_what_a_network_replaces_is_saved(executor):
     learner = learner_for(lambda: layer(nn.Sequential(RunningMean(), MaxNorm(12, 12))), executor)
     gradients_over_some_batches(learner)
-    saved = {name.partition("parts.0.")[2]: array for name, array in learner.model.weights().items()}
+    saved = {name.partition("parts.0.")[2]: array for name, array in learner.compiled.weights().items()}
     assert np.abs(saved["0.mean"]).max() > 0.01
     assert np.abs(saved["1.weight"]).max() < 0.11  # it began at up to 0.29, and one step follows each clamp
 

@@ -11,12 +11,12 @@ from torch.nn import functional
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import Batch, Steps
 from relive.envs.spaces import Spaces
 from relive.ops.losses import huber_loss, td_error
-from relive.ops.targets import greedy, pick
-from relive.training.compiled_agent import Model
+from relive.ops.targets import gather_action, masked_argmax
+from relive.training.compiled_agent import CompiledAgent
 
 FEATURES, ACTIONS, ROWS, UPDATES = 5, 3, 16, 60
 SPACES = Spaces(spaces.Box(-np.inf, np.inf, (FEATURES,)), spaces.Discrete(ACTIONS))
@@ -118,10 +118,10 @@ class PlainDQN:
             "exponential": end**share,
         }[s.learning_rate_schedule]  # fmt: skip
 
-    def update(self, batch, clock):
+    def update(self, batch, counters):
         s = self.settings
         for count, period in zip(
-            (clock.steps, clock.updates, clock.episodes),
+            (counters.steps, counters.updates, counters.episodes),
             (s.target_sync_steps, s.target_sync_updates, s.target_sync_episodes),
             strict=True,
         ):
@@ -153,7 +153,7 @@ class PlainDQN:
         if s.gradient_clip_value:
             nn.utils.clip_grad_value_(self.online.parameters(), s.gradient_clip_value)
         group = self.optimizer.param_groups[0]
-        group["lr"] = self.rate(clock.steps)
+        group["lr"] = self.rate(counters.steps)
         with torch.no_grad():
             for weight in group["params"] if s.optimizer == "rmsprop" else ():
                 weight *= 1 - group["lr"] * s.weight_decay
@@ -192,58 +192,58 @@ def overwrite(batch, new):
 def ready_model(executor, **switches):
     layers = {} if "network" in switches else {"hidden": (12, 10)}
     settings = relive.DQN(**layers | {"learning_rate": 3e-3} | switches).resolved(Budget(2 * UPDATES, None, 100))
-    model, rng = Model(settings, SPACES, seed=0, executor=executor, threads=1), np.random.default_rng(0)
+    compiled, rng = CompiledAgent(settings, SPACES, seed=0, executor=executor, threads=1), np.random.default_rng(0)
     batch = random_batch(rng)
-    model.updaters[0].compile(model.engine, batch)
+    compiled.updaters[0].compile(compiled.engine, batch)
     flags = np.zeros(ROWS, np.uint8)
-    model.agent.observe(Steps(flags, flags, batch.action, batch.reward, batch.observation))
-    model.agent.prepare()
-    return settings, model, batch, rng
+    compiled.agent.observe(Steps(flags, flags, batch.action, batch.reward, batch.observation))
+    compiled.agent.prepare()
+    return settings, compiled, batch, rng
 
 
 @pytest.mark.parametrize(
     ("name", "executor"), [*((name, "onnx") for name in SWITCHES), *((name, "eager") for name in list(SWITCHES)[::4])]
 )
 def test_updates_agree_with_a_plain_dqn(name, executor):
-    settings, model, batch, rng = ready_model(executor, **SWITCHES[name])
-    updater, first = model.updaters[0], [weight.detach().clone() for weight in model.agent.online.parameters()]
+    settings, compiled, batch, rng = ready_model(executor, **SWITCHES[name])
+    updater, first = compiled.updaters[0], [weight.detach().clone() for weight in compiled.agent.online.parameters()]
     plain = PlainDQN(settings, first, batch.observation["observation"].copy(), batch.reward.copy())
 
     for count in range(UPDATES):
-        clock = Clock(steps=2 * count, episodes=count // 4, updates=count)
+        counters = Counters(steps=2 * count, episodes=count // 4, updates=count)
         overwrite(batch, random_batch(rng))
-        expected = plain.update(batch, clock)
-        updater.step(clock)
+        expected = plain.update(batch, counters)
+        updater.step(counters)
         found = dict(zip(updater.metric_names, updater.take_metric_totals(), strict=True))
         assert {key: found[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=2e-3)
 
-    assert model.engine.executor == executor
-    for ours, theirs in ((model.agent.online, plain.online), (model.agent.target, plain.target)):
+    assert compiled.engine.executor == executor
+    for ours, theirs in ((compiled.agent.online, plain.online), (compiled.agent.target, plain.target)):
         for found, expected in zip(ours.state_dict().values(), theirs.state_dict().values(), strict=True):
             np.testing.assert_allclose(found, expected, atol=2e-4)
-    for before, after in zip(first, model.agent.online.parameters(), strict=True):
+    for before, after in zip(first, compiled.agent.online.parameters(), strict=True):
         assert (before - after).abs().max() > 2e-3 if after.requires_grad else torch.equal(before, after)
 
 
 @pytest.mark.parametrize("executor", ["onnx", "eager"])
 def test_a_nan_loss_names_the_step_and_spares_the_weights(executor):
-    _, model, batch, _ = ready_model(executor)
-    before = model.updaters[0].weights.copy()
+    _, compiled, batch, _ = ready_model(executor)
+    before = compiled.updaters[0].weights.copy()
     batch.reward[3] = np.nan
     with pytest.raises(relive.ReliveError, match=r"loss.*NaN.*step 1,234"):
-        model.updaters[0].step(Clock(steps=1234))
-    np.testing.assert_array_equal(model.updaters[0].weights, before)
+        compiled.updaters[0].step(Counters(steps=1234))
+    np.testing.assert_array_equal(compiled.updaters[0].weights, before)
 
 
 def test_a_nan_term_with_a_finite_gradient_is_caught_too():
-    _, model, *_ = ready_model("onnx", extra_loss=lambda network, batch, values: values.mean() + float("nan"))
+    _, compiled, *_ = ready_model("onnx", extra_loss=lambda network, batch, values: values.mean() + float("nan"))
     with pytest.raises(relive.ReliveError, match="NaN"):
-        model.updaters[0].step(Clock())
+        compiled.updaters[0].step(Counters())
 
 
 def test_moments_never_become_denormal():
-    _, model, *_ = ready_model("onnx")
-    updater = model.updaters[0]
+    _, compiled, *_ = ready_model("onnx")
+    updater = compiled.updaters[0]
     updater.moments[:] = 1e-25
     for count in range(1, 400):
         updater.update.optimizer.step(updater.weights, np.zeros_like(updater.gradient), updater.moments, count, 1e-3)
@@ -251,20 +251,20 @@ def test_moments_never_become_denormal():
 
 
 def test_a_larger_reward_unit_leaves_the_values_as_they_were():
-    _, model, batch, _ = ready_model("onnx")
-    policy, observation = model.live_policy(), batch.observation["observation"][0]
-    before, unit = policy.values(observation), model.agent.scale.unit.item()
-    model.agent.scale.observe(np.float32([1e5]), np.zeros(1, np.uint8))
-    model.agent.prepare()
-    assert model.agent.scale.unit.item() > 1000 * unit
+    _, compiled, batch, _ = ready_model("onnx")
+    policy, observation = compiled.live_policy(), batch.observation["observation"][0]
+    before, unit = policy.values(observation), compiled.agent.scale.unit.item()
+    compiled.agent.scale.observe(np.float32([1e5]), np.zeros(1, np.uint8))
+    compiled.agent.prepare()
+    assert compiled.agent.scale.unit.item() > 1000 * unit
     np.testing.assert_allclose(policy.values(observation), before, rtol=1e-4)
 
 
 def test_targets_worked_out_on_paper():
     reward, discount = torch.tensor([1.0, 2.0]), torch.tensor([0.5, 0.0])
     online, target = torch.tensor([[9.0, 0.0], [0.0, 9.0]]), torch.tensor([[2.0, 6.0], [3.0, 4.0]])
-    assert (reward + discount * pick(target, greedy(target, None))).tolist() == [4, 2]
-    assert (reward + discount * pick(target, greedy(online, None))).tolist() == [2, 2]
+    assert (reward + discount * gather_action(target, masked_argmax(target, None))).tolist() == [4, 2]
+    assert (reward + discount * gather_action(target, masked_argmax(online, None))).tolist() == [2, 2]
 
 
 def test_huber_loss_and_its_slope_worked_out_on_paper():

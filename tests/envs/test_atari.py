@@ -57,11 +57,11 @@ def pong_run(tmp_path_factory):
     ("name", "arguments", "chance"),
     [("ALE/Pong-v5", {}, 0.25), (PONG, {}, 0), ("ale_py:ALE/Pong-v5", {"repeat_action_probability": 0}, 0)],
 )
-def test_actions_stick_as_the_id_defines(name, arguments, chance, emulators):
+def test_actions_stick_as_the_id_defines(name, arguments, probability, emulators):
     game = relive.make_atari(name, noop_max=0, **arguments)
     plays = {frames(game, [2, 3] * 15, seed).tobytes() for seed in (0, None, None)}
-    assert (len(plays) > 1) == (chance > 0)  # there is no other chance in a game without no-ops
-    assert emulators[0]["repeat_action_probability"] == chance
+    assert (len(plays) > 1) == (probability > 0)  # there is no other chance in a game without no-ops
+    assert emulators[0]["repeat_action_probability"] == probability
     assert game.observation_space == gym.spaces.Box(0, 255, (84, 84), np.uint8)
 
 
@@ -107,7 +107,7 @@ def test_the_picture_stays_in_step_with_the_game():
 
 def test_a_lost_life_ends_only_the_target_and_only_learning_clips_rewards():
     run = Run("ALE/SpaceInvaders-v5", steps=900, warmup_steps=900, n_step=1, batch_size=50, **LIGHT)
-    rows = run.ring.read(run.ring.oldest, run.ring.end)
+    rows = run.buffer.read(run.buffer.oldest, run.buffer.end)
     end = np.flatnonzero(rows["flags"] & TERMINATED)[0]
     assert np.count_nonzero(rows["flags"][: end + 1] & LOST_LIFE) == 3
     assert np.count_nonzero(rows["flags"][: end + 1] & FIRST) == 1
@@ -127,17 +127,17 @@ def test_a_lost_life_ends_only_the_target_and_only_learning_clips_rewards():
 def test_a_vector_environment_of_games_is_known_for_atari():
     games = gym.vector.SyncVectorEnv([lambda: relive.make_atari(BREAKOUT)])
     run = Run(games, steps=150, warmup_steps=150, **LIGHT)
-    assert (run.ring.read(0, run.ring.end)["flags"] & LOST_LIFE).any()
+    assert (run.buffer.read(0, run.buffer.end)["flags"] & LOST_LIFE).any()
     assert "reward_clip = 1.0" in (run.result.run / "config.toml").read_text()
 
 
 def test_a_loaded_policy_and_an_exported_one_take_the_frames_of_make_atari(pong_run):
     run, arguments = pong_run
-    flags = run.ring.read(0, run.ring.end)["flags"]
+    flags = run.buffer.read(0, run.buffer.end)["flags"]
     assert np.flatnonzero(flags & TRUNCATED).tolist() == [25, 51] and not (flags & TERMINATED).any()
     policy, game = relive.load(run.result.run), relive.make_atari("ALE/Pong-v5", **arguments)
     exported = Exported(run.result.run)
-    seen = [game.reset(seed=0)[0]] * policy._view.history
+    seen = [game.reset(seed=0)[0]] * policy._obs_spec.history
     for _ in range(6):
         values, action = policy.values(seen[-1]), policy.act(seen[-1])
         np.testing.assert_allclose(exported(observation=[seen])[1], [values], atol=1e-4)
@@ -180,7 +180,7 @@ def test_check_plays_the_preprocessed_game_with_as_few_seeds_as_training(brief_c
 def test_wrappers_or_a_setting_give_the_plain_game():
     def shape(**settings):
         run = Run(PONG, steps=2, replay_capacity=100, **LIGHT, **settings)
-        return run.result.policy._view.given[0].shape, "none of the standard Atari preprocessing" in run.notices
+        return run.result.policy._obs_spec.given[0].shape, "none of the standard Atari preprocessing" in run.notices
 
     limit = [{"name": "TimeLimit", "max_episode_steps": 9}]
     assert shape(wrappers=limit) == ((210, 160, 3), True)

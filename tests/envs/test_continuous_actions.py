@@ -11,10 +11,10 @@ from helpers import command, quick_flags, read_rows
 from run_tools import Drift, train
 
 import relive
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.engine.runtime import open_session
 from relive.envs.spaces import actions_of
-from relive.exploration.action_noise import Noise, NoisyControl
+from relive.exploration.action_noise import ActionNoiseExplorer, Noise
 
 SPACES = {
     "uneven bounds": spaces.Box(np.float32([0, -3, 2]), np.float32([10, -1, 2])),
@@ -161,9 +161,9 @@ def test_ornstein_uhlenbeck_noise_fades_by_theta():
 
 def test_random_actions_come_in_their_scheduled_share_and_noise_has_its_size():
     epsilons = Schedule([(0, 0.8), (1000, 0.2)])
-    explorer = NoisyControl(epsilons, 0, [1.0], 1, 4000, 0, lambda: 0.0, (0.0,), 0.1)
+    explorer = ActionNoiseExplorer(epsilons, 0, [1.0], 1, 4000, 0, lambda: 0.0, (0.0,), 0.1)
     outputs = {"center": np.full((4000, 1), np.arctanh(0.5)), "spread": np.zeros((4000, 1))}
-    choices = explorer.choose(list(range(4000)), Clock(steps=500), lambda: outputs, None)
+    choices = explorer.choose(list(range(4000)), Counters(steps=500), lambda: outputs, None)
     random, noisy = ([action for _, action, explored in choices if explored == kind] for kind in (True, False))
     assert len(random) / 4000 == pytest.approx(0.5, abs=0.03)
     assert (np.mean(random), np.std(random)) == pytest.approx((0, 3**-0.5), abs=0.04)
@@ -204,14 +204,16 @@ def test_each_agent_finds_the_best_action_and_bootstraps_past_a_time_limit(agent
 def test_a_new_unit_of_reward_leaves_values_and_temperature_as_they_were():
     training = relive.Training(Drift, env_kwargs={"continuous": True}, steps=50, hidden=8, report=False)
     list(training)
-    model = training._loop.model
+    compiled = training._loop.compiled
 
-    def readings():
-        values = model.engine.probe(lambda seen: {"value": model.agent.value(seen)}, model.examples(4))["value"]
-        return [*values, training._loop.actor.explorer.level(Clock()).temperature]
+    def diagnostics():
+        values = compiled.engine.probe(lambda seen: {"value": compiled.agent.value(seen)}, compiled.examples(4))[
+            "value"
+        ]
+        return [*values, training._loop.actor.explorer.level(Counters()).temperature]
 
-    before, unit = readings(), model.agent.scale.current_unit()
-    model.agent.scale.observe(np.float32([1000]), np.uint8([0]))
-    model.agent.prepare()
-    assert model.agent.scale.current_unit() > 10 * unit
-    assert readings() == pytest.approx(before, rel=1e-4)
+    before, unit = diagnostics(), compiled.agent.scale.current_unit()
+    compiled.agent.scale.observe(np.float32([1000]), np.uint8([0]))
+    compiled.agent.prepare()
+    assert compiled.agent.scale.current_unit() > 10 * unit
+    assert diagnostics() == pytest.approx(before, rel=1e-4)

@@ -56,7 +56,7 @@ def test_each_named_form_takes_arguments_and_makes_copies(env):
 def test_an_id_without_a_version_is_the_latest_and_takes_a_time_limit():
     run = Run("MountainCar", env_kwargs={"max_episode_steps": 6})
     assert run.returns == [-6] * 10
-    assert Run("CartPole", steps=..., episodes=1).training._loop.actor.lanes.envs[0].spec.id == "CartPole-v1"
+    assert Run("CartPole", steps=..., episodes=1).training._loop.actor.env_batch.envs[0].spec.id == "CartPole-v1"
 
 
 @pytest.mark.parametrize("env", ["my_envs.py:Mine", "my_envs.py:Mine-v3", Counter])

@@ -25,14 +25,14 @@ def test_only_termination_stops_the_bootstrap(length, ending, value):
 
 
 def lane_makers():
-    return [partial(Counter, length, ending, name=lane) for lane, (length, ending) in enumerate(LANES)]
+    return [partial(Counter, length, ending, name=env_index) for env_index, (length, ending) in enumerate(LANES)]
 
 
-def transitions_on_paper(lane):
-    length, ending = LANES[lane]
+def transitions_on_paper(env_index):
+    length, ending = LANES[env_index]
     for episode, step in ((episode, step) for episode in itertools.count() for step in range(1, length + 1)):
         end = ending.replace("both", "terminated") if step == length else ""
-        yield [lane, episode, step - 1], step, [lane, episode, step], end
+        yield [env_index, episode, step - 1], step, [env_index, episode, step], end
 
 
 @pytest.mark.parametrize("copy", [True, False])
@@ -42,10 +42,10 @@ def test_every_autoreset_mode_stores_the_same_transitions(mode, copy):
     run = Run(env, steps=203, info_last="count")
     stored = run.transitions()
     assert len(stored) == 203
-    for lane, inner in enumerate(env.envs):
-        own = [one for one in stored if one.observation[0] == lane]
+    for env_index, inner in enumerate(env.envs):
+        own = [one for one in stored if one.observation[0] == env_index]
         assert len(own) > 25
-        wanted = list(itertools.islice(transitions_on_paper(lane), len(own)))
+        wanted = list(itertools.islice(transitions_on_paper(env_index), len(own)))
         assert [(one.observation, one.reward, one.next_observation, one.end) for one in own] == wanted
         assert [one.action for one in own] == inner.actions[: len(own)]
     for episode in run.of_kind("episode"):
@@ -57,9 +57,9 @@ def test_every_autoreset_mode_stores_the_same_transitions(mode, copy):
 def test_copies_store_those_transitions_too():
     makers = iter(lane_makers())
     stored = Run(lambda: next(makers)(), envs=4, steps=120).transitions()
-    for lane in range(4):
-        own = [(one.observation, one.reward, one.next_observation, one.end) for one in stored[lane::4]]
-        assert own == list(itertools.islice(transitions_on_paper(lane), 30))
+    for env_index in range(4):
+        own = [(one.observation, one.reward, one.next_observation, one.end) for one in stored[env_index::4]]
+        assert own == list(itertools.islice(transitions_on_paper(env_index), 30))
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])  # all that Gymnasium allows
@@ -114,7 +114,7 @@ def test_the_smallest_replay_allowed_always_has_something_to_learn_from():
     for mode in AutoresetMode:
         env = SyncVectorEnv([partial(Counter, 1)] * 4, autoreset_mode=mode)
         for event in (training := relive.Training(env, **small(replay_capacity=9, log_every_steps=1))):
-            assert training._loop.learner.ring.transitions or not event.step
+            assert training._loop.learner.buffer.transitions or not event.step
 
 
 def test_evaluation_caps_an_endless_episode_and_says_so():

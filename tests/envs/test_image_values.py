@@ -60,7 +60,7 @@ def unit_pixels():
 
 
 def stored(run, field="observation"):
-    return run.ring.read(run.ring.oldest, run.ring.end)[f"observation/{field}"]
+    return run.buffer.read(run.buffer.oldest, run.buffer.end)[f"observation/{field}"]
 
 
 def settings_of(run):

@@ -37,7 +37,7 @@ def drawn_from(space):
 
 
 def stored(run, field="observation"):
-    return run.ring.read(run.ring.oldest, run.ring.end)[f"observation/{field}"]
+    return run.buffer.read(run.buffer.oldest, run.buffer.end)[f"observation/{field}"]
 
 
 def assert_same_runs(first, *others):
@@ -196,7 +196,7 @@ def test_frames_that_a_wrapper_stacked_give_the_same_run_as_history(layout):
 def test_each_frame_is_stored_once_as_bytes():
     run = Run(env := drawn_from(pixels(30, 26, 3)), history=4, resize=None, **BRIEF)
     np.testing.assert_array_equal(stored(run), env.observations)
-    assert [column.nbytes for column in run.ring.observation.values()] == [run.ring.capacity * 30 * 26 * 3]
+    assert [column.nbytes for column in run.buffer.observation.values()] == [run.buffer.capacity * 30 * 26 * 3]
 
 
 def test_images_in_a_dict_are_converted_alike_in_training_a_policy_and_an_export():
@@ -331,8 +331,8 @@ def test_a_setting_that_cannot_apply_is_refused(env, settings, words):
 )
 def test_a_policy_file_with_an_impossible_image_is_damaged(change, tmp_path):
     file = PolicyFile.read(Run(Catch, steps=5).result.run / "policy.safetensors")
-    view = dataclasses.replace(file.view, images=(dataclasses.replace(file.view.images[0], **change),))
-    dataclasses.replace(file, view=view).save(tmp_path / "odd.safetensors")
+    obs_spec = dataclasses.replace(file.obs_spec, images=(dataclasses.replace(file.obs_spec.images[0], **change),))
+    dataclasses.replace(file, obs_spec=obs_spec).save(tmp_path / "odd.safetensors")
     with pytest.raises(relive.ReliveError, match="not a valid policy"):
         relive.load("odd.safetensors")
 

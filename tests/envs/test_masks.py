@@ -17,7 +17,7 @@ from toy_envs import AnySpaces
 import relive
 from relive.api.check import check
 from relive.core.observation_spec import MASK
-from relive.data.dataset import Logged
+from relive.data.dataset import Dataset
 from relive.data.match_spaces import fitted
 from relive.envs.actions.masks import legal_actions
 from relive.envs.spaces import Spaces, actions_of
@@ -83,7 +83,7 @@ STRICT = f"{__file__}:strict"
 
 
 def rows(run):
-    return run.ring.read(run.ring.oldest, run.ring.end)
+    return run.buffer.read(run.buffer.oldest, run.buffer.end)
 
 
 @pytest.mark.parametrize(
@@ -299,7 +299,7 @@ def test_a_mask_by_combination_with_its_axes_swapped_is_refused():
 def test_logged_masks_may_be_padded():
     rows, space = np.int8([[0, 0, 1, 1, 0], [0, 1, 0, 0, 0]]), spaces.Dict(action_mask=spaces.MultiBinary((2, 5)))
     steps = {"action_mask": np.array([rows] * 2)}, {"": np.array([[0, 0], [2, 1]])}, np.zeros(2), np.uint8([1, 2])
-    logged = fitted(Logged(*steps, None, str), Spaces(space, spaces.MultiDiscrete([5, 2])))
+    logged = fitted(Dataset(*steps, None, str), Spaces(space, spaces.MultiDiscrete([5, 2])))
     assert np.flatnonzero(logged.mask[0]).tolist() == [2 * 2 + 1, 3 * 2 + 1]
 
 

@@ -29,7 +29,7 @@ def test_the_same_seed_gives_the_same_episode_whatever_came_before(game):
 @pytest.mark.parametrize("game", ["Breakout", "Seaquest"])
 def test_a_game_is_stored_as_it_is_and_can_be_filmed(game):
     run = Run(f"MinAtar/{game}-v1", steps=30)
-    image, frame = run.result.policy._view.images[0], run.ring.fields[0]
+    image, frame = run.result.policy._obs_spec.images[0], run.buffer.fields[0]
     assert not run.notices and image.layout == "channels_last"
     assert (frame.shape, frame.dtype) == ((10, 10, CHANNELS[game]), "bool")
     assert command("play", run.result.run, "--video", "game.gif", "--max-steps", 5).status == 0

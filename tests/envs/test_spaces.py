@@ -39,7 +39,7 @@ def test_observations_are_stored_exactly_and_reach_the_saved_policy(name):
     env = AnySpaces(OBSERVATIONS[name], spaces.Discrete(2))
     run = Run(env, executor="onnx")
     assert run.result.updates == 20
-    rows = run.ring.read(0, run.ring.end)
+    rows = run.buffer.read(0, run.buffer.end)
     for field in fields_of(env.observation_space):
         given = env.observations
         for key in field.path:

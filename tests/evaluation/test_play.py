@@ -222,10 +222,10 @@ class FakeWindow:
 def test_the_window_keeps_the_frame_rate_and_closing_it_ends_cleanly(run, monkeypatch):
     window = FakeWindow(closes_after=7)
     monkeypatch.setattr(showing, "Window", lambda remedy: window)
-    monkeypatch.setattr(showing, "time", clock := FakeTime())
+    monkeypatch.setattr(showing, "time", counters := FakeTime())
     said = command("play", run, "--fps", 4)
     assert [frame.at for frame in window.shown] == pytest.approx([step / 4 for step in range(7)])
-    assert clock.now == pytest.approx(1.5)
+    assert counters.now == pytest.approx(1.5)
     assert colours(frame.picture for frame in window.shown) == pytest.approx(lamp_colours(2)[:7])
     assert (said.status, said.out.splitlines()[1:]) == (0, ["The window was closed."])
 
@@ -256,12 +256,12 @@ def test_the_last_step_is_filmed_if_it_is_due():
 
 @pytest.mark.parametrize("drawing_seconds", [0.001, 0.05])
 def test_watching_keeps_the_environments_speed_within_a_tenth_of_the_time(monkeypatch, drawing_seconds):
-    monkeypatch.setattr(monitor, "time", clock := FakeTime())
-    window = FakeWindow(on_show=lambda: clock.sleep(drawing_seconds))
+    monkeypatch.setattr(monitor, "time", counters := FakeTime())
+    window = FakeWindow(on_show=lambda: counters.sleep(drawing_seconds))
     monkeypatch.setattr(monitor, "Window", lambda remedy: window)
     for _ in relive.Training(Lamp, out="run", watch=True, report=False, **QUICK):
-        clock.sleep(0.3)  # what training takes between events
-    assert len(window.shown) * drawing_seconds < 0.1 * clock.now
+        counters.sleep(0.3)  # what training takes between events
+    assert len(window.shown) * drawing_seconds < 0.1 * counters.now
     gaps = [second.at - first.at for first, second in itertools.pairwise(window.shown)]
     assert np.median(gaps) == pytest.approx(0.1 if drawing_seconds == 0.001 else 0.8)  # every step, or every eighth
     assert max(gaps) < 1

@@ -61,9 +61,9 @@ def test_minari_opens_a_recording_with_its_images_unchanged(monkeypatch):
     assert data[0].observations["pair"][1].tolist() == [2, 3, 4, 5]
 
     run = Run(None, data="photos-v2", steps=3, warmup_steps=..., history=1)
-    assert np.array_equal(run.ring.observation["photo"][:11], env.photos)
-    assert run.ring.observation["@mask"][:2].tolist() == [[False, True, True], [True, False, True]]
-    assert (run.ring.action[1:4] - 1).tolist() == env.actions[:3]
+    assert np.array_equal(run.buffer.observation["photo"][:11], env.photos)
+    assert run.buffer.observation["@mask"][:2].tolist() == [[False, True, True], [True, False, True]]
+    assert (run.buffer.action[1:4] - 1).tolist() == env.actions[:3]
 
 
 @pytest.mark.parametrize("jpeg", [False, True])
@@ -82,11 +82,11 @@ def test_relive_opens_what_minari_writes(jpeg, monkeypatch):
     photos = np.concatenate([one.observations for one in theirs]) if jpeg else photos
 
     run = Run(None, data="lab/photos-v0", steps=2, warmup_steps=..., history=1)
-    assert np.array_equal(run.ring.observation["observation"][:7], photos)
-    steps = run.ring.previous[:7] >= 0
-    assert run.ring.action[:7][steps].ravel().tolist() == [-1, -0.5, 0, 0.5, 1]
-    assert run.ring.reward[:7][steps].tolist() == [1, 2, 3, 4, 5]
-    assert (run.ring.flags[:7] & 7).tolist() == [1, 0, 2, 1, 0, 0, 4]
+    assert np.array_equal(run.buffer.observation["observation"][:7], photos)
+    steps = run.buffer.previous_ids[:7] >= 0
+    assert run.buffer.action[:7][steps].ravel().tolist() == [-1, -0.5, 0, 0.5, 1]
+    assert run.buffer.reward[:7][steps].tolist() == [1, 2, 3, 4, 5]
+    assert (run.buffer.flags[:7] & 7).tolist() == [1, 0, 2, 1, 0, 0, 4]
     assert "5 steps in 2 episodes" in run.notices
     for path in ("sets/lab/photos-v0", "sets/lab/photos-v0/data", "sets/lab/photos-v0/data/main_data.hdf5"):
         assert read_data(path, {}).rows == 7

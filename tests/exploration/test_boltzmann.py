@@ -7,7 +7,7 @@ from small_runs import Run
 from toy_envs import Constant, box
 
 import relive
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.envs.spaces import Spaces
 
 DRAWS = 4000
@@ -21,7 +21,7 @@ def frequencies(values, legal=None, **settings):
     outputs = {"values": np.float32([values]), "action": np.array([best])}
     with np.errstate(all="raise"):
         _, actions, explored = np.array(
-            [explorer.choose([0], Clock(), lambda: outputs, masks)[0] for _ in range(DRAWS)]
+            [explorer.choose([0], Counters(), lambda: outputs, masks)[0] for _ in range(DRAWS)]
         ).T
     assert np.array_equal(explored, (actions != best) | bool(settings.get("warmup_steps")))
     return np.bincount(actions, minlength=3) / DRAWS
@@ -53,7 +53,7 @@ def test_a_held_action_is_dropped_once_it_is_illegal():
     agent = relive.DQN(hidden=(1,), warmup_steps=1, hold_exponent=0).build(Spaces(box(), spaces.Discrete(3)))
     explorer, rng = agent.explorer(1, seed=0), np.random.default_rng(0)
     for masks in rng.permuted(np.tile([True, True, False], (300, 1, 1)), axis=2):
-        assert masks[0, explorer.choose([0], Clock(), dict, masks)[0][1]]
+        assert masks[0, explorer.choose([0], Counters(), dict, masks)[0][1]]
 
 
 def test_the_temperature_falls_exponentially_in_the_unit_of_the_rewards():

@@ -9,7 +9,7 @@ from small_runs import Run
 from toy_envs import AnySpaces, Counter, box
 
 import relive
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import EXPLORED, FIRST
 from relive.envs.spaces import Spaces
 
@@ -37,7 +37,7 @@ def test_epsilon_follows_its_settings(settings, wanted):
 
 def test_exponential_epsilon_stops_exactly_at_its_floor():
     schedule = relive.DQN(epsilon_decay="exponential", epsilon_start=0.9, epsilon_end=0.07, epsilon_decay_steps=777)
-    values = [schedule.epsilons()(Clock(steps=step)) for step in range(1000)]
+    values = [schedule.epsilons()(Counters(steps=step)) for step in range(1000)]
     assert set(values[777:]) == {0.07}
     assert values[:778] == pytest.approx(np.geomspace(0.9, 0.07, 778))
 
@@ -50,7 +50,7 @@ def explorer(actions, streams=1, **settings):
 def choices(chooser, steps, streams=1):
     """[steps, streams, (action, explored)] when the greedy action is always 0."""
     greedy = {"action": np.zeros(streams, np.int64)}
-    return np.array([chooser.choose(list(range(streams)), Clock(), lambda: greedy, None) for _ in range(steps)])[
+    return np.array([chooser.choose(list(range(streams)), Counters(), lambda: greedy, None) for _ in range(steps)])[
         ..., 1:
     ]
 
@@ -89,7 +89,7 @@ def test_a_run_marks_exactly_the_actions_that_were_not_greedy():
     env = AnySpaces(box(2), spaces.Discrete(3))
     # No update falls due, so the saved policy is the one that acted.
     run = Run(env, steps=300, warmup_steps=0, updates_per_step=0.001, epsilon=0.3)
-    stored, flags = run.transitions(), run.ring.read(0, run.ring.end)["flags"]
+    stored, flags = run.transitions(), run.buffer.read(0, run.buffer.end)["flags"]
     was_not_greedy = [bool(one.action != run.result.policy.act(one.observation)) for one in stored]
     assert [bool(flag & EXPLORED) for flag in flags if not flag & FIRST] == was_not_greedy
     assert 30 < sum(was_not_greedy) < 250

@@ -61,5 +61,5 @@ def test_a_script_runs_to_its_end(name, words, said, capsys):
     ],
 )
 def test_a_config_a_task_or_a_heuristic_trains(settings):
-    brief = dict(steps=24, warmup_steps=20, validation=False, report=False, progress=False)
-    assert relive.train(**settings, **brief).updates > 0
+    worker_config = dict(steps=24, warmup_steps=20, validation=False, report=False, progress=False)
+    assert relive.train(**settings, **worker_config).updates > 0

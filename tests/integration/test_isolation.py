@@ -47,10 +47,10 @@ def test_the_registered_threshold_is_not_used_for_other_rewards(factor):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_infos_as_a_list_change_nothing(mode):
     def episodes(out, wrap):
-        lanes = gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2, autoreset_mode=mode)
-        return (quick_train(wrap(lanes), out).run / "last.safetensors").read_bytes()
+        env_batch = gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2, autoreset_mode=mode)
+        return (quick_train(wrap(env_batch), out).run / "last.safetensors").read_bytes()
 
-    assert episodes("listed", gym.wrappers.vector.DictInfoToList) == episodes("plain", lambda lanes: lanes)
+    assert episodes("listed", gym.wrappers.vector.DictInfoToList) == episodes("plain", lambda env_batch: env_batch)
 
 
 def test_a_policy_can_be_sent_to_another_process():

@@ -24,20 +24,20 @@ CASES = {
 }
 
 
-def fit(model, checkpoint=None, **options):
+def fit(compiled, checkpoint=None, **options):
     quiet = dict(enable_progress_bar=False, enable_model_summary=False, logger=False, accelerator="cpu", max_epochs=-1)
     trainer = Trainer(**quiet | options)
-    trainer.fit(model, ckpt_path=checkpoint)
+    trainer.fit(compiled, ckpt_path=checkpoint)
     return trainer
 
 
 @pytest.mark.parametrize("settings", CASES.values(), ids=CASES)
 def test_a_fit_learns_what_relives_own_loop_does(settings):
     settings = SETTINGS | settings | dict(validation=False)
-    result, model = train("run", executor="eager", **settings), AgentModule(Drift, executor="eager", **settings)
-    fit(model)
-    assert (model._clock.steps, model._clock.updates) == (result.steps, result.updates) == (120, 40)
-    ours = model._model.weights()
+    result, compiled = train("run", executor="eager", **settings), AgentModule(Drift, executor="eager", **settings)
+    fit(compiled)
+    assert (compiled._counters.steps, compiled._counters.updates) == (result.steps, result.updates) == (120, 40)
+    ours = compiled._compiled.weights()
     for name, theirs in weights("run").items():
         np.testing.assert_allclose(ours[name], theirs, rtol=1e-3, atol=1e-5, err_msg=name)
 
@@ -50,10 +50,10 @@ def test_it_resumes_exactly_from_lightnings_checkpoint_without_unpickling(settin
     whole, first, second = module(), module(), module()
     fit(whole, default_root_dir="whole")
     shutil.copy(fit(first, max_epochs=2).checkpoint_callback.best_model_path, "half.ckpt")
-    assert first._clock.updates == 20
+    assert first._counters.updates == 20
     assert "relive" in torch.load("half.ckpt", weights_only=True)
     fit(second, "half.ckpt", default_root_dir="second")
-    assert second._clock == whole._clock
+    assert second._counters == whole._counters
     for name, tensor in whole.state_dict().items():
         assert torch.equal(tensor, second.state_dict()[name]), name
 

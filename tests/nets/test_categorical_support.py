@@ -40,11 +40,11 @@ def teach(agent, wanted):
     """Fits both networks to a bump around each state's return, a few atoms wide, as repeated projections leave it."""
     atoms = agent.support.atoms
     distances = (atoms - torch.tensor(wanted)[:, None]) / (atoms[1] - atoms[0])
-    chances = (-distances.square() / 8).softmax(1).repeat_interleave(2, 0)
+    probs = (-distances.square() / 8).softmax(1).repeat_interleave(2, 0)
     optimizer = torch.optim.Adam(agent.online.parameters(), 0.03)
     for _ in range(60):
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(agent.online(agent.inputs(STATES)).flatten(0, 1), chances).backward()
+        torch.nn.functional.cross_entropy(agent.online(agent.inputs(STATES)).flatten(0, 1), probs).backward()
         optimizer.step()
     agent.target.load_state_dict(agent.online.state_dict())
 

@@ -10,13 +10,13 @@ from toy_envs import box
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.observation_spec import MASK, View
+from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.types import Batch
 from relive.engine.optimizers import RMSprop
 from relive.envs.spaces import Spaces, fields_of
 from relive.nets.heads import ValueHead
 from relive.ops.distributional import categorical_projection, cross_entropy, projection_by_pairs, quantile_loss
-from relive.ops.targets import greedy, munchausen_bonus, soft_policy
+from relive.ops.targets import masked_argmax, munchausen_bonus, soft_policy
 
 t = torch.tensor
 
@@ -36,10 +36,10 @@ def test_a_projection_loses_no_chance_on_a_narrow_range_far_from_zero():
 
 def test_the_projection_that_a_gpu_uses_agrees():
     torch.manual_seed(0)
-    returns, chances, atoms = 4 * torch.randn(200, 7), torch.rand(200, 7), torch.linspace(-5, 5, 11)
+    returns, probs, atoms = 4 * torch.randn(200, 7), torch.rand(200, 7), torch.linspace(-5, 5, 11)
     returns[:20] = returns[:20].round()  # on atoms, and on both ends
-    by_pairs = projection_by_pairs((returns + 5).clamp(0, 10), chances, 11)
-    np.testing.assert_allclose(categorical_projection(returns, chances, atoms), by_pairs, atol=1e-5)
+    by_pairs = projection_by_pairs((returns + 5).clamp(0, 10), probs, 11)
+    np.testing.assert_allclose(categorical_projection(returns, probs, atoms), by_pairs, atol=1e-5)
 
 
 def test_a_projection_passes_a_nan_on():
@@ -60,7 +60,7 @@ def test_quantile_loss(kappa):
 
 def test_an_illegal_action_is_never_the_best_and_has_no_chance():
     values, mask = t([[-1e20, 9, -2e20], [0, 9, 0.5 * math.log(3)]]), t([[True, False, True]] * 2)
-    assert greedy(values, mask).tolist() == [0, 2]
+    assert masked_argmax(values, mask).tolist() == [0, 2]
     policy, scaled_logs = soft_policy(values, mask, 0.5)
     np.testing.assert_allclose(policy, [[1, 0, 0], [0.25, 0, 0.75]], rtol=1e-6)
     assert munchausen_bonus(scaled_logs, t([2, 0]), 0.9, 1).tolist() == pytest.approx([-0.9, 0.45 * math.log(0.25)])
@@ -78,7 +78,7 @@ def test_an_extra_loss_gets_the_same_values_from_the_network_under_a_mask():
     def gap(network, batch, values):
         return (network(batch.observation) - values).abs().max()
 
-    task = Spaces(box(2), spaces.Discrete(3), View(fields_of(box(2)), 3, masked=True))
+    task = Spaces(box(2), spaces.Discrete(3), ObservationSpec(fields_of(box(2)), 3, masked=True))
     seen = {"observation": torch.ones(1, 2), MASK: t([[True, False, False]])}
     agent = relive.DQN(extra_loss=gap).build(task)
     assert agent.loss(Batch(seen, t([0]), t([1.0]), t([0.5]), seen))[1]["extra_loss"] == 0
@@ -86,9 +86,9 @@ def test_an_extra_loss_gets_the_same_values_from_the_network_under_a_mask():
 
 def test_a_single_implicit_target_does_not_pick_the_lucky_draws():
     class SafeOrRisky(torch.nn.Module):
-        def forward(self, observation, fractions):  # the first pays 0, and the second -11 or 9
-            fractions = fractions.expand(len(observation["observation"]), -1)
-            return torch.stack([0 * fractions, torch.where(fractions < 0.5, -11.0, 9.0)], 1)
+        def forward(self, observation, taus):  # the first pays 0, and the second -11 or 9
+            taus = taus.expand(len(observation["observation"]), -1)
+            return torch.stack([0 * taus, torch.where(taus < 0.5, -11.0, 9.0)], 1)
 
     settings = relive.DQN(head="implicit", double=False, hidden=(4,)).resolved(Budget(10, None, 10))
     agent, seen = settings.build(Spaces(box(2), spaces.Discrete(2))), {"observation": torch.ones(200, 2)}

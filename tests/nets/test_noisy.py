@@ -9,11 +9,11 @@ from toy_envs import Constant, Counter, box
 
 import relive
 from relive.agents.settings.base import Budget
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import Batch
 from relive.envs.spaces import Spaces
 from relive.nets.noisy import NoisyLinear, noise
-from relive.training.compiled_agent import Model
+from relive.training.compiled_agent import CompiledAgent
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def test_a_layer_and_its_gradients_follow_the_papers_formula(is_factorized):
 
 def new_model(executor="eager", **settings):
     settings = relive.DQN(**dict(noisy=True, hidden=()) | settings).resolved(Budget(10, None, 10))
-    return Model(settings, Spaces(box(100), spaces.Discrete(50)), 0, executor, threads=1)
+    return CompiledAgent(settings, Spaces(box(100), spaces.Discrete(50)), 0, executor, threads=1)
 
 
 @pytest.mark.parametrize(("kind", "bound", "sigma"), [("factorized", 0.1, 0.05), ("independent", 0.03**0.5, 0.017)])
@@ -58,21 +58,21 @@ def test_the_first_weights_are_the_papers(kind, bound, sigma):
     ("executor", "kind"), [("eager", "factorized"), ("onnx", "factorized"), ("onnx", "independent")]
 )
 def test_noise_is_fresh_for_each_action_update_and_network_and_absent_in_evaluation(executor, kind):
-    model = new_model(executor, noise=kind, double=False, dueling=False, learning_rate=1e-20)
-    seen = model.examples(1)
-    explore, act = model.acting(model.agent.explore, seen), model.acting(model.agent.act, seen)
+    compiled = new_model(executor, noise=kind, double=False, dueling=False, learning_rate=1e-20)
+    seen = compiled.examples(1)
+    explore, act = compiled.acting(compiled.agent.explore, seen), compiled.acting(compiled.agent.act, seen)
     assert len({explore()["values"].tobytes() for _ in range(5)}) == 5
 
-    layer = model.agent.online.head.linear
+    layer = compiled.agent.online.head.linear
     means = (torch.tensor(seen["observation"]).clamp(-10, 10) @ layer.weight.T + layer.bias).detach()
     np.testing.assert_allclose(act()["values"], means, atol=1e-5)
 
     # The two networks are equal and see the same. With the same noise, the best action's error would be 0.
     both = {"observation": seen["observation"].repeat(50, 0)}
-    updater, targets, least_errors = model.updaters[0], set(), set()
-    updater.compile(model.engine, Batch(both, np.arange(50), np.zeros(50, "f"), np.ones(50, "f"), both))
+    updater, targets, least_errors = compiled.updaters[0], set(), set()
+    updater.compile(compiled.engine, Batch(both, np.arange(50), np.zeros(50, "f"), np.ones(50, "f"), both))
     for _ in range(5):
-        updater.step(Clock())
+        updater.step(Counters())
         targets.add(updater.latest["target"][0].item())
         least_errors.add(updater.latest["td_error"].min().item())
     assert len(targets) == len(least_errors) == 5
@@ -90,7 +90,7 @@ def test_a_run_explores_by_noise_alone_and_its_policy_has_none():
 
 def test_each_layers_signal_to_noise_ratio_is_logged():
     run = Run(Counter, noisy=True, hidden=(8, 6), learning_rate=0.05)
-    weights = run.training._loop.model.weights()
+    weights = run.training._loop.compiled.weights()
     sigmas = [name for name in weights if name.endswith("weight_sigma")]
     assert len(sigmas) == 3
     for number, name in enumerate(sigmas, 1):

@@ -7,15 +7,15 @@ from gymnasium import spaces
 from toy_envs import box
 
 import relive
-from relive.core.observation_spec import Image, View
+from relive.core.observation_spec import Image, ObservationSpec
 from relive.core.types import FIRST, Steps
 from relive.envs.spaces import Spaces, fields_of
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import RewardScale
+from relive.nets.normalization import RewardNormalizer
 
 
 def prepared(space, seen, asked=None, groups=1, standardize=True):
-    inputs = Inputs(View(fields_of(space)), standardize)
+    inputs = Inputs(ObservationSpec(fields_of(space)), standardize)
     for group in np.array_split(seen, groups):
         inputs.observe({"observation": group})
     inputs.publish()
@@ -55,14 +55,14 @@ def feed(scale, rewards, flags=0):
 @pytest.mark.parametrize("size", [1e-25, 1, 1e25])
 def test_the_reward_unit_is_the_rms_of_real_steps(size, clip):
     rewards, flags = np.random.default_rng(0).normal(size=200), np.arange(200) % 4 == 0
-    scale = RewardScale(clip and clip * size)
+    scale = RewardNormalizer(clip and clip * size)
     feed(scale, rewards * size, FIRST * flags)
     counted = rewards[~flags].clip(-(clip or 99), clip or 99)
     assert scale.unit.item() / size == pytest.approx(np.sqrt(np.mean(counted**2)))
 
 
 def test_the_unit_waits_for_a_reward_and_then_only_grows_in_jumps():
-    scale = RewardScale(None)
+    scale = RewardNormalizer(None)
     assert (feed(scale, [0] * 3), scale.unit.item()) == (1, 1)
     assert (feed(scale, [0.5]), scale.unit.item()) == (1, 0.25)
     assert (feed(scale, [0.5] * 5), scale.unit.item()) == (1, 0.25)
@@ -72,7 +72,7 @@ def test_the_unit_waits_for_a_reward_and_then_only_grows_in_jumps():
 
 
 def test_a_very_rare_reward_is_at_most_twenty_units():
-    scale = RewardScale(None)
+    scale = RewardNormalizer(None)
     feed(scale, [0] * 10_000 + [-60])
     assert scale.unit.item() == 3
 
@@ -99,7 +99,7 @@ def test_values_keep_their_meaning_when_the_unit_grows(dueling):
 def test_an_image_loses_its_mean_and_each_channel_gets_the_same_range(is_shifted):
     frames = np.random.default_rng(0).integers([0, 100, 7], [256, 120, 8], (40, 6, 5, 3)).astype(np.uint8)
     fields, image = fields_of(spaces.Box(0, 255, (6, 5, 3), np.uint8)), Image("observation", "channels_last", (6, 5))
-    inputs = Inputs(View(fields, images=(image,), history=2), True, is_shifted)
+    inputs = Inputs(ObservationSpec(fields, images=(image,), history=2), True, is_shifted)
     for group in np.array_split(frames, 3):
         inputs.observe({"observation": group})
     inputs.publish()

@@ -127,12 +127,12 @@ def test_the_actor_and_the_replay_see_the_true_past(kind, mode, history, past):
         batch_size=64, updates_per_step=0.05, replay_capacity=70, executor="eager", validation=False, report=False,
     )  # fmt: skip
     actor, checked = training._loop.actor, []
-    act, copies = actor._act, env.envs if mode else actor.lanes.envs
+    act, copies = actor._act, env.envs if mode else actor.env_batch.envs
 
     def spy():
-        for lane in actor._ready:
-            assert_sees(kind, actor._observation, lane, copies[lane].tag, copies[lane].actions, history)
-            checked.append(len(copies[lane].actions))
+        for env_index in actor._ready:
+            assert_sees(kind, actor._observation, env_index, copies[env_index].tag, copies[env_index].actions, history)
+            checked.append(len(copies[env_index].actions))
         return act()
 
     actor._act = spy

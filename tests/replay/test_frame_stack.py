@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from naive_replay import Naive, histories, quick
 
 import relive
-from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
 from relive.core.types import FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Field, Steps
-from relive.replay.buffer import Ring
-from relive.replay.kernels import Window
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.kernels import NStepSpec
 from relive.replay.prioritized import Priorities
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
@@ -36,14 +36,14 @@ def frame(field, label):
     return ((label + 37 * np.arange(field.size)) % 256).reshape(field.shape)
 
 
-def add(ring, priorities, rows):
-    steps = Steps.empty(len(rows), ring.fields, ACTION)
+def add(buffer, priorities, rows):
+    steps = Steps.empty(len(rows), buffer.fields, ACTION)
     for i, row in enumerate(rows):
         steps.flags[i] = {"start": FIRST, "terminated": TERMINATED, "truncated": TRUNCATED, "step": 0}[row.kind]
         steps.stream[i], steps.action[i] = row.stream, row.action
-        for field in ring.fields:
+        for field in buffer.fields:
             steps.observation[field.name][i] = frame(field, row.label)
-    ring.add(steps)
+    buffer.add(steps)
     if priorities:
         priorities.admit(len(rows))
 
@@ -52,13 +52,13 @@ def stack(episode, step, history):
     return [episode[max(i, 0)] for i in range(step + 1 - history, step + 1)]
 
 
-def assert_seen(view, found, rows):
+def assert_seen(obs_spec, found, rows):
     for field in FIELDS:
         frames = [frame(field, row.label) for row in rows]
         wanted = np.concatenate(frames, 2) if field.is_image else np.stack(frames) if len(rows) > 1 else frames[0]
         assert np.array_equal(found[field.name], wanted)
-    assert np.array_equal(found[MASK], frame(view.stored[-1], rows[-1].label))
-    if view.past_actions:
+    assert np.array_equal(found[MASK], frame(obs_spec.stored[-1], rows[-1].label))
+    if obs_spec.past_actions:
         assert found[PAST_ACTIONS].tolist() == [ACTIONS if row.kind == "start" else row.action for row in rows]
 
 
@@ -66,13 +66,13 @@ def assert_seen(view, found, rows):
 @settings(quick, max_examples=50)
 @given(st.integers(2, 20), histories, st.integers(1, 25), st.integers(1, 5), st.integers(1, 3), st.booleans())
 def test_stacks_never_cross_an_episode_or_the_write_position(prioritized, capacity, moves, group, history, n, actions):
-    view = View(FIELDS, ACTIONS, history=history, past_actions=actions, masked=True)
-    ring, naive = Ring(view.stored, ACTION, capacity), Naive(capacity)
-    ring.allow_streams(3)
-    priorities = Priorities(ring, 1, 1e-6) if prioritized else None
-    sampler = Sampler(ring, 600, Window(0.5, n), new_generator(0), view, priorities)
+    obs_spec = ObservationSpec(FIELDS, ACTIONS, history=history, past_actions=actions, masked=True)
+    buffer, naive = ReplayBuffer(obs_spec.stored, ACTION, capacity), Naive(capacity)
+    buffer.allow_streams(3)
+    priorities = Priorities(buffer, 1, 1e-6) if prioritized else None
+    sampler = Sampler(buffer, 600, NStepSpec(0.5, n), new_generator(0), obs_spec, priorities)
     for first in range(0, len(moves), group):
-        add(ring, priorities, [naive.play(*move) for move in moves[first : first + group]])
+        add(buffer, priorities, [naive.play(*move) for move in moves[first : first + group]])
         wanted = {
             row.label: (stack(episode, step, history), stack(episode, min(step + n, len(episode) - 1), history))
             for episode in naive.episodes
@@ -88,7 +88,7 @@ def test_stacks_never_cross_an_episode_or_the_write_position(prioritized, capaci
         assert set(labels) == set(wanted)
         for label, place in zip(labels, places, strict=True):
             for side, rows in zip((batch.observation, batch.next_observation), wanted[label], strict=True):
-                assert_seen(view, {name: column[place] for name, column in side.items()}, rows)
+                assert_seen(obs_spec, {name: column[place] for name, column in side.items()}, rows)
 
 
 @pytest.mark.parametrize(
@@ -96,11 +96,11 @@ def test_stacks_never_cross_an_episode_or_the_write_position(prioritized, capaci
 )
 def test_a_shift_is_a_crop_of_the_padded_stack_drawn_for_each_side(channels, dtype, history, most):
     field, naive = image("image", channels, dtype, (6, 7)), Naive(9)
-    view = View((field, LABEL), ACTIONS, history=history)
-    ring = Ring(view.stored, ACTION, 9)
-    add(ring, None, [naive.play("step", 0, 0, 0, False) for _ in range(6)])
-    stored = ring.observation["image"].copy()
-    batch = Sampler(ring, 500, Window(0.5), new_generator(0), view, None, most).sample()
+    obs_spec = ObservationSpec((field, LABEL), ACTIONS, history=history)
+    buffer = ReplayBuffer(obs_spec.stored, ACTION, 9)
+    add(buffer, None, [naive.play("step", 0, 0, 0, False) for _ in range(6)])
+    stored = buffer.observation["image"].copy()
+    batch = Sampler(buffer, 500, NStepSpec(0.5), new_generator(0), obs_spec, None, most).sample()
 
     offsets, shifts = list(itertools.product(range(2 * most + 1), repeat=2)), []
     for side in (batch.observation, batch.next_observation):
@@ -111,7 +111,7 @@ def test_a_shift_is_a_crop_of_the_padded_stack_drawn_for_each_side(channels, dty
             shifts.append(shift)
     assert np.bincount(shifts) * len(offsets) / 1000 == pytest.approx(np.ones(len(offsets)), abs=0.5)
     assert np.equal(shifts[:500], shifts[500:]).mean() < 2 / len(offsets)
-    assert np.array_equal(ring.observation["image"], stored)
+    assert np.array_equal(buffer.observation["image"], stored)
 
 
 @pytest.mark.parametrize(
@@ -122,11 +122,11 @@ def test_a_shift_is_a_crop_of_the_padded_stack_drawn_for_each_side(channels, dty
     ],
 )
 def test_a_lost_life_ends_a_return_on_request_but_never_the_history(ends, wanted):
-    view = View((LABEL,), ACTIONS, history=2)
-    ring, steps = Ring(view.stored, ACTION, 9), Steps.empty(5, view.stored, ACTION)
+    obs_spec = ObservationSpec((LABEL,), ACTIONS, history=2)
+    buffer, steps = ReplayBuffer(obs_spec.stored, ACTION, 9), Steps.empty(5, obs_spec.stored, ACTION)
     steps.flags[:], steps.reward[:] = [FIRST, 0, LOST_LIFE, 0, 0], [0, 1, 2, 4, 8]
     steps.observation["label"][:, 0] = range(5)
-    ring.add(steps)
-    batch = Sampler(ring, 200, Window(0.5, 3, end_on_life_loss=ends), new_generator(0), view).sample()
+    buffer.add(steps)
+    batch = Sampler(buffer, 200, NStepSpec(0.5, 3, end_on_life_loss=ends), new_generator(0), obs_spec).sample()
     starts, lasts = map(tuple, batch.observation["label"][..., 0]), batch.next_observation["label"][:, -1, 0]
     assert set(zip(starts, batch.reward, batch.discount, lasts, strict=True)) == wanted

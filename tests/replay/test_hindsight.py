@@ -12,8 +12,8 @@ from run_tools import differences, train, train_until
 import relive
 from relive.engine.runtime import open_session
 from relive.envs.goals import goal_rules
-from relive.envs.vector import Copies
-from relive.replay.info_store import Infos, packed
+from relive.envs.vector import SyncEnvBatch
+from relive.replay.info_store import InfoStore, packed
 
 
 class Line(gym.Env):
@@ -158,7 +158,7 @@ def test_the_reward_may_be_the_distance_for_real_goals_too():
 def test_a_reward_function_gets_batches_only_if_it_is_right_on_them(reward, calls):
     env, seen = Line(), []
     env.compute_reward = lambda *arguments: seen.append(1) or reward(*arguments)
-    rule, infos = goal_rules(Copies([env], False), False).reward, np.array([{}] * 4)
+    rule, infos = goal_rules(SyncEnvBatch([env], False), False).reward, np.array([{}] * 4)
     achieved, desired = np.arange(16.0).reshape(4, 4), np.ones((4, 4))
     rule(achieved, desired, infos)
     seen.clear()
@@ -167,7 +167,10 @@ def test_a_reward_function_gets_batches_only_if_it_is_right_on_them(reward, call
 
 
 def test_info_comes_back_with_its_types_and_only_where_it_was():
-    infos, given = Infos(2), {"a": True, "b": {"c": np.arange(2, dtype=np.int16)}, "d": 0.1, "e": "text", "f": [[1], 2]}
+    infos, given = (
+        InfoStore(2),
+        {"a": True, "b": {"c": np.arange(2, dtype=np.int16)}, "d": 0.1, "e": "text", "f": [[1], 2]},
+    )
     for slot, info in ((0, {"old": 1}), (1, given), (0, {"d": 7})):
         infos.put(slot, packed(info))
     first, second = infos.read(np.arange(2))
@@ -219,14 +222,14 @@ def test_scales_count_relabelled_goals_and_are_the_same_everywhere():
     training = relive.Training(Point, out="run", **settings)
     list(training)
     learner = training._loop.learner
-    stored, inputs = learner.ring.read(0, learner.ring.end), learner.model.agent.inputs
+    stored, inputs = learner.buffer.read(0, learner.buffer.end), learner.compiled.agent.inputs
     goals = np.concatenate([stored["observation/achieved_goal"], stored["observation/desired_goal"]]).clip(max=104)
     assert stored["observation/achieved_goal"].max() > 104
     asked = {name: np.float32([[101, 0], [500, 99]]) for name in inputs.names}
     expected = ((asked["desired_goal"].clip(max=104) - goals.mean(0)) / goals.std(0)).clip(-5, 5)
-    np.testing.assert_allclose(learner.model.engine.probe(inputs, asked)["desired_goal"], expected, atol=1e-3)
+    np.testing.assert_allclose(learner.compiled.engine.probe(inputs, asked)["desired_goal"], expected, atol=1e-3)
     assert expected[0, 1] == -5
-    assert learner.model.agent.scale.current_unit() > 70  # the RMS of 100 and 0, though real successes are rare
+    assert learner.compiled.agent.scale.current_unit() > 70  # the RMS of 100 and 0, though real successes are rare
 
     assert command("export", "run", "--out", "policy.onnx").status == 0
     exported = open_session(open("policy.onnx", "rb").read()).run(None, asked)[0]  # noqa: SIM115

@@ -99,7 +99,7 @@ def test_streams_that_come_and_go_do_not_grow_the_replay():
         replay.start(0, stream=f"user {user}")
         if user:
             replay.add(0, 0, 1, True, stream=f"user {user - 1}")
-    assert len(replay._ring.tails) == 2
+    assert len(replay._buffer.tails) == 2
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from helpers import command
 def network_values(run, seen):
     """Of a `small_runs.Run`, for a batch of arrays by field, just as the network takes them."""
     arrays = {name: np.ascontiguousarray(rows) for name, rows in seen.items()}
-    model = run.training._loop.model
-    return model.acting(model.agent.act, arrays)()["values"].copy()
+    compiled = run.training._loop.compiled
+    return compiled.acting(compiled.agent.act, arrays)()["values"].copy()
 
 
 class Exported:

@@ -101,7 +101,7 @@ def train_and_lose_a_node(address, node, steps):
         if node and event.step >= steps / 3:
             node, _ = None, node.kill_all_processes(check_alive=False)
     score = relive.evaluate(training.result.policy, "CartPole-v1").mean_return
-    found = {"steps": training.result.steps, "stored": training._loop.learner.ring.transitions}
+    found = {"steps": training.result.steps, "stored": training._loop.learner.buffer.transitions}
     return found | {"nodes": used, "notices": notices, "score": score}
 
 

@@ -40,15 +40,15 @@ class Run:
         return " ".join(event.message for event in self.of_kind("notice"))
 
     @property
-    def ring(self):
-        return self.training._loop.learner.ring
+    def buffer(self):
+        return self.training._loop.learner.buffer
 
     def transitions(self, field="observation"):
         """All that the replay holds, in order of arrival."""
-        ring = self.ring
-        rows = ring.read(ring.oldest, ring.end)
+        buffer = self.buffer
+        rows = buffer.read(buffer.oldest, buffer.end)
         seen, flags, found = rows[f"observation/{field}"].tolist(), rows["flags"], []
-        for i, before in enumerate(rows["previous"] - ring.oldest):
+        for i, before in enumerate(rows["previous"] - buffer.oldest):
             if not flags[i] & FIRST and before >= 0:
                 end = "terminated" if flags[i] & TERMINATED else "truncated" if flags[i] & TRUNCATED else ""
                 found.append(Transition(seen[before], rows["action"][i].item(), rows["reward"][i].item(), seen[i], end))

@@ -105,8 +105,8 @@ class Tabular(gym.Env):
         deck = self.decks[self.state, action]
         deck[:] = deck or (self.np_random.permutation(20) + 0.5) / 20
         draw = deck.pop()
-        for chance, following, reward in self.table[self.state][action]:  # noqa: B007
-            if (draw := draw - chance) < 0:
+        for probability, following, reward in self.table[self.state][action]:  # noqa: B007
+            if (draw := draw - probability) < 0:
                 break
         self.state, self.count = self.state if following is None else following, self.count + 1
         return self.state, reward, following is None, self.count == self.limit, {}

@@ -12,7 +12,7 @@ from run_tools import SETTINGS, Drift, checkpoint, contents, differences, resume
 
 import relive
 from relive.core.types import FIRST, Field, Steps
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.training.storage import checkpoints
 from relive.training.storage.checkpoints import Checkpoints
 
@@ -21,52 +21,52 @@ STATE = {"clock": {"steps": 0}}
 
 
 @pytest.fixture
-def ring(monkeypatch):
+def buffer(monkeypatch):
     """Holds 100 rows, and is saved in segments of 10."""
-    ring = Ring(FIELDS, ACTION, 100)
-    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 10 * ring.row_bytes)
-    return ring
+    buffer = ReplayBuffer(FIELDS, ACTION, 100)
+    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 10 * buffer.row_bytes)
+    return buffer
 
 
-def add_rows(ring, count):
+def add_rows(buffer, count):
     """Each row's observation is its id, and an episode has seven."""
     for _ in range(count):
         steps = Steps.empty(1, FIELDS, ACTION)
-        steps.observation["observation"][0], steps.flags[0] = ring.end, FIRST * (ring.end % 7 == 0)
-        ring.add(steps)
+        steps.observation["observation"][0], steps.flags[0] = buffer.end, FIRST * (buffer.end % 7 == 0)
+        buffer.add(steps)
 
 
 def loaded_rows(capacity=100):
-    ring = Ring(FIELDS, ACTION, capacity)
-    notices = Checkpoints(Path("saved")).load(ring)[1]
-    return ring.read(ring.oldest, ring.end)["observation/observation"].tolist(), notices
+    buffer = ReplayBuffer(FIELDS, ACTION, capacity)
+    notices = Checkpoints(Path("saved")).load(buffer)[1]
+    return buffer.read(buffer.oldest, buffer.end)["observation/observation"].tolist(), notices
 
 
 def segment_starts(pattern="*"):
     return sorted(int(file.stem.split("_")[2]) for file in Path("saved").glob(f"replay_{pattern}"))
 
 
-def test_only_new_rows_are_written(ring):
+def test_only_new_rows_are_written(buffer):
     saver = Checkpoints(Path("saved"))
-    add_rows(ring, 65)
-    saver.save(STATE, ring)
-    add_rows(ring, 12)
-    saver.save(STATE, ring)
+    add_rows(buffer, 65)
+    saver.save(STATE, buffer)
+    add_rows(buffer, 12)
+    saver.save(STATE, buffer)
     assert segment_starts("000002_*") == [60, 70]
 
     saver = Checkpoints(Path("saved"))  # and the same after a resume
-    saver.load(Ring(FIELDS, ACTION, 100))
-    saver.save(STATE, ring)
+    saver.load(ReplayBuffer(FIELDS, ACTION, 100))
+    saver.save(STATE, buffer)
     assert segment_starts("000003_*") == [70]
 
 
-def test_the_last_two_checkpoints_load_and_nothing_else_is_kept(ring):
+def test_the_last_two_checkpoints_load_and_nothing_else_is_kept(buffer):
     saver, rng, ends = Checkpoints(Path("saved")), random.Random(0), []
     for _ in range(25):
-        add_rows(ring, rng.choice([0, 1, 9, 10, 37, 130]))
-        saver.save(STATE, ring)
-        ends.append(ring.end)
-        assert loaded_rows() == (list(range(max(0, ring.end - 100), ring.end)), [])
+        add_rows(buffer, rng.choice([0, 1, 9, 10, 37, 130]))
+        saver.save(STATE, buffer)
+        ends.append(buffer.end)
+        assert loaded_rows() == (list(range(max(0, buffer.end - 100), buffer.end)), [])
     states = sorted(Path("saved").glob("state_*"))
     assert len(states) == 2
     assert segment_starts()[0] > ends[-2] - 110
@@ -74,26 +74,26 @@ def test_the_last_two_checkpoints_load_and_nothing_else_is_kept(ring):
     assert loaded_rows()[0] == list(range(ends[-2] - 100, ends[-2]))
 
 
-def test_a_smaller_ring_takes_the_latest_rows(ring):
-    add_rows(ring, 95)
-    Checkpoints(Path("saved")).save(STATE, ring)
+def test_a_smaller_ring_takes_the_latest_rows(buffer):
+    add_rows(buffer, 95)
+    Checkpoints(Path("saved")).save(STATE, buffer)
     assert loaded_rows(capacity=23)[0] == list(range(72, 95))
 
 
-def test_a_segment_deleted_during_training_is_written_again(ring):
+def test_a_segment_deleted_during_training_is_written_again(buffer):
     saver = Checkpoints(Path("saved"))
-    add_rows(ring, 35)
-    saver.save(STATE, ring)
+    add_rows(buffer, 35)
+    saver.save(STATE, buffer)
     Path("saved/replay_000001_10.safetensors").unlink()
-    saver.save(STATE, ring)
+    saver.save(STATE, buffer)
     assert loaded_rows() == (list(range(35)), [])
 
 
-def test_a_damaged_segment_of_both_checkpoints_costs_only_the_rows_up_to_it(ring):
+def test_a_damaged_segment_of_both_checkpoints_costs_only_the_rows_up_to_it(buffer):
     saver = Checkpoints(Path("saved"))
     for _ in range(2):
-        add_rows(ring, 35)
-        saver.save(STATE, ring)
+        add_rows(buffer, 35)
+        saver.save(STATE, buffer)
     Path("saved/replay_000001_10.safetensors").write_bytes(b"junk")
     rows, [notice] = loaded_rows()
     assert rows == list(range(20, 70))

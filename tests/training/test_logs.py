@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTH
 from torch import nn
 
 import relive
-from relive.training.logging.csv_writer import Table
+from relive.training.logging.csv_writer import CsvWriter
 from relive.training.logging.running_stats import finite_mean
 
 
@@ -238,13 +238,13 @@ def test_a_table_that_a_spreadsheet_saved_is_kept_and_goes_on():
 
 
 def test_a_table_from_a_version_with_other_columns_keeps_its_rows():
-    old = Table(Path("table.csv"), ["step", "loss"])
+    old = CsvWriter(Path("table.csv"), ["step", "loss"])
     old.start()
     old.add({"step": 1, "loss": 0.5})
-    state = old.state()
+    state = old.state_dict()
     old.add({"step": 2, "loss": 9})
     old.flush()
-    new = Table(Path("table.csv"), ["step", "entropy", "loss"])
+    new = CsvWriter(Path("table.csv"), ["step", "entropy", "loss"])
     assert new.start(state) == ""
     new.add({"step": 2, "entropy": 7, "loss": 0.25})
     new.flush()

@@ -20,8 +20,8 @@ def categorical_loss(agent, logits, reward):
 
 
 def quantile_loss(agent, quantiles, reward):
-    fractions = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
-    return np.maximum(fractions * (reward - quantiles), (1 - fractions) * (quantiles - reward)).sum()
+    taus = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
+    return np.maximum(taus * (reward - quantiles), (1 - taus) * (quantiles - reward)).sum()
 
 
 @pytest.mark.parametrize(
@@ -37,12 +37,12 @@ def test_a_new_priority_is_the_unweighted_error_or_loss(settings, priority):
     still = dict(gamma=0, learning_rate=1e-20, normalize_observations=False, normalize_rewards=False)
     drawn = dict(prioritized=True, priority_alpha=0.5, priority_floor=0.25, priority_beta=1, batch_size=256)
     run = Run(Counter, **still, **drawn, **settings)
-    learner, ring = run.training._loop.learner, run.ring
-    agent, starts = learner.model.agent, np.flatnonzero(ring.following[: ring.end] != NO_ROW)
+    learner, buffer = run.training._loop.learner, run.buffer
+    agent, starts = learner.compiled.agent, np.flatnonzero(buffer.next_ids[: buffer.end] != NO_ROW)
     with torch.no_grad():
-        outputs = agent.online({"observation": torch.from_numpy(ring.observation["observation"])[starts]}).numpy()
-    afters = zip(outputs, ring.action[ring.following[starts]], ring.reward[ring.following[starts]], strict=True)
-    wanted = np.zeros(ring.capacity)
+        outputs = agent.online({"observation": torch.from_numpy(buffer.observation["observation"])[starts]}).numpy()
+    afters = zip(outputs, buffer.action[buffer.next_ids[starts]], buffer.reward[buffer.next_ids[starts]], strict=True)
+    wanted = np.zeros(buffer.capacity)
     wanted[starts] = [(priority(agent, output[action], reward) + 0.25) ** 0.5 for output, action, reward in afters]
     np.testing.assert_allclose(learner.priorities.leaves, wanted, rtol=1e-4)
 
@@ -75,7 +75,9 @@ def test_beta_and_the_priorities_survive_a_resume_after_the_ring_has_wrapped():
     resumed = relive.Training(out="broken", resume=True)
     betas = {event.step: event.metrics["priority_beta"] for event in resumed if event.kind == "progress"}
     assert [betas[step] for step in (80, 100, 120)] == pytest.approx([0.8, 0.9, 1])
-    np.testing.assert_equal(resumed._loop.learner.priorities.state(), whole.training._loop.learner.priorities.state())
+    np.testing.assert_equal(
+        resumed._loop.learner.priorities.state_dict(), whole.training._loop.learner.priorities.state_dict()
+    )
 
     extended = relive.Training(out="broken", resume=True, steps=160)
     assert {event.metrics["priority_beta"] for event in extended if event.kind == "progress"} == {1}

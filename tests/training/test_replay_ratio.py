@@ -10,7 +10,7 @@ from small_runs import Run, small
 from toy_envs import Counter, Maker
 
 import relive
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 
 
 def updates_by_step(env=Counter, **settings):
@@ -41,10 +41,10 @@ def test_bursts_by_episodes_wait_for_whole_episodes():
     assert found == {step: max([0, *(count for at, count in bursts.items() if at <= step)]) for step in range(1, 61)}
 
 
-@pytest.mark.parametrize("pace", [{}, {"update_every_steps": 7}, {"update_every_episodes": 2}], ids=str)
-def test_how_often_a_run_logs_does_not_change_what_it_learns(pace):
+@pytest.mark.parametrize("replay_ratio", [{}, {"update_every_steps": 7}, {"update_every_episodes": 2}], ids=str)
+def test_how_often_a_run_logs_does_not_change_what_it_learns(replay_ratio):
     often, seldom = (
-        Run("CartPole-v1", steps=150, envs=3, updates_per_step=0.3, log_every_steps=period, **pace).result
+        Run("CartPole-v1", steps=150, envs=3, updates_per_step=0.3, log_every_steps=period, **replay_ratio).result
         for period in (1, 1000)
     )
     assert often.updates == seldom.updates > 0
@@ -57,14 +57,14 @@ def syncs(env=Counter, **settings):
 
     def spy(network, batch, values):
         nonlocal before
-        if training is not None and training._loop.clock.steps:
-            clock, agent = training._loop.clock, training._loop.model.agent
+        if training is not None and training._loop.counters.steps:
+            counters, agent = training._loop.counters, training._loop.compiled.agent
             target, online = (
                 torch.nn.utils.parameters_to_vector(net.parameters()) for net in (agent.target, agent.online)
             )
             if before is not None and not torch.equal(before, target):
                 assert torch.equal(target, online)
-                found.append((clock.steps, clock.updates))
+                found.append((counters.steps, counters.updates))
             before = target
         return values.sum() * 0
 
@@ -131,4 +131,12 @@ def test_learning_rate_falls_over_the_run(schedule, at_a_quarter):
 
 def test_a_schedule_is_level_outside_its_points():
     schedule = Schedule([(10, 1.0), (20, 0.0), (40, 0.5)], unit="updates")
-    assert [schedule(Clock(steps=15, updates=n)) for n in (0, 10, 15, 20, 30, 40, 99)] == [1, 1, 0.5, 0, 0.25, 0.5, 0.5]
+    assert [schedule(Counters(steps=15, updates=n)) for n in (0, 10, 15, 20, 30, 40, 99)] == [
+        1,
+        1,
+        0.5,
+        0,
+        0.25,
+        0.5,
+        0.5,
+    ]

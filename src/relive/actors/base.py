@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import Episode, State, Steps
-from relive.exploration.base import Exploration
+from relive.exploration.base import ExplorationLevel
 
 
 class ActorFailure(Exception):
@@ -37,19 +37,19 @@ class Actor(Protocol):
     env_seconds: float  # spent in, or waiting for, environments since the logs last took it
     info_seen: set[str]  # the chosen keys that some finished episode reported
 
-    def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
+    def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
         """Takes up to `limit` steps, stops at an episode's end, and advances `clock`.
 
         The rows are valid until the next call.
         """
 
-    def level(self, clock: Clock, env: int | None = None) -> Exploration:
+    def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
         """Of one environment, or their mean."""
 
-    def readings(self, clock: Clock) -> dict[str, float]:
+    def diagnostics(self, counters: Counters) -> dict[str, float]:
         """Numbers of its own for the logs."""
 
-    def state(self) -> State: ...
+    def state_dict(self) -> State: ...
 
-    def restore(self, state: State, replay_actions: bool) -> str:
+    def load_state_dict(self, state: State, replay_actions: bool) -> str:
         """Brings each open episode back, by playing it again if it may. Returns why that failed, if it did for any."""

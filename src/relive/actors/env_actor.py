@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 
 from relive.actors.base import ActorFailure
-from relive.actors.episode_record import MISMATCH, NotRepeatable, OpenEpisode, check_lane_count
+from relive.actors.episode_record import MISMATCH, NotRepeatable, OpenEpisode, check_env_count
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, View
-from relive.core.schedules import Clock
+from relive.core.observation_spec import MASK, ObservationSpec
+from relive.core.schedules import Counters
 from relive.core.seeds import episode_seed
 from relive.core.types import EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Arrays, Episode, State, Steps
 from relive.envs.actions.masks import Masks, refuse_late_mask
 from relive.envs.atari import LIFE_LOST, is_atari
 from relive.envs.episode_stats import InfoKeys
-from relive.envs.vector import NOT_YET, Lanes
-from relive.exploration.base import Choice, Exploration, Explorer
-from relive.policy.preprocessing import Sight
+from relive.envs.vector import NOT_YET, EnvBatch
+from relive.exploration.base import Choice, ExplorationLevel, Explorer
+from relive.policy.preprocessing import ObservationPreprocessor
 from relive.replay.info_store import packed
 
 MOST_STEPS_AT_ONCE = 256
 PATIENCE_SECONDS = 0.1  # with a slow environment, return this often so that Ctrl-C is heard
 
 
-class LocalActor:
+class EnvActor:
     """Chooses actions for all lanes at once, and hands out their results one step at a time.
 
     So whatever is due at a step happens at that very step, however many environments there are.
@@ -35,54 +35,54 @@ class LocalActor:
 
     def __init__(
         self,
-        lanes: Lanes,
-        view: View,
+        env_batch: EnvBatch,
+        obs_spec: ObservationSpec,
         explorer: Explorer,
         observation: Arrays,
         act: Callable[[], Arrays],
         seed: int,
         keys: InfoKeys,
         keeps_info: bool = False,
-        before_acting: Callable[[Clock], None] | None = None,
+        before_acting: Callable[[Counters], None] | None = None,
     ) -> None:
-        self.lanes, self.explorer = lanes, explorer
+        self.env_batch, self.explorer = env_batch, explorer
         self.env_seconds, self.notices = 0.0, list[str]()
         self.info_seen: set[str] = set()  # the chosen keys that some finished episode reported
         self._observation, self._act, self._seed, self._keys = observation, act, seed, keys
-        self._sight, self._decode = Sight(view), lanes.spaces.actions.decode
-        self._masks = Masks(lanes) if view.masked else None
-        self._refuses_masks = view.refuses_masks
+        self._preprocessor, self._decode = ObservationPreprocessor(obs_spec), env_batch.spaces.actions.decode
+        self._masks = Masks(env_batch) if obs_spec.masked else None
+        self._refuses_masks = obs_spec.refuses_masks
         self._unseeded: dict[int, OpenEpisode] = {}  # the next episode of a lane that keeps its seed
-        self._open: list[OpenEpisode | None] = [None] * lanes.count
-        self._begun = [0] * lanes.count
+        self._open: list[OpenEpisode | None] = [None] * env_batch.count
+        self._begun = [0] * env_batch.count
         self._waiting: deque[Choice] = deque()  # sent, but not yet received
         self._ready: list[int] = []  # the lanes with an open episode; emptied when that must be found again
-        row_bytes = sum(part.nbytes for part in view.stored)
+        row_bytes = sum(part.nbytes for part in obs_spec.stored)
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
-        action = lanes.spaces.actions.stored_field
-        self._out = Steps.empty(self._most_steps + 2 * lanes.count, view.stored, action, keeps_info)
-        if explorer.log_chances is not None:
-            self._out.log_chance = np.zeros_like(self._out.reward)
+        action = env_batch.spaces.actions.stored_field
+        self._out = Steps.empty(self._most_steps + 2 * env_batch.count, obs_spec.stored, action, keeps_info)
+        if explorer.log_probs is not None:
+            self._out.log_prob = np.zeros_like(self._out.reward)
         self._before_acting = before_acting
-        self._is_atari = is_atari(lanes.envs[0])
+        self._is_atari = is_atari(env_batch.envs[0])
         self._heads: dict[int, Steps] = {}
         self._rows = 0
         self._env_error: Exception | None = None
 
-    def collect(self, limit: int, clock: Clock) -> tuple[Steps, Episode | None]:
+    def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
         self._rows, episode = 0, None
         deadline = perf_counter() + PATIENCE_SECONDS
         try:
             for _ in range(min(limit, self._most_steps)):
                 while not self._waiting:
-                    self._start_round(clock)
-                episode = self._take_step(clock)
+                    self._start_round(counters)
+                episode = self._take_step(counters)
                 if episode or perf_counter() > deadline:
                     break
-            if self.lanes.steps_in_background and not self._waiting and not self.is_between_episodes():
-                self._start_round(clock)  # so that they step while the learner learns
+            if self.env_batch.steps_in_background and not self._waiting and not self.is_between_episodes():
+                self._start_round(counters)  # so that they step while the learner learns
         except Exception as error:
-            named = ReliveError(f"At step {clock.steps + 1:,}: {error}") if isinstance(error, ReliveError) else error
+            named = ReliveError(f"At step {counters.steps + 1:,}: {error}") if isinstance(error, ReliveError) else error
             if error is self._env_error and not episode:
                 raise ActorFailure(named, self._out.part(0, self._rows) if self._rows else None) from None
             if named is error:
@@ -96,12 +96,12 @@ class LocalActor:
         """Whether the next step will follow a seeded reset, so that another episode may be played first."""
         return len(self._open) == 1 and not (self._open[0] or self._unseeded)
 
-    def _start_round(self, clock: Clock) -> None:
+    def _start_round(self, counters: Counters) -> None:
         if len(self._ready) < len(self._open):
             self._begin_episodes()
         if self._before_acting:
-            self._before_acting(clock)
-        self._send(self.explorer.choose(self._ready, clock, self._act, self._observation.get(MASK)))
+            self._before_acting(counters)
+        self._send(self.explorer.choose(self._ready, counters, self._act, self._observation.get(MASK)))
 
     def _ask_env(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Callers change no state until this returns, so that a resume after an error asks the same again."""
@@ -115,62 +115,64 @@ class LocalActor:
             self.env_seconds += perf_counter() - started
 
     def _begin_episodes(self) -> None:
-        for lane, episode in enumerate(self._open):
+        for env_index, episode in enumerate(self._open):
             if episode is None:
-                new = self._unseeded.get(lane) or OpenEpisode(episode_seed(self._seed, lane, self._begun[lane]))
-                if (observation := self._ask_env(new.begin, self.lanes, lane)) is not NOT_YET:
-                    info = self.lanes.start_info(lane) if self._masks else {}
-                    self._read(lane, observation, info, FIRST)
-                    self._open[lane] = new
-                    self._unseeded.pop(lane, None)
-                    self._begun[lane] += 1
-                    self._add_row(lane, info, 0, 0.0, FIRST)
-        self._ready = [lane for lane, episode in enumerate(self._open) if episode]
+                new = self._unseeded.get(env_index) or OpenEpisode(
+                    episode_seed(self._seed, env_index, self._begun[env_index])
+                )
+                if (observation := self._ask_env(new.begin, self.env_batch, env_index)) is not NOT_YET:
+                    info = self.env_batch.start_info(env_index) if self._masks else {}
+                    self._read(env_index, observation, info, FIRST)
+                    self._open[env_index] = new
+                    self._unseeded.pop(env_index, None)
+                    self._begun[env_index] += 1
+                    self._add_row(env_index, info, 0, 0.0, FIRST)
+        self._ready = [env_index for env_index, episode in enumerate(self._open) if episode]
 
     def _send(self, choices: list[Choice]) -> None:
         self._waiting.extend(choices)
         actions = {}
-        for lane, action, _ in choices:
-            actions[lane] = self._decode(action)
-        self._ask_env(self.lanes.send, actions)
+        for env_index, action, _ in choices:
+            actions[env_index] = self._decode(action)
+        self._ask_env(self.env_batch.send, actions)
 
-    def _take_step(self, clock: Clock) -> Episode | None:
-        observation, reward, terminated, truncated, info = self._ask_env(self.lanes.receive, self._waiting[0][0])
-        lane, action, explored = self._waiting[0]
-        episode = self._open[lane]
+    def _take_step(self, counters: Counters) -> Episode | None:
+        observation, reward, terminated, truncated, info = self._ask_env(self.env_batch.receive, self._waiting[0][0])
+        env_index, action, explored = self._waiting[0]
+        episode = self._open[env_index]
         assert episode is not None
-        end = self._read(lane, observation, info, TERMINATED if terminated else TRUNCATED if truncated else 0)
+        end = self._read(env_index, observation, info, TERMINATED if terminated else TRUNCATED if truncated else 0)
         try:
-            reward = episode.tally.add(reward, info, self._keys)
+            reward = episode.stats.add(reward, info, self._keys)
         except ReliveError as error:
             self._env_error = error
             raise
         self._waiting.popleft()
         has_lost_life = self._is_atari and info.get(LIFE_LOST, False)
-        self._add_row(lane, info, action, reward, end | EXPLORED * explored | LOST_LIFE * has_lost_life)
-        clock.steps += 1
+        self._add_row(env_index, info, action, reward, end | EXPLORED * explored | LOST_LIFE * has_lost_life)
+        counters.steps += 1
         episode.record(action)
         if not end:
             return None
-        clock.episodes += 1
-        self.info_seen.update(episode.tally.info)
-        self._close(lane)
-        if successor := episode.unseeded_successor(self.lanes.steps_per_seed):
-            self._unseeded[lane] = successor
-        return episode.tally.episode(lane, self._keys)
+        counters.episodes += 1
+        self.info_seen.update(episode.stats.info)
+        self._close(env_index)
+        if successor := episode.unseeded_successor(self.env_batch.steps_per_seed):
+            self._unseeded[env_index] = successor
+        return episode.stats.episode(env_index, self._keys)
 
-    def _read(self, lane: int, observation: Any, info: Any, flags: int) -> int:
+    def _read(self, env_index: int, observation: Any, info: Any, flags: int) -> int:
         """Checks the observation and its mask into the next row, which does not count yet. Returns the row's flags."""
         out, row = self._out, self._rows
         try:
             if self._refuses_masks:
                 refuse_late_mask(info)
-            self._sight.store(observation, out.observation, row)
+            self._preprocessor.store(observation, out.observation, row)
             if self._masks and not flags & (TERMINATED | TRUNCATED):
-                out.observation[MASK][row] = self._masks.read(lane, observation, info)
+                out.observation[MASK][row] = self._masks.read(env_index, observation, info)
             elif self._masks:
                 # No value follows a termination, and the environment may be in no state to say what is legal.
-                legal = None if flags & TERMINATED else self._masks.find(lane, observation, info, is_over=True)
+                legal = None if flags & TERMINATED else self._masks.find(env_index, observation, info, is_over=True)
                 out.observation[MASK][row] = True if legal is None or not legal.any() else legal
                 if legal is not None and not legal.any():  # no action is left, so no value follows even a time limit
                     return flags & ~TRUNCATED | TERMINATED
@@ -179,62 +181,68 @@ class LocalActor:
             raise
         return flags
 
-    def _add_row(self, lane: int, info: Any, action: Any, reward: float, flags: int) -> None:
+    def _add_row(self, env_index: int, info: Any, action: Any, reward: float, flags: int) -> None:
         out, row = self._out, self._rows
-        self._sight.see(out.observation, row, None if flags & FIRST else action, self._observation, lane)
-        out.stream[row], out.flags[row], out.action[row], out.reward[row] = lane, flags, action, reward
+        self._preprocessor.see(out.observation, row, None if flags & FIRST else action, self._observation, env_index)
+        out.stream[row], out.flags[row], out.action[row], out.reward[row] = env_index, flags, action, reward
         if out.info is not None:
             out.info[row] = {} if flags & FIRST else packed(info)
-        if out.log_chance is not None and self.explorer.log_chances is not None:
-            out.log_chance[row] = self.explorer.log_chances[lane]
+        if out.log_prob is not None and self.explorer.log_probs is not None:
+            out.log_prob[row] = self.explorer.log_probs[env_index]
         self._rows += 1
 
-    def _close(self, lane: int) -> None:
-        self._open[lane], self._ready = None, []
-        self.explorer.end_episode(lane)
+    def _close(self, env_index: int) -> None:
+        self._open[env_index], self._ready = None, []
+        self.explorer.end_episode(env_index)
 
-    def level(self, clock: Clock, env: int | None = None) -> Exploration:
-        return self.explorer.level(clock, env)
+    def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
+        return self.explorer.level(counters, env)
 
-    def readings(self, clock: Clock) -> dict[str, float]:
+    def diagnostics(self, counters: Counters) -> dict[str, float]:
         return {}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {
-            "explorer": self.explorer.state(),
+            "explorer": self.explorer.state_dict(),
             "observation": self._observation,
-            "episodes": {str(lane): one.state() for lane, one in enumerate(self._open) if one},
-            "unseeded": {str(lane): one.state() for lane, one in self._unseeded.items()},
+            "episodes": {str(env_index): one.state_dict() for env_index, one in enumerate(self._open) if one},
+            "unseeded": {str(env_index): one.state_dict() for env_index, one in self._unseeded.items()},
             "begun": self._begun,
             "info_seen": sorted(self.info_seen),
-            "waiting": [(lane, np.asarray(action).tolist(), explored) for lane, action, explored in self._waiting],
+            "waiting": [
+                (env_index, np.asarray(action).tolist(), explored) for env_index, action, explored in self._waiting
+            ],
         }
 
-    def restore(self, state: State, replay_actions: bool) -> str:
-        check_lane_count(state, self.lanes)
-        self.explorer.restore(state["explorer"])
+    def load_state_dict(self, state: State, replay_actions: bool) -> str:
+        check_env_count(state, self.env_batch)
+        self.explorer.load_state_dict(state["explorer"])
         self._begun, self.info_seen = state["begun"], set(state["info_seen"])
         for name, latest in self._observation.items():
             latest[:] = state["observation"][name]
-        failure = "" if self.lanes.seeds_each_episode else "a vector environment cannot be put back in its state"
+        failure = "" if self.env_batch.seeds_each_episode else "a vector environment cannot be put back in its state"
         for key, saved in state["episodes"].items():
-            lane, episode = int(key), OpenEpisode.restored(saved)
-            self._open[lane] = episode
-            if not self.lanes.seeds_each_episode:
-                self._close(lane)
-            elif reason := (self._play_again(lane, episode) if replay_actions else "replay_on_resume is off"):
+            env_index, episode = int(key), OpenEpisode.restored(saved)
+            self._open[env_index] = episode
+            if not self.env_batch.seeds_each_episode:
+                self._close(env_index)
+            elif reason := (self._play_again(env_index, episode) if replay_actions else "replay_on_resume is off"):
                 failure = reason
-                self._close(lane)
+                self._close(env_index)
         for key, saved in state.get("unseeded", {}).items() if replay_actions else ():
             self._unseeded[int(key)] = episode = OpenEpisode.restored(saved)
-            episode.play_earlier(self.lanes, int(key))
-        if waiting := [(lane, action, explored) for lane, action, explored in state["waiting"] if self._open[lane]]:
+            episode.play_earlier(self.env_batch, int(key))
+        if waiting := [
+            (env_index, action, explored) for env_index, action, explored in state["waiting"] if self._open[env_index]
+        ]:
             self._send(waiting)
         return failure
 
-    def _play_again(self, lane: int, episode: OpenEpisode) -> str:
+    def _play_again(self, env_index: int, episode: OpenEpisode) -> str:
         try:
-            self._sight.store(episode.play_again(self.lanes, lane, self._keys), self._out.observation, 0)
+            self._preprocessor.store(
+                episode.play_again(self.env_batch, env_index, self._keys), self._out.observation, 0
+            )
         except NotRepeatable as reason:
             return str(reason)
-        return "" if self._sight.is_latest(self._out.observation, 0, self._observation, lane) else MISMATCH
+        return "" if self._preprocessor.is_latest(self._out.observation, 0, self._observation, env_index) else MISMATCH

@@ -10,8 +10,8 @@ import numpy as np
 
 from relive.core.errors import ReliveError
 from relive.core.types import State
-from relive.envs.episode_stats import InfoKeys, Tally
-from relive.envs.vector import Lanes, Outcome
+from relive.envs.episode_stats import EpisodeStats, InfoKeys
+from relive.envs.vector import EnvBatch, Outcome
 
 LONGEST_REPLAYED_EPISODE = 100_000
 MISMATCH = "the same seed and actions gave a different result, so the environment has chance of its own"
@@ -24,12 +24,12 @@ class NotRepeatable(Exception):
 @dataclass
 class OpenEpisode:
     seed: int
-    tally: Tally = field(default_factory=Tally)
+    stats: EpisodeStats = field(default_factory=EpisodeStats)
     actions: list[Any] = field(default_factory=list)
     earlier: list[Any] = field(default_factory=list)  # the actions of the episodes between the seed and this one
 
-    def begin(self, lanes: Lanes, lane: int) -> Any:
-        return lanes.begin(lane, None if self.earlier else self.seed)
+    def begin(self, env_batch: EnvBatch, env_index: int) -> Any:
+        return env_batch.begin(env_index, None if self.earlier else self.seed)
 
     def record(self, action: Any) -> None:
         if len(self.actions) < LONGEST_REPLAYED_EPISODE:
@@ -37,42 +37,42 @@ class OpenEpisode:
 
     def unseeded_successor(self, steps_per_seed: int) -> "OpenEpisode | None":
         """The next episode, if it is too soon for a new seed."""
-        if len(self.earlier) + self.tally.length >= steps_per_seed:
+        if len(self.earlier) + self.stats.length >= steps_per_seed:
             return None
         return OpenEpisode(self.seed, earlier=self.earlier + self.actions)
 
-    def play_earlier(self, lanes: Lanes, lane: int) -> None:
+    def play_earlier(self, env_batch: EnvBatch, env_index: int) -> None:
         """Brings the lane to just before this episode."""
         is_over = True
         for count, action in enumerate(self.earlier):
             if is_over:
-                lanes.begin(lane, None if count else self.seed)
-            is_over = any(_step(lanes, lane, action)[2:4])
+                env_batch.begin(env_index, None if count else self.seed)
+            is_over = any(_step(env_batch, env_index, action)[2:4])
 
-    def play_again(self, lanes: Lanes, lane: int, keys: InfoKeys) -> Any:
+    def play_again(self, env_batch: EnvBatch, env_index: int, keys: InfoKeys) -> Any:
         """Brings the lane to where this episode stands, and returns the observation there."""
-        if len(self.actions) < self.tally.length:
+        if len(self.actions) < self.stats.length:
             raise NotRepeatable(f"an episode was longer than {LONGEST_REPLAYED_EPISODE:,} steps")
-        self.play_earlier(lanes, lane)
-        observation, tally = self.begin(lanes, lane), Tally()
+        self.play_earlier(env_batch, env_index)
+        observation, stats = self.begin(env_batch, env_index), EpisodeStats()
         for action in self.actions:
-            observation, reward, terminated, truncated, info = _step(lanes, lane, action)
-            tally.add(reward, info, keys)
+            observation, reward, terminated, truncated, info = _step(env_batch, env_index, action)
+            stats.add(reward, info, keys)
             if terminated or truncated:
                 raise NotRepeatable(MISMATCH)
-        if tally.total_reward != self.tally.total_reward:
+        if stats.total_reward != self.stats.total_reward:
             raise NotRepeatable(MISMATCH)
         return observation
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         dtype = np.float32 if self.actions and np.ndim(self.actions[0]) else np.int32
         played = {"actions": np.array(self.actions, dtype), "earlier": np.array(self.earlier, dtype)}
-        return {"seed": self.seed, "tally": asdict(self.tally)} | played
+        return {"seed": self.seed, "tally": asdict(self.stats)} | played
 
     @classmethod
     def restored(cls, state: State) -> "OpenEpisode":
         earlier = state["earlier"].tolist() if "earlier" in state else []
-        return cls(state["seed"], Tally(**state["tally"]), state["actions"].tolist(), earlier)
+        return cls(state["seed"], EpisodeStats(**state["tally"]), state["actions"].tolist(), earlier)
 
 
 def actions_to_repeat(actor_state: State) -> int | None:
@@ -85,11 +85,11 @@ def actions_to_repeat(actor_state: State) -> int | None:
     return sum(len(one["actions"]) + len(one.get("earlier", ())) for one in episodes)
 
 
-def check_lane_count(actor_state: State, lanes: Lanes) -> None:
-    if len(actor_state["begun"]) != lanes.count:
+def check_env_count(actor_state: State, env_batch: EnvBatch) -> None:
+    if len(actor_state["begun"]) != env_batch.count:
         raise ReliveError(f"The run had {len(actor_state['begun'])} environments. Resume it with as many.")
 
 
-def _step(lanes: Lanes, lane: int, action: Any) -> Outcome:
-    lanes.send({lane: lanes.spaces.actions.decode(action)})
-    return lanes.receive(lane)
+def _step(env_batch: EnvBatch, env_index: int, action: Any) -> Outcome:
+    env_batch.send({env_index: env_batch.spaces.actions.decode(action)})
+    return env_batch.receive(env_index)

@@ -46,13 +46,13 @@ class Agent(Protocol):
     def prepare(self) -> None:
         """Called before each round of updates."""
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         """Numbers to log that no update gives."""
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         """What is neither in `networks` nor an optimiser's."""
 
-    def restore(self, state: State) -> None: ...
+    def load_state_dict(self, state: State) -> None: ...
 
 
 def declare_update(

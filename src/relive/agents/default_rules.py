@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from relive.agents.settings.base import Budget
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.envs.observations.images import is_picture
 
 Defaults = dict[str, Any]
@@ -57,16 +57,16 @@ def for_codes(budget: Budget) -> Defaults:
     return {"gamma": 0.95, "hold_max_steps": 1, "epsilon_end": 0.2} | budget.share(0.5, "epsilon_decay")
 
 
-def for_latents(view: View, has_goals: bool) -> Defaults:
+def for_latents(obs_spec: ObservationSpec, has_goals: bool) -> Defaults:
     """Behind a VAE the agent has vectors, and so the plain defaults."""
     smooth = {"vae_beta": 8.0, "vae_every_updates": 2}  # distances between latents must follow the real ones
     goals = _GOALS | {"clamp_targets": False, "gamma": 0.9} | smooth if has_goals else {}
-    return {"resize": usual_size(view)} | goals
+    return {"resize": usual_size(obs_spec)} | goals
 
 
-def usual_size(view: View) -> int | None:
+def usual_size(obs_spec: ObservationSpec) -> int | None:
     """`view` has the images at the size at which the environment gives them. Grids keep theirs."""
-    if not (pictures := _pictures(view)):
+    if not (pictures := _pictures(obs_spec)):
         return None
     longest, shortest = max(max(shape[:2]) for shape in pictures), min(min(shape[:2]) for shape in pictures)
     shrinking = math.ceil(longest / LONGEST_SIDE)
@@ -75,18 +75,18 @@ def usual_size(view: View) -> int | None:
     return longest // shrinking
 
 
-def _pictures(view: View) -> list[tuple[int, ...]]:
-    return [field.shape for field in view.frames if field.is_image and is_picture(field.shape)]
+def _pictures(obs_spec: ObservationSpec) -> list[tuple[int, ...]]:
+    return [field.shape for field in obs_spec.frames if field.is_image and is_picture(field.shape)]
 
 
-def for_images(view: View, budget: Budget) -> Defaults:
-    if not (pictures := _pictures(view)):
-        return _pace(2, budget) if view.controls else _GRIDS | _pace(16, budget)
+def for_images(obs_spec: ObservationSpec, budget: Budget) -> Defaults:
+    if not (pictures := _pictures(obs_spec)):
+        return _replay_ratio(2, budget) if obs_spec.controls else _GRIDS | _replay_ratio(16, budget)
     is_one_frame = all(shape[2] in (1, 3) for shape in pictures)
-    sight = {"resize": usual_size(view), "history": 4 if is_one_frame else 1}
-    if view.controls:
-        return {"batch_size": 64} | _pace(2, budget) | sight
-    return _PICTURES | _pace(8, budget) | sight | _long_schedules(budget)
+    preprocessor = {"resize": usual_size(obs_spec), "history": 4 if is_one_frame else 1}
+    if obs_spec.controls:
+        return {"batch_size": 64} | _replay_ratio(2, budget) | preprocessor
+    return _PICTURES | _replay_ratio(8, budget) | preprocessor | _long_schedules(budget)
 
 
 def _long_schedules(budget: Budget) -> Defaults:
@@ -96,6 +96,6 @@ def _long_schedules(budget: Budget) -> Defaults:
     return budget.share(1 / 15, "epsilon_decay") | budget.share(2 / 3, "learning_rate_decay")
 
 
-def _pace(steps_per_update: int, budget: Budget) -> Defaults:
+def _replay_ratio(steps_per_update: int, budget: Budget) -> Defaults:
     affordable = budget.steps // FEWEST_UPDATES if budget.steps else steps_per_update
     return {"updates_per_step": 1 / min(steps_per_update, max(2, affordable))}

@@ -21,14 +21,16 @@ from relive.nets.user_module import Custom, as_users_see
 
 def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
     rng = np.random.default_rng(0)
-    example: dict[str, Tensor] = inputs({one.name: torch.from_numpy(one.examples(3, rng)) for one in spaces.view.seen})
+    example: dict[str, Tensor] = inputs(
+        {one.name: torch.from_numpy(one.examples(3, rng)) for one in spaces.obs_spec.seen}
+    )
     return example
 
 
 def known_to_users(spaces: Spaces, fields: tuple[Field, ...] | None = None) -> dict[str, Any]:
     """What the maker of a user's module may ask for, if that is given `fields`: by default all the features."""
-    fields = fields or spaces.view.features
-    observation_space = spaces.observation_space if fields == spaces.view.given else space_of(as_users_see(fields))
+    fields = fields or spaces.obs_spec.features
+    observation_space = spaces.observation_space if fields == spaces.obs_spec.given else space_of(as_users_see(fields))
     actions = spaces.actions.count or spaces.actions.size
     return {"observation_space": observation_space, "action_space": spaces.action_space, "actions": actions}
 
@@ -37,9 +39,9 @@ def encoder_for(
     settings: NetworkSettings, spaces: Spaces, inputs: Inputs, image_features: int | None = None
 ) -> tuple[nn.Module, int]:
     """The encoder and its width. With `image_features`, each image is narrowed to that many, between -1 and 1."""
-    logic, example = settings.logic_fields(spaces.view), example_inputs(spaces, inputs)
+    logic, example = settings.logic_fields(spaces.obs_spec), example_inputs(spaces, inputs)
     apart = {field.name for field in logic if settings.conditioning != "append"}
-    fields = tuple(field for field in spaces.view.features if field.name not in apart)
+    fields = tuple(field for field in spaces.obs_spec.features if field.name not in apart)
     if not fields:
         raise ReliveError(f"conditioning={settings.conditioning} leaves no features: all of them are logic states.")
     encoder: nn.Module
@@ -75,7 +77,7 @@ def dense_for(
 ) -> tuple[nn.Module, int]:
     """The dense layers that follow that encoder, and their width. `features` counts anything added after its own."""
     is_conditioned = settings.conditioning in ("scale_shift", "heads")
-    states = state_count(settings.logic_fields(spaces.view)) if is_conditioned else 0
+    states = state_count(settings.logic_fields(spaces.obs_spec)) if is_conditioned else 0
     features -= states
     if is_batch_normed:
         layers = batch_normed_layers(features, hidden, settings.activation)

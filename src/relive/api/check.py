@@ -12,10 +12,10 @@ from relive.builder.defaults import fit_agent, reads_codes
 from relive.builder.environments import ENV_SETTINGS, playing_source, with_atari_settled
 from relive.core.errors import ReliveError
 from relive.envs.checker import checks
-from relive.envs.checker.rollout import Problem, Trial, from_error
+from relive.envs.checker.rollout import CheckRollout, Problem, from_error
 from relive.envs.factory import OLD_RESET
-from relive.envs.reward_machine.wrapper import TaskRewards
-from relive.envs.vector import Copies, Lanes, VectorLanes
+from relive.envs.reward_machine.wrapper import RewardMachineWrapper
+from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch
 from relive.training.settings import DEFAULT_STEPS
 
 _VIEW_SETTINGS = (
@@ -25,7 +25,7 @@ _APPLICABLE = (*ENV_SETTINGS, *_VIEW_SETTINGS, "agent", "seed", "info_sum", "inf
 
 
 @dataclass(frozen=True)
-class Checkup:
+class CheckReport:
     problems: list[Problem]
     notes: list[str] = field(default_factory=list)
     agent: str | None = None  # None if none could be trained here
@@ -38,7 +38,7 @@ class Checkup:
     images: list[str] = field(default_factory=list)  # how training would read each
 
 
-def check(config: str | None, given: Given) -> Checkup:
+def check(config: str | None, given: Given) -> CheckReport:
     """`config` may be any that training takes. What does not bear on the environment is only checked."""
     base = {} if config is None else read_config(config)
     base.pop("out", None)
@@ -53,31 +53,37 @@ def check(config: str | None, given: Given) -> Checkup:
     except ReliveError as error:
         if OLD_RESET not in str(error):  # any other is a mistake in naming the environment, not a fault in it
             raise
-        return Checkup([from_error("interface", error)])
+        return CheckReport([from_error("interface", error)])
 
     with contextlib.ExitStack() as closing:
         if not source.is_instance and hasattr(env, "close"):
             closing.callback(env.close)
         try:
-            lanes: Lanes = VectorLanes(env, False) if isinstance(env, gym.vector.VectorEnv) else Copies([env], False)
+            env_batch: EnvBatch = (
+                GymVectorAdapter(env, False) if isinstance(env, gym.vector.VectorEnv) else SyncEnvBatch([env], False)
+            )
         except ReliveError as error:
-            return Checkup([from_error("space", error)], [], None, str(env.observation_space), str(env.action_space))
-        settings = settings.for_actions(lanes.spaces.actions.size > 0)
+            return CheckReport(
+                [from_error("space", error)], [], None, str(env.observation_space), str(env.action_space)
+            )
+        settings = settings.for_actions(env_batch.spaces.actions.size > 0)
         try:
-            settings.agent.check_actions(lanes.spaces)
+            settings.agent.check_actions(env_batch.spaces)
         except ReliveError as error:
-            return Checkup([from_error("space", error)], [], None, str(env.observation_space), str(env.action_space))
-        images = _images(settings, lanes, notices)
-        trial = Trial(lanes, run.info_keys(), run.seed, settings.agent.action_masks)
+            return CheckReport(
+                [from_error("space", error)], [], None, str(env.observation_space), str(env.action_space)
+            )
+        images = _images(settings, env_batch, notices)
+        trial = CheckRollout(env_batch, run.info_keys(), run.seed, settings.agent.action_masks)
         trial.run()
-        if isinstance(env, TaskRewards) and trial.steps and (unseen := env.unseen_events()):
+        if isinstance(env, RewardMachineWrapper) and trial.steps and (unseen := env.unseen_events()):
             notices.append(f"These events never happened in random play; check their names: {', '.join(unseen)}.")
-        return Checkup(
+        return CheckReport(
             checks.problems(trial),
             [*notices, *checks.notes(trial)],
             settings.agent_name,
-            str(lanes.spaces.observation_space),
-            str(lanes.spaces.action_space),
+            str(env_batch.spaces.observation_space),
+            str(env_batch.spaces.action_space),
             trial.steps,
             len(trial.endings),
             checks.step_seconds(trial) if trial.steps else None,
@@ -86,16 +92,16 @@ def check(config: str | None, given: Given) -> Checkup:
         )
 
 
-def _images(config: Config, lanes: Lanes, notices: list[str]) -> list[str]:
+def _images(config: Config, env_batch: EnvBatch, notices: list[str]) -> list[str]:
     unmasked = dataclasses.replace(config, agent=config.agent.with_defaults({"action_masks": False}))  # the trial's job
-    _, view = fit_agent(unmasked, lanes, Budget(config.run.steps or DEFAULT_STEPS, None), None, notices)
-    layouts = {image.name: image.layout.replace("_", " ") for image in view.images}
-    history = f", and seen {view.history} at a time" if view.history > 1 else ""
-    if not view.images and reads_codes(config.agent, lanes):
+    _, obs_spec = fit_agent(unmasked, env_batch, Budget(config.run.steps or DEFAULT_STEPS, None), None, notices)
+    layouts = {image.name: image.layout.replace("_", " ") for image in obs_spec.images}
+    history = f", and seen {obs_spec.history} at a time" if obs_spec.history > 1 else ""
+    if not obs_spec.images and reads_codes(config.agent, env_batch):
         notices.append("A small grid of bytes is read as plain numbers. For convolutions, set pixels=true.")
     return [
         f"{given.name} {list(given.shape)}, with {layouts[given.name]}, "
         f"is stored as {stored.dtype} {list(stored.shape)}{history}"
-        for given, stored in zip(view.given, view.frames, strict=True)
+        for given, stored in zip(obs_spec.given, obs_spec.frames, strict=True)
         if stored.is_image
     ]

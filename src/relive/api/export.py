@@ -9,7 +9,7 @@ import onnx
 from relive.builder.config import Given, read_config
 from relive.builder.load_policy import find_policy
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.output_paths import explaining, output_path, replacing
 from relive.policy.export import standalone_model
 
@@ -29,7 +29,7 @@ def export(run: str, out: str, which: str | int) -> Exported:
             "This policy cannot be exported, as its network could not be saved as a graph. Training said why when it "
             "started. Replace that operation in your network, and train again with warm_start set to this run."
         )
-    notes = list(_notes(file.view, read_config(folder.config) if folder else {}))
+    notes = list(_notes(file.obs_spec, read_config(folder.config) if folder else {}))
     path, model = output_path(out, "--out", ".onnx"), standalone_model(file)
     with replacing(path) as partial, explaining(path):
         partial.write_bytes(model.SerializeToString())
@@ -37,21 +37,21 @@ def export(run: str, out: str, which: str | int) -> Exported:
     return Exported(file.step, inputs, outputs, notes)
 
 
-def _notes(view: View, config: Given) -> Iterator[str]:
-    if view.history > 1:
+def _notes(obs_spec: ObservationSpec, config: Given) -> Iterator[str]:
+    if obs_spec.history > 1:
         yield (
-            f"It takes the latest {view.history} observations, oldest first, on the axis after the batch. "
+            f"It takes the latest {obs_spec.history} observations, oldest first, on the axis after the batch. "
             "At an episode's start, repeat the first observation."
         )
-    if view.past_actions and view.controls:
+    if obs_spec.past_actions and obs_spec.controls:
         yield (
             "Each past action is the one that led to the observation in the same place, flattened, in the "
             "environment's units. For an episode's first observation, give the middle of the bounds."
         )
-    elif view.past_actions:
+    elif obs_spec.past_actions:
         yield (
             "Each past action is the one that led to the observation in the same place. Give it as its position in "
-            f"the values, or as {view.actions} for an episode's first observation."
+            f"the values, or as {obs_spec.actions} for an episode's first observation."
         )
     if config.get("atari") is True:
         yield "The Atari preprocessing is not in the file: it takes frames as relive.make_atari gives them."

@@ -11,10 +11,10 @@ from relive.core.types import NEGLIGIBLE_CHANCE, Array, Arrays, Field, nest
 from relive.engine.runtime import bind, open_session
 from relive.envs.actions.masks import Masks
 from relive.envs.factory import EnvSource
-from relive.envs.single import Solo
-from relive.envs.spaces import Actions, Writer, check_playable
-from relive.envs.vector import open_lanes, time_limit
-from relive.policy.preprocessing import Sight
+from relive.envs.single import SingleEnv
+from relive.envs.spaces import DiscreteActions, SpaceWriter, check_playable
+from relive.envs.vector import open_env_batch, time_limit
+from relive.policy.preprocessing import ObservationPreprocessor
 from relive.settings.base import Settings, setting
 from relive.training.storage.model_files import ModelFile, model_outputs
 
@@ -56,29 +56,32 @@ class Simulated(gym.Env[Any, Any]):
         stated: dict[str, Any] = {"observations": observations, "rewards": rewards, "env_kwargs": env_kwargs or {}}
         self._options = options = _Options(margin=margin, max_steps=max_steps, **stated)
         self._file = file = ModelFile.read(model, "model")
-        self._view = view = file.spaces.view
+        self._obs_spec = obs_spec = file.spaces.obs_spec
         self._steps_real = options.observations == "one_step" or options.rewards == "real"
         _check_usable(file, str(model), options, env is not None)
         self.observation_space, self.action_space = file.spaces.observation_space, file.spaces.action_space
-        self._lanes = None if env is None else open_lanes(EnvSource(env, options.env_kwargs))
-        if self._lanes:
-            check_playable(self._lanes.spaces, view.given, file.spaces.actions, f"the model {model}")
-            self.observation_space, self._real = self._lanes.spaces.observation_space, Solo(self._lanes)
-            self._masks = Masks(self._lanes)
-        known_limit = (self._lanes and time_limit(self._lanes)) or file.territory.time_limit
+        self._env_batch = None if env is None else open_env_batch(EnvSource(env, options.env_kwargs))
+        if self._env_batch:
+            check_playable(self._env_batch.spaces, obs_spec.given, file.spaces.actions, f"the model {model}")
+            self.observation_space, self._real = self._env_batch.spaces.observation_space, SingleEnv(self._env_batch)
+            self._masks = Masks(self._env_batch)
+        known_limit = (self._env_batch and time_limit(self._env_batch)) or file.data_range.time_limit
         self._limit = options.max_steps or known_limit or _USUAL_LIMIT
 
-        self._sight, self._writer = Sight(view), Writer(file.spaces.actions.fields, "action")
-        self._seen, self._row = (
-            {field.name: field.zeros(1) for field in fields} for fields in (view.seen, view.stored)
+        self._preprocessor, self._writer = (
+            ObservationPreprocessor(obs_spec),
+            SpaceWriter(file.spaces.actions.fields, "action"),
         )
-        self._action, self._outputs = file.spaces.actions.stored_field.zeros(1), model_outputs(view, 1)
+        self._seen, self._row = (
+            {field.name: field.zeros(1) for field in fields} for fields in (obs_spec.seen, obs_spec.stored)
+        )
+        self._action, self._outputs = file.spaces.actions.stored_field.zeros(1), model_outputs(obs_spec, 1)
         arrays = {f"input/{name}": array for name, array in (self._seen | {ACTION: self._action}).items()}
         arrays |= {f"weight/{name}": array for name, array in file.weights.items()}
         self._predict = bind(open_session(file.graph, batch=1), arrays, self._outputs)
         self._fences = {}
-        for name, low in file.territory.low.items() if options.margin is not None else ():
-            low, high = low.astype(float), file.territory.high[name].astype(float)
+        for name, low in file.data_range.low.items() if options.margin is not None else ():
+            low, high = low.astype(float), file.data_range.high[name].astype(float)
             room = options.margin * (high - low) + 1e-5 * np.abs(high)
             if low.ndim < 2:  # some pixel of a predicted image is always a little out
                 self._fences[name] = (low - room, high + room)
@@ -86,24 +89,24 @@ class Simulated(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._steps = 0
-        if self._lanes:
-            self._store_real(self._real.reset(int(self.np_random.integers(2**31))), self._lanes.start_info(0))
+        if self._env_batch:
+            self._store_real(self._real.reset(int(self.np_random.integers(2**31))), self._env_batch.start_info(0))
         else:
-            starts = self._file.territory.starts
+            starts = self._file.data_range.starts
             chosen = self.np_random.integers(len(next(iter(starts.values()))))
             for name, array in self._row.items():
                 array[0] = starts[name][chosen]
-        self._sight.see(self._row, 0, None, self._seen, 0)
+        self._preprocessor.see(self._row, 0, None, self._seen, 0)
         return self._given()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._action[0] = self._stored_action(action)
         self._predict()
         self._steps += 1
-        for field in self._view.stored:
+        for field in self._obs_spec.stored:
             self._row[field.name][0] = self._drawn(field, self._outputs[f"next/{field.name}"][0])
         observation, info = self._given()
-        lowest, highest = self._file.territory.rewards.tolist()
+        lowest, highest = self._file.data_range.rewards.tolist()
         reward, truncated = min(max(self._outputs["reward"].item(), lowest), highest), self._steps >= self._limit
         terminated = bool(self._outputs["ending"].item() > self._chance_limits(()))
         if self._steps_real:
@@ -111,12 +114,12 @@ class Simulated(gym.Env[Any, Any]):
             reward, truncated = real_reward if self._options.rewards == "real" else reward, truncated or is_cut
             predicted = {name: array.copy() for name, array in self._row.items()}
             self._store_real(real, real_info)
-            info = real_info | ({MASK_KEY: self._row[MASK][0].copy()} if self._view.masked else {})
+            info = real_info | ({MASK_KEY: self._row[MASK][0].copy()} if self._obs_spec.masked else {})
             self._row |= predicted if self._options.observations == "free" else {}
         elif not terminated and self._has_strayed():
             reward, terminated = reward + min(0.0, lowest) * (self._limit - self._steps), True
             info["left_model"] = True
-        self._sight.see(self._row, 0, self._action[0], self._seen, 0)
+        self._preprocessor.see(self._row, 0, self._action[0], self._seen, 0)
         return observation, reward, terminated, truncated, info
 
     def _stored_action(self, action: Any) -> Any:
@@ -124,7 +127,7 @@ class Simulated(gym.Env[Any, Any]):
         written = {field.name: field.zeros(1) for field in actions.fields}
         self._writer.write(action, written, 0)
         flat = np.concatenate([array.ravel() for array in written.values()])
-        if isinstance(actions, Actions):
+        if isinstance(actions, DiscreteActions):
             return np.ravel_multi_index(tuple(flat.astype(int) - (actions.field.starts or 0)), actions.counts)
         return ((flat - actions.middle) / np.where(actions.reach > 0, actions.reach, 1)).clip(-1, 1)
 
@@ -150,18 +153,22 @@ class Simulated(gym.Env[Any, Any]):
         )
 
     def _store_real(self, observation: Any, info: dict[str, Any]) -> None:
-        self._sight.store(observation, self._row, 0)
-        if self._view.masked:
+        self._preprocessor.store(observation, self._row, 0)
+        if self._obs_spec.masked:
             legal = self._masks.find(0, observation, info, is_over=True)
             self._row[MASK][0] = True if legal is None else legal
 
     def _given(self) -> tuple[Any, dict[str, Any]]:
-        leaves: Arrays = {one.name: self._row[one.name][0].reshape(one.shape).copy()[()] for one in self._view.given}
-        return nest(self._view.given, leaves), {MASK_KEY: self._row[MASK][0].copy()} if self._view.masked else {}
+        leaves: Arrays = {
+            one.name: self._row[one.name][0].reshape(one.shape).copy()[()] for one in self._obs_spec.given
+        }
+        return nest(self._obs_spec.given, leaves), {
+            MASK_KEY: self._row[MASK][0].copy()
+        } if self._obs_spec.masked else {}
 
     def close(self) -> None:
-        if self._lanes:
-            self._lanes.close()
+        if self._env_batch:
+            self._env_batch.close()
 
 
 def _bounds(space: Any, field: Field) -> tuple[Any, Any]:
@@ -171,10 +178,10 @@ def _bounds(space: Any, field: Field) -> tuple[Any, Any]:
 
 
 def _check_usable(file: ModelFile, name: str, options: _Options, has_env: bool) -> None:
-    view = file.spaces.view
+    obs_spec = file.spaces.obs_spec
     if not file.graph:
         raise ReliveError(f"The model {name} has a network that could not be traced. It serves only as a model_file.")
-    if [(one.shape, one.dtype) for one in view.frames] != [(one.shape, one.dtype) for one in view.given]:
+    if [(one.shape, one.dtype) for one in obs_spec.frames] != [(one.shape, one.dtype) for one in obs_spec.given]:
         raise ReliveError(
             f"The model {name} predicts images as its run stored them, not as the environment gives them. "
             "Train one with `relive model`."

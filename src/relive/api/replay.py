@@ -9,9 +9,9 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
 from relive.envs.episode_stats import checked_reward
-from relive.envs.spaces import Writer, fields_of
-from relive.replay.buffer import Ring
-from relive.replay.kernels import Window
+from relive.envs.spaces import SpaceWriter, fields_of
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.kernels import NStepSpec
 from relive.replay.prioritized import Priorities
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
@@ -52,29 +52,29 @@ class Replay:
         if action_fields[0].path:
             raise ReliveError("Replay stores an action as one array. Flatten it with gymnasium.spaces.flatten.")
         checked = _Arguments(capacity=capacity, seed=seed, prioritized=prioritized, alpha=alpha)
-        self._ring = Ring(fields, action_fields[0], checked.capacity)
+        self._buffer = ReplayBuffer(fields, action_fields[0], checked.capacity)
         alpha = ALPHA if checked.alpha is None else checked.alpha
-        self._priorities = Priorities(self._ring, alpha, PRIORITY_FLOOR) if checked.prioritized else None
+        self._priorities = Priorities(self._buffer, alpha, PRIORITY_FLOOR) if checked.prioritized else None
         self._generator = new_generator(checked.seed)
         self._row = Steps.empty(1, fields, action_fields[0])
-        self._observations, self._actions = Writer(fields), Writer(action_fields, "action")
+        self._observations, self._actions = SpaceWriter(fields), SpaceWriter(action_fields, "action")
         self._open: dict[Hashable, int] = {}
         self._free: list[int] = []  # the ring's stream numbers are used again, so that memory stays flat
 
     @property
     def capacity(self) -> int:
-        return self._ring.capacity
+        return self._buffer.capacity
 
     def __len__(self) -> int:
         """The number of transitions that can be sampled."""
-        return self._ring.transitions
+        return self._buffer.transitions
 
     def start(self, observation: Any, *, stream: Hashable = 0) -> None:
         """Opens an episode. If the stream had one open, that ends as if truncated."""
         self._observations.write(observation, self._row.observation, 0)
         if stream not in self._open:
             self._open[stream] = self._free.pop() if self._free else len(self._open)
-            self._ring.allow_streams(len(self._open))
+            self._buffer.allow_streams(len(self._open))
         self._row.reward[0] = self._row.action[0] = 0
         self._append(stream, FIRST)
 
@@ -108,12 +108,15 @@ class Replay:
         to 1 as you train.
         """
         size = _Arguments.converted("batch_size", batch_size)
-        window = Window(_Arguments.converted("gamma", gamma), _Arguments.converted("n_step", n_step), True)
+        n_step_spec = NStepSpec(_Arguments.converted("gamma", gamma), _Arguments.converted("n_step", n_step), True)
         if beta is not None and not self._priorities:
             raise ReliveError("beta cannot apply: this replay draws uniformly. Make it with prioritized=True.")
         if not len(self):
             raise ReliveError("The replay holds no transition yet. Add a step before sampling.")
-        sampler, fields = Sampler(self._ring, size, window, self._generator, None, self._priorities), self._ring.fields
+        sampler, fields = (
+            Sampler(self._buffer, size, n_step_spec, self._generator, None, self._priorities),
+            self._buffer.fields,
+        )
         batch = sampler.sample(BETA if beta is None else _Arguments.converted("beta", beta))
         return dataclasses.replace(
             batch,
@@ -136,7 +139,7 @@ class Replay:
             raise ReliveError("update_priorities takes a batch's ids, and an array with an error for each.") from None
         if ids.ndim != 1 or errors.shape not in (ids.shape, (*ids.shape, 1)):
             raise ReliveError(f"There are ids of shape {ids.shape}, but errors of {errors.shape}. Give one for each.")
-        if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= self._ring.end):
+        if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= self._buffer.end):
             raise ReliveError("This replay never gave out some of these ids. Pass a batch's own.")
         if not np.abs(errors).max(initial=0) < 1e100:
             raise ReliveError(
@@ -146,12 +149,12 @@ class Replay:
 
     def clear(self) -> None:
         """Forgets every transition. Open episodes go on from their latest observations."""
-        self._ring.clear()
+        self._buffer.clear()
         if self._priorities:
-            self._priorities.restore(None)
+            self._priorities.load_state_dict(None)
 
     def _append(self, stream: Hashable, flags: int) -> None:
         self._row.stream[0], self._row.flags[0] = self._open[stream], flags
-        self._ring.add(self._row)
+        self._buffer.add(self._row)
         if self._priorities:
             self._priorities.admit(1)

@@ -25,7 +25,7 @@ from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
 from relive.core.types import State
 from relive.envs.global_generators import PrivateGenerators, seed_globals
-from relive.evaluation.monitor import Onlooker
+from relive.evaluation.monitor import RenderMonitor
 from relive.policy.policy import Policy, policy_from_graph
 from relive.reporting.formatting import number
 from relive.reporting.write import write_run_report
@@ -33,7 +33,7 @@ from relive.training.events import Event
 from relive.training.signals import Interrupts
 
 if TYPE_CHECKING:
-    from relive.builder.build import Parts
+    from relive.builder.build import RunComponents
     from relive.training.loop import Loop
     from relive.training.validation.selection import Score
 
@@ -100,7 +100,7 @@ class Training:
     def policy(self) -> Policy:
         """The policy as it is now. It follows the weights as they are trained."""
         if self._live_policy is None:
-            self._live_policy = self._loop.model.live_policy()
+            self._live_policy = self._loop.compiled.live_policy()
         return self._live_policy
 
     def __iter__(self) -> Generator[Event, None, None]:
@@ -119,18 +119,18 @@ class Training:
         loop, self._interrupts = self._loop, Interrupts()
         deadline = self._opened + 60 * (loop.settings.max_minutes or math.inf)
         with closing, self._interrupts:
-            start = Event("start", loop.clock.steps, message=self._opening)
+            start = Event("start", loop.counters.steps, message=self._opening)
             for event in itertools.chain([start], unseen, self._events(deadline)):
                 try:
-                    if self._onlooker:
-                        self._onlooker.see(event, loop.folder)
+                    if self._monitor:
+                        self._monitor.see(event, loop.folder)
                     yield event
                 except BaseException:  # the caller left the loop, which happens only between steps
                     self._finish()
                     raise
             self._finish()
         yield from loop.drain()
-        yield Event("end", loop.clock.steps, message=self._closing_words())
+        yield Event("end", loop.counters.steps, message=self._closing_words())
         self._interrupts.pass_on()
 
     def _events(self, deadline: float) -> Iterator[Event]:
@@ -159,7 +159,7 @@ class Training:
             self._closing = closing.pop_all()
             weakref.finalize(self, self._closing.close)  # if it is never looped over
 
-    def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "Parts":
+    def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "RunComponents":
         seed_globals(derive_seed(config.run.seed, "global generators"))
         if config.run.warm_start is not None:
             from relive.builder.build import with_source_agent
@@ -172,26 +172,36 @@ class Training:
 
             parts = assemble(environments, is_new=saved is None)
         run = parts.config.run
-        self._onlooker = Onlooker(run, parts.learner.model, closing) if run.watch or run.video_every_steps else None
+        self._monitor = (
+            RenderMonitor(run, parts.learner.compiled, closing) if run.watch or run.video_every_steps else None
+        )
         return parts
 
     def _finish(self) -> None:
         loop = self._loop
         loop.close()
-        model, clock, score = loop.model, loop.clock, loop.score
+        compiled, counters, score = loop.compiled, loop.counters, loop.score
         file = loop.saved_policy
-        make_policy = partial(policy_from_graph if file.graph else model.policy_with, file)
+        make_policy = partial(policy_from_graph if file.graph else compiled.policy_with, file)
         self._result = Result(
-            self.run, clock.steps, clock.episodes, clock.updates, loop.logs.seconds, model.engine.executor,
-            loop.stopped, score and score.mean, score and score.standard_error, make_policy,
-        )  # fmt: skip
+            self.run,
+            counters.steps,
+            counters.episodes,
+            counters.updates,
+            loop.logger.seconds,
+            compiled.engine.executor,
+            loop.stopped,
+            score and score.mean,
+            score and score.standard_error,
+            make_policy,
+        )
         for warning in write_run_report(loop.folder) if loop.settings.report else ():
-            loop.tell(warning)
+            loop.notify(warning)
 
     def _opening_words(self, config: Config, is_new: bool, was_resume_asked: bool) -> str:
         loop, run = self._loop, config.run
         if not is_new:
-            return f"Resuming {self.run} from step {loop.clock.steps:,}."
+            return f"Resuming {self.run} from step {loop.counters.steps:,}."
         name = import_paths.name_of("" if run.env is None else run.env)
         name = getattr(run.env, "__name__", type(run.env).__name__) if name == import_paths.UNNAMED else name
         counts = ((run.steps, "updates" if config.is_offline else "steps"), (run.episodes, "episodes"))
@@ -199,7 +209,7 @@ class Training:
         goal = "" if run.stop_at is None else f", or until its mean return is {number(run.stop_at)}"
         start = "There is nothing to resume, so starting a new run. " if was_resume_asked else ""
         what = f"{config.agent_name} on {'logged data' if config.is_offline else import_paths.split(name)[1]}"
-        device = "" if loop.model.engine.device.type == "cpu" else f" It uses {loop.model.engine.device}."
+        device = "" if loop.compiled.engine.device.type == "cpu" else f" It uses {loop.compiled.engine.device}."
         return f"{start}Training {what} for {' or '.join(limits)}{goal}.{device} The run is {self.run}."
 
     def _closing_words(self) -> str:
@@ -250,7 +260,7 @@ def follow(training: Training, progress: bool, on_event: Callable[[Event], objec
     """The training's events, shown as they pass."""
     loop = training._loop
     with (
-        Display(loop.settings, lambda: loop.clock.steps, progress) as display,
+        Display(loop.settings, lambda: loop.counters.steps, progress) as display,
         contextlib.closing(iter(training)) as run,
     ):
         for event in run:

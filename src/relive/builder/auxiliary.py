@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from relive.agents.auxiliary.knowledge.settings import NEED_LOGIC, state_count
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import View, image_axes
+from relive.core.observation_spec import ObservationSpec, image_axes
 from relive.core.types import DESIRED, LOGIC_STATE
 from relive.envs.actions.continuous import is_whole
 from relive.envs.goals import achieved_field
@@ -15,10 +15,10 @@ from relive.envs.spaces import Spaces, check_same_spaces
 from relive.training.storage.model_files import ModelFile, VaeFile
 
 if TYPE_CHECKING:
-    from relive.training.compiled_agent import Model
+    from relive.training.compiled_agent import CompiledAgent
 
 
-class Saved:
+class PretrainedModules:
     """A new run's model_file and vae_file. A resumed run has them in its checkpoint."""
 
     def __init__(self, agent: AgentSettings, is_new: bool) -> None:
@@ -36,23 +36,31 @@ class Saved:
             if (self.model.hidden is None) != (agent.model_network is not None):
                 how = "your own network. Give it again as" if self.model.hidden is None else "relive's layers. Remove"
                 raise ReliveError(f"{name} was made with {how} model_network.")
-            view = theirs.view
-            needs: dict[str, Any] = {"model_hidden": self.model.hidden, "history": view.history}
-            needs |= {"history_actions": view.past_actions, "action_masks": view.masked, "pixels": bool(view.images)}
-            needs |= {"resize": view.images[0].size, "grayscale": view.images[0].grayscale} if view.images else {}
-            agent = _needing(agent, needs, name).with_defaults(image_settings(view, spaces))
+            obs_spec = theirs.obs_spec
+            needs: dict[str, Any] = {"model_hidden": self.model.hidden, "history": obs_spec.history}
+            needs |= {
+                "history_actions": obs_spec.past_actions,
+                "action_masks": obs_spec.masked,
+                "pixels": bool(obs_spec.images),
+            }
+            needs |= (
+                {"resize": obs_spec.images[0].size, "grayscale": obs_spec.images[0].grayscale}
+                if obs_spec.images
+                else {}
+            )
+            agent = _needing(agent, needs, name).with_defaults(image_settings(obs_spec, spaces))
         if self.vae:
             agent = _needing(agent, self.vae.settings, self._names["vae"])
             agent = agent.with_defaults({"round_images": not self.vae.dtype.startswith("float")})
         return agent
 
-    def check(self, view: View) -> None:
-        if self.model and self.model.spaces.view != view:
+    def check(self, obs_spec: ObservationSpec) -> None:
+        if self.model and self.model.spaces.obs_spec != obs_spec:
             raise ReliveError(f"{self._names['model']} stores its images in another way. Use the same image settings.")
-        for image in view.images if self.vae else ():
+        for image in obs_spec.images if self.vae else ():
             assert self.vae
             given, frame = (
-                next(one for one in fields if one.name == image.name) for fields in (view.given, view.frames)
+                next(one for one in fields if one.name == image.name) for fields in (obs_spec.given, obs_spec.frames)
             )
             ours = (image_axes(given.shape, image.layout)[1:], frame.shape, frame.dtype)
             if ours != (self.vae.given, self.vae.frame, self.vae.dtype):
@@ -63,23 +71,23 @@ class Saved:
                     "vae_file out."
                 )
 
-    def load_into(self, model: "Model") -> None:
+    def load_into(self, compiled: "CompiledAgent") -> None:
         if self.model:
-            model.set_aid_weights("model", self.model.weights, self._names["model"])
+            compiled.set_auxiliary_weights("model", self.model.weights, self._names["model"])
         if self.vae:
-            model.set_aid_weights("vision", self.vae.weights, self._names["vae"])
+            compiled.set_auxiliary_weights("vision", self.vae.weights, self._names["vae"])
 
 
-def image_settings(view: View, spaces: Spaces) -> dict[str, Any]:
+def image_settings(obs_spec: ObservationSpec, spaces: Spaces) -> dict[str, Any]:
     """Those that training judges from the values, as they were for `view`. Weights hold only for the same."""
-    if not view.images:
+    if not obs_spec.images:
         return {"pixels": False}
     sizes = {field.name: field.size for field in spaces.fields}
-    if sizes != {field.name: field.size for field in view.given}:
+    if sizes != {field.name: field.size for field in obs_spec.given}:
         return {}  # the spaces differ, which is told later
-    frames = [field for field in view.frames if field.is_image]
+    frames = [field for field in obs_spec.frames if field.is_image]
     has_whole_means = any(is_whole(field) and field.size != sizes[field.name] for field in frames)
-    is_rounded = has_whole_means or any(image.to_bytes for image in view.images) or all(map(is_whole, frames))
+    is_rounded = has_whole_means or any(image.to_bytes for image in obs_spec.images) or all(map(is_whole, frames))
     keys = naming_only(tuple(field.name for field in frames), spaces)
     return {"pixels": True, "image_keys": keys, "round_images": is_rounded}
 
@@ -128,33 +136,35 @@ def with_aids_settled(
 
 def _check_frozen(agent: AgentSettings) -> None:
     """A setting for its learning must not thaw a saved aid unasked."""
-    for aid in ("vae", "model"):
-        frozen = f"{aid}_frozen"
-        if getattr(agent, f"{aid}_file") is not None and getattr(agent, frozen) is None:
+    for auxiliary in ("vae", "model"):
+        frozen = f"{auxiliary}_frozen"
+        if getattr(agent, f"{auxiliary}_file") is not None and getattr(agent, frozen) is None:
             name = next(one for one in agent.stated() if frozen in agent.describe()[one].only_with)
-            raise ReliveError(f"{name} cannot apply: a {aid}_file stays frozen. Remove it, or set {frozen}=false.")
+            raise ReliveError(
+                f"{name} cannot apply: a {auxiliary}_file stays frozen. Remove it, or set {frozen}=false."
+            )
 
 
-def check_aids(agent: AgentSettings, view: View) -> None:
-    agent.logic_fields(view)
-    frames = {field.name: field for field in view.frames if field.is_image}
+def check_auxiliaries(agent: AgentSettings, obs_spec: ObservationSpec) -> None:
+    agent.logic_fields(obs_spec)
+    frames = {field.name: field for field in obs_spec.frames if field.is_image}
     if agent.vae:
-        check_alike(view)
-    if agent.latent_goals and not {DESIRED, achieved_field(view.given)} <= frames.keys():
+        check_alike(obs_spec)
+    if agent.latent_goals and not {DESIRED, achieved_field(obs_spec.given)} <= frames.keys():
         raise ReliveError(
             f"latent_goals needs a Dict observation with two images: observation (or achieved_goal) and {DESIRED}. "
             f"This one has {', '.join(frames)}. See docs/vae.md."
         )
 
 
-def check_alike(view: View) -> None:
-    frames = [field for field in view.frames if field.is_image]
+def check_alike(obs_spec: ObservationSpec) -> None:
+    frames = [field for field in obs_spec.frames if field.is_image]
     if len({(field.shape, field.dtype) for field in frames}) > 1:
         shapes = ", ".join(f"{field.name} {field.dtype}{list(field.shape)}" for field in frames)
         raise ReliveError(f"One VAE serves all the images, so they must be alike, but there are {shapes}. Set resize.")
 
 
-def with_visits_resolved(agent: AgentSettings, view: View) -> AgentSettings:
+def with_visits_resolved(agent: AgentSettings, obs_spec: ObservationSpec) -> AgentSettings:
     """Follows `resolved`."""
     steps = getattr(agent, "epsilon_decay_steps", None) or 40_000
-    return agent.filled(logic_epsilon_visits=max(1, steps // state_count(agent.logic_fields(view))))
+    return agent.filled(logic_epsilon_visits=max(1, steps // state_count(agent.logic_fields(obs_spec))))

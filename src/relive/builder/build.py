@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from relive.actors.base import Actor
-from relive.actors.remote.pool import Fleet
+from relive.actors.remote.pool import ActorPool
 from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import USUAL_CAPACITY, AgentSettings, Budget
 from relive.agents.warm_start_rules import with_little_exploration, with_small_updates
-from relive.builder.actors import Staff
-from relive.builder.auxiliary import Saved, with_visits_resolved
+from relive.builder.actors import ActorFactory
+from relive.builder.auxiliary import PretrainedModules, with_visits_resolved
 from relive.builder.config import Config, configure
 from relive.builder.defaults import fit_agent, paced_for_data
 from relive.builder.environments import Environments
@@ -20,42 +20,42 @@ from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
 from relive.envs.checker.normalizers import refuse_running_normalizers
 from relive.envs.goals import goal_rules, image_goal_rules
-from relive.replay.buffer import Ring, rows_that_fit
+from relive.replay.buffer import ReplayBuffer, rows_that_fit
 from relive.replay.counterfactual import outcomes_field
-from relive.training.compiled_agent import Model
+from relive.training.compiled_agent import CompiledAgent
 from relive.training.learner import Learner
-from relive.training.logging.logger import Logs, progress_columns
+from relive.training.logging.logger import Logger, progress_columns
 from relive.training.logging.value_probe import ValueProbe, read_states
 from relive.training.loop import Loop
-from relive.training.storage.artifacts import Keepsakes
+from relive.training.storage.artifacts import ArtifactWriter
 from relive.training.validation.validator import Validator
 from relive.training.warm_start import source_config, source_policy, warm_start, with_source_settings
 
 
 @dataclass
-class Parts:
+class RunComponents:
     config: Config  # resolved
     learner: Learner
     actor: Actor
     validator: Validator | None
     probe: ValueProbe
-    keepsakes: Keepsakes
+    artifacts: ArtifactWriter
     notices: list[str]
 
     def loop(self, folder: RunFolder) -> Loop:
-        logs = Logs(folder, self.config.run, self.learner, self.actor, self.probe)
+        logger = Logger(folder, self.config.run, self.learner, self.actor, self.probe)
         loop = Loop(
             self.config.run,
             folder,
             self.learner,
             self.actor,
             self.validator,
-            logs,
-            self.keepsakes,
+            logger,
+            self.artifacts,
             fixed_settings(self.config),
         )
         for notice in self.notices:
-            loop.tell(notice)
+            loop.notify(notice)
         return loop
 
 
@@ -71,12 +71,14 @@ def with_source_agent(config: Config) -> Config:
 
 
 def assemble(
-    environments: Environments, is_new: bool, make_actor: Callable[[Model, AgentSettings, int], Actor] | None = None
-) -> Parts:
-    run, lanes, notices = environments.settings, environments.training, list(environments.notices)
-    config, logged = environments.config, environments.logged
+    environments: Environments,
+    is_new: bool,
+    make_actor: Callable[[CompiledAgent, AgentSettings, int], Actor] | None = None,
+) -> RunComponents:
+    run, env_batch, notices = environments.settings, environments.training, list(environments.notices)
+    config, dataset = environments.config, environments.dataset
     if is_new:
-        refuse_running_normalizers(lanes.envs[0])
+        refuse_running_normalizers(env_batch.envs[0])
     if environments.is_offline:
         config = dataclasses.replace(config, agent=paced_for_data(config.agent, notices if is_new else []))
     budget = Budget(run.steps, run.episodes, has_experience=run.warm_start_replay or run.data is not None)
@@ -86,57 +88,59 @@ def assemble(
         config = dataclasses.replace(config, agent=with_source_settings(config.agent, run))
     if is_warm:
         config = dataclasses.replace(config, agent=with_little_exploration(config.agent, budget))
-    saved = Saved(config.agent, is_new)
-    config = dataclasses.replace(config, agent=saved.suited(config.agent, lanes.spaces))
-    agent, view = fit_agent(config, lanes, budget, earlier.view if earlier else None, notices, logged)
+    saved = PretrainedModules(config.agent, is_new)
+    config = dataclasses.replace(config, agent=saved.suited(config.agent, env_batch.spaces))
+    agent, obs_spec = fit_agent(config, env_batch, budget, earlier.obs_spec if earlier else None, notices, dataset)
     agent = with_small_updates(agent, stated) if is_warm else agent
-    saved.check(view)
-    spaces, action = lanes.spaces.seen_through(view), lanes.spaces.actions.stored_field
-    stored = agent.replay_view(view).stored
-    outcomes = (outcomes_field(view.given),) if agent.counterfactual else ()
+    saved.check(obs_spec)
+    spaces, action = env_batch.spaces.seen_through(obs_spec), env_batch.spaces.actions.stored_field
+    stored = agent.replay_spec(obs_spec).stored
+    outcomes = (outcomes_field(obs_spec.given),) if agent.counterfactual else ()
     budget = dataclasses.replace(budget, replay_rows=rows_that_fit((*stored, *outcomes), action, 1 / 3))
-    if logged and (environments.is_offline or logged.rows > USUAL_CAPACITY / 2):
-        room = 2 + view.history if environments.is_offline else USUAL_CAPACITY // 2
-        agent = agent.filled(replay_capacity=min(logged.rows + room, budget.replay_rows))
+    if dataset and (environments.is_offline or dataset.rows > USUAL_CAPACITY / 2):
+        room = 2 + obs_spec.history if environments.is_offline else USUAL_CAPACITY // 2
+        agent = agent.filled(replay_capacity=min(dataset.rows + room, budget.replay_rows))
     copies = max(1, run.actors) * (run.envs or 1)
     if agent.fresh:  # a step's row and the one before it may lie a whole rotation of the actors apart
         rotation = run.actors * run.request_steps(run.envs or 1) if run.actors else copies
-        agent = agent.filled(replay_capacity=max(1000, 4 * (agent.batch_size + rotation * (1 + view.history))))
-        if logged or run.warm_start_replay:
+        agent = agent.filled(replay_capacity=max(1000, 4 * (agent.batch_size + rotation * (1 + obs_spec.history))))
+        if dataset or run.warm_start_replay:
             raise ReliveError("data and warm_start_replay cannot apply with fresh: there is no replay to fill.")
-    agent = with_visits_resolved(agent.resolved(budget), view)
-    capacity, fewest = agent.replay_capacity or 0, (1 + view.history) * copies
+    agent = with_visits_resolved(agent.resolved(budget), obs_spec)
+    capacity, fewest = agent.replay_capacity or 0, (1 + obs_spec.history) * copies
     if capacity <= fewest:
-        times = "twice" if view.history == 1 else "history + 1 times"
+        times = "twice" if obs_spec.history == 1 else "history + 1 times"
         raise ReliveError(f"replay_capacity must be above {times} the number of environments, so above {fewest}.")
     if run.actors and capacity <= 2 * run.request_steps(run.envs or 1):
         raise ReliveError("replay_capacity must be above twice actor_request_steps. Change one of the two.")
-    ring = Ring(stored, action, capacity, agent.needs_chances)
-    states = read_states(run.probe_states, view) if is_new and run.probe_states is not None else None
+    buffer = ReplayBuffer(stored, action, capacity, agent.needs_log_probs)
+    states = read_states(run.probe_states, obs_spec) if is_new and run.probe_states is not None else None
 
-    model = Model(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
-    saved.load_into(model)
-    if model.team and model.team.guidance:
-        model.team.guidance.heuristic.check()
-    if (run.threads or 0) > model.engine.threads:
-        notices.append(f"Using {model.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
-    run = run.filled(threads=model.engine.threads)
-    staff = Staff(environments, run, agent, model, notices)
-    actor = make_actor(model, agent, run.seed) if make_actor else staff.actor()  # which start while the learner does
-    validator = staff.validator(actor)
-    goals = image_goal_rules(view.given) if agent.latent_goals else None
+    compiled = CompiledAgent(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
+    saved.load_into(compiled)
+    if compiled.composite and compiled.composite.shaping:
+        compiled.composite.shaping.heuristic.check()
+    if (run.threads or 0) > compiled.engine.threads:
+        notices.append(f"Using {compiled.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
+    run = run.filled(threads=compiled.engine.threads)
+    actor_factory = ActorFactory(environments, run, agent, compiled, notices)
+    actor = (
+        make_actor(compiled, agent, run.seed) if make_actor else actor_factory.actor()
+    )  # which start while the learner does
+    validator = actor_factory.validator(actor)
+    goals = image_goal_rules(obs_spec.given) if agent.latent_goals else None
     if agent.hindsight and not goals:
-        goals = goal_rules(lanes, agent.goal_reward == "distance")
-    learner = Learner(model, ring, agent, run.seed, goals)
+        goals = goal_rules(env_batch, agent.goal_reward == "distance")
+    learner = Learner(compiled, buffer, agent, run.seed, goals)
     progress_columns(run, learner, actor)  # refuses names that clash
-    notices += [model.engine.notice, "" if model.graph else model.notice]
+    notices += [compiled.engine.notice, "" if compiled.graph else compiled.notice]
     if earlier:
         notices += warm_start(learner, run, agent, earlier)
-        saved.load_into(model)  # which a policy's copy of them must not replace
-    ring.allow_streams(staff.streams)
-    if logged:
-        notices += fill_replay(learner, logged)
-    if isinstance(actor, Fleet):
+        saved.load_into(compiled)  # which a policy's copy of them must not replace
+    buffer.allow_streams(actor_factory.streams)
+    if dataset:
+        notices += fill_replay(learner, dataset)
+    if isinstance(actor, ActorPool):
         actor.wait_until_started()
-    probe, keepsakes = ValueProbe(model, states), Keepsakes(learner, agent, lanes.envs[0])
-    return Parts(Config(run, agent, config.preset), learner, actor, validator, probe, keepsakes, notices)
+    probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(learner, agent, env_batch.envs[0])
+    return RunComponents(Config(run, agent, config.preset), learner, actor, validator, probe, artifacts, notices)

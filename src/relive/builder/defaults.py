@@ -12,32 +12,37 @@ from relive.agents.dqn.settings import DQN
 from relive.agents.settings.base import AgentSettings, Budget
 from relive.agents.settings.hindsight import GoalSettings
 from relive.agents.settings.observation import IMAGE_SETTINGS
-from relive.builder.auxiliary import check_aids, image_settings, with_aids_settled
+from relive.builder.auxiliary import check_auxiliaries, image_settings, with_aids_settled
 from relive.builder.config import Config
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import Layout, View
+from relive.core.observation_spec import Layout, ObservationSpec
 from relive.core.seeds import episode_seed
 from relive.core.types import DESIRED, Arrays
-from relive.data.dataset import Logged
+from relive.data.dataset import Dataset
 from relive.envs.actions.masks import Masks
 from relive.envs.atari import is_atari
 from relive.envs.goals import has_goals, hindsight_obstacle
 from relive.envs.observations.images import are_code_grids, bears_rounding, drawn_fields, naming_only
 from relive.envs.reward_machine.wrapper import find_task
-from relive.envs.spaces import Writer
-from relive.envs.spaces_only import StandIn
-from relive.envs.vector import Lanes, time_limit
+from relive.envs.spaces import SpaceWriter
+from relive.envs.spaces_only import SpacesOnlyEnv
+from relive.envs.vector import EnvBatch, time_limit
 
 
 def fit_agent(
-    config: Config, lanes: Lanes, budget: Budget, earlier: View | None, notices: list[str], logged: Logged | None = None
-) -> tuple[AgentSettings, View]:
+    config: Config,
+    env_batch: EnvBatch,
+    budget: Budget,
+    earlier: ObservationSpec | None,
+    notices: list[str],
+    dataset: Dataset | None = None,
+) -> tuple[AgentSettings, ObservationSpec]:
     """`earlier` is the view of a policy to start from. Images are read and stored as that policy's were."""
-    agent, spaces = config.agent, lanes.spaces
-    agent = with_aids_settled(agent, spaces, lanes.envs[0], config.is_offline, notices)
-    declared = declared_layout(lanes)
-    first = functools.cache(lambda: _first_observation(lanes, logged, config.run.seed))
-    has_codes = not config.is_paper and reads_codes(agent, lanes) and not (earlier and earlier.images)
+    agent, spaces = config.agent, env_batch.spaces
+    agent = with_aids_settled(agent, spaces, env_batch.envs[0], config.is_offline, notices)
+    declared = declared_layout(env_batch)
+    first = functools.cache(lambda: _first_observation(env_batch, dataset, config.run.seed))
+    has_codes = not config.is_paper and reads_codes(agent, env_batch) and not (earlier and earlier.images)
     if has_codes:
         agent = agent.with_defaults({"pixels": False})
     if earlier:
@@ -45,9 +50,9 @@ def fit_agent(
     if earlier and not earlier.masked and config.run.warm_start_replay:
         agent = agent.with_defaults({"action_masks": False})
     if agent.pixels is None:
-        agent = agent.with_defaults(_images_to_read(agent, lanes, first, notices))
+        agent = agent.with_defaults(_images_to_read(agent, env_batch, first, notices))
     seeks_masks = agent.action_masks is None and spaces.actions.count > 0
-    is_masked = seeks_masks and _has_masks(lanes, config.run.seed, notices)
+    is_masked = seeks_masks and _has_masks(env_batch, config.run.seed, notices)
     agent = agent.with_defaults({"action_masks": is_masked} | agent.implied())
 
     if agent.fresh:  # before any recipe, which is for a replay
@@ -62,10 +67,10 @@ def fit_agent(
     if agent.latent_goals:
         agent = agent.with_defaults({"hindsight": True, "n_step": 1})
     else:
-        agent = _with_hindsight_settled(agent, lanes, declared, notices)
+        agent = _with_hindsight_settled(agent, env_batch, declared, notices)
     if agent.hindsight and not (config.is_paper or agent.latent_goals):
         agent = agent.with_defaults(default_rules.for_goals(spaces.actions.size > 0))
-    if is_atari(lanes.envs[0]):
+    if is_atari(env_batch.envs[0]):
         agent = agent.with_defaults(default_rules.ATARI)
     elif agent.end_on_life_loss:
         raise ReliveError("end_on_life_loss cannot apply: only a preprocessed Atari game tells of lost lives.")
@@ -81,24 +86,26 @@ def fit_agent(
         if any(image.layout == declared for image in as_given.images):
             agent = agent.with_defaults({"image_layout": declared})
         if agent.round_images is None:
-            is_rounded = is_atari(lanes.envs[0]) or bears_rounding(spaces, agent.view(spaces, declared).images, first())
+            is_rounded = is_atari(env_batch.envs[0]) or bears_rounding(
+                spaces, agent.view(spaces, declared).images, first()
+            )
             agent = agent.with_defaults({"round_images": is_rounded})
-    if (task := find_task(lanes.envs[0])) and not config.is_paper:
+    if (task := find_task(env_batch.envs[0])) and not config.is_paper:
         legs, is_counterfactual_dqn = len(task.states) - len(task.final), agent.counterfactual and type(agent) is DQN
-        agent = agent.with_defaults(default_rules.for_tasks(legs, time_limit(lanes), bool(is_counterfactual_dqn)))
+        agent = agent.with_defaults(default_rules.for_tasks(legs, time_limit(env_batch), bool(is_counterfactual_dqn)))
     if has_codes:
         agent = agent.with_defaults(default_rules.for_codes(budget))
     agent = agent.with_defaults(agent.suited_to(spaces))
-    check_aids(agent, view := agent.view(spaces, declared))
-    return agent, dataclasses.replace(view, refuses_masks=seeks_masks and not is_masked)
+    check_auxiliaries(agent, obs_spec := agent.view(spaces, declared))
+    return agent, dataclasses.replace(obs_spec, refuses_masks=seeks_masks and not is_masked)
 
 
 def paced_for_data(agent: AgentSettings, notices: list[str]) -> AgentSettings:
     """With nothing to collect, a step is an update."""
-    pace = {"updates_per_step": 1.0, "warmup_steps": 0, "update_every_steps": 1, "update_every_episodes": None}
-    paced = agent.with_defaults(pace | {"n_step": agent.n_step})  # which no recipe for images should lengthen
+    replay_ratio = {"updates_per_step": 1.0, "warmup_steps": 0, "update_every_steps": 1, "update_every_episodes": None}
+    paced = agent.with_defaults(replay_ratio | {"n_step": agent.n_step})  # which no recipe for images should lengthen
     by_episode = [name for name in paced.changed() if name.endswith("_episodes")]
-    if asked := [name for name, value in pace.items() if getattr(paced, name) != value] + by_episode:
+    if asked := [name for name, value in replay_ratio.items() if getattr(paced, name) != value] + by_episode:
         raise ReliveError(
             f"{asked[0]} cannot apply to learning from data alone, where steps counts updates. Remove it."
         )
@@ -109,19 +116,19 @@ def paced_for_data(agent: AgentSettings, notices: list[str]) -> AgentSettings:
 
 
 def _with_hindsight_settled(
-    agent: AgentSettings, lanes: Lanes, layout: Layout | None, notices: list[str]
+    agent: AgentSettings, env_batch: EnvBatch, layout: Layout | None, notices: list[str]
 ) -> AgentSettings:
     if agent.hindsight is False:
         return agent
-    obstacle = hindsight_obstacle(lanes, needs_reward=agent.goal_reward == "env")
-    if not obstacle and find_task(lanes.envs[0]):
+    obstacle = hindsight_obstacle(env_batch, needs_reward=agent.goal_reward == "env")
+    if not obstacle and find_task(env_batch.envs[0]):
         obstacle = "the rewards are an automaton's, which compute_reward does not know"
-    if not obstacle and any(image.name == DESIRED for image in agent.view(lanes.spaces, layout).images):
+    if not obstacle and any(image.name == DESIRED for image in agent.view(env_batch.spaces, layout).images):
         obstacle = "the goals are images, which need latent_goals, or pixels=false to be stored as they are given"
     asked = [name for name in GoalSettings.describe() if name in agent.changed()]
     if obstacle and asked:
         raise ReliveError(f"{asked[0]} cannot apply: {obstacle}. Remove it, or see docs/goals.md.")
-    if obstacle and has_goals(lanes.spaces):
+    if obstacle and has_goals(env_batch.spaces):
         notices.append(f"Training without hindsight replay, as {obstacle}. hindsight=false ends this notice.")
     idle = GoalSettings.describe() if obstacle else ()
     stated = {name: value for name, value in agent.stated().items() if name not in idle}
@@ -129,38 +136,38 @@ def _with_hindsight_settled(
     return type(agent)(**stated)
 
 
-def declared_layout(lanes: Lanes) -> Layout | None:
-    layout: Layout | None = (getattr(lanes.envs[0], "metadata", None) or {}).get("image_layout")
+def declared_layout(env_batch: EnvBatch) -> Layout | None:
+    layout: Layout | None = (getattr(env_batch.envs[0], "metadata", None) or {}).get("image_layout")
     return layout if layout in ("channels_first", "channels_last") else None
 
 
-def reads_codes(agent: AgentSettings, lanes: Lanes) -> bool:
+def reads_codes(agent: AgentSettings, env_batch: EnvBatch) -> bool:
     is_open = agent.pixels is None and not (agent.changed().keys() & {"vae", *IMAGE_SETTINGS} or agent.has_own_layers())
-    if not (is_open and lanes.spaces.actions.count):
+    if not (is_open and env_batch.spaces.actions.count):
         return False
-    return are_code_grids(lanes.spaces, drawn_fields(lanes.spaces, declared_layout(lanes), {}, []))
+    return are_code_grids(env_batch.spaces, drawn_fields(env_batch.spaces, declared_layout(env_batch), {}, []))
 
 
-def _first_observation(lanes: Lanes, logged: Logged | None, seed: int) -> Arrays:
+def _first_observation(env_batch: EnvBatch, dataset: Dataset | None, seed: int) -> Arrays:
     """Its fields by name; or none, if there is no real one. One that is malformed is left for training to name."""
-    fields = lanes.spaces.fields
-    if isinstance(lanes.envs[0], StandIn):
-        return {field.name: logged.observation[field.name][0] for field in fields} if logged else {}
+    fields = env_batch.spaces.fields
+    if isinstance(env_batch.envs[0], SpacesOnlyEnv):
+        return {field.name: dataset.observation[field.name][0] for field in fields} if dataset else {}
     arrays = {field.name: field.zeros(1) for field in fields}
     try:
-        Writer(fields).write(lanes.peek(episode_seed(seed, 0, 0)), arrays, 0)
+        SpaceWriter(fields).write(env_batch.peek(episode_seed(seed, 0, 0)), arrays, 0)
     except ReliveError:
         return {}
     return {name: array[0] for name, array in arrays.items()}
 
 
 def _images_to_read(
-    agent: AgentSettings, lanes: Lanes, first: Callable[[], Arrays], notices: list[str]
+    agent: AgentSettings, env_batch: EnvBatch, first: Callable[[], Arrays], notices: list[str]
 ) -> dict[str, Any]:
     is_asked = bool(agent.changed().keys() & set(IMAGE_SETTINGS))
-    if not is_asked and agent.has_own_layers() and not is_atari(lanes.envs[0]):
+    if not is_asked and agent.has_own_layers() and not is_atari(env_batch.envs[0]):
         return {"pixels": False}  # they were written for the observation as it is
-    spaces, layout = lanes.spaces, agent.image_layout or declared_layout(lanes)
+    spaces, layout = env_batch.spaces, agent.image_layout or declared_layout(env_batch)
     values = first() if any(len(field.shape) > 1 for field in spaces.fields) else {}
     doubts: list[str] = []
     names = drawn_fields(spaces, layout, values, doubts)
@@ -168,9 +175,9 @@ def _images_to_read(
     return {"pixels": is_asked or bool(names), "image_keys": naming_only(names, spaces)}
 
 
-def _has_masks(lanes: Lanes, seed: int, notices: list[str]) -> bool:
-    observation = lanes.peek(episode_seed(seed, 0, 0))
-    masks, info = Masks(lanes), lanes.start_info(0)
+def _has_masks(env_batch: EnvBatch, seed: int, notices: list[str]) -> bool:
+    observation = env_batch.peek(episode_seed(seed, 0, 0))
+    masks, info = Masks(env_batch), env_batch.start_info(0)
     try:
         is_found = masks.find(0, observation, info, is_first=True) is not None
     except ReliveError as error:

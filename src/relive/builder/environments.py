@@ -14,18 +14,18 @@ from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State
-from relive.data.dataset import Logged
+from relive.data.dataset import Dataset
 from relive.data.load import data_name, located, naming, read_data
 from relive.data.match_spaces import fitted, spaces_for
 from relive.envs.checker.independence import disturb_each_other
 from relive.envs.factory import EnvSource
 from relive.envs.goals import has_goals
-from relive.envs.multi_agent import Game
+from relive.envs.multi_agent import PettingZooAdapter
 from relive.envs.reward_machine.wrapper import find_task
 from relive.envs.spaces import Spaces, check_same_spaces
-from relive.envs.spaces_only import read_spaces, stand_in
+from relive.envs.spaces_only import read_spaces, spaces_only_env
 from relive.envs.threshold import departure, registered_threshold
-from relive.envs.vector import Copies, Lanes, VectorLanes, innermost, open_lanes
+from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch, innermost, open_env_batch
 from relive.training.settings import DEFAULT_OFFLINE_UPDATES, RunSettings
 
 ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "task", "atari", "other_players")
@@ -76,7 +76,7 @@ class Environments:
     ) -> None:
         self.notices, self.closing, settings = list[str](), closing, config.run
         self.is_offline = config.is_offline and spaces is None
-        self.logged: Logged | None = None
+        self.dataset: Dataset | None = None
         is_real = spaces is None and not (self.is_offline and settings.env is settings.validation_env is None)
         if is_real:
             if settings.data is not None and settings.env is None and not self.is_offline:
@@ -91,8 +91,8 @@ class Environments:
             spaces = self._read_data(config, spaces)
             settings = settings.replace(data=located(settings.data))
         if not is_real:
-            has_masks = config.agent.action_masks or (self.logged and self.logged.mask is not None)
-            self.training = stand_in(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
+            has_masks = config.agent.action_masks or (self.dataset and self.dataset.mask is not None)
+            self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
             settings = self._without_environment(self._without_idle_settings(settings))
         spaces = self.training.spaces
         self.config = config.for_actions(spaces.actions.size > 0, self.is_offline)
@@ -103,17 +103,17 @@ class Environments:
             )
 
         settings = settings.filled(success_rate=is_real and _tells_success(self.training))
-        self.validation: Lanes | None = None
+        self.validation: EnvBatch | None = None
         self.is_shared = False  # whether validation plays in an instance of the training's
         if settings.validation:
             settings = self._open_validation(settings)
-        if settings.other_players and not isinstance(self.training.envs[0], Game):
+        if settings.other_players and not isinstance(self.training.envs[0], PettingZooAdapter):
             raise ReliveError("other_players cannot apply: the environment is not a PettingZoo one. Remove it.")
         usual_steps = PRESETS[config.preset].steps if config.preset else None
         usual_steps = DEFAULT_OFFLINE_UPDATES if self.is_offline else usual_steps
         self.settings = settings.resolved(self.training.count, self._threshold(settings), usual_steps)
 
-    def _open_training(self, settings: RunSettings, is_fresh: bool) -> Lanes:
+    def _open_training(self, settings: RunSettings, is_fresh: bool) -> EnvBatch:
         """From data alone, it is only validated in. With actors it only shows what theirs are like."""
         source = validation_source(settings) if self.is_offline else training_source(settings)
         if settings.ray_address and not (settings.actors or settings.validation_process):
@@ -121,26 +121,35 @@ class Environments:
         if settings.actors:
             source.check_remakeable()
         usual = FRESH_ENVS if is_fresh and not settings.actors else 1
-        lanes = open_lanes(source, None if settings.actors else settings.envs, usual)
-        if settings.envs is None and isinstance(lanes, Copies) and lanes.count > 1 and disturb_each_other(lanes):
+        env_batch = open_env_batch(source, None if settings.actors else settings.envs, usual)
+        if (
+            settings.envs is None
+            and isinstance(env_batch, SyncEnvBatch)
+            and env_batch.count > 1
+            and disturb_each_other(env_batch)
+        ):
             self.notices.append("Training in one environment, as its copies disturb each other. For more, set actors.")
-            lanes.close()
-            lanes = open_lanes(source)
-        return self.closing.enter_context(contextlib.closing(lanes))
+            env_batch.close()
+            env_batch = open_env_batch(source)
+        return self.closing.enter_context(contextlib.closing(env_batch))
 
     def _open_validation(self, settings: RunSettings) -> RunSettings:
-        self.validation = lanes = self.training if self.is_offline else self._validation_lanes(settings)
+        self.validation = env_batch = self.training if self.is_offline else self._validation_batch(settings)
         spaces = self.training.spaces
-        check_same_spaces(lanes.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
-        return settings.filled(other_players=game.others) if isinstance(game := lanes.envs[0], Game) else settings
+        check_same_spaces(env_batch.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
+        return (
+            settings.filled(other_players=game.others)
+            if isinstance(game := env_batch.envs[0], PettingZooAdapter)
+            else settings
+        )
 
-    def _validation_lanes(self, settings: RunSettings) -> Lanes:
+    def _validation_batch(self, settings: RunSettings) -> EnvBatch:
         """Another instance where one can be made, so that nothing which outlasts an episode reaches the training."""
         source, first = validation_source(settings), self.training.envs[0]
         is_same = source.env is settings.env and not settings.validation_env_kwargs
         if not (is_same and source.is_instance):
             try:
-                lanes = open_lanes(source)
+                env_batch = open_env_batch(source)
             except Exception as error:
                 if not is_same:
                     raise
@@ -148,27 +157,29 @@ class Environments:
                     f"Validation shares the training's environment, as a second could not be made ({error!r})."
                 )
             else:
-                if all(innermost(lanes.envs[0]) is not innermost(env) for env in self.training.envs):
-                    return self.closing.enter_context(contextlib.closing(lanes))
+                if all(innermost(env_batch.envs[0]) is not innermost(env) for env in self.training.envs):
+                    return self.closing.enter_context(contextlib.closing(env_batch))
         self.is_shared = True
         if isinstance(first, gym.vector.VectorEnv):
-            return VectorLanes(first, is_ours=False)
-        return Copies([first.against(settings.other_players) if isinstance(first, Game) else first], is_ours=False)
+            return GymVectorAdapter(first, is_ours=False)
+        return SyncEnvBatch(
+            [first.against(settings.other_players) if isinstance(first, PettingZooAdapter) else first], is_ours=False
+        )
 
     def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
         data = config.run.data
-        logged = read_data(data, config.run.data_columns)
+        dataset = read_data(data, config.run.data_columns)
         with naming(data):
-            if spaces is None and logged.spaces is None:
-                spaces = spaces_for(logged, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
-                logged.notes.append(
+            if spaces is None and dataset.spaces is None:
+                spaces = spaces_for(dataset, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
+                dataset.notes.append(
                     f"With no environment to go by, observations are taken as {spaces.observation_space} and actions "
                     f"as {spaces.action_space}."
                 )
-            spaces = spaces or logged.spaces
+            spaces = spaces or dataset.spaces
             assert spaces is not None
-            self.logged = logged = fitted(logged, spaces)
-        self.notices.append(" ".join([f"Read {data_name(data)}: {logged.summary()}.", *logged.notes]))
+            self.dataset = dataset = fitted(dataset, spaces)
+        self.notices.append(" ".join([f"Read {data_name(data)}: {dataset.summary()}.", *dataset.notes]))
         return spaces
 
     def _without_idle_settings(self, settings: RunSettings) -> RunSettings:
@@ -212,9 +223,9 @@ class Environments:
         return None
 
 
-def _tells_success(lanes: Lanes) -> bool:
-    has_image_goals = any(field.name == DESIRED for field in lanes.spaces.fields)
-    return has_goals(lanes.spaces) or has_image_goals or find_task(lanes.envs[0]) is not None
+def _tells_success(env_batch: EnvBatch) -> bool:
+    has_image_goals = any(field.name == DESIRED for field in env_batch.spaces.fields)
+    return has_goals(env_batch.spaces) or has_image_goals or find_task(env_batch.envs[0]) is not None
 
 
 def playing_settings(folder: RunFolder | None, env: Any, given: Given, also: tuple[str, ...] = ()) -> RunSettings:

@@ -59,7 +59,7 @@ def load(
             "This policy's network could not be saved as a graph, and loading never imports code. "
             "Pass it again, as in training: relive.load(run, network=...) or relive.load(run, encoder=...)."
         )
-    spaces = Spaces(space_of(file.view.given), action_space_of(file.actions))
+    spaces = Spaces(space_of(file.obs_spec.given), action_space_of(file.actions))
     return rebuild_policy(file, folder, spaces, code, trust_config=False)
 
 
@@ -67,7 +67,7 @@ def rebuild_policy(
     file: PolicyFile, folder: RunFolder | None, spaces: Spaces, code: Given, trust_config: bool
 ) -> Policy:
     """Acts with the user's own network: that in `code`, or with `trust_config` the one that the run names."""
-    from relive.training.compiled_agent import Model
+    from relive.training.compiled_agent import CompiledAgent
 
     if folder is None:
         raise ReliveError(
@@ -84,4 +84,4 @@ def rebuild_policy(
     unused = {"heuristic": [0.0]} if stored.get("heuristic", "none") != "none" else {}  # the weights have its values
     unloaded += ["model_network"] * bool(stored.get("dyna"))  # which acting does without
     settings = layered(kind, stored, dict.fromkeys(unloaded) | unused | code)
-    return Model(settings, spaces.seen_through(file.view), 0, "eager", 1).policy_with(file)
+    return CompiledAgent(settings, spaces.seen_through(file.obs_spec), 0, "eager", 1).policy_with(file)

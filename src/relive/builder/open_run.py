@@ -21,11 +21,11 @@ from relive.envs.provenance.fingerprints import Fingerprinter
 from relive.envs.provenance.working_dir import at_home
 
 if TYPE_CHECKING:
-    from relive.builder.build import Parts
+    from relive.builder.build import RunComponents
     from relive.training.loop import Loop
 
 # From the settings, what closes with the run, and the saved state of its actor unless it is new.
-Build = Callable[[Config, contextlib.ExitStack, State | None], "Parts"]
+Build = Callable[[Config, contextlib.ExitStack, State | None], "RunComponents"]
 
 
 @dataclass
@@ -90,9 +90,9 @@ def open_run(
         closing.callback(folder.lock().release)
         folder.check_unused()  # another process may have been quicker
     loop = parts.loop(folder)
-    closing.enter_context(locked_files.deferring(folder.path, loop.tell))
+    closing.enter_context(locked_files.deferring(folder.path, loop.notify))
     if saved is not None:
-        loop.restore()
+        loop.load_state_dict()
         if earlier and (changes := taken.changes(earlier.fingerprint)):
             loop.change_task(changes)
             loop.save()  # before the fingerprint is replaced, so that a kill cannot hide the change

@@ -4,50 +4,50 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relive.core.observation_spec import MASK, View
+from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.types import EXPLORED, Steps, nest
-from relive.data.dataset import Logged, counted
-from relive.policy.preprocessing import Sight
-from relive.replay.buffer import Ring, row_bytes
+from relive.data.dataset import Dataset, counted
+from relive.policy.preprocessing import ObservationPreprocessor
+from relive.replay.buffer import ReplayBuffer, row_bytes
 from relive.training.learner import Learner
 
 _CHUNK_BYTES = 2**24
 
 
-def stored_steps(logged: Logged, view: View, ring: Ring) -> Iterator[Steps]:
+def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuffer) -> Iterator[Steps]:
     """In parts that suit `ring`. `logged` has been fitted to the spaces."""
-    sight = Sight(view)
-    chunk = max(1, min(ring.capacity // 2, _CHUNK_BYTES // row_bytes(view.stored, ring.action_field)))
+    preprocessor = ObservationPreprocessor(obs_spec)
+    chunk = max(1, min(buffer.capacity // 2, _CHUNK_BYTES // row_bytes(obs_spec.stored, buffer.action_field)))
     # Nothing says that a logged action was the best, so cut_n_step treats each as exploratory.
-    flags = logged.flags | (logged.is_step * EXPLORED).astype(np.uint8)
-    for start in range(0, logged.rows, chunk):
+    flags = dataset.flags | (dataset.is_step * EXPLORED).astype(np.uint8)
+    for start in range(0, dataset.rows, chunk):
         part = slice(start, start + chunk)
-        steps = Steps.empty(len(flags[part]), view.stored, ring.action_field)
-        steps.flags[:], steps.action[:], steps.reward[:] = flags[part], logged.action[""][part], logged.reward[part]
-        if view.images:
+        steps = Steps.empty(len(flags[part]), obs_spec.stored, buffer.action_field)
+        steps.flags[:], steps.action[:], steps.reward[:] = flags[part], dataset.action[""][part], dataset.reward[part]
+        if obs_spec.images:
             for row in range(len(steps.flags)):
-                leaves = {name: values[start + row] for name, values in logged.observation.items()}
-                sight.store(nest(view.given, leaves), steps.observation, row)
+                leaves = {name: values[start + row] for name, values in dataset.observation.items()}
+                preprocessor.store(nest(obs_spec.given, leaves), steps.observation, row)
         else:
-            for name, values in logged.observation.items():
+            for name, values in dataset.observation.items():
                 steps.observation[name][:] = values[part]
-        if view.masked:
-            steps.observation[MASK][:] = True if logged.mask is None else logged.mask[part]
+        if obs_spec.masked:
+            steps.observation[MASK][:] = True if dataset.mask is None else dataset.mask[part]
         yield steps
 
 
-def fill_replay(learner: Learner, logged: Logged) -> list[str]:
+def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:
     """Returns notices."""
-    ring, view = learner.ring, learner.model.spaces.view
-    for steps in stored_steps(logged, view, ring):
+    buffer, obs_spec = learner.buffer, learner.compiled.spaces.obs_spec
+    for steps in stored_steps(dataset, obs_spec, buffer):
         learner.store(steps)
 
     notices = []
-    if view.masked and logged.mask is None:
+    if obs_spec.masked and dataset.mask is None:
         notices.append("The data has no action masks, so every action counts as legal in its steps.")
-    if logged.rows > ring.capacity:
+    if dataset.rows > buffer.capacity:
         notices.append(
-            f"The oldest {counted(logged.rows - ring.capacity, 'row')} of the data did not fit. "
-            f"replay_capacity={logged.rows} would hold all."
+            f"The oldest {counted(dataset.rows - buffer.capacity, 'row')} of the data did not fit. "
+            f"replay_capacity={dataset.rows} would hold all."
         )
     return notices

@@ -76,9 +76,9 @@ def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
     is_cut = any(one.capped for one in (result, *result.baselines.values()))
     count = f"{asked.episodes:,} episode{'s' * (asked.episodes > 1)}"
     length = f"of at most {result.max_steps:,} steps"
-    chance = f", with epsilon {asked.epsilon:g}" if asked.epsilon else ""
+    probability = f", with epsilon {asked.epsilon:g}" if asked.epsilon else ""
     span = f" over the first {result.max_steps:,} steps" * is_cut
-    output.lines = [f"The policy from step {result.step:,} played {count} {length}{chance}."]
+    output.lines = [f"The policy from step {result.step:,} played {count} {length}{probability}."]
     output.lines += _lines(f"Mean return{span}", result)
     for name, baseline in result.baselines.items():
         comparison = dict(zip(("difference", "difference_interval"), result.compare(baseline), strict=True))

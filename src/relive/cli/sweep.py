@@ -55,7 +55,7 @@ def _sweep(arguments: argparse.Namespace, output: Output) -> int:
         count("--seeds", arguments.seeds),
         config=arguments.config,
         jobs=None if arguments.jobs is None else count("--jobs", arguments.jobs),
-        tell=lambda line: print(line, file=sys.stderr, flush=True),
+        notify=lambda line: print(line, file=sys.stderr, flush=True),
     )
     runs = [
         {

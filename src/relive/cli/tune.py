@@ -48,7 +48,7 @@ def _tune(arguments: argparse.Namespace, output: Output) -> int:
         count("--seeds", arguments.seeds),
         config=arguments.config,
         jobs=None if arguments.jobs is None else count("--jobs", arguments.jobs),
-        tell=lambda line: print(line, file=sys.stderr, flush=True),
+        notify=lambda line: print(line, file=sys.stderr, flush=True),
     )
     output.data = {name: value for name, value in dataclasses.asdict(result).items() if name != "signal"}
     statuses = Counter(trial.status for trial in result.trials)

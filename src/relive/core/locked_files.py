@@ -12,7 +12,7 @@ _PATIENCE = 20 if os.name == "nt" else 0  # tries: a virus scanner or a reader l
 
 @dataclass
 class _Backlog:
-    tell: Callable[[str], None]
+    notify: Callable[[str], None]
     retries: dict[Path, Callable[[], None]] = field(default_factory=dict)
 
 
@@ -20,9 +20,9 @@ _RUNS: dict[Path, _Backlog] = {}  # by the folder of each run that is open
 
 
 @contextlib.contextmanager
-def deferring(folder: Path, tell: Callable[[str], None]) -> Iterator[None]:
+def deferring(folder: Path, notify: Callable[[str], None]) -> Iterator[None]:
     """Meanwhile, a write to a held file in `folder` is put off. Each is tried once more at the end."""
-    _RUNS[folder] = backlog = _Backlog(tell)
+    _RUNS[folder] = backlog = _Backlog(notify)
     try:
         yield
     finally:
@@ -32,15 +32,15 @@ def deferring(folder: Path, tell: Callable[[str], None]) -> Iterator[None]:
         _RUNS.pop(folder, None)
 
 
-def tell(path: Path, notice: str) -> None:
+def notify(path: Path, notice: str) -> None:
     if backlog := _backlog(path):
-        backlog.tell(notice)
+        backlog.notify(notice)
 
 
 def defer(path: Path, retry: Callable[[], None], meanwhile: str) -> None:
     if backlog := _backlog(path):
         backlog.retries[path] = retry
-        backlog.tell(
+        backlog.notify(
             f"{path.name} is open in another program, or is read-only. Training goes on, and {meanwhile}. "
             "It is brought up to date once it is free; after the run's end, `relive resume` does that."
         )

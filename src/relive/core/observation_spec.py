@@ -40,7 +40,7 @@ def image_axes(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class View:
+class ObservationSpec:
     given: tuple[Field, ...]
     actions: int = 0  # how many discrete ones there are
     images: tuple[Image, ...] = ()

@@ -11,7 +11,7 @@ Curve = Literal["linear", "exponential", "cosine"]
 
 
 @dataclass(slots=True)
-class Clock:
+class Counters:
     """How far a run has come."""
 
     steps: int = 0
@@ -24,8 +24,8 @@ class Period:
     length: int
     unit: Unit = "steps"
 
-    def completed(self, clock: Clock) -> int:
-        count: int = getattr(clock, self.unit)
+    def completed(self, counters: Counters) -> int:
+        count: int = getattr(counters, self.unit)
         return count // self.length
 
 
@@ -41,8 +41,8 @@ class Schedule:
     def constant(cls, value: float) -> "Schedule":
         return cls([(0, value)])
 
-    def __call__(self, clock: Clock) -> float:
-        count: int = getattr(clock, self.unit)
+    def __call__(self, counters: Counters) -> float:
+        count: int = getattr(counters, self.unit)
         if count >= self.counts[-1]:
             return self.values[-1]
         after = bisect.bisect_right(self.counts, count)

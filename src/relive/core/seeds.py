@@ -9,6 +9,6 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
-def episode_seed(seed: int, lane: int, number: int) -> int:
+def episode_seed(seed: int, env_index: int, number: int) -> int:
     """Of a training episode, counted from 0 in its lane."""
-    return derive_seed(seed, "episode", lane, number)
+    return derive_seed(seed, "episode", env_index, number)

@@ -101,7 +101,7 @@ class Steps:
     reward: Array  # [rows]
     observation: Arrays  # [rows, ...] for each field
     info: Array | None = None  # [rows] the numbers in each step's info, packed, where they are kept
-    log_chance: Array | None = None  # [rows] of each action when it was taken, where they are kept
+    log_prob: Array | None = None  # [rows] of each action when it was taken, where they are kept
 
     @classmethod
     def empty(cls, rows: int, fields: tuple[Field, ...], action: Field, keeps_info: bool = False) -> "Steps":
@@ -132,9 +132,9 @@ class Steps:
         rows = slice(start, end)
         observation = {name: array[rows] for name, array in self.observation.items()}
         info = None if self.info is None else self.info[rows]
-        log_chance = None if self.log_chance is None else self.log_chance[rows]
+        log_prob = None if self.log_prob is None else self.log_prob[rows]
         return Steps(
-            self.stream[rows], self.flags[rows], self.action[rows], self.reward[rows], observation, info, log_chance
+            self.stream[rows], self.flags[rows], self.action[rows], self.reward[rows], observation, info, log_prob
         )
 
     def copy(self) -> "Steps":
@@ -167,10 +167,10 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Segments(Batch):
+class RolloutBatch(Batch):
     """The latest single steps, with what joins them into runs."""
 
-    log_chance: Any = None  # of each action when it was taken
+    log_prob: Any = None  # of each action when it was taken
     successor: Any = None  # the index of the episode's next step
     is_followed: Any = None  # 1 where that is in the batch, and else 0
 

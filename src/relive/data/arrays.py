@@ -10,10 +10,10 @@ import numpy as np
 from relive.core.errors import ReliveError, import_extra
 from relive.core.types import Array
 from relive.data.columns import check_roles, find_roles
-from relive.data.episodes import Table
+from relive.data.episodes import StepColumns
 
 
-def read_npz(path: Path, stated: Mapping[str, Any]) -> Table:
+def read_npz(path: Path, stated: Mapping[str, Any]) -> StepColumns:
     try:
         with np.load(path, allow_pickle=False) as file:
             if "xl/workbook.xml" in file.files or "mimetype" in file.files:
@@ -23,7 +23,7 @@ def read_npz(path: Path, stated: Mapping[str, Any]) -> Table:
         raise ReliveError(f"it is cut short or damaged ({error}).") from None
 
 
-def read_hdf5(path: Path, stated: Mapping[str, Any]) -> Table:
+def read_hdf5(path: Path, stated: Mapping[str, Any]) -> StepColumns:
     h5py, arrays = import_extra("h5py", "HDF5", "data"), dict[str, Any]()
 
     def note(name: str, node: Any) -> None:
@@ -39,7 +39,7 @@ def read_hdf5(path: Path, stated: Mapping[str, Any]) -> Table:
         return _table(arrays, stated)
 
 
-def read_arrays(given: Mapping[Any, Any], stated: Mapping[str, Any]) -> Table:
+def read_arrays(given: Mapping[Any, Any], stated: Mapping[str, Any]) -> StepColumns:
     def flat(tree: Any, prefix: str) -> dict[str, Any]:
         if not hasattr(tree, "keys") or getattr(tree, "ndim", 2) == 1:  # a pandas Series has keys too
             return {prefix[1:]: tree}
@@ -48,12 +48,12 @@ def read_arrays(given: Mapping[Any, Any], stated: Mapping[str, Any]) -> Table:
     return _table(flat(given, ""), stated)
 
 
-def _table(source: Mapping[str, Any], stated: Mapping[str, Any]) -> Table:
+def _table(source: Mapping[str, Any], stated: Mapping[str, Any]) -> StepColumns:
     names = list(source)
     roles = find_roles(names, stated)
     check_roles(roles, names)
     columns = {column.name: _array(source, column.name) for columns in roles.values() for column in columns}
-    return Table(columns, roles, names, lambda row: f"the row at index {row:,}")
+    return StepColumns(columns, roles, names, lambda row: f"the row at index {row:,}")
 
 
 def _array(source: Mapping[str, Any], name: str) -> Array:

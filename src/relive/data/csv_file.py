@@ -15,7 +15,7 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.types import Array
 from relive.data.columns import NAMING, NEEDED, Roles, check_roles, find_roles, plain
-from relive.data.episodes import Table
+from relive.data.episodes import StepColumns
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
@@ -26,7 +26,7 @@ _LIST = re.compile(r"\[.*\]|\(.*,(?!\d+\)$).*\)", re.DOTALL)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # which may be thousands, or a decimal
 
 
-def read_csv(path: Path, stated: Mapping[str, Any]) -> Table:
+def read_csv(path: Path, stated: Mapping[str, Any]) -> StepColumns:
     with path.open("rb") as start:
         is_wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     # Only numbers are used, so a title in an older encoding does no harm.
@@ -37,7 +37,7 @@ def read_csv(path: Path, stated: Mapping[str, Any]) -> Table:
             raise ReliveError(f"it is not a CSV table ({error}). Look for a quote that is never closed.") from None
 
 
-def _read(file: TextIO, stated: Mapping[str, Any]) -> Table:
+def _read(file: TextIO, stated: Mapping[str, Any]) -> StepColumns:
     delimiter, header_row, names, roles = _find_header(file, stated)
     file.seek(0)
     reader = itertools.islice(csv.reader(file, delimiter=delimiter, skipinitialspace=True), header_row, None)
@@ -62,7 +62,7 @@ def _read(file: TextIO, stated: Mapping[str, Any]) -> Table:
     numbers.check_marks()
     all_rows = np.concatenate(row_numbers)
     columns = {name: numbers.joined(name, parts) for name, parts in pieces.items()}
-    return Table(columns, roles, names, lambda row: f"row {all_rows[row]:,}")
+    return StepColumns(columns, roles, names, lambda row: f"row {all_rows[row]:,}")
 
 
 def _find_header(file: TextIO, stated: Mapping[str, Any]) -> tuple[str, int, list[str], Roles]:

@@ -11,7 +11,7 @@ from relive.envs.spaces import Spaces
 
 
 @dataclass
-class Logged:
+class Dataset:
     """A row is an observation with the action and reward that led to it. Episodes follow one another."""
 
     observation: Arrays  # by part; a lone array has the name ""

@@ -10,13 +10,13 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays
 from relive.data.columns import NAMING, Column, Roles, listed, plain
-from relive.data.dataset import Logged, counted
+from relive.data.dataset import Dataset, counted
 
 _FLAGS = ("terminated", "truncated", "done", "start")
 
 
 @dataclass
-class Table:
+class StepColumns:
     columns: Arrays  # those that have a role; an empty cell is NaN
     roles: Roles
     names: list[str]  # of all its columns
@@ -77,7 +77,7 @@ def _joined(columns: list[tuple[Column, Array]]) -> Array:
     return np.concatenate(arrays, axis=1)
 
 
-def episodes_of(table: Table) -> Logged:
+def episodes_of(table: StepColumns) -> Dataset:
     _check_lengths(table)
     count, roles, notes = len(table), table.roles, list[str]()
     is_step = ~table.is_empty("action", "reward")  # any other row holds only an episode's last observation
@@ -141,7 +141,7 @@ def episodes_of(table: Table) -> Logged:
     used = {column.name for columns in roles.values() for column in columns}
     if unused := [name for name in table.names if name not in used and name.strip()]:
         notes.append(f"Not used: {listed(unused)}.")
-    return Logged(
+    return Dataset(
         {part: rows(values, following[part]) for part, values in observation.items()},
         {part: values[origin] for part, values in table.parts("action", is_step).items()},
         rows(np.zeros(count), table.single("reward", is_step).astype(float)),
@@ -149,7 +149,7 @@ def episodes_of(table: Table) -> Logged:
     )  # fmt: skip
 
 
-def _check_lengths(table: Table) -> None:
+def _check_lengths(table: StepColumns) -> None:
     if not len(table):
         raise ReliveError("it has no rows.")
     for name, values in table.columns.items():
@@ -160,7 +160,7 @@ def _check_lengths(table: Table) -> None:
             )
 
 
-def _order(table: Table, starts: Array) -> tuple[Array, Array]:
+def _order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
     """The rows by episode and step, and for each row the one that comes straight after it, or -1."""
     count = len(table)
     episode, step = np.zeros(count, int), np.arange(count)
@@ -191,7 +191,7 @@ def _order(table: Table, starts: Array) -> tuple[Array, Array]:
     return order, successor
 
 
-def _paired(following: Arrays, observation: Arrays, table: Table) -> Arrays:
+def _paired(following: Arrays, observation: Arrays, table: StepColumns) -> Arrays:
     sizes = [{part: values.size for part, values in side.items()} for side in (observation, following)]
     if sizes[0] != sizes[1]:
         ours, theirs = (listed(one.name for one in table.roles[role]) for role in ("observation", "next_observation"))
@@ -199,7 +199,7 @@ def _paired(following: Arrays, observation: Arrays, table: Table) -> Arrays:
     return {part: following[part].reshape(values.shape) for part, values in observation.items()}
 
 
-def _mask(table: Table, role: str, is_needed: Array) -> Array | None:
+def _mask(table: StepColumns, role: str, is_needed: Array) -> Array | None:
     if role not in table.roles:
         return None
     parts = table.parts(role, is_needed).values()

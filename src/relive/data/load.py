@@ -10,7 +10,7 @@ from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.data.arrays import read_arrays, read_hdf5, read_npz
 from relive.data.csv_file import read_csv
-from relive.data.dataset import Logged
+from relive.data.dataset import Dataset
 from relive.data.episodes import episodes_of
 from relive.data.minari_datasets import find_data_set, read_data_set
 
@@ -48,7 +48,7 @@ def naming(data: Any) -> Iterator[None]:
         raise ReliveError(f"Cannot use {data_name(data)}: it does not fit in memory. Use a part of it.") from None
 
 
-def read_data(data: Any, columns: Mapping[str, Any]) -> Logged:
+def read_data(data: Any, columns: Mapping[str, Any]) -> Dataset:
     """`data` is a path or, in Python, a dict of arrays or a data frame. `columns` is the setting data_columns."""
     if isinstance(data, str) and data == import_paths.UNNAMED:
         raise import_paths.passed_in_python("data")

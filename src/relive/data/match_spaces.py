@@ -12,16 +12,16 @@ from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array, Arrays, Field
 from relive.data.columns import listed, plain
-from relive.data.dataset import Logged, counted
-from relive.envs.actions.continuous import Controls
+from relive.data.dataset import Dataset, counted
+from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.masks import legal_actions
-from relive.envs.spaces import Actions, Spaces
+from relive.envs.spaces import DiscreteActions, Spaces
 
 MOST_CHOICES = 256  # whole-numbered actions with a wider range are taken as continuous
 _FLOAT32_EXACT = 2**20
 
 
-def spaces_for(logged: Logged, wants_continuous: bool) -> Spaces:
+def spaces_for(dataset: Dataset, wants_continuous: bool) -> Spaces:
     def box(values: Array) -> Any:
         shape = values.shape[1:]
         if values.dtype in (np.uint8, bool):
@@ -29,42 +29,42 @@ def spaces_for(logged: Logged, wants_continuous: bool) -> Spaces:
         is_wide = values.dtype != np.float32 and np.abs(values).max() > _FLOAT32_EXACT
         return gym_spaces.Box(-np.inf, np.inf, shape or (1,), np.float64 if is_wide else np.float32)
 
-    parts = logged.observation
+    parts = dataset.observation
     is_plain = len(parts) == 1 and "" in parts
     if is_plain or all(values[0].size == 1 or not part for part, values in parts.items()):
         observation_space = box(parts[""] if is_plain else _flat(parts))
     else:
         observation_space = gym_spaces.Dict([(part, box(values)) for part, values in parts.items()])
 
-    actions = _flat(logged.action)[logged.is_step].astype(float)
+    actions = _flat(dataset.action)[dataset.is_step].astype(float)
     low, high = actions.min(0), actions.max(0)
-    starts = low if logged.mask is None else np.minimum(low, 0)
+    starts = low if dataset.mask is None else np.minimum(low, 0)
     counts = high - starts + 1
     if wants_continuous or (actions != actions.round()).any() or math.prod(counts.tolist()) > MOST_CHOICES:
         return Spaces(observation_space, gym_spaces.Box(low.astype(np.float32), high.astype(np.float32)))
     if len(counts) > 1:
         return Spaces(observation_space, gym_spaces.MultiDiscrete(counts.astype(int), start=starts.astype(int)))
-    count = max(int(counts[0]), 0 if logged.mask is None else logged.mask.shape[1])
+    count = max(int(counts[0]), 0 if dataset.mask is None else dataset.mask.shape[1])
     return Spaces(observation_space, gym_spaces.Discrete(count, start=int(starts[0])))
 
 
-def fitted(logged: Logged, spaces: Spaces) -> Logged:
+def fitted(dataset: Dataset, spaces: Spaces) -> Dataset:
     """With observations by their fields, and one array of actions as they are stored, named ""."""
-    logged = dataclasses.replace(logged, notes=list(logged.notes))
-    observation = _by_field(logged.observation, spaces.fields, "observation")
-    observation = {one.name: _checked(logged, observation[one.name], one, "observation") for one in spaces.fields}
-    too_large = ~(np.abs(logged.reward) <= np.finfo(np.float32).max)
-    logged.refuse(too_large, logged.reward, "reward", "is NaN, infinite or too large")
-    action = _stored_actions(logged, spaces)
+    dataset = dataclasses.replace(dataset, notes=list(dataset.notes))
+    observation = _by_field(dataset.observation, spaces.fields, "observation")
+    observation = {one.name: _checked(dataset, observation[one.name], one, "observation") for one in spaces.fields}
+    too_large = ~(np.abs(dataset.reward) <= np.finfo(np.float32).max)
+    dataset.refuse(too_large, dataset.reward, "reward", "is NaN, infinite or too large")
+    action = _stored_actions(dataset, spaces)
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
-    mask = logged.mask
+    mask = dataset.mask
     if observed and spaces.actions.count:
         mask = (observed[0] if len(observed) == 1 else _flat(dict(enumerate(observed)))) != 0
-    if spaces.actions.count and (unseen := spaces.actions.count - len(np.unique(action[logged.is_step]))):
-        logged.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
+    if spaces.actions.count and (unseen := spaces.actions.count - len(np.unique(action[dataset.is_step]))):
+        dataset.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
     if mask is not None:
-        mask = _usable_mask(logged, mask, action, spaces, bool(observed))
-    return dataclasses.replace(logged, observation=observation, action={"": action}, mask=mask, spaces=spaces)
+        mask = _usable_mask(dataset, mask, action, spaces, bool(observed))
+    return dataclasses.replace(dataset, observation=observation, action={"": action}, mask=mask, spaces=spaces)
 
 
 def _flat(parts: Mapping[Any, Array]) -> Array:
@@ -93,10 +93,10 @@ def _by_field(parts: Arrays, fields: tuple[Field, ...], what: str) -> Arrays:
     return {field.name: values.reshape(len(values), *field.shape) for field, values in zip(fields, chosen, strict=True)}
 
 
-def _checked(logged: Logged, values: Array, field: Field, what: str, is_needed: Array | bool = True) -> Array:
+def _checked(dataset: Dataset, values: Array, field: Field, what: str, is_needed: Array | bool = True) -> Array:
     with np.errstate(all="ignore"):
         converted = values.astype(field.dtype, copy=False)
-    flat, what = converted.reshape(logged.rows, -1), f"{what}'s {field.name}" if field.path else what
+    flat, what = converted.reshape(dataset.rows, -1), f"{what}'s {field.name}" if field.path else what
     if converted.dtype.kind == "f":
         is_bad, fault = ~np.isfinite(flat), "is NaN, infinite or too large"
     else:
@@ -108,31 +108,31 @@ def _checked(logged: Logged, values: Array, field: Field, what: str, is_needed: 
         fault = f"is outside its space, of whole numbers from {', '.join(dict.fromkeys(ranges))}"
     elif field.binary:
         is_bad, fault = is_bad | (flat < 0) | (flat > 1), "is neither 0 nor 1"
-    logged.refuse(is_bad.any(1) & is_needed, values, what, fault)
+    dataset.refuse(is_bad.any(1) & is_needed, values, what, fault)
     return converted
 
 
-def _stored_actions(logged: Logged, spaces: Spaces) -> Array:
-    actions, is_step = spaces.actions, logged.is_step
-    parts = _by_field(logged.action, actions.fields, "action")
-    if not isinstance(actions, Controls):
+def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
+    actions, is_step = spaces.actions, dataset.is_step
+    parts = _by_field(dataset.action, actions.fields, "action")
+    if not isinstance(actions, ContinuousActions):
         field = actions.field
-        choices = _checked(logged, parts[field.name], field, "action", is_step).reshape(logged.rows, -1)
+        choices = _checked(dataset, parts[field.name], field, "action", is_step).reshape(dataset.rows, -1)
         offsets = (choices.astype(np.int64) - (field.starts or 0)) * is_step[:, None]
         return np.asarray(np.ravel_multi_index(tuple(offsets.T), actions.counts), np.int64)
     flat = _flat(parts).astype(float)
-    logged.refuse(~np.isfinite(flat), flat, "action", "is NaN or infinite")
+    dataset.refuse(~np.isfinite(flat), flat, "action", "is NaN or infinite")
     unit = (flat - actions.middle) / np.where(actions.reach > 0, actions.reach, 1) * is_step[:, None]
     if outside := int((np.abs(unit) > 1.001).any(1).sum()):
-        logged.notes.append(f"Clipped {counted(outside, 'action')} to the bounds of {spaces.action_space}.")
+        dataset.notes.append(f"Clipped {counted(outside, 'action')} to the bounds of {spaces.action_space}.")
     stored: Array = unit.clip(-1, 1).astype(np.float32)
     return stored
 
 
-def _usable_mask(logged: Logged, mask: Array, action: Array, spaces: Spaces, is_observed: bool) -> Array | None:
+def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, is_observed: bool) -> Array | None:
     """With a mark for each action."""
-    if not isinstance(actions := spaces.actions, Actions):
-        logged.notes.append(f"Its masks are not used, as the actions, {spaces.action_space}, are continuous.")
+    if not isinstance(actions := spaces.actions, DiscreteActions):
+        dataset.notes.append(f"Its masks are not used, as the actions, {spaces.action_space}, are continuous.")
         return None
     rows = (len(actions.counts), max(actions.counts))
     if mask.shape[1:] == (math.prod(rows),) != (actions.count,):  # a file flattens padded rows
@@ -145,8 +145,8 @@ def _usable_mask(logged: Logged, mask: Array, action: Array, spaces: Spaces, is_
             if is_observed:  # it is refused with the observation, unless masks are turned off
                 return None
             raise ReliveError(f"{error} Mend the masks, or leave them out of the data.") from None
-    mask, steps = mask | ~mask.any(1, keepdims=True), np.flatnonzero(logged.is_step)
+    mask, steps = mask | ~mask.any(1, keepdims=True), np.flatnonzero(dataset.is_step)
     if illegal := int((~mask[steps - 1, action[steps]]).sum()):
-        logged.notes.append(f"In {counted(illegal, 'step')} the mask forbids the action taken, which counts as legal.")
+        dataset.notes.append(f"In {counted(illegal, 'step')} the mask forbids the action taken, which counts as legal.")
         mask[steps - 1, action[steps]] = True
     return mask

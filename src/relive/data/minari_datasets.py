@@ -16,7 +16,7 @@ import numpy as np
 from relive.core.errors import ReliveError, import_extra
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays, Field, nest
-from relive.data.dataset import Logged, counted
+from relive.data.dataset import Dataset, counted
 from relive.envs.spaces import Spaces
 
 FORMAT = 1  # of what relive adds to Minari's own
@@ -45,7 +45,7 @@ def find_data_set(path: Path) -> Path | None:
     return next((place for place in places if (place / _METADATA).is_file()), None)
 
 
-def read_data_set(folder: Path) -> Logged:
+def read_data_set(folder: Path) -> Dataset:
     import_extra("h5py", "A Minari data set", "data")
     storage_class = _minari().MinariStorage
     try:
@@ -55,7 +55,7 @@ def read_data_set(folder: Path) -> Logged:
         episodes = [one for one in storage.get_episodes(range(storage.total_episodes)) if len(one["rewards"])]
         if not episodes:
             raise ReliveError("it has no steps.")
-        return _logged(episodes, spaces)
+        return _dataset(episodes, spaces)
     except ReliveError:
         raise
     except ImportError as error:
@@ -74,7 +74,7 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
         )
 
 
-def logged_from(trajectories: Iterable[Trajectory], spaces: Spaces) -> Logged:
+def logged_from(trajectories: Iterable[Trajectory], spaces: Spaces) -> Dataset:
     """As if they had been written and read again."""
     episodes = [
         {
@@ -87,10 +87,10 @@ def logged_from(trajectories: Iterable[Trajectory], spaces: Spaces) -> Logged:
         }
         for number, one in enumerate(trajectories)
     ]
-    return _logged(episodes, spaces)
+    return _dataset(episodes, spaces)
 
 
-def _logged(episodes: list[dict[str, Any]], spaces: Spaces) -> Logged:
+def _dataset(episodes: list[dict[str, Any]], spaces: Spaces) -> Dataset:
     lengths = np.array([len(one["rewards"]) for one in episodes])
     firsts = np.cumsum(lengths + 1) - lengths - 1
     is_step = np.ones(lengths.sum() + len(lengths), bool)
@@ -112,7 +112,7 @@ def _logged(episodes: list[dict[str, Any]], spaces: Spaces) -> Logged:
     flags[firsts + lengths] = [TERMINATED if one["terminations"][-1] else TRUNCATED for one in episodes]
     masks = [(one["infos"] or {}).get(MASK_KEY, ()) for one in episodes]
     has_masks = [len(one) for one in masks] == (lengths + 1).tolist()
-    return Logged(
+    return Dataset(
         {field.name if field.path else "": column("observations", field, 1) for field in spaces.fields},
         {field.name if field.path else "": column("actions", field) for field in spaces.actions.fields},
         np.where(is_step, column("rewards").reshape(-1), 0.0),

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.core.errors import ReliveError
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Call, Engine, Function, failure_reason
 from relive.engine.pytree import map_leaves, named_leaves
@@ -56,11 +56,11 @@ class CudaEngine(Engine):
         gpu, precision = torch.cuda.get_device_name(self.device), ", bfloat16" if self.uses_bfloat16 else ""
         return f"({gpu}, torch {torch.__version__}, executor {self.executor}{precision})"
 
-    def pull(self) -> None:
+    def to_host(self) -> None:
         for home, twin in self._learned:
             home.copy_(twin)
 
-    def push(self) -> None:
+    def to_device(self) -> None:
         for home, twin in self._learned:
             twin.copy_(home)
         self.publish()
@@ -72,15 +72,15 @@ class CudaEngine(Engine):
                 twin.copy_(home, non_blocking=True)  # CUDA takes its own copy of unpinned memory at once
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        with super().rehearsal():
+    def preserve_state(self) -> Iterator[None]:
+        with super().preserve_state():
             yield
         for home, twin in self._statistics:
             twin.copy_(home)
         self._published = [home.numpy().copy() for home, _ in self._statistics]
 
     def probe(self, function: Function, inputs: Any) -> Arrays:
-        with self.rehearsal(), self._own_gpu():
+        with self.preserve_state(), self._own_gpu():
             results = function(map_leaves(lambda array: torch.from_numpy(array).to(self.device), inputs))
             return {name: tensor.detach().cpu().numpy() for name, tensor in results.items()}
 
@@ -88,12 +88,12 @@ class CudaEngine(Engine):
         self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
     ) -> Call:
         """The call waits for the GPU only if there are `outputs`."""
-        courier, generator = _Courier(inputs, self.device), torch.cuda.default_generators[self.device.index]
+        courier, generator = _PinnedTransfer(inputs, self.device), torch.cuda.default_generators[self.device.index]
 
         def eagerly() -> dict[str, Tensor]:
             with self.own_torch(), self._own_gpu():
                 results = function(courier.arguments)
-                self.bring_home()
+                self.rebind_tensors()
                 return results
 
         courier.send()
@@ -113,20 +113,20 @@ class CudaEngine(Engine):
     ) -> Callable[[], dict[str, Tensor]] | None:
         graph = torch.cuda.CUDAGraph()
         try:
-            with self.rehearsal(), self._own_gpu():
+            with self.preserve_state(), self._own_gpu():
                 stream, before = torch.cuda.Stream(), torch.get_rng_state()
                 stream.wait_stream(torch.cuda.current_stream())
                 with torch.cuda.stream(stream), _no_waiting():
                     for _ in range(_REHEARSALS):
                         function(arguments)
-                        self.bring_home()
+                        self.rebind_tensors()
                 torch.cuda.current_stream().wait_stream(stream)
                 if not torch.equal(before, torch.get_rng_state()):
                     raise RuntimeError("it draws random numbers on the CPU")
                 draws = generator.get_offset() > 0
                 with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                     results = function(arguments)
-                    self.bring_home()
+                    self.rebind_tensors()
         except Exception as error:
             reason = failure_reason(error)
             if self._wanted == "cuda_graph":
@@ -201,7 +201,7 @@ def _no_waiting() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(before)
 
 
-class _Courier:
+class _PinnedTransfer:
     """Sends arrays to the GPU as they are, as one block of bytes, without waiting for it."""
 
     def __init__(self, inputs: Any, device: torch.device) -> None:
@@ -275,15 +275,15 @@ class CudaUpdater(Updater):
             self._copy_buffers(update.target)
         return {name: results[name] for name in self._wanted}
 
-    def step(self, clock: Clock) -> None:
-        update, self._step = self.update, clock.steps
-        self.sync_target(clock)
-        learning_rate = update.learning_rate(clock)
+    def step(self, counters: Counters) -> None:
+        update, self._step = self.update, counters.steps
+        self.sync_target(counters)
+        learning_rate = update.learning_rate(counters)
         self.count += 1
         self._numbers[:] = 1 - learning_rate * update.weight_decay, *update.optimizer.numbers(self.count, learning_rate)
         self._run()
         if not all(np.isfinite(values).all() for values in self._wanted.values()):
-            raise diverged(f"at step {clock.steps:,}")
+            raise diverged(f"at step {counters.steps:,}")
 
     def read_totals(self) -> Array:
         self.metric_totals[:] = self._totals.cpu().numpy()
@@ -295,12 +295,12 @@ class CudaUpdater(Updater):
         super().set_totals(totals)
         self._totals.copy_(torch.from_numpy(self.metric_totals))
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         self.moments[:] = self._moments.cpu().numpy()
-        return super().state()
+        return super().state_dict()
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
         self._moments.copy_(torch.from_numpy(self.moments))
 
     def _send_state(self) -> None:

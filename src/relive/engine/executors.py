@@ -59,10 +59,10 @@ class Engine:
         # Its cache would hand a weight that was first cast for a target, with no gradient, to the loss.
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
-    def pull(self) -> None:
+    def to_host(self) -> None:
         """Brings what has been learned to the host's memory. On a CPU it is there already, as for the next two."""
 
-    def push(self) -> None:
+    def to_device(self) -> None:
         """Follows any change to the tensors in the host's memory."""
 
     def publish(self) -> None:
@@ -70,7 +70,7 @@ class Engine:
 
     def probe(self, function: Function, inputs: Any) -> Arrays:
         """What `function` returns for these inputs, leaving all state as it was."""
-        with self.rehearsal():
+        with self.preserve_state():
             results = function(map_leaves(torch.from_numpy, inputs))
             return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
 
@@ -86,9 +86,9 @@ class Engine:
             return self._eager(function, inputs, outputs)
         expected = self.probe(function, inputs)  # an error in the user's code surfaces here, with its traceback
         try:
-            with self.rehearsal():
+            with self.preserve_state():
                 call = self._traced(function, inputs, outputs, threads or self.threads)
-            with self.rehearsal():
+            with self.preserve_state():
                 call()
             check_agreement(outputs, expected)
         except Exception as error:  # any PyTorch version may fail in its own way, and eager still works
@@ -107,11 +107,11 @@ class Engine:
             with self.own_torch():
                 for name, tensor in function(arguments).items():
                     outputs[name][...] = tensor.detach().numpy()
-                self.bring_home()
+                self.rebind_tensors()
 
         return call
 
-    def bring_home(self) -> None:
+    def rebind_tensors(self) -> None:
         """Moves a weight or buffer that the user's code replaced back into the memory that is trained and saved."""
         for module, name, tensor, home in self._homes:
             now = getattr(module, name)
@@ -123,24 +123,24 @@ class Engine:
                 setattr(module, name, tensor)
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
+    def preserve_state(self) -> Iterator[None]:
         """Undoes what is done to weights, buffers and the generator within."""
         saved = [(tensor, tensor.clone()) for tensor in (*(home for *_, home in self._homes), self.generator)]
         try:
             with self.own_torch():
                 yield
         finally:
-            self.bring_home()
+            self.rebind_tensors()
             for tensor, copy in saved:
                 tensor.copy_(copy)
 
     def record(self, function: Function, arguments: Any, named: dict[str, Tensor], keep_shapes: bool = False) -> Trace:
         def whole() -> dict[str, Tensor]:
             results = function(arguments)
-            self.bring_home()  # so that a replacement is traced as a change in place
+            self.rebind_tensors()  # so that a replacement is traced as a change in place
             return results
 
-        with self.rehearsal():
+        with self.preserve_state():
             return trace(whole, named, keep_shapes)
 
     def _traced(self, function: Function, inputs: Any, outputs: Arrays, threads: int) -> Call:

@@ -140,7 +140,7 @@ def _rmsprop(
 
 
 @vector_kernel
-def measure(gradient: Array, metrics: Array, totals: Array) -> float:
+def grad_norm(gradient: Array, metrics: Array, totals: Array) -> float:
     """The gradient's length, or NaN if a metric is not finite. It goes in the last metric, and all add to `totals`."""
     squares, faults = _ZERO, 0
     for i in range(len(gradient)):
@@ -153,14 +153,14 @@ def measure(gradient: Array, metrics: Array, totals: Array) -> float:
 
 
 @vector_kernel
-def shrink(values: Array, factor: float) -> None:
+def scale_(values: Array, factor: float) -> None:
     kept = float32(factor)
     for i in range(len(values)):
         values[i] = _flushed(kept * values[i])
 
 
 @vector_kernel
-def follow(target: Array, weights: Array, tau: float) -> None:
+def polyak_update(target: Array, weights: Array, tau: float) -> None:
     """Moves `target` the share `tau` of the way to `weights`."""
     rate = float32(tau)
     for i in range(len(target)):

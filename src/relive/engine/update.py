@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from relive.core.errors import ReliveError
-from relive.core.schedules import Clock, Period, Schedule
+from relive.core.schedules import Counters, Period, Schedule
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Engine
-from relive.engine.optimizers import Optimizer, follow, measure, shrink
+from relive.engine.optimizers import Optimizer, polyak_update, grad_norm, scale_
 from relive.nets.encoders import has_convolutions
 
 
@@ -95,12 +95,12 @@ class Updater:
     def _load_kernels(self) -> None:
         """By running them on nothing, so that the first update is not a pause in the training."""
         nothing = np.zeros(0, np.float32)
-        measure(nothing, np.zeros(1, np.float32), np.zeros(1))
+        grad_norm(nothing, np.zeros(1, np.float32), np.zeros(1))
         self.update.optimizer.step(nothing, nothing, np.zeros((len(self.moments), 0), np.float32), 1, 0.0)
         if self.update.clip_norm or self.update.weight_decay:
-            shrink(nothing, 1.0)
+            scale_(nothing, 1.0)
         if self.update.target and self.update.target.tau:
-            follow(nothing, nothing, 1.0)
+            polyak_update(nothing, nothing, 1.0)
 
     def _differentiate(self, batch: Any) -> dict[str, Tensor]:
         with torch.enable_grad():
@@ -122,34 +122,34 @@ class Updater:
     def set_totals(self, totals: Array | float) -> None:
         self.metric_totals[:] = totals
 
-    def step(self, clock: Clock) -> None:
+    def step(self, counters: Counters) -> None:
         update, gradient = self.update, self.gradient
-        self.sync_target(clock)
+        self.sync_target(counters)
         self._compute_gradient()
-        size = measure(gradient, self._metrics, self.metric_totals)
+        size = grad_norm(gradient, self._metrics, self.metric_totals)
         if not math.isfinite(size):
-            raise diverged(f"at step {clock.steps:,}")
+            raise diverged(f"at step {counters.steps:,}")
         if update.clip_norm is not None and size > update.clip_norm:
-            shrink(gradient, update.clip_norm / size)
+            scale_(gradient, update.clip_norm / size)
         if update.clip_value is not None:
             gradient.clip(-update.clip_value, update.clip_value, gradient)
-        learning_rate = update.learning_rate(clock)
+        learning_rate = update.learning_rate(counters)
         if update.weight_decay:
-            shrink(self.weights, 1 - learning_rate * update.weight_decay)
+            scale_(self.weights, 1 - learning_rate * update.weight_decay)
         self.count += 1
         update.optimizer.step(self.weights, gradient, self.moments, self.count, learning_rate)
-        self.trail()
+        self.update_target()
 
-    def trail(self) -> None:
+    def update_target(self) -> None:
         """Moves a soft target."""
         if (target := self.update.target) and target.tau:
-            follow(self.target_weights, self.weights, target.tau)
+            polyak_update(self.target_weights, self.weights, target.tau)
             self._copy_buffers(target)
 
-    def sync_target(self, clock: Clock) -> None:
+    def sync_target(self, counters: Counters) -> None:
         """Copies the weights if another period has passed. Counting whole periods means that none drifts."""
         target = self.update.target
-        if target and target.period and (due := target.period.completed(clock)) > self.syncs:
+        if target and target.period and (due := target.period.completed(counters)) > self.syncs:
             self.syncs = due
             self.copy_to_target()
 
@@ -165,10 +165,10 @@ class Updater:
             for buffer, twin in zip(self.update.trains.buffers(), target.module.buffers(), strict=True):
                 twin.copy_(buffer)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"moments": self.moments, "count": self.count, "syncs": self.syncs}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         if state["moments"].shape != self.moments.shape:
             raise ReliveError("The saved optimiser does not fit. Use the same optimizer and frozen weights as before.")
         self.moments[:], self.count, self.syncs = state["moments"], state["count"], state["syncs"]

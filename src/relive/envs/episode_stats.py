@@ -38,7 +38,7 @@ def checked_reward(reward: Any) -> float:
 
 
 @dataclass
-class Tally:
+class EpisodeStats:
     total_reward: float = 0.0
     length: int = 0
     info: dict[str, float] = field(default_factory=dict)

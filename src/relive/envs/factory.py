@@ -17,7 +17,7 @@ import gymnasium as gym
 from relive.core import import_paths
 from relive.core.errors import ReliveError, missing_extra, suggestion
 from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
-from relive.envs.multi_agent import Game, Others, has_players, registered_game
+from relive.envs.multi_agent import Others, PettingZooAdapter, has_players, registered_game
 from relive.envs.provenance.file_access import announce
 from relive.envs.provenance.working_dir import HOME, anchored, is_away, stay_here, working_in
 from relive.envs.registration import mended, register_games
@@ -113,7 +113,7 @@ class EnvSource:
                 env = wrapped
             announce(self.setting, makers, env)
             env = env if task is None else automaton_of(task).wrap(env)
-            env = Game(env, self.others) if has_players(env) else env
+            env = PettingZooAdapter(env, self.others) if has_players(env) else env
         except BaseException:
             if not _is_env(maker):
                 close_env(env)

@@ -78,19 +78,19 @@ class EpisodeGenerators:
         self._needs_own = 1 < count <= _MOST_STATES
         self._steps_on_trial = _TRIAL_STEPS if self._needs_own else 0
 
-    def reset(self, lane: int, seed: int | None, call: Callable[[], Any]) -> Any:
+    def reset(self, env_index: int, seed: int | None, call: Callable[[], Any]) -> Any:
         if self._needs_own or not _nesting.depth:
-            self._own[lane] = self._own.get(lane) or PrivateGenerators()
+            self._own[env_index] = self._own.get(env_index) or PrivateGenerators()
         else:
-            self._own.pop(lane, None)
-        with self._own.get(lane) or contextlib.nullcontext():
+            self._own.pop(env_index, None)
+        with self._own.get(env_index) or contextlib.nullcontext():
             seed_globals(seed)
             return self._watched(call) if self._steps_on_trial else call()
 
-    def step(self, lane: int, call: Callable[[Any, Any], Any], env: Any, action: Any) -> Any:
-        if lane not in self._own:
+    def step(self, env_index: int, call: Callable[[Any, Any], Any], env: Any, action: Any) -> Any:
+        if env_index not in self._own:
             return call(env, action)
-        with self._own[lane]:
+        with self._own[env_index]:
             result = self._watched(lambda: call(env, action)) if self._steps_on_trial else call(env, action)
         if self._steps_on_trial == 1 and _nesting.depth:
             self._own, self._needs_own = {}, False

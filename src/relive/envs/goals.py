@@ -10,7 +10,7 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.types import ACHIEVED, DESIRED, Array, Field
 from relive.envs.spaces import Spaces
-from relive.envs.vector import Lanes
+from relive.envs.vector import EnvBatch
 from relive.replay.hindsight import GoalRules
 
 
@@ -18,14 +18,14 @@ def has_goals(spaces: Spaces) -> bool:
     return {ACHIEVED, DESIRED} <= {field.path[0] for field in spaces.fields if field.path}
 
 
-def hindsight_obstacle(lanes: Lanes, needs_reward: bool) -> str:
+def hindsight_obstacle(env_batch: EnvBatch, needs_reward: bool) -> str:
     """Why goals cannot be relabelled here; empty if they can."""
-    fields = {field.name: field for field in lanes.spaces.fields}
-    if not has_goals(lanes.spaces):
+    fields = {field.name: field for field in env_batch.spaces.fields}
+    if not has_goals(env_batch.spaces):
         return f"the observation is no Dict with {ACHIEVED} and {DESIRED}"
     if not {ACHIEVED, DESIRED} <= fields.keys() or fields[ACHIEVED].shape != fields[DESIRED].shape:
         return f"{ACHIEVED} and {DESIRED} are not two arrays of one shape"
-    if needs_reward and _method(lanes.envs[0], "compute_reward") is None:
+    if needs_reward and _method(env_batch.envs[0], "compute_reward") is None:
         return (
             f"the environment has no method compute_reward({ACHIEVED}, {DESIRED}, info), "
             "which goal_reward=distance would do without"
@@ -33,8 +33,8 @@ def hindsight_obstacle(lanes: Lanes, needs_reward: bool) -> str:
     return ""
 
 
-def goal_rules(lanes: Lanes, by_distance: bool) -> GoalRules:
-    reward, terminated = (_method(lanes.envs[0], name) for name in ("compute_reward", "compute_terminated"))
+def goal_rules(env_batch: EnvBatch, by_distance: bool) -> GoalRules:
+    reward, terminated = (_method(env_batch.envs[0], name) for name in ("compute_reward", "compute_terminated"))
     own_reward = _ForEachRow(reward, "compute_reward") if reward else None
     return GoalRules(
         negative_distance if by_distance or own_reward is None else own_reward,

@@ -54,7 +54,7 @@ def registered_game(env_id: str) -> Callable[..., Any] | None:
     return None
 
 
-class Game(gym.Env[Any, Any]):
+class PettingZooAdapter(gym.Env[Any, Any]):
     """A step is one player's action, and the return is the mean of the players' returns.
 
     Against `random` others it is instead one player's game, in a seat that is drawn for each episode.
@@ -72,9 +72,9 @@ class Game(gym.Env[Any, Any]):
         self._random_actions, self.turns = copy.deepcopy(self.action_space), list[Turn]()
         self.others: Others = others or ("random" if self._are_opposed() else "policy")
 
-    def against(self, others: Others | None) -> "Game":
+    def against(self, others: Others | None) -> "PettingZooAdapter":
         """The same environment, with others in the seats."""
-        return Game(self._env, others)
+        return PettingZooAdapter(self._env, others)
 
     def _shared_space(self, kind: str) -> Any:
         first, *rest = (getattr(self._env, f"{kind}_space")(name) for name in self._names)

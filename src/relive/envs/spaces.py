@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import decimal
-import fractions
 import functools
 import itertools
 import math
@@ -14,12 +13,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import fractions
 from gymnasium import spaces
 
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.types import Array, Arrays, Field, Latent, State, nest
-from relive.envs.actions.continuous import Controls, refusal_of_parts
+from relive.envs.actions.continuous import ContinuousActions, refusal_of_parts
 
 MOST_JOINT_ACTIONS = 4096
 MOST_CATEGORIES = 100_000
@@ -131,7 +131,7 @@ def _not_numbers(value: Any, field: Field) -> str:
     )
 
 
-class Writer:
+class SpaceWriter:
     """Copies values of a space into arrays, refusing those that would quietly spoil learning."""
 
     def __init__(self, fields: tuple[Field, ...], what: str = "observation") -> None:
@@ -190,7 +190,7 @@ def draw_uniformly(actions: int, legal: Array | None, rng: np.random.Generator) 
     return int(rng.integers(actions) if legal is None else rng.choice(np.flatnonzero(legal)))
 
 
-class Actions:
+class DiscreteActions:
     """Numbers the choices of a discrete action space from 0, the last element changing fastest."""
 
     size = 0  # of a continuous action
@@ -217,21 +217,21 @@ class Actions:
         return draw_uniformly(self.count, legal, rng)
 
 
-def actions_of(space: Any) -> Actions | Controls:
+def actions_of(space: Any) -> DiscreteActions | ContinuousActions:
     fields = fields_of(space, "action")
     leaves = [functools.reduce(operator.getitem, field.path, space) for field in fields]
     if all(isinstance(leaf, spaces.Box) for leaf in leaves):
         low, high = (
             np.concatenate([getattr(leaf, side).ravel() for leaf in leaves], dtype=float) for side in ("low", "high")
         )
-        return Controls(fields, low, high)
+        return ContinuousActions(fields, low, high)
     if fields[0].path:
         raise refusal_of_parts(space, fields)
-    return Actions(fields[0])
+    return DiscreteActions(fields[0])
 
 
-def action_space_of(actions: Actions | Controls) -> Any:
-    if isinstance(actions, Actions):
+def action_space_of(actions: DiscreteActions | ContinuousActions) -> Any:
+    if isinstance(actions, DiscreteActions):
         return space_of(actions.fields)
 
     def box(field: Field) -> Any:
@@ -245,22 +245,22 @@ def action_space_of(actions: Actions | Controls) -> Any:
 class Spaces:
     """An environment's observation and action spaces, as the rest of relive sees them."""
 
-    def __init__(self, observation_space: Any, action_space: Any, view: View | None = None) -> None:
+    def __init__(self, observation_space: Any, action_space: Any, obs_spec: ObservationSpec | None = None) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.fields = fields_of(observation_space)
         self.actions = actions_of(action_space)
-        self.view = view or View(self.fields, self.actions.count, controls=self.actions.size)
+        self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.count, controls=self.actions.size)
 
-    def seen_through(self, view: View) -> "Spaces":
-        return Spaces(self.observation_space, self.action_space, view)
+    def seen_through(self, obs_spec: ObservationSpec) -> "Spaces":
+        return Spaces(self.observation_space, self.action_space, obs_spec)
 
-    def of_latents(self, view: View) -> "Spaces":
+    def of_latents(self, obs_spec: ObservationSpec) -> "Spaces":
         """For the agent behind a VAE. A latent's bounds are only where a table's bins end."""
         parts = {
             field.name: spaces.Box(-2.5, 2.5, field.shape) if isinstance(field, Latent) else self.part(field)
-            for field in view.given
+            for field in obs_spec.given
         }
-        return Spaces(_joined(nest(view.given, parts)), self.action_space, view)
+        return Spaces(_joined(nest(obs_spec.given, parts)), self.action_space, obs_spec)
 
     def part(self, field: Field) -> Any:
         """The space of one of `fields`."""
@@ -268,7 +268,7 @@ class Spaces:
 
 
 def check_same_spaces(
-    found: Spaces, fields: tuple[Field, ...], actions: Actions | Controls, who: str, whose: str
+    found: Spaces, fields: tuple[Field, ...], actions: DiscreteActions | ContinuousActions, who: str, whose: str
 ) -> None:
     """An observation's bounds may differ, since nothing is learned from them."""
     ours, theirs = {*fields, *actions.fields}, {*found.fields, *found.actions.fields}
@@ -277,7 +277,7 @@ def check_same_spaces(
             f"{who} has {summarize(theirs - ours)}, where {whose} has {summarize(ours - theirs)}. "
             "Use an environment with the same observation and action spaces."
         )
-    if isinstance(actions, Controls) and isinstance(other := found.actions, Controls):
+    if isinstance(actions, ContinuousActions) and isinstance(other := found.actions, ContinuousActions):
         bounds = [(one.low.tolist(), one.high.tolist(), one.fields) for one in (actions, other)]
         if bounds[0] != bounds[1]:
             raise ReliveError(
@@ -287,7 +287,7 @@ def check_same_spaces(
 
 
 def check_playable(
-    found: Spaces, fields: tuple[Field, ...], actions: Actions | Controls, whose: str = "the policy"
+    found: Spaces, fields: tuple[Field, ...], actions: DiscreteActions | ContinuousActions, whose: str = "the policy"
 ) -> None:
     """A policy from logged data knows only the range of actions that it was shown, and not the width of the floats."""
 
@@ -296,7 +296,7 @@ def check_playable(
 
     ours, theirs = actions, found.actions
     if loosely(fields) == loosely(found.fields):
-        if isinstance(ours, Controls) and isinstance(theirs, Controls):
+        if isinstance(ours, ContinuousActions) and isinstance(theirs, ContinuousActions):
             is_alike = loosely(ours.fields) == loosely(theirs.fields)
             margin = 1e-6 * theirs.reach
             if is_alike and (ours.low >= theirs.low - margin).all() and (ours.high <= theirs.high + margin).all():

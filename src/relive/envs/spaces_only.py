@@ -7,12 +7,12 @@ import numpy as np
 
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Field, State, nest
-from relive.envs.actions.continuous import Controls
-from relive.envs.spaces import Actions, Spaces, action_space_of, describe_field, read_field, space_of
-from relive.envs.vector import Copies, Lanes
+from relive.envs.actions.continuous import ContinuousActions
+from relive.envs.spaces import DiscreteActions, Spaces, action_space_of, describe_field, read_field, space_of
+from relive.envs.vector import EnvBatch, SyncEnvBatch
 
 
-class StandIn(gym.Env[Any, Any]):
+class SpacesOnlyEnv(gym.Env[Any, Any]):
     """Shows what observations look like, with every action legal. It is never stepped."""
 
     def __init__(self, spaces: Spaces, gives_masks: bool) -> None:
@@ -24,8 +24,8 @@ class StandIn(gym.Env[Any, Any]):
         return nest(self._fields, {field.name: np.ones(field.shape, field.dtype) for field in self._fields}), self._info
 
 
-def stand_in(spaces: Spaces, gives_masks: bool = False) -> Lanes:
-    return Copies([StandIn(spaces, gives_masks)], is_ours=True)
+def spaces_only_env(spaces: Spaces, gives_masks: bool = False) -> EnvBatch:
+    return SyncEnvBatch([SpacesOnlyEnv(spaces, gives_masks)], is_ours=True)
 
 
 def describe_spaces(spaces: Spaces) -> State:
@@ -36,13 +36,13 @@ def describe_spaces(spaces: Spaces) -> State:
         "observation": list(map(describe_field, spaces.fields)),
         "bounds": [(name, box.low.min().item(), box.high.max().item()) for name, box in boxes.items()],
         "action": list(map(describe_field, actions.fields)),
-        "action_bounds": np.array([actions.low, actions.high]) if isinstance(actions, Controls) else None,
+        "action_bounds": np.array([actions.low, actions.high]) if isinstance(actions, ContinuousActions) else None,
     }
 
 
 def read_spaces(state: State) -> Spaces:
     fields: tuple[Field, ...] = tuple(map(read_field, state["observation"]))
     action_fields, limits = tuple(map(read_field, state["action"])), state["action_bounds"]
-    actions = Actions(action_fields[0]) if limits is None else Controls(action_fields, *limits)
+    actions = DiscreteActions(action_fields[0]) if limits is None else ContinuousActions(action_fields, *limits)
     bounds = {name: (low, high) for name, low, high in state["bounds"]}
     return Spaces(space_of(fields, bounds), action_space_of(actions))

@@ -23,7 +23,7 @@ Outcome = tuple[Any, Any, Any, Any, dict[str, Any]]  # observation, reward, term
 NOT_YET = object()  # the lane's next episode begins only after this round
 
 
-class Lanes(Protocol):
+class EnvBatch(Protocol):
     count: int
     spaces: Spaces
     envs: Sequence[Any]
@@ -31,10 +31,10 @@ class Lanes(Protocol):
     steps_per_seed: int  # where seeding is slow: in training, episodes follow on unseeded for at least this long
     steps_in_background: bool  # between `send` and `receive`
 
-    def begin(self, lane: int, seed: int | None) -> Any:
+    def begin(self, env_index: int, seed: int | None) -> Any:
         """The first observation of the lane's next episode, or NOT_YET."""
 
-    def start_info(self, lane: int) -> dict[str, Any]:
+    def start_info(self, env_index: int) -> dict[str, Any]:
         """What came with the observation that `begin` last gave."""
 
     def peek(self, seed: int) -> Any:
@@ -42,7 +42,7 @@ class Lanes(Protocol):
 
     def send(self, actions: dict[int, Any]) -> None: ...
 
-    def receive(self, lane: int) -> Outcome: ...
+    def receive(self, env_index: int) -> Outcome: ...
 
     def abandon(self) -> None:
         """Gives up all open episodes."""
@@ -50,13 +50,13 @@ class Lanes(Protocol):
     def close(self) -> None: ...
 
 
-def open_lanes(source: EnvSource, count: int | None = None, usual: int = 1, **extra_kwargs: Any) -> Lanes:
+def open_env_batch(source: EnvSource, count: int | None = None, usual: int = 1, **extra_kwargs: Any) -> EnvBatch:
     """`count` copies; by default the `usual` number if more can be made, or as many as a vector environment has."""
     with private_generators():
-        return _open_lanes(functools.partial(source.make, **extra_kwargs), not source.is_instance, count, usual)
+        return _open_env_batch(functools.partial(source.make, **extra_kwargs), not source.is_instance, count, usual)
 
 
-def _open_lanes(make: Callable[[], Any], is_ours: bool, count: int | None, usual: int) -> Lanes:
+def _open_env_batch(make: Callable[[], Any], is_ours: bool, count: int | None, usual: int) -> EnvBatch:
     envs = [make()]
     try:
         if isinstance(first := envs[0], gym.vector.VectorEnv):
@@ -64,7 +64,7 @@ def _open_lanes(make: Callable[[], Any], is_ours: bool, count: int | None, usual
                 raise ReliveError(
                     f"envs={count} cannot apply: the vector environment has {first.num_envs}. Remove envs."
                 )
-            return VectorLanes(first, is_ours)
+            return GymVectorAdapter(first, is_ours)
         if count is None and is_ours:
             with contextlib.suppress(Exception):  # the first was made, so the cause is a limit such as one licence
                 while len(envs) < usual and innermost(env := make()) is not innermost(first):
@@ -76,7 +76,7 @@ def _open_lanes(make: Callable[[], Any], is_ours: bool, count: int | None, usual
                 f"envs={count} cannot apply to one environment that is already made. "
                 "Give its id, or a function that makes a new one on each call."
             )
-        return Copies(envs, is_ours)
+        return SyncEnvBatch(envs, is_ours)
     except BaseException:
         for env in envs if is_ours else ():
             close_env(env)
@@ -87,8 +87,8 @@ def innermost(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def time_limit(lanes: Lanes) -> int | None:
-    return declared_limit(lanes.envs[0])
+def time_limit(env_batch: EnvBatch) -> int | None:
+    return declared_limit(env_batch.envs[0])
 
 
 def declared_limit(outermost: Any) -> int | None:
@@ -102,7 +102,7 @@ def declared_limit(outermost: Any) -> int | None:
     return min(limits, default=limit)
 
 
-class Copies:
+class SyncEnvBatch:
     """Ordinary environments. Each steps only when its result is asked for, so a run can stop at any step."""
 
     seeds_each_episode = True
@@ -119,18 +119,18 @@ class Copies:
         self._generators = EpisodeGenerators(1 if self.steps_in_background else self.count)
         self._latest: list[Any] = [None] * self.count
 
-    def begin(self, lane: int, seed: int | None) -> Any:
+    def begin(self, env_index: int, seed: int | None) -> Any:
         peeked, self._peeked = self._peeked, {}
-        if (lane, seed) in peeked:
-            return peeked[lane, seed]
-        result = self._generators.reset(lane, seed, lambda: _reset(self.envs[lane], seed))
+        if (env_index, seed) in peeked:
+            return peeked[env_index, seed]
+        result = self._generators.reset(env_index, seed, lambda: _reset(self.envs[env_index], seed))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise ReliveError(f"The environment's reset does not return an observation and an info dict. {OLD_RESET}")
-        self._latest[lane], self._start_infos[lane] = result
+        self._latest[env_index], self._start_infos[env_index] = result
         return result[0]
 
-    def start_info(self, lane: int) -> dict[str, Any]:
-        return self._start_infos[lane]
+    def start_info(self, env_index: int) -> dict[str, Any]:
+        return self._start_infos[env_index]
 
     def peek(self, seed: int) -> Any:
         self._peeked = {(0, seed): self.begin(0, seed)}
@@ -139,23 +139,23 @@ class Copies:
     def send(self, actions: dict[int, Any]) -> None:
         self._actions = actions
         if self.steps_in_background:
-            for lane, action in actions.items():
-                self.envs[lane].start_step(action)
+            for env_index, action in actions.items():
+                self.envs[env_index].start_step(action)
 
-    def receive(self, lane: int) -> Outcome:
-        outcome: Outcome = self._generators.step(lane, _step, self.envs[lane], self._actions[lane])
+    def receive(self, env_index: int) -> Outcome:
+        outcome: Outcome = self._generators.step(env_index, _step, self.envs[env_index], self._actions[env_index])
         if not isinstance(outcome, tuple | list) or len(outcome) != 5:
             raise ReliveError(OLD_STEP)
         if type(outcome[2]) is not bool or type(outcome[3]) is not bool:
             _check_ends(outcome[2], outcome[3])
         if outcome[0] is None and outcome[2]:  # nothing is learned from a terminal observation, so any will do
-            return self._latest[lane], *outcome[1:]
+            return self._latest[env_index], *outcome[1:]
         if outcome[0] is None and outcome[3]:
             raise ReliveError(
                 "step returned None as the last observation of a truncated episode, whose value is still needed. "
                 "Return the observation there, or terminated=True if nothing can follow."
             )
-        self._latest[lane] = outcome[0]
+        self._latest[env_index] = outcome[0]
         return outcome
 
     def abandon(self) -> None:
@@ -201,7 +201,7 @@ def _check_ends(*ends: Any) -> None:
             )
 
 
-class VectorLanes:
+class GymVectorAdapter:
     """A Gymnasium vector environment in any autoreset mode. It is seeded once, and a reset is never a step."""
 
     seeds_each_episode = steps_in_background = False
@@ -219,37 +219,37 @@ class VectorLanes:
         self._generators = EpisodeGenerators(1)
         self.moves = 0  # how often it has been stepped or reset
         # What a lane that was sent no action does, since all lanes step together.
-        self.idle_action: Callable[[int], Any] = lambda lane: self.spaces.actions.decode(0)
+        self.idle_action: Callable[[int], Any] = lambda env_index: self.spaces.actions.decode(0)
         self.abandon()
 
     def abandon(self) -> None:
         self._observations: list[Any] = []
         self._ended = np.zeros(self.count, bool)  # and not yet reset
 
-    def begin(self, lane: int, seed: int | None) -> Any:
+    def begin(self, env_index: int, seed: int | None) -> Any:
         if not self._observations:
             observations, infos = self._generators.reset(0, seed, lambda: _reset(self._env, seed))
             self._take(observations, [infos] * self.count)
-        elif self._ended[lane] and self._mode == AutoresetMode.DISABLED:
+        elif self._ended[env_index] and self._mode == AutoresetMode.DISABLED:
             self._reset_ended()
-        return NOT_YET if self._ended[lane] else self._observations[lane]
+        return NOT_YET if self._ended[env_index] else self._observations[env_index]
 
-    def start_info(self, lane: int) -> dict[str, Any]:
-        infos = self._start_infos[lane]
-        return infos[lane] if isinstance(infos, list) else _lane_info(infos, lane)
+    def start_info(self, env_index: int) -> dict[str, Any]:
+        infos = self._start_infos[env_index]
+        return infos[env_index] if isinstance(infos, list) else _env_info(infos, env_index)
 
     def peek(self, seed: int) -> Any:
         return self.begin(0, seed)
 
     def _reset_ended(self) -> None:
-        def flat(lane: int) -> Any:
-            return np.array(gym.spaces.flatten(self.spaces.observation_space, self._observations[lane]))
+        def flat(env_index: int) -> Any:
+            return np.array(gym.spaces.flatten(self.spaces.observation_space, self._observations[env_index]))
 
-        running = {lane: flat(lane) for lane in range(self.count) if not self._ended[lane]}
+        running = {env_index: flat(env_index) for env_index in range(self.count) if not self._ended[env_index]}
         observations, infos = self._env.reset(options={"reset_mask": self._ended.copy()})
         both = zip(self._ended, self._start_infos, strict=True)
         self._take(observations, [infos if ended else old for ended, old in both])
-        if not all(np.array_equal(before, flat(lane)) for lane, before in running.items()):
+        if not all(np.array_equal(before, flat(env_index)) for env_index, before in running.items()):
             raise ReliveError(
                 "The vector environment ignores reset_mask: resetting one lane changed the others. "
                 "Make it with autoreset_mode NEXT_STEP or SAME_STEP."
@@ -257,7 +257,10 @@ class VectorLanes:
         self._ended[:] = False
 
     def send(self, actions: dict[int, Any]) -> None:
-        each = [actions[lane] if lane in actions else self.idle_action(lane) for lane in range(self.count)]
+        each = [
+            actions[env_index] if env_index in actions else self.idle_action(env_index)
+            for env_index in range(self.count)
+        ]
         space = self.spaces.action_space
         empty: Any = create_empty_array(space, self.count)
         batch = concatenate(space, each, empty)
@@ -267,17 +270,17 @@ class VectorLanes:
         if not self.restarts_at_once:
             self._ended = np.logical_or(self._terminated, self._truncated)
 
-    def receive(self, lane: int) -> Outcome:
-        observation, infos = self._observations[lane], self._infos
-        terminated, truncated = self._terminated[lane], self._truncated[lane]
+    def receive(self, env_index: int) -> Outcome:
+        observation, infos = self._observations[env_index], self._infos
+        terminated, truncated = self._terminated[env_index], self._truncated[env_index]
         has_restarted = self.restarts_at_once and (terminated or truncated)
         if isinstance(infos, list):  # from Gymnasium's DictInfoToList
-            info = infos[lane].get("final_info", {}) if has_restarted else infos[lane]
-            observation = infos[lane]["final_obs"] if has_restarted else observation
-            return observation, self._rewards[lane], terminated, truncated, info
+            info = infos[env_index].get("final_info", {}) if has_restarted else infos[env_index]
+            observation = infos[env_index]["final_obs"] if has_restarted else observation
+            return observation, self._rewards[env_index], terminated, truncated, info
         if has_restarted:
-            observation, infos = infos["final_obs"][lane], infos.get("final_info", {})
-        return observation, self._rewards[lane], terminated, truncated, _lane_info(infos, lane)
+            observation, infos = infos["final_obs"][env_index], infos.get("final_info", {})
+        return observation, self._rewards[env_index], terminated, truncated, _env_info(infos, env_index)
 
     def _take(self, observations: Any, infos: list[Any]) -> None:
         self._observations, self._start_infos = list(iterate(self._env.observation_space, observations)), infos
@@ -288,13 +291,13 @@ class VectorLanes:
             self._env.close()
 
 
-def _lane_info(infos: dict[str, Any], lane: int) -> dict[str, Any]:
+def _env_info(infos: dict[str, Any], env_index: int) -> dict[str, Any]:
     """Each key's twin with an underscore says which lanes gave it."""
     info = {}
     for key, values in infos.items():
-        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane]):
+        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][env_index]):
             if isinstance(values, dict):
-                info[key] = _lane_info(values, lane)
+                info[key] = _env_info(values, env_index)
             elif isinstance(values, np.ndarray) and values.ndim:
-                info[key] = values[lane]
+                info[key] = values[env_index]
     return info

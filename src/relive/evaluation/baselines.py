@@ -10,9 +10,9 @@ from relive.builder.load_policy import load
 from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.core.types import nest
-from relive.envs.multi_agent import Game
-from relive.envs.spaces import Spaces, Writer
-from relive.envs.vector import Lanes
+from relive.envs.multi_agent import PettingZooAdapter
+from relive.envs.spaces import Spaces, SpaceWriter
+from relive.envs.vector import EnvBatch
 from relive.policy.policy import Policy
 from relive.policy.rollout import Player, Rule, random_player
 
@@ -34,9 +34,9 @@ def named_baselines(given: Any) -> dict[str, Any]:
     return named
 
 
-def baseline_player(baseline: Any, lanes: Lanes, is_masked: bool) -> Player:
+def baseline_player(baseline: Any, env_batch: EnvBatch, is_masked: bool) -> Player:
     if isinstance(baseline, str) and baseline.lower() == "random":
-        return random_player(lanes.spaces.actions, is_masked)
+        return random_player(env_batch.spaces.actions, is_masked)
     if isinstance(baseline, str | os.PathLike) and os.path.exists(baseline):
         if os.fspath(baseline).endswith(".py"):
             raise ReliveError(f"Add the name of the baseline's function or class, as in {baseline}:rule.")
@@ -44,10 +44,12 @@ def baseline_player(baseline: Any, lanes: Lanes, is_masked: bool) -> Player:
     elif isinstance(baseline, str) and ":" in baseline:
         baseline = import_paths.load(baseline, "baseline")
     if isinstance(policy := getattr(baseline, "__self__", baseline), Policy):
-        policy._check_fits(lanes.spaces)
+        policy._check_fits(env_batch.spaces)
         return policy._player()
-    begin = _episode_starter(baseline, is_shared=lanes.count > 1 or isinstance(lanes.envs[0], Game))
-    return Player(lambda seed: _checked(begin(seed), lanes.spaces))
+    begin = _episode_starter(
+        baseline, is_shared=env_batch.count > 1 or isinstance(env_batch.envs[0], PettingZooAdapter)
+    )
+    return Player(lambda seed: _checked(begin(seed), env_batch.spaces))
 
 
 def _episode_starter(baseline: Any, is_shared: bool) -> Callable[[int], Callable[[Any], Any]]:
@@ -105,7 +107,7 @@ def _reset(reset: Callable[..., Any], seed: int) -> None:
 
 def _checked(rule: Callable[[Any], Any], spaces: Spaces) -> Rule:
     fields = spaces.actions.fields
-    writer = Writer(fields, "action")
+    writer = SpaceWriter(fields, "action")
 
     def checked_rule(observation: Any, legal: Any) -> Any:
         chosen, rows = rule(observation), {field.name: field.zeros(1) for field in fields}

@@ -13,10 +13,10 @@ from typing import Any
 from relive.builder.config import Given
 from relive.core.output_paths import output_path
 from relive.core.types import Episode
-from relive.envs.episode_stats import SUCCESS, Tally, never_held
-from relive.envs.spaces import Writer
+from relive.envs.episode_stats import SUCCESS, EpisodeStats, never_held
+from relive.envs.spaces import SpaceWriter
 from relive.evaluation.baselines import baseline_player, named_baselines
-from relive.evaluation.session import Match, episodes_seed, open_match
+from relive.evaluation.session import EvalSession, episodes_seed, open_match
 from relive.evaluation.step_log import StepTable
 from relive.policy.policy import Policy
 from relive.policy.rollout import Consequence, Move, Player, play
@@ -131,9 +131,11 @@ def score(
     """The evaluation, and what its reader should be warned of."""
     with open_match(run, env, which, asked.max_steps, given) as match, contextlib.ExitStack() as closing:
         rivals, table = named_baselines(baseline), None
-        players = [baseline_player(one, match.lanes, match.policy._view.masked) for one in rivals.values()]
+        players = [baseline_player(one, match.env_batch, match.policy._obs_spec.masked) for one in rivals.values()]
         if csv is not None:
-            table = closing.enter_context(contextlib.closing(StepTable(output_path(csv, "csv"), match.lanes.spaces)))
+            table = closing.enter_context(
+                contextlib.closing(StepTable(output_path(csv, "csv"), match.env_batch.spaces))
+            )
         names = ["baseline"] if len(rivals) == 1 else [f"baseline {name}" for name in rivals]
         ours = _Round("policy", match.policy._player(asked.epsilon), match, asked, table)
         theirs = [_Round(name, player, match, asked, table) for name, player in zip(names, players, strict=True)]
@@ -153,7 +155,7 @@ def score(
     return evaluation, notices
 
 
-def _play_to_one_length(rounds: "list[_Round]", match: Match) -> int:
+def _play_to_one_length(rounds: "list[_Round]", match: EvalSession) -> int:
     """Returns the length. No whole episode is longer, so a cut one never gains or loses by having fewer steps."""
     if match.is_limited:
         for one in rounds:
@@ -173,12 +175,12 @@ class _Round:
     """One player's turn at the episodes."""
 
     def __init__(
-        self, name: str, player: Player, match: Match, asked: EvaluationSettings, table: StepTable | None
+        self, name: str, player: Player, match: EvalSession, asked: EvaluationSettings, table: StepTable | None
     ) -> None:
         self._name, self._player, self._match, self._asked, self._table = name, player, match, asked, table
         self._keys = (*match.keys.summed, *match.keys.last)
-        self._reported = Tally()  # over all episodes, to tell a key that is 0 from one that is absent
-        self._writer = Writer(match.lanes.spaces.fields)
+        self._reported = EpisodeStats()  # over all episodes, to tell a key that is 0 from one that is absent
+        self._writer = SpaceWriter(match.env_batch.spaces.fields)
         self._courses: dict[int, Any] = {}  # by episode, a running hash of its start and rewards
         self.starts: dict[int, bytes] = {}
         self.episodes: list[Episode] = []
@@ -188,7 +190,7 @@ class _Round:
         match, self.episodes = self._match, []
         if self._table:
             self._table.begin(self._name, cap)
-        source = play(match.lanes, self._player, episodes_seed(self._asked.seed), cap, match.keys, self._see)
+        source = play(match.env_batch, self._player, episodes_seed(self._asked.seed), cap, match.keys, self._see)
         for episode in itertools.islice(source, self._asked.episodes):
             if episode.capped and gives_up:
                 if self._table:

@@ -8,7 +8,7 @@ from relive.agents.auxiliary.dynamics.model import Dynamics
 from relive.core.observation_spec import ACTION
 from relive.core.types import TERMINATED, Array, Arrays, Field
 from relive.engine.executors import Engine
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.kernels import NO_ROW
 from relive.reporting.figures.model_predictions import Comparison
 
@@ -16,7 +16,9 @@ HORIZONS = (1, 10)
 _MOST_ROWS, _MOST_BYTES, _MOST_PLOTTED = 5000, 2**25, 6
 
 
-def judge(dynamics: Dynamics, engine: Engine, held_out: Ring, known: Ring) -> tuple[dict[str, float], list[Comparison]]:
+def judge(
+    dynamics: Dynamics, engine: Engine, held_out: ReplayBuffer, known: ReplayBuffer
+) -> tuple[dict[str, float], list[Comparison]]:
     """An element's error is its squared error in standard scores, by `known`; or for a category, whether it is wrong.
 
     Beyond one step, the model is given the real actions and its own observations.
@@ -26,33 +28,33 @@ def judge(dynamics: Dynamics, engine: Engine, held_out: Ring, known: Ring) -> tu
         following, reward, ending = dynamics.advance(inputs, inputs[ACTION], is_drawn=False)
         return {f"next/{name}": values for name, values in following.items()} | {"reward": reward, "ending": ending}
 
-    fields, ring = dynamics.view.given, held_out
-    starts = np.flatnonzero(ring.following[: ring.rows] != NO_ROW)
-    count = min(len(starts), _MOST_ROWS, max(1, _MOST_BYTES // ring.row_bytes))
+    fields, buffer = dynamics.obs_spec.given, held_out
+    starts = np.flatnonzero(buffer.next_ids[: buffer.rows] != NO_ROW)
+    count = min(len(starts), _MOST_ROWS, max(1, _MOST_BYTES // buffer.row_bytes))
     starts = rows = starts[np.linspace(0, len(starts) - 1, count).astype(int)]
     spreads = {
         field.name: known.observation[field.name][: known.rows][: _MOST_ROWS * 4].std(0, dtype=float)
         for field in fields
     }
-    seen = {name: column[rows] for name, column in ring.observation.items()}
+    seen = {name: column[rows] for name, column in buffer.observation.items()}
     errors: dict[str, float] = {}
     comparisons = []
     for ahead in range(1, max(HORIZONS) + 1):
-        goes_on = ring.following[rows] != NO_ROW
+        goes_on = buffer.next_ids[rows] != NO_ROW
         if not goes_on.any():
             break
-        starts, rows = starts[goes_on], ring.following[rows[goes_on]]
-        inputs = {name: values[goes_on] for name, values in seen.items()} | {ACTION: ring.action[rows]}
+        starts, rows = starts[goes_on], buffer.next_ids[rows[goes_on]]
+        inputs = {name: values[goes_on] for name, values in seen.items()} | {ACTION: buffer.action[rows]}
         outputs = engine.probe(step, inputs)
         seen = {name: outputs[f"next/{name}"] for name in seen}
         if ahead in HORIZONS:
-            first, real = ({name: column[at] for name, column in ring.observation.items()} for at in (starts, rows))
+            first, real = ({name: column[at] for name, column in buffer.observation.items()} for at in (starts, rows))
             own, still = (_errors(fields, guess, real, spreads) for guess in (seen, first))
             errors |= {f"step_{ahead}": float(own.mean()), f"step_{ahead}_no_change": float(still.mean())}
             errors[f"step_{ahead}_worst_share"] = float((own[still > 0] / still[still > 0]).max(initial=0))
             comparisons += _comparisons(fields, ahead, first, real, seen, still)
         if ahead == 1:
-            has_ended, rewards = ring.flags[rows] & TERMINATED > 0, ring.reward[rows]
+            has_ended, rewards = buffer.flags[rows] & TERMINATED > 0, buffer.reward[rows]
             errors["reward"] = float(np.square(outputs["reward"] - rewards, dtype=float).mean())
             errors["ending"] = float(((outputs["ending"] > 0.5) != has_ended).mean())
             errors["ending_never"] = float(has_ended.mean())

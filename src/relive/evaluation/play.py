@@ -10,8 +10,8 @@ from relive.builder.config import Given
 from relive.core.output_paths import output_path
 from relive.envs.rendering.frames import natural_fps, picture
 from relive.envs.rendering.window import Window
-from relive.envs.vector import Lanes
-from relive.evaluation.play_steps import Scene, scenes
+from relive.envs.vector import EnvBatch
+from relive.evaluation.play_steps import PlayState, scenes
 from relive.evaluation.session import episodes_seed, open_match
 from relive.reporting.video import SUFFIXES, write_video
 from relive.settings.base import Settings, setting
@@ -28,7 +28,7 @@ class ShowSettings(Settings):
 
 @dataclass(frozen=True)
 class Showing:
-    endings: list[Scene]  # of the episodes that were shown to their end
+    endings: list[PlayState]  # of the episodes that were shown to their end
     fps: float
     max_steps: int
     was_closed: bool  # the user closed the window before the end
@@ -36,28 +36,28 @@ class Showing:
 
 def show(run: str, env: Any, which: str | int, asked: ShowSettings, video: str | None, given: Given) -> Showing:
     with open_match(run, env, which, asked.max_steps, given, rendered=True) as match:
-        lanes, fps = match.lanes, asked.fps or natural_fps(match.lanes)
+        env_batch, fps = match.env_batch, asked.fps or natural_fps(match.env_batch)
         episodes = asked.episodes or (WINDOW_EPISODES if video is None else VIDEO_EPISODES)
         endings = []
 
-        def played() -> Iterator[Scene]:
-            for scene in scenes(lanes, match.policy._player(), episodes_seed(asked.seed), match.cap, episodes):
+        def played() -> Iterator[PlayState]:
+            for scene in scenes(env_batch, match.policy._player(), episodes_seed(asked.seed), match.cap, episodes):
                 if scene.is_last:
                     endings.append(scene)
                 yield scene
 
         if video is None:
-            _show_in_window(played(), lanes, fps)
+            _show_in_window(played(), env_batch, fps)
         else:
-            write_video(output_path(video, "--video", *SUFFIXES), (picture(lanes) for _ in played()), fps)
+            write_video(output_path(video, "--video", *SUFFIXES), (picture(env_batch) for _ in played()), fps)
     return Showing(endings, fps, match.cap, len(endings) < episodes)
 
 
-def _show_in_window(played: Iterable[Scene], lanes: Lanes, fps: float) -> None:
+def _show_in_window(played: Iterable[PlayState], env_batch: EnvBatch, fps: float) -> None:
     with contextlib.closing(Window("Write a video instead: add --video play.mp4")) as window:
         due = time.time()
         for scene in played:
-            pixels = picture(lanes)
+            pixels = picture(env_batch)
             _wait(window, due)
             if not window.is_open:
                 return

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
-from relive.envs.episode_stats import InfoKeys, Tally
-from relive.envs.single import Solo
-from relive.envs.vector import Lanes
+from relive.envs.episode_stats import EpisodeStats, InfoKeys
+from relive.envs.single import SingleEnv
+from relive.envs.vector import EnvBatch
 from relive.policy.rollout import Player
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class PlayState:
     """Where an episode stands. The environment is in that state until the next scene is asked for."""
 
     episode: int  # from 1
@@ -27,22 +27,22 @@ class Scene:
         return f"episode {self.episode}, step {self.step}, return {self.total_reward:.6g}"
 
 
-def scenes(lanes: Lanes, player: Player, seed: int, cap: int, episodes: int | None) -> Iterator[Scene]:
+def scenes(env_batch: EnvBatch, player: Player, seed: int, cap: int, episodes: int | None) -> Iterator[PlayState]:
     """Each episode's start, and then each of its steps. With `episodes` None, there is no end."""
-    env, keys = Solo(lanes), InfoKeys()
-    masks = player.masks(lanes)
+    env, keys = SingleEnv(env_batch), InfoKeys()
+    masks = player.masks(env_batch)
     for episode in itertools.islice(itertools.count(1), episodes):
-        observation, tally = env.reset(derive_seed(seed, episode - 1)), Tally()
-        rule, info = player.for_episode(lanes, derive_seed(seed, episode - 1)), lanes.start_info(0)
-        yield Scene(episode, 0, 0.0)
+        observation, stats = env.reset(derive_seed(seed, episode - 1)), EpisodeStats()
+        rule, info = player.for_episode(env_batch, derive_seed(seed, episode - 1)), env_batch.start_info(0)
+        yield PlayState(episode, 0, 0.0)
         for step in range(1, cap + 1):
             try:
                 action = rule(observation, masks.read(0, observation, info) if masks else None, info)
                 observation, reward, terminated, truncated, info = env.step(action)
-                tally.add(reward, info, keys)
+                stats.add(reward, info, keys)
             except ReliveError as error:
                 raise ReliveError(f"At step {step:,} of a played episode: {error}") from None
             is_over = bool(terminated or truncated)
-            yield Scene(episode, step, tally.total_reward, is_over or step == cap, step == cap and not is_over)
+            yield PlayState(episode, step, stats.total_reward, is_over or step == cap, step == cap and not is_over)
             if is_over:
                 break

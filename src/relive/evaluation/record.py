@@ -23,13 +23,13 @@ from relive.core.types import Array, Arrays
 from relive.data.minari_datasets import Trajectory, write_data_set
 from relive.envs.atari import AtariGame
 from relive.envs.episode_stats import checked_reward
-from relive.envs.multi_agent import Game, Turn
+from relive.envs.multi_agent import PettingZooAdapter, Turn
 from relive.envs.registration import mended
-from relive.envs.single import Solo
-from relive.envs.spaces import Spaces, Writer
-from relive.envs.vector import Lanes
+from relive.envs.single import SingleEnv
+from relive.envs.spaces import Spaces, SpaceWriter
+from relive.envs.vector import EnvBatch
 from relive.evaluation.session import open_match
-from relive.exploration.base import Exploration
+from relive.exploration.base import ExplorationLevel
 from relive.policy.policy import Policy
 from relive.policy.rollout import Player
 from relive.settings.base import Settings, setting
@@ -94,18 +94,18 @@ def write_recording(
         raise ReliveError("A recording is a Minari data set, which is a folder. For a table, use `relive eval --csv`.")
     import_extra("minari", "Recording", "data")
     with open_match(run, env, which, asked.max_steps, given, reports_info=False) as match, explaining(path):
-        if asked.noise is not None and match.lanes.spaces.actions.count:
+        if asked.noise is not None and match.env_batch.spaces.actions.count:
             raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
-        policy, chosen = match.policy, Exploration(asked.epsilon or 0.0, noise=asked.noise or 0.0)
+        policy, chosen = match.policy, ExplorationLevel(asked.epsilon or 0.0, noise=asked.noise or 0.0)
         exploration = policy._exploration if asked.explore else chosen
         recorder = Recorder(
-            match.lanes, match.cap, policy._explorer(exploration, asked.explore), asked.steps, asked.seed
+            match.env_batch, match.cap, policy._explorer(exploration, asked.explore), asked.steps, asked.seed
         )
         description = f"Recorded by relive from a policy of step {policy.step}, with {exploration}."
         path.parent.mkdir(parents=True, exist_ok=True)
         with _whole_or_absent(path) as folder:
-            spec = _recoverable_spec(match.lanes.envs[0]) if match.lanes.seeds_each_episode else None
-            write_data_set(folder, path.name, match.lanes.spaces, recorder.trajectories(), spec, description)
+            spec = _recoverable_spec(match.env_batch.envs[0]) if match.env_batch.seeds_each_episode else None
+            write_data_set(folder, path.name, match.env_batch.spaces, recorder.trajectories(), spec, description)
     returns = recorder.whole_returns or recorder.returns
     return Recording(shown, asked.steps, len(recorder.returns), statistics.fmean(returns))
 
@@ -139,7 +139,7 @@ class _Notes:
     """One player's episode so far."""
 
     def __init__(self, spaces: Spaces) -> None:
-        self._writers = Writer(spaces.fields), Writer(spaces.actions.fields, "action")
+        self._writers = SpaceWriter(spaces.fields), SpaceWriter(spaces.actions.fields, "action")
         self.observations, self.actions = list[Arrays](), list[Arrays]()
         self.rewards, self.masks = list[float](), list[Array]()
 
@@ -161,16 +161,16 @@ class _Notes:
         return Trajectory(joined(self.observations), actions, np.array(self.rewards), terminated, masks)
 
 
-def _row(writer: Writer, value: Any) -> Arrays:
+def _row(writer: SpaceWriter, value: Any) -> Arrays:
     row = {field.name: field.zeros(1) for field in writer.fields}
     writer.write(value, row, 0)
     return row
 
 
 class Recorder:
-    def __init__(self, lanes: Lanes, cap: int, player: Player, steps: int, seed: int) -> None:
-        self._lanes, self._cap, self._player, self._seed = lanes, cap, player, seed
-        self._env, self._masks, self._steps_left = Solo(lanes), player.masks(lanes), steps
+    def __init__(self, env_batch: EnvBatch, cap: int, player: Player, steps: int, seed: int) -> None:
+        self._env_batch, self._cap, self._player, self._seed = env_batch, cap, player, seed
+        self._env, self._masks, self._steps_left = SingleEnv(env_batch), player.masks(env_batch), steps
         self.returns, self.whole_returns = list[float](), list[float]()
 
     def trajectories(self) -> Iterator[Trajectory]:
@@ -183,17 +183,17 @@ class Recorder:
                 return
 
     def _episode(self, seed: int) -> Iterator[tuple[Trajectory, bool]]:
-        lanes, rule = self._lanes, self._player.for_episode(self._lanes, seed)
-        outcome, players = (self._env.reset(seed), 0.0, False, False, lanes.start_info(0)), dict[int, _Notes]()
+        env_batch, rule = self._env_batch, self._player.for_episode(self._env_batch, seed)
+        outcome, players = (self._env.reset(seed), 0.0, False, False, env_batch.start_info(0)), dict[int, _Notes]()
         for step in range(self._cap + 1):
-            game = lanes.envs[0]
+            game = env_batch.envs[0]
             turns = (
                 game.turns
-                if isinstance(game, Game)
+                if isinstance(game, PettingZooAdapter)
                 else [Turn(0, outcome[0], checked_reward(outcome[1]), *outcome[2:])]
             )
             for turn in (turn for turn in turns if turn.player in players or not turn.has_left):
-                notes = players.setdefault(turn.player, _Notes(lanes.spaces))
+                notes = players.setdefault(turn.player, _Notes(env_batch.spaces))
                 notes.see(turn, legal := self._legal(turn))
                 self._steps_left -= bool(notes.actions)
                 if turn.has_left:
@@ -212,4 +212,4 @@ class Recorder:
         if not turn.has_left:
             return self._masks.read(0, turn.observation, turn.info)
         legal = None if turn.terminated else self._masks.find(0, turn.observation, turn.info, is_over=True)
-        return np.ones(self._lanes.spaces.actions.count, bool) if legal is None else legal
+        return np.ones(self._env_batch.spaces.actions.count, bool) if legal is None else legal

@@ -20,7 +20,7 @@ from relive.envs.provenance.fingerprints import Fingerprint, Fingerprinter
 from relive.envs.provenance.working_dir import anchored, at_home, is_away
 from relive.envs.rendering.frames import with_pictures
 from relive.envs.spaces import check_playable
-from relive.envs.vector import Lanes, open_lanes, time_limit
+from relive.envs.vector import EnvBatch, open_env_batch, time_limit
 from relive.policy.policy import Policy, policy_from_graph
 from relive.policy.rollout import DEFAULT_CAP_STEPS
 from relive.reporting.csv_logs import read_columns
@@ -30,9 +30,9 @@ _NETWORK_SETTINGS = ("agent", "encoder", "network", "model_network")
 
 
 @dataclass(frozen=True)
-class Match:
+class EvalSession:
     policy: Policy
-    lanes: Lanes
+    env_batch: EnvBatch
     keys: InfoKeys
     cap: int  # the most steps that an episode may take
     is_limited: bool  # whether the user or the environment states that cap
@@ -59,7 +59,7 @@ def open_match(
     given: Given,
     rendered: bool = False,
     reports_info: bool = True,
-) -> Iterator[Match]:
+) -> Iterator[EvalSession]:
     """Rebuilds the run's environment unless `env` is given, and so imports the code that its config.toml names."""
     code = {name: value for name, value in given.items() if name in _NETWORK_SETTINGS}
     given = {name: value for name, value in given.items() if name not in code}
@@ -90,21 +90,23 @@ def open_match(
         taken = Fingerprinter(home or Path.cwd(), earlier.fingerprint.outputs if earlier else [])
         with at_home(home), listening(taken):
             source = playing_source(settings)
-            lanes = closing.enter_context(contextlib.closing(open_lanes(source)))
+            env_batch = closing.enter_context(contextlib.closing(open_env_batch(source)))
             if isinstance(run, Policy):
                 policy = run
-                policy._check_fits(lanes.spaces)
+                policy._check_fits(env_batch.spaces)
             else:
                 assert file is not None
-                check_playable(lanes.spaces, file.view.given, file.actions)
+                check_playable(env_batch.spaces, file.obs_spec.given, file.actions)
                 policy = (
-                    policy_from_graph(file) if file.graph else rebuild_policy(file, folder, lanes.spaces, code, True)
+                    policy_from_graph(file)
+                    if file.graph
+                    else rebuild_policy(file, folder, env_batch.spaces, code, True)
                 )
         notices = _changes(taken, earlier.fingerprint, settings, given) if earlier and is_own else []
         if rendered:
-            lanes = with_pictures(source, lanes, closing)
-        limit, keys = max_steps or time_limit(lanes), InfoKeys(settings.info_sum, settings.info_last, success=True)
-        yield Match(policy, lanes, keys, limit or DEFAULT_CAP_STEPS, bool(limit), folder, notices)
+            env_batch = with_pictures(source, env_batch, closing)
+        limit, keys = max_steps or time_limit(env_batch), InfoKeys(settings.info_sum, settings.info_last, success=True)
+        yield EvalSession(policy, env_batch, keys, limit or DEFAULT_CAP_STEPS, bool(limit), folder, notices)
 
 
 def _changes(taken: Fingerprinter, saved: Fingerprint, settings: RunSettings, given: Given) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.output_paths import explaining, replacing
-from relive.envs.spaces import Spaces, Writer
+from relive.envs.spaces import Spaces, SpaceWriter
 from relive.policy.rollout import Consequence, Move
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -23,7 +23,7 @@ class StepTable:
 
     def __init__(self, path: Path, spaces: Spaces) -> None:
         self._path, self._player, self._cap, self._begun_at = path, "", 0, 0
-        self._writer = Writer(spaces.fields)
+        self._writer = SpaceWriter(spaces.fields)
         self._observation = {field.name: field.zeros(1) for field in spaces.fields}
         self._action_fields = spaces.actions.fields
         self._columns = ["player", "episode", "step"]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
-from relive.exploration.base import Choice, Epsilons, Exploration, perturbed
+from relive.exploration.base import Choice, Epsilons, ExplorationLevel, perturbed
 
 
 class Noise:
@@ -28,10 +28,10 @@ class Noise:
         self.parts[stream] = self._rng.standard_normal(self.parts[stream].shape)
 
 
-class NoisyControl:
+class ActionNoiseExplorer:
     """Moves the actor's action by noise. With chance ε it takes a uniformly random one instead, and may hold that."""
 
-    log_chances: Array | None = None
+    log_probs: Array | None = None
 
     def __init__(
         self,
@@ -56,12 +56,14 @@ class NoisyControl:
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         self._epsilons.schedules = list(epsilons)
 
-    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
-        return Exploration(self._epsilons.mean(clock, stream), self.follows(), self._sigma)
+    def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
+        return ExplorationLevel(self._epsilons.mean(counters, stream), self.follows(), self._sigma)
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        outputs, choices = act() if clock.steps >= self._epsilons.warmup_steps else {}, list[Choice]()
-        epsilons, rng = self._epsilons.each(clock, streams, outputs), self._rng
+    def choose(
+        self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
+    ) -> list[Choice]:
+        outputs, choices = act() if counters.steps >= self._epsilons.warmup_steps else {}, list[Choice]()
+        epsilons, rng = self._epsilons.each(counters, streams, outputs), self._rng
         for stream, epsilon in zip(streams, epsilons, strict=True):
             if not self._steps_left[stream] and rng.random() < epsilon:
                 self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])
@@ -80,18 +82,18 @@ class NoisyControl:
         self._steps_left[stream] = 0
         self._noise.restart(stream)
 
-    def habits(self, stream: int) -> list[float]:
+    def exploration_state(self, stream: int) -> list[float]:
         return [self._steps_left[stream], *self._held[stream].tolist(), *self._noise.parts[stream].ravel().tolist()]
 
-    def adopt(self, stream: int, habits: list[float]) -> None:
+    def adopt(self, stream: int, exploration_state: list[float]) -> None:
         noise_start = 1 + self._held.shape[1]
-        self._steps_left[stream], self._held[stream] = int(habits[0]), habits[1:noise_start]
-        self._noise.parts[stream].flat = habits[noise_start:]
+        self._steps_left[stream], self._held[stream] = int(exploration_state[0]), exploration_state[1:noise_start]
+        self._noise.parts[stream].flat = exploration_state[noise_start:]
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         own = {"held": self._held, "steps_left": self._steps_left, "noise": self._noise.parts}
         return own | {"rng": self._rng.bit_generator.state}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._held[:], self._steps_left, self._noise.parts[:] = state["held"], state["steps_left"], state["noise"]

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
 
 
-class Exploration(NamedTuple):
+class ExplorationLevel(NamedTuple):
     """How far training departed from the best action, at some point."""
 
     epsilon: float = 0.0
@@ -17,7 +17,7 @@ class Exploration(NamedTuple):
     noise: float = 0.0  # the spread of what is added to a continuous action, whose range is -1 to 1
 
 
-GREEDY = Exploration()
+GREEDY = ExplorationLevel()
 Choice = tuple[int, Any, bool]  # a stream, its action as it is stored, and whether that was exploratory
 
 
@@ -25,27 +25,29 @@ class Explorer(Protocol):
     """Chooses actions while training. A copy of it is pickled for each actor in another process."""
 
     follows: Callable[[], float]  # the one number of the learner's that it goes by, such as a temperature
-    log_chances: Array | None  # of each stream's latest action, if the learner needs them
+    log_probs: Array | None  # of each stream's latest action, if the learner needs them
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
+    def choose(
+        self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
+    ) -> list[Choice]:
         """One for each of `streams`. `act` runs Agent.explore on all streams, and `masks` has their legal actions."""
 
     def end_episode(self, stream: int) -> None: ...
 
-    def habits(self, stream: int) -> list[float]:
+    def exploration_state(self, stream: int) -> list[float]:
         """What it remembers of a stream's episode, so that the stream can serve someone else for a while."""
 
-    def adopt(self, stream: int, habits: list[float]) -> None: ...
+    def adopt(self, stream: int, exploration_state: list[float]) -> None: ...
 
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         """Gives each stream a schedule of its own."""
 
-    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+    def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
         """Of one stream, or their mean."""
 
-    def state(self) -> State: ...
+    def state_dict(self) -> State: ...
 
-    def restore(self, state: State) -> None: ...
+    def load_state_dict(self, state: State) -> None: ...
 
 
 class Epsilons:
@@ -54,18 +56,18 @@ class Epsilons:
     def __init__(self, shared: Schedule, warmup_steps: int) -> None:
         self.warmup_steps, self.schedules = warmup_steps, [shared]
 
-    def each(self, clock: Clock, streams: Sequence[int], outputs: Arrays | None = None) -> list[float]:
+    def each(self, counters: Counters, streams: Sequence[int], outputs: Arrays | None = None) -> list[float]:
         """An agent's `outputs` may have an `epsilon` for each stream's state, which then takes the schedules' place."""
         if outputs and "epsilon" in outputs:
-            chances: list[float] = outputs["epsilon"][list(streams)].tolist()
-            return chances
-        if clock.steps < self.warmup_steps or len(self.schedules) == 1:
-            return [1.0 if clock.steps < self.warmup_steps else self.schedules[0](clock)] * len(streams)
-        return [self.schedules[stream](clock) for stream in streams]
+            probs: list[float] = outputs["epsilon"][list(streams)].tolist()
+            return probs
+        if counters.steps < self.warmup_steps or len(self.schedules) == 1:
+            return [1.0 if counters.steps < self.warmup_steps else self.schedules[0](counters)] * len(streams)
+        return [self.schedules[stream](counters) for stream in streams]
 
-    def mean(self, clock: Clock, stream: int | None) -> float:
-        chances = self.each(clock, range(len(self.schedules)) if stream is None else [stream])
-        return chances[0] if len(set(chances)) == 1 else sum(chances) / len(chances)
+    def mean(self, counters: Counters, stream: int | None) -> float:
+        probs = self.each(counters, range(len(self.schedules)) if stream is None else [stream])
+        return probs[0] if len(set(probs)) == 1 else sum(probs) / len(probs)
 
 
 def draw_by_value(values: Array, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
-from relive.exploration.base import GREEDY, Choice, Epsilons, Exploration, draw_by_value
+from relive.exploration.base import GREEDY, Choice, Epsilons, ExplorationLevel, draw_by_value
 
 
 class EpsilonGreedy:
@@ -17,7 +17,7 @@ class EpsilonGreedy:
     An agent's outputs may have an `acceptance` for each action: the chance that it is taken once picked.
     """
 
-    log_chances: Array | None = None
+    log_probs: Array | None = None
 
     def __init__(
         self,
@@ -38,15 +38,17 @@ class EpsilonGreedy:
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         self._epsilons.schedules = list(epsilons)
 
-    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
-        return Exploration(self._epsilons.mean(clock, stream), self.follows())
+    def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
+        return ExplorationLevel(self._epsilons.mean(counters, stream), self.follows())
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
+    def choose(
+        self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
+    ) -> list[Choice]:
         random = self._rng.random
         # During the warm-up the network knows nothing, so no action counts as greedy.
-        outputs = act() if clock.steps >= self._warmup_steps else None
+        outputs = act() if counters.steps >= self._warmup_steps else None
         greedy, choices = outputs["action"].tolist() if outputs else [-1] * len(self._held), []
-        for stream, epsilon in zip(streams, self._epsilons.each(clock, streams, outputs), strict=True):
+        for stream, epsilon in zip(streams, self._epsilons.each(counters, streams, outputs), strict=True):
             action = greedy[stream]
             if masks is not None and not masks[stream, self._held[stream]]:
                 self._steps_left[stream] = 0
@@ -69,16 +71,16 @@ class EpsilonGreedy:
     def end_episode(self, stream: int) -> None:
         self._steps_left[stream] = 0
 
-    def habits(self, stream: int) -> list[float]:
+    def exploration_state(self, stream: int) -> list[float]:
         return [self._held[stream], self._steps_left[stream]]
 
-    def adopt(self, stream: int, habits: list[float]) -> None:
-        self._held[stream], self._steps_left[stream] = map(int, habits)
+    def adopt(self, stream: int, exploration_state: list[float]) -> None:
+        self._held[stream], self._steps_left[stream] = map(int, exploration_state)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"rng": self._rng.bit_generator.state, "held": self._held, "steps_left": self._steps_left}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._held, self._steps_left = state["held"], state["steps_left"]
 
@@ -86,7 +88,7 @@ class EpsilonGreedy:
 class Boltzmann:
     """Draws each action with a chance in proportion to exp(value / temperature). `unit` scales the temperatures."""
 
-    log_chances: Array | None = None
+    log_probs: Array | None = None
 
     def __init__(
         self, temperatures: Schedule, unit: Callable[[], float], warmup_steps: int, actions: int, seed: int
@@ -97,11 +99,15 @@ class Boltzmann:
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         raise AssertionError("its settings allow no epsilon")
 
-    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
-        return Exploration(float(clock.steps < self._warmup_steps), self._temperatures(clock) * self.follows())
+    def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
+        return ExplorationLevel(
+            float(counters.steps < self._warmup_steps), self._temperatures(counters) * self.follows()
+        )
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
-        is_warming_up, temperature, _ = self.level(clock)
+    def choose(
+        self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
+    ) -> list[Choice]:
+        is_warming_up, temperature, _ = self.level(counters)
         outputs = None if is_warming_up else act()
         choices = []
         for stream in streams:
@@ -113,16 +119,16 @@ class Boltzmann:
     def end_episode(self, stream: int) -> None:
         pass  # no choice depends on an earlier one
 
-    def habits(self, stream: int) -> list[float]:
+    def exploration_state(self, stream: int) -> list[float]:
         return []
 
-    def adopt(self, stream: int, habits: list[float]) -> None:
+    def adopt(self, stream: int, exploration_state: list[float]) -> None:
         pass
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"rng": self._rng.bit_generator.state}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
 
 
@@ -132,9 +138,11 @@ class OnPolicy:
     def __init__(self, streams: int) -> None:
         self.follows: Callable[[], float] = float
         self._latest = np.zeros(streams, np.float32)
-        self.log_chances: Array | None = self._latest
+        self.log_probs: Array | None = self._latest
 
-    def choose(self, streams: list[int], clock: Clock, act: Callable[[], Arrays], masks: Array | None) -> list[Choice]:
+    def choose(
+        self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
+    ) -> list[Choice]:
         outputs = act()
         self._latest[:], actions = outputs["log_chance"], outputs["action"].tolist()
         return [(stream, actions[stream], False) for stream in streams]
@@ -142,20 +150,20 @@ class OnPolicy:
     def end_episode(self, stream: int) -> None:
         pass  # no choice depends on an earlier one
 
-    def habits(self, stream: int) -> list[float]:
+    def exploration_state(self, stream: int) -> list[float]:
         return []
 
-    def adopt(self, stream: int, habits: list[float]) -> None:
+    def adopt(self, stream: int, exploration_state: list[float]) -> None:
         pass
 
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         raise AssertionError("its settings allow no epsilon")
 
-    def level(self, clock: Clock, stream: int | None = None) -> Exploration:
+    def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
         return GREEDY
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"log_chances": self._latest}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._latest[:] = state["log_chances"]

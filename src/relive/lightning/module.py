@@ -23,7 +23,7 @@ from relive.builder.resume import fixed_settings
 from relive.core.errors import ReliveError
 from relive.core.files import FORMAT, NewerFile
 from relive.core.output_paths import output_path
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import Batch, State
 from relive.engine.pytree import map_leaves
 from relive.engine.update import Update, diverged
@@ -32,7 +32,7 @@ from relive.lightning.optimizers import torch_optimizer, trained_weights
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy, policy_from_graph
 from relive.training.learner import Learner
-from relive.training.logging.running_stats import Scores, episode_means
+from relive.training.logging.running_stats import RunningStats, episode_means
 
 _KEY = "relive"  # in a checkpoint
 _BATCHES_PER_EPOCH = 500
@@ -71,16 +71,16 @@ class AgentModule(LightningModule):
             weakref.finalize(self, closing.pop_all().close)
         for notice in filter(None, parts.notices):
             warnings.warn(notice, stacklevel=2)
-        self._model, self._settings = parts.learner.model, parts.config.run
-        self.networks = self._model.agent.networks
-        self._clock, self._is_solved, self._has_episode_ended = Clock(), False, False
-        self._scores = Scores(self._settings.info_keys().columns, self._settings.return_smoothing)
+        self._compiled, self._settings = parts.learner.compiled, parts.config.run
+        self.networks = self._compiled.agent.networks
+        self._counters, self._is_solved, self._has_episode_ended = Counters(), False, False
+        self._scores = RunningStats(self._settings.info_keys().columns, self._settings.return_smoothing)
         self._latest: dict[str, float] = {}  # of the last episode
         self._validated: dict[str, float] = {}  # the latest validation's means
         self._optimizer_states: list[dict[str, Any]] = []  # from a checkpoint, until the fit starts
         size = len(parts.learner.sampler.ids)
         self._dataset = ReplayDataset(
-            _Draws(parts.learner, self._clock), batch_size=size, collect=self._catch_up,
+            _Draws(parts.learner, self._counters), batch_size=size, collect=self._catch_up,
             samples_per_epoch=_BATCHES_PER_EPOCH * size if samples_per_epoch is None else samples_per_epoch,
         )  # fmt: skip
         self.configure_optimizers()  # refuses what torch.optim lacks
@@ -93,7 +93,7 @@ class AgentModule(LightningModule):
     def policy(self) -> Policy:
         """The policy that validation kept, or the latest where nothing was validated."""
         file = self._policy_file()
-        return policy_from_graph(file) if file.graph else self._model.live_policy(file.exploration, file.step)
+        return policy_from_graph(file) if file.graph else self._compiled.live_policy(file.exploration, file.step)
 
     def save_policy(self, path: str | os.PathLike[str]) -> None:
         """Writes `policy` as a file for relive.load, `relive eval` and `relive export`."""
@@ -101,11 +101,13 @@ class AgentModule(LightningModule):
 
     def _policy_file(self) -> PolicyFile:
         if kept := self._parts.validator and self._parts.validator.selector.kept:
-            return self._model.policy_file(kept.weights, kept.exploration, kept.step)
-        return self._model.policy_file(self._model.weights(), self._parts.actor.level(self._clock), self._clock.steps)
+            return self._compiled.policy_file(kept.weights, kept.exploration, kept.step)
+        return self._compiled.policy_file(
+            self._compiled.weights(), self._parts.actor.level(self._counters), self._counters.steps
+        )
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [torch_optimizer(updater.update) for updater in self._model.updaters]
+        return [torch_optimizer(updater.update) for updater in self._compiled.updaters]
 
     def train_dataloader(self) -> DataLoader[Any]:
         warnings.filterwarnings("ignore", ".*(does not have many workers|`IterableDataset` has `__len__` defined)")
@@ -138,34 +140,34 @@ class AgentModule(LightningModule):
         return -1 if self._is_finished() else None
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
-        learner, clock, optimizers = self._parts.learner, self._clock, self.optimizers()
-        self._model.agent.prepare()
+        learner, counters, optimizers = self._parts.learner, self._counters, self.optimizers()
+        self._compiled.agent.prepare()
         transitions, logged = type(learner.sampler.batch)(**batch), dict[str, Tensor]()
         each = optimizers if isinstance(optimizers, list) else [optimizers]
-        for updater, optimizer, feed in zip(self._model.updaters, each, learner.own_feeds, strict=True):
-            if (clock.updates + 1) % updater.update.every == 0:
-                updater.sync_target(clock)
-                own = map_leaves(torch.from_numpy, feed.draw()) if feed else transitions
+        for updater, optimizer, pipeline in zip(self._compiled.updaters, each, learner.own_pipelines, strict=True):
+            if (counters.updates + 1) % updater.update.every == 0:
+                updater.sync_target(counters)
+                own = map_leaves(torch.from_numpy, pipeline.draw()) if pipeline else transitions
                 logged |= self._descend(updater.update, optimizer, own)
-                updater.trail()
+                updater.update_target()
         if learner.priorities:
             learner.priorities.update(batch["ids"].numpy(), logged[PRIORITY].numpy())
-        clock.updates += 1
+        counters.updates += 1
         self._catch_up()
         means = {name: float(values.mean()) for name, values in logged.items()}
-        for update in (one.update for one in self._model.updaters if f"{one.update.prefix}loss" in means):
+        for update in (one.update for one in self._compiled.updaters if f"{one.update.prefix}loss" in means):
             means = update.summary(means)
         self._log(means, batch_idx)
         self.trainer.should_stop |= self._is_finished()
         return logged["loss"].mean()
 
     def _descend(self, update: Update, optimizer: Any, batch: Batch) -> dict[str, Tensor]:
-        with self._model.engine.own_torch():
+        with self._compiled.engine.own_torch():
             losses, metrics = update.loss(batch)
-            self._model.engine.bring_home()
+            self._compiled.engine.rebind_tensors()
         loss, weights = losses.mean(), trained_weights(update)
         if not math.isfinite(loss.item()):
-            raise diverged(f"at step {self._clock.steps:,}")
+            raise diverged(f"at step {self._counters.steps:,}")
         optimizer.zero_grad()
         self.manual_backward(loss, inputs=weights)
         if update.clip_norm is not None:
@@ -173,7 +175,7 @@ class AgentModule(LightningModule):
         if update.clip_value is not None:
             nn.utils.clip_grad_value_(weights, update.clip_value)
         for group in optimizer.param_groups:
-            group["lr"] = update.learning_rate(self._clock)
+            group["lr"] = update.learning_rate(self._counters)
         optimizer.step()
         named = {} if update.prefix is None else {f"{update.prefix}loss": losses} | metrics
         return {name: values.detach().float() for name, values in named.items()}
@@ -181,20 +183,20 @@ class AgentModule(LightningModule):
     def _log(self, metrics: dict[str, float], batch_idx: int) -> None:
         """Each value costs Lightning as much as a layer does, so only when its loggers are about to write."""
         is_last = batch_idx + 1 == len(self._dataset) or self._is_finished()
-        period, clock = getattr(self.trainer, "log_every_n_steps", 0) or 1, self._clock
-        if is_last or clock.updates % period == 0 or clock.updates == 1:
-            metrics |= self._latest | {"epsilon": self._parts.actor.level(clock).epsilon, "steps": clock.steps}
-            for name, value in (metrics | self._parts.learner.readings(clock)).items():
+        period, counters = getattr(self.trainer, "log_every_n_steps", 0) or 1, self._counters
+        if is_last or counters.updates % period == 0 or counters.updates == 1:
+            metrics |= self._latest | {"epsilon": self._parts.actor.level(counters).epsilon, "steps": counters.steps}
+            for name, value in (metrics | self._parts.learner.diagnostics(counters)).items():
                 self.log(name, float(value), prog_bar=name in ("return_mean100", "steps"), batch_size=1)
 
     def _catch_up(self) -> None:
         """Steps until an update is due. Before the first, that is the warm-up."""
-        learner, clock, settings = self._parts.learner, self._clock, self._settings
-        while not (learner.ring.transitions and self._is_update_due()) and not self._is_finished():
-            limit = min(learner.pace.next_step(clock), settings.steps or math.inf) - clock.steps
+        learner, counters, settings = self._parts.learner, self._counters, self._settings
+        while not (learner.buffer.transitions and self._is_update_due()) and not self._is_finished():
+            limit = min(learner.replay_ratio.next_step(counters), settings.steps or math.inf) - counters.steps
             with failures_unwrapped():
                 try:
-                    steps, episode = self._parts.actor.collect(int(max(1, limit)), clock)
+                    steps, episode = self._parts.actor.collect(int(max(1, limit)), counters)
                 except ActorFailure as failure:
                     if failure.steps:  # which a checkpoint that Lightning saves on an exception must have
                         learner.store(failure.steps)
@@ -209,11 +211,13 @@ class AgentModule(LightningModule):
                     self._is_solved = self._latest["return_mean100"] >= settings.stop_at
 
     def _is_update_due(self) -> bool:
-        return self._parts.learner.pace.updates_due(self._clock, self._has_episode_ended) > 0
+        return self._parts.learner.replay_ratio.updates_due(self._counters, self._has_episode_ended) > 0
 
     def _is_finished(self) -> bool:
-        settings, clock = self._settings, self._clock
-        is_spent = clock.steps >= (settings.steps or math.inf) or clock.episodes >= (settings.episodes or math.inf)
+        settings, counters = self._settings, self._counters
+        is_spent = counters.steps >= (settings.steps or math.inf) or counters.episodes >= (
+            settings.episodes or math.inf
+        )
         return self._is_solved or (is_spent and not self._is_update_due())
 
     def on_train_epoch_end(self) -> None:
@@ -223,10 +227,10 @@ class AgentModule(LightningModule):
 
     def _validate(self, is_due: bool) -> None:
         """An epoch's weights may have to wait for the training episode's end, and are then logged with the next's."""
-        validator, clock = self._parts.validator, self._clock
+        validator, counters = self._parts.validator, self._counters
         if not validator or self._is_solved:
             return
-        progress = (clock.steps, self._parts.actor.level(clock), self._scores.longest_episode)
+        progress = (counters.steps, self._parts.actor.level(counters), self._scores.longest_episode)
         is_last = is_due and self._is_finished()
         with failures_unwrapped():
             for verdict in validator.finish(*progress) if is_last else validator.advance(*progress, is_due):
@@ -235,19 +239,19 @@ class AgentModule(LightningModule):
         self._is_solved = validator.selector.is_solved
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        parts, ring = self._parts, self._parts.learner.ring
+        parts, buffer = self._parts, self._parts.learner.buffer
         state = {
             "format": FORMAT,
             "settings": fixed_settings(parts.config),
-            "clock": dataclasses.asdict(self._clock),
+            "clock": dataclasses.asdict(self._counters),
             "progress": {"has_episode_ended": self._has_episode_ended, "latest": self._latest},
             "solved_at": self._settings.stop_at if self._is_solved else None,
-            "model": self._model.state(),
-            "learner": parts.learner.state(),
-            "actor": parts.actor.state(),
-            "validator": parts.validator and parts.validator.state(),
-            "scores": self._scores.state(),
-            "replay": ring.state() | {"rows": ring.read(ring.oldest, ring.end)},
+            "model": self._compiled.state_dict(),
+            "learner": parts.learner.state_dict(),
+            "actor": parts.actor.state_dict(),
+            "validator": parts.validator and parts.validator.state_dict(),
+            "scores": self._scores.state_dict(),
+            "replay": buffer.state_dict() | {"rows": buffer.read(buffer.oldest, buffer.end)},
         }
         checkpoint[_KEY] = _with_leaves(state, np.ndarray, lambda array: torch.from_numpy(array.copy()))
 
@@ -257,7 +261,7 @@ class AgentModule(LightningModule):
         state: State = _with_leaves(checkpoint[_KEY], Tensor, lambda tensor: tensor.cpu().numpy().copy())
         if state["format"] > FORMAT:
             raise NewerFile(f"This checkpoint has format {state['format']}, from a newer relive. Upgrade relive.")
-        parts, ring, ours = self._parts, self._parts.learner.ring, fixed_settings(self._parts.config)
+        parts, buffer, ours = self._parts, self._parts.learner.buffer, fixed_settings(self._parts.config)
         if theirs := [f"{name}={old!r}" for name, old in state["settings"].items() if ours.get(name, old) != old]:
             raise ReliveError(
                 f"The checkpoint was trained with {', '.join(theirs)}. Pass the same. "
@@ -265,33 +269,33 @@ class AgentModule(LightningModule):
             )
         if "optimizer_states" in checkpoint:  # Lightning would restore them to its own device, away from the weights
             self._optimizer_states, checkpoint["optimizer_states"] = checkpoint["optimizer_states"], []
-        ring.write(state["replay"]["oldest"], state["replay"]["rows"])
-        ring.restore(state["replay"])
-        self._model.restore(state["model"])
-        parts.learner.restore(state["learner"])
-        self._scores.restore(state["scores"])
+        buffer.write(state["replay"]["oldest"], state["replay"]["rows"])
+        buffer.load_state_dict(state["replay"])
+        self._compiled.load_state_dict(state["model"])
+        parts.learner.load_state_dict(state["learner"])
+        self._scores.load_state_dict(state["scores"])
         if parts.validator and state["validator"]:
-            parts.validator.restore(state["validator"])
+            parts.validator.load_state_dict(state["validator"])
         for name, count in state["clock"].items():
-            setattr(self._clock, name, count)
+            setattr(self._counters, name, count)
         self._has_episode_ended, self._latest = state["progress"]["has_episode_ended"], state["progress"]["latest"]
         self._is_solved = state["solved_at"] is not None and state["solved_at"] == self._settings.stop_at
-        if failure := parts.actor.restore(state["actor"], self._settings.replay_on_resume):
+        if failure := parts.actor.load_state_dict(state["actor"], self._settings.replay_on_resume):
             warnings.warn(f"The open episodes end here as truncated: {failure}.", stacklevel=2)
 
 
 class _Draws:
     """The learner's replay, with its history, hindsight and priorities, as a ReplayDataset's source."""
 
-    def __init__(self, learner: Learner, clock: Clock) -> None:
-        self._learner, self._clock = learner, clock
+    def __init__(self, learner: Learner, counters: Counters) -> None:
+        self._learner, self._counters = learner, counters
 
     def __len__(self) -> int:
-        return self._learner.ring.transitions
+        return self._learner.buffer.transitions
 
     def sample(self, batch_size: int) -> Batch:
         learner = self._learner
-        batch = learner.draw(learner.beta(self._clock))
+        batch = learner.draw(learner.beta(self._counters))
         return dataclasses.replace(batch, ids=learner.sampler.ids if learner.priorities else None)
 
 

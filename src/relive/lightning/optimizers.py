@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from relive.core.errors import ReliveError
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.engine.optimizers import SGD, Adam, RMSprop
 from relive.engine.update import Update
 
@@ -14,7 +14,7 @@ def trained_weights(update: Update) -> list[nn.Parameter]:
 
 
 def torch_optimizer(update: Update) -> torch.optim.Optimizer:
-    own, weights, rate = update.optimizer, trained_weights(update), update.learning_rate(Clock())
+    own, weights, rate = update.optimizer, trained_weights(update), update.learning_rate(Counters())
     if isinstance(own, Adam):
         return torch.optim.AdamW(weights, rate, own.betas, own.epsilon, update.weight_decay, fused=True)
     if isinstance(own, SGD):

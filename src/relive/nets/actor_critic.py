@@ -34,7 +34,7 @@ class Critics(nn.Module):
                 head.scale_outputs(factor)
 
 
-class Actor(nn.Module):
+class PolicyNetwork(nn.Module):
     def __init__(self, dense: nn.Module, width: int, outputs: int) -> None:
         super().__init__()
         self.dense, self.linear = dense, nn.Linear(width, outputs)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import ImageScale, Standardizer
+from relive.nets.normalization import ImageNormalizer, ObservationNormalizer
 
 
 class SteadyInputs(Inputs):
@@ -17,7 +17,7 @@ class SteadyInputs(Inputs):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        running = [part for part in self.parts if isinstance(part, Standardizer | ImageScale)]
+        running = [part for part in self.parts if isinstance(part, ObservationNormalizer | ImageNormalizer)]
         self._scales = [(part.center.numpy(), part.gain.numpy()) for part in running]
 
     def publish(self) -> None:

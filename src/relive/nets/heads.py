@@ -32,7 +32,7 @@ class ValueHead(nn.Module):
         self.linear = linear(features, (actions + (dueling and not stream)) * (width or 1))
         self.value_linear = linear(features, width or 1) if stream else None
 
-    def forward(self, features: Tensor, mask: Tensor | None = None, fractions: Tensor | None = None) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor | None = None, taus: Tensor | None = None) -> Tensor:
         outputs = self._raw(features)
         return self._centred(outputs.reshape(len(features), -1, self.width) if self.width else outputs, mask)
 
@@ -80,12 +80,12 @@ class ImplicitHead(ValueHead):
         self.embedding = nn.Linear(COSINES, features)
         return self
 
-    def forward(self, features: Tensor, mask: Tensor | None = None, fractions: Tensor | None = None) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor | None = None, taus: Tensor | None = None) -> Tensor:
         """fractions: [batch or 1, count]. Returns [batch, actions, count]."""
-        assert fractions is not None
-        gates = precisely(self.embedding, (fractions.reshape(-1, 1) * self.frequencies).cos()).relu()
-        gated = features.unsqueeze(1) * gates.reshape(*fractions.shape, -1)
-        outputs = self._raw(gated.flatten(0, 1)).reshape(len(features), fractions.shape[1], -1)
+        assert taus is not None
+        gates = precisely(self.embedding, (taus.reshape(-1, 1) * self.frequencies).cos()).relu()
+        gated = features.unsqueeze(1) * gates.reshape(*taus.shape, -1)
+        outputs = self._raw(gated.flatten(0, 1)).reshape(len(features), taus.shape[1], -1)
         return self._centred(outputs.transpose(1, 2), mask)
 
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.types import Arrays, Field, Latent
-from relive.nets.normalization import STANDARD_SCORE_LIMIT, ImageScale, Standardizer
+from relive.nets.normalization import STANDARD_SCORE_LIMIT, ImageNormalizer, ObservationNormalizer
 
 
 class OneHot(nn.Module):
@@ -41,30 +41,32 @@ class Inputs(nn.Module):
 
     def __init__(
         self,
-        view: View,
+        obs_spec: ObservationSpec,
         standardize: bool,
         is_shifted: bool = False,
         clip: float | None = None,
         score_clip: float = STANDARD_SCORE_LIMIT,
     ) -> None:
         super().__init__()
-        frames = {field.name: field for field in view.frames}
-        byte_ranged = {image.name for image in view.images if image.has_byte_range}
+        frames = {field.name: field for field in obs_spec.frames}
+        byte_ranged = {image.name for image in obs_spec.images if image.has_byte_range}
 
         def choose(field: Field) -> nn.Module:
             if field.counts:
                 return OneHot(field)
             if standardize and not (field.binary or isinstance(field, Latent)) and (frame := frames.get(field.name)):
                 if field.is_image:
-                    return ImageScale(frame, view.history, not is_shifted)
-                return Standardizer(frame, clip, score_clip)
+                    return ImageNormalizer(frame, obs_spec.history, not is_shifted)
+                return ObservationNormalizer(frame, clip, score_clip)
             is_bytes = field.is_image and (field.dtype == "uint8" or field.name in byte_ranged)
             return BytesAsFractions() if is_bytes else AsFloat()
 
-        self.names = [field.name for field in view.features]
-        self.parts = nn.ModuleList(map(choose, view.features))
+        self.names = [field.name for field in obs_spec.features]
+        self.parts = nn.ModuleList(map(choose, obs_spec.features))
         named = zip(self.names, self.parts, strict=True)
-        self._running = {name: part for name, part in named if isinstance(part, Standardizer | ImageScale)}
+        self._running = {
+            name: part for name, part in named if isinstance(part, ObservationNormalizer | ImageNormalizer)
+        }
 
     def forward(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
         return observation | {name: part(observation[name]) for name, part in zip(self.names, self.parts, strict=True)}

@@ -19,7 +19,7 @@ RESCALE_AT_GROWTH = 2.0
 IMAGE_RANGE = 4.0  # what the whole range of an image's channel is scaled to
 
 
-class Standardizer(nn.Module):
+class ObservationNormalizer(nn.Module):
     """Maps each element to its standard score over all observations so far. One that never varied maps to 0."""
 
     moments: Tensor
@@ -50,7 +50,7 @@ class Standardizer(nn.Module):
         _publish_moments(self._moments, self._center, self._gain)
 
 
-class ImageScale(nn.Module):
+class ImageNormalizer(nn.Module):
     """Takes away the mean image, which leaves what moves, and gives every channel the same range.
 
     A standard score for each pixel would make a flicker in a quiet corner as loud as the ball.
@@ -88,7 +88,7 @@ class ImageScale(nn.Module):
         _publish_images(self._totals, self._limits, self._center, self._gain, self._by_place)
 
 
-class RewardScale(nn.Module):
+class RewardNormalizer(nn.Module):
     """The unit in which values are learned: about the RMS of the rewards so far."""
 
     totals: Tensor
@@ -144,7 +144,7 @@ class ValueLimits(nn.Module):
         self.register_buffer("ends", torch.zeros(2))
         self._rewards, self._ends = self.rewards.numpy(), self.ends.numpy()
 
-    def forward(self, values: Tensor, scale: RewardScale) -> Tensor:
+    def forward(self, values: Tensor, scale: RewardNormalizer) -> Tensor:
         low, high = scale(self.ends).split(1)
         return values.maximum(low).minimum(high)
 

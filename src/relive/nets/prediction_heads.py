@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.core.types import NEGLIGIBLE_CHANCE, Array, Field
-from relive.nets.target_normalizer import Spread
+from relive.nets.target_normalizer import TargetNormalizer
 from relive.ops.losses import binary_cross_entropy, squared_loss
 
 _STAYING_LOGIT = 3.0  # a new model expects a category to stay as it is
@@ -17,7 +17,7 @@ class Numbers(nn.Module):
     def __init__(self, field: Field) -> None:
         super().__init__()
         self.field, self.width = field, field.size
-        self.spread = Spread(field.size, is_shared=field.is_image or len(field.shape) > 2)
+        self.spread = TargetNormalizer(field.size, is_shared=field.is_image or len(field.shape) > 2)
         # A small change to a large number is lost in float32.
         self._wide = "float32" if np.can_cast(field.dtype, np.float32) else "float64"
 
@@ -59,9 +59,9 @@ class Bits(nn.Module):
         return self._logits(outputs, now).sigmoid()
 
     def outcome(self, outputs: Tensor, now: Tensor, is_drawn: bool) -> Tensor:
-        chances = self.expected(outputs, now)
-        limits = torch.rand_like(chances).clamp(NEGLIGIBLE_CHANCE, 1 - NEGLIGIBLE_CHANCE) if is_drawn else 0.5
-        return (chances > limits).to(now.dtype)
+        probs = self.expected(outputs, now)
+        limits = torch.rand_like(probs).clamp(NEGLIGIBLE_CHANCE, 1 - NEGLIGIBLE_CHANCE) if is_drawn else 0.5
+        return (probs > limits).to(now.dtype)
 
 
 class Categories(nn.Module):
@@ -92,11 +92,11 @@ class Categories(nn.Module):
         return self._logits(outputs, now).softmax(2)
 
     def outcome(self, outputs: Tensor, now: Tensor, is_drawn: bool) -> Tensor:
-        chances = self.expected(outputs, now)
+        probs = self.expected(outputs, now)
         if is_drawn:  # the largest of chance / exponential draw has just that chance
-            is_likely = chances >= NEGLIGIBLE_CHANCE * chances.amax(2, keepdim=True)
-            chances = chances * is_likely.float() / -torch.rand_like(chances).clamp(1e-20, 1 - 1e-7).log()
-        return (chances.argmax(2) + self.starts).reshape(now.shape).to(now.dtype)
+            is_likely = probs >= NEGLIGIBLE_CHANCE * probs.amax(2, keepdim=True)
+            probs = probs * is_likely.float() / -torch.rand_like(probs).clamp(1e-20, 1 - 1e-7).log()
+        return (probs.argmax(2) + self.starts).reshape(now.shape).to(now.dtype)
 
 
 Forecast = Numbers | Bits | Categories

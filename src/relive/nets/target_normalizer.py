@@ -10,7 +10,7 @@ from relive.core.types import Array
 LARGEST_SCORE = 20.0  # a very rare value hardly moves the spread, and would otherwise be a huge target
 
 
-class Spread(nn.Module):
+class TargetNormalizer(nn.Module):
     """The running mean and spread of each of `size` targets. One that never varied is predicted exactly.
 
     With `is_shared` they have one spread, as an image's pixels should. As in `scales`, `publish` follows `observe`.

@@ -48,11 +48,11 @@ class Vae(nn.Module):
 
     def losses(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """For each frame: half its summed squared error, and the KL divergence from a standard normal, in nats."""
-        mean, log_spread = self.encode(frames)
-        log_spread = log_spread.clamp(-10, 4)
-        error = self.decode(mean + log_spread.exp() * torch.randn_like(mean)) - frames
+        mean, log_std = self.encode(frames)
+        log_std = log_std.clamp(-10, 4)
+        error = self.decode(mean + log_std.exp() * torch.randn_like(mean)) - frames
         with torch.no_grad():
             self.center.lerp_(mean.mean(0), _FORGETTING)
             self.spread.lerp_((mean - self.center).square().mean(0).sqrt(), _FORGETTING)
-        divergence = (0.5 * (mean.square() + (2 * log_spread).exp() - 1) - log_spread).sum(1)
+        divergence = (0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std).sum(1)
         return 0.5 * error.square().flatten(1).sum(1), divergence

@@ -8,16 +8,16 @@ from torch import Tensor
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def squashed_gaussian(center: Tensor, log_spread: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+def squashed_gaussian(center: Tensor, log_std: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     """The action tanh(center + spread × draws), and its log-density (Haarnoja et al., 2018).
 
     center, log_spread and the standard normal draws: [batch, size]. The log-density: [batch].
     """
-    unsquashed = center + log_spread.exp() * draws
+    unsquashed = center + log_std.exp() * draws
     # log(1 - tanh²), in a form that stays exact where tanh has rounded to ±1.
     distance = unsquashed.abs()
     log_slope = 2 * (math.log(2) - distance - torch.log1p(torch.exp(-2 * distance)))
-    log_normal = -0.5 * draws.square() - _LOG_ROOT_TWO_PI - log_spread
+    log_normal = -0.5 * draws.square() - _LOG_ROOT_TWO_PI - log_std
     return unsquashed.tanh(), (log_normal - log_slope).sum(1)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 _ILLEGAL = -1e30  # finite, so that 0 times it is still 0
 
 
-def pick(outputs: Tensor, action: Tensor) -> Tensor:
+def gather_action(outputs: Tensor, action: Tensor) -> Tensor:
     """Each row's outputs for its action.
 
     outputs: [batch, actions] or [batch, actions, width]. action: [batch].
@@ -14,12 +14,12 @@ def pick(outputs: Tensor, action: Tensor) -> Tensor:
     return outputs.gather(1, index).squeeze(1)
 
 
-def average(outputs: Tensor, policy: Tensor) -> Tensor:
+def expected_value(outputs: Tensor, policy: Tensor) -> Tensor:
     """Each row's outputs, weighted by the chance of each action. policy: [batch, actions]."""
     return (outputs * (policy if outputs.ndim == 2 else policy.unsqueeze(2))).sum(1)
 
 
-def greedy(values: Tensor, mask: Tensor | None) -> Tensor:
+def masked_argmax(values: Tensor, mask: Tensor | None) -> Tensor:
     """The best legal action. values, mask: [batch, actions]."""
     return (values if mask is None else values.where(mask, _ILLEGAL)).argmax(1)
 
@@ -33,12 +33,12 @@ def soft_policy(values: Tensor, mask: Tensor | None, temperature: float) -> tupl
 
 def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
     """The log-sum-exp of the legal values, less the value of the action taken (Kumar et al., 2020)."""
-    return -pick(soft_policy(values, mask, 1.0)[1], action)
+    return -gather_action(soft_policy(values, mask, 1.0)[1], action)
 
 
 def munchausen_bonus(scaled_log_policy: Tensor, action: Tensor, alpha: float, clip: float) -> Tensor:
     """What is added to the reward: a penalty for an action that the policy finds unlikely (Vieillard et al., 2020)."""
-    return alpha * pick(scaled_log_policy, action).clamp(-clip, 0)
+    return alpha * gather_action(scaled_log_policy, action).clamp(-clip, 0)
 
 
 def v_trace(

@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
 from relive.core.types import Field
 from relive.engine.graph import Graph, onnx_type
-from relive.envs.actions.continuous import Controls, is_whole
+from relive.envs.actions.continuous import ContinuousActions, is_whole
 from relive.envs.actions.masks import is_padded
-from relive.envs.spaces import Actions
+from relive.envs.spaces import DiscreteActions
 from relive.policy.export_checks import checked_zero
 from relive.policy.file import PolicyFile
 from relive.policy.preprocessing import stored_image
@@ -23,10 +23,10 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     With history, each of those inputs has an axis for it after the batch, oldest first.
     As in `Policy.values`, an action that is masked has the value -inf. What `Policy.act` refuses makes the run fail.
     """
-    stored, view = onnx.load_from_string(file.graph), file.view
-    inputs, front = _front(view, file.actions)
+    stored, obs_spec = onnx.load_from_string(file.graph), file.obs_spec
+    inputs, front = _front(obs_spec, file.actions)
     # The user's keys may be any text, so it is our names that give way.
-    keys = [field.name for field in view.given]
+    keys = [field.name for field in obs_spec.given]
     mask, past = (_unlike(name, keys, "input") for name in ("mask", "past_actions"))
     inner = "_"
     while any(name.startswith(inner) for name in keys):
@@ -34,8 +34,10 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     public = {f"given/{name}": name for name in keys} | {f"given/{MASK}": mask, f"given/{PAST_ACTIONS}": past}
     public[""] = ""  # an input left out
     back, actions = Graph(), file.actions
-    outputs, sources = _controls(back, actions) if isinstance(actions, Controls) else _choices(back, actions, view)
-    zero = checked_zero(back, view, public)
+    outputs, sources = (
+        _controls(back, actions) if isinstance(actions, ContinuousActions) else _choices(back, actions, obs_spec)
+    )
+    zero = checked_zero(back, obs_spec, public)
     for name, (_, shape) in outputs.items():  # so that asking for any one output runs the checks
         sources[name] = back.emit("Reshape", sources[name], back.emit("Add", back.constant([-1, *shape]), zero))
     _name(back, "output", sources)
@@ -75,15 +77,17 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     return model
 
 
-def _choices(g: Graph, actions: Actions, view: View) -> tuple[dict[str, Port], dict[str, str]]:
+def _choices(g: Graph, actions: DiscreteActions, obs_spec: ObservationSpec) -> tuple[dict[str, Port], dict[str, str]]:
     """The model's outputs, and the nodes that make them from the stored graph's."""
     action = g.emit("Gather", g.constant(actions.table, actions.table.dtype), "action", axis=0)
-    values = g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32)) if view.masked else "values"
+    values = (
+        g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32)) if obs_spec.masked else "values"
+    )
     outputs = {"action": (actions.field.dtype, actions.field.shape), "values": ("float32", (actions.count,))}
     return outputs, {"action": action, "values": values}
 
 
-def _controls(g: Graph, actions: Controls) -> tuple[dict[str, Port], dict[str, str]]:
+def _controls(g: Graph, actions: ContinuousActions) -> tuple[dict[str, Port], dict[str, str]]:
     """As `Controls.decode` does. Each part of a Dict or Tuple is an output."""
     outputs, sources = {}, {}
     flat = g.emit("Cast", "action", to=onnx_type(np.float64))
@@ -101,32 +105,36 @@ def _name(g: Graph, side: str, sources: dict[str, str]) -> None:
     g.nodes += [helper.make_node("Identity", [source], [f"{side}/{name}"]) for name, source in sources.items()]
 
 
-def _front(view: View, actions: Actions | Controls) -> tuple[dict[str, Port], Graph]:
+def _front(obs_spec: ObservationSpec, actions: DiscreteActions | ContinuousActions) -> tuple[dict[str, Port], Graph]:
     """The model's inputs, and the nodes from each `given/<name>` to the stored graph's `input/<name>`."""
-    g, images = Graph(), {image.name: image for image in view.images}
-    steps = (view.history,) if view.history > 1 else ()
-    inputs = {field.name: (field.dtype, (*steps, *field.shape)) for field in view.given}
-    sources = {field.name: f"given/{field.name}" for field in view.seen}
-    for given, stored in zip(view.given, view.frames, strict=True):
+    g, images = Graph(), {image.name: image for image in obs_spec.images}
+    steps = (obs_spec.history,) if obs_spec.history > 1 else ()
+    inputs = {field.name: (field.dtype, (*steps, *field.shape)) for field in obs_spec.given}
+    sources = {field.name: f"given/{field.name}" for field in obs_spec.seen}
+    for given, stored in zip(obs_spec.given, obs_spec.frames, strict=True):
         if given.name in images:
-            sources[given.name] = stored_image(g, sources[given.name], given, images[given.name], stored, view.history)
-    if view.past_actions and isinstance(actions, Controls):
-        inputs[PAST_ACTIONS] = ("float32", (view.history, actions.size))
+            sources[given.name] = stored_image(
+                g, sources[given.name], given, images[given.name], stored, obs_spec.history
+            )
+    if obs_spec.past_actions and isinstance(actions, ContinuousActions):
+        inputs[PAST_ACTIONS] = ("float32", (obs_spec.history, actions.size))
         gains = np.divide(1, actions.reach, np.zeros(actions.size), where=actions.reach > 0)
         offsets = g.emit("Sub", sources[PAST_ACTIONS], g.constant(actions.middle, np.float32))
         sources[PAST_ACTIONS] = g.emit("Mul", offsets, g.constant(gains, np.float32))
-    elif view.past_actions:
-        inputs[PAST_ACTIONS] = ("int64", (view.history,))
-    if isinstance(actions, Actions) and _marks_each_action(view.mask_fields, actions):
-        masks = g.emit("Reshape", f"given/{view.mask_fields[0].name}", g.constant([-1, view.history, view.actions]))
+    elif obs_spec.past_actions:
+        inputs[PAST_ACTIONS] = ("int64", (obs_spec.history,))
+    if isinstance(actions, DiscreteActions) and _marks_each_action(obs_spec.mask_fields, actions):
+        masks = g.emit(
+            "Reshape", f"given/{obs_spec.mask_fields[0].name}", g.constant([-1, obs_spec.history, obs_spec.actions])
+        )
         sources[MASK] = g.emit("Cast", g.emit("Gather", masks, g.constant(-1), axis=1), to=onnx_type(np.bool_))
-    elif view.masked:
-        inputs[MASK] = ("bool", (view.actions,))
+    elif obs_spec.masked:
+        inputs[MASK] = ("bool", (obs_spec.actions,))
     _name(g, "input", sources)
     return inputs, g
 
 
-def _marks_each_action(fields: tuple[Field, ...], actions: Actions) -> bool:
+def _marks_each_action(fields: tuple[Field, ...], actions: DiscreteActions) -> bool:
     return [field.size for field in fields] == [actions.count] and not is_padded(fields[0].shape, actions.counts)
 
 

@@ -8,27 +8,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
 from relive.core.types import Field
 from relive.engine.graph import Graph, onnx_type
 from relive.policy.preprocessing import byte_limits
 
 
-def checked_zero(g: Graph, view: View, public: dict[str, str]) -> str:
+def checked_zero(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> str:
     """An int64 [0], which cannot be computed from bad inputs. `public` has the name of each `given/<field>`."""
     zero = g.constant([0])
-    for is_good, fault in _checks(g, view, public):
+    for is_good, fault in _checks(g, obs_spec, public):
         faults = g.emit("ReduceSum", g.emit("Cast", g.emit("Not", is_good), to=onnx_type(np.int64)), keepdims=0)
         zero = g.emit("Reshape", zero, g.emit("Add", g.constant([1]), faults))
         g.nodes[-1].name = fault
     return zero
 
 
-def _checks(g: Graph, view: View, public: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _checks(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> Iterator[tuple[str, str]]:
     """Truth values that must all hold, and what is wrong if they do not."""
-    limits = {image.name: byte_limits(image) for image in view.images if image.to_bytes}
-    past = [field for field in view.features if field.name == PAST_ACTIONS]
-    for field in (*view.given, *past):
+    limits = {image.name: byte_limits(image) for image in obs_spec.images if image.to_bytes}
+    past = [field for field in obs_spec.features if field.name == PAST_ACTIONS]
+    for field in (*obs_spec.given, *past):
         source = f"given/{field.name}"
         name = f"The input {public[source]}"
         if field.counts:
@@ -43,7 +43,7 @@ def _checks(g: Graph, view: View, public: dict[str, str]) -> Iterator[tuple[str,
             else:
                 is_finite = g.emit("Less", g.emit("Abs", values), g.constant(math.inf, dtype))  # false for NaN too
                 yield is_finite, f"{name} holds NaN or infinity"
-    if view.masked:
+    if obs_spec.masked:
         legal = g.emit("ReduceSum", g.emit("Cast", f"input/{MASK}", to=onnx_type(np.int64)), g.constant([1]))
         yield g.emit("Greater", legal, g.constant(0)), "The mask allows no action"
 

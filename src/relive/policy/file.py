@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from relive.core.files import MALFORMED, DamagedFile, load_state, save_state
-from relive.core.observation_spec import Image, View, image_axes
+from relive.core.observation_spec import Image, ObservationSpec, image_axes
 from relive.core.types import Arrays, Field, State
 from relive.engine.validate_graph import check_stored_graph
-from relive.envs.actions.continuous import Controls
-from relive.envs.spaces import Actions, describe_field, read_field
-from relive.exploration.base import Exploration
+from relive.envs.actions.continuous import ContinuousActions
+from relive.envs.spaces import DiscreteActions, describe_field, read_field
+from relive.exploration.base import ExplorationLevel
 
 _LARGEST_OBSERVATION = 2**25  # elements
 _LONGEST = 4096  # a history, or a stored image's side
@@ -20,19 +20,19 @@ _LATER = ("temperature", "noise")  # which earlier formats lack
 
 @dataclass(frozen=True)
 class PolicyFile:
-    view: View
-    actions: Actions | Controls
+    obs_spec: ObservationSpec
+    actions: DiscreteActions | ContinuousActions
     weights: Arrays
     graph: bytes  # ONNX, from `input/<field>` and `weight/<name>` to the `acting_outputs`; empty if untraceable
-    exploration: Exploration
+    exploration: ExplorationLevel
     step: int
 
     def save(self, path: Path) -> None:
-        view = self.view
+        obs_spec = self.obs_spec
         state = {
-            "observation": [describe_field(field) for field in view.given],
+            "observation": [describe_field(field) for field in obs_spec.given],
             **_describe_actions(self.actions),
-            **describe_view(view),
+            **describe_view(obs_spec),
             "weights": self.weights,
             "graph": np.frombuffer(self.graph, np.uint8),
             "step": self.step,
@@ -46,44 +46,44 @@ class PolicyFile:
             fields = tuple(map(read_field, state["observation"]))
             check_fields(fields)
             graph, actions = state["graph"].tobytes(), _read_actions(state)
-            view = read_view(state, fields, actions)
+            obs_spec = read_view(state, fields, actions)
             if graph:
-                shapes = {f"input/{field.name}": (1, *field.shape) for field in view.seen}
+                shapes = {f"input/{field.name}": (1, *field.shape) for field in obs_spec.seen}
                 shapes |= {f"weight/{name}": array.shape for name, array in state["weights"].items()}
                 shapes |= {name: array.shape for name, array in acting_outputs(actions, 1).items()}
                 check_stored_graph(graph, shapes)
-            exploration = Exploration(float(state["epsilon"]), *(float(state.get(one, 0)) for one in _LATER))
-            return cls(view, actions, state["weights"], graph, exploration, state["step"])
+            exploration = ExplorationLevel(float(state["epsilon"]), *(float(state.get(one, 0)) for one in _LATER))
+            return cls(obs_spec, actions, state["weights"], graph, exploration, state["step"])
         except MALFORMED as error:
             raise DamagedFile(f"{path} is not a valid policy: {str(error).rstrip('.')}.") from error
 
 
-def _describe_actions(actions: Actions | Controls) -> State:
-    if isinstance(actions, Actions):
+def _describe_actions(actions: DiscreteActions | ContinuousActions) -> State:
+    if isinstance(actions, DiscreteActions):
         return {"action": describe_field(actions.field)}
     return {"controls": {"fields": list(map(describe_field, actions.fields)), "low": actions.low, "high": actions.high}}
 
 
-def _read_actions(state: State) -> Actions | Controls:
+def _read_actions(state: State) -> DiscreteActions | ContinuousActions:
     if "controls" not in state:
         action = read_field(state["action"])
         check_fields((action,), largest=64)
-        return Actions(action)
+        return DiscreteActions(action)
     fields = tuple(map(read_field, state["controls"]["fields"]))
     check_fields(fields)
-    return Controls(fields, state["controls"]["low"], state["controls"]["high"])
+    return ContinuousActions(fields, state["controls"]["low"], state["controls"]["high"])
 
 
-def describe_view(view: View) -> State:
-    stacking = {"history": view.history, "past_actions": view.past_actions, "masked": view.masked}
-    return {"images": [asdict(image) for image in view.images], "view": stacking}
+def describe_view(obs_spec: ObservationSpec) -> State:
+    stacking = {"history": obs_spec.history, "past_actions": obs_spec.past_actions, "masked": obs_spec.masked}
+    return {"images": [asdict(image) for image in obs_spec.images], "view": stacking}
 
 
-def read_view(state: State, fields: tuple[Field, ...], actions: Actions | Controls) -> View:
+def read_view(state: State, fields: tuple[Field, ...], actions: DiscreteActions | ContinuousActions) -> ObservationSpec:
     """Format 1 has none: its policies see each observation as it is given."""
     images = tuple(Image(**image | {"size": tuple(image["size"])}) for image in state.get("images", ()))
-    view = View(fields, actions.count, images, **state.get("view", {}), controls=actions.size)
-    lengths = [view.history, *(side for image in images for side in image.size)]
+    obs_spec = ObservationSpec(fields, actions.count, images, **state.get("view", {}), controls=actions.size)
+    lengths = [obs_spec.history, *(side for image in images for side in image.size)]
     if not all(type(length) is int and 0 < length <= _LONGEST for length in lengths):
         raise ValueError("it declares an impossible history or image")
     shapes = {field.name: field.shape for field in fields}
@@ -93,8 +93,8 @@ def read_view(state: State, fields: tuple[Field, ...], actions: Actions | Contro
         is_vast = max(height * new_height, width * new_width, width * new_height) > _LARGEST_OBSERVATION
         if is_vast or (image.grayscale and channels != 3) or not 0 <= image.to_bytes <= 255:
             raise ValueError("it declares an impossible image")
-    check_fields(view.seen)
-    return view
+    check_fields(obs_spec.seen)
+    return obs_spec
 
 
 def check_fields(fields: tuple[Field, ...], largest: int = _LARGEST_OBSERVATION) -> None:
@@ -107,7 +107,7 @@ def check_fields(fields: tuple[Field, ...], largest: int = _LARGEST_OBSERVATION)
         raise ValueError("it declares a space that is not numbers")
 
 
-def acting_outputs(actions: Actions | Controls, rows: int) -> Arrays:
+def acting_outputs(actions: DiscreteActions | ContinuousActions, rows: int) -> Arrays:
     if actions.size:
         return {name: np.zeros((rows, actions.size), np.float32) for name in ("action", "center", "spread")}
     return {"action": np.zeros(rows, np.int64), "values": np.zeros((rows, actions.count), np.float32)}

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, View
+from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.seeds import derive_seed
 from relive.core.types import Array, Arrays
 from relive.engine.runtime import bind, open_session
-from relive.envs.actions.continuous import Controls
+from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.atari import is_plain_screen
-from relive.envs.spaces import Actions, Spaces, check_playable
-from relive.exploration.base import GREEDY, Exploration, draw_by_value, perturbed
+from relive.envs.spaces import DiscreteActions, Spaces, check_playable
+from relive.exploration.base import GREEDY, ExplorationLevel, draw_by_value, perturbed
 from relive.policy.file import PolicyFile, acting_outputs
-from relive.policy.preprocessing import Sight
+from relive.policy.preprocessing import ObservationPreprocessor
 from relive.policy.rollout import Player, Rule
 
 
@@ -36,20 +36,20 @@ class Policy:
 
     def __init__(
         self,
-        view: View,
-        actions: Actions | Controls,
+        obs_spec: ObservationSpec,
+        actions: DiscreteActions | ContinuousActions,
         compile: Callable[[Arrays, Arrays], Callable[[], None]],
-        exploration: Exploration = GREEDY,
+        exploration: ExplorationLevel = GREEDY,
         step: int = 0,
     ) -> None:
         self.step = step  # of training, when these weights were taken
-        self._view, self._actions, self._exploration = view, actions, exploration
-        self._sight, self._past = Sight(view), _Past()
+        self._obs_spec, self._actions, self._exploration = obs_spec, actions, exploration
+        self._preprocessor, self._past = ObservationPreprocessor(obs_spec), _Past()
         rng = np.random.default_rng(0)
-        self._inputs = {field.name: field.examples(1, rng) for field in view.seen}
-        if view.masked:
+        self._inputs = {field.name: field.examples(1, rng) for field in obs_spec.seen}
+        if obs_spec.masked:
             self._inputs[MASK][:] = True
-        self._stored = {field.name: field.zeros(1) for field in view.stored} if view.remembers else self._inputs
+        self._stored = {field.name: field.zeros(1) for field in obs_spec.stored} if obs_spec.remembers else self._inputs
         self._outputs = acting_outputs(actions, 1)
         self._run = compile(self._inputs, self._outputs)
         self._rng = np.random.default_rng()
@@ -85,9 +85,9 @@ class Policy:
         return values if legal is None else np.where(legal, values, -np.inf)
 
     def _player(self, epsilon: float = 0.0) -> Player:
-        return self._explorer(Exploration(epsilon), is_noisy=False)
+        return self._explorer(ExplorationLevel(epsilon), is_noisy=False)
 
-    def _explorer(self, exploration: Exploration, is_noisy: bool) -> Player:
+    def _explorer(self, exploration: ExplorationLevel, is_noisy: bool) -> Player:
         """Each of its episodes has a history of its own. `is_noisy` also draws from an actor's own spread."""
         draws = is_noisy or any(exploration)
 
@@ -95,13 +95,13 @@ class Policy:
             rng, past = np.random.default_rng(derive_seed(seed, "epsilon")) if draws else self._rng, _Past()
             return lambda observation, legal: self._act(observation, legal, exploration, rng, past, is_noisy)
 
-        return Player(rule, self._view.masked)
+        return Player(rule, self._obs_spec.masked)
 
     def _act(
         self,
         observation: Any,
         legal: Array | None,
-        exploration: Exploration,
+        exploration: ExplorationLevel,
         rng: np.random.Generator,
         past: _Past,
         is_noisy: bool = False,
@@ -118,7 +118,7 @@ class Policy:
                 choice = perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)
             else:
                 choice = self._outputs["action"][0].copy()
-            if self._view.remembers:
+            if self._obs_spec.remembers:
                 past.seen, past.action = {name: array.copy() for name, array in self._inputs.items()}, choice
         return self._actions.decode(choice)
 
@@ -131,31 +131,31 @@ class Policy:
 
     def _evaluate(self, observation: Any, legal: Array | None, past: _Past) -> None:
         try:
-            self._sight.store(observation, self._stored, 0)
+            self._preprocessor.store(observation, self._stored, 0)
         except ReliveError as error:
-            if is_plain_screen(observation, self._view.given):
+            if is_plain_screen(observation, self._obs_spec.given):
                 raise ReliveError(f"{error} An Atari policy takes the frames that relive.make_atari gives.") from None
             raise
-        if self._view.masked:
+        if self._obs_spec.masked:
             self._stored[MASK][0] = True if legal is None else legal
-        if self._view.remembers:
+        if self._obs_spec.remembers:
             for name, array in (past.seen or {}).items():
                 self._inputs[name][...] = array
-            self._sight.see(self._stored, 0, past.action, self._inputs, 0)
+            self._preprocessor.see(self._stored, 0, past.action, self._inputs, 0)
         self._run()
 
     def _legal(self, observation: Any, mask: Any) -> Array | None:
-        if mask is None and self._view.mask_fields:
+        if mask is None and self._obs_spec.mask_fields:
             mask = observed_mask(observation)
         if mask is None:
-            if self._view.masked and not self._view.mask_fields:
+            if self._obs_spec.masked and not self._obs_spec.mask_fields:
                 warnings.warn(
                     "This policy was trained with action masks, so it never learned what illegal actions are worth. "
                     "Pass mask=..., or train with action_masks=False.",
                     stacklevel=3,
                 )
             return None
-        if isinstance(self._actions, Controls):
+        if isinstance(self._actions, ContinuousActions):
             raise ReliveError("mask cannot apply: this policy's actions are continuous. Leave it out.")
         legal = legal_actions(mask, self._actions)
         if not legal.any():
@@ -163,7 +163,7 @@ class Policy:
         return legal
 
     def _check_fits(self, spaces: Spaces) -> None:
-        check_playable(spaces, self._view.given, self._actions)
+        check_playable(spaces, self._obs_spec.given, self._actions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """So that it can be copied, or sent to another process."""
@@ -172,7 +172,7 @@ class Policy:
         return policy_from_graph, (self._file,), {"_past": _Past(self._past.seen, self._past.action)}
 
     def __repr__(self) -> str:
-        inputs = sum(field.size for field in self._view.given)
+        inputs = sum(field.size for field in self._obs_spec.given)
         actions = f"{self._actions.count} actions" if self._actions.count else f"actions of size {self._actions.size}"
         return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {actions}>"
 
@@ -183,6 +183,6 @@ def policy_from_graph(file: PolicyFile) -> Policy:
         arrays |= {f"weight/{name}": array for name, array in file.weights.items()}
         return bind(open_session(file.graph, batch=1), arrays, outputs)
 
-    policy = Policy(file.view, file.actions, compile, file.exploration, file.step)
+    policy = Policy(file.obs_spec, file.actions, compile, file.exploration, file.step)
     policy._file = file
     return policy

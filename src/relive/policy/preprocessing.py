@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, PAST_ACTIONS, Image, View, image_axes
+from relive.core.observation_spec import MASK, PAST_ACTIONS, Image, ObservationSpec, image_axes
 from relive.core.types import Array, Arrays, Field
 from relive.engine.graph import Graph, Value, onnx_type
 from relive.engine.runtime import bind, open_session
-from relive.envs.spaces import Writer
+from relive.envs.spaces import SpaceWriter
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 
-class Sight:
-    def __init__(self, view: View) -> None:
-        self._view = view
-        stored = {field.name: field for field in view.frames}
-        images = {image.name: image for image in view.images}
-        self._writer = Writer(tuple(field for field in view.given if field.name not in images))
+class ObservationPreprocessor:
+    def __init__(self, obs_spec: ObservationSpec) -> None:
+        self._obs_spec = obs_spec
+        stored = {field.name: field for field in obs_spec.frames}
+        images = {image.name: image for image in obs_spec.images}
+        self._writer = SpaceWriter(tuple(field for field in obs_spec.given if field.name not in images))
         self._images = [
-            _Converter(field, images[field.name], stored[field.name]) for field in view.given if field.name in images
+            _Converter(field, images[field.name], stored[field.name])
+            for field in obs_spec.given
+            if field.name in images
         ]
 
     def store(self, observation: Any, rows: Arrays, row: int) -> None:
@@ -33,28 +35,30 @@ class Sight:
         for converter in self._images:
             rows[converter.name][row] = converter.convert(observation)
 
-    def see(self, rows: Arrays, row: int, action: Any, seen: Arrays, lane: int) -> None:
+    def see(self, rows: Arrays, row: int, action: Any, seen: Arrays, env_index: int) -> None:
         """Adds a stored row to what a lane sees. `action` led to it, or is None at an episode's start."""
-        view = self._view
-        for field in view.stored:
+        obs_spec = self._obs_spec
+        for field in obs_spec.stored:
             new = rows[field.name][row]
-            if view.history == 1 or field.name == MASK:
-                seen[field.name][lane] = new
+            if obs_spec.history == 1 or field.name == MASK:
+                seen[field.name][env_index] = new
             elif field.is_image:
-                _push_channels(seen[field.name][lane], new, action is None)
+                _push_channels(seen[field.name][env_index], new, action is None)
             else:
-                _push(seen[field.name][lane], new, action is None)
-        if view.past_actions:
-            _push(seen[PAST_ACTIONS][lane], view.no_action if action is None else action, action is None)
+                _push(seen[field.name][env_index], new, action is None)
+        if obs_spec.past_actions:
+            _push(seen[PAST_ACTIONS][env_index], obs_spec.no_action if action is None else action, action is None)
 
-    def is_latest(self, rows: Arrays, row: int, seen: Arrays, lane: int) -> bool:
+    def is_latest(self, rows: Arrays, row: int, seen: Arrays, env_index: int) -> bool:
         """Whether a stored observation is the one that a lane saw last."""
 
         def latest(field: Field) -> Any:
-            stack = seen[field.name][lane]
-            return stack[..., -field.shape[2] :] if field.is_image else stack[-1] if self._view.history > 1 else stack
+            stack = seen[field.name][env_index]
+            return (
+                stack[..., -field.shape[2] :] if field.is_image else stack[-1] if self._obs_spec.history > 1 else stack
+            )
 
-        return all(np.array_equal(rows[field.name][row], latest(field)) for field in self._view.frames)
+        return all(np.array_equal(rows[field.name][row], latest(field)) for field in self._obs_spec.frames)
 
 
 def _push(stack: Array, new: Any, is_first: bool) -> None:
@@ -74,7 +78,7 @@ def _push_channels(stack: Array, new: Array, is_first: bool) -> None:
 
 class _Converter:
     def __init__(self, given: Field, image: Image, stored: Field) -> None:
-        self.name, self._writer = given.name, Writer((given,))
+        self.name, self._writer = given.name, SpaceWriter((given,))
         self._image = image
         self._given, self._stored = {given.name: given.zeros(1)}, stored.zeros(1)
         if _keeps_values(given, image) and image.layout in ("channels_last", "no_channels"):

@@ -7,13 +7,13 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays
 from relive.engine.runtime import bind, open_session
 
 
-class Copy(Protocol):
+class PolicyReplica(Protocol):
     """Acts on a fixed number of rows, from `seen` to `outputs`."""
 
     seen: Arrays
@@ -37,7 +37,7 @@ class ActingGraph:
     outputs: Arrays
 
 
-class GraphCopy:
+class GraphReplica:
     """Needs no torch, so a process with one starts in a fraction of the time and memory."""
 
     notice, runs_alongside = "", True
@@ -64,14 +64,14 @@ class GraphCopy:
         self._run()
 
 
-class Spread:
+class ChunkedInference:
     """Acts on all of `seen` in chunks of the copies' size, which take them in turn.
 
     Their random draws follow from the clock, so they have no state to save.
     """
 
-    def __init__(self, copies: Sequence[Copy], seen: Arrays, seed: int) -> None:
-        self.clock = Clock()
+    def __init__(self, copies: Sequence[PolicyReplica], seen: Arrays, seed: int) -> None:
+        self.counters = Counters()
         self._copies, self._seen, self._seed = copies, seen, derive_seed(seed)
         rows, size = (len(next(iter(arrays.values()))) for arrays in (seen, copies[0].seen))
         self._chunks = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
@@ -93,7 +93,7 @@ class Spread:
             count = chunk.stop - chunk.start
             for name, array in copy.seen.items():
                 array[:count] = self._seen[name][chunk]
-            copy.act((self._seed, self.clock.steps, chunk.start))
+            copy.act((self._seed, self.counters.steps, chunk.start))
             for name, array in self._outputs.items():
                 array[chunk] = copy.outputs[name][:count]
 

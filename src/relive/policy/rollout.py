@@ -11,13 +11,13 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array, Episode
-from relive.envs.actions.continuous import Controls
+from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.masks import Masks
-from relive.envs.episode_stats import InfoKeys, Tally
+from relive.envs.episode_stats import EpisodeStats, InfoKeys
 from relive.envs.global_generators import PrivateGenerators
-from relive.envs.multi_agent import MOVER, Game
-from relive.envs.spaces import Actions
-from relive.envs.vector import Lanes
+from relive.envs.multi_agent import MOVER, PettingZooAdapter
+from relive.envs.spaces import DiscreteActions
+from relive.envs.vector import EnvBatch
 
 # From an observation and any legal actions to an action, as the environment gives and takes them.
 Rule = Callable[[Any, Array | None], Any]
@@ -30,16 +30,16 @@ class Player:
     rule: Callable[[int], Rule]  # for one episode, from its seed
     is_masked: bool = False
 
-    def for_episode(self, lanes: Lanes, seed: int) -> Callable[[Any, Array | None, Any], Any]:
+    def for_episode(self, env_batch: EnvBatch, seed: int) -> Callable[[Any, Array | None, Any], Any]:
         """A rule that is also given the step's info. In a game, each of the players has a past of its own."""
-        if not isinstance(lanes.envs[0], Game):
+        if not isinstance(env_batch.envs[0], PettingZooAdapter):
             rule = self.rule(seed)
             return lambda observation, legal, info: rule(observation, legal)
         rules = functools.cache(lambda number: self.rule(derive_seed(seed, "player", number)))
         return lambda observation, legal, info: rules(info[MOVER])(observation, legal)
 
-    def masks(self, lanes: Lanes) -> Masks | None:
-        return Masks(lanes).keep_idle_lanes_legal() if self.is_masked else None
+    def masks(self, env_batch: EnvBatch) -> Masks | None:
+        return Masks(env_batch).keep_idle_envs_legal() if self.is_masked else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class Consequence:
 
 
 def play(
-    lanes: Lanes,
+    env_batch: EnvBatch,
     player: Player,
     seed: int,
     cap: int,
@@ -74,47 +74,53 @@ def play(
 
     Each lane plays one episode a round, so short episodes are not over-counted.
     """
-    masks, generators = player.masks(lanes), PrivateGenerators()
+    masks, generators = player.masks(env_batch), PrivateGenerators()
 
     def play_round(first: int) -> list[Episode]:
-        lanes.abandon()
-        seeds = [derive_seed(seed, first + lane) for lane in range(lanes.count)]
-        observations = {lane: lanes.begin(lane, seeds[lane]) for lane in range(lanes.count)}
-        rules, tallies = [player.for_episode(lanes, one) for one in seeds], [Tally() for _ in seeds]
-        infos = [lanes.start_info(lane) for lane in range(lanes.count)]
+        env_batch.abandon()
+        seeds = [derive_seed(seed, first + env_index) for env_index in range(env_batch.count)]
+        observations = {env_index: env_batch.begin(env_index, seeds[env_index]) for env_index in range(env_batch.count)}
+        rules, tallies = [player.for_episode(env_batch, one) for one in seeds], [EpisodeStats() for _ in seeds]
+        infos = [env_batch.start_info(env_index) for env_index in range(env_batch.count)]
         for step in range(cap):
             try:
                 actions = {
-                    lane: rules[lane](seen, masks.read(lane, seen, infos[lane]) if masks else None, infos[lane])
-                    for lane, seen in observations.items()
+                    env_index: rules[env_index](
+                        seen, masks.read(env_index, seen, infos[env_index]) if masks else None, infos[env_index]
+                    )
+                    for env_index, seen in observations.items()
                 }
                 if watch:
-                    for lane, action in actions.items():
-                        watch(Move(first + lane, step, observations[lane], action))
-                lanes.send(actions)
-                for lane in actions:
-                    observations[lane], reward, terminated, truncated, info = lanes.receive(lane)
-                    reward, infos[lane] = tallies[lane].add(reward, info, keys), info
+                    for env_index, action in actions.items():
+                        watch(Move(first + env_index, step, observations[env_index], action))
+                env_batch.send(actions)
+                for env_index in actions:
+                    observations[env_index], reward, terminated, truncated, info = env_batch.receive(env_index)
+                    reward, infos[env_index] = tallies[env_index].add(reward, info, keys), info
                     if watch:
-                        watch(Consequence(first + lane, reward, bool(terminated), bool(truncated), info))
+                        watch(Consequence(first + env_index, reward, bool(terminated), bool(truncated), info))
                     if terminated or truncated:
-                        del observations[lane]
+                        del observations[env_index]
             except ReliveError as error:
                 raise ReliveError(f"At step {step + 1:,} of a played episode: {error}") from None
             if not observations:
                 break
-            for lane in range(lanes.count):
-                if lane not in observations:
-                    lanes.begin(lane, seeds[lane])  # a vector environment steps only if all its lanes are running
-        return [tally.episode(lane, keys, capped=lane in observations) for lane, tally in enumerate(tallies)]
+            for env_index in range(env_batch.count):
+                if env_index not in observations:
+                    env_batch.begin(
+                        env_index, seeds[env_index]
+                    )  # a vector environment steps only if all its lanes are running
+        return [
+            stats.episode(env_index, keys, capped=env_index in observations) for env_index, stats in enumerate(tallies)
+        ]
 
-    for first in itertools.count(start, lanes.count):
+    for first in itertools.count(start, env_batch.count):
         with generators:
             episodes = play_round(first)
         yield from episodes
 
 
-def random_player(actions: Actions | Controls, is_masked: bool) -> Player:
+def random_player(actions: DiscreteActions | ContinuousActions, is_masked: bool) -> Player:
     def rule(seed: int) -> Rule:
         rng = np.random.default_rng(derive_seed(seed, "epsilon"))
 

@@ -9,7 +9,7 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.hardware import readable_bytes, usable_memory_bytes
 from relive.core.types import UNREWARDED, Array, Arrays, Field, State, Steps
-from relive.replay.info_store import PREFIX, Infos
+from relive.replay.info_store import PREFIX, InfoStore
 from relive.replay.kernels import NO_ROW, link_rows
 
 _BOOKKEEPING_BYTES = 1 + 4 + 8 + 8  # flags, reward and two links
@@ -26,8 +26,8 @@ def rows_that_fit(fields: tuple[Field, ...], action: Field, share_of_memory: flo
     return rows - rows % int(10 ** max(0, len(str(rows)) - 2))
 
 
-class Ring:
-    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, keeps_chances: bool = False) -> None:
+class ReplayBuffer:
+    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, keeps_log_probs: bool = False) -> None:
         self.fields, self.action_field, self.capacity = fields, action, capacity
         self.row_bytes = row_bytes(fields, action)
         if capacity * self.row_bytes > _MOST_OF_MEMORY * usable_memory_bytes():
@@ -42,10 +42,10 @@ class Ring:
         self.action = action.zeros(capacity)
         self.reward = np.zeros(capacity, np.float32)
         self.flags = np.zeros(capacity, np.uint8)
-        self.previous = np.zeros(capacity, np.int64)
-        self.following = np.zeros(capacity, np.int64)
-        self.log_chance = np.zeros(capacity, np.float32) if keeps_chances else None
-        self.infos = Infos(capacity)
+        self.previous_ids = np.zeros(capacity, np.int64)
+        self.next_ids = np.zeros(capacity, np.int64)
+        self.log_prob = np.zeros(capacity, np.float32) if keeps_log_probs else None
+        self.infos = InfoStore(capacity)
         self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
         self.oldest = self.end = 0  # the ids held are oldest <= id < end
         self.transitions = 0  # how many rows have a successor
@@ -63,15 +63,15 @@ class Ring:
         count = len(steps.flags)
         self.transitions += link_rows(
             self.end, self.oldest, steps.stream, steps.flags, steps.reward,
-            self.tails, self.flags, self.reward, self.previous, self.following,
+            self.tails, self.flags, self.reward, self.previous_ids, self.next_ids,
         )  # fmt: skip
         start = self.end % self.capacity
         slots = slice(start, start + count) if start + count <= self.capacity else self._slots(self.end, count)
         self.action[slots] = steps.action
         for name, column in self.observation.items():
             column[slots] = steps.observation[name]
-        if self.log_chance is not None and steps.log_chance is not None:
-            self.log_chance[slots] = steps.log_chance
+        if self.log_prob is not None and steps.log_prob is not None:
+            self.log_prob[slots] = steps.log_prob
         if steps.info is not None:
             for row, info in enumerate(steps.info, self.end):
                 self.infos.put(row % self.capacity, info)
@@ -102,23 +102,23 @@ class Ring:
         for name, column in self._columns().items():
             column[self._slots(start, len(rows["flags"]))] = rows.get(name, 0)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"oldest": self.oldest, "end": self.end, "tails": self.tails}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.end, self.tails = state["end"], np.array(state["tails"], np.int64)
         self.oldest = max(state["oldest"], self.end - self.capacity)
         ids = np.arange(self.oldest, self.end)
-        before = self.previous[ids % self.capacity]
+        before = self.previous_ids[ids % self.capacity]
         is_linked = (before >= self.oldest) & (self.flags[ids % self.capacity] & UNREWARDED == 0)
-        self.following[ids % self.capacity] = NO_ROW
-        self.following[before[is_linked] % self.capacity] = ids[is_linked]
+        self.next_ids[ids % self.capacity] = NO_ROW
+        self.next_ids[before[is_linked] % self.capacity] = ids[is_linked]
         self.transitions = int(is_linked.sum())
 
     def _columns(self) -> Arrays:
         observation = {f"observation/{name}": column for name, column in self.observation.items()}
-        others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous}
-        others |= {} if self.log_chance is None else {"log_chance": self.log_chance}
+        others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous_ids}
+        others |= {} if self.log_prob is None else {"log_chance": self.log_prob}
         return observation | others | self.infos.columns
 
     def _slots(self, first_id: int, count: int) -> Array:

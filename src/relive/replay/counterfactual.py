@@ -7,9 +7,9 @@ import numpy as np
 
 from relive.core.jit import kernel
 from relive.core.types import LOGIC_STATE, TASK_ENDS, TASK_NEXT, TASK_REWARDS, Array, Batch, Field
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.info_store import column_name
-from relive.replay.kernels import Window
+from relive.replay.kernels import NStepSpec
 from relive.replay.rng import random_below
 
 
@@ -23,22 +23,22 @@ def outcomes_field(fields: tuple[Field, ...]) -> Field:
 
 
 class Counterfactuals:
-    def __init__(self, ring: Ring) -> None:
-        self._ring = ring
-        states = _states(ring.fields)
+    def __init__(self, buffer: ReplayBuffer) -> None:
+        self._buffer = buffer
+        states = _states(buffer.fields)
         self._names = [column_name(key, np.zeros(states)) for key in (TASK_NEXT, TASK_REWARDS, TASK_ENDS)]
 
-    def relabel(self, slots: Array, generator: Array, window: Window, batch: Batch, first: int) -> Array:
+    def relabel(self, slots: Array, generator: Array, n_step_spec: NStepSpec, batch: Batch, first: int) -> Array:
         """Does again what `fold_windows` did. Returns the rows that changed, their states, and the states after them.
 
         Such a return is one step long, as the actions that followed served the real state. The rows before `first`
         stay real.
         """
-        ring, columns = self._ring, self._ring.infos.columns
+        buffer, columns = self._buffer, self._buffer.infos.columns
         if self._names[0] not in columns:  # so far there are only logged steps
             return np.zeros((3, 0), np.int64)
         nexts, rewards, ends = (columns[name] for name in self._names)
-        real = ring.observation[LOGIC_STATE]
+        real = buffer.observation[LOGIC_STATE]
         changed: Array = _relabel(
             generator,
             slots,
@@ -46,8 +46,8 @@ class Counterfactuals:
             nexts,
             rewards,
             ends,
-            float(window.gamma),
-            window.clip,
+            float(n_step_spec.gamma),
+            n_step_spec.clip,
             batch.reward,
             batch.discount,
             first,

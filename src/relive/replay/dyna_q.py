@@ -11,20 +11,22 @@ from collections.abc import Callable
 import numpy as np
 
 from relive.core.jit import kernel
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.types import TERMINATED, TRUNCATED, Array, Arrays
-from relive.replay.buffer import Ring
-from relive.replay.frame_stack import Stacker
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.frame_stack import FrameStacker
 from relive.replay.kernels import NO_ROW, has_history
 from relive.replay.rng import random_fraction
 
 
-class Rehearsal:
+class DynaQPlanner:
     """`states_of` numbers the states of observations as they are seen."""
 
-    def __init__(self, ring: Ring, view: View, n_step: int, states_of: Callable[[Arrays], Array]) -> None:
-        self._ring, self._view, self._n_step, self._states_of = ring, view, n_step, states_of
-        self._stacker = Stacker(ring, view, 1)
+    def __init__(
+        self, buffer: ReplayBuffer, obs_spec: ObservationSpec, n_step: int, states_of: Callable[[Arrays], Array]
+    ) -> None:
+        self._buffer, self._obs_spec, self._n_step, self._states_of = buffer, obs_spec, n_step, states_of
+        self._stacker = FrameStacker(buffer, obs_spec, 1)
         self.behind = 0  # how many newer real steps are still waiting for their updates
         self._read = 0  # the id of the first row that has not been looked at
         self._starts: dict[int, list[int]] = {}  # the ids of the rows that each pair was tried from, in rising order
@@ -33,33 +35,37 @@ class Rehearsal:
 
     def choose(self, generator: Array, starts: Array, weight: Array) -> bool:
         """Fills `starts` with slots. A place that is not needed gets a weight of 0."""
-        ring, n_step = self._ring, self._n_step
-        links = (ring.previous, ring.following, ring.flags)
-        if not _whole_returns(ring.oldest, ring.end, *links, self._view.history, self.behind, starts, weight, n_step):
+        buffer, n_step = self._buffer, self._n_step
+        links = (buffer.previous_ids, buffer.next_ids, buffer.flags)
+        if not _whole_returns(
+            buffer.oldest, buffer.end, *links, self._obs_spec.history, self.behind, starts, weight, n_step
+        ):
             return False
         if len(starts) > n_step:
             self._catch_up()
             chosen = []
-            for first, second in _fractions(generator, len(starts) - n_step).tolist() if self._pairs else ():
+            for first, second in _uniform_pairs(generator, len(starts) - n_step).tolist() if self._pairs else ():
                 outcomes = self._starts[self._pairs[int(first * len(self._pairs))]]
-                chosen.append(outcomes[int(second * len(outcomes))] % ring.capacity)
+                chosen.append(outcomes[int(second * len(outcomes))] % buffer.capacity)
             if chosen:
                 starts[n_step:], weight[n_step:] = chosen, 1
         return True
 
     def _catch_up(self) -> None:
-        ring, history = self._ring, self._view.history
-        for row in range(max(self._read, ring.oldest), ring.end):
-            start = needed = int(ring.previous[row % ring.capacity])
-            slot = start % ring.capacity
-            is_held = start >= ring.oldest and ring.following[slot] == row
-            if is_held and has_history(slot, history, ring.oldest, ring.previous):
+        buffer, history = self._buffer, self._obs_spec.history
+        for row in range(max(self._read, buffer.oldest), buffer.end):
+            start = needed = int(buffer.previous_ids[row % buffer.capacity])
+            slot = start % buffer.capacity
+            is_held = start >= buffer.oldest and buffer.next_ids[slot] == row
+            if is_held and has_history(slot, history, buffer.oldest, buffer.previous_ids):
                 for _ in range(history - 1):
-                    needed = needed if (before := int(ring.previous[needed % ring.capacity])) == NO_ROW else before
+                    needed = (
+                        needed if (before := int(buffer.previous_ids[needed % buffer.capacity])) == NO_ROW else before
+                    )
                 state = self._states_of(self._stacker.read(np.array([slot])))[0]
-                self._add(needed, start, int(state * self._view.actions + ring.action[row % ring.capacity]))
-        self._read = ring.end
-        while self._by_age and self._by_age[0][0] < ring.oldest:
+                self._add(needed, start, int(state * self._obs_spec.actions + buffer.action[row % buffer.capacity]))
+        self._read = buffer.end
+        while self._by_age and self._by_age[0][0] < buffer.oldest:
             _, start, pair = heapq.heappop(self._by_age)
             self._starts[pair].remove(start)
             if not self._starts[pair]:
@@ -74,7 +80,7 @@ class Rehearsal:
 
 
 @kernel
-def _fractions(generator: Array, count: int) -> Array:
+def _uniform_pairs(generator: Array, count: int) -> Array:
     draws = np.empty((count, 2))
     for i in range(count):
         draws[i, 0], draws[i, 1] = random_fraction(generator), random_fraction(generator)
@@ -85,8 +91,8 @@ def _fractions(generator: Array, count: int) -> Array:
 def _whole_returns(
     oldest: int,
     end: int,
-    previous: Array,
-    following: Array,
+    previous_ids: Array,
+    next_ids: Array,
     flags: Array,
     history: int,
     behind: int,
@@ -95,22 +101,22 @@ def _whole_returns(
     n_step: int,
 ) -> bool:
     """For the latest step but `behind`: the start n steps before it, and at an episode's end all those between."""
-    capacity, latest = len(previous), NO_ROW
+    capacity, latest = len(previous_ids), NO_ROW
     for row in range(end - 1, oldest - 1, -1):
-        start = previous[row % capacity]
-        if start >= oldest and following[start % capacity] == row:
+        start = previous_ids[row % capacity]
+        if start >= oldest and next_ids[start % capacity] == row:
             latest, behind = row, behind - 1
             if behind < 0:
                 break
     if latest == NO_ROW:
         return False
-    starts[:], weight[:] = previous[latest % capacity] % capacity, 0
+    starts[:], weight[:] = previous_ids[latest % capacity] % capacity, 0
     is_over = flags[latest % capacity] & (TERMINATED | TRUNCATED) > 0
     for back in range(n_step):
-        start = previous[latest % capacity]
-        if start < oldest or following[start % capacity] != latest:
+        start = previous_ids[latest % capacity]
+        if start < oldest or next_ids[start % capacity] != latest:
             break
-        if (is_over or back == n_step - 1) and has_history(start % capacity, history, oldest, previous):
+        if (is_over or back == n_step - 1) and has_history(start % capacity, history, oldest, previous_ids):
             starts[back], weight[back] = start % capacity, 1
         latest = start
     return True

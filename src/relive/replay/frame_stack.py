@@ -3,47 +3,47 @@
 import numpy as np
 
 from relive.core.jit import kernel
-from relive.core.observation_spec import MASK, PAST_ACTIONS, View
+from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
 from relive.core.types import FIRST, Array, Arrays
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.kernels import walk_back
 from relive.replay.rng import random_below
 
 
-class Stacker:
+class FrameStacker:
     """Fills the same `seen` arrays on every call. An episode's first observation stands in for those before it."""
 
-    def __init__(self, ring: Ring, view: View, rows: int) -> None:
-        self._ring, self._view = ring, view
-        self.seen: Arrays = {field.name: field.zeros(rows) for field in view.seen}
-        self._past = np.zeros((rows, view.history), np.int64)
-        single = [field.name for field in view.stored if view.history == 1 or field.name == MASK]
-        self._single = [(ring.observation[name], self.seen[name]) for name in single]
-        self._stacked = [field for field in view.stored if field.name not in single]
-        self._images = [_bytes(self.seen[field.name]) for field in view.seen if field.is_image]
+    def __init__(self, buffer: ReplayBuffer, obs_spec: ObservationSpec, rows: int) -> None:
+        self._buffer, self._obs_spec = buffer, obs_spec
+        self.seen: Arrays = {field.name: field.zeros(rows) for field in obs_spec.seen}
+        self._past = np.zeros((rows, obs_spec.history), np.int64)
+        single = [field.name for field in obs_spec.stored if obs_spec.history == 1 or field.name == MASK]
+        self._single = [(buffer.observation[name], self.seen[name]) for name in single]
+        self._stacked = [field for field in obs_spec.stored if field.name not in single]
+        self._images = [_bytes(self.seen[field.name]) for field in obs_spec.seen if field.is_image]
 
     def read(self, slots: Array) -> Arrays:
         # "clip" lets NumPy write straight to the output; the slots are in range already.
         for column, out in self._single:
             column.take(slots, 0, out, "clip")
-        if self._view.remembers:
+        if self._obs_spec.remembers:
             self._read_history(slots)
         return self.seen
 
     def _read_history(self, slots: Array) -> None:
-        ring, past = self._ring, self._past
-        walk_back(slots, ring.oldest, ring.previous, past)
+        buffer, past = self._buffer, self._past
+        walk_back(slots, buffer.oldest, buffer.previous_ids, past)
         for field in self._stacked:
-            column, out = ring.observation[field.name], self.seen[field.name]
+            column, out = buffer.observation[field.name], self.seen[field.name]
             if not field.is_image:
                 column.take(past, 0, out, "clip")
             elif field.shape[2] * column.itemsize == 1 and past.shape[1] == 4:
                 _interleave_four(_bytes(column), past, out.view(np.uint32))
             else:
                 _interleave(_bytes(column), past, _bytes(out))
-        if self._view.past_actions:
-            self.seen[PAST_ACTIONS][:] = ring.action[past]
-            self.seen[PAST_ACTIONS][ring.flags[past] & FIRST > 0] = self._view.no_action
+        if self._obs_spec.past_actions:
+            self.seen[PAST_ACTIONS][:] = buffer.action[past]
+            self.seen[PAST_ACTIONS][buffer.flags[past] & FIRST > 0] = self._obs_spec.no_action
 
     def shift(self, generator: Array, most: int) -> None:
         """Moves each stack by up to `most` pixels each way, repeating its edges (Kostrikov et al., 2021)."""

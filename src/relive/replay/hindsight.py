@@ -10,8 +10,8 @@ import numpy as np
 
 from relive.core.jit import kernel
 from relive.core.types import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
-from relive.replay.buffer import Ring
-from relive.replay.kernels import NO_ROW, Window, unfold_windows
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.kernels import NO_ROW, NStepSpec, unfold_windows
 from relive.replay.rng import random_below, random_fraction
 
 GoalFunction = Callable[[Array, Array, Array], Array]  # achieved goals, desired goals and infos to a number for each
@@ -30,43 +30,45 @@ class GoalRules:
 
 
 class Hindsight:
-    def __init__(self, ring: Ring, rules: GoalRules, strategy: str, ratio: float) -> None:
+    def __init__(self, buffer: ReplayBuffer, rules: GoalRules, strategy: str, ratio: float) -> None:
         """`ratio` is the number of relabelled transitions to each real one."""
-        self._ring, self._rules = ring, rules
+        self._buffer, self._rules = buffer, rules
         self._strategy, self._share = STRATEGIES.index(strategy), ratio / (ratio + 1)
-        self._achieved, self._desired = ring.observation[rules.achieved], ring.observation[DESIRED]
+        self._achieved, self._desired = buffer.observation[rules.achieved], buffer.observation[DESIRED]
         self._keeps_real_rewards = rules.reward is rules.own_reward
         self._successes = [0, 0]  # real ones after which the episode went on, and ended
 
-    def relabel(self, slots: Array, generator: Array, window: Window, batch: Batch) -> tuple[Array, Array]:
+    def relabel(self, slots: Array, generator: Array, n_step_spec: NStepSpec, batch: Batch) -> tuple[Array, Array]:
         """Does again what `fold_windows` did, under new goals. Returns which transitions got one, and those goals."""
-        ring, starts = self._ring, slots[0]
-        sources, steps = np.empty_like(starts), np.empty((len(starts), window.n_step), np.int64)
-        _draw_goals(generator, starts, ring.oldest, ring.previous, ring.following, self._strategy, self._share, sources)
-        unfold_windows(starts, ring.flags, ring.following, window.stop_before_explored, steps)
+        buffer, starts = self._buffer, slots[0]
+        sources, steps = np.empty_like(starts), np.empty((len(starts), n_step_spec.n_step), np.int64)
+        _draw_goals(
+            generator, starts, buffer.oldest, buffer.previous_ids, buffer.next_ids, self._strategy, self._share, sources
+        )
+        unfold_windows(starts, buffer.flags, buffer.next_ids, n_step_spec.stop_before_explored, steps)
         is_new = sources != NO_ROW
 
-        rewards, ends = ring.reward[steps].astype(float), ring.flags[steps] & TERMINATED > 0
+        rewards, ends = buffer.reward[steps].astype(float), buffer.flags[steps] & TERMINATED > 0
         rows, places = np.nonzero((steps != NO_ROW) & (is_new[:, None] | (not self._keeps_real_rewards)))
         if len(rows):
             after, new = steps[rows, places], is_new[rows]
-            goals, infos = self._real_goals(after), ring.infos.read(after)
+            goals, infos = self._real_goals(after), buffer.infos.read(after)
             goals[new] = self._achieved[sources[rows[new]]]
             rewards[rows, places] = self._rules.reward(self._achieved[after], goals, infos)
             ends[rows[new], places[new]] = self._ends(after[new], goals[new], infos[new])
-        _fold(steps, rewards, ends, float(window.gamma), window.clip, slots[1], batch.reward, batch.discount)
+        _fold(steps, rewards, ends, float(n_step_spec.gamma), n_step_spec.clip, slots[1], batch.reward, batch.discount)
         return is_new, self._achieved[sources[is_new]]
 
     def _real_goals(self, slots: Array) -> Array:
         """Those that the actions before these rows aimed at. The row itself may already show the next."""
-        goals: Array = self._desired[self._ring.previous[slots] % self._ring.capacity]
+        goals: Array = self._desired[self._buffer.previous_ids[slots] % self._buffer.capacity]
         return goals
 
     def _ends(self, slots: Array, goals: Array, infos: Array) -> Array:
         """An episode that ended for reaching the real goal would have gone on. One that failed ends under any."""
-        ring, achieved = self._ring, self._achieved[slots]
+        buffer, achieved = self._buffer, self._achieved[slots]
         ends = self._ends_by_goal(achieved, goals, infos)
-        ended = np.flatnonzero(ring.flags[slots] & TERMINATED)
+        ended = np.flatnonzero(buffer.flags[slots] & TERMINATED)
         if len(ended):
             was_success = self._ends_by_goal(achieved[ended], self._real_goals(slots[ended]), infos[ended])
             was_success |= [any(np.all(info.get(key, False)) for key in SUCCESS_KEYS) for info in infos[ended]]
@@ -91,7 +93,7 @@ class Hindsight:
 
         Without compute_terminated, this also learns whether the environment ends an episode at its goal.
         """
-        ring, count = self._ring, len(steps.flags)
+        buffer, count = self._buffer, len(steps.flags)
         twice = np.arange(2 * count) // 2
         observation = {name: column[twice] for name, column in steps.observation.items()}
         observation[DESIRED][1::2] = observation[ACHIEVED][1::2]
@@ -100,8 +102,8 @@ class Hindsight:
 
         rows = np.flatnonzero(steps.flags & NO_TRANSITION == 0)
         if len(rows):
-            slots = (ring.end - count + rows) % ring.capacity
-            achieved, goals, infos = self._achieved[slots], self._real_goals(slots), ring.infos.read(slots)
+            slots = (buffer.end - count + rows) % buffer.capacity
+            achieved, goals, infos = self._achieved[slots], self._real_goals(slots), buffer.infos.read(slots)
             both.reward[2 * rows + 1] = self._rules.reward(achieved, achieved, infos)
             if not self._keeps_real_rewards:
                 both.reward[2 * rows] = self._rules.reward(achieved, goals, infos)
@@ -110,15 +112,15 @@ class Hindsight:
                     self._successes[bool(flags & TERMINATED)] += 1
         return both
 
-    def complaint(self) -> str:
+    def warning(self) -> str:
         """Relabelled rewards can be right only if the same rule gives the real ones."""
-        ring = self._ring
-        slots = np.arange(max(ring.oldest, ring.end - _CHECKED_ROWS), ring.end) % ring.capacity
-        slots = slots[(ring.previous[slots] >= ring.oldest) & (ring.flags[slots] & NO_TRANSITION == 0)]
+        buffer = self._buffer
+        slots = np.arange(max(buffer.oldest, buffer.end - _CHECKED_ROWS), buffer.end) % buffer.capacity
+        slots = slots[(buffer.previous_ids[slots] >= buffer.oldest) & (buffer.flags[slots] & NO_TRANSITION == 0)]
         if not (self._keeps_real_rewards and len(slots)):
             return ""
-        rewards = self._rules.reward(self._achieved[slots], self._real_goals(slots), ring.infos.read(slots))
-        if np.isclose(rewards, ring.reward[slots], rtol=1e-3, atol=1e-4 * np.abs(rewards).max()).mean() > 0.9:
+        rewards = self._rules.reward(self._achieved[slots], self._real_goals(slots), buffer.infos.read(slots))
+        if np.isclose(rewards, buffer.reward[slots], rtol=1e-3, atol=1e-4 * np.abs(rewards).max()).mean() > 0.9:
             return ""
         return (
             "The environment's compute_reward does not give the rewards that its step does, so hindsight replay "
@@ -126,10 +128,10 @@ class Hindsight:
             "to match. Or set goal_reward=distance, or hindsight=false."
         )
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"successes": self._successes}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._successes = list(state["successes"])
 
 
@@ -146,12 +148,12 @@ def _walk(slot: int, links: Array, oldest: int, most: int) -> tuple[int, int]:
 
 
 @kernel
-def _earliest(slot: int, previous: Array, following: Array, oldest: int) -> int:
+def _earliest(slot: int, previous_ids: Array, next_ids: Array, oldest: int) -> int:
     """As far back as transitions lead without a gap."""
     for _ in range(FARTHEST_GOAL_STEPS):
-        if previous[slot] < oldest or following[previous[slot] % len(previous)] == NO_ROW:
+        if previous_ids[slot] < oldest or next_ids[previous_ids[slot] % len(previous_ids)] == NO_ROW:
             break
-        slot = previous[slot] % len(previous)
+        slot = previous_ids[slot] % len(previous_ids)
     return slot
 
 
@@ -160,8 +162,8 @@ def _draw_goals(
     generator: Array,
     starts: Array,
     oldest: int,
-    previous: Array,
-    following: Array,
+    previous_ids: Array,
+    next_ids: Array,
     strategy: int,
     share: float,
     sources: Array,
@@ -170,10 +172,10 @@ def _draw_goals(
     for i in range(len(starts)):
         sources[i] = NO_ROW
         if random_fraction(generator) < share:
-            start = _earliest(starts[i], previous, following, oldest) if strategy == 2 else starts[i]
-            sources[i], ahead = _walk(start, following, oldest, FARTHEST_GOAL_STEPS * (1 + (strategy == 2)))
+            start = _earliest(starts[i], previous_ids, next_ids, oldest) if strategy == 2 else starts[i]
+            sources[i], ahead = _walk(start, next_ids, oldest, FARTHEST_GOAL_STEPS * (1 + (strategy == 2)))
             if strategy != 1:
-                sources[i] = _walk(start, following, oldest, 1 + int(random_below(generator, ahead)))[0]
+                sources[i] = _walk(start, next_ids, oldest, 1 + int(random_below(generator, ahead)))[0]
 
 
 @kernel

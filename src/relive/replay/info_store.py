@@ -49,7 +49,7 @@ def _name(path: tuple[str, ...], dtype: str, shape: tuple[int, ...]) -> str:
 _described = functools.lru_cache(1024)(lambda name: json.loads(name.removeprefix(PREFIX)))
 
 
-class Infos:
+class InfoStore:
     def __init__(self, capacity: int) -> None:
         self.columns: Arrays = {}
         self._capacity = capacity

@@ -11,7 +11,7 @@ NO_ROW = -1
 
 
 @dataclass(frozen=True)
-class Window:
+class NStepSpec:
     """How the steps after a sampled row are folded into one reward and discount."""
 
     gamma: float
@@ -35,8 +35,8 @@ def link_rows(
     tails: Array,
     flags: Array,
     rewards: Array,
-    previous: Array,
-    following: Array,
+    previous_ids: Array,
+    next_ids: Array,
 ) -> int:
     """Appends rows to their streams' episodes. Returns the change in the number of transitions."""
     capacity, change = len(flags), 0
@@ -45,64 +45,64 @@ def link_rows(
         slot = row % capacity
         if row - oldest == capacity:
             oldest += 1
-            change -= following[slot] != NO_ROW
+            change -= next_ids[slot] != NO_ROW
         before = NO_ROW if new_flags[i] & FIRST else tails[streams[i]]
-        flags[slot], rewards[slot], previous[slot], following[slot] = new_flags[i], new_rewards[i], before, NO_ROW
+        flags[slot], rewards[slot], previous_ids[slot], next_ids[slot] = new_flags[i], new_rewards[i], before, NO_ROW
         if before >= oldest and not new_flags[i] & UNREWARDED:
-            following[before % capacity] = row
+            next_ids[before % capacity] = row
             change += 1
         tails[streams[i]] = NO_ROW if new_flags[i] & (TERMINATED | TRUNCATED) else row
     return change
 
 
 @kernel
-def has_history(slot: int, history: int, oldest: int, previous: Array) -> bool:
+def has_history(slot: int, history: int, oldest: int, previous_ids: Array) -> bool:
     """Whether the ring still holds the rows that were stacked with this one when it was acted on."""
     for _ in range(history - 1):
-        if previous[slot] < oldest:
-            return bool(previous[slot] == NO_ROW)
-        slot = previous[slot] % len(previous)
+        if previous_ids[slot] < oldest:
+            return bool(previous_ids[slot] == NO_ROW)
+        slot = previous_ids[slot] % len(previous_ids)
     return True
 
 
 @kernel
-def walk_back(slots: Array, oldest: int, previous: Array, past: Array) -> None:
+def walk_back(slots: Array, oldest: int, previous_ids: Array, past: Array) -> None:
     """Fills each row of `past` with a slot and those before it, oldest first, repeating the first of the episode."""
     for i in range(len(slots)):
         slot = slots[i]
         for age in range(past.shape[1] - 1, -1, -1):
             past[i, age] = slot
-            if previous[slot] >= oldest:
-                slot = previous[slot] % len(previous)
+            if previous_ids[slot] >= oldest:
+                slot = previous_ids[slot] % len(previous_ids)
 
 
 @kernel
 def draw_starts(
-    generator: Array, oldest: int, end: int, previous: Array, following: Array, history: int, slots: Array
+    generator: Array, oldest: int, end: int, previous_ids: Array, next_ids: Array, history: int, slots: Array
 ) -> bool:
     """Fills `slots` uniformly from the rows that have a successor and their history. False if none turns up."""
     filled, patience = 0, 100 * (end - oldest)
     while filled < len(slots) and (filled or patience):
-        slot = (oldest + int(random_below(generator, end - oldest))) % len(following)
+        slot = (oldest + int(random_below(generator, end - oldest))) % len(next_ids)
         patience -= 1
-        if following[slot] != NO_ROW and has_history(slot, history, oldest, previous):
+        if next_ids[slot] != NO_ROW and has_history(slot, history, oldest, previous_ids):
             slots[filled] = slot
             filled += 1
     return filled == len(slots)
 
 
 @kernel
-def latest_starts(oldest: int, end: int, previous: Array, following: Array, history: int, slots: Array) -> bool:
+def latest_starts(oldest: int, end: int, previous_ids: Array, next_ids: Array, history: int, slots: Array) -> bool:
     """Fills `slots` with the starts of the latest transitions, and repeats those if they are too few."""
-    found, capacity = 0, len(previous)
+    found, capacity = 0, len(previous_ids)
     for row in range(end - 1, oldest - 1, -1):
-        start = previous[row % capacity]
+        start = previous_ids[row % capacity]
         if found == len(slots):
             break
         if (
             start >= oldest
-            and following[start % capacity] == row
-            and has_history(start % capacity, history, oldest, previous)
+            and next_ids[start % capacity] == row
+            and has_history(start % capacity, history, oldest, previous_ids)
         ):
             slots[found] = start % capacity
             found += 1
@@ -127,7 +127,7 @@ def fold_windows(
     slots: Array,
     flags: Array,
     rewards: Array,
-    following: Array,
+    next_ids: Array,
     gamma: float,
     n_step: int,
     stop_before_explored: bool,
@@ -145,11 +145,11 @@ def fold_windows(
     capacity = len(flags)
     for i in range(slots.shape[1]):
         slot, total, weight = slots[0, i], 0.0, 1.0
-        slots[2, i] = following[slot] % capacity
+        slots[2, i] = next_ids[slot] % capacity
         for taken in range(n_step):
-            if following[slot] == NO_ROW:
+            if next_ids[slot] == NO_ROW:
                 break
-            after = following[slot] % capacity
+            after = next_ids[slot] % capacity
             if taken and stop_before_explored and flags[after] & EXPLORED:
                 break
             total += weight * min(max(rewards[after], -reward_clip), reward_clip)
@@ -162,15 +162,15 @@ def fold_windows(
 
 
 @kernel
-def unfold_windows(starts: Array, flags: Array, following: Array, stop_before_explored: bool, steps: Array) -> None:
+def unfold_windows(starts: Array, flags: Array, next_ids: Array, stop_before_explored: bool, steps: Array) -> None:
     """Fills each row of `steps` with the slots that `fold_windows` would sum over, and then with NO_ROW."""
     steps[:] = NO_ROW
     for i in range(len(starts)):
         slot = starts[i]
         for taken in range(steps.shape[1]):
-            if following[slot] == NO_ROW:
+            if next_ids[slot] == NO_ROW:
                 break
-            slot = following[slot] % len(flags)
+            slot = next_ids[slot] % len(flags)
             if taken and stop_before_explored and flags[slot] & EXPLORED:
                 break
             steps[i, taken] = slot

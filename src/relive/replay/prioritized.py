@@ -8,7 +8,7 @@ import numpy as np
 
 from relive.core.jit import kernel
 from relive.core.types import Array, State
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.kernels import NO_ROW, has_history
 from relive.replay.rng import random_fraction
 
@@ -18,47 +18,64 @@ _FAN = 8
 class Priorities:
     """A row's leaf holds its priority to the power `alpha` once the row has a successor, and 0 until then."""
 
-    def __init__(self, ring: Ring, alpha: float, floor: float) -> None:
-        self._ring, self._alpha, self._floor = ring, float(alpha), float(floor)
-        widths = [-(-ring.capacity // _FAN) * _FAN]
+    def __init__(self, buffer: ReplayBuffer, alpha: float, floor: float) -> None:
+        self._buffer, self._alpha, self._floor = buffer, float(alpha), float(floor)
+        widths = [-(-buffer.capacity // _FAN) * _FAN]
         while widths[-1] > _FAN:
             widths.append(-(-widths[-1] // _FAN**2) * _FAN)
         self._levels = np.cumsum([0, *widths])  # where each starts, from the leaves up; the root comes last
         memory = np.zeros(self._levels[-1] + 1 + _FAN)
         self._tree = memory[-memory.ctypes.data // 8 % _FAN :][: self._levels[-1] + 1]
-        self.leaves = self._tree[: ring.capacity]
+        self.leaves = self._tree[: buffer.capacity]
         self._highest = np.ones(1)  # the largest leaf so far
 
     def admit(self, count: int) -> None:
         """Follows the ring's `add` of `count` rows. Each makes the row before it a transition."""
-        ring = self._ring
-        first = max(ring.end - count, ring.oldest)
-        _admit(self._tree, self._levels, first, ring.oldest, ring.end, ring.previous, ring.following, self._highest[0])
+        buffer = self._buffer
+        first = max(buffer.end - count, buffer.oldest)
+        _admit(
+            self._tree,
+            self._levels,
+            first,
+            buffer.oldest,
+            buffer.end,
+            buffer.previous_ids,
+            buffer.next_ids,
+            self._highest[0],
+        )
 
     def draw(self, generator: Array, history: int, beta: float, slots: Array, ids: Array, weights: Array) -> bool:
         """One row from each equal share of the total. False if there is none to draw."""
-        ring = self._ring
+        buffer = self._buffer
         return _draw(
-            self._tree, self._levels, generator, ring.oldest, ring.previous, history, beta, slots, ids, weights
+            self._tree, self._levels, generator, buffer.oldest, buffer.previous_ids, history, beta, slots, ids, weights
         )
 
     def update(self, ids: Array, errors: Array) -> None:
         """A row that has been overwritten since it was drawn is left alone."""
-        ring = self._ring
+        buffer = self._buffer
         _update(
-            self._tree, self._levels, ring.oldest, ring.capacity, ids, errors, self._alpha, self._floor, self._highest
+            self._tree,
+            self._levels,
+            buffer.oldest,
+            buffer.capacity,
+            ids,
+            errors,
+            self._alpha,
+            self._floor,
+            self._highest,
         )
 
-    def state(self) -> State:
-        return {"leaves": self.leaves[: self._ring.end], "highest": float(self._highest[0])}
+    def state_dict(self) -> State:
+        return {"leaves": self.leaves[: self._buffer.end], "highest": float(self._highest[0])}
 
-    def restore(self, state: State | None) -> None:
+    def load_state_dict(self, state: State | None) -> None:
         """Follows the ring's `restore` or `clear`. With no state, all its transitions enter as new."""
-        ring, tree = self._ring, self._tree
+        buffer, tree = self._buffer, self._tree
         tree[:] = 0
         self._highest[0] = state["highest"] if state else self._highest[0]
-        slots = np.arange(ring.oldest, ring.end) % ring.capacity
-        slots = slots[ring.following[slots] != NO_ROW]
+        slots = np.arange(buffer.oldest, buffer.end) % buffer.capacity
+        slots = slots[buffer.next_ids[slots] != NO_ROW]
         self.leaves[slots] = state["leaves"][slots] if state else self._highest[0]
         _sum_all(tree, self._levels)
 
@@ -105,13 +122,13 @@ def find_leaf(tree: Array, levels: Array, mass: float) -> int:
 
 @kernel
 def _admit(
-    tree: Array, levels: Array, first: int, oldest: int, end: int, previous: Array, following: Array, highest: float
+    tree: Array, levels: Array, first: int, oldest: int, end: int, previous_ids: Array, next_ids: Array, highest: float
 ) -> None:
-    capacity = len(previous)
+    capacity = len(previous_ids)
     for row in range(first, end):
         _set(tree, levels, row % capacity, 0.0)
-        before = previous[row % capacity]
-        if before >= oldest and following[before % capacity] == row:
+        before = previous_ids[row % capacity]
+        if before >= oldest and next_ids[before % capacity] == row:
             _set(tree, levels, before % capacity, highest)
 
 
@@ -121,7 +138,7 @@ def _draw(
     levels: Array,
     generator: Array,
     oldest: int,
-    previous: Array,
+    previous_ids: Array,
     history: int,
     beta: float,
     slots: Array,
@@ -135,13 +152,13 @@ def _draw(
         slot = find_leaf(tree, levels, (filled + random_fraction(generator)) / count * tree[-1])
         slots[filled] = slot
         filled += 1
-        if not has_history(slot, history, oldest, previous):  # it never will again, and the shares have moved
+        if not has_history(slot, history, oldest, previous_ids):  # it never will again, and the shares have moved
             _set(tree, levels, slot, 0.0)
             filled = 0
     for slot in slots:
         least = min(least, tree[slot])
     for i in range(count):
-        ids[i] = oldest + (slots[i] - oldest) % len(previous)
+        ids[i] = oldest + (slots[i] - oldest) % len(previous_ids)
         weights[i] = (least / tree[slots[i]]) ** beta
     return True
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from relive.reporting.charts.chart import Section
 from relive.reporting.charts.curves import all_scores, group_sections, run_sections
 from relive.reporting.diagnosis import Finding, diagnose
-from relive.reporting.figures.load import Exhibit, read_exhibits
+from relive.reporting.figures.load import ReportFigure, read_figures
 from relive.reporting.formatting import UNKNOWN, counted, duration, number, rounded_error, score_name
 from relive.reporting.groups import Group, group_runs, shown_setting
 from relive.reporting.load_runs import Record, Score
@@ -26,7 +26,7 @@ class Contents:
     sections: list[Section]
     notes: list[str]
     failures: dict[str, str]  # the cause, for each of a sweep's runs that failed
-    exhibits: list[Exhibit]
+    exhibits: list[ReportFigure]
 
     @property
     def subtitle(self) -> str:
@@ -112,7 +112,7 @@ def gather(
         if repeated := [seed for seed, count in seeds.items() if count > 1]:
             notes.append(f"Runs share seed {', '.join(repeated)} ({group.label}), so their interval is too narrow.")
     sections = run_sections(records[0]) if is_lone else group_sections(groups)
-    exhibits, faults = read_exhibits(records[0].folder) if is_lone else ([], [])
+    exhibits, faults = read_figures(records[0].folder) if is_lone else ([], [])
     return Contents(title, records, groups, findings, sections, notes + faults, failures or {}, exhibits)
 
 

@@ -9,7 +9,7 @@ from relive.reporting.charts.svg import chart_svg, legend_svg
 from relive.reporting.contents import Contents, Rows, table_caption
 from relive.reporting.csv_logs import Columns
 from relive.reporting.diagnosis import Finding
-from relive.reporting.figures.load import Exhibit
+from relive.reporting.figures.load import ReportFigure
 from relive.reporting.formatting import counted, setting_text
 from relive.reporting.load_runs import Record
 
@@ -116,7 +116,7 @@ def _section(section: Section) -> str:
     return f"<section>{_tag('h2', section.title)}{legend}{charts}{caption}</section>"
 
 
-def _exhibit(exhibit: Exhibit) -> str:
+def _exhibit(exhibit: ReportFigure) -> str:
     figure = f'<figure class="exhibit">{exhibit.html}</figure>'
     return f"<section>{_tag('h2', exhibit.title)}{figure}{_tag('p', exhibit.caption, 'caption')}</section>"
 

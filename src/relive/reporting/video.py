@@ -34,12 +34,12 @@ def write_video(path: Path, pictures: Iterable[Array], fps: float) -> None:
     source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[0]}x{size[1]}", "-framerate", str(fps), "-i", "-"]
     with explaining(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, tempfile.TemporaryFile() as complaints:
+    with replacing(path) as partial, tempfile.TemporaryFile() as warnings:
         encoder = subprocess.Popen(
             [ffmpeg, "-v", "error", "-y", *source, *_encoding(path, size, fps), f"file:{partial}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            stderr=complaints,
+            stderr=warnings,
             # Out of reach of Ctrl-C, which a training puts off until it can save. Each system ignores the other's flag.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -58,9 +58,9 @@ def write_video(path: Path, pictures: Iterable[Array], fps: float) -> None:
                 encoder.stdin.close()
             encoder.wait()
         if encoder.returncode:
-            complaints.seek(0)
-            complaint = complaints.readline().decode(errors="replace").strip().rstrip(".")
-            raise unwritable(path, f"ffmpeg failed ({complaint or f'status {encoder.returncode}'})")
+            warnings.seek(0)
+            warning = warnings.readline().decode(errors="replace").strip().rstrip(".")
+            raise unwritable(path, f"ffmpeg failed ({warning or f'status {encoder.returncode}'})")
 
 
 def _encoding(path: Path, size: tuple[int, int], fps: float) -> list[str]:

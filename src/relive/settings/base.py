@@ -85,7 +85,7 @@ class Settings(metaclass=_Checked):
         }
 
     @classmethod
-    def but(cls, name: str, *default: Any, **details: Any) -> Any:
+    def override(cls, name: str, *default: Any, **details: Any) -> Any:
         """Declares one of this class's settings again in a subclass, with another default or other details."""
         description = vars(cls.describe()[name]) | details
         return setting(**description | {"default": default[0]} if default else description)

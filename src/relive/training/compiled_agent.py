@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from relive.agents.auxiliary.composite import Team, build_agent
+from relive.agents.auxiliary.composite import CompositeAgent, build_agent
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK
@@ -19,13 +19,13 @@ from relive.engine.executors import Engine, Function, failure_reason
 from relive.engine.update import Updater
 from relive.envs.global_generators import PrivateGenerators
 from relive.envs.spaces import Spaces
-from relive.exploration.base import GREEDY, Exploration
+from relive.exploration.base import GREEDY, ExplorationLevel
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy
 from relive.training.device import place
 
 
-class Model:
+class CompiledAgent:
     def __init__(
         self,
         settings: AgentSettings,
@@ -40,8 +40,8 @@ class Model:
         with torch.random.fork_rng(devices=[]), in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             self.agent = build_agent(settings, spaces)
-        self.team = self.agent if isinstance(self.agent, Team) else None
-        self.replay_view = settings.replay_view(spaces.view)
+        self.composite = self.agent if isinstance(self.agent, CompositeAgent) else None
+        self.replay_spec = settings.replay_spec(spaces.obs_spec)
         updates, networks = self.agent.updates, self.agent.networks
         placement = place(self.agent, settings, executor, threads, device, precision)
         threads, noise_seed = placement.threads, derive_seed(seed, "network noise")
@@ -50,7 +50,9 @@ class Model:
         self.updaters: Sequence[Updater] = on_gpu or [Updater(update) for update in updates]
         self.engine = Engine(networks, executor, threads, noise_seed)
         self.arrays = {name: tensor.detach().numpy() for name, tensor in self.engine.tensors().items()}
-        spare = [update.target.module for update in updates if update.target] + (self.team.spare if self.team else [])
+        spare = [update.target.module for update in updates if update.target] + (
+            self.composite.spare if self.composite else []
+        )
         unneeded = {id(tensor) for module in spare for tensor in (*module.parameters(), *module.buffers())}
         self._acting = [name for name, tensor in self.engine.tensors().items() if id(tensor) not in unneeded]
         if on_gpu:
@@ -61,9 +63,9 @@ class Model:
 
     def examples(self, rows: int) -> Arrays:
         """Made-up observations, as the network sees them."""
-        rng, view = np.random.default_rng(rows), self.spaces.view
-        examples = {field.name: field.examples(rows, rng) for field in view.seen}
-        if view.masked:
+        rng, obs_spec = np.random.default_rng(rows), self.spaces.obs_spec
+        examples = {field.name: field.examples(rows, rng) for field in obs_spec.seen}
+        if obs_spec.masked:
             examples[MASK][:, 0] = True
         return examples
 
@@ -78,9 +80,9 @@ class Model:
 
         return act
 
-    def live_policy(self, exploration: Exploration = GREEDY, step: int = 0) -> Policy:
+    def live_policy(self, exploration: ExplorationLevel = GREEDY, step: int = 0) -> Policy:
         """Acts with the weights as they are at each call."""
-        return Policy(self.spaces.view, self.spaces.actions, self._compile_acting, exploration, step)
+        return Policy(self.spaces.obs_spec, self.spaces.actions, self._compile_acting, exploration, step)
 
     def policy_with(self, file: PolicyFile) -> Policy:
         """For a file with no graph: takes on its weights, and acts with the user's own code."""
@@ -92,27 +94,31 @@ class Model:
 
     def weights(self, names: Sequence[str] | None = None) -> Arrays:
         """A copy of these, or of all that acting needs."""
-        self.engine.pull()
+        self.engine.to_host()
         return {name: self.arrays[name].copy() for name in (self._acting if names is None else names)}
 
     def set_weights(self, weights: Arrays, source: str) -> None:
-        self.engine.pull()
+        self.engine.to_host()
         _copy_into({name: self.arrays[name] for name in self._acting}, weights, source)
-        self.engine.push()
+        self.engine.to_device()
 
-    def aid_weights(self, aid: str) -> Arrays:
+    def auxiliary_weights(self, auxiliary: str) -> Arrays:
         """A copy of all of one aid's, under the names that they have in a file of their own."""
-        weights = self.weights([name for name in self.arrays if name.startswith(f"{aid}.")])
-        return {name.removeprefix(f"{aid}."): array for name, array in weights.items()}
+        weights = self.weights([name for name in self.arrays if name.startswith(f"{auxiliary}.")])
+        return {name.removeprefix(f"{auxiliary}."): array for name, array in weights.items()}
 
-    def set_aid_weights(self, aid: str, weights: Arrays, source: str) -> None:
-        self.engine.pull()
-        own = {name.removeprefix(f"{aid}."): one for name, one in self.arrays.items() if name.startswith(f"{aid}.")}
+    def set_auxiliary_weights(self, auxiliary: str, weights: Arrays, source: str) -> None:
+        self.engine.to_host()
+        own = {
+            name.removeprefix(f"{auxiliary}."): one
+            for name, one in self.arrays.items()
+            if name.startswith(f"{auxiliary}.")
+        }
         _copy_into(own, weights, source)
-        self.engine.push()
+        self.engine.to_device()
 
     @contextlib.contextmanager
-    def borrowing(self, weights: Arrays) -> Iterator[None]:
+    def use_weights(self, weights: Arrays) -> Iterator[None]:
         own = self.weights()
         self.set_weights(weights, "The earlier policy")
         try:
@@ -121,9 +127,9 @@ class Model:
             self.set_weights(own, "The policy")
 
     @contextlib.contextmanager
-    def unnoticed(self) -> Iterator[None]:
+    def preserve_rng(self) -> Iterator[None]:
         """For play beside the training. The user's environment or network may draw from global generators."""
-        with PrivateGenerators(), self.engine.rehearsal():
+        with PrivateGenerators(), self.engine.preserve_state():
             yield
 
     @functools.cached_property
@@ -137,22 +143,22 @@ class Model:
             )
             return b""
 
-    def policy_file(self, weights: Arrays, exploration: Exploration, step: int) -> PolicyFile:
+    def policy_file(self, weights: Arrays, exploration: ExplorationLevel, step: int) -> PolicyFile:
         exploration = exploration._replace(epsilon=exploration.epsilon or self.agent.least_epsilon)
-        return PolicyFile(self.spaces.view, self.spaces.actions, weights, self.graph, exploration, step)
+        return PolicyFile(self.spaces.obs_spec, self.spaces.actions, weights, self.graph, exploration, step)
 
-    def state(self) -> State:
-        updaters = {str(i): updater.state() for i, updater in enumerate(self.updaters)}
-        self.engine.pull()
+    def state_dict(self) -> State:
+        updaters = {str(i): updater.state_dict() for i, updater in enumerate(self.updaters)}
+        self.engine.to_host()
         generator = self.engine.generator.numpy()
-        return {"networks": self.arrays, "agent": self.agent.state(), "updaters": updaters, "generator": generator}
+        return {"networks": self.arrays, "agent": self.agent.state_dict(), "updaters": updaters, "generator": generator}
 
-    def restore(self, state: State, source: str = "The checkpoint") -> None:
+    def load_state_dict(self, state: State, source: str = "The checkpoint") -> None:
         _copy_into(self.arrays, state["networks"], source)
-        self.engine.push()
-        self.agent.restore(state.get("agent", {}))
+        self.engine.to_device()
+        self.agent.load_state_dict(state.get("agent", {}))
         for i, updater in enumerate(self.updaters):
-            updater.restore(state["updaters"][str(i)])
+            updater.load_state_dict(state["updaters"][str(i)])
         self.engine.generator.numpy()[:] = state["generator"]
 
 

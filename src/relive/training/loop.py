@@ -13,19 +13,19 @@ from relive.core import locked_files
 from relive.core.errors import ReliveError
 from relive.core.files import write_atomically, writing
 from relive.core.run_dir import RunFolder
-from relive.core.schedules import Clock, next_multiple
+from relive.core.schedules import Counters, next_multiple
 from relive.core.types import Episode, State
 from relive.envs.episode_stats import SUCCESS, never_held
-from relive.exploration.base import Exploration
+from relive.exploration.base import ExplorationLevel
 from relive.training.events import Event
 from relive.training.learner import Learner
-from relive.training.logging.logger import Logs
+from relive.training.logging.logger import Logger
 from relive.training.settings import RunSettings
 from relive.training.signals import Interrupts
-from relive.training.storage.artifacts import Keepsakes
+from relive.training.storage.artifacts import ArtifactWriter
 from relive.training.storage.checkpoints import Checkpoints
 from relive.training.storage.score_file import save_score
-from relive.training.validation.selection import Candidate, Score, Verdict
+from relive.training.validation.selection import Candidate, Score, ValidationResult
 from relive.training.validation.validator import Validator
 
 # For scoring after a signal or a time limit: a share of the run's time, and the least and most seconds.
@@ -41,19 +41,19 @@ class Loop:
         learner: Learner,
         actor: Actor,
         validator: Validator | None,
-        logs: Logs,
-        keepsakes: Keepsakes,
+        logger: Logger,
+        artifacts: ArtifactWriter,
         fixed_settings: State,
     ) -> None:
         """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
-        self._fixed_settings, self._keepsakes = fixed_settings, keepsakes
-        self.settings, self.folder, self.clock = settings, folder, Clock()
-        self.learner, self.actor, self.validator, self.logs = learner, actor, validator, logs
-        self.model, self._checkpoints = learner.model, Checkpoints(folder.checkpoints)
+        self._fixed_settings, self._artifacts = fixed_settings, artifacts
+        self.settings, self.folder, self.counters = settings, folder, Counters()
+        self.learner, self.actor, self.validator, self.logger = learner, actor, validator, logger
+        self.compiled, self._checkpoints = learner.compiled, Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
         self.saved_step = 0
-        self._chores_done_at = 0
+        self._periodic_tasks_done_at = 0
         self._events: list[Event] = []
         self._told: set[str] = set()
         self._has_told_of_cap = False
@@ -62,31 +62,31 @@ class Loop:
         self._unrestored: State | None = None  # a checkpoint whose environments have not been brought back yet
 
     def start(self) -> None:
-        self.logs.start(None, self.clock)
+        self.logger.start(None, self.counters)
         if self.validator and self.settings.warm_start is not None:
             self.validator.begin_with(self._exploration())
         self.save()
 
-    def restore(self) -> None:
-        state, notices = self._checkpoints.load(self.learner.ring)
-        self.model.restore(state["model"])
-        self.learner.restore(state["learner"])
-        self.clock, self.reached = Clock(**state["clock"]), state["reached"]
+    def load_state_dict(self) -> None:
+        state, notices = self._checkpoints.load(self.learner.buffer)
+        self.compiled.load_state_dict(state["model"])
+        self.learner.load_state_dict(state["learner"])
+        self.counters, self.reached = Counters(**state["clock"]), state["reached"]
         if self.validator and state["validator"]:
-            self.validator.restore(state["validator"])
-        self.saved_step = self._chores_done_at = self.clock.steps
+            self.validator.load_state_dict(state["validator"])
+        self.saved_step = self._periodic_tasks_done_at = self.counters.steps
         self._unrestored = {"actor": state["actor"], "exploration": state.get("exploration")}
         if actions_to_repeat(state["actor"]) is None:
             self._restore_actor()
-        if state["platform"] != self.model.engine.platform():
+        if state["platform"] != self.compiled.engine.platform():
             notices.append(
-                f"The run was saved on {state['platform']} and goes on with {self.model.engine.platform()}, "
+                f"The run was saved on {state['platform']} and goes on with {self.compiled.engine.platform()}, "
                 "so rounding may differ from an unbroken run's."
             )
-        for notice in notices + self.logs.start(state["logs"], self.clock):
-            self.tell(notice)
+        for notice in notices + self.logger.start(state["logs"], self.counters):
+            self.notify(notice)
         for step, path in self.folder.kept_weights().items():
-            if step > self.clock.steps:
+            if step > self.counters.steps:
                 with writing(path), contextlib.suppress(PermissionError):  # held by another program
                     path.unlink()
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
@@ -94,26 +94,26 @@ class Loop:
     def change_task(self, changes: list[str]) -> None:
         """After `restore`, if the environment is no longer the one that the checkpoint's scores are from."""
         notice = f"The task has changed since the checkpoint: {'; '.join(changes)}."
-        earlier, copy = locked_files.newest(self.folder.policy), self.folder.policy_before(self.clock.steps)
+        earlier, copy = locked_files.newest(self.folder.policy), self.folder.policy_before(self.counters.steps)
         if earlier.is_file():
             if not copy.exists():
                 write_atomically(copy, earlier.read_bytes())
             notice += f" The policy from before is kept as {copy.name}."
-        self.tell(f"{notice} Scores from before are not compared with new ones.")
-        self.logs.scores.forget_recent()
+        self.notify(f"{notice} Scores from before are not compared with new ones.")
+        self.logger.scores.forget_recent()
         if self.validator:
             self.validator.selector.forget_scores()
 
     def _restore_actor(self) -> None:
         assert self._unrestored
-        failure = self.actor.restore(self._unrestored["actor"], self.settings.replay_on_resume)
+        failure = self.actor.load_state_dict(self._unrestored["actor"], self.settings.replay_on_resume)
         self._unrestored = None
-        if failure and self.clock.steps:
-            self.tell(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
+        if failure and self.counters.steps:
+            self.notify(f"The open episodes end here as truncated, and the resume is not exact: {failure}.")
 
-    def _exploration(self) -> Exploration:
+    def _exploration(self) -> ExplorationLevel:
         saved = self._unrestored and self._unrestored["exploration"]
-        return Exploration(*saved) if saved else self.actor.level(self.clock)
+        return ExplorationLevel(*saved) if saved else self.actor.level(self.counters)
 
     def run(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
         """Yields only where all the parts agree, so that the caller may stop at any event and lose nothing."""
@@ -132,31 +132,33 @@ class Loop:
                 raise  # with no event first, at which a caller might leave and never hear of it
 
     def _turns(self, interrupts: Interrupts, deadline: float) -> Iterator[Event]:
-        clock = self.clock
+        counters = self.counters
         self.stopped = self._finish_reason()
         self.reached = self.reached if self.stopped else None
         if self.stopped:
-            self.tell(
+            self.notify(
                 f"The run has already finished. To extend it: relive resume {self.folder.quoted} --steps NEW_TOTAL"
             )
             self._validate(is_due=False)  # which plays only if an error cut the closing validation short
         else:
             yield from self._get_going(interrupts)
-        chore_step = self._next_chore_step()
+        periodic_step = self._next_periodic_step()
         while not self.stopped:
             if self._events:
                 yield from self.drain()
-            limit = min(chore_step, self.learner.pace.next_step(clock)) - clock.steps
-            steps, episode = self.actor.collect(max(1, limit), clock)
+            limit = min(periodic_step, self.learner.replay_ratio.next_step(counters)) - counters.steps
+            steps, episode = self.actor.collect(max(1, limit), counters)
             while self.actor.notices:
-                self.tell(self.actor.notices.pop(0))
+                self.notify(self.actor.notices.pop(0))
             self.learner.store(steps)
-            self.learner.learn(clock, episode is not None)
+            self.learner.learn(counters, episode is not None)
             if episode:
-                self.log_episode(episode, clock)
-            if clock.steps >= chore_step or (episode and (self._finish_reason() or self._is_validation_waiting())):
-                self._do_chores()
-                chore_step = self._next_chore_step()
+                self.log_episode(episode, counters)
+            if counters.steps >= periodic_step or (
+                episode and (self._finish_reason() or self._is_validation_waiting())
+            ):
+                self._run_periodic_tasks()
+                periodic_step = self._next_periodic_step()
             if not self.stopped and (interrupts.received or perf_counter() > deadline):
                 self.stopped = "interrupted" if interrupts.received else "max_minutes"
             if not self.stopped:
@@ -166,7 +168,7 @@ class Loop:
     def _get_going(self, interrupts: Interrupts) -> Iterator[Event]:
         if self._unrestored:
             if self.settings.replay_on_resume and (count := actions_to_repeat(self._unrestored["actor"])):
-                self.tell(
+                self.notify(
                     f"To bring the open episodes back, {count:,} of their actions will now be repeated. "
                     "Where actions have real effects, set replay_on_resume=false."
                 )
@@ -176,180 +178,180 @@ class Loop:
                 return
             self._restore_actor()
         self.score = None
-        save_score(self.folder.score, self.clock.steps, None)
+        save_score(self.folder.score, self.counters.steps, None)
         if self.validator:
             self.validator.start(lambda: bool(interrupts.received))
             if self._is_validation_waiting():  # it was cut short by what stopped the run
-                self._do_chores()
+                self._run_periodic_tasks()
 
     def _is_validation_waiting(self) -> bool:
         return bool(self.validator and self.validator.waiting)
 
-    def log_episode(self, episode: Episode, clock: Clock) -> None:
-        self._events.append(self.logs.episode(episode, clock))
+    def log_episode(self, episode: Episode, counters: Counters) -> None:
+        self._events.append(self.logger.episode(episode, counters))
         self._judge_by_training()
 
     def keep_up(self) -> None:
         """The logs and checkpoints that are due, for a caller who collects and learns in place of `run`."""
-        if self.clock.steps >= self._next_chore_step():
-            self._do_chores()
+        if self.counters.steps >= self._next_periodic_step():
+            self._run_periodic_tasks()
         self._save_if_due()
 
     def close(self) -> None:
         """Saves the run where it stands."""
         self.stopped = self.stopped or self._finish_reason() or "caller"
         self.save()
-        if self.validator and self.clock.updates and not self.score:
+        if self.validator and self.counters.updates and not self.score:
             self._score_as_it_stands(self.validator)
 
     def _score_as_it_stands(self, validator: Validator) -> None:
         """After the checkpoint, so that a resume goes on as if the run had not stopped, and a kill loses nothing."""
-        seconds = min(max(SCORING_SECONDS[0], SCORING_SHARE * self.logs.seconds), SCORING_SECONDS[1])
+        seconds = min(max(SCORING_SECONDS[0], SCORING_SHARE * self.logger.seconds), SCORING_SECONDS[1])
         deadline = math.inf if self.stopped == "caller" else perf_counter() + seconds
-        progress = (self.clock.steps, self._exploration(), self.logs.scores.longest_episode)
+        progress = (self.counters.steps, self._exploration(), self.logger.scores.longest_episode)
         try:
             kept, score = validator.preview(*progress, lambda: perf_counter() > deadline)
         except Exception as error:
             cause = error.error if isinstance(error, ActorFailure) else error
-            self.tell(f"The run is saved, but its policy could not be scored: {cause!r}")
+            self.notify(f"The run is saved, but its policy could not be scored: {cause!r}")
         else:
             self._save_policies(kept, score)
 
-    def tell(self, notice: str) -> None:
+    def notify(self, notice: str) -> None:
         if notice and notice not in self._told:
             self._told.add(notice)
-            self._events.append(Event("notice", self.clock.steps, message=notice))
+            self._events.append(Event("notice", self.counters.steps, message=notice))
 
     def drain(self) -> Iterator[Event]:
         while self._events:
             yield self._events.pop(0)
 
-    def _next_chore_step(self) -> int:
+    def _next_periodic_step(self) -> int:
         settings = self.settings
         periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
         periods += [settings.validation_every_steps, settings.video_every_steps]
-        steps = [next_multiple(self._chores_done_at, period) for period in periods if period]
+        steps = [next_multiple(self._periodic_tasks_done_at, period) for period in periods if period]
         return min(settings.steps or sys.maxsize, *steps)
 
-    def _do_chores(self) -> None:
-        clock, settings = self.clock, self.settings
-        since, self._chores_done_at = self._chores_done_at, clock.steps
+    def _run_periodic_tasks(self) -> None:
+        counters, settings = self.counters, self.settings
+        since, self._periodic_tasks_done_at = self._periodic_tasks_done_at, counters.steps
 
         def is_due(period: int | None) -> bool:
-            return bool(period and clock.steps >= next_multiple(since, period))
+            return bool(period and counters.steps >= next_multiple(since, period))
 
-        self._validate(bool(clock.updates) and is_due(settings.validation_every_steps))
+        self._validate(bool(counters.updates) and is_due(settings.validation_every_steps))
         self.stopped = self._finish_reason()
         if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
-            self._events.append(self.logs.progress(clock))
+            self._events.append(self.logger.progress(counters))
             if self.learner.hindsight:
-                self.tell(self.learner.hindsight.complaint())
+                self.notify(self.learner.hindsight.warning())
         if self.stopped or is_due(settings.histogram_every_steps):
-            self.logs.histograms(clock.steps)
+            self.logger.histograms(counters.steps)
         if self.stopped:
             self._tell_what_never_happened()
 
     def _validate(self, is_due: bool) -> None:
         if not (validator := self.validator):
             return
-        progress = (self.clock.steps, self._exploration(), self.logs.scores.longest_episode)
+        progress = (self.counters.steps, self._exploration(), self.logger.scores.longest_episode)
         if not self._finish_reason():
-            self._take_verdicts(validator, lambda: validator.advance(*progress, is_due))
+            self._take_validations(validator, lambda: validator.advance(*progress, is_due))
         if self._finish_reason() and not validator.selector.score:
-            self._take_verdicts(validator, lambda: validator.finish(*progress))
+            self._take_validations(validator, lambda: validator.finish(*progress))
         while validator.notices:
-            self.tell(validator.notices.pop(0))
-        if validator.waiting and not self.clock.episodes and self.clock.steps >= LONG_WAIT_STEPS:
-            self.tell(
+            self.notify(validator.notices.pop(0))
+        if validator.waiting and not self.counters.episodes and self.counters.steps >= LONG_WAIT_STEPS:
+            self.notify(
                 "Validation waits for a training episode to end, or the run, and none has ended yet. "
                 "If copies of the environment are independent, validation_process=true validates meanwhile."
             )
 
-    def _take_verdicts(self, validator: Validator, verdicts: Callable[[], Iterator[Verdict]]) -> None:
+    def _take_validations(self, validator: Validator, verdicts: Callable[[], Iterator[ValidationResult]]) -> None:
         try:
             for verdict in verdicts():
-                self._take_verdict(validator, verdict)
+                self._take_validation(validator, verdict)
         except ActorFailure:
             raise
         except Exception as error:  # which leaves the training itself as it was
             raise ActorFailure(error) from error
 
-    def _take_verdict(self, validator: Validator, verdict: Verdict) -> None:
+    def _take_validation(self, validator: Validator, verdict: ValidationResult) -> None:
         candidate, step = verdict.candidate, verdict.candidate.step
-        self._events.append(self.logs.validation(step, list(verdict.panel), verdict.kept_return, verdict.kept_step))
+        self._events.append(self.logger.validation(step, list(verdict.panel), verdict.kept_return, verdict.kept_step))
         if validator.selector.is_solved:
             self.reached = self.settings.stop_at
         if any(episode.capped for episode in verdict.panel) and not self._has_told_of_cap:
             self._has_told_of_cap = True
-            self.tell(
+            self.notify(
                 f"A validation episode was cut off at {validator.selector.cap:,} steps, so policies are compared over "
                 f"that many{'' if self.settings.stop_at is None else ', and such a score cannot reach stop_at'}. "
                 "validation_max_steps sets this cap."
             )
         if self.settings.keep_validation_weights:
-            file = self.model.policy_file(candidate.weights, candidate.exploration, step)
+            file = self.compiled.policy_file(candidate.weights, candidate.exploration, step)
             file.save(self.folder.kept / f"step_{step}.safetensors")
 
     def _judge_by_training(self) -> None:
-        scores, stop_at = self.logs.scores, self.settings.stop_at
+        scores, stop_at = self.logger.scores, self.settings.stop_at
         is_validated = self.validator and self.validator.plays_during_training
         if not is_validated and stop_at is not None and scores.is_window_full:
             self.reached = stop_at if scores.summaries["return_mean100"] >= stop_at else None
 
     def _finish_reason(self) -> str:
-        clock, settings = self.clock, self.settings
+        counters, settings = self.counters, self.settings
         if self.reached is not None and settings.stop_at is not None and self.reached >= settings.stop_at:
             return "stop_at"
-        if settings.steps and clock.steps >= settings.steps:
+        if settings.steps and counters.steps >= settings.steps:
             return "steps"
-        return "episodes" if settings.episodes and clock.episodes >= settings.episodes else ""
+        return "episodes" if settings.episodes and counters.episodes >= settings.episodes else ""
 
     def _tell_what_never_happened(self) -> None:
         if self.stopped != "stop_at":  # which validation may have reached before any training episode did
-            self.tell(self._keepsakes.complaint())
-        if not self.clock.updates:
-            self.tell(
+            self.notify(self._artifacts.warning())
+        if not self.counters.updates:
+            self.notify(
                 "The run ended before its first update, so nothing was learned. Lengthen it, or lower warmup_steps."
             )
         for key in (*self.settings.info_sum, *self.settings.info_last):
-            if self.clock.episodes and f"info_{key}" not in self.actor.info_seen:
-                self.tell(never_held(key))
-        if self.settings.success_rate and self.clock.episodes and SUCCESS not in self.actor.info_seen:
-            self.tell("There is no success rate, as the environment's info never held is_success or success.")
+            if self.counters.episodes and f"info_{key}" not in self.actor.info_seen:
+                self.notify(never_held(key))
+        if self.settings.success_rate and self.counters.episodes and SUCCESS not in self.actor.info_seen:
+            self.notify("There is no success rate, as the environment's info never held is_success or success.")
 
     def _save_if_due(self) -> None:
         period = self.settings.checkpoint_every_steps
-        is_due = period and self.clock.steps >= next_multiple(self.saved_step, period)
+        is_due = period and self.counters.steps >= next_multiple(self.saved_step, period)
         if is_due or perf_counter() > self._checkpoint_due:
             self.save()
 
     def save(self) -> None:
-        clock, model = self.clock, self.model
+        counters, compiled = self.counters, self.compiled
         state = {
             "settings": self._fixed_settings,
-            "clock": asdict(clock),
+            "clock": asdict(counters),
             "reached": self.reached,
-            "platform": model.engine.platform(),
-            "model": model.state(),
-            "learner": self.learner.state(),
-            "actor": self._unrestored["actor"] if self._unrestored else self.actor.state(),
+            "platform": compiled.engine.platform(),
+            "model": compiled.state_dict(),
+            "learner": self.learner.state_dict(),
+            "actor": self._unrestored["actor"] if self._unrestored else self.actor.state_dict(),
             "exploration": [float(level) for level in self._exploration()],
-            "validator": self.validator and self.validator.state(),
-            "logs": self.logs.state(),
+            "validator": self.validator and self.validator.state_dict(),
+            "logs": self.logger.state_dict(),
         }
-        self._checkpoints.save(state, self.learner.ring)
-        self.saved_step = clock.steps
+        self._checkpoints.save(state, self.learner.buffer)
+        self.saved_step = counters.steps
         # The policies come second: on a nearly full disk, they can be made from the checkpoint but not it from them.
         selector = self.validator and self.validator.selector
         self._save_policies(selector and selector.kept, selector.score if selector and self._finish_reason() else None)
-        self._keepsakes.save(self.folder)
-        self._events.append(Event("checkpoint", clock.steps))
+        self._artifacts.save(self.folder)
+        self._events.append(Event("checkpoint", counters.steps))
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
 
     def _save_policies(self, kept: Candidate | None, score: Score | None) -> None:
-        model, folder, step = self.model, self.folder, self.clock.steps
-        last = model.policy_file(model.weights(), self._exploration(), step)
-        self.saved_policy = model.policy_file(kept.weights, kept.exploration, kept.step) if kept else last
+        compiled, folder, step = self.compiled, self.folder, self.counters.steps
+        last = compiled.policy_file(compiled.weights(), self._exploration(), step)
+        self.saved_policy = compiled.policy_file(kept.weights, kept.exploration, kept.step) if kept else last
         self.score = score
         save_score(folder.score, step, None)  # so that it never stands beside another policy
         self.saved_policy.save(folder.policy)

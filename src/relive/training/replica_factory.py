@@ -12,75 +12,83 @@ from relive.core.types import Arrays
 from relive.engine.executors import check_agreement, failure_reason
 from relive.engine.graph import Untraceable
 from relive.envs.spaces import Spaces
-from relive.policy.replicas import ActingGraph, Copy, GraphCopy
-from relive.training.compiled_agent import Model
+from relive.policy.replicas import ActingGraph, GraphReplica, PolicyReplica
+from relive.training.compiled_agent import CompiledAgent
 
 _NUMPY_DRAWS = {"randn": "standard_normal", "randn_like": "standard_normal", "rand": "random", "rand_like": "random"}
 
 
 @dataclass(frozen=True)
-class Copier:
+class ReplicaFactory:
     """`makers` has one for each device, and can be pickled."""
 
-    makers: list[Callable[[], Copy]]
+    makers: list[Callable[[], PolicyReplica]]
     weights: Callable[[], Arrays]  # the model's, as they are now: those that the copies need
     notice: str
 
 
-def copier(model: Model, settings: AgentSettings, executor: str, devices: tuple[str, ...], rows: int) -> Copier:
+def copier(
+    compiled: CompiledAgent, settings: AgentSettings, executor: str, devices: tuple[str, ...], rows: int
+) -> ReplicaFactory:
     graph, notice = None, ""
     if "cpu" in devices and executor != "eager":
         try:
-            on_cpu = model if model.engine.device.type == "cpu" else Model(settings, model.spaces, 0, "eager", 1)
+            on_cpu = (
+                compiled
+                if compiled.engine.device.type == "cpu"
+                else CompiledAgent(settings, compiled.spaces, 0, "eager", 1)
+            )
             graph = _acting_graph(on_cpu, rows)
         except Exception as error:  # as when tracing an update, PyTorch still works
             notice = f"Actors act through PyTorch, which is slower to start, because {failure_reason(error)}."
-    in_torch = functools.partial(ModelCopy, settings, model.spaces, "eager" if executor == "eager" else "auto", rows)
-    makers: list[Callable[[], Copy]] = [
-        functools.partial(GraphCopy, graph) if graph and device == "cpu" else functools.partial(in_torch, device)
+    in_torch = functools.partial(
+        TorchReplica, settings, compiled.spaces, "eager" if executor == "eager" else "auto", rows
+    )
+    makers: list[Callable[[], PolicyReplica]] = [
+        functools.partial(GraphReplica, graph) if graph and device == "cpu" else functools.partial(in_torch, device)
         for device in devices
     ]
     names = list(graph.weights) if graph and set(devices) == {"cpu"} else None
-    return Copier(makers, functools.partial(model.weights, names), notice)
+    return ReplicaFactory(makers, functools.partial(compiled.weights, names), notice)
 
 
-def _acting_graph(model: Model, rows: int) -> ActingGraph:
-    engine, seen = model.engine, model.examples(rows)
-    outputs = engine.probe(model.agent.explore, seen)
+def _acting_graph(compiled: CompiledAgent, rows: int) -> ActingGraph:
+    engine, seen = compiled.engine, compiled.examples(rows)
+    outputs = engine.probe(compiled.agent.explore, seen)
     arguments = {name: torch.from_numpy(array) for name, array in seen.items()}
     named = engine.tensors() | {f"input/{name}": tensor for name, tensor in arguments.items()}
-    trace = engine.record(model.agent.explore, arguments, named)
+    trace = engine.record(compiled.agent.explore, arguments, named)
     if trace.writes:
         raise Untraceable("it changes its buffers while acting")
     draws = {}
-    with engine.rehearsal():
+    with engine.preserve_state():
         for name, draw in trace.draws.items():
             operation, example = draw.func.__name__.partition(".")[0], draw()
             if operation not in _NUMPY_DRAWS or example.dtype != torch.float32:
                 raise Untraceable(f"it draws by {operation} while acting")
             draws[name] = _NUMPY_DRAWS[operation], tuple(example.shape)
     read = {port.name for port in trace.model.graph.input}
-    weights = model.weights([name for name in model.arrays if name in read])
+    weights = compiled.weights([name for name in compiled.arrays if name in read])
     graph = ActingGraph(trace.model.SerializeToString(), seen, weights, draws, outputs)  # type: ignore[arg-type]
     if not draws:
-        (trial := GraphCopy(graph)).act(())
+        (trial := GraphReplica(graph)).act(())
         check_agreement(trial.outputs, outputs)
     return graph
 
 
-class ModelCopy:
+class TorchReplica:
     runs_alongside = False  # PyTorch's generators are global
 
     def __init__(self, settings: AgentSettings, spaces: Spaces, executor: str, rows: int, device: str) -> None:
-        self._model = model = Model(settings, spaces, 0, executor, 1, device)
-        self.seen = model.examples(rows)
-        self._act = model.acting(model.agent.explore, self.seen)
-        self.outputs, self.notice = self._act(), model.engine.notice
+        self._compiled = compiled = CompiledAgent(settings, spaces, 0, executor, 1, device)
+        self.seen = compiled.examples(rows)
+        self._act = compiled.acting(compiled.agent.explore, self.seen)
+        self.outputs, self.notice = self._act(), compiled.engine.notice
 
     def load(self, weights: Arrays) -> None:
-        self._model.set_weights(self._model.weights() | weights, "The learner's network")
+        self._compiled.set_weights(self._compiled.weights() | weights, "The learner's network")
 
     def act(self, seed: tuple[int, ...]) -> None:
         number = int(np.random.SeedSequence(seed).generate_state(1)[0])
-        self._model.engine.generator.copy_(torch.Generator().manual_seed(number).get_state())
+        self._compiled.engine.generator.copy_(torch.Generator().manual_seed(number).get_state())
         self._act()

@@ -6,7 +6,7 @@ import numpy as np
 
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import Array, State, nest
 from relive.envs.spaces import check_same_spaces
@@ -15,7 +15,7 @@ from relive.policy.file_kinds import read_policy
 from relive.policy.policy import Policy, policy_from_graph
 from relive.replay.kernels import NO_ROW
 from relive.settings.toml import read_toml
-from relive.training.compiled_agent import Model
+from relive.training.compiled_agent import CompiledAgent
 from relive.training.learner import Learner
 from relive.training.settings import RunSettings
 from relive.training.storage.checkpoints import Checkpoints
@@ -68,17 +68,19 @@ def source_policy(settings: RunSettings) -> PolicyFile:
 
 def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, policy: PolicyFile) -> list[str]:
     """Counters and schedules start afresh. Returns notices."""
-    source, model, ring = as_path(settings.warm_start, "warm_start"), learner.model, learner.ring
+    source, compiled, buffer = as_path(settings.warm_start, "warm_start"), learner.compiled, learner.buffer
     needs_checkpoint = settings.warm_start_optimizer or settings.warm_start_replay
     try:
-        model.set_weights(policy.weights, f"warm_start {source}")
+        compiled.set_weights(policy.weights, f"warm_start {source}")
     except ReliveError as error:
         raise ReliveError(f"{error}{_what_differs(source, agent, _SHAPING)}") from None
-    check_same_spaces(model.spaces, policy.view.given, policy.actions, "This environment", f"the run in {source}")
-    for updater in model.updaters:
+    check_same_spaces(
+        compiled.spaces, policy.obs_spec.given, policy.actions, "This environment", f"the run in {source}"
+    )
+    for updater in compiled.updaters:
         updater.copy_to_target()
     notices = []
-    if policy.graph and not _gives_same_values(model, policy):
+    if policy.graph and not _gives_same_values(compiled, policy):
         notices.append(
             f"The weights of {source} fit, but this network computes other values with them than that run's did. "
             "Use the same activation, and the same code for a network of your own."
@@ -95,7 +97,7 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
     if not needs_checkpoint:
         return notices
 
-    if settings.warm_start_replay and not _stores_alike(model.spaces.view, policy.view):
+    if settings.warm_start_replay and not _stores_alike(compiled.spaces.obs_spec, policy.obs_spec):
         raise ReliveError(
             f"warm_start_replay cannot apply: the replay of {source} holds other images or masks than this run stores."
             f"{_what_differs(source, agent, _STORING)} Set the same, or leave warm_start_replay out."
@@ -104,25 +106,28 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         raise ReliveError(
             "warm_start_replay cannot apply to a replay of latents. Remove it, or set keep_latents=false."
         )
-    state, faults = Checkpoints(RunFolder(source).checkpoints).load(ring if settings.warm_start_replay else None)
+    state, faults = Checkpoints(RunFolder(source).checkpoints).load(buffer if settings.warm_start_replay else None)
     if settings.warm_start_replay:
         if agent.hindsight and not state["settings"].get("hindsight"):
             notices.append("That run had no hindsight replay, so compute_reward gets an empty info for its steps.")
-        ring.tails[:] = NO_ROW  # that run's open episodes end where they are
+        buffer.tails[:] = NO_ROW  # that run's open episodes end where they are
         if learner.priorities:
-            learner.priorities.restore(None)
-        if (dropped := state["replay"]["end"] - state["replay"]["oldest"] - ring.capacity) > 0:
+            learner.priorities.load_state_dict(None)
+        if (dropped := state["replay"]["end"] - state["replay"]["oldest"] - buffer.capacity) > 0:
             notices.append(f"The oldest {dropped:,} rows of that replay did not fit in replay_capacity.")
     if settings.warm_start_optimizer:
         _check_same_optimizer(state["settings"], agent)
-        own = {"generator": model.state()["generator"].copy(), "agent": model.agent.state()}  # for this run's streams
-        model.restore(state["model"] | own, f"warm_start {source}")
-        for updater in model.updaters:
+        own = {
+            "generator": compiled.state_dict()["generator"].copy(),
+            "agent": compiled.agent.state_dict(),
+        }  # for this run's streams
+        compiled.load_state_dict(state["model"] | own, f"warm_start {source}")
+        for updater in compiled.updaters:
             updater.syncs = 0
     return notices + faults
 
 
-def _stores_alike(ours: View, theirs: View) -> bool:
+def _stores_alike(ours: ObservationSpec, theirs: ObservationSpec) -> bool:
     return (ours.images, ours.masked) == (theirs.images, theirs.masked)
 
 
@@ -145,9 +150,9 @@ def _what_differs(source: Path, agent: AgentSettings, names: tuple[str, ...]) ->
     return f" That run has {', '.join(texts)}." if texts else ""
 
 
-def _gives_same_values(model: Model, policy: PolicyFile) -> bool:
+def _gives_same_values(compiled: CompiledAgent, policy: PolicyFile) -> bool:
     """Shapes alone do not show a changed activation."""
-    fields, rng = policy.view.given, np.random.default_rng(1)
+    fields, rng = policy.obs_spec.given, np.random.default_rng(1)
     observation = nest(fields, {field.name: field.examples(1, rng)[0] for field in fields})
     mask = np.ones(policy.actions.count, bool) if policy.actions.count else None
 
@@ -155,7 +160,7 @@ def _gives_same_values(model: Model, policy: PolicyFile) -> bool:
         one.act(observation, mask=mask)
         return one._outputs["values" if policy.actions.count else "center"]
 
-    ours, theirs = outputs(model.live_policy()), outputs(policy_from_graph(policy))
+    ours, theirs = outputs(compiled.live_policy()), outputs(policy_from_graph(policy))
     return np.allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
 
 

@@ -25,13 +25,13 @@ def note_actions(name, policy, observations):
 
 
 def _make_aided(cells, often):
-    brief = often | dict(steps=45, replay_capacity=150)
-    plan = dict(hidden=4, batch_size=8, warmup_steps=20) | brief
+    worker_config = often | dict(steps=45, replay_capacity=150)
+    plan = dict(hidden=4, batch_size=8, warmup_steps=20) | worker_config
     ahead = relive.train("sample_envs:Corridor", "lookahead", out="model_3/run", model_hidden=4, **plan)
     note_actions("model_3", ahead.policy, cells)
 
-    sight = dict(env_kwargs={"image": True}, vae=True, vae_latents=2, vae_hidden=2)
-    seeing = relive.train("sample_envs:Corridor", out="vae_3/run", **sight, **plan)
+    preprocessor = dict(env_kwargs={"image": True}, vae=True, vae_latents=2, vae_hidden=2)
+    seeing = relive.train("sample_envs:Corridor", out="vae_3/run", **preprocessor, **plan)
     note_actions("vae_3", seeing.policy, [[[[cell]] * 6 for cell in one] for one in cells])
 
     edges = [("there", "is_far", "back", 1), ("back", "not is_far", "done", 1)]
@@ -39,7 +39,7 @@ def _make_aided(cells, often):
         events=["is_far"], states=["there", "back", "done"], accept="done", edges=edges, detector="sample_envs:events"
     )
     knowledge = dict(task=task, heuristic="sample_envs:nearness", logic_epsilon=True, bins=2)
-    table = relive.train("sample_envs:Corridor", "tabular", out="knowledge_3/run", **knowledge, **brief)
+    table = relive.train("sample_envs:Corridor", "tabular", out="knowledge_3/run", **knowledge, **worker_config)
     note_actions("knowledge_3", table.policy, [{"observation": one, "logic_state": 0} for one in cells])
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from relive.actors.stream_policy import Member
 from relive.core.errors import ReliveError
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, UNREWARDED, Arrays, Episode, Row
 
 SHORTEST_WAIT_STEPS = 1000
@@ -33,14 +33,14 @@ class Ticket(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Patience:
+class TimeoutPolicy:
     most_waiting: int
     steps: int | None = None  # None follows the delays and the number of users
     seconds: float | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Trail:
+class PendingEpisode:
     """One user's episode."""
 
     user: Hashable
@@ -55,7 +55,7 @@ class Trail:
 
 @dataclass(slots=True, eq=False)
 class Step:
-    trail: Trail
+    episode_queue: PendingEpisode
     sequence: int
     given_at: float  # by time.monotonic
     action: Any
@@ -78,14 +78,14 @@ class Counts:
     )  # from this step on, tickets count from this number
 
 
-class Ledger:
+class PendingSteps:
     """`rows` and `finished` hold what is ready, until they are taken. Complete steps advance the clock."""
 
-    def __init__(self, patience: Patience) -> None:
+    def __init__(self, patience: TimeoutPolicy) -> None:
         self.patience, self.counts = patience, Counts()
         self.rows: list[Row] = []
-        self.finished: list[tuple[Episode, Clock]] = []
-        self.present: dict[Hashable, Trail] = {}  # the users in an episode
+        self.finished: list[tuple[Episode, Counters]] = []
+        self.present: dict[Hashable, PendingEpisode] = {}  # the users in an episode
         self.waiting: OrderedDict[int, Step] = OrderedDict()
         self.unrewarded: OrderedDict[int, Hashable] = OrderedDict()  # dropped steps whose rewards may yet come
         self.silent: OrderedDict[Hashable, int] = OrderedDict()  # users given up on, and their last steps
@@ -103,57 +103,57 @@ class Ledger:
         if number > self.next_number:
             self.counts.jumps.append([self.counts.given, number])
 
-    def cut_episodes(self, clock: Clock) -> None:
+    def cut_episodes(self, counters: Counters) -> None:
         """After a crash, a user's next observation does not follow from its last known step."""
         for user in list(self.present):
-            self.end(user, None, TRUNCATED, clock)
+            self.end(user, None, TRUNCATED, counters)
         self.counts.has_forgotten_users = True
 
     def expect(self, users: int) -> None:
         """So many act at once, and none of them can answer before all have."""
         self._note_delay(self.counts.given - users)
 
-    def add(self, user: Hashable, member: Member, row: Arrays, action: Any, flags: int, clock: Clock) -> Ticket:
+    def add(self, user: Hashable, member: Member, row: Arrays, action: Any, flags: int, counters: Counters) -> Ticket:
         """The user saw `row`, and was given `action`."""
-        if trail := self.present.get(user):
-            self._follow(trail, row, 0, clock)
+        if episode_queue := self.present.get(user):
+            self._follow(episode_queue, row, 0, counters)
         else:
-            self.present[user] = trail = Trail(user, member, row)
+            self.present[user] = episode_queue = PendingEpisode(user, member, row)
             self._hear_from(user)
-        counts, ticket, trail.latest = self.counts, Ticket(user, self.next_number), row
-        self.waiting[counts.given] = step = Step(trail, counts.given, time.monotonic(), action, flags)
-        trail.steps.append(step)
+        counts, ticket, episode_queue.latest = self.counts, Ticket(user, self.next_number), row
+        self.waiting[counts.given] = step = Step(episode_queue, counts.given, time.monotonic(), action, flags)
+        episode_queue.steps.append(step)
         counts.given += 1
         if counts.given % _DELAY_MEMORY_STEPS == 0:
             counts.longest_delays = [counts.longest_delays[1], 0]
         return ticket
 
-    def end(self, user: Hashable, row: Arrays | None, flags: int, clock: Clock) -> None:
+    def end(self, user: Hashable, row: Arrays | None, flags: int, counters: Counters) -> None:
         """A termination needs no `row`, as nothing is read from it. A truncation without one drops the last step."""
-        trail = self.present.pop(user, None)
-        if trail is None:
+        episode_queue = self.present.pop(user, None)
+        if episode_queue is None:
             if user not in self.silent and not self.counts.has_forgotten_users:
                 raise ReliveError(f"The user {user!r} has no episode to end: it has not acted since its last one.")
             self._hear_from(user)
-        elif row is None and flags & TERMINATED and trail.latest is not None:
-            self._follow(trail, trail.latest, flags, clock)
+        elif row is None and flags & TERMINATED and episode_queue.latest is not None:
+            self._follow(episode_queue, episode_queue.latest, flags, counters)
         elif row is None:
-            trail.steps[-1].flags |= TRUNCATED
-            self._release(trail, clock)
+            episode_queue.steps[-1].flags |= TRUNCATED
+            self._release(episode_queue, counters)
         else:
-            self._follow(trail, row, flags, clock)
+            self._follow(episode_queue, row, flags, counters)
 
-    def reward(self, ticket: Ticket, reward: float, clock: Clock) -> bool:
+    def reward(self, ticket: Ticket, reward: float, counters: Counters) -> bool:
         """False if the step has been dropped."""
         user, sequence = ticket.user, self._sequence(ticket.sequence)
         if sequence is None:
             self.counts.late += 1
             return False
         step = self.waiting.get(sequence)
-        if step and step.trail.user == user and step.reward is None:
+        if step and step.episode_queue.user == user and step.reward is None:
             step.reward = reward
             self._note_delay(sequence)
-            self._release(step.trail, clock)
+            self._release(step.episode_queue, counters)
             return True
         if sequence in self.unrewarded and self.unrewarded[sequence] == user:
             del self.unrewarded[sequence]
@@ -172,7 +172,7 @@ class Ledger:
 
     def _refusal(self, ticket: Ticket, sequence: int) -> ReliveError:
         step = self.waiting.get(sequence)
-        owner = step.trail.user if step else self.unrewarded.get(sequence, ticket.user)
+        owner = step.episode_queue.user if step else self.unrewarded.get(sequence, ticket.user)
         if owner != ticket.user or not 0 <= sequence < self.counts.given:
             return ReliveError(
                 f"{ticket} is unknown: this agent gave that user no such step. Pass a ticket as act returned it. "
@@ -185,7 +185,7 @@ class Ledger:
         by_users = min(_WAIT_PER_USER * len(self.present), _LONGEST_WAIT_FOR_USERS)
         return self.patience.steps or max(SHORTEST_WAIT_STEPS, by_users, by_delay)
 
-    def expire(self, clock: Clock) -> None:
+    def expire(self, counters: Counters) -> None:
         """The oldest step is always one that others of its user's wait behind."""
         patience, earliest = self.patience, self.counts.given - 1 - self.longest_wait()
         given_by = time.monotonic() - patience.seconds if patience.seconds else -math.inf
@@ -193,16 +193,18 @@ class Ledger:
             step = next(iter(self.waiting.values()))
             if step.sequence >= earliest and step.given_at >= given_by and len(self.waiting) <= patience.most_waiting:
                 break
-            if step.reward is not None and step.trail.latest is not None:  # its user has left, so no reward follows
-                step.after, step.flags = step.trail.latest, step.flags | TERMINATED
-            self._leave(step, clock)
-            self._release(step.trail, clock)
+            if (
+                step.reward is not None and step.episode_queue.latest is not None
+            ):  # its user has left, so no reward follows
+                step.after, step.flags = step.episode_queue.latest, step.flags | TERMINATED
+            self._leave(step, counters)
+            self._release(step.episode_queue, counters)
 
-    def _follow(self, trail: Trail, row: Arrays, flags: int, clock: Clock) -> None:
-        step = trail.steps[-1]
+    def _follow(self, episode_queue: PendingEpisode, row: Arrays, flags: int, counters: Counters) -> None:
+        step = episode_queue.steps[-1]
         step.after, step.flags = row, step.flags | flags
         self._note_delay(step.sequence)
-        self._release(trail, clock)
+        self._release(episode_queue, counters)
 
     def _hear_from(self, user: Hashable) -> None:
         for silent in (self.silent, self.long_silent):
@@ -213,50 +215,50 @@ class Ledger:
         delays = self.counts.longest_delays
         delays[1] = max(delays[1], self.counts.given - 1 - sequence)
 
-    def _release(self, trail: Trail, clock: Clock) -> None:
-        steps = trail.steps
+    def _release(self, episode_queue: PendingEpisode, counters: Counters) -> None:
+        steps = episode_queue.steps
         while steps and steps[0].reward is not None and (steps[0].after is not None or steps[0].flags & TRUNCATED):
-            self._leave(steps[0], clock)
+            self._leave(steps[0], counters)
 
-    def _leave(self, step: Step, clock: Clock) -> None:
+    def _leave(self, step: Step, counters: Counters) -> None:
         """Takes a trail's first step out, whether it is complete or not."""
-        trail, is_rewarded = step.trail, step.reward is not None
-        trail.steps.popleft()
+        episode_queue, is_rewarded = step.episode_queue, step.reward is not None
+        episode_queue.steps.popleft()
         del self.waiting[step.sequence]
-        trail.total_reward += step.reward or 0.0
-        trail.length += 1
+        episode_queue.total_reward += step.reward or 0.0
+        episode_queue.length += 1
         if step.after is not None:
-            self._open_stream(trail)
+            self._open_stream(episode_queue)
             flags = step.flags if is_rewarded else step.flags | UNREWARDED
-            self.rows.append(Row(trail.stream, flags, step.action, step.reward or 0.0, step.after))
+            self.rows.append(Row(episode_queue.stream, flags, step.action, step.reward or 0.0, step.after))
         if is_rewarded and step.after is not None:
-            clock.steps += 1
+            counters.steps += 1
         else:
             self.counts.dropped += 1
         if not is_rewarded:
-            self.unrewarded[step.sequence] = trail.user
+            self.unrewarded[step.sequence] = episode_queue.user
             if len(self.unrewarded) > _REMEMBERED_DROPS:
                 self.counts.forgotten_below = self.unrewarded.popitem(last=False)[0] + 1
         if step.after is None or step.flags & (TERMINATED | TRUNCATED):
-            self._close(trail, step.sequence, clock)
+            self._close(episode_queue, step.sequence, counters)
 
-    def _open_stream(self, trail: Trail) -> None:
-        if trail.first is not None:
-            trail.stream = self.free_streams.pop() if self.free_streams else self.counts.streams
-            self.counts.streams = max(self.counts.streams, trail.stream + 1)
-            self.rows.append(Row(trail.stream, FIRST, 0, 0.0, trail.first))
-            trail.first = None
+    def _open_stream(self, episode_queue: PendingEpisode) -> None:
+        if episode_queue.first is not None:
+            episode_queue.stream = self.free_streams.pop() if self.free_streams else self.counts.streams
+            self.counts.streams = max(self.counts.streams, episode_queue.stream + 1)
+            self.rows.append(Row(episode_queue.stream, FIRST, 0, 0.0, episode_queue.first))
+            episode_queue.first = None
 
-    def _close(self, trail: Trail, sequence: int, clock: Clock) -> None:
-        if self.present.get(trail.user) is trail:
-            del self.present[trail.user]
-            self.silent[trail.user] = sequence
+    def _close(self, episode_queue: PendingEpisode, sequence: int, counters: Counters) -> None:
+        if self.present.get(episode_queue.user) is episode_queue:
+            del self.present[episode_queue.user]
+            self.silent[episode_queue.user] = sequence
             if len(self.silent) > _REMEMBERED_DROPS:
                 self._forget_a_user()
-        if trail.first is None:
-            self.free_streams.append(trail.stream)
-        clock.episodes += 1
-        self.finished.append((Episode(trail.total_reward, trail.length), dataclasses.replace(clock)))
+        if episode_queue.first is None:
+            self.free_streams.append(episode_queue.stream)
+        counters.episodes += 1
+        self.finished.append((Episode(episode_queue.total_reward, episode_queue.length), dataclasses.replace(counters)))
 
     def _forget_a_user(self) -> None:
         user, sequence = self.silent.popitem(last=False)

@@ -17,7 +17,7 @@ from relive.core import import_paths
 
 
 @dataclass(frozen=True)
-class Parcel:
+class CodeBundle:
     """Calling it, in the worker, unpacks the files and then makes the worker."""
 
     files: dict[str, bytes]  # by their paths where they came from
@@ -26,7 +26,7 @@ class Parcel:
     start: bytes  # pickled apart, since unpickling it may import the files
 
     @classmethod
-    def around(cls, start: bytes) -> "Parcel":
+    def around(cls, start: bytes) -> "CodeBundle":
         """With every Python file that has been imported from outside the installed packages."""
         installed = [*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages()]
         installed.append(str(Path(__file__).parents[2]))

@@ -21,7 +21,7 @@ from relive.core.import_paths import LOADED_PREFIX, STAND_INS
 STARTING_SECONDS = 180  # at least, for the imports of a worker on a busy machine
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A worker died or hangs. The message goes on from "it"."""
 
 
@@ -94,7 +94,7 @@ class Host:
             self._worker.close()
 
 
-class Link:
+class WorkerConnection:
     """A thread does the talking, since a write to a stuck process blocks too."""
 
     def __init__(self, transport: Transport, start: bytes, timeout_seconds: float) -> None:
@@ -119,9 +119,9 @@ class Link:
             limit = self._first_timeout if self._is_first_call else self._timeout
             limit = max(limit, STARTING_SECONDS) if self._is_starting else limit
             if monotonic() - self._heard_at > limit:
-                raise Lost(f"gave no sign of life for {limit:g} seconds") from None
+                raise WorkerLost(f"gave no sign of life for {limit:g} seconds") from None
             return None
-        if isinstance(reply, Lost):
+        if isinstance(reply, WorkerLost):
             raise reply
         return reply
 
@@ -136,14 +136,14 @@ class Link:
                 self._heard_at, self._is_starting = monotonic(), False
                 self._replies.put(reply)
         except Exception as error:
-            self._replies.put(error if isinstance(error, Lost) else Lost(f"could not be reached ({error})"))
+            self._replies.put(error if isinstance(error, WorkerLost) else WorkerLost(f"could not be reached ({error})"))
 
     def ask_to_close(self) -> None:
         self._jobs.put(None)
         self.transport.ask_to_close()
 
 
-def close_all(links: list[Link], grace_seconds: float = 3.0) -> None:
+def close_all(links: list[WorkerConnection], grace_seconds: float = 3.0) -> None:
     """Workers get a moment, together, to close their environments."""
     try:
         for link in links:

@@ -17,7 +17,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from relive.actors.remote.connection import Host, Lost
+from relive.actors.remote.connection import Host, WorkerLost
 from relive.core.hardware import THREAD_LIMITS
 
 _CLOSING_SECONDS = 2.0
@@ -45,7 +45,7 @@ class ChildProcess:
             _write(self.process.stdin, message)
             return _read(self.process.stdout)
         except (OSError, ValueError, EOFError):
-            raise Lost(describe_end(self.process.wait())) from None
+            raise WorkerLost(describe_end(self.process.wait())) from None
 
     def ask_to_close(self) -> None:
         assert self.process.stdin

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from relive.actors.remote.connection import Host, Lost
+from relive.actors.remote.connection import Host, WorkerLost
 from relive.core.errors import ReliveError, import_extra
 from relive.core.hardware import THREAD_LIMITS
 
@@ -162,12 +162,12 @@ class RayActor:
             try:
                 theirs = self._get(self._handle.version.remote())
                 break
-            except Lost:
+            except WorkerLost:
                 if self._is_closed or not attempts_left:
                     raise
                 self._handle = self._new_handle()
         if theirs != _version():
-            raise Lost(f"runs relive {theirs}, not {_version()}; install the same on every node")
+            raise WorkerLost(f"runs relive {theirs}, not {_version()}; install the same on every node")
 
     def call(self, message: bytes) -> bytes:
         reply: bytes = self._get(self._handle.answer.remote(message))
@@ -179,7 +179,7 @@ class RayActor:
         except self._ray.exceptions.RayError as error:
             missing = re.search(r"No module named \S+", str(error))
             cause = f"{missing[0]}: install it on every node" if missing else type(error).__name__
-            raise Lost(f"was lost by Ray ({cause})") from None
+            raise WorkerLost(f"was lost by Ray ({cause})") from None
 
     def ask_to_close(self) -> None:
         self._leaving = self._handle.leave.remote()

@@ -12,24 +12,24 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from relive.agents.actor_critic.networks import actor_and_critics, policy_form
+from relive.agents.actor_critic.networks import action_distribution, actor_and_critics
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.base import PRIORITY, declare_update
-from relive.agents.distributions import Proposal
+from relive.agents.distributions import PolicySample
 from relive.core.observation_spec import MASK
 from relive.core.schedules import Schedule
 from relive.core.types import Batch, State, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
-from relive.exploration.action_noise import NoisyControl
+from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
 from relive.exploration.discrete import EpsilonGreedy
 from relive.nets.actor_critic import Temperature
-from relive.nets.normalization import RewardScale, ValueLimits
+from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.targets import pick
+from relive.ops.targets import gather_action
 
 Observation = dict[str, Tensor]
 Losses = tuple[Tensor, dict[str, Tensor]]
@@ -40,15 +40,15 @@ def least(values: list[Tensor]) -> Tensor:
     return functools.reduce(torch.minimum, values)
 
 
-class ActorCritic:
+class ActorCriticAgent:
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces) -> None:
         self.settings, self.spaces, self._is_discrete = settings, spaces, spaces.actions.count > 0
         self._soft = soft = settings if isinstance(settings, SAC) else None
-        self.inputs = settings.inputs(spaces.view)
-        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        self.inputs = settings.inputs(spaces.obs_spec)
+        self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
-        self.form = policy_form(settings, spaces)
-        self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.form.outputs)
+        self.distribution = action_distribution(settings, spaces)
+        self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.distribution.outputs)
         self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
         self.target_critics = None if soft and soft.batch_norm else copied(self.critics).eval()
         self.temperature = Temperature(soft.temperature_start) if soft else None
@@ -85,7 +85,7 @@ class ActorCritic:
         if self.limits:
             following = self.limits(following, self.scale)
         target = self.scale(batch.reward) + batch.discount * following
-        taken = [pick(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
+        taken = [gather_action(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
         errors = [td_error(one, target) for one in taken]
         return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
 
@@ -95,14 +95,14 @@ class ActorCritic:
             return losses, metrics
         return losses * weight, metrics | {PRIORITY: torch.stack(errors).detach().abs().mean(0)}
 
-    def _next_move(self, observation: Observation) -> tuple[Tensor, Proposal]:
+    def _next_move(self, observation: Observation) -> tuple[Tensor, PolicySample]:
         """The features that the next values are read from, and what the policy would do there."""
         features = (self.target_critics or self.critics).eval().encoder(observation)
         if self.target_actor:
             outputs = self.target_actor(features)
         else:  # the actor knows only the features that it is trained on
             outputs = self.actor(self.critics.eval().encoder(observation) if self.target_critics else features)
-        return features, self.form.propose(outputs, observation.get(MASK), is_target=True)
+        return features, self.distribution.rsample(outputs, observation.get(MASK), is_target=True)
 
     def _in_one_pass(
         self, features: Tensor, action: Tensor | None, next_features: Tensor, next_action: Tensor | None
@@ -116,7 +116,7 @@ class ActorCritic:
         observation = self.inputs(batch.observation)
         with torch.no_grad():  # only the critics train the encoder (Yarats et al., 2021)
             features = self.critics.eval().encoder(observation)
-        proposal = self.form.propose(self.actor(features), observation.get(MASK))
+        proposal = self.distribution.rsample(self.actor(features), observation.get(MASK))
         gains = proposal.expected(least(self.critics(features, proposal.action, None if self._soft else 1)))
         if self.settings.action_penalty:
             gains = gains - self.settings.action_penalty * proposal.size
@@ -127,7 +127,7 @@ class ActorCritic:
                 self.temperature.excess.copy_(excess.mean())
         return -gains, {} if proposal.entropy is None else {"entropy": proposal.entropy}
 
-    def _bonus(self, proposal: Proposal) -> Tensor:
+    def _bonus(self, proposal: PolicySample) -> Tensor:
         assert self.temperature and proposal.entropy is not None
         bonus: Tensor = self.temperature() * proposal.entropy
         return bonus
@@ -141,23 +141,27 @@ class ActorCritic:
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
         features = self._features(observation)
-        chosen = self.form.act(self.actor(features), observation.get(MASK))
+        chosen = self.distribution.act(self.actor(features), observation.get(MASK))
         return chosen | {"values": self._values(features, None)} if self._is_discrete else chosen
 
     @torch.no_grad()
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         outputs, mask = self.actor(self._features(observation)), observation.get(MASK)
-        drawn, share = self.form.act(outputs, mask, explores=True), self.settings.action_noise_share
+        drawn, share = self.distribution.act(outputs, mask, explores=True), self.settings.action_noise_share
         if not self._is_discrete or share == 1:  # a continuous action gets its noise from the explorer
             return drawn
         is_drawn = torch.rand_like(outputs)[:, 0] < share
-        return {"action": torch.where(is_drawn, drawn["action"], self.form.act(outputs, mask)["action"])}
+        return {"action": torch.where(is_drawn, drawn["action"], self.distribution.act(outputs, mask)["action"])}
 
     @torch.no_grad()
     def value(self, observation: Observation) -> Tensor:
         features = self._features(observation)
-        action = self.form.act(self.actor(features), observation.get(MASK))["action"]
-        return pick(self._values(features, None), action) if self._is_discrete else self._values(features, action)[:, 0]
+        action = self.distribution.act(self.actor(features), observation.get(MASK))["action"]
+        return (
+            gather_action(self._values(features, None), action)
+            if self._is_discrete
+            else self._values(features, action)[:, 0]
+        )
 
     def _features(self, observation: Observation) -> Tensor:
         features: Tensor = self.critics.eval().encoder(self.inputs(observation))
@@ -172,7 +176,7 @@ class ActorCritic:
         if self._is_discrete:
             return EpsilonGreedy(*randomness, actions.count, streams, seed, self._temperature)
         noise = (*settings.noise(), settings.action_noise_share)
-        return NoisyControl(*randomness, actions.size, streams, seed, self._temperature, *noise)
+        return ActionNoiseExplorer(*randomness, actions.size, streams, seed, self._temperature, *noise)
 
     def _temperature(self) -> float:
         """In reward units."""
@@ -196,11 +200,11 @@ class ActorCritic:
             if self.temperature and self._soft and self._soft.learn_temperature:
                 self.temperature.scale(factor)
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         pass  # all that it knows is in its networks

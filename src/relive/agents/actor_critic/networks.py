@@ -3,20 +3,20 @@
 from torch import nn
 
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
-from relive.agents.distributions import Deterministic, PolicyForm, Softmax, SquashedGaussian
+from relive.agents.distributions import ActionDistribution, CategoricalPolicy, Deterministic, SquashedGaussian
 from relive.agents.offline.settings import IQL
 from relive.agents.torso import dense_for, encoder_for
 from relive.envs.spaces import Spaces
-from relive.nets.actor_critic import Actor, Critics
+from relive.nets.actor_critic import Critics, PolicyNetwork
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
 
 IMAGE_FEATURES = 64  # beside thousands of them, a critic would hardly notice a continuous action
 
 
-def policy_form(settings: ActorCriticSettings, spaces: Spaces) -> PolicyForm:
+def action_distribution(settings: ActorCriticSettings, spaces: Spaces) -> ActionDistribution:
     if spaces.actions.count:
-        return Softmax(spaces.actions.count)
+        return CategoricalPolicy(spaces.actions.count)
     if isinstance(settings, DDPG):
         return Deterministic(spaces.actions.size, settings.target_noise_sigma, settings.target_noise_clip)
     return SquashedGaussian(spaces.actions.size) if isinstance(settings, SAC) else Deterministic(spaces.actions.size)
@@ -24,7 +24,7 @@ def policy_form(settings: ActorCriticSettings, spaces: Spaces) -> PolicyForm:
 
 def actor_and_critics(
     settings: ActorCriticSettings, spaces: Spaces, inputs: Inputs, actor_outputs: int
-) -> tuple[Actor, Critics]:
+) -> tuple[PolicyNetwork, Critics]:
     actions, hidden = spaces.actions, settings.hidden
     encoder, features = encoder_for(settings, spaces, inputs, IMAGE_FEATURES if actions.size else None)
 
@@ -34,7 +34,7 @@ def actor_and_critics(
         return nn.Sequential(dense, ValueHead(width, outputs, dueling=False))
 
     actor_hidden = hidden if settings.actor_hidden is None else settings.actor_hidden
-    actor = Actor(*dense_for(settings, spaces, features, actor_hidden), actor_outputs)
+    actor = PolicyNetwork(*dense_for(settings, spaces, features, actor_hidden), actor_outputs)
     critics = Critics(encoder, lambda: critic(features + actions.size, actions.count or 1), settings.critics)
     if isinstance(settings, IQL):
         critics.state_value = critic(features, 1)

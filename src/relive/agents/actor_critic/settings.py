@@ -26,13 +26,13 @@ _FOR_DISCRETE = ("target_entropy_share",)
 
 
 class ActorCriticSettings(NetworkSettings, EpsilonSettings):
-    n_step: int = NetworkSettings.but("n_step", 3)
-    batch_size: int = NetworkSettings.but("batch_size", 128)
-    updates_per_step: float = NetworkSettings.but("updates_per_step", 1.0)
-    tau: float = NetworkSettings.but("tau", 0.01)
-    warmup_steps: int | None = NetworkSettings.but("warmup_steps", auto="5,000, at most a tenth of the run")
-    epsilon_start: float = EpsilonSettings.but("epsilon_start", 0.0)
-    epsilon_end: float = EpsilonSettings.but("epsilon_end", 0.0)
+    n_step: int = NetworkSettings.override("n_step", 3)
+    batch_size: int = NetworkSettings.override("batch_size", 128)
+    updates_per_step: float = NetworkSettings.override("updates_per_step", 1.0)
+    tau: float = NetworkSettings.override("tau", 0.01)
+    warmup_steps: int | None = NetworkSettings.override("warmup_steps", auto="5,000, at most a tenth of the run")
+    epsilon_start: float = EpsilonSettings.override("epsilon_start", 0.0)
+    epsilon_end: float = EpsilonSettings.override("epsilon_end", 0.0)
 
     critics: int = setting(2, "How many estimate the values. Targets take the lowest.", at_least=1, at_most=32)
     actor_hidden: tuple[int, ...] | None = setting(
@@ -60,9 +60,9 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
     )
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.actor_critic.agent import ActorCritic
+        from relive.agents.actor_critic.agent import ActorCriticAgent
 
-        return ActorCritic(self, spaces)
+        return ActorCriticAgent(self, spaces)
 
     def check_actions(self, spaces: "Spaces") -> None:
         kind, idle = ("discrete", _FOR_CONTINUOUS) if spaces.actions.count else ("continuous", _FOR_DISCRETE)
@@ -85,10 +85,10 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
 class DDPG(ActorCriticSettings):
     """Settings of a deterministic actor with one critic. `relive train --help` lists them."""
 
-    critics: int = ActorCriticSettings.but("critics", 1)
-    actor_every_updates: int = ActorCriticSettings.but("actor_every_updates", 1)
-    epsilon_start: float = EpsilonSettings.but("epsilon_start", 0.3)
-    epsilon_end: float = EpsilonSettings.but("epsilon_end", 0.01)
+    critics: int = ActorCriticSettings.override("critics", 1)
+    actor_every_updates: int = ActorCriticSettings.override("actor_every_updates", 1)
+    epsilon_start: float = EpsilonSettings.override("epsilon_start", 0.3)
+    epsilon_end: float = EpsilonSettings.override("epsilon_end", 0.01)
 
     action_noise_sigma: float = setting(0.2, "The noise's standard deviation, for actions from -1 to 1.", at_least=0)
     target_noise_sigma: float = setting(0.0, "That of the noise on the target's action.", at_least=0)
@@ -110,15 +110,15 @@ class DDPG(ActorCriticSettings):
 class TD3(DDPG):
     """Settings of DDPG with two critics, a slower actor and smoothed targets. `relive train --help` lists them."""
 
-    critics: int = DDPG.but("critics", 2)
-    actor_every_updates: int = DDPG.but("actor_every_updates", 2)
-    target_noise_sigma: float = DDPG.but("target_noise_sigma", 0.2)
+    critics: int = DDPG.override("critics", 2)
+    actor_every_updates: int = DDPG.override("actor_every_updates", 2)
+    target_noise_sigma: float = DDPG.override("target_noise_sigma", 0.2)
 
 
 class SAC(ActorCriticSettings):
     """Settings of the soft actor-critic, the default for continuous actions. `relive train --help` lists them."""
 
-    tau: float = ActorCriticSettings.but("tau", only_with={"batch_norm": (False,)})
+    tau: float = ActorCriticSettings.override("tau", only_with={"batch_norm": (False,)})
     temperature_start: float = setting(1.0, "What a unit of entropy is worth at first.", unit="scaled reward", above=0)
     learn_temperature: bool = setting(True, "Adjust it so that the policy keeps a target entropy.")
     temperature_learning_rate: float = setting(1e-3, "For its logarithm.", above=0, only_with=_LEARNED)

@@ -14,7 +14,7 @@ Losses = tuple[Tensor, dict[str, Tensor]]
 
 
 @dataclass
-class Feed:
+class BatchPipeline:
     """A sampler, and what is then done to each batch. Every stage fills the same arrays on each call."""
 
     sampler: Sampler
@@ -28,7 +28,7 @@ class Feed:
         return self.batch
 
 
-class Aid:
+class Auxiliary:
     """`observe`, `prepare`, `readings`, `state` and `restore` are as an Agent's."""
 
     networks: nn.Module
@@ -44,11 +44,11 @@ class Aid:
     def prepare(self) -> None:
         pass
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         pass

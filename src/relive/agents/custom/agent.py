@@ -18,13 +18,13 @@ from relive.core.observation_spec import MASK
 from relive.core.types import Batch, State, Steps
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
-from relive.exploration.action_noise import NoisyControl
+from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
 from relive.exploration.discrete import EpsilonGreedy
-from relive.nets.normalization import RewardScale
+from relive.nets.normalization import RewardNormalizer
 from relive.nets.user_module import copied
 from relive.ops.sampling import unsquashed
-from relive.ops.targets import greedy, pick
+from relive.ops.targets import gather_action, masked_argmax
 
 Observation = dict[str, Tensor]
 
@@ -42,13 +42,13 @@ class EncodedBatch:
     next_mask: Tensor | None
 
 
-class AlgorithmRunner:
+class CustomAgent:
     least_epsilon = 0.0
 
     def __init__(self, settings: Algorithm, spaces: Spaces) -> None:
         self.settings, self.spaces, self._name = settings, spaces, type(settings).__name__
-        self.inputs = settings.inputs(spaces.view)
-        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        self.inputs = settings.inputs(spaces.obs_spec)
+        self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         encoder, features = encoder_for(settings, spaces, self.inputs)
         self._width = spaces.actions.count or spaces.actions.size
         own = settings.networks(features, self._width)
@@ -112,7 +112,7 @@ class AlgorithmRunner:
         outputs = self.settings.act(self._online, features)
         outputs = self._checked(outputs, (len(features), self._width), "act", "a row for each observation")
         if not self.settings.continuous:
-            return {"action": greedy(outputs, observation.get(MASK)), "values": self.scale.undo(outputs)}
+            return {"action": masked_argmax(outputs, observation.get(MASK)), "values": self.scale.undo(outputs)}
         return {"action": outputs.clamp(-1, 1), "center": unsquashed(outputs), "spread": torch.zeros_like(outputs)}
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
@@ -122,7 +122,9 @@ class AlgorithmRunner:
         """NaN for continuous actions, which is not logged."""
         outputs = self.act(observation)
         return (
-            pick(outputs["values"], outputs["action"]) if "values" in outputs else outputs["action"][:, 0] * torch.nan
+            gather_action(outputs["values"], outputs["action"])
+            if "values" in outputs
+            else outputs["action"][:, 0] * torch.nan
         )
 
     def explorer(self, streams: int, seed: int) -> Explorer:
@@ -130,7 +132,7 @@ class AlgorithmRunner:
         randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         if settings.continuous:
             noise = ((0.0,), settings.action_noise_sigma, settings.action_noise_share)
-            return NoisyControl(*randomness, actions.size, streams, seed, float, *noise)
+            return ActionNoiseExplorer(*randomness, actions.size, streams, seed, float, *noise)
         return EpsilonGreedy(*randomness, actions.count, streams, seed)
 
     def observe(self, steps: Steps) -> None:
@@ -141,13 +143,13 @@ class AlgorithmRunner:
         self.inputs.publish()
         self.scale.publish()
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         pass  # all that it knows is in its networks
 
 

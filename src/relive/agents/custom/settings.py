@@ -39,7 +39,7 @@ class Algorithm(NetworkSettings, EpsilonSettings):
             if isinstance(default, dataclasses.Field):
                 details = _additions(name, default.metadata["description"], parent.describe()[name])
                 default = default.metadata["description"].default
-            setattr(cls, name, parent.but(name, parent.converted(name, default), **details))
+            setattr(cls, name, parent.override(name, parent.converted(name, default), **details))
             cls.__annotations__ = inspect.get_annotations(cls) | {name: parent.kinds()[name]}
 
     def networks(self, features: int, actions: int) -> dict[str, "nn.Module"]:
@@ -64,9 +64,9 @@ class Algorithm(NetworkSettings, EpsilonSettings):
         return layers.append(nn.Linear((inputs, *self.hidden)[-1], outputs))
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.custom.agent import AlgorithmRunner
+        from relive.agents.custom.agent import CustomAgent
 
-        return AlgorithmRunner(self, spaces)
+        return CustomAgent(self, spaces)
 
     def check_actions(self, spaces: "Spaces") -> None:
         name = type(self).__name__

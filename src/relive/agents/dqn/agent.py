@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from relive.agents.base import PRIORITY, declare_update
 from relive.agents.dqn.extra_loss import ExtraLoss
-from relive.agents.dqn.heads import Categorical, Quantiles, ValueForm
+from relive.agents.dqn.heads import CategoricalQ, QHead, QuantileQ
 from relive.agents.dqn.networks import q_network
 from relive.agents.dqn.settings import DQN
 from relive.core import import_paths
@@ -20,22 +20,29 @@ from relive.exploration.discrete import Boltzmann, EpsilonGreedy
 from relive.nets.categorical_support import Support
 from relive.nets.heads import ValueHead
 from relive.nets.noisy import NoisyLinear, noise
-from relive.nets.normalization import RewardScale, ValueLimits
+from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import huber_loss, squared_loss, td_error
-from relive.ops.targets import average, conservative_penalty, greedy, munchausen_bonus, pick, soft_policy
+from relive.ops.targets import (
+    conservative_penalty,
+    expected_value,
+    gather_action,
+    masked_argmax,
+    munchausen_bonus,
+    soft_policy,
+)
 
 Observation = dict[str, Tensor]
 NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with this
 
 
-class Scalar:
+class ScalarQ:
     """The plain ValueForm: one value for each action."""
 
     def __init__(self, settings: DQN) -> None:
         self._delta = settings.huber_delta if settings.loss == "huber" else None
 
-    def fractions(self, like: Tensor, are_drawn: bool) -> Tensor | None:
+    def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
         return None
 
     def estimate(self, outputs: Tensor) -> Tensor:
@@ -49,23 +56,23 @@ class Scalar:
         return huber_loss(error, self._delta) if self._delta else squared_loss(error)
 
 
-class QLearner:
+class DQNAgent:
     def __init__(self, settings: DQN, spaces: Spaces) -> None:
         self.settings, self.spaces = settings, spaces
-        self.inputs = settings.inputs(spaces.view)
-        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        self.inputs = settings.inputs(spaces.obs_spec)
+        self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.online = q_network(settings, spaces, self.inputs)
         self.target = copied(self.online).eval()
         self.networks: nn.Module = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self.online, "target": self.target}
         )
-        self.form: ValueForm = Scalar(settings) if settings.head == "scalar" else Quantiles(settings)
+        self.form: QHead = ScalarQ(settings) if settings.head == "scalar" else QuantileQ(settings)
         self.support: Support | None = None
         if settings.head == "categorical":
             ends = (settings.value_min, settings.value_max)
             self.support = Support(settings.atoms, *ends, settings.gamma, settings.reward_clip)
             self.networks.add_module("support", self.support)
-            self.form = Categorical(self.support, self.scale)
+            self.form = CategoricalQ(self.support, self.scale)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         if self.limits:
             self.networks.add_module("limits", self.limits)
@@ -75,7 +82,9 @@ class QLearner:
 
         self.updates: Sequence[Update] = [declare_update(settings, self.loss, self.online, self.target)]
         extra_loss = import_paths.resolve(settings.extra_loss, "extra_loss")
-        self.extra_loss = None if extra_loss is None else ExtraLoss(extra_loss, self.online, self._values, spaces.view)
+        self.extra_loss = (
+            None if extra_loss is None else ExtraLoss(extra_loss, self.online, self._values, spaces.obs_spec)
+        )
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         form, action, discount = self.form, batch.action, batch.discount
@@ -83,11 +92,11 @@ class QLearner:
         scaled = Batch(observation, action, self.scale(batch.reward), discount, next_observation, batch.weight)
 
         with noise(self._noisy):
-            reward, following = self._backup(scaled)
-            fractions = form.fractions(reward, are_drawn=True)
-            outputs = self.online.train()(observation, fractions)
-        taken = pick(outputs, action)
-        losses = form.loss(taken, fractions, reward, discount, following)
+            reward, following = self._td_target(scaled)
+            taus = form.taus(reward, are_drawn=True)
+            outputs = self.online.train()(observation, taus)
+        taken = gather_action(outputs, action)
+        losses = form.loss(taken, taus, reward, discount, following)
 
         target = reward + discount * form.mean(following)
         error = td_error(form.mean(form.estimate(taken.detach())), target)
@@ -105,11 +114,11 @@ class QLearner:
         return losses, metrics
 
     @torch.no_grad()
-    def _backup(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _td_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The reward, and the estimate of what follows it, which the target network gives."""
         settings, form, mask = self.settings, self.form, batch.next_observation.get(MASK)
-        fractions = form.fractions(batch.reward, are_drawn=True)
-        estimates = form.estimate(self.target(batch.next_observation, fractions))
+        taus = form.taus(batch.reward, are_drawn=True)
+        estimates = form.estimate(self.target(batch.next_observation, taus))
         if settings.double:  # one network picks the action and the other prices it (van Hasselt et al., 2016)
             values = self._values(self.online.eval(), batch.next_observation)
         elif settings.head == "implicit":  # picking by the fractions that were drawn would favour the lucky draws
@@ -117,33 +126,35 @@ class QLearner:
         else:
             values = form.mean(estimates)
         if not settings.munchausen:
-            best = pick(estimates, greedy(values, mask))
+            best = gather_action(estimates, masked_argmax(values, mask))
             return batch.reward, self.limits(best, self.scale) if self.limits else best
 
         temperature = settings.munchausen_temperature
         policy, scaled_logs = soft_policy(values, mask, temperature)
         _, before = soft_policy(self._values(self.target, batch.observation), batch.observation.get(MASK), temperature)
         bonus = munchausen_bonus(before, batch.action, settings.munchausen_alpha, settings.munchausen_clip)
-        return batch.reward + bonus - batch.discount * average(scaled_logs, policy), average(estimates, policy)
+        return batch.reward + bonus - batch.discount * expected_value(scaled_logs, policy), expected_value(
+            estimates, policy
+        )
 
     def _values(self, network: nn.Module, observation: Observation) -> Tensor:
-        fractions = self.form.fractions(next(iter(observation.values())), are_drawn=False)
-        return self.form.mean(self.form.estimate(network(observation, fractions)))
+        taus = self.form.taus(next(iter(observation.values())), are_drawn=False)
+        return self.form.mean(self.form.estimate(network(observation, taus)))
 
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
         values = self._values(self.online.eval(), self.inputs(observation))
-        return {"action": greedy(values, observation.get(MASK)), "values": self.scale.undo(values)}
+        return {"action": masked_argmax(values, observation.get(MASK)), "values": self.scale.undo(values)}
 
     def value(self, observation: Observation) -> Tensor:
         outputs = self.act(observation)
-        return pick(outputs["values"], outputs["action"])
+        return gather_action(outputs["values"], outputs["action"])
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         with noise(self._noisy):
             outputs = self.act(observation)
         if limit := self.settings.epsilon_max_regret:
-            regrets = self.scale(pick(outputs["values"], outputs["action"]).unsqueeze(1) - outputs["values"])
+            regrets = self.scale(gather_action(outputs["values"], outputs["action"]).unsqueeze(1) - outputs["values"])
             outputs["acceptance"] = limit / regrets.clamp(min=limit)
         return outputs
 
@@ -177,14 +188,14 @@ class QLearner:
             for head in self._heads:
                 head.scale_outputs(factor)
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         layers = [layer for layer in self.online.modules() if isinstance(layer, NoisyLinear)]
-        readings = {f"snr_layer_{number}": layer.signal_to_noise() for number, layer in enumerate(layers, 1)}
-        return readings | (self.support.ends() if self.support else {})
+        diagnostics = {f"snr_layer_{number}": layer.signal_to_noise() for number, layer in enumerate(layers, 1)}
+        return diagnostics | (self.support.ends() if self.support else {})
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"sums": self.support.sums} if self.support else {}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         if self.support:
             self.support.sums = state["sums"].copy()

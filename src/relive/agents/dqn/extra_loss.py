@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from relive.core import import_paths
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, View
+from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.types import Batch, Field, nest
 from relive.nets.user_module import channels_first
 
@@ -21,14 +21,14 @@ _USAGE = "extra_loss must be a function f(network, batch, values) that returns a
 
 
 class ExtraLoss:
-    def __init__(self, function: Any, online: nn.Module, values: Values, view: View) -> None:
+    def __init__(self, function: Any, online: nn.Module, values: Values, obs_spec: ObservationSpec) -> None:
         called = function.forward if isinstance(function, nn.Module) else function
         if inspect.isbuiltin(called) or not import_paths.takes(called, 3):
             raise ReliveError(f"{_USAGE}.")
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             raise ReliveError("extra_loss has weights, which nothing would train. Put them in encoder or network.")
-        self._function, self._fields = function, view.features
-        self._network = _AsTheUserSeesIt(online, values, view.features)
+        self._function, self._fields = function, obs_spec.features
+        self._network = _AsTheUserSeesIt(online, values, obs_spec.features)
 
     def __call__(self, batch: Batch, values: Tensor) -> dict[str, Tensor]:
         """The terms, under the names by which they are logged."""

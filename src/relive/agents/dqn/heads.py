@@ -7,12 +7,12 @@ from torch import Tensor
 
 from relive.agents.dqn.settings import DQN
 from relive.nets.categorical_support import Support
-from relive.nets.normalization import RewardScale
+from relive.nets.normalization import RewardNormalizer
 from relive.ops.distributional import categorical_projection, cross_entropy, quantile_loss
 
 
-class ValueForm(Protocol):
-    def fractions(self, like: Tensor, are_drawn: bool) -> Tensor | None:
+class QHead(Protocol):
+    def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
         """Where quantiles are taken, for a batch `like` this. Acting never draws them, so that it repeats."""
 
     def estimate(self, outputs: Tensor) -> Tensor:
@@ -24,13 +24,13 @@ class ValueForm(Protocol):
         """For each sample: from the taken action's outputs `at` some fractions, and the next state's estimate."""
 
 
-class Categorical:
+class CategoricalQ:
     """Logits of evenly spaced returns: C51 (Bellemare et al., 2017)."""
 
-    def __init__(self, support: Support, scale: RewardScale) -> None:
+    def __init__(self, support: Support, scale: RewardNormalizer) -> None:
         self._support, self._scale = support, scale
 
-    def fractions(self, like: Tensor, are_drawn: bool) -> Tensor | None:
+    def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
         return None
 
     def estimate(self, outputs: Tensor) -> Tensor:
@@ -45,14 +45,14 @@ class Categorical:
         return cross_entropy(outputs, categorical_projection(returns, following, atoms))
 
 
-class Quantiles:
+class QuantileQ:
     """Returns at evenly spaced fractions, as in QR-DQN, or at random ones, as in IQN (Dabney et al., 2018)."""
 
     def __init__(self, settings: DQN) -> None:
         self._count, self._kappa = settings.quantiles or 0, settings.quantile_kappa
         self._is_implicit = settings.head == "implicit"
 
-    def fractions(self, like: Tensor, are_drawn: bool) -> Tensor | None:
+    def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
         if self._is_implicit and are_drawn:
             return torch.rand(len(like), self._count, device=like.device)
         count = max(self._count, 32) if self._is_implicit else self._count

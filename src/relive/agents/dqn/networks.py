@@ -22,13 +22,13 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encoder, self.dense, self.head = encoder, dense, head
 
-    def forward(self, observation: dict[str, Tensor], fractions: Tensor | None = None) -> Tensor:
-        outputs: Tensor = self.head(self.dense(self.encoder(observation)), observation.get(MASK), fractions)
+    def forward(self, observation: dict[str, Tensor], taus: Tensor | None = None) -> Tensor:
+        outputs: Tensor = self.head(self.dense(self.encoder(observation)), observation.get(MASK), taus)
         return outputs
 
 
 class _OwnNetwork(Custom):
-    def forward(self, fields: dict[str, Tensor], *fractions: Tensor) -> Tensor:
+    def forward(self, fields: dict[str, Tensor], *taus: Tensor) -> Tensor:
         values: Tensor = super().forward(fields)
         return values.float() if getattr(values, "dtype", None) == torch.bfloat16 else values
 
@@ -38,7 +38,7 @@ def q_network(settings: DQN, spaces: Spaces, inputs: Inputs) -> nn.Module:
     if settings.network is None:
         encoder, features = encoder_for(settings, spaces, inputs)
         return QNetwork(encoder, *_dense_and_head(settings, spaces, features))
-    whole = _OwnNetwork(settings.network, "network", spaces.view.features, **known_to_users(spaces))
+    whole = _OwnNetwork(settings.network, "network", spaces.obs_spec.features, **known_to_users(spaces))
     if (width := whole.output_width(example_inputs(spaces, inputs))) != actions:
         raise ReliveError(f"network gives {width} values, but there are {actions} actions. Give one for each.")
     return whole

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from relive.core.observation_spec import View
+    from relive.core.observation_spec import ObservationSpec
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class Preset:
     images: dict[str, Any] | None = None
     steps: int | None = None
 
-    def for_images(self, view: "View") -> dict[str, Any]:
+    def for_images(self, obs_spec: "ObservationSpec") -> dict[str, Any]:
         """As much of `images` as suits these: a grid is no screen, and frames that come stacked need no history."""
         from relive.core.observation_spec import image_axes
         from relive.envs.observations.images import is_picture
 
-        shapes = {field.name: field.shape for field in view.given}
-        axes = [image_axes(shapes[image.name], image.layout) for image in view.images]
+        shapes = {field.name: field.shape for field in obs_spec.given}
+        axes = [image_axes(shapes[image.name], image.layout) for image in obs_spec.images]
         if not all(is_picture((height, width)) for _, height, width, _ in axes):
             return {}
         suits = {"grayscale": all(channels in (1, 3) for *_, channels in axes)}

@@ -105,9 +105,9 @@ class DQN(NetworkSettings, EpsilonSettings):
     )  # fmt: skip
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.dqn.agent import QLearner
+        from relive.agents.dqn.agent import DQNAgent
 
-        return QLearner(self, spaces)
+        return DQNAgent(self, spaces)
 
     def check_actions(self, spaces: "Spaces") -> None:
         if not spaces.actions.count:

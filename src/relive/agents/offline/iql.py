@@ -8,18 +8,18 @@ import functools
 import torch
 from torch import Tensor
 
-from relive.agents.actor_critic.agent import ActorCritic, Losses, least
+from relive.agents.actor_critic.agent import ActorCriticAgent, Losses, least
 from relive.agents.offline.settings import IQL
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch
 from relive.nets.actor_critic import Critics
 from relive.ops.losses import expectile_loss, squared_loss, td_error
-from relive.ops.targets import pick, soft_policy
+from relive.ops.targets import gather_action, soft_policy
 
 LARGEST_LOG_WEIGHT = 4.6  # so that no sample counts for more than 100
 
 
-class ImplicitQLearner(ActorCritic):
+class IQLAgent(ActorCriticAgent):
     """It acts and keeps its scales as the other actor-critics do. Only its losses are its own."""
 
     settings: IQL
@@ -48,12 +48,12 @@ class ImplicitQLearner(ActorCritic):
             weights = (settings.advantage_weight * scores).clamp(max=LARGEST_LOG_WEIGHT).exp()
         outputs = self.actor(features)
         if self._is_discrete:
-            misses = -pick(soft_policy(outputs, observation.get(MASK), 1.0)[1], batch.action)
+            misses = -gather_action(soft_policy(outputs, observation.get(MASK), 1.0)[1], batch.action)
         else:
             misses = (outputs.tanh() - batch.action).square().mean(1)
         losses = misses * weights / weights.mean()
         if settings.action_penalty:
-            losses = losses + settings.action_penalty * self.form.propose(outputs, observation.get(MASK)).size
+            losses = losses + settings.action_penalty * self.distribution.rsample(outputs, observation.get(MASK)).size
         return losses, {"imitation_error": misses.detach()}
 
     def _settled_value(self, observation: dict[str, Tensor], action: Tensor) -> Tensor:
@@ -62,5 +62,5 @@ class ImplicitQLearner(ActorCritic):
 
     def _taken(self, critics: Critics, features: Tensor, action: Tensor) -> list[Tensor]:
         if self._is_discrete:
-            return [pick(values, action) for values in critics(features, None)]
+            return [gather_action(values, action) for values in critics(features, None)]
         return [values.squeeze(1) for values in critics(features, action)]

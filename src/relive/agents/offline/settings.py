@@ -16,10 +16,10 @@ class CQL(DQN):
 
     learns_offline: ClassVar[bool] = True
 
-    conservatism: float = DQN.but("conservatism", 0.1)
-    n_step: int = DQN.but("n_step", 3)
-    cut_n_step: bool = DQN.but("cut_n_step", False)
-    batch_size: int = DQN.but("batch_size", 128)
+    conservatism: float = DQN.override("conservatism", 0.1)
+    n_step: int = DQN.override("n_step", 3)
+    cut_n_step: bool = DQN.override("cut_n_step", False)
+    batch_size: int = DQN.override("batch_size", 128)
 
 
 class IQL(ActorCriticSettings):
@@ -27,9 +27,9 @@ class IQL(ActorCriticSettings):
 
     learns_offline: ClassVar[bool] = True
 
-    n_step: int = ActorCriticSettings.but("n_step", 3)
-    cut_n_step: bool = ActorCriticSettings.but("cut_n_step", False)
-    tau: float = ActorCriticSettings.but("tau", 0.02)
+    n_step: int = ActorCriticSettings.override("n_step", 3)
+    cut_n_step: bool = ActorCriticSettings.override("cut_n_step", False)
+    tau: float = ActorCriticSettings.override("tau", 0.02)
     expectile: float = setting(
         0.8, "How far a state's value leans to its best logged actions: 0.5 is their mean, and near 1 their best.",
         at_least=0.5, below=1,
@@ -41,9 +41,9 @@ class IQL(ActorCriticSettings):
     action_noise_sigma: float = setting(0.2, "The noise's standard deviation, for actions from -1 to 1.", at_least=0)
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.offline.iql import ImplicitQLearner
+        from relive.agents.offline.iql import IQLAgent
 
-        return ImplicitQLearner(self, spaces)
+        return IQLAgent(self, spaces)
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         return super().noise()[0], self.action_noise_sigma

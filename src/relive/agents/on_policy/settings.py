@@ -24,12 +24,12 @@ _NO_USE = {
 class A3C(NetworkSettings):
     """Settings of the advantage actor-critic, which keeps no replay. `relive train --help` lists them."""
 
-    needs_chances: ClassVar[bool] = True
+    needs_log_probs: ClassVar[bool] = True
 
-    fresh: bool = NetworkSettings.but("fresh", True)
-    n_step: int = NetworkSettings.but("n_step", 8, at_most=256)
-    batch_size: int = NetworkSettings.but("batch_size", 64)
-    hidden: tuple[int, ...] = NetworkSettings.but("hidden", (64, 64))
+    fresh: bool = NetworkSettings.override("fresh", True)
+    n_step: int = NetworkSettings.override("n_step", 8, at_most=256)
+    batch_size: int = NetworkSettings.override("batch_size", 64)
+    hidden: tuple[int, ...] = NetworkSettings.override("hidden", (64, 64))
     entropy_weight: float = setting(
         0.01, "What a unit of the policy's entropy is worth, beside advantages whose RMS is 1.", at_least=0
     )
@@ -39,9 +39,9 @@ class A3C(NetworkSettings):
     )  # fmt: skip
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.on_policy.a3c import AdvantageActorCritic
+        from relive.agents.on_policy.a3c import A3CAgent
 
-        return AdvantageActorCritic(self, spaces)
+        return A3CAgent(self, spaces)
 
     def check(self) -> None:
         super().check()

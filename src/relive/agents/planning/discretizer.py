@@ -18,7 +18,7 @@ _BYTES_PER_ENTRY = 32  # with its gradient, and the copies that validation and c
 _WIDEST_BOUND = 1e30  # Gymnasium's tasks once gave the largest float32 for "no bound"
 
 
-class Binning(nn.Module):
+class Discretizer(nn.Module):
     """From an observation to its state's number, the last element changing fastest."""
 
     low: Tensor
@@ -28,15 +28,15 @@ class Binning(nn.Module):
 
     def __init__(self, settings: Tabular, spaces: Spaces) -> None:
         super().__init__()
-        view = spaces.view
-        if view.images:
+        obs_spec = spaces.obs_spec
+        if obs_spec.images:
             raise ReliveError(
                 "A table cannot hold images. Use dqn; or a frozen VAE with few vae_latents, and few bins."
             )
         cuts = _cuts(settings, spaces)
-        rows = [row for field in view.given for row in cuts[field.name] * view.history]
-        rows += [(0.0, 1.0, view.actions + 1)] * view.history * view.past_actions
-        self._names = [field.name for field in view.given] + [PAST_ACTIONS] * view.past_actions
+        rows = [row for field in obs_spec.given for row in cuts[field.name] * obs_spec.history]
+        rows += [(0.0, 1.0, obs_spec.actions + 1)] * obs_spec.history * obs_spec.past_actions
+        self._names = [field.name for field in obs_spec.given] + [PAST_ACTIONS] * obs_spec.past_actions
         low, gain, counts = zip(*rows, strict=True)
         self.states = math.prod(counts)
         _check_size(counts, spaces.actions.count * (1 + settings.double))
@@ -60,7 +60,7 @@ class Binning(nn.Module):
 
 def _cuts(settings: Tabular, spaces: Spaces) -> dict[str, list[tuple[float, float, int]]]:
     """For each element of each field: where its first bin starts, bins to a unit, and how many there are."""
-    measured = [field for field in spaces.view.given if not (field.counts or field.binary)]
+    measured = [field for field in spaces.obs_spec.given if not (field.counts or field.binary)]
     size, stated = sum(field.size for field in measured), settings.changed()
     for name in ("bins", "bin_ranges"):
         if name in stated and not size:
@@ -80,7 +80,7 @@ def _cuts(settings: Tabular, spaces: Spaces) -> dict[str, list[tuple[float, floa
             rows.append(_cut(field, place, low, high, next(bins), "bins" in stated))
         return rows
 
-    return {field.name: cuts(field) for field in spaces.view.given}
+    return {field.name: cuts(field) for field in spaces.obs_spec.given}
 
 
 def _cut(field: Field, place: int, low: Any, high: Any, bins: int, is_stated: bool) -> tuple[float, float, int]:

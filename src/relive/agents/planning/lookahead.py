@@ -17,19 +17,19 @@ from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
 from relive.exploration.discrete import EpsilonGreedy
 from relive.nets.heads import ValueHead
-from relive.nets.normalization import RewardScale, ValueLimits
+from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.targets import greedy, pick
+from relive.ops.targets import gather_action, masked_argmax
 
 
-class Planner:
+class LookaheadAgent:
     advance: Advance  # the model's, which its Team gives it
 
     def __init__(self, settings: Lookahead, spaces: Spaces) -> None:
         self.settings, self._actions, self.least_epsilon = settings, spaces.actions.count, 0.0
-        self.inputs = settings.inputs(spaces.view)
-        self.scale = RewardScale(settings.reward_clip, settings.normalize_rewards)
+        self.inputs = settings.inputs(spaces.obs_spec)
+        self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         encoder, features = encoder_for(settings, spaces, self.inputs)
         dense, width = dense_for(settings, spaces, features, settings.hidden)
@@ -42,8 +42,8 @@ class Planner:
 
     def loss(self, batch: Batch) -> Losses:
         """Only the batch's states are used: their successors are the model's."""
-        backups = self._backups(self.target, batch.observation)
-        target = pick(backups, greedy(backups, batch.observation.get(MASK)))
+        td_targets = self._td_targets(self.target, batch.observation)
+        target = gather_action(td_targets, masked_argmax(td_targets, batch.observation.get(MASK)))
         error = td_error(self.online.train()(self.inputs(batch.observation)).squeeze(1), target)
         metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(error.detach())}
         if batch.weight is None:
@@ -51,7 +51,7 @@ class Planner:
         return squared_loss(error) * batch.weight, metrics | {PRIORITY: error.detach().abs()}
 
     @torch.no_grad()
-    def _backups(self, network: nn.Module, observation: Observation) -> Tensor:
+    def _td_targets(self, network: nn.Module, observation: Observation) -> Tensor:
         """[batch, actions]: each action's predicted reward, and the discounted value of where it leads."""
         first = next(iter(observation.values()))
         each = {
@@ -62,12 +62,12 @@ class Planner:
         following, reward, ending = self.advance(each, actions, False)
         value = network(self.inputs(following)).squeeze(1)
         value = self.limits(value, self.scale) if self.limits else value
-        backups: Tensor = self.scale(reward) + self.settings.gamma * (1 - ending) * value
-        return backups.reshape(-1, self._actions)
+        td_targets: Tensor = self.scale(reward) + self.settings.gamma * (1 - ending) * value
+        return td_targets.reshape(-1, self._actions)
 
     def act(self, observation: Observation) -> dict[str, Tensor]:
-        backups = self._backups(self.online.eval(), observation)
-        return {"action": greedy(backups, observation.get(MASK)), "values": self.scale.undo(backups)}
+        td_targets = self._td_targets(self.online.eval(), observation)
+        return {"action": masked_argmax(td_targets, observation.get(MASK)), "values": self.scale.undo(td_targets)}
 
     explore = act
 
@@ -95,11 +95,11 @@ class Planner:
                 if isinstance(head, ValueHead):
                     head.scale_outputs(factor)
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         pass  # all that it knows is in its networks

@@ -33,8 +33,8 @@ class Lookahead(NetworkSettings, EpsilonSettings):
         "fresh": "lookahead's model needs a replay",
     }
 
-    n_step: int = NetworkSettings.but("n_step", 1)
-    tau: float = NetworkSettings.but("tau", 0.05)
+    n_step: int = NetworkSettings.override("n_step", 1)
+    tau: float = NetworkSettings.override("tau", 0.05)
 
     @classmethod
     def obstacle_among(cls, values: Mapping[str, Any], name: str) -> str:
@@ -45,9 +45,9 @@ class Lookahead(NetworkSettings, EpsilonSettings):
         return True
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.planning.lookahead import Planner
+        from relive.agents.planning.lookahead import LookaheadAgent
 
-        return Planner(self, spaces)
+        return LookaheadAgent(self, spaces)
 
     def check_actions(self, spaces: "Spaces") -> None:
         _refuse_continuous("lookahead", spaces)
@@ -77,11 +77,11 @@ class Tabular(EpsilonSettings):
         "conditioning": "a table has entries of its own for each logic state",
     }
 
-    n_step: int = EpsilonSettings.but("n_step", 1, at_most=1000)
-    updates_per_step: float = EpsilonSettings.but("updates_per_step", 1.0)
-    learning_rate: float = EpsilonSettings.but("learning_rate", 0.5, at_most=1)
-    learning_rate_end_share: float = EpsilonSettings.but("learning_rate_end_share", 0.01)
-    warmup_steps: int | None = EpsilonSettings.but("warmup_steps", 0, auto="")
+    n_step: int = EpsilonSettings.override("n_step", 1, at_most=1000)
+    updates_per_step: float = EpsilonSettings.override("updates_per_step", 1.0)
+    learning_rate: float = EpsilonSettings.override("learning_rate", 0.5, at_most=1)
+    learning_rate_end_share: float = EpsilonSettings.override("learning_rate_end_share", 0.01)
+    warmup_steps: int | None = EpsilonSettings.override("warmup_steps", 0, auto="")
 
     double: bool = setting(False, "Keep two tables: one picks the next action, and the other prices it.")
     planning_steps: int = setting(
@@ -97,9 +97,9 @@ class Tabular(EpsilonSettings):
     )  # fmt: skip
 
     def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.planning.tabular import TableLearner
+        from relive.agents.planning.tabular import TabularAgent
 
-        return TableLearner(self, spaces)
+        return TabularAgent(self, spaces)
 
     def check_actions(self, spaces: "Spaces") -> None:
         _refuse_continuous("tabular", spaces)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.auxiliary.base import Losses, Observation
-from relive.agents.planning.discretizer import Binning
+from relive.agents.planning.discretizer import Discretizer
 from relive.agents.planning.settings import Tabular
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch, State, Steps
@@ -19,10 +19,10 @@ from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
 from relive.exploration.discrete import EpsilonGreedy
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.targets import greedy, pick
+from relive.ops.targets import gather_action, masked_argmax
 
 
-class Table(nn.Module):
+class QTable(nn.Module):
     def __init__(self, copies: int, states: int, actions: int, start: float) -> None:
         super().__init__()
         self.values = nn.Parameter(torch.full((copies, states, actions), start))
@@ -32,23 +32,23 @@ class Table(nn.Module):
         return self.values.detach().flatten(0, 1).index_select(0, copy * self.values.shape[1] + state)
 
 
-class TableLearner:
+class TabularAgent:
     def __init__(self, settings: Tabular, spaces: Spaces) -> None:
         self.settings, self._actions, self.least_epsilon = settings, spaces.actions.count, 0.0
-        self.binning, self.inputs = Binning(settings, spaces), nn.Identity()
-        self.table = Table(1 + settings.double, self.binning.states, self._actions, settings.initial_value)
+        self.binning, self.inputs = Discretizer(settings, spaces), nn.Identity()
+        self.table = QTable(1 + settings.double, self.binning.states, self._actions, settings.initial_value)
         self.networks: nn.Module = nn.ModuleDict({"binning": self.binning, "table": self.table})
         self.updates: Sequence[Update] = [Update(self.loss, self.table, SGD(), settings.learning_rates())]
 
     def loss(self, batch: Batch) -> Losses:
         state, next_state = self.binning(batch.observation), self.binning(batch.next_observation)
         learner: Tensor | int = 0
-        judge: Tensor | int = 0
+        evaluator: Tensor | int = 0
         if self.settings.double:  # a coin says which table learns, and the other prices its choice (van Hasselt, 2010)
             learner = (torch.rand_like(batch.reward) < 0.5).long()
-            judge = 1 - learner
-        best = greedy(self.table(learner, next_state), batch.next_observation.get(MASK))
-        target = batch.reward + batch.discount * pick(self.table(judge, next_state), best)
+            evaluator = 1 - learner
+        best = masked_argmax(self.table(learner, next_state), batch.next_observation.get(MASK))
+        target = batch.reward + batch.discount * gather_action(self.table(evaluator, next_state), best)
 
         entry = (learner * self.binning.states + state) * self._actions + batch.action
         is_twin = (entry.unsqueeze(1) == entry).float()
@@ -68,18 +68,18 @@ class TableLearner:
     def act(self, observation: Observation) -> dict[str, Tensor]:
         state = self.binning(observation)
         values = (self.table(0, state) + self.table(1, state)) / 2 if self.settings.double else self.table(0, state)
-        return {"action": greedy(values, observation.get(MASK)), "values": values}
+        return {"action": masked_argmax(values, observation.get(MASK)), "values": values}
 
     def value(self, observation: Observation) -> Tensor:
         outputs = self.act(observation)
-        return pick(outputs["values"], outputs["action"])
+        return gather_action(outputs["values"], outputs["action"])
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         """Ties, of which a new table is full, are broken at random."""
         outputs = self.act(observation)
         values = outputs["values"]
-        is_best = values >= pick(values, outputs["action"]).unsqueeze(1)
-        return {"action": greedy(is_best.float() * (1 + torch.rand_like(values)), observation.get(MASK))}
+        is_best = values >= gather_action(values, outputs["action"]).unsqueeze(1)
+        return {"action": masked_argmax(is_best.float() * (1 + torch.rand_like(values)), observation.get(MASK))}
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings
@@ -92,11 +92,11 @@ class TableLearner:
     def prepare(self) -> None:
         pass
 
-    def readings(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         pass  # all that it knows is in its table

@@ -8,7 +8,7 @@ from relive.agents.auxiliary.dynamics.settings import DynaSettings
 from relive.agents.auxiliary.knowledge.settings import KnowledgeSettings
 from relive.agents.auxiliary.vae.settings import VisionSettings
 from relive.agents.settings.hindsight import GoalSettings
-from relive.agents.settings.observation import ViewSettings
+from relive.agents.settings.observation import ObservationSettings
 from relive.core.errors import ReliveError
 from relive.core.schedules import Curve, Period, Schedule, Unit
 from relive.settings.base import setting
@@ -50,9 +50,11 @@ class Budget:
         return {f"{prefix}_{unit}": max(1, round(fraction * (total or 1)))}
 
 
-class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSettings, ViewSettings):
+class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSettings, ObservationSettings):
     learns_offline: ClassVar[bool] = False  # given data, it learns from that alone
-    needs_chances: ClassVar[bool] = False  # its loss takes Segments, with how likely the actor was to take each action
+    needs_log_probs: ClassVar[bool] = (
+        False  # its loss takes Segments, with how likely the actor was to take each action
+    )
 
     gamma: float = setting(0.99, "How much a reward one step later counts.", at_least=0, at_most=1)
     n_step: int = setting(4, "Rewards summed before a value estimate takes over.", unit="steps", at_least=1)

@@ -94,7 +94,9 @@ class EpsilonSettings(AgentSettings):
             points = getattr(self, name)
             if isinstance(points, tuple):
                 is_rising = all(first[0] < second[0] for first, second in itertools.pairwise(points))
-                if not (points and is_rising and all(count >= 0 and 0 <= chance <= 1 for count, chance in points)):
+                if not (
+                    points and is_rising and all(count >= 0 and 0 <= probability <= 1 for count, probability in points)
+                ):
                     raise ReliveError(
                         f"{name} needs points with rising counts and chances from 0 to 1, "
                         "such as [[0, 1.0], [5000, 0.1], [50000, 0.01]]."

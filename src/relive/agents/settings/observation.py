@@ -6,7 +6,7 @@ from relive.core.errors import ReliveError
 from relive.settings.base import Settings, setting
 
 if TYPE_CHECKING:
-    from relive.core.observation_spec import Layout, View
+    from relive.core.observation_spec import Layout, ObservationSpec
     from relive.envs.spaces import Spaces
 
 _PIXELS = {"pixels": (True, None)}
@@ -15,7 +15,7 @@ IMAGE_SETTINGS = (
 )  # fmt: skip
 
 
-class ViewSettings(Settings):
+class ObservationSettings(Settings):
     history: int = setting(1, "How many of the latest observations the network sees.", at_least=1, at_most=1024)
     history_actions: bool = setting(False, "It also sees the action that led to each.")
     action_masks: bool | None = setting(
@@ -44,9 +44,9 @@ class ViewSettings(Settings):
         0, "Learn from images moved at random by up to this much.", at_least=0, at_most=64, only_with=_PIXELS
     )
 
-    def view(self, spaces: "Spaces", declared_layout: "Layout | None" = None) -> "View":
+    def obs_spec(self, spaces: "Spaces", declared_layout: "Layout | None" = None) -> "ObservationSpec":
         """Needs `pixels` and `action_masks` to have been settled."""
-        from relive.core.observation_spec import View
+        from relive.core.observation_spec import ObservationSpec
         from relive.envs.observations.images import find_images
 
         layout = self.image_layout or declared_layout
@@ -65,4 +65,4 @@ class ViewSettings(Settings):
         actions, remembered = spaces.actions, (self.history, self.history_actions)
         if self.action_masks and actions.size:
             raise ReliveError(f"action_masks cannot apply: the actions, {spaces.action_space}, are continuous.")
-        return View(spaces.fields, actions.count, images, *remembered, bool(self.action_masks), actions.size)
+        return ObservationSpec(spaces.fields, actions.count, images, *remembered, bool(self.action_masks), actions.size)

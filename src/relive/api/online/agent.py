@@ -18,7 +18,7 @@ from relive.core.errors import ReliveError
 from relive.core.types import EXPLORED, TERMINATED, TRUNCATED, Array, Arrays
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.episode_stats import checked_reward
-from relive.envs.spaces import Actions, Spaces
+from relive.envs.spaces import DiscreteActions, Spaces
 from relive.policy.policy import Policy
 from relive.training.events import Event
 
@@ -62,13 +62,17 @@ class Online:
         own = OnlineSettings(auto_learn=auto_learn, waiting_capacity=waiting_capacity, **limits)  # type: ignore[arg-type]
         given = settings if agent is None else settings | {"agent": agent}
         self._run = run = LiveRun(Spaces(observation_space, action_space), own, config, out, resume, given)
-        self._crowd, self._ledger, self._clock = run.actor.crowd, run.actor.ledger, run.loop.clock
-        self._spaces, self._auto_learn, self._on_event = self._crowd.spaces, own.auto_learn, on_event
+        self._stream_policy, self._pending, self._counters = (
+            run.actor.stream_policy,
+            run.actor.pending,
+            run.loop.counters,
+        )
+        self._spaces, self._auto_learn, self._on_event = self._stream_policy.spaces, own.auto_learn, on_event
         self._turnstile, self._episodes_told = threading.RLock(), 0
         # So that a program which never calls close loses nothing either.
         self._finalizer = weakref.finalize(self, run.abandon, os.getpid())
         GUARD.add(run)
-        self._tell()
+        self._notify()
 
     @property
     def run(self) -> Path:
@@ -85,9 +89,9 @@ class Online:
         """actions given, complete steps, episodes, updates, users, waiting_steps, dropped_steps and late_rewards."""
 
         def read() -> dict[str, int]:
-            clock = self._clock
-            counts = self._run.actor.readings(clock) | {"steps": clock.steps, "episodes": clock.episodes}
-            return {name: int(count) for name, count in counts.items()} | {"updates": clock.updates}
+            counters = self._counters
+            counts = self._run.actor.diagnostics(counters) | {"steps": counters.steps, "episodes": counters.episodes}
+            return {name: int(count) for name, count in counts.items()} | {"updates": counters.updates}
 
         return self._call(read, must_be_open=False)
 
@@ -122,28 +126,30 @@ class Online:
             raise ReliveError("act_many takes a dict from each user to its observation, and masks likewise.")
         if masks and (strangers := masks.keys() - observations.keys()):
             raise ReliveError(f"masks has the user {strangers.pop()!r}, who has no observation.")
-        epsilon, users = _chance(explore, epsilon), list(map(_checked_user, observations))
+        epsilon, users = _probability(explore, epsilon), list(map(_checked_user, observations))
 
         def answer() -> dict[Any, tuple[Any, Ticket]]:
-            run, ledger, clock = self._run, self._ledger, self._clock
+            run, pending, counters = self._run, self._pending, self._counters
             rows = [self._row(user, observations[user], masks.get(user) if masks else None) for user in users]
             run.note_change()
-            ledger.expect(len(users))
-            ledger.expire(clock)
-            members = [trail.member if (trail := ledger.present.get(user)) else Member() for user in users]
-            moves, answers = self._crowd.choose(members, rows, clock, epsilon), {}
+            pending.expect(len(users))
+            pending.expire(counters)
+            members = [
+                episode_queue.member if (episode_queue := pending.present.get(user)) else Member() for user in users
+            ]
+            moves, answers = self._stream_policy.choose(members, rows, counters, epsilon), {}
             for user, member, row, (action, explored) in zip(users, members, rows, moves, strict=True):
-                ticket = ledger.add(user, member, row, action, EXPLORED * explored, clock)
+                ticket = pending.add(user, member, row, action, EXPLORED * explored, counters)
                 answers[user] = self._spaces.actions.decode(action), ticket
-            ledger.expire(clock)
-            if len(ledger.rows) + len(ledger.finished) > _MOST_UNSTORED_ROWS:
+            pending.expire(counters)
+            if len(pending.rows) + len(pending.finished) > _MOST_UNSTORED_ROWS:
                 run.store()
             return answers
 
         GUARD.install()
         answers = self._call(answer)
-        if self._clock.episodes > self._episodes_told + _MOST_UNSTORED_ROWS:  # where no rewards come to do it
-            self._tell()
+        if self._counters.episodes > self._episodes_told + _MOST_UNSTORED_ROWS:  # where no rewards come to do it
+            self._notify()
         return answers
 
     def reward(self, ticket: Ticket, reward: float) -> bool:
@@ -154,7 +160,7 @@ class Online:
         ticket, reward = _checked_ticket(ticket), checked_reward(reward)
 
         def record() -> bool:
-            is_in_time = self._ledger.reward(ticket, reward, self._clock)
+            is_in_time = self._pending.reward(ticket, reward, self._counters)
             self._run.store()
             return is_in_time
 
@@ -181,7 +187,7 @@ class Online:
         def record() -> None:
             row = None if observation is None else self._row(user, observation, mask, is_over=True)
             self._run.note_change()
-            self._ledger.end(user, row, TERMINATED if is_final else TRUNCATED, self._clock)
+            self._pending.end(user, row, TERMINATED if is_final else TRUNCATED, self._counters)
             self._run.store()
 
         self._call(record)
@@ -196,7 +202,7 @@ class Online:
             """Returns whether there is more to do."""
             nonlocal done, most
             if not done:
-                self._ledger.expire(self._clock)
+                self._pending.expire(self._counters)
                 run.store()
                 most = min(most, run.updates_due())
             done += (count := run.learn_once() if done < most else 0)
@@ -206,19 +212,19 @@ class Online:
 
         while self._call(learn_once, gives_way=True):
             pass
-        self._tell()
+        self._notify()
         return done
 
     def save(self) -> None:
         """Writes a checkpoint, with the waiting steps, and the policy. Timed ones are written while it learns."""
         self._call(self._run.save)
-        self._tell()
+        self._notify()
 
     def close(self) -> None:
         """Saves, writes the report and frees the run's folder. `policy` and `counts` still work."""
         self._call(self._run.close, must_be_open=False)
         self._finalizer.detach()
-        self._tell()
+        self._notify()
 
     def __enter__(self) -> Self:
         return self
@@ -247,11 +253,11 @@ class Online:
         if self._auto_learn:
             self.learn()
         else:
-            self._tell()
+            self._notify()
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         """Outside the lock, so that `on_event` may call this agent."""
-        self._episodes_told = self._clock.episodes
+        self._episodes_told = self._counters.episodes
         events = self._call(lambda: list(self._run.loop.drain()), must_be_open=False)
         for event in events:
             if event.kind == "notice":
@@ -261,17 +267,17 @@ class Online:
 
     def _row(self, user: Hashable, observation: Any, mask: Any, is_over: bool = False) -> Arrays:
         try:
-            return self._crowd.row(observation, self._legal(observation, mask, is_over))
+            return self._stream_policy.row(observation, self._legal(observation, mask, is_over))
         except ReliveError as error:
             raise ReliveError(f"For the user {user!r}: {error} Nothing was changed.") from None
 
     def _legal(self, observation: Any, mask: Any, is_over: bool) -> Array | None:
-        view, actions = self._spaces.view, self._spaces.actions
-        if mask is None and view.mask_fields:
+        obs_spec, actions = self._spaces.obs_spec, self._spaces.actions
+        if mask is None and obs_spec.mask_fields:
             mask = observed_mask(observation)
         if mask is None:
             return None
-        if not (view.masked and isinstance(actions, Actions)):
+        if not (obs_spec.masked and isinstance(actions, DiscreteActions)):
             remedy = "Make it with action_masks=True." if actions.count else "Continuous actions have none."
             raise ReliveError(f"mask cannot apply, as this agent keeps no masks. {remedy}")
         legal = legal_actions(mask, actions)
@@ -280,7 +286,7 @@ class Online:
         return legal if legal.any() else None
 
 
-def _chance(explore: bool, epsilon: Any) -> float | None:
+def _probability(explore: bool, epsilon: Any) -> float | None:
     if epsilon is None:
         return None if explore else 0.0
     if not explore:

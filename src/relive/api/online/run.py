@@ -6,8 +6,8 @@ import os
 import threading
 from typing import Any
 
-from relive.actors.external.actor import LiveActor
-from relive.actors.external.pending_steps import Ledger, Patience
+from relive.actors.external.actor import ExternalActor
+from relive.actors.external.pending_steps import PendingSteps, TimeoutPolicy
 from relive.api.online.signals import GUARD
 from relive.api.online.tickets import TicketFile
 from relive.builder.config import Config, Given
@@ -44,18 +44,19 @@ class OnlineSettings(Settings):
 
 class LiveRun:
     def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
-        from relive.builder.actors import crowd_for
+        from relive.builder.actors import stream_policy_for
         from relive.builder.build import assemble, with_source_agent
 
-        def make_actor(model: Any, agent: Any, seed: int) -> LiveActor:
+        def make_actor(compiled: Any, agent: Any, seed: int) -> ExternalActor:
             if agent.fresh:
                 raise ReliveError(
                     "relive.Online needs an agent with a replay, as steps come late. Remove fresh, or a3c."
                 )
-            fitting = rows_that_fit(model.spaces.view.stored + model.spaces.view.seen, action, 0.1)
+            fitting = rows_that_fit(compiled.spaces.obs_spec.stored + compiled.spaces.obs_spec.seen, action, 0.1)
             most = own.waiting_capacity or min(MOST_WAITING_STEPS, fitting)
-            return LiveActor(
-                crowd_for(model, agent, seed), Ledger(Patience(most, own.max_wait_steps, own.max_wait_seconds))
+            return ExternalActor(
+                stream_policy_for(compiled, agent, seed),
+                PendingSteps(TimeoutPolicy(most, own.max_wait_steps, own.max_wait_seconds)),
             )
 
         def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
@@ -69,10 +70,10 @@ class LiveRun:
         action = spaces.actions.stored_field
         with contextlib.ExitStack() as closing:
             opened = open_run(Request.of(config, out, resume, given), resume, closing, build, is_live=True)
-            assert isinstance(opened.loop.actor, LiveActor)
+            assert isinstance(opened.loop.actor, ExternalActor)
             self.loop, self.actor = opened.loop, opened.loop.actor
-            self._tickets = TicketFile(self.loop.folder.checkpoints, self.actor.ledger)
-            self._tickets.open(not opened.is_new, self.loop.clock)
+            self._tickets = TicketFile(self.loop.folder.checkpoints, self.actor.pending)
+            self._tickets.open(not opened.is_new, self.loop.counters)
             self._closing: contextlib.ExitStack | None = closing.pop_all()
         self.loop.settings = self.loop.settings.replace(steps=None)  # which sized the schedules, and is no end
         self._policy: tuple[int, Policy] | None = None
@@ -93,47 +94,47 @@ class LiveRun:
             self.actor.is_as_saved = False
 
     def store(self) -> None:
-        ledger, loop = self.actor.ledger, self.loop
-        ring = loop.learner.ring
-        ring.allow_streams(ledger.counts.streams)
-        while ledger.rows:
-            loop.learner.store(self.actor.collect(ring.capacity // 2, loop.clock)[0])
-        for episode, clock in ledger.finished:
-            loop.log_episode(episode, clock)
-        self._unwritten_episodes += len(ledger.finished)
-        ledger.finished.clear()
+        pending, loop = self.actor.pending, self.loop
+        buffer = loop.learner.buffer
+        buffer.allow_streams(pending.counts.streams)
+        while pending.rows:
+            loop.learner.store(self.actor.collect(buffer.capacity // 2, loop.counters)[0])
+        for episode, counters in pending.finished:
+            loop.log_episode(episode, counters)
+        self._unwritten_episodes += len(pending.finished)
+        pending.finished.clear()
         if self._unwritten_episodes > _MOST_UNWRITTEN_EPISODES:  # logs go by complete steps, and there may be none
             self._unwritten_episodes = 0
-            loop.logs.state()  # which writes the rows out
+            loop.logger.state_dict()  # which writes the rows out
 
     def updates_due(self) -> int:
-        return self.loop.learner.pace.updates_due(self.loop.clock, False)
+        return self.loop.learner.replay_ratio.updates_due(self.loop.counters, False)
 
     def learn_once(self) -> int:
         """One update, if one is due."""
-        clock, before = self.loop.clock, self.loop.clock.updates
+        counters, before = self.loop.counters, self.loop.counters.updates
         try:
-            self.loop.learner.learn(clock, False, most=1)
+            self.loop.learner.learn(counters, False, most=1)
         except Exception:
             self._failure = "failed while learning"  # its weights may be half changed, so they must not be saved
             raise
-        return clock.updates - before
+        return counters.updates - before
 
     def keep_up(self) -> None:
-        counts, loop = self.actor.ledger.counts, self.loop
+        counts, loop = self.actor.pending.counts, self.loop
         if counts.dropped > max(_ENOUGH_TO_JUDGE, _WORRYING_SHARE * counts.given):
-            loop.tell(
+            loop.notify(
                 "Over a quarter of the steps are being dropped, for want of a reward or a last observation. Report "
                 "every reward, 0 too, and give end the observation; or raise max_wait_steps and waiting_capacity."
             )
         loop.keep_up()
 
     def policy(self) -> Policy:
-        loop, model = self.loop, self.loop.model
-        if not self._policy or self._policy[0] != loop.clock.updates:
-            file = model.policy_file(model.weights(), self.actor.level(loop.clock), loop.clock.steps)
-            policy = policy_from_graph(file) if file.graph else model.live_policy(file.exploration, file.step)
-            self._policy = loop.clock.updates, policy
+        loop, compiled = self.loop, self.loop.compiled
+        if not self._policy or self._policy[0] != loop.counters.updates:
+            file = compiled.policy_file(compiled.weights(), self.actor.level(loop.counters), loop.counters.steps)
+            policy = policy_from_graph(file) if file.graph else compiled.live_policy(file.exploration, file.step)
+            self._policy = loop.counters.updates, policy
         return self._policy[1]
 
     def save(self) -> None:
@@ -160,7 +161,7 @@ class LiveRun:
         with closing:
             closing.callback(GUARD.remove, self)
             for warning in write_run_report(self.loop.folder) if writes_report and self.loop.settings.report else ():
-                self.loop.tell(warning)
+                self.loop.notify(warning)
 
     def abandon(self, process: int) -> None:
         """When its Online is collected, or Python exits. Another thread may still be at work in it."""

@@ -3,42 +3,42 @@
 import contextlib
 from pathlib import Path
 
-from relive.actors.external.pending_steps import Ledger
+from relive.actors.external.pending_steps import PendingSteps
 from relive.core.errors import ReliveError
 from relive.core.files import DamagedFile, load_state, save_state
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 
 _RESERVED = 10**10  # more than are given between two checkpoints. JSON's whole numbers last for 900,000 crashes
 
 
 class TicketFile:
-    def __init__(self, checkpoints: Path, ledger: Ledger) -> None:
-        self._path, self._ledger = checkpoints / "tickets.safetensors", ledger
+    def __init__(self, checkpoints: Path, pending: PendingSteps) -> None:
+        self._path, self._pending = checkpoints / "tickets.safetensors", pending
         self._outran = -1  # the count of actions in the latest checkpoint that calls have gone beyond
 
-    def open(self, is_resumed: bool, clock: Clock) -> None:
-        ledger = self._ledger
+    def open(self, is_resumed: bool, counters: Counters) -> None:
+        pending = self._pending
         if is_resumed:
             try:
                 saved = load_state(self._path, "tickets")
             except DamagedFile:  # or missing, as in an older run
-                saved = {"unused_from": ledger.next_number + _RESERVED, "outran": -1}
-            ledger.skip_to(saved["unused_from"])
+                saved = {"unused_from": pending.next_number + _RESERVED, "outran": -1}
+            pending.skip_to(saved["unused_from"])
             self._outran = saved["outran"]
-            if self._outran >= ledger.counts.given:
-                ledger.cut_episodes(clock)
+            if self._outran >= pending.counts.given:
+                pending.cut_episodes(counters)
         self._write(_RESERVED)
 
     def outrun(self) -> None:
         """Before the first call that the latest checkpoint does not know of."""
-        self._outran = self._ledger.counts.given
+        self._outran = self._pending.counts.given
         with contextlib.suppress(ReliveError):  # a full disk must not stop the acting, and numbers are still reserved
             self._write(_RESERVED)
 
     def close(self) -> None:
         """After the last checkpoint."""
-        self._outran = self._ledger.counts.given - 1
+        self._outran = self._pending.counts.given - 1
         self._write(0)
 
     def _write(self, reserved: int) -> None:
-        save_state(self._path, "tickets", {"unused_from": self._ledger.next_number + reserved, "outran": self._outran})
+        save_state(self._path, "tickets", {"unused_from": self._pending.next_number + reserved, "outran": self._outran})

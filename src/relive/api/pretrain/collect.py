@@ -13,16 +13,16 @@ from relive.builder.environments import ENV_SETTINGS, playing_source
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
-from relive.data.dataset import Logged
+from relive.data.dataset import Dataset
 from relive.data.load import naming, read_data
 from relive.data.match_spaces import fitted, spaces_for
 from relive.data.minari_datasets import logged_from
 from relive.envs.actions.masks import Masks
 from relive.envs.spaces import Spaces
-from relive.envs.vector import Lanes, open_lanes, time_limit
+from relive.envs.vector import EnvBatch, open_env_batch, time_limit
 from relive.evaluation.record import Recorder
 from relive.evaluation.session import open_match
-from relive.exploration.base import Exploration
+from relive.exploration.base import ExplorationLevel
 from relive.policy.rollout import DEFAULT_CAP_STEPS, Player, Rule
 from relive.training.settings import RunSettings
 
@@ -31,60 +31,64 @@ ENV_NAMES = tuple(name for name in ENV_SETTINGS if name != "env")
 _LONGEST_HOLD = 20
 
 
-class Gathered:
+class PretrainingData:
     """`given` holds the settings of the environment. `logged` is fitted to `spaces`, which `check` sees before play."""
 
-    logged: Logged
+    dataset: Dataset
     spaces: Spaces
 
     def __init__(
-        self, env: Any, source: SourceSettings, given: Given, check: Callable[["Gathered"], object] = lambda _: None
+        self,
+        env: Any,
+        source: SourceSettings,
+        given: Given,
+        check: Callable[["PretrainingData"], object] = lambda _: None,
     ) -> None:
         self._check = check
         self.time_limit, self.metadata = 0, dict[str, Any]()
         if source.policy is not None:
             with open_match(source.policy, env, "best", None, given, reports_info=False) as match:
                 epsilon = 0.2 if source.epsilon is None else source.epsilon
-                self._play(match.lanes, match.policy._explorer(Exploration(epsilon), is_noisy=False), source)
+                self._play(match.env_batch, match.policy._explorer(ExplorationLevel(epsilon), is_noisy=False), source)
         elif env is not None:
             with contextlib.closing(
-                open_lanes(playing_source(layered(RunSettings, {}, given | {"env": env})))
-            ) as lanes:
+                open_env_batch(playing_source(layered(RunSettings, {}, given | {"env": env})))
+            ) as env_batch:
                 if source.data is None:
-                    self._play(lanes, _held_random(lanes), source)
+                    self._play(env_batch, _held_random(env_batch), source)
                 else:
-                    self._look_at(lanes)
-                    self._read(source, lanes.spaces)
+                    self._look_at(env_batch)
+                    self._read(source, env_batch.spaces)
         elif source.data is None or given:
             wanted = f"{min(given)} cannot apply without an environment" if given else "There is nothing to learn from"
             raise ReliveError(f"{wanted}. Name an environment, or give a policy or data.")
         else:
             self._read(source, None)
 
-    def _look_at(self, lanes: Lanes) -> None:
-        self.spaces, self.time_limit = lanes.spaces, time_limit(lanes) or 0
-        self.metadata = getattr(lanes.envs[0], "metadata", None) or {}
+    def _look_at(self, env_batch: EnvBatch) -> None:
+        self.spaces, self.time_limit = env_batch.spaces, time_limit(env_batch) or 0
+        self.metadata = getattr(env_batch.envs[0], "metadata", None) or {}
 
-    def _play(self, lanes: Lanes, player: Player, source: SourceSettings) -> None:
-        self._look_at(lanes)
+    def _play(self, env_batch: EnvBatch, player: Player, source: SourceSettings) -> None:
+        self._look_at(env_batch)
         self._check(self)
         recorder = Recorder(
-            lanes, self.time_limit or DEFAULT_CAP_STEPS, player, source.steps or USUAL_STEPS, source.seed
+            env_batch, self.time_limit or DEFAULT_CAP_STEPS, player, source.steps or USUAL_STEPS, source.seed
         )
-        self.logged = fitted(logged_from(recorder.trajectories(), self.spaces), self.spaces)
+        self.dataset = fitted(logged_from(recorder.trajectories(), self.spaces), self.spaces)
 
     def _read(self, source: SourceSettings, spaces: Spaces | None) -> None:
         data = os.fspath(source.data) if isinstance(source.data, os.PathLike) else source.data
-        logged = read_data(data, source.data_columns)
+        dataset = read_data(data, source.data_columns)
         with naming(data):
-            self.spaces = spaces or logged.spaces or spaces_for(logged, wants_continuous=False)
-            self.logged = fitted(logged, self.spaces)
+            self.spaces = spaces or dataset.spaces or spaces_for(dataset, wants_continuous=False)
+            self.dataset = fitted(dataset, self.spaces)
 
 
-def _held_random(lanes: Lanes) -> Player:
+def _held_random(env_batch: EnvBatch) -> Player:
     """Half of the episodes hold each random action for a while, as single ones seldom get far from the start."""
-    actions, observation = lanes.spaces.actions, lanes.peek(0)
-    is_masked = actions.count > 0 and Masks(lanes).find(0, observation, lanes.start_info(0)) is not None
+    actions, observation = env_batch.spaces.actions, env_batch.peek(0)
+    is_masked = actions.count > 0 and Masks(env_batch).find(0, observation, env_batch.start_info(0)) is not None
 
     def rule(seed: int) -> Rule:
         rng, held = np.random.default_rng(derive_seed(seed, "random play")), list[Any]()

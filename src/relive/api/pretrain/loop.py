@@ -12,26 +12,26 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from relive.agents.auxiliary.base import Aid
+from relive.agents.auxiliary.base import Auxiliary
 from relive.builder.prefill import stored_steps
 from relive.core.errors import ReliveError
 from relive.core.output_paths import output_path
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.core.seeds import derive_seed
 from relive.core.types import FIRST, Array, Arrays
-from relive.data.dataset import Logged
+from relive.data.dataset import Dataset
 from relive.engine.executors import Engine
 from relive.engine.update import Updater
 from relive.envs.spaces import Spaces
-from relive.replay.buffer import Ring
-from relive.replay.kernels import Window
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.kernels import NStepSpec
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import in_float32
 
 HELD_OUT_SHARE, _FEWEST_EPISODES, _FEWEST_STEPS = 0.1, 10, 20
 _WARMUP_SHARE, _LAST_RATE_SHARE, _SETTLED_SCALES_AT = 0.02, 0.002, 200
-Kind = TypeVar("Kind", bound=Aid)
+Kind = TypeVar("Kind", bound=Auxiliary)
 
 
 def new_file(out: Any) -> Path:
@@ -47,39 +47,39 @@ def falling_rates(start: float, updates: int) -> Schedule:
 
 
 class Pretraining(Generic[Kind]):
-    def __init__(self, logged: Logged, spaces: Spaces, make: Callable[[], Kind], seed: int) -> None:
-        if (steps := int(logged.is_step.sum())) < _FEWEST_STEPS:
+    def __init__(self, dataset: Dataset, spaces: Spaces, make: Callable[[], Kind], seed: int) -> None:
+        if (steps := int(dataset.is_step.sum())) < _FEWEST_STEPS:
             raise ReliveError(f"There are only {steps} steps, too few to hold any out. Give at least {_FEWEST_STEPS}.")
         with torch.random.fork_rng(devices=[]), in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
-            self.aid = make()
-        self._updater, self._view, self._seed = Updater(self.aid.updates[0]), spaces.view, seed
-        self.engine = Engine(self.aid.networks, "auto", 1, derive_seed(seed, "network noise"))
-        is_held_out = _held_out(logged, seed)
-        self.ring = self._stored(_part(logged, ~is_held_out), spaces, is_learned=True)
-        self.held_out = self._stored(_part(logged, is_held_out), spaces, is_learned=False)
+            self.auxiliary = make()
+        self._updater, self._obs_spec, self._seed = Updater(self.auxiliary.updates[0]), spaces.obs_spec, seed
+        self.engine = Engine(self.auxiliary.networks, "auto", 1, derive_seed(seed, "network noise"))
+        is_held_out = _held_out(dataset, seed)
+        self.buffer = self._stored(_part(dataset, ~is_held_out), spaces, is_learned=True)
+        self.held_out = self._stored(_part(dataset, is_held_out), spaces, is_learned=False)
 
-    def _stored(self, logged: Logged, spaces: Spaces, is_learned: bool) -> Ring:
-        ring = Ring(spaces.view.stored, spaces.actions.stored_field, logged.rows + 1)
-        for steps in stored_steps(logged, spaces.view, ring):
-            ring.add(steps)
+    def _stored(self, dataset: Dataset, spaces: Spaces, is_learned: bool) -> ReplayBuffer:
+        buffer = ReplayBuffer(spaces.obs_spec.stored, spaces.actions.stored_field, dataset.rows + 1)
+        for steps in stored_steps(dataset, spaces.obs_spec, buffer):
+            buffer.add(steps)
             if is_learned:
-                self.aid.observe(steps)
-        return ring
+                self.auxiliary.observe(steps)
+        return buffer
 
     def run(self, updates: int, progress: bool) -> None:
         generator, updater = new_generator(derive_seed(self._seed, "replay")), self._updater
-        sampler = Sampler(self.ring, updater.update.own_rows, Window(1.0), generator, self._view)
+        sampler = Sampler(self.buffer, updater.update.own_rows, NStepSpec(1.0), generator, self._obs_spec)
         for _ in range(_SETTLED_SCALES_AT):
-            self.aid.see(sampler.sample())
-        self.aid.prepare()
+            self.auxiliary.see(sampler.sample())
+        self.auxiliary.prepare()
         updater.compile(self.engine, sampler.batch)
         if self.engine.notice:
             print(self.engine.notice, file=sys.stderr)
         with contextlib.closing(_counted(updates, progress)) as counts:
             for done in counts:
                 sampler.sample()
-                updater.step(Clock(steps=done, updates=done))
+                updater.step(Counters(steps=done, updates=done))
 
     def weights(self) -> Arrays:
         return {name: tensor.detach().numpy().copy() for name, tensor in self.engine.tensors().items()}
@@ -91,23 +91,23 @@ def _counted(updates: int, is_shown: bool) -> Generator[int, None, None]:
     yield from track(range(updates), "Learning", console=console, transient=True, disable=is_hidden)
 
 
-def _held_out(logged: Logged, seed: int) -> Array:
+def _held_out(dataset: Dataset, seed: int) -> Array:
     """Whole episodes, at random, since a step's neighbours would give it away. Of few episodes, the last steps."""
-    episode = np.cumsum(logged.flags & FIRST > 0) - 1
+    episode = np.cumsum(dataset.flags & FIRST > 0) - 1
     if (count := episode[-1] + 1) < _FEWEST_EPISODES:
-        return np.arange(logged.rows) >= logged.rows - max(3, round(HELD_OUT_SHARE * logged.rows))
+        return np.arange(dataset.rows) >= dataset.rows - max(3, round(HELD_OUT_SHARE * dataset.rows))
     rng = np.random.default_rng(derive_seed(seed, "held out"))
     return np.isin(episode, rng.choice(count, round(HELD_OUT_SHARE * count), replace=False))
 
 
-def _part(logged: Logged, rows: Array) -> Logged:
-    flags = logged.flags[rows]
+def _part(dataset: Dataset, rows: Array) -> Dataset:
+    flags = dataset.flags[rows]
     flags[0] = FIRST
     return dataclasses.replace(
-        logged,
-        observation={name: values[rows] for name, values in logged.observation.items()},
-        action={"": logged.action[""][rows]},
-        reward=logged.reward[rows],
+        dataset,
+        observation={name: values[rows] for name, values in dataset.observation.items()},
+        action={"": dataset.action[""][rows]},
+        reward=dataset.reward[rows],
         flags=flags,
-        mask=None if logged.mask is None else logged.mask[rows],
+        mask=None if dataset.mask is None else dataset.mask[rows],
     )

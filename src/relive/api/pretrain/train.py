@@ -10,7 +10,7 @@ import numpy as np
 
 from relive.agents import default_rules
 from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
-from relive.api.pretrain.collect import ENV_NAMES, Gathered
+from relive.api.pretrain.collect import ENV_NAMES, PretrainingData
 from relive.builder.config import Given
 from relive.core.errors import ReliveError, suggestion
 from relive.core.files import write_atomically
@@ -46,21 +46,21 @@ def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **sett
     from relive.training.storage.artifacts import model_graph, survey
     from relive.training.storage.model_files import ModelFile
 
-    path, gathered = new_file(out), Gathered(env, asked, given)
+    path, gathered = new_file(out), PretrainingData(env, asked, given)
     spaces = gathered.spaces.seen_through(
-        dataclasses.replace(gathered.spaces.view, masked=gathered.logged.mask is not None)
+        dataclasses.replace(gathered.spaces.obs_spec, masked=gathered.dataset.mask is not None)
     )
     rates = falling_rates(asked.model_learning_rate, asked.updates)
-    work = Pretraining(gathered.logged, spaces, lambda: Dynamics(asked, spaces, rates), asked.seed)
+    work = Pretraining(gathered.dataset, spaces, lambda: Dynamics(asked, spaces, rates), asked.seed)
     work.run(asked.updates, progress)
 
-    weights, territory = work.weights(), survey(work.ring)
-    territory = dataclasses.replace(territory, time_limit=gathered.time_limit or territory.time_limit)
-    graph, hidden = model_graph(work.aid, spaces, work.engine, "", weights), asked.model_hidden
-    ModelFile(spaces, None if asked.model_network else hidden, weights, graph, territory).save(path)
-    errors, comparisons = judge(work.aid, work.engine, work.held_out, work.ring)
+    weights, data_range = work.weights(), survey(work.buffer)
+    data_range = dataclasses.replace(data_range, time_limit=gathered.time_limit or data_range.time_limit)
+    graph, hidden = model_graph(work.auxiliary, spaces, work.engine, "", weights), asked.model_hidden
+    ModelFile(spaces, None if asked.model_network else hidden, weights, graph, data_range).save(path)
+    errors, comparisons = judge(work.auxiliary, work.engine, work.held_out, work.buffer)
     write_atomically(picture := path.with_suffix(".png"), predictions_png(comparisons, path.stem))
-    return Pretrained(path, picture, int(gathered.logged.is_step.sum()), errors)
+    return Pretrained(path, picture, int(gathered.dataset.is_step.sum()), errors)
 
 
 def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
@@ -71,42 +71,44 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     """
     asked, given = _parted(VaeTraining, settings)
 
-    from relive.agents.auxiliary.vae.module import SHOWN_FRAMES, Vision
+    from relive.agents.auxiliary.vae.module import SHOWN_FRAMES, VaeModule
     from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
     from relive.builder.auxiliary import check_alike
     from relive.reporting.figures.reconstructions import frames_png
     from relive.training.storage.artifacts import reconstructions, vae_file
 
-    def images_in(source: Gathered) -> tuple[Any, Any]:
+    def images_in(source: PretrainingData) -> tuple[Any, Any]:
         layout, space = asked.image_layout or source.metadata.get("image_layout"), source.spaces.observation_space
         if not (images := find_images(source.spaces, layout)):
             raise ReliveError(f"There is no image in {space}. docs/pixels.md says what counts as one.")
         return images, layout
 
-    path, gathered = new_file(out), Gathered(env, asked, given, check=images_in)
+    path, gathered = new_file(out), PretrainingData(env, asked, given, check=images_in)
     spaces, (images, layout) = gathered.spaces, images_in(gathered)
-    resize = asked.resize or default_rules.usual_size(dataclasses.replace(spaces.view, images=images))
+    resize = asked.resize or default_rules.usual_size(dataclasses.replace(spaces.obs_spec, images=images))
     images = find_images(spaces, layout, asked.grayscale, resize)
-    if bears_rounding(spaces, images, gathered.logged.observation):
+    if bears_rounding(spaces, images, gathered.dataset.observation):
         images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)
-    view = dataclasses.replace(spaces.view, images=images)
-    check_alike(view)
+    obs_spec = dataclasses.replace(spaces.obs_spec, images=images)
+    check_alike(obs_spec)
     rates = falling_rates(asked.vae_learning_rate, asked.updates)
-    spaces = spaces.seen_through(view)
-    work = Pretraining(gathered.logged, spaces, lambda: Vision(asked, view, asked.image_encoder, rates), asked.seed)
+    spaces = spaces.seen_through(obs_spec)
+    work = Pretraining(
+        gathered.dataset, spaces, lambda: VaeModule(asked, obs_spec, asked.image_encoder, rates), asked.seed
+    )
     work.run(asked.updates, progress)
-    vae_file(work.aid, asked, work.weights()).save(path)
+    vae_file(work.auxiliary, asked, work.weights()).save(path)
 
-    frames = work.held_out.observation[work.aid.frame.name][: work.held_out.rows]
+    frames = work.held_out.observation[work.auxiliary.frame.name][: work.held_out.rows]
     frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), _MOST_JUDGED_FRAMES)).astype(int)]
-    pairs = reconstructions(work.aid, work.engine, frames)
+    pairs = reconstructions(work.auxiliary, work.engine, frames)
     error, spread = (
         float(np.square(frames - guess, dtype=float).mean()) for guess in (pairs["decoded"], frames.mean(0))
     )
     shown = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).astype(int)
     write_atomically(picture := path.with_suffix(".png"), frames_png(frames[shown], pairs["decoded"][shown]))
     errors = {"reconstruction": error, "mean_frame": spread}
-    return Pretrained(path, picture, int(gathered.logged.is_step.sum()), errors)
+    return Pretrained(path, picture, int(gathered.dataset.is_step.sum()), errors)
 
 
 def _parted(kind: Any, settings: Given) -> tuple[Any, Given]:

@@ -41,7 +41,7 @@ def _copy(g: Graph, out: Value, old: Value, new: Any, non_blocking: bool = False
 
 
 @rule("view", "_unsafe_view", "squeeze", "unsqueeze")
-def _view(g: Graph, out: Value, x: Value, *_: Any) -> Value | str:
+def _obs_spec(g: Graph, out: Value, x: Value, *_: Any) -> Value | str:
     return g.reshape(x, out.shape)
 
 

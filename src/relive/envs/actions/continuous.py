@@ -28,7 +28,7 @@ class OneBox(gym.ActionWrapper):
 """
 
 
-class Controls:
+class ContinuousActions:
     """A Box, or a Dict or Tuple of them. `low` and `high` are flat, in the order of `fields`."""
 
     count = 0  # of discrete choices

@@ -12,8 +12,8 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array
-from relive.envs.spaces import Actions, as_numbers
-from relive.envs.vector import NOT_YET, Lanes, VectorLanes, innermost
+from relive.envs.spaces import DiscreteActions, as_numbers
+from relive.envs.vector import NOT_YET, EnvBatch, GymVectorAdapter, innermost
 
 _METHOD = "action_masks"
 IN_INFO, IN_OBSERVATION = f'info["{MASK_KEY}"]', f"an {MASK_KEY} key in its observation"
@@ -21,7 +21,7 @@ BY_METHOD = f"an {_METHOD}() method"
 SOURCES = f"{IN_INFO}, {IN_OBSERVATION}, or {BY_METHOD}"
 
 
-def legal_actions(mask: Any, actions: Actions, what: str = "mask") -> Array:
+def legal_actions(mask: Any, actions: DiscreteActions, what: str = "mask") -> Array:
     """A truth value for each of `actions`. The mask has one for each, or one for each choice of each element."""
     counts, parts = actions.counts, _parts(mask, actions.counts)
     marks = as_numbers(mask if parts is None else np.concatenate(parts))
@@ -80,13 +80,15 @@ def refuse_late_mask(info: Any) -> None:
 
 
 class Masks:
-    def __init__(self, lanes: Lanes) -> None:
-        if not isinstance(actions := lanes.spaces.actions, Actions):
-            raise ReliveError(f"action_masks cannot apply: the actions, {lanes.spaces.action_space}, are continuous.")
-        self._lanes, self._actions = lanes, actions
-        self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in lanes.spaces.fields)
-        self._method = None if self._is_observed else _mask_method(lanes)
-        self._restarts_at_once = isinstance(lanes, VectorLanes) and lanes.restarts_at_once
+    def __init__(self, env_batch: EnvBatch) -> None:
+        if not isinstance(actions := env_batch.spaces.actions, DiscreteActions):
+            raise ReliveError(
+                f"action_masks cannot apply: the actions, {env_batch.spaces.action_space}, are continuous."
+            )
+        self._env_batch, self._actions = env_batch, actions
+        self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in env_batch.spaces.fields)
+        self._method = None if self._is_observed else _mask_method(env_batch)
+        self._restarts_at_once = isinstance(env_batch, GymVectorAdapter) and env_batch.restarts_at_once
         counts = self._actions.counts
         self._is_length_ambiguous = sum(counts) == self._actions.count > max(counts)
 
@@ -99,7 +101,7 @@ class Masks:
         return BY_METHOD if self._method else ""
 
     def find(
-        self, lane: int, observation: Any, info: Any, is_over: bool = False, is_first: bool = False
+        self, env_index: int, observation: Any, info: Any, is_over: bool = False, is_first: bool = False
     ) -> Array | None:
         """None if the environment gives no mask. A new run's first mask must show which form it has."""
         source, mask = self.source(info), None
@@ -108,7 +110,7 @@ class Masks:
         elif source == IN_INFO:
             mask = info[MASK_KEY]
         elif self._method and not (is_over and self._restarts_at_once):  # it would speak of the next episode
-            mask = self._method(lane)
+            mask = self._method(env_index)
         if mask is None:
             return None
         legal = legal_actions(mask, self._actions, "The environment's action mask")
@@ -124,9 +126,9 @@ class Masks:
             )
         return legal
 
-    def read(self, lane: int, observation: Any, info: Any) -> Array:
+    def read(self, env_index: int, observation: Any, info: Any) -> Array:
         """For an episode that goes on."""
-        legal = self.find(lane, observation, info)
+        legal = self.find(env_index, observation, info)
         if legal is None:
             raise ReliveError(
                 f"The environment gave no action mask. On every reset and step it needs {SOURCES}; "
@@ -148,17 +150,19 @@ class Masks:
             f"time limit every action counts as legal in the learning target. Use another mode, or give {IN_INFO}."
         )
 
-    def keep_idle_lanes_legal(self) -> "Masks":
+    def keep_idle_envs_legal(self) -> "Masks":
         """A vector environment's lanes all step, even those whose episodes nobody counts."""
-        lanes = self._lanes
+        env_batch = self._env_batch
 
-        def first_legal(lane: int) -> Any:
-            observation = lanes.begin(lane, 0)
-            legal = [True] if observation is NOT_YET else self.read(lane, observation, lanes.start_info(lane))
+        def first_legal(env_index: int) -> Any:
+            observation = env_batch.begin(env_index, 0)
+            legal = (
+                [True] if observation is NOT_YET else self.read(env_index, observation, env_batch.start_info(env_index))
+            )
             return self._actions.decode(int(np.argmax(legal)))
 
-        if isinstance(lanes, VectorLanes):
-            lanes.idle_action = first_legal
+        if isinstance(env_batch, GymVectorAdapter):
+            env_batch.idle_action = first_legal
         return self
 
 
@@ -166,26 +170,26 @@ def observed_mask(observation: Any) -> Any:
     return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
 
 
-def _mask_method(lanes: Lanes) -> Callable[[int], Any] | None:
-    envs = lanes.envs
-    if isinstance(lanes, VectorLanes):
+def _mask_method(env_batch: EnvBatch) -> Callable[[int], Any] | None:
+    envs = env_batch.envs
+    if isinstance(env_batch, GymVectorAdapter):
         vector = innermost(envs[0])
         if callable(method := _attribute(envs[0])):
-            return _asked_once(lanes, method)
+            return _asked_once(env_batch, method)
         if isinstance(vector, gym.vector.AsyncVectorEnv):
             has_method = all(vector.call("has_wrapper_attr", _METHOD))  # asking a worker for what it lacks ends it
-            return _asked_once(lanes, lambda: vector.call(_METHOD)) if has_method else None
+            return _asked_once(env_batch, lambda: vector.call(_METHOD)) if has_method else None
         if not isinstance(vector, gym.vector.SyncVectorEnv):
             return None
         envs = vector.envs
     methods = [_attribute(env) for env in envs]
-    return (lambda lane: methods[lane]()) if all(map(callable, methods)) else None
+    return (lambda env_index: methods[env_index]()) if all(map(callable, methods)) else None
 
 
-def _asked_once(lanes: VectorLanes, ask_all: Callable[[], Any]) -> Callable[[int], Any]:
+def _asked_once(env_batch: GymVectorAdapter, ask_all: Callable[[], Any]) -> Callable[[int], Any]:
     """Each answer is for all lanes, and holds until the vector environment next moves."""
     answer = functools.lru_cache(1)(lambda moves: ask_all())
-    return lambda lane: answer(lanes.moves)[lane]
+    return lambda env_index: answer(env_batch.moves)[env_index]
 
 
 def _attribute(env: Any) -> Any:

@@ -92,8 +92,8 @@ class GridWorld(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         rules = self._rules
-        if rules.slip and (chance := self.np_random.random()) < rules.slip:
-            action += 1 if chance < rules.slip / 2 else 3
+        if rules.slip and (probability := self.np_random.random()) < rules.slip:
+            action += 1 if probability < rules.slip / 2 else 3
         self._cell, self._steps = moved(self.rows, self._cell, int(action) % 4), self._steps + 1
         sign = self.rows[self._cell[0]][self._cell[1]]
         reward = rules.step_reward + {GOAL: rules.goal_reward, PIT: rules.pit_reward}.get(sign, 0.0)

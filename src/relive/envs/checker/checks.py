@@ -7,19 +7,19 @@ import numpy as np
 from relive.core.types import Array
 from relive.envs.atari import is_atari
 from relive.envs.checker.normalizers import running_normalizers
-from relive.envs.checker.rollout import Problem, Trial
+from relive.envs.checker.rollout import CheckRollout, Problem
 from relive.envs.vector import time_limit
 
 SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
 _FEWEST_STEPS = 1000  # to say that something never happens
 
 
-def problems(trial: Trial) -> list[Problem]:
-    normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(trial.lanes.envs[0])]
+def problems(trial: CheckRollout) -> list[Problem]:
+    normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(trial.env_batch.envs[0])]
     found = [*trial.faults.values(), *normalizers]
     if trial.is_complete:
         if not normalizers:  # whose statistics would make any repeat differ
-            found += _chance(trial)
+            found += _probability(trial)
         found += [*_ends(trial), *_signals(trial), *_slowness(trial)]
     return found
 
@@ -28,7 +28,7 @@ def _first_difference(one: list[bytes], other: list[bytes]) -> int | None:
     return next((i for i, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs), None)
 
 
-def _chance(trial: Trial) -> Iterator[Problem]:
+def _probability(trial: CheckRollout) -> Iterator[Problem]:
     first, again, other_actions, _ = trial.repeats
     if (difference := _first_difference(first, again)) is not None:
         what = "and the same actions gave different episodes" if difference else "gave different first observations"
@@ -49,9 +49,9 @@ def _chance(trial: Trial) -> Iterator[Problem]:
         )
 
 
-def _ends(trial: Trial) -> Iterator[Problem]:
+def _ends(trial: CheckRollout) -> Iterator[Problem]:
     if not trial.endings:
-        if trial.steps >= _FEWEST_STEPS and not time_limit(trial.lanes):
+        if trial.steps >= _FEWEST_STEPS and not time_limit(trial.env_batch):
             yield Problem(
                 "no_episode_end",
                 f"No episode ended in {trial.steps:,} steps, so training would have no returns to report, "
@@ -70,7 +70,7 @@ def _ends(trial: Trial) -> Iterator[Problem]:
         )
 
 
-def _terminated_at_a_limit(trial: Trial) -> str:
+def _terminated_at_a_limit(trial: CheckRollout) -> str:
     """A sentence that says so, or nothing."""
     longest = max((ending.length for ending in trial.endings), default=0)
     at_limit = [ending for ending in trial.endings if ending.length == longest]
@@ -89,11 +89,11 @@ def _shows_the_time(traces: list[Array]) -> bool:
     last, earlier = episodes[:, -1], episodes[:, :-1]
     if ((last.min(0) > earlier.max((0, 1))) | (last.max(0) < earlier.min((0, 1)))).any():
         return True
-    clock = episodes[0][:, (episodes == episodes[0]).all((0, 1))]  # the elements that depend on the step alone
-    return bool((clock[:-1] != clock[-1]).any(1).all())
+    counters = episodes[0][:, (episodes == episodes[0]).all((0, 1))]  # the elements that depend on the step alone
+    return bool((counters[:-1] != counters[-1]).any(1).all())
 
 
-def _signals(trial: Trial) -> Iterator[Problem]:
+def _signals(trial: CheckRollout) -> Iterator[Problem]:
     if trial.steps < _FEWEST_STEPS:
         return
     if not trial.has_reward:
@@ -116,13 +116,15 @@ def _signals(trial: Trial) -> Iterator[Problem]:
             yield Problem("info", f"info never held {key!r}.", "Check its spelling in info_sum or info_last.")
 
 
-def step_seconds(trial: Trial) -> float:
+def step_seconds(trial: CheckRollout) -> float:
     """With its share of the resets."""
-    return trial.env_seconds / max(1, trial.steps * trial.lanes.count)
+    return trial.env_seconds / max(1, trial.steps * trial.env_batch.count)
 
 
-def _slowness(trial: Trial) -> Iterator[Problem]:
-    if (seconds := step_seconds(trial)) > SLOW_SECONDS and not is_atari(trial.lanes.envs[0]):  # which no user can mend
+def _slowness(trial: CheckRollout) -> Iterator[Problem]:
+    if (seconds := step_seconds(trial)) > SLOW_SECONDS and not is_atari(
+        trial.env_batch.envs[0]
+    ):  # which no user can mend
         yield Problem(
             "slow",
             f"The environment is slow: a step takes {1000 * seconds:,.1f} ms, resets included, "
@@ -132,12 +134,12 @@ def _slowness(trial: Trial) -> Iterator[Problem]:
         )
 
 
-def notes(trial: Trial) -> Iterator[str]:
+def notes(trial: CheckRollout) -> Iterator[str]:
     if not trial.is_complete:
         yield "The environment could not be played further. Mend this, and check again."
         return
     first, again, _, other_seeds = trial.repeats
-    endings, limit = trial.endings, time_limit(trial.lanes)
+    endings, limit = trial.endings, time_limit(trial.env_batch)
     if trial.steps < _FEWEST_STEPS:
         yield "There was time for too few steps to judge rewards, episode ends and whether the observation changes."
     elif trial.varies.any() and not trial.varies.all():

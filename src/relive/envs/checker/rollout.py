@@ -15,10 +15,10 @@ from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
 from relive.envs.actions.masks import Masks, refuse_late_mask
-from relive.envs.episode_stats import InfoKeys, Tally
-from relive.envs.single import Solo
-from relive.envs.spaces import Writer, draw_uniformly
-from relive.envs.vector import Lanes
+from relive.envs.episode_stats import EpisodeStats, InfoKeys
+from relive.envs.single import SingleEnv
+from relive.envs.spaces import SpaceWriter, draw_uniformly
+from relive.envs.vector import EnvBatch
 
 USUAL_STEPS, MOST_STEPS, MOST_SECONDS = 3000, 50_000, 10.0
 REPEATED_STEPS = 200
@@ -56,29 +56,29 @@ class _Unplayable(Exception):
     """A fault leaves no way to go on."""
 
 
-class Trial:
+class CheckRollout:
     """`faults` holds the first of each kind that single steps show. The rest is for judging the whole."""
 
-    def __init__(self, lanes: Lanes, keys: InfoKeys, seed: int, is_masked: bool | None = None) -> None:
+    def __init__(self, env_batch: EnvBatch, keys: InfoKeys, seed: int, is_masked: bool | None = None) -> None:
         """By default, as in training, masks are used if the first reset gives one."""
-        self.lanes, self.keys, self._seed = lanes, keys, seed
+        self.env_batch, self.keys, self._seed = env_batch, keys, seed
         self.faults: dict[str, Problem] = {}
         self.steps, self.env_seconds = 0, 0.0
         self.endings: list[Ending] = []
         self.has_reward = False
         self.info_seen: set[str] = set()
-        self.varies = np.zeros(sum(field.size for field in lanes.spaces.fields), bool)  # for each element
+        self.varies = np.zeros(sum(field.size for field in env_batch.spaces.fields), bool)  # for each element
         self.longest_traces: list[Array] = []  # [length, elements]: what was acted on, in the longest episodes
         # The fingerprints of short plays: one, its repeat, one with other actions, and one with other seeds.
         self.repeats: list[list[bytes]] = []
         self.is_complete = False
         self.mask_source = self.mask_caveat = ""  # empty if no masks are used
 
-        self._env, self._is_masked = Solo(lanes), is_masked
-        self._masks = None if is_masked is False or lanes.spaces.actions.size else Masks(lanes)
-        self._writers = [Writer((field,)) for field in lanes.spaces.fields]
-        self._arrays = {field.name: field.zeros(1) for field in lanes.spaces.fields}
-        self._boxes = dict(_boxes(lanes))
+        self._env, self._is_masked = SingleEnv(env_batch), is_masked
+        self._masks = None if is_masked is False or env_batch.spaces.actions.size else Masks(env_batch)
+        self._writers = [SpaceWriter((field,)) for field in env_batch.spaces.fields]
+        self._arrays = {field.name: field.zeros(1) for field in env_batch.spaces.fields}
+        self._boxes = dict(_boxes(env_batch))
 
     def run(self) -> None:
         began = perf_counter()
@@ -128,19 +128,19 @@ class Trial:
         choices, rng = self._actions(actions), np.random.default_rng(derive_seed(self._seed, "legal", actions))
         seeded_steps = math.inf
         for episode in itertools.count():
-            is_due = seeded_steps >= self.lanes.steps_per_seed  # as in training, so that the pace is training's
+            is_due = seeded_steps >= self.env_batch.steps_per_seed  # as in training, so that the pace is training's
             seed = derive_seed(self._seed, "check", seeds, episode) if is_due else None
-            observation, tally = self._call(self._env.reset, seed), Tally()
-            seeded_steps, info = 0 if is_due else seeded_steps, self.lanes.start_info(0)
+            observation, stats = self._call(self._env.reset, seed), EpisodeStats()
+            seeded_steps, info = 0 if is_due else seeded_steps, self.env_batch.start_info(0)
             yield _Step(self._read(observation, 0))
             for number in itertools.count(1):
                 choice, legal = next(choices), self._legal(observation, info, number - 1)
                 if legal is not None and not legal[choice]:
                     choice = draw_uniformly(len(legal), legal, rng)
-                action, seeded_steps = self.lanes.spaces.actions.decode(choice), seeded_steps + 1
+                action, seeded_steps = self.env_batch.spaces.actions.decode(choice), seeded_steps + 1
                 observation, reward, terminated, truncated, info = self._call(self._env.step, action)
-                reward = self._count(tally, reward, info, number)
-                ending = Ending(number, tally.total_reward, bool(terminated)) if terminated or truncated else None
+                reward = self._count(stats, reward, info, number)
+                ending = Ending(number, stats.total_reward, bool(terminated)) if terminated or truncated else None
                 yield _Step(self._read(observation, number), number, reward, ending)
                 if ending:
                     break
@@ -160,13 +160,13 @@ class Trial:
             self._note(problem.kind, _placed(problem.message, number), problem.remedy)
             raise _Unplayable from None
         if not self.mask_source:
-            masks.keep_idle_lanes_legal()
+            masks.keep_idle_envs_legal()
             self.mask_source, self.mask_caveat = masks.source(info), masks.caveat(info)
         return legal
 
     def _actions(self, stream: int) -> Iterator[Any]:
         """Plain random ones. If those find nothing, they are held for a while, as training's exploration does."""
-        rng, actions = np.random.default_rng(derive_seed(self._seed, "actions", stream)), self.lanes.spaces.actions
+        rng, actions = np.random.default_rng(derive_seed(self._seed, "actions", stream)), self.env_batch.spaces.actions
         while True:
             choice = actions.draw(None, rng)
             for _ in range(min(rng.zipf(2), 100) if self.steps >= USUAL_STEPS else 1):
@@ -182,21 +182,21 @@ class Trial:
         finally:
             self.env_seconds += perf_counter() - began
 
-    def _count(self, tally: Tally, reward: Any, info: Any, number: int) -> float:
+    def _count(self, stats: EpisodeStats, reward: Any, info: Any, number: int) -> float:
         if not isinstance(info, dict):
             self._note("info", f"step returned a {type(info).__name__} as info.", "Return a dict, if only {}.")
             info = {}
         try:
-            Tally().add(0.0, info, self.keys)
+            EpisodeStats().add(0.0, info, self.keys)
         except ReliveError as error:
             self._note("info", str(error), "Choose only keys that hold numbers for info_sum and info_last.")
             info = {}
         try:
-            counted = tally.add(reward, info, self.keys)
+            counted = stats.add(reward, info, self.keys)
         except ReliveError as error:
             self._note("reward", _placed(str(error), number), "Return one finite number. Training stops on any other.")
             return math.nan
-        self.info_seen.update(tally.info)
+        self.info_seen.update(stats.info)
         return counted
 
     def _read(self, observation: Any, number: int) -> Array:
@@ -246,9 +246,9 @@ def _placed(message: str, number: int) -> str:
     return f"{f'At step {number:,} of an episode' if number else 'After a reset'}: {message}"
 
 
-def _boxes(lanes: Lanes) -> Iterator[tuple[str, Any]]:
-    for field in lanes.spaces.fields:
-        space = lanes.spaces.observation_space
+def _boxes(env_batch: EnvBatch) -> Iterator[tuple[str, Any]]:
+    for field in env_batch.spaces.fields:
+        space = env_batch.spaces.observation_space
         for key in field.path:
             space = space[key]
         if isinstance(space, gym.spaces.Box):

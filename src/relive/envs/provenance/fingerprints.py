@@ -268,8 +268,8 @@ def _layers(env: Any) -> Iterator[Any]:
         yield env
         seen.add(id(env))
         kept = getattr(env, "__dict__", {})
-        lanes = kept.get("envs")
-        env = lanes[0] if isinstance(lanes, list) and lanes else kept.get("env")
+        env_batch = kept.get("envs")
+        env = env_batch[0] if isinstance(env_batch, list) and env_batch else kept.get("env")
 
 
 def _unwrapped_function(maker: Any) -> Any:

@@ -11,45 +11,45 @@ from relive.core.errors import ReliveError, missing_extra
 from relive.core.types import Array
 from relive.envs.factory import EnvSource, installing_extras
 from relive.envs.registration import SCALE
-from relive.envs.single import Solo
-from relive.envs.vector import Lanes, innermost, open_lanes
+from relive.envs.single import SingleEnv
+from relive.envs.vector import EnvBatch, innermost, open_env_batch
 
 DEFAULT_FPS = 30.0
 _MODE = "rgb_array"
 
 
-def with_pictures(source: EnvSource, plain: Lanes, closing: contextlib.ExitStack) -> Lanes:
+def with_pictures(source: EnvSource, plain: EnvBatch, closing: contextlib.ExitStack) -> EnvBatch:
     """`plain`, which `source` made, or a copy of it, that has been seen to give a picture."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or an environment that draws with pygame swallows SIGTERM
-    lanes, env = plain, plain.envs[0]
+    env_batch, env = plain, plain.envs[0]
     modes = _metadata(plain).get("render_modes")
     if getattr(env, "render_mode", None) != _MODE:
         if modes and _MODE not in modes:
             raise _cannot_render(f"its render modes are only {', '.join(modes)}")
         if remade := modes and _open_in_mode(source):
-            lanes = closing.enter_context(contextlib.closing(remade))
+            env_batch = closing.enter_context(contextlib.closing(remade))
         else:  # its maker takes no render_mode, but most environments read it only when they draw
             for one in getattr(innermost(env), "envs", [env]) if isinstance(env, gym.vector.VectorEnv) else [env]:
                 with contextlib.suppress(AttributeError):
                     innermost(one).render_mode = _MODE
-    Solo(lanes).reset(0)
-    picture(lanes)
-    return lanes
+    SingleEnv(env_batch).reset(0)
+    picture(env_batch)
+    return env_batch
 
 
-def _open_in_mode(source: EnvSource) -> Lanes | None:
+def _open_in_mode(source: EnvSource) -> EnvBatch | None:
     try:
-        return open_lanes(source, render_mode=_MODE)
+        return open_env_batch(source, render_mode=_MODE)
     except ReliveError as error:
         if "render_mode" not in str(error):
             raise
         return None
 
 
-def picture(lanes: Lanes) -> Array:
+def picture(env_batch: EnvBatch) -> Array:
     """What the first lane looks like now: a new uint8 array of [height, width, 3]."""
-    env = lanes.envs[0]
+    env = env_batch.envs[0]
     if not callable(getattr(env, "render", None)):
         raise _cannot_render("it has no render method")
     try:
@@ -63,7 +63,7 @@ def picture(lanes: Lanes) -> Array:
         raise missing_extra("Rendering", "render") from error
     if isinstance(env, gym.vector.VectorEnv) and drawn is not None:
         drawn = drawn[0]
-    pixels, scale = _as_rgb(drawn), _metadata(lanes).get(SCALE)
+    pixels, scale = _as_rgb(drawn), _metadata(env_batch).get(SCALE)
     return pixels.repeat(scale, 0).repeat(scale, 1) if scale else pixels
 
 
@@ -81,12 +81,12 @@ def _as_rgb(drawn: Any) -> Array:
     return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), np.uint8, order="C")
 
 
-def natural_fps(lanes: Lanes) -> float:
-    return float(_metadata(lanes).get("render_fps") or DEFAULT_FPS)
+def natural_fps(env_batch: EnvBatch) -> float:
+    return float(_metadata(env_batch).get("render_fps") or DEFAULT_FPS)
 
 
-def _metadata(lanes: Lanes) -> dict[str, Any]:
-    return getattr(lanes.envs[0], "metadata", None) or {}
+def _metadata(env_batch: EnvBatch) -> dict[str, Any]:
+    return getattr(env_batch.envs[0], "metadata", None) or {}
 
 
 def _cannot_render(cause: str) -> ReliveError:

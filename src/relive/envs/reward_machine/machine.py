@@ -16,7 +16,7 @@ from relive.settings.convert import Mismatch, convert
 from relive.settings.toml import read_toml, setting_name
 
 if TYPE_CHECKING:
-    from relive.envs.reward_machine.wrapper import TaskRewards
+    from relive.envs.reward_machine.wrapper import RewardMachineWrapper
 
 MOST_STATES, _MOST_EVENTS_AT_ONE_STATE = 255, 20
 _KEYS = ("events", "states", "start", "accept", "fail", "edges", "detector", "exclusive_events", "env_reward_weight")
@@ -90,11 +90,11 @@ class Automaton:
             table["detector"] = import_paths.anchored(detector, path.parent)
         return _from_table(table, str(path))
 
-    def wrap(self, env: Any) -> "TaskRewards":
+    def wrap(self, env: Any) -> "RewardMachineWrapper":
         """The environment with this task: its observation gains `logic_state`. A trained policy plays in that."""
-        from relive.envs.reward_machine.wrapper import TaskRewards
+        from relive.envs.reward_machine.wrapper import RewardMachineWrapper
 
-        return TaskRewards(env, self)
+        return RewardMachineWrapper(env, self)
 
     def _stored(self) -> dict[str, Any]:
         """As a run's config.toml holds it, so that the run needs no other file."""

@@ -19,7 +19,7 @@ _HARMLESS = (
 )  # fmt: skip
 
 
-class TaskRewards(gym.Wrapper[Any, Any, Any, Any]):
+class RewardMachineWrapper(gym.Wrapper[Any, Any, Any, Any]):
     """Adds the logic state to each observation and the edges' rewards to the environment's, and ends in a final state.
 
     Each step's info also says what that step would have done from every other state.
@@ -104,14 +104,14 @@ class TaskRewards(gym.Wrapper[Any, Any, Any, Any]):
 
 def find_task(env: Any) -> Automaton | None:
     """That of the outermost such wrapper."""
-    while isinstance(env, gym.Wrapper) and not isinstance(env, TaskRewards):
+    while isinstance(env, gym.Wrapper) and not isinstance(env, RewardMachineWrapper):
         env = env.env
-    return env.automaton if isinstance(env, TaskRewards) else None
+    return env.automaton if isinstance(env, RewardMachineWrapper) else None
 
 
 def meddler(env: Any) -> str:
     """The name of a wrapper around the task's that may change a step's reward or termination, or else nothing."""
-    while isinstance(env, gym.Wrapper) and not isinstance(env, TaskRewards):
+    while isinstance(env, gym.Wrapper) and not isinstance(env, RewardMachineWrapper):
         if not (isinstance(env, _HARMLESS) or type(env).step is gym.Wrapper.step):
             return type(env).__name__
         env = env.env

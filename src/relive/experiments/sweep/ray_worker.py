@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from relive.actors.remote.code_bundle import Parcel
-from relive.actors.remote.connection import Failure, Link, Lost, close_all, pickled_start
+from relive.actors.remote.code_bundle import CodeBundle
+from relive.actors.remote.connection import Failure, WorkerConnection, WorkerLost, close_all, pickled_start
 from relive.actors.remote.ray_cluster import RayActor
 from relive.core.errors import ReliveError
 from relive.core.files import PARTIAL, write_atomically, writing
@@ -102,12 +102,12 @@ class RayRun:
     def _start(self) -> None:
         files = _Mirror(self._mirror.folder).changes() if self._folder.run(self.name).is_run else {}
         start = pickled_start(functools.partial(_Trainer, self._settings, files))
-        self._link = Link(RayActor(self._threads), pickled_start(Parcel.around(start)), math.inf)
+        self._link = WorkerConnection(RayActor(self._threads), pickled_start(CodeBundle.around(start)), math.inf)
 
     def has_ended(self) -> bool:
         try:
             reply = None if self._ending else self._link.poll(0)
-        except Lost as lost:
+        except WorkerLost as lost:
             self._restarts += 1
             if self._restarts > _MOST_RESTARTS or self._must_stop:
                 self._end(Change(self.name, "stopped" if self._must_stop else "failed", f"Its process {lost}."))

@@ -46,7 +46,7 @@ def sweep(
     *,
     config: str | None = None,
     jobs: int | None = None,
-    tell: Callable[[str], object] = print,
+    notify: Callable[[str], object] = print,
 ) -> SweepResult:
     """`given` holds settings as for `train`, and `over` texts such as "gamma=0.9,0.99". It goes on where it stopped."""
     base, given, out, deadline, address = read_request(given, config)
@@ -59,8 +59,8 @@ def sweep(
         threads = {name: settings["threads"] for name, settings in plan.runs.items() if name not in skipped}
         cores = max((count + plan.runs[name].get("actors", 0) for name, count in threads.items()), default=1)
         jobs = min(len(threads), jobs or max(1, (ray_cluster.cluster_cpus() if address else usable_cpus()) // cores))
-        tell(_opening_words(folder, len(plan.runs), list(threads), jobs, is_resumed))
-        narrator = _Narrator(folder, len(skipped), len(plan.runs), tell)
+        notify(_opening_words(folder, len(plan.runs), list(threads), jobs, is_resumed))
+        narrator = _Narrator(folder, len(skipped), len(plan.runs), notify)
         with Interrupts() as interrupts:
 
             def must_stop() -> bool:
@@ -69,7 +69,7 @@ def sweep(
             changes = run_all(folder, threads, jobs, must_stop, RayRun if address else LocalRun)
             with contextlib.closing(changes):
                 for change in changes:
-                    narrator.tell(change)
+                    narrator.notify(change)
 
         failures = folder.failures()
         statuses: dict[str, Status] = {
@@ -111,11 +111,11 @@ def _opening_words(folder: SweepFolder, total: int, left: list[str], jobs: int, 
 
 
 class _Narrator:
-    def __init__(self, folder: SweepFolder, ended: int, total: int, tell: Callable[[str], object]) -> None:
-        self._folder, self._ended, self._total, self._tell = folder, ended, total, tell
+    def __init__(self, folder: SweepFolder, ended: int, total: int, notify: Callable[[str], object]) -> None:
+        self._folder, self._ended, self._total, self._notify = folder, ended, total, notify
         self._causes_shown: set[str] = set()
 
-    def tell(self, change: Change) -> None:
+    def notify(self, change: Change) -> None:
         self._ended += change.kind in ("finished", "failed")
         words = f"[{self._ended}/{self._total}] {change.name} {change.kind}"
         if change.kind == "finished":
@@ -127,4 +127,4 @@ class _Narrator:
             if change.traceback and change.cause not in self._causes_shown:  # each seed tends to fail alike
                 self._causes_shown.add(change.cause)
                 words += f"\n{change.traceback}"
-        self._tell(words)
+        self._notify(words)

@@ -32,7 +32,7 @@ def tune(
     *,
     config: str | None = None,
     jobs: int | None = None,
-    tell: Callable[[str], object] = print,
+    notify: Callable[[str], object] = print,
 ) -> TuneResult:
     """`given` holds settings as for `train`. It goes on where it stopped, and more `trials` extend it."""
     base, given, out, deadline, address = read_request(given, config)
@@ -50,11 +50,11 @@ def tune(
     jobs = jobs or max(1, usable_cpus() // (start["threads"] + start.get("actors", 0)))
 
     with _claimed(out, start, space) as (folder, study), Interrupts() as interrupts:
-        search = Search(base, given, folder, study, tell)
-        tell(search.opening_words(trials, jobs))
+        search = Search(base, given, folder, study, notify)
+        notify(search.opening_words(trials, jobs))
         for key in space:
             if key.partition(".")[0] in _OF_THE_TASK and not _is_pinned(key, start):
-                tell(f"Note: {key} changes the task that is scored, so the easiest version may win.")
+                notify(f"Note: {key} changes the task that is scored, so the easiest version may win.")
 
         def must_stop() -> bool:
             return bool(interrupts.received) or perf_counter() > deadline or search.is_hopeless

@@ -60,9 +60,9 @@ class Search:
     """Its runs are those of a sweep whose plan grows."""
 
     def __init__(
-        self, base: Given, given: Given, folder: RunFolder, study: Study, tell: Callable[[str], object]
+        self, base: Given, given: Given, folder: RunFolder, study: Study, notify: Callable[[str], object]
     ) -> None:
-        self._base, self._given, self._folder, self._study, self._tell = base, given, folder, study, tell
+        self._base, self._given, self._folder, self._study, self._notify = base, given, folder, study, notify
         self._runs, self._steps = SweepFolder(folder.shown / RUNS), study.start["steps"]
         if study.best is None:  # all that failed may have had one cause, which has since been mended
             for trial in study.trials:
@@ -125,11 +125,11 @@ class Search:
                 "failed": "failed",
             }[trial.status]
             detail = f". {change.traceback or trial.cause}" if trial.cause else ""
-            self._tell(f"Trial {index} {outcome}: {described(trial)}{detail}")
+            self._notify(f"Trial {index} {outcome}: {described(trial)}{detail}")
 
     def confirm(self, best: int, seeds: int, jobs: int, must_stop: Callable[[], bool], result: TuneResult) -> None:
         """The best of many scores is partly luck, so it must beat the first trial's settings again."""
-        self._tell(f"Trying trial 0{f' and trial {best}' if best else ''} on {counted(seeds, 'fresh seed')}.")
+        self._notify(f"Trying trial 0{f' and trial {best}' if best else ''} on {counted(seeds, 'fresh seed')}.")
         names = {one: self._plan_runs("confirm", one, FRESH_SEEDS, seeds) for one in sorted({0, best})}
         every_name = [name for runs in names.values() for name in runs]
         if not self._train(every_name, jobs, must_stop):
@@ -142,7 +142,7 @@ class Search:
         chosen = best if result.winner.mean_score > result.start.mean_score else 0
         config, last_names = self._write_config(chosen), names[0]
         if best:  # the better of two is partly luck too
-            self._tell(f"Measuring trial {chosen} on {counted(seeds, 'more seed')}.")
+            self._notify(f"Measuring trial {chosen} on {counted(seeds, 'more seed')}.")
             last_names = self._plan_runs("measure", chosen, 2 * FRESH_SEEDS, seeds)
             if not self._train(last_names, jobs, must_stop):
                 return
@@ -161,7 +161,7 @@ class Search:
         with contextlib.closing(run_all(self._runs, threads, jobs, must_stop, LocalRun)) as changes:
             for change in changes:
                 if change.kind in ("finished", "failed"):
-                    self._tell(f"{change.name} {change.kind}. {change.cause}".strip())
+                    self._notify(f"{change.name} {change.kind}. {change.cause}".strip())
         failures = self._runs.failures()
         return all(self._runs.is_finished(name) or name in failures for name in names)
 

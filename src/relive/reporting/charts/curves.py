@@ -75,7 +75,14 @@ def run_sections(record: Record) -> list[Section]:
     scores = {f"{score}{end}" for score in record.scores for end in ("", *(f"_{name}" for name in SUMMARIES))}
     layers = [name for name in record.progress.by_name if re.fullmatch(rf"{_NOISE}\d+", name)]
     actors = [name for name in record.progress.by_name if re.fullmatch(r"actor_\d+_(return|epsilon)", name)]
-    elsewhere = {*_TITLES, *_NOT_CHARTED, *scores, *layers, *actors, *(name for aid in _AIDS.values() for name in aid)}
+    elsewhere = {
+        *_TITLES,
+        *_NOT_CHARTED,
+        *scores,
+        *layers,
+        *actors,
+        *(name for auxiliary in _AIDS.values() for name in auxiliary),
+    }
     others = [name for name in record.progress.by_name if name not in elsewhere]
     lines = {name: Series("", *_logged(record, name)) for name in (*_TITLES, *others)}
     charts = [Chart(_TITLES.get(name, name), "steps", [line]) for name, line in lines.items() if len(line.x)]

@@ -18,13 +18,13 @@ _FIXED = {"#": ("#4a515c", ""), "G": ("#1a9e74", "goal"), "X": ("#d6453f", "pit"
 _LOWEST, _HIGHEST = np.array([247, 249, 252]), np.array([110, 170, 240])
 
 
-class Exhibit(NamedTuple):
+class ReportFigure(NamedTuple):
     title: str
     caption: str
     html: str  # in which all text has been escaped
 
 
-def read_exhibits(folder: RunFolder) -> tuple[list[Exhibit], list[str]]:
+def read_figures(folder: RunFolder) -> tuple[list[ReportFigure], list[str]]:
     """And notes on what could not be shown."""
     if not folder.exhibits.is_file():
         return [], []
@@ -36,7 +36,7 @@ def read_exhibits(folder: RunFolder) -> tuple[list[Exhibit], list[str]]:
         return [], [f"The pictures in {folder.exhibits.name} are left out. {error}"]
 
 
-def _grid(grid: State) -> Exhibit:
+def _grid(grid: State) -> ReportFigure:
     rows, values, parts = grid["rows"], np.nan_to_num(grid["values"].astype(float)), []
 
     def cell(y: int, x: int, colour: str, texts: dict[str, str], note: str = "") -> str:
@@ -61,24 +61,24 @@ def _grid(grid: State) -> Exhibit:
         parts.append(cell(int(y), int(x), colour, texts, f"row {y}, column {x}: {number(value)}"))
     width, height = _CELL * len(rows[0]), _CELL * len(rows)
     svg = f'<svg class="map" viewBox="0 0 {width} {height}" width="{width}" role="img">{"".join(parts)}</svg>'
-    return Exhibit(
+    return ReportFigure(
         "Values and policy", "Each cell's best action and its value, by the last weights. Bluer is higher.", svg
     )
 
 
-def _frames(frames: State) -> Exhibit:
+def _frames(frames: State) -> ReportFigure:
     from relive.reporting.figures.reconstructions import frames_png
 
     data = base64.b64encode(frames_png(frames["real"], frames["decoded"])).decode()
     caption = (
         "Above, frames from the run. Below, what the VAE draws from their latents: the agent sees no more than that."
     )
-    return Exhibit(
+    return ReportFigure(
         "What the VAE keeps", caption, f'<img alt="Frames and reconstructions" src="data:image/png;base64,{data}">'
     )
 
 
-def _logic(logic: State) -> Exhibit:
+def _logic(logic: State) -> ReportFigure:
     episodes, epsilons = int(logic["episodes"]), logic["epsilons"]
     rows = [["state", "episodes that reached it", "share", "steps taken in it", *["ε"] * (epsilons is not None)]]
     for state, name in enumerate(logic["states"]):
@@ -92,4 +92,4 @@ def _logic(logic: State) -> Exhibit:
     table = f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
     edges = "Each edge has its formula and reward" if "edges" in logic else "The edges are the changes that were seen"
     caption = f"Each state has the share of {counted(episodes, 'training episode')} that reached it. {edges}."
-    return Exhibit("Task logic", caption, automaton_svg(logic) + table)
+    return ReportFigure("Task logic", caption, automaton_svg(logic) + table)

@@ -37,12 +37,12 @@ def automaton_svg(logic: State) -> str:
         ]
     for side, group in ((-1, above), (1, below)):
         for level, (source, target, text, _) in enumerate(sorted(group, key=lambda span: abs(span[1] - span[0])), 1):
-            edge, lane = top + side * _HEIGHT / 2, top + side * (_HEIGHT / 2 + _RISE * level)
+            edge, env_index = top + side * _HEIGHT / 2, top + side * (_HEIGHT / 2 + _RISE * level)
             out, back = middle(source) + 20 - 4 * (level % 8), middle(target) - 24 + 7 * (level % 8)
             out, back = (middle(source) - 30, middle(source) + 30) if source == target else (out, back)
-            parts.append(_arrow(f"M{out} {edge}V{lane}H{back}V{edge + 2 * side}"))
+            parts.append(_arrow(f"M{out} {edge}V{env_index}H{back}V{edge + 2 * side}"))
             parts.append(
-                _text((out + back) / 2 if source == target else out + np.sign(back - out) * 85, lane - 5, text, 26)
+                _text((out + back) / 2 if source == target else out + np.sign(back - out) * 85, env_index - 5, text, 26)
             )
     parts.append(_arrow(f"M4 {top}H{_MARGIN - 2}") if "start" in logic else "")
     for state, rank in place.items():

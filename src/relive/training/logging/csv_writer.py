@@ -15,7 +15,7 @@ from relive.core.files import write_atomically, writing
 from relive.core.types import State
 
 
-class Table:
+class CsvWriter:
     """Rows wait in memory until `flush`, so the file grows by whole rows.
 
     While another program holds the file they wait longer, and checkpoints keep them.
@@ -40,9 +40,9 @@ class Table:
 
     def flush(self, durably: bool = False) -> None:
         if self._pending or durably or not self._is_checked:
-            locked_files.tell(self.path, self._write(durably))
+            locked_files.notify(self.path, self._write(durably))
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         self.flush(durably=True)
         pending = {"pending": _as_csv([self._columns, *self._pending]).decode()} if self._pending else {}
         return {"size": self._size, "crc32": self._crc, "rows": self._rows} | pending

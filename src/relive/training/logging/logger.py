@@ -8,34 +8,39 @@ import numpy as np
 from relive.actors.base import Actor
 from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
-from relive.core.schedules import Clock
+from relive.core.schedules import Counters
 from relive.core.types import NO_TRANSITION, Array, Episode, State
 from relive.training.events import Event
 from relive.training.learner import Learner
-from relive.training.logging.csv_writer import Table
-from relive.training.logging.running_stats import Scores, episode_means
-from relive.training.logging.tensorboard import Board
+from relive.training.logging.csv_writer import CsvWriter
+from relive.training.logging.running_stats import RunningStats, episode_means
+from relive.training.logging.tensorboard import TensorBoardWriter
 from relive.training.logging.value_probe import ValueProbe
 from relive.training.settings import RunSettings
 
 
 def progress_columns(settings: RunSettings, learner: Learner, actor: Actor) -> list[str]:
-    scores = Scores(settings.info_keys().columns, settings.return_smoothing)
+    scores = RunningStats(settings.info_keys().columns, settings.return_smoothing)
     columns = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
     columns += [*scores.columns, *learner.metric_names]
-    columns += ["value", *_exploration(actor, Clock()), *learner.readings(Clock()), *actor.readings(Clock())]
+    columns += [
+        "value",
+        *_exploration(actor, Counters()),
+        *learner.diagnostics(Counters()),
+        *actor.diagnostics(Counters()),
+    ]
     columns += ["replay_fill", "reward_min", "reward_max"]
     if twice := [name for name in columns if columns.count(name) > 1]:
         raise ReliveError(f"The logs would have two columns {twice[0]}. Rename or remove that info key or loss term.")
     return columns
 
 
-def _exploration(actor: Actor, clock: Clock) -> dict[str, float]:
-    epsilon, temperature, _ = actor.level(clock)
+def _exploration(actor: Actor, counters: Counters) -> dict[str, float]:
+    epsilon, temperature, _ = actor.level(counters)
     return {"epsilon": epsilon} | ({"temperature": temperature} if temperature else {})
 
 
-class Logs:
+class Logger:
     """Wall time goes only to progress.csv, so the other files repeat exactly."""
 
     def __init__(
@@ -44,17 +49,17 @@ class Logs:
         self._folder, self._settings = folder, settings
         self._learner, self._actor, self._probe = learner, actor, probe
         info = settings.info_keys().columns
-        self.scores = Scores(info, settings.return_smoothing)
+        self.scores = RunningStats(info, settings.return_smoothing)
         validated = [f"validation_{name}" for name in ("return", "length", *info, "episodes", "capped")]
         self._tables = {
-            "episode": Table(
+            "episode": CsvWriter(
                 folder.episodes,
                 ["episode", "step", *["actor"] * (settings.actors > 0), "env", *self.scores.columns, "epsilon"],
             ),
-            "progress": Table(folder.progress, progress_columns(settings, learner, actor)),
-            "validation": Table(folder.validations, ["step", *validated, "validation_best", "policy_step"]),
+            "progress": CsvWriter(folder.progress, progress_columns(settings, learner, actor)),
+            "validation": CsvWriter(folder.validations, ["step", *validated, "validation_best", "policy_step"]),
         }
-        self._board: Board | None = None
+        self._board: TensorBoardWriter | None = None
         self.logged_step = 0
         self._logged_seconds = self._earlier_seconds = 0.0
         self._started = perf_counter()
@@ -67,50 +72,50 @@ class Logs:
         """Spent on this run, over all its starts."""
         return self._earlier_seconds + perf_counter() - self._started
 
-    def start(self, state: State | None, clock: Clock) -> list[str]:
+    def start(self, state: State | None, counters: Counters) -> list[str]:
         """Opens the files, wound back to `state` if given. Returns notices."""
         notices = [table.start(state["tables"][kind] if state else None) for kind, table in self._tables.items()]
         if state:
-            self.scores.restore(state["scores"])
-            self._probe.restore(state["probe"])
+            self.scores.load_state_dict(state["scores"])
+            self._probe.load_state_dict(state["probe"])
             self.logged_step, self._logged_seconds = state["logged_step"], state["logged_seconds"]
             self._earlier_seconds, self._actor.env_seconds = state["seconds"], state["env_seconds"]
             self._reward_range, self._rows_seen = state["reward_range"], state["rows_seen"]
             self._has_shown_input = state["has_shown_input"]
         if self._settings.tensorboard:
-            self._board = Board(self._folder.tensorboard, clock.steps + 1)
+            self._board = TensorBoardWriter(self._folder.tensorboard, counters.steps + 1)
         self._started = perf_counter()
         return [notice for notice in notices if notice]
 
-    def episode(self, episode: Episode, clock: Clock) -> Event:
-        metrics = self.scores.add(episode) | {"episode": clock.episodes, "env": episode.stream}
-        metrics["epsilon"] = self._actor.level(clock, episode.stream).epsilon
+    def episode(self, episode: Episode, counters: Counters) -> Event:
+        metrics = self.scores.add(episode) | {"episode": counters.episodes, "env": episode.stream}
+        metrics["epsilon"] = self._actor.level(counters, episode.stream).epsilon
         if self._settings.actors:
             metrics["actor"] = episode.stream // (self._settings.envs or 1)
-        self._tables["episode"].add(metrics | {"step": clock.steps})
-        return Event("episode", clock.steps, metrics)
+        self._tables["episode"].add(metrics | {"step": counters.steps})
+        return Event("episode", counters.steps, metrics)
 
-    def progress(self, clock: Clock) -> Event:
-        ring, seconds = self._learner.ring, self.seconds
+    def progress(self, counters: Counters) -> Event:
+        buffer, seconds = self._learner.buffer, self.seconds
         elapsed = max(seconds - self._logged_seconds, 1e-9)
         metrics = {
-            "episodes": clock.episodes,
-            "updates": clock.updates,
+            "episodes": counters.episodes,
+            "updates": counters.updates,
             "seconds": round(seconds, 3),
-            "steps_per_second": round((clock.steps - self.logged_step) / elapsed, 1),
+            "steps_per_second": round((counters.steps - self.logged_step) / elapsed, 1),
             "env_time_share": round(min(1.0, self._actor.env_seconds / elapsed), 3),
-            **_exploration(self._actor, clock),
-            **self._learner.readings(clock),
-            **self._actor.readings(clock),
-            "replay_fill": ring.rows / ring.capacity,
+            **_exploration(self._actor, counters),
+            **self._learner.diagnostics(counters),
+            **self._actor.diagnostics(counters),
+            "replay_fill": buffer.rows / buffer.capacity,
         }
         metrics |= self.scores.take_means() | self.scores.summaries | self._learner.take_metrics() | self._rewards()
-        if clock.updates:
-            metrics["value"] = self._probe.mean_best_value(ring)
-        self.logged_step, self._logged_seconds, self._actor.env_seconds = clock.steps, seconds, 0.0
-        event = self._record(Event("progress", clock.steps, metrics))
-        if clock.updates and not self._has_shown_input:
-            self._show_input(clock.steps)
+        if counters.updates:
+            metrics["value"] = self._probe.mean_best_value(buffer)
+        self.logged_step, self._logged_seconds, self._actor.env_seconds = counters.steps, seconds, 0.0
+        event = self._record(Event("progress", counters.steps, metrics))
+        if counters.updates and not self._has_shown_input:
+            self._show_input(counters.steps)
         return event
 
     def validation(self, step: int, episodes: list[Episode], best_return: float, best_step: int) -> Event:
@@ -122,10 +127,10 @@ class Logs:
 
     def histograms(self, step: int) -> None:
         if self._board:
-            model = self._learner.model
-            model.engine.pull()
-            names = [name for name, weight in model.agent.networks.named_parameters() if weight.numel()]
-            self._board.add_histograms(step, {name.replace(".", "/", 1): model.arrays[name] for name in names})
+            compiled = self._learner.compiled
+            compiled.engine.to_host()
+            names = [name for name, weight in compiled.agent.networks.named_parameters() if weight.numel()]
+            self._board.add_histograms(step, {name.replace(".", "/", 1): compiled.arrays[name] for name in names})
 
     def _record(self, event: Event) -> Event:
         metrics = {name: value for name, value in event.metrics.items() if math.isfinite(value)}
@@ -138,28 +143,28 @@ class Logs:
 
     def _rewards(self) -> dict[str, float]:
         """The range of single rewards so far, which bounds every value that could be true."""
-        ring = self._learner.ring
-        slots = np.arange(max(ring.oldest, self._rows_seen), ring.end) % ring.capacity
-        rewards = ring.reward[slots][ring.flags[slots] & NO_TRANSITION == 0]
+        buffer = self._learner.buffer
+        slots = np.arange(max(buffer.oldest, self._rows_seen), buffer.end) % buffer.capacity
+        rewards = buffer.reward[slots][buffer.flags[slots] & NO_TRANSITION == 0]
         low, high = self._reward_range
         self._reward_range = [float(rewards.min(initial=low)), float(rewards.max(initial=high))]
-        self._rows_seen = ring.end
+        self._rows_seen = buffer.end
         return dict(zip(("reward_min", "reward_max"), self._reward_range, strict=True))
 
     def _show_input(self, step: int) -> None:
         if self._board and self._probe.states:
             self._has_shown_input = True
-            model, first = self._learner.model, {name: states[:1] for name, states in self._probe.states.items()}
-            seen = model.engine.probe(model.agent.inputs, first)
-            for field in model.spaces.view.features:
+            compiled, first = self._learner.compiled, {name: states[:1] for name, states in self._probe.states.items()}
+            seen = compiled.engine.probe(compiled.agent.inputs, first)
+            for field in compiled.spaces.obs_spec.features:
                 if (picture := _as_picture(seen[field.name][0], field.is_image)) is not None:
                     self._board.add_image(step, f"input/{field.name}", picture)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {
-            "tables": {kind: table.state() for kind, table in self._tables.items()},
-            "scores": self.scores.state(),
-            "probe": self._probe.state(),
+            "tables": {kind: table.state_dict() for kind, table in self._tables.items()},
+            "scores": self.scores.state_dict(),
+            "probe": self._probe.state_dict(),
             "logged_step": self.logged_step,
             "logged_seconds": self._logged_seconds,
             "seconds": self.seconds,

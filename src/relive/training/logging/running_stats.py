@@ -24,7 +24,7 @@ def _values(episode: Episode) -> dict[str, float]:
     return {"return": episode.total_reward, "length": episode.length} | episode.info
 
 
-class Scores:
+class RunningStats:
     """Follows the return, and each chosen `info` key in the same way."""
 
     def __init__(self, info_columns: list[str], smoothing: float) -> None:
@@ -46,9 +46,9 @@ class Scores:
         self.longest_episode = max(self.longest_episode, episode.length)
         summaries = self.summaries
         for name, value in values.items():
-            tally = self._interval.setdefault(name, [0.0, 0])
-            tally[0] += value
-            tally[1] += 1
+            stats = self._interval.setdefault(name, [0.0, 0])
+            stats[0] += value
+            stats[1] += 1
             if name in self._recent:
                 self._recent[name].append(value)
                 smoothed = summaries.get(f"{name}_ema", value)
@@ -68,7 +68,7 @@ class Scores:
         interval, self._interval = self._interval, {}
         return {name: total / count for name, (total, count) in interval.items()}
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {
             "summaries": self.summaries,
             "longest_episode": self.longest_episode,
@@ -76,7 +76,7 @@ class Scores:
             "interval": self._interval,
         }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.summaries, self.longest_episode = state["summaries"], state["longest_episode"]
         self._interval = state["interval"]
         for name, values in self._recent.items():

@@ -18,7 +18,7 @@ from relive.core.types import Array, Arrays
 _BINS = 24
 
 
-class Board:
+class TensorBoardWriter:
     def __init__(self, folder: Path, first_step: int) -> None:
         """TensorBoard drops what earlier files hold from `first_step` on: a crashed run's steps are taken again."""
         self._start_file(folder)

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.types import Arrays, State, nest
-from relive.policy.preprocessing import Sight
-from relive.replay.buffer import Ring, row_bytes
-from relive.replay.frame_stack import Stacker
+from relive.policy.preprocessing import ObservationPreprocessor
+from relive.replay.buffer import ReplayBuffer, row_bytes
+from relive.replay.frame_stack import FrameStacker
 from relive.replay.kernels import NO_ROW
-from relive.training.compiled_agent import Model
+from relive.training.compiled_agent import CompiledAgent
 
 STATES = 1000
 _MOST_BYTES = 2**20  # large observations get fewer states, which each checkpoint holds and each log evaluates
 
 
-def read_states(given: Any, view: View) -> Arrays:
+def read_states(given: Any, obs_spec: ObservationSpec) -> Arrays:
     """From a list of observations, an .npy file of them, or an .npz file with an array for each field.
 
     Each is seen as an episode's first, with every action legal.
     """
-    fields = view.given
+    fields = obs_spec.given
     try:
         if isinstance(given, str):
             loaded = np.load(Path(given).expanduser(), mmap_mode="r", allow_pickle=False)
@@ -36,11 +36,14 @@ def read_states(given: Any, view: View) -> Arrays:
             given = [nest(fields, {field.name: leaf for field, leaf in zip(fields, row, strict=True)}) for row in rows]
         if not len(given):
             raise ValueError("there are none")
-        states, sight = {field.name: field.zeros(len(given)) for field in view.seen}, Sight(view)
-        stored = {field.name: np.ones_like(field.zeros(1)) for field in view.stored}
+        states, preprocessor = (
+            {field.name: field.zeros(len(given)) for field in obs_spec.seen},
+            ObservationPreprocessor(obs_spec),
+        )
+        stored = {field.name: np.ones_like(field.zeros(1)) for field in obs_spec.stored}
         for row, observation in enumerate(given):
-            sight.store(observation, stored, 0)
-            sight.see(stored, 0, None, states, row)
+            preprocessor.store(observation, stored, 0)
+            preprocessor.see(stored, 0, None, states, row)
     except (OSError, ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise ReliveError(
             f"probe_states cannot be used: {str(error).rstrip('.')}. Give an .npy file of observations, "
@@ -50,25 +53,27 @@ def read_states(given: Any, view: View) -> Arrays:
 
 
 class ValueProbe:
-    def __init__(self, model: Model, states: Arrays | None) -> None:
-        self._model, self.states = model, states
+    def __init__(self, compiled: CompiledAgent, states: Arrays | None) -> None:
+        self._compiled, self.states = compiled, states
         self._act: Callable[[], Arrays] | None = None
 
-    def mean_best_value(self, ring: Ring) -> float:
+    def mean_best_value(self, buffer: ReplayBuffer) -> float:
         if self.states is None:
             # Evenly spaced rows with a successor, so no generator is touched and no state is terminal.
-            ids = np.arange(ring.oldest, ring.end) % ring.capacity
-            ids = ids[ring.following[ids] != NO_ROW]
-            view = self._model.replay_view
-            count = min(STATES, len(ids), max(1, _MOST_BYTES // row_bytes(view.seen, ring.action_field)))
+            ids = np.arange(buffer.oldest, buffer.end) % buffer.capacity
+            ids = ids[buffer.next_ids[ids] != NO_ROW]
+            obs_spec = self._compiled.replay_spec
+            count = min(STATES, len(ids), max(1, _MOST_BYTES // row_bytes(obs_spec.seen, buffer.action_field)))
             slots = ids[np.linspace(0, len(ids) - 1, count).astype(int)]
-            self.states = Stacker(ring, view, count).read(slots)
-        self._act = self._act or self._model.acting(lambda seen: {"value": self._model.agent.value(seen)}, self.states)
-        with self._model.engine.rehearsal():
+            self.states = FrameStacker(buffer, obs_spec, count).read(slots)
+        self._act = self._act or self._compiled.acting(
+            lambda seen: {"value": self._compiled.agent.value(seen)}, self.states
+        )
+        with self._compiled.engine.preserve_state():
             return float(self._act()["value"].mean())
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"states": self.states}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.states = state["states"]

@@ -11,7 +11,7 @@ from pathlib import Path
 from relive.core.errors import ReliveError
 from relive.core.files import DamagedFile, NewerFile, load_state, save_state, sync_folder
 from relive.core.types import Arrays, State
-from relive.replay.buffer import Ring
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.info_store import PREFIX
 
 SEGMENT_BYTES = 4 * 2**20
@@ -24,12 +24,12 @@ class Checkpoints:
         self._segments: list[State] = []
         self._files: set[str] = set()  # all that the latest checkpoint needs
 
-    def save(self, state: State, ring: Ring) -> None:
+    def save(self, state: State, buffer: ReplayBuffer) -> None:
         self._number += 1
-        segments = [self._segment(ring, start, end) for start, end in _spans(ring)]
+        segments = [self._segment(buffer, start, end) for start, end in _spans(buffer)]
         name = f"state_{self._number:06}.safetensors"
         sync_folder(self._folder)
-        save_state(self._folder / name, "checkpoint", state | {"replay": ring.state() | {"segments": segments}})
+        save_state(self._folder / name, "checkpoint", state | {"replay": buffer.state_dict() | {"segments": segments}})
         sync_folder(self._folder)
         sync_folder(self._folder.parent)
         previous, self._files, self._segments = self._files, {name, *(one["file"] for one in segments)}, segments
@@ -38,24 +38,24 @@ class Checkpoints:
                 with contextlib.suppress(OSError):  # on Windows a reader may hold it; the next save tries again
                     file.unlink()
 
-    def _segment(self, ring: Ring, start: int, end: int) -> State:
+    def _segment(self, buffer: ReplayBuffer, start: int, end: int) -> State:
         for segment in self._segments:
             # A short last segment is written again, so that the two checkpoints of a small run share no file.
-            is_same = segment["start"] <= start and segment["end"] == end and end % _segment_rows(ring) == 0
+            is_same = segment["start"] <= start and segment["end"] == end and end % _segment_rows(buffer) == 0
             if is_same and self._path(segment).is_file():
                 return segment
         name = f"replay_{self._number:06}_{start}.safetensors"
-        checksum = save_state(self._folder / name, "replay", ring.read(start, end))
+        checksum = save_state(self._folder / name, "replay", buffer.read(start, end))
         return {"file": name, "start": start, "end": end, "sha256": checksum}
 
-    def load(self, ring: Ring | None) -> tuple[State, list[str]]:
+    def load(self, buffer: ReplayBuffer | None) -> tuple[State, list[str]]:
         """The latest checkpoint that is whole, with its rows put in `ring`, and notices of any that are not."""
         faults: list[str] = []
         readable: list[tuple[Path, State]] = []
         for _, path in sorted(self._on_disk().items(), reverse=True):
             try:
                 readable.append((path, state := _read_state(path)))
-                if ring is not None and (damage := self._fill(ring, state["replay"])):
+                if buffer is not None and (damage := self._fill(buffer, state["replay"])):
                     raise damage
             except DamagedFile as fault:
                 faults.append(str(fault))
@@ -66,12 +66,12 @@ class Checkpoints:
 
         # Both checkpoints share the older segments, and one bad segment should not end a long run.
         for path, state in readable:
-            assert ring is not None
-            damage = self._fill(ring, state["replay"])
-            if ring.transitions:
-                self._go_on_from(path, [one for one in state["replay"]["segments"] if one["end"] > ring.oldest])
+            assert buffer is not None
+            damage = self._fill(buffer, state["replay"])
+            if buffer.transitions:
+                self._go_on_from(path, [one for one in state["replay"]["segments"] if one["end"] > buffer.oldest])
                 return state, [
-                    f"{damage} Going on from step {state['clock']['steps']:,} with only the latest {ring.rows:,} rows "
+                    f"{damage} Going on from step {state['clock']['steps']:,} with only the last {buffer.rows:,} rows "
                     "of the replay, so the resume is not exact."
                 ]
         raise ReliveError(
@@ -82,23 +82,23 @@ class Checkpoints:
     def _go_on_from(self, path: Path, segments: list[State]) -> None:
         self._segments, self._files = segments, {path.name, *(segment["file"] for segment in segments)}
 
-    def _fill(self, ring: Ring, replay: State) -> DamagedFile | None:
+    def _fill(self, buffer: ReplayBuffer, replay: State) -> DamagedFile | None:
         """Puts in the rows that follow the last damaged segment, and returns what is wrong with that one."""
         oldest, damage = replay["oldest"], None
         for segment in replay["segments"]:
             try:
-                ring.write(segment["start"], self._read_rows(segment, ring))
+                buffer.write(segment["start"], self._read_rows(segment, buffer))
             except DamagedFile as fault:
                 oldest, damage = segment["end"], fault
-        ring.restore(replay | {"oldest": oldest})
+        buffer.load_state_dict(replay | {"oldest": oldest})
         return damage
 
-    def _read_rows(self, segment: State, ring: Ring) -> Arrays:
+    def _read_rows(self, segment: State, buffer: ReplayBuffer) -> Arrays:
         path = self._path(segment)
         rows = load_state(path, "replay", segment["sha256"])
         layouts = [
             {name: (one.dtype, one.shape[1:]) for name, one in side.items() if not name.startswith(PREFIX)}
-            for side in (rows, ring.read(0, 0))
+            for side in (rows, buffer.read(0, 0))
         ]
         if layouts[0] != layouts[1]:
             raise ReliveError(
@@ -130,12 +130,12 @@ def _read_state(path: Path) -> State:
     return state
 
 
-def _segment_rows(ring: Ring) -> int:
-    return max(1, SEGMENT_BYTES // ring.row_bytes)
+def _segment_rows(buffer: ReplayBuffer) -> int:
+    return max(1, SEGMENT_BYTES // buffer.row_bytes)
 
 
-def _spans(ring: Ring) -> list[tuple[int, int]]:
+def _spans(buffer: ReplayBuffer) -> list[tuple[int, int]]:
     """The ring's rows, cut at whole multiples of a segment's length."""
-    rows = _segment_rows(ring)
-    starts = range(ring.oldest - ring.oldest % rows, ring.end, rows)
-    return [(max(start, ring.oldest), min(start + rows, ring.end)) for start in starts]
+    rows = _segment_rows(buffer)
+    starts = range(buffer.oldest - buffer.oldest % rows, buffer.end, rows)
+    return [(max(start, buffer.oldest), min(start + rows, buffer.end)) for start in starts]

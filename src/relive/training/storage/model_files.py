@@ -8,7 +8,7 @@ import numpy as np
 
 from relive.core.errors import ReliveError
 from relive.core.files import MALFORMED, DamagedFile, load_state, save_state
-from relive.core.observation_spec import ACTION, View
+from relive.core.observation_spec import ACTION, ObservationSpec
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import Array, Arrays, Field, State
 from relive.engine.validate_graph import check_stored_graph
@@ -29,7 +29,7 @@ def _located(given: Any, setting: str, kind: str) -> Path:
 
 
 @dataclass(frozen=True)
-class Territory:
+class DataRange:
     """What a model has seen of the real environment."""
 
     starts: Arrays  # some first observations, as they are stored
@@ -45,12 +45,12 @@ class ModelFile:
     hidden: tuple[int, ...] | None  # None for the user's own network
     weights: Arrays
     graph: bytes  # ONNX, from `input/<field>` and `weight/<name>` to the `model_outputs`; empty if untraceable
-    territory: Territory
+    data_range: DataRange
 
     def save(self, path: Path) -> None:
-        state = {"spaces": describe_spaces(self.spaces), **describe_view(self.spaces.view), "hidden": self.hidden}
+        state = {"spaces": describe_spaces(self.spaces), **describe_view(self.spaces.obs_spec), "hidden": self.hidden}
         parts = {"weights": self.weights, "graph": np.frombuffer(self.graph, np.uint8)}
-        save_state(path, "model", state | parts | {"territory": asdict(self.territory)})
+        save_state(path, "model", state | parts | {"territory": asdict(self.data_range)})
 
     @classmethod
     def read(cls, given: Any, setting: str = "model_file") -> "ModelFile":
@@ -58,19 +58,21 @@ class ModelFile:
         try:
             spaces = read_spaces(state["spaces"])
             check_fields(spaces.fields)
-            spaces = spaces.seen_through(view := read_view(state, spaces.fields, spaces.actions))
+            spaces = spaces.seen_through(obs_spec := read_view(state, spaces.fields, spaces.actions))
             if graph := state["graph"].tobytes():
-                shapes = {f"input/{field.name}": (1, *field.shape) for field in view.seen}
+                shapes = {f"input/{field.name}": (1, *field.shape) for field in obs_spec.seen}
                 shapes[f"input/{ACTION}"] = (1, *spaces.actions.stored_field.shape)
                 shapes |= {f"weight/{name}": array.shape for name, array in state["weights"].items()}
-                check_stored_graph(graph, shapes | {name: one.shape for name, one in model_outputs(view, 1).items()})
+                check_stored_graph(
+                    graph, shapes | {name: one.shape for name, one in model_outputs(obs_spec, 1).items()}
+                )
             hidden = None if state["hidden"] is None else tuple(state["hidden"])
-            return cls(spaces, hidden, state["weights"], graph, Territory(**state["territory"]))
+            return cls(spaces, hidden, state["weights"], graph, DataRange(**state["territory"]))
         except MALFORMED as error:
             raise DamagedFile(f"{path} is not a valid model: {str(error).rstrip('.')}.") from error
 
 
-def model_outputs(view: View, rows: int) -> Arrays:
+def model_outputs(obs_spec: ObservationSpec, rows: int) -> Arrays:
     """Each field's expected value; or for categories and bits, their chances."""
 
     def expected(field: Field) -> Array:
@@ -80,7 +82,7 @@ def model_outputs(view: View, rows: int) -> Arrays:
         return np.zeros((rows, *field.shape), np.float32 if is_narrow else np.float64)
 
     numbers = {name: np.zeros(rows, np.float32) for name in ("reward", "ending")}
-    return {f"next/{field.name}": expected(field) for field in view.stored} | numbers
+    return {f"next/{field.name}": expected(field) for field in obs_spec.stored} | numbers
 
 
 @dataclass(frozen=True)

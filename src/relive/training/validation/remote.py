@@ -9,18 +9,18 @@ import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 from relive.actors.base import ActorFailure
-from relive.actors.remote.connection import Failure, Link, Lost, close_all
+from relive.actors.remote.connection import Failure, WorkerConnection, WorkerLost, close_all
 from relive.core.errors import ReliveError
 from relive.core.types import Arrays, Episode
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.factory import EnvSource
 from relive.envs.global_generators import PrivateGenerators
-from relive.envs.vector import open_lanes
+from relive.envs.vector import open_env_batch
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy, policy_from_graph
-from relive.training.validation.rollouts import Cancelled, LocalRollouts, Request, Rollouts
+from relive.training.validation.rollouts import Cancelled, EpisodeRequest, LocalRollouts, Rollouts
 
-_Job = tuple[list[Request], int]  # and the cap
+_Job = tuple[list[EpisodeRequest], int]  # and the cap
 
 
 class _SavedSubject:
@@ -31,7 +31,7 @@ class _SavedSubject:
         return policy_from_graph(self._file)
 
     @contextlib.contextmanager
-    def borrowing(self, weights: Arrays) -> Iterator[None]:
+    def use_weights(self, weights: Arrays) -> Iterator[None]:
         for name, array in self._file.weights.items():
             array[...] = weights[name]
         yield
@@ -43,15 +43,15 @@ class ValidationWorker:
     def __init__(self, source: EnvSource, file: PolicyFile, epsilon: float, keys: InfoKeys, seed: int) -> None:
         source.arrive()
         with PrivateGenerators(seed):
-            self._lanes = open_lanes(source)
-        self._rollouts = LocalRollouts(self._lanes, _SavedSubject(file), epsilon, keys)
+            self._env_batch = open_env_batch(source)
+        self._rollouts = LocalRollouts(self._env_batch, _SavedSubject(file), epsilon, keys)
 
     def work(self, job: _Job) -> Generator[None, None, list[list[Episode]]]:
         yield
         return self._rollouts.play(*job)
 
     def close(self) -> None:
-        self._lanes.close()
+        self._env_batch.close()
 
 
 class _CannotStart(Exception):
@@ -61,14 +61,19 @@ class _CannotStart(Exception):
 
 class RemoteRollouts:
     def __init__(
-        self, connect: Callable[[int], Link], processes: int, lanes: int, restarts: int, fallback: Rollouts | None
+        self,
+        connect: Callable[[int], WorkerConnection],
+        processes: int,
+        env_batch: int,
+        restarts: int,
+        fallback: Rollouts | None,
     ) -> None:
         """Each process has `lanes` environments. `fallback` plays if one cannot start, as when licences run out."""
-        self.width, self.notices = processes * lanes, list[str]()
+        self.width, self.notices = processes * env_batch, list[str]()
         self.is_cancelled: Callable[[], bool] = bool
-        self._connect, self._processes, self._lanes = connect, processes, lanes
+        self._connect, self._processes, self._env_batch = connect, processes, env_batch
         self._restarts_left, self._fallback = restarts, fallback
-        self._links: dict[int, Link] = {}
+        self._links: dict[int, WorkerConnection] = {}
         self._started: set[int] = set()
         self._is_closed = False
 
@@ -81,7 +86,7 @@ class RemoteRollouts:
         self._is_closed = True
         self._disconnect(list(self._links), grace_seconds=3)
 
-    def play(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+    def play(self, requests: Sequence[EpisodeRequest], cap: int) -> list[list[Episode]]:
         if not self._is_closed:
             try:
                 return self._share_out(requests, cap)
@@ -97,12 +102,12 @@ class RemoteRollouts:
         self._fallback.is_cancelled = self.is_cancelled
         return self._fallback.play(requests, cap)
 
-    def _share_out(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+    def _share_out(self, requests: Sequence[EpisodeRequest], cap: int) -> list[list[Episode]]:
         self.start()
         parts = [
             (index, request._replace(first=request.first + done, count=min(size, request.count - done)))
             for index, request in enumerate(requests)
-            for size in [max(1, math.ceil(request.count / self.width)) * self._lanes]
+            for size in [max(1, math.ceil(request.count / self.width)) * self._env_batch]
             for done in range(0, request.count, size)
         ]
         jobs = {number: ([part for _, part in parts[number :: self._processes]], cap) for number in self._links}
@@ -123,7 +128,7 @@ class RemoteRollouts:
         while not (self._is_closed or self.is_cancelled()):
             try:
                 reply = self._links[number].poll(0.1)
-            except Lost as lost:
+            except WorkerLost as lost:
                 self._replace(number, job, lost)
                 continue
             if isinstance(reply, Failure):
@@ -135,7 +140,7 @@ class RemoteRollouts:
                 self._started.add(number)
         raise Cancelled
 
-    def _replace(self, number: int, job: _Job, lost: Lost) -> None:
+    def _replace(self, number: int, job: _Job, lost: WorkerLost) -> None:
         self._disconnect([number])
         if self._is_closed:
             raise Cancelled

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from relive.core.types import Arrays, Episode
 from relive.envs.episode_stats import InfoKeys
-from relive.envs.vector import Lanes
+from relive.envs.vector import EnvBatch
 from relive.policy.policy import Policy
 from relive.policy.rollout import play
 
@@ -16,7 +16,7 @@ class Cancelled(Exception):
     """The caller no longer waits for the episodes."""
 
 
-class Request(NamedTuple):
+class EpisodeRequest(NamedTuple):
     """Episodes `first` to `first + count` of the sequence that `seed` fixes, whatever the weights."""
 
     weights: Arrays
@@ -33,34 +33,34 @@ class Rollouts(Protocol):
     def start(self) -> None:
         """Begins any slow preparation, and does not wait for it."""
 
-    def play(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+    def play(self, requests: Sequence[EpisodeRequest], cap: int) -> list[list[Episode]]:
         """The episodes of each request, cut off after `cap` steps. Raises Cancelled once `is_cancelled()`."""
 
 
-class Subject(Protocol):
+class PolicySource(Protocol):
     """Whose policy is played, such as a Model's."""
 
     def live_policy(self) -> Policy: ...
 
-    def borrowing(self, weights: Arrays) -> AbstractContextManager[None]: ...
+    def use_weights(self, weights: Arrays) -> AbstractContextManager[None]: ...
 
 
 class LocalRollouts:
-    def __init__(self, lanes: Lanes, subject: Subject, epsilon: float, keys: InfoKeys) -> None:
-        self.width, self.notices = lanes.count, list[str]()
+    def __init__(self, env_batch: EnvBatch, subject: PolicySource, epsilon: float, keys: InfoKeys) -> None:
+        self.width, self.notices = env_batch.count, list[str]()
         self.is_cancelled: Callable[[], bool] = bool
-        self._lanes, self._subject, self._keys = lanes, subject, keys
+        self._env_batch, self._subject, self._keys = env_batch, subject, keys
         self._player = subject.live_policy()._player(epsilon)
 
     def start(self) -> None:
         pass
 
-    def play(self, requests: Sequence[Request], cap: int) -> list[list[Episode]]:
+    def play(self, requests: Sequence[EpisodeRequest], cap: int) -> list[list[Episode]]:
         return [self._play(request, cap) for request in requests]
 
-    def _play(self, request: Request, cap: int) -> list[Episode]:
-        with self._subject.borrowing(request.weights):
-            episodes = play(self._lanes, self._player, request.seed, cap, self._keys, self._check, request.first)
+    def _play(self, request: EpisodeRequest, cap: int) -> list[Episode]:
+        with self._subject.use_weights(request.weights):
+            episodes = play(self._env_batch, self._player, request.seed, cap, self._keys, self._check, request.first)
             return list(itertools.islice(episodes, request.count))
 
     def _check(self, happening: object) -> None:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Self
 
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays, Episode, State
-from relive.exploration.base import Exploration
+from relive.exploration.base import ExplorationLevel
 from relive.training.settings import VALIDATION_SHARE, RunSettings
-from relive.training.validation.rollouts import Request, Rollouts
+from relive.training.validation.rollouts import EpisodeRequest, Rollouts
 
 FEWEST_EPISODES, MOST_EPISODES, LONG_PANEL_STEPS = 5, 2560, 10_000
 # Shares of the steps so far: for the extra episodes of one close comparison; for each side of the closing one, and
@@ -58,17 +58,17 @@ def paired_gain(later: Sequence[Episode], earlier: Sequence[Episode]) -> Estimat
 class Candidate:
     step: int
     weights: Arrays
-    exploration: Exploration
+    exploration: ExplorationLevel
     episodes: tuple[Episode, ...] = ()  # the first of the common sequence, which begins with the panel
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         episodes = [dataclasses.asdict(episode) for episode in self.episodes]
         return {"step": self.step, "weights": self.weights, "exploration": list(self.exploration), "episodes": episodes}
 
     @classmethod
     def restored(cls, state: State) -> Self:
         episodes = tuple(Episode(**episode) for episode in state.get("episodes", ()))
-        return cls(state["step"], state["weights"], Exploration(*state["exploration"]), episodes)
+        return cls(state["step"], state["weights"], ExplorationLevel(*state["exploration"]), episodes)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Score:
     cut_at: int | None  # the length at which some of them were cut off
 
 
-class Verdict(NamedTuple):
+class ValidationResult(NamedTuple):
     candidate: Candidate
     panel: Sequence[Episode]
     kept_step: int
@@ -124,7 +124,7 @@ class Selector:
         self.kept = self.kept and dataclasses.replace(self.kept, episodes=())
         self._panel_size, self._longest, self._has_probed = MOST_EPISODES, 0, False
 
-    def consider(self, candidate: Candidate, is_last: bool = False) -> Verdict:
+    def consider(self, candidate: Candidate, is_last: bool = False) -> ValidationResult:
         """Plays the panel, and more episodes if `stop_at` or the champion is near."""
         self._step, self._is_closing, self.score = candidate.step, is_last, None
         self.cap = self._fixed_cap or max(SHORTEST_CAP, 2 * self._longest)
@@ -139,13 +139,15 @@ class Selector:
             self._challenge(self.champion, candidate)
         assert self.kept
         self.is_declining = self.kept.step != candidate.step
-        return Verdict(candidate, candidate.episodes[:size], self.kept.step, returns(self.kept.episodes[:size]).mean)
+        return ValidationResult(
+            candidate, candidate.episodes[:size], self.kept.step, returns(self.kept.episodes[:size]).mean
+        )
 
     def score_kept(self, step: int) -> None:
         assert self.kept
         self._step, self._is_closing = step, True
         (self.kept,) = self._extended([self.kept], self._rounded(1))  # so that an episode's length is known
-        request = Request(self.kept.weights, self._seed("score", step), 0, self._final_count(self.kept))
+        request = EpisodeRequest(self.kept.weights, self._seed("score", step), 0, self._final_count(self.kept))
         (episodes,) = self._play(request)
         mean, error, count = returns(episodes)
         cut_at = self.cap if any(episode.capped for episode in episodes) else None
@@ -213,7 +215,7 @@ class Selector:
         # The panel may be unlucky for every policy. So one that falls just short there gets a look on fresh episodes.
         is_near = seen.mean >= threshold
         if not is_near:
-            (fresh,) = self._play(Request(candidate.weights, self._seed("look", self._step), 0, len(panel)))
+            (fresh,) = self._play(EpisodeRequest(candidate.weights, self._seed("look", self._step), 0, len(panel)))
             is_near = returns(fresh).mean >= threshold
         is_confirmed = is_near and self._confirms(candidate, threshold)
         self._forgive(spent)
@@ -243,7 +245,8 @@ class Selector:
             if not short:
                 return candidates
             requests = [
-                Request(one.weights, seed, len(one.episodes), count - len(one.episodes)) for one in short.values()
+                EpisodeRequest(one.weights, seed, len(one.episodes), count - len(one.episodes))
+                for one in short.values()
             ]
             for (i, one), episodes in zip(short.items(), self._play(*requests), strict=True):
                 candidates[i] = dataclasses.replace(one, episodes=(*one.episodes, *episodes))
@@ -253,7 +256,7 @@ class Selector:
         first = next(stale, None)
         return episodes if first is None else episodes[: first - first % self._rollouts.width]
 
-    def _play(self, *requests: Request) -> list[list[Episode]]:
+    def _play(self, *requests: EpisodeRequest) -> list[list[Episode]]:
         results = self._rollouts.play(requests, self.cap)
         for request, episodes in zip(requests, results, strict=True):
             cut = next((i for i, episode in enumerate(episodes) if episode.capped), None)
@@ -264,7 +267,7 @@ class Selector:
         self._longest = max([self._longest, *(episode.length for episode in played if not episode.capped)])
         return results
 
-    def _ends_later(self, request: Request) -> bool:
+    def _ends_later(self, request: EpisodeRequest) -> bool:
         """Lets a cut episode go on much longer, and raises the cap if it then ends.
 
         That is costly where nothing ends, so it waits for the run's end if other episodes have shown what to expect.
@@ -304,18 +307,18 @@ class Selector:
     def _seed(self, *purpose: str | int) -> int:
         return derive_seed(self._settings.seed, *purpose)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         is_same = self.kept and self.champion and self.kept.step == self.champion.step
         return {
-            "champion": self.champion and self.champion.state(),
-            "kept": None if is_same else self.kept and self.kept.state(),
+            "champion": self.champion and self.champion.state_dict(),
+            "kept": None if is_same else self.kept and self.kept.state_dict(),
             "score": self.score and dataclasses.asdict(self.score),
             "counts": [self.spent_steps, self.panel_steps, self._panel_size, self._longest],
             "has_probed": self._has_probed,
             "is_declining": self.is_declining,
         }
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.champion = state["champion"] and Candidate.restored(state["champion"])
         self.kept = Candidate.restored(state["kept"]) if state["kept"] else self.champion
         self.score = state["score"] and Score(**state["score"])

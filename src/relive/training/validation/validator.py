@@ -11,13 +11,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from relive.core.types import State
-from relive.exploration.base import Exploration
+from relive.exploration.base import ExplorationLevel
 from relive.training.settings import RunSettings
 from relive.training.validation.rollouts import Cancelled, Rollouts
-from relive.training.validation.selection import FEWEST_EPISODES, Candidate, Score, Selector, Verdict, from_format_3
+from relive.training.validation.selection import (
+    FEWEST_EPISODES,
+    Candidate,
+    Score,
+    Selector,
+    ValidationResult,
+    from_format_3,
+)
 
 if TYPE_CHECKING:
-    from relive.training.compiled_agent import Model
+    from relive.training.compiled_agent import CompiledAgent
 
 MOST_WAITING = 32
 
@@ -28,16 +35,16 @@ class Validator:
     def __init__(
         self,
         settings: RunSettings,
-        model: "Model",
+        compiled: "CompiledAgent",
         selector: Selector,
         rollouts: Rollouts,
         is_free: Callable[[], bool] | None,
     ) -> None:
         """`is_free` says whether episodes may be played now. With None, they may only once training has stopped."""
-        self._settings, self._model, self._rollouts, self._is_free = settings, model, rollouts, is_free
+        self._settings, self._compiled, self._rollouts, self._is_free = settings, compiled, rollouts, is_free
         self.selector, self.waiting = selector, list[Candidate]()
         self.plays_during_training = is_free is not None
-        self._background: Future[tuple[Selector, Verdict]] | None = None
+        self._background: Future[tuple[Selector, ValidationResult]] | None = None
 
     @property
     def notices(self) -> list[str]:
@@ -52,17 +59,19 @@ class Validator:
         elif self.waiting:
             self._play_in_background()
 
-    def begin_with(self, exploration: Exploration) -> None:
+    def begin_with(self, exploration: ExplorationLevel) -> None:
         """Makes the present weights the policy to beat, as after a warm start."""
-        self.selector.champion = self.selector.kept = Candidate(0, self._model.weights(), exploration)
+        self.selector.champion = self.selector.kept = Candidate(0, self._compiled.weights(), exploration)
 
-    def advance(self, step: int, exploration: Exploration, longest_episode: int, is_due: bool) -> Iterator[Verdict]:
+    def advance(
+        self, step: int, exploration: ExplorationLevel, longest_episode: int, is_due: bool
+    ) -> Iterator[ValidationResult]:
         """Takes the present weights as a candidate if `is_due`, and gives the verdicts that are ready."""
         is_background = self._settings.validation_process
         if is_due:
             yield from self._take_background()
         if is_due and not self.selector.is_solved and self._spare_steps(step) >= 0:
-            self._add(Candidate(step, self._model.weights(), exploration))
+            self._add(Candidate(step, self._compiled.weights(), exploration))
         if not self.waiting or not (is_due if is_background else self._is_free and self._is_free()):
             return
         self.selector.note_training_episodes(longest_episode)
@@ -72,13 +81,13 @@ class Validator:
             with contextlib.suppress(Cancelled):
                 yield from self._play_waiting(step)
 
-    def finish(self, step: int, exploration: Exploration, longest_episode: int) -> Iterator[Verdict]:
+    def finish(self, step: int, exploration: ExplorationLevel, longest_episode: int) -> Iterator[ValidationResult]:
         """Makes the last choice, which includes the present weights, and scores it."""
         self._rollouts.is_cancelled = bool
         yield from self._conclude(step, exploration, longest_episode)
 
     def preview(
-        self, step: int, exploration: Exploration, longest_episode: int, is_cancelled: Callable[[], bool]
+        self, step: int, exploration: ExplorationLevel, longest_episode: int, is_cancelled: Callable[[], bool]
     ) -> tuple[Candidate | None, Score | None]:
         """What `finish` would keep and report, for a run that may go on as if it had not stopped.
 
@@ -92,14 +101,14 @@ class Validator:
         selector = fork.selector
         return selector.kept if selector.score or selector.is_declining else None, selector.score
 
-    def _conclude(self, step: int, exploration: Exploration, longest_episode: int) -> Iterator[Verdict]:
+    def _conclude(self, step: int, exploration: ExplorationLevel, longest_episode: int) -> Iterator[ValidationResult]:
         yield from self._take_background()
         self.selector.note_training_episodes(longest_episode)
         self.waiting = [candidate for candidate in self.waiting if candidate.step < step]
         yield from self._play_waiting(step, is_closing=True)
         if not self.selector.is_solved:
-            yield self._consider(Candidate(step, self._model.weights(), exploration), is_last=True)
-        with self._model.unnoticed():
+            yield self._consider(Candidate(step, self._compiled.weights(), exploration), is_last=True)
+        with self._compiled.preserve_rng():
             self.selector.score_kept(step)
 
     def _add(self, candidate: Candidate) -> None:
@@ -112,7 +121,7 @@ class Validator:
         share = self._settings.validation_share
         return float("inf") if share is None else share * step - self.selector.spent_steps
 
-    def _play_waiting(self, step: int, is_closing: bool = False) -> Iterator[Verdict]:
+    def _play_waiting(self, step: int, is_closing: bool = False) -> Iterator[ValidationResult]:
         """As many as validation's share pays for, evenly spaced and ending with the latest."""
         waiting, cost = self.waiting, self.selector.panel_steps or FEWEST_EPISODES * self.selector.usual_length
         count = int(min(len(waiting), max(not is_closing, self._spare_steps(step) / cost)))
@@ -123,8 +132,8 @@ class Validator:
             yield verdict
         self.waiting = []
 
-    def _consider(self, candidate: Candidate, is_last: bool = False) -> Verdict:
-        with self._model.unnoticed():
+    def _consider(self, candidate: Candidate, is_last: bool = False) -> ValidationResult:
+        with self._compiled.preserve_rng():
             self.selector, verdict = _considered(self.selector, candidate, is_last)
         return verdict
 
@@ -133,7 +142,7 @@ class Validator:
         self._background = executor.submit(_considered, self.selector, self.waiting[0], False)
         executor.shutdown(wait=False)
 
-    def _take_background(self) -> Iterator[Verdict]:
+    def _take_background(self) -> Iterator[ValidationResult]:
         """Always when the next validation is due, however early it was ready."""
         if future := self._background:
             self._background = None
@@ -141,17 +150,17 @@ class Validator:
             self.waiting = self.waiting[1:]
             yield verdict
 
-    def state(self) -> State:
-        waiting = {str(i): candidate.state() for i, candidate in enumerate(self.waiting)}
-        return {"selector": self.selector.state(), "waiting": waiting}
+    def state_dict(self) -> State:
+        waiting = {str(i): candidate.state_dict() for i, candidate in enumerate(self.waiting)}
+        return {"selector": self.selector.state_dict(), "waiting": waiting}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         state = from_format_3(state) if "best" in state else state
-        self.selector.restore(state["selector"])
+        self.selector.load_state_dict(state["selector"])
         self.waiting = [Candidate.restored(candidate) for candidate in state["waiting"].values()]
 
 
-def _considered(selector: Selector, candidate: Candidate, is_last: bool) -> tuple[Selector, Verdict]:
+def _considered(selector: Selector, candidate: Candidate, is_last: bool) -> tuple[Selector, ValidationResult]:
     """On a copy, so that an error or a signal on the way leaves a state from which it can be done again."""
     selector = copy.copy(selector)
     return selector, selector.consider(candidate, is_last)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Aid, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary, Losses, Observation
 from relive.agents.auxiliary.dynamics.settings import ModelSettings
 from relive.agents.torso import example_inputs, known_to_users, plain_encoder
 from relive.core.observation_spec import ACTION, MASK, PAST_ACTIONS
@@ -18,7 +18,7 @@ from relive.nets.heads import precisely
 from relive.nets.inputs import Inputs, OneHot
 from relive.nets.mlp import check_size, dense_layers
 from relive.nets.prediction_heads import Bits, Categories, Forecast, Numbers
-from relive.nets.target_normalizer import Spread
+from relive.nets.target_normalizer import TargetNormalizer
 from relive.nets.user_module import Custom
 from relive.ops.losses import binary_cross_entropy, squared_loss
 
@@ -41,16 +41,16 @@ class _Layers(nn.Module):
         return features
 
 
-class Dynamics(Aid):
+class Dynamics(Auxiliary):
     """The action is an input, so only the one that was taken has a target. It is frozen unless given `rates`."""
 
     def __init__(self, settings: ModelSettings, spaces: Spaces, rates: Schedule | None, every: int = 1) -> None:
-        self.view, self._settings, self._is_frozen = spaces.view, settings, rates is None
-        self.inputs = Inputs(spaces.view, standardize=True)
+        self.obs_spec, self._settings, self._is_frozen = spaces.obs_spec, settings, rates is None
+        self.inputs = Inputs(spaces.obs_spec, standardize=True)
         self.action = OneHot(spaces.actions.stored_field) if spaces.actions.count else nn.Identity()
-        self._forecasts = {field.name: _forecast(field) for field in spaces.view.stored}
+        self._forecasts = {field.name: _forecast(field) for field in spaces.obs_spec.stored}
         self._widths = [*(one.width for one in self._forecasts.values()), 1, 1]
-        self.reward = Spread(1)
+        self.reward = TargetNormalizer(1)
         if settings.model_reward_scale:
             self.reward.fix(settings.model_reward_scale)
         self.body, width = self._body(settings, spaces)
@@ -70,9 +70,9 @@ class Dynamics(Aid):
     def _body(self, settings: ModelSettings, spaces: Spaces) -> tuple[nn.Module, int]:
         actions, example = spaces.actions.count or spaces.actions.size, example_inputs(spaces, self.inputs)
         if settings.model_network is not None:
-            own = Custom(settings.model_network, "model_network", self.view.features, **known_to_users(spaces))
+            own = Custom(settings.model_network, "model_network", self.obs_spec.features, **known_to_users(spaces))
             return own, own.output_width(example, torch.zeros(3, actions))
-        encoder = plain_encoder(self.view.features)
+        encoder = plain_encoder(self.obs_spec.features)
         features = encoder(example).shape[1] + actions
         dense = dense_layers(features, settings.model_hidden, "silu", False, nn.Linear)
         return _Layers(encoder, dense), (features, *settings.model_hidden)[-1]
@@ -83,7 +83,7 @@ class Dynamics(Aid):
 
     def loss(self, batch: Batch) -> Losses:
         *fields, reward, ending = self._outputs(batch.observation, batch.action, is_training=True)
-        now, then = self.view.latest(batch.observation), self.view.latest(batch.next_observation)
+        now, then = self.obs_spec.latest(batch.observation), self.obs_spec.latest(batch.next_observation)
         parts = zip(self._forecasts.items(), fields, strict=True)
         terms = {
             "model_observation_loss": torch.stack(
@@ -98,18 +98,18 @@ class Dynamics(Aid):
     def advance(self, observation: Observation, action: Tensor, is_drawn: bool) -> Outcome:
         """Categories are drawn by their chances, or else the likeliest is taken. Numbers are always their means."""
         *fields, reward, ending = self._outputs(observation, action)
-        now, following = self.view.latest(observation), {}
-        for field, outputs in zip(self.view.stored, fields, strict=True):
+        now, following = self.obs_spec.latest(observation), {}
+        for field, outputs in zip(self.obs_spec.stored, fields, strict=True):
             new = self._forecasts[field.name].outcome(outputs, now[field.name], is_drawn)
             following[field.name] = self._pushed(field, observation[field.name], new)
-        if self.view.masked:  # something is always legal
+        if self.obs_spec.masked:  # something is always legal
             following[MASK] = following[MASK] | (following[MASK].float().sum(1, keepdim=True) == 0)
-        if self.view.past_actions:
+        if self.obs_spec.past_actions:
             following[PAST_ACTIONS] = torch.cat([observation[PAST_ACTIONS][:, 1:], action.unsqueeze(1)], 1)
         return Outcome(following, self.reward.undo(reward).squeeze(1), ending.sigmoid().squeeze(1))
 
     def _pushed(self, field: Field, stack: Tensor, new: Tensor) -> Tensor:
-        if self.view.history == 1 or field.name == MASK:
+        if self.obs_spec.history == 1 or field.name == MASK:
             return new
         if field.is_image:
             return torch.cat([stack[..., field.shape[2] :], new], 3)
@@ -119,7 +119,7 @@ class Dynamics(Aid):
     def outlook(self, inputs: Observation) -> dict[str, Tensor]:
         """What a saved model computes: each field's expected value, or its chances. `inputs` holds the action too."""
         *fields, reward, ending = self._outputs(inputs, inputs[ACTION])
-        now, parts = self.view.latest(inputs), zip(self._forecasts.items(), fields, strict=True)
+        now, parts = self.obs_spec.latest(inputs), zip(self._forecasts.items(), fields, strict=True)
         expected = {f"next/{name}": forecast.expected(outputs, now[name]) for (name, forecast), outputs in parts}
         return expected | {"reward": self.reward.undo(reward).squeeze(1), "ending": ending.sigmoid().squeeze(1)}
 
@@ -128,8 +128,8 @@ class Dynamics(Aid):
             self.inputs.observe(steps.observation)
 
     def see(self, batch: Batch) -> None:
-        now: dict[str, Any] = self.view.latest(batch.observation)
-        for name, then in self.view.latest(batch.next_observation).items():
+        now: dict[str, Any] = self.obs_spec.latest(batch.observation)
+        for name, then in self.obs_spec.latest(batch.next_observation).items():
             if isinstance(forecast := self._forecasts[name], Numbers):
                 forecast.observe(now[name], then)
         self.reward.observe(batch.reward)

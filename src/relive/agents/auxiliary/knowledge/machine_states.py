@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Aid, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary, Losses, Observation
 from relive.agents.auxiliary.knowledge.settings import state_count
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.torso import example_inputs, plain_encoder
-from relive.core.schedules import Clock, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.core.types import FIRST, Array, Batch, Field, State, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
@@ -31,15 +31,15 @@ class MeanEpsilon(Schedule):
     def __init__(self, start: float) -> None:
         self.value = start
 
-    def __call__(self, clock: Clock) -> float:
+    def __call__(self, counters: Counters) -> float:
         return self.value
 
 
-class Progress(Aid):
+class MachineStateCounts(Auxiliary):
     """Counts how often each logic state is reached. The epsilons are a buffer, so actors get them with the weights."""
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
-        self._view, fields = spaces.view, settings.logic_fields(spaces.view)
+        self._obs_spec, fields = spaces.obs_spec, settings.logic_fields(spaces.obs_spec)
         self._listing, states = Listing(fields), state_count(fields)
         self.visits, self.reached = np.zeros(states, np.int64), np.zeros(states, np.int64)  # in steps, and in episodes
         self.moves, self.episodes = np.zeros((states, states), np.int64), 0
@@ -61,7 +61,7 @@ class Progress(Aid):
             self.epsilons, self._published = self._table.numpy(), self.visits.copy()
 
     def epsilon(self, observation: Observation) -> Tensor:
-        latest, (starts, strides) = self._view.latest(observation), self._numbering.unbind()
+        latest, (starts, strides) = self._obs_spec.latest(observation), self._numbering.unbind()
         parts = [latest[name].long().reshape(len(latest[name]), -1) for name in self._listing.names]
         return self._table.index_select(0, ((torch.cat(parts, 1) - starts) * strides).sum(1))
 
@@ -83,30 +83,30 @@ class Progress(Aid):
     def prepare(self) -> None:
         if self.epsilons is not None:
             for state in np.flatnonzero(self.visits != self._published).tolist():
-                self.epsilons[state] = self._schedule(Clock(steps=int(self.visits[state])))
+                self.epsilons[state] = self._schedule(Counters(steps=int(self.visits[state])))
             self._published[:] = self.visits
             self.mean_epsilon.value = float(self.epsilons @ self.visits / max(1, self.visits.sum()))
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         counts = {"visits": self.visits, "reached": self.reached, "moves": self.moves, "episodes": self.episodes}
         mean = None if self.epsilons is None else self.mean_epsilon.value
         return counts | {"pasts": sorted(self._pasts.items()), "mean_epsilon": mean}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.visits[:], self.reached[:], self.moves[:] = state["visits"], state["reached"], state["moves"]
         self.episodes, self._pasts = state["episodes"], {stream: list(past) for stream, past in state["pasts"]}
         if self.epsilons is not None:
             self._published[:], self.mean_epsilon.value = 0, state["mean_epsilon"]
 
 
-class Predictor(Aid):
+class NextStatePredictor(Auxiliary):
     """Learns the next logic state from the observation, the logic state and the action. Nothing else depends on it."""
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
-        self._fields: tuple[Field, ...] = settings.logic_fields(spaces.view)
-        self.inputs, actions = Inputs(spaces.view, standardize=True), spaces.actions
+        self._fields: tuple[Field, ...] = settings.logic_fields(spaces.obs_spec)
+        self.inputs, actions = Inputs(spaces.obs_spec, standardize=True), spaces.actions
         self.action = OneHot(actions.stored_field) if actions.count else nn.Identity()
-        self.encoder = plain_encoder(spaces.view.features)
+        self.encoder = plain_encoder(spaces.obs_spec.features)
         features = self.encoder(example_inputs(spaces, self.inputs)).shape[1] + (actions.count or actions.size)
         dense = dense_layers(features, _HIDDEN, "relu", True, nn.Linear)
         self.layers = nn.Sequential(dense, nn.Linear(_HIDDEN[-1], state_count(self._fields)))

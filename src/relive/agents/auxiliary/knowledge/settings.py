@@ -8,7 +8,7 @@ from relive.settings.base import Settings, setting
 from relive.settings.convert import File, parse_literal
 
 if TYPE_CHECKING:
-    from relive.core.observation_spec import View
+    from relive.core.observation_spec import ObservationSpec
     from relive.core.types import Field
 
 MOST_LOGIC_STATES = 255
@@ -49,8 +49,8 @@ class KnowledgeSettings(Settings):
         if self.heuristic is None and self.heuristic_weight != 1:
             raise ReliveError("heuristic_weight cannot apply without heuristic. Set that too.")
 
-    def logic_fields(self, view: "View") -> tuple["Field", ...]:
-        by_name = {field.name: field for field in view.given if field.path}
+    def logic_fields(self, obs_spec: "ObservationSpec") -> tuple["Field", ...]:
+        by_name = {field.name: field for field in obs_spec.given if field.path}
         for key in self.logic_keys or ():
             if key not in by_name:
                 parts = f"Its parts are {', '.join(by_name)}." if by_name else "It is no Dict."

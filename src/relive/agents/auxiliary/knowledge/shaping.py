@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Aid, Feed, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Losses, Observation
 from relive.agents.settings.base import AgentSettings
 from relive.agents.torso import example_inputs, plain_encoder
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.types import NO_TRANSITION, TERMINATED, Batch, State, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
@@ -21,7 +21,7 @@ from relive.envs.potentials import Heuristic, Listing
 from relive.envs.spaces import Spaces
 from relive.nets.inputs import Inputs
 from relive.nets.mlp import dense_layers
-from relive.nets.target_normalizer import Spread
+from relive.nets.target_normalizer import TargetNormalizer
 from relive.ops.losses import squared_loss
 
 _HIDDEN, _ROWS, _LEARNING_RATE, _EVERY = (64, 64), 64, 3e-3, 2
@@ -32,16 +32,16 @@ class _Listed(nn.Module):
     strides: Tensor
     values: Tensor
 
-    def __init__(self, listing: Listing, view: View) -> None:
+    def __init__(self, listing: Listing, obs_spec: ObservationSpec) -> None:
         super().__init__()
-        self._names, self._view = listing.names, view
+        self._names, self._obs_spec = listing.names, obs_spec
         self.register_buffer("starts", torch.tensor(listing.starts), persistent=False)
         self.register_buffer("strides", torch.tensor(listing.strides), persistent=False)
         self.register_buffer("values", torch.zeros(listing.size))
         self.on_host = self.values.numpy()
 
     def forward(self, observation: Observation) -> Tensor:
-        latest = self._view.latest(observation)
+        latest = self._obs_spec.latest(observation)
         elements = torch.cat([latest[name].long().reshape(len(latest[name]), -1) for name in self._names], 1)
         return self.values.index_select(0, ((elements - self.starts) * self.strides).sum(1))
 
@@ -49,8 +49,8 @@ class _Listed(nn.Module):
 class _Learned(nn.Module):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        self.inputs, self.spread = Inputs(spaces.view, standardize=True), Spread(1)
-        encoder = plain_encoder(spaces.view.features)
+        self.inputs, self.spread = Inputs(spaces.obs_spec, standardize=True), TargetNormalizer(1)
+        encoder = plain_encoder(spaces.obs_spec.features)
         features = encoder(example_inputs(spaces, self.inputs)).shape[1]
         dense = dense_layers(features, _HIDDEN, "silu", False, nn.Linear)
         self.layers = nn.Sequential(encoder, dense, nn.Linear(_HIDDEN[-1], 1))
@@ -64,14 +64,14 @@ class _Learned(nn.Module):
         return squared_loss(error.squeeze(1)), {}
 
 
-class Guidance(Aid):
+class PotentialShaping(Auxiliary):
     """`view` is the replay's, and `spaces` are the agent's. They differ behind a VAE."""
 
-    def __init__(self, settings: AgentSettings, view: View, spaces: Spaces) -> None:
-        self._view, self._gamma, self._clip = view, settings.gamma, settings.reward_clip or np.inf
-        self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, view.frames)
-        listing = None if view.images else self.heuristic.listing
-        self.networks = self.potential = _Listed(listing, view) if listing else _Learned(spaces)
+    def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, spaces: Spaces) -> None:
+        self._obs_spec, self._gamma, self._clip = obs_spec, settings.gamma, settings.reward_clip or np.inf
+        self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, obs_spec.frames)
+        listing = None if obs_spec.images else self.heuristic.listing
+        self.networks = self.potential = _Listed(listing, obs_spec) if listing else _Learned(spaces)
         if isinstance(own := self.potential, _Learned):
             rates = settings.learning_rates(_LEARNING_RATE)
             self.updates = [
@@ -79,21 +79,21 @@ class Guidance(Aid):
             ]
         self._latest: dict[int, float] = {}  # the potential of each stream's last row
 
-    def shape(self, feed: Feed) -> None:
+    def shape(self, pipeline: BatchPipeline) -> None:
         """A folded return needs only its two ends, and its discount is 0 just where the last potential must be."""
-        batch = feed.batch
-        now, then = self._view.latest(batch.observation), self._view.latest(batch.next_observation)
+        batch = pipeline.batch
+        now, then = self._obs_spec.latest(batch.observation), self._obs_spec.latest(batch.next_observation)
 
         def add_shaping() -> None:
             batch.reward[:] += batch.discount * self.heuristic(then) - self.heuristic(now)
 
-        feed.stages.append(add_shaping)
+        pipeline.stages.append(add_shaping)
 
-    def label(self, feed: Feed) -> None:
+    def label(self, pipeline: BatchPipeline) -> None:
         """For its own update."""
-        now, potentials = self._view.latest(feed.batch.observation), np.zeros_like(feed.batch.reward)
-        feed.batch = dataclasses.replace(feed.batch, reward=potentials)
-        feed.stages.append(lambda: np.copyto(potentials, self.heuristic(now)))
+        now, potentials = self._obs_spec.latest(pipeline.batch.observation), np.zeros_like(pipeline.batch.reward)
+        pipeline.batch = dataclasses.replace(pipeline.batch, reward=potentials)
+        pipeline.stages.append(lambda: np.copyto(potentials, self.heuristic(now)))
 
     def shaped(self, steps: Steps) -> Steps:
         """As the agent should see them when it chooses its unit of reward."""
@@ -122,9 +122,9 @@ class Guidance(Aid):
         elif self.heuristic.has_news:
             self.potential.on_host[:], self.heuristic.has_news = np.nan_to_num(self.heuristic.listed), False
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"listed": self.heuristic.listed, "latest": sorted(self._latest.items())}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.heuristic.listed[:], self.heuristic.has_news = state["listed"], True
         self._latest = dict(state["latest"])

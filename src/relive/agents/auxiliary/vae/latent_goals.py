@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Aid, Feed, Observation
+from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Observation
 from relive.agents.settings.base import AgentSettings
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.types import DESIRED, FIRST, Batch, State, Steps
 from relive.engine.executors import Engine
 from relive.envs.goals import achieved_field
@@ -18,12 +18,12 @@ TYPICAL_DISTANCE = 2.0  # between two frames' latents, from which the agent take
 _LONGEST_PRACTICE = 500  # steps, for an episode that never ends
 
 
-class LatentGoals(Aid):
+class LatentGoals(Auxiliary):
     """The practice goal is a buffer that the learner draws anew for each episode, so actors get it with the weights."""
 
-    def __init__(self, settings: AgentSettings, view: View, vae: Vae) -> None:
+    def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, vae: Vae) -> None:
         self._share, self._gamma, self._vae = settings.practice_goal_share, settings.gamma, vae
-        self._view, self._achieved = view, achieved_field(view.given)
+        self._obs_spec, self._achieved = obs_spec, achieved_field(obs_spec.given)
         self._draw, self._is_practice = torch.zeros(settings.vae_latents), torch.zeros(1)
         self._on_host = self._draw.numpy(), self._is_practice.numpy()
         self.networks = nn.Module()
@@ -38,19 +38,19 @@ class LatentGoals(Aid):
     def _from_prior(self, draws: Tensor) -> Tensor:
         return self._vae.center + self._vae.spread * draws
 
-    def join(self, feed: Feed, engine: Engine) -> None:
+    def join(self, pipeline: BatchPipeline, engine: Engine) -> None:
         """Follows hindsight, which chose among goals that were really achieved."""
-        before = feed.batch
+        before = pipeline.batch
         goal, reward, discount = map(np.zeros_like, (before.observation[DESIRED], before.reward, before.discount))
         sides = {side: getattr(before, side) | {DESIRED: goal} for side in ("observation", "next_observation")}
-        feed.batch = dataclasses.replace(before, reward=reward, discount=discount, **sides)
+        pipeline.batch = dataclasses.replace(before, reward=reward, discount=discount, **sides)
         outputs = {"goal": goal, "reward": reward, "discount": discount}
-        feed.stages.append(engine.compile(self.relabel, before, outputs))
+        pipeline.stages.append(engine.compile(self.relabel, before, outputs))
 
     @torch.no_grad()
     def relabel(self, batch: Batch) -> dict[str, Tensor]:
         given, reached = batch.observation[DESIRED], batch.next_observation[self._achieved]
-        has_history = self._view.history > 1
+        has_history = self._obs_spec.history > 1
         goal, reached = (given[:, -1], reached[:, -1]) if has_history else (given, reached)
         is_practice = (torch.rand_like(batch.discount) < self._share).float()
         goal = goal + is_practice.unsqueeze(1) * (self._from_prior(torch.randn_like(goal)) - goal)
@@ -70,8 +70,8 @@ class LatentGoals(Aid):
             draw, is_practice = self._on_host
             draw[:], is_practice[:] = rng.standard_normal(len(draw)), rng.random() < self._share
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         return {"counts": [self._seed, self._episodes, self._rows, self._drawn]}
 
-    def restore(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._seed, self._episodes, self._rows, self._drawn = state["counts"]

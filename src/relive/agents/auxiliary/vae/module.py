@@ -7,33 +7,38 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Aid, Feed, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Losses, Observation
 from relive.agents.auxiliary.vae.settings import VaeSettings
-from relive.core.observation_spec import View
+from relive.core.observation_spec import ObservationSpec
 from relive.core.schedules import Schedule
 from relive.core.types import DESIRED, Array, Arrays, Batch, Field, Steps
 from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.observations.images import is_picture
-from relive.nets.normalization import ImageScale
+from relive.nets.normalization import ImageNormalizer
 from relive.nets.vae import Vae
 
 SHOWN_FRAMES, _SHOWN_EVERY_ROWS = 8, 37
 
 
-class Vision(Aid):
+class VaeModule(Auxiliary):
     """Each frame of a history is encoded alone. It is frozen unless given `rates`."""
 
     def __init__(
-        self, settings: VaeSettings, view: View, encoder: str | None, rates: Schedule | None, every: int = 1
+        self,
+        settings: VaeSettings,
+        obs_spec: ObservationSpec,
+        encoder: str | None,
+        rates: Schedule | None,
+        every: int = 1,
     ) -> None:
-        self.view, self._beta, self._latents = view, settings.vae_beta, settings.vae_latents
-        self._frames = {field.name: field for field in view.frames if field.is_image}
+        self.obs_spec, self._beta, self._latents = obs_spec, settings.vae_beta, settings.vae_latents
+        self._frames = {field.name: field for field in obs_spec.frames if field.is_image}
         self._scenes = [name for name in self._frames if name != DESIRED] or [DESIRED]  # that it learns from
         self.frame: Field = self._frames[self._scenes[0]]
         self.encoder_kind = encoder or ("small" if is_picture(self.frame.shape) else "grid")
-        self.scale = ImageScale(self.frame, 1, by_place=True)
+        self.scale = ImageNormalizer(self.frame, 1, by_place=True)
         self.vae = Vae(self.encoder_kind, self.frame.shape, settings.vae_hidden, self._latents)
         self.networks = nn.ModuleDict({"scale": self.scale, "vae": self.vae.requires_grad_(rates is not None)})
         self.spare = [self.vae.decoder]
@@ -42,7 +47,7 @@ class Vision(Aid):
             self.updates = [Update(self.loss, self.vae, Adam(), rates, every=every, prefix="vae_", own_rows=rows)]
 
     def loss(self, batch: Batch) -> Losses:
-        latest = self.view.latest(batch.next_observation)  # where an episode's last frame is too
+        latest = self.obs_spec.latest(batch.next_observation)  # where an episode's last frame is too
         error, divergence = self.vae.losses(torch.cat([self.scale(latest[name]) for name in self._scenes]))
         return error + self._beta * divergence, {"vae_reconstruction": error.detach(), "vae_kl": divergence.detach()}
 
@@ -66,18 +71,18 @@ class Vision(Aid):
         centred = {name: self.vae.decode(self.encode(values)) for name, values in frames.items()}
         return {name: self.scale.undo(values) for name, values in centred.items()}
 
-    def join(self, feed: Feed, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
+    def join(self, pipeline: BatchPipeline, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
         """From here on the feed's batch holds latents. Of the next observation, those `skipped` are left for later."""
-        raw, axes = feed.batch, (self.view.history,) * (self.view.history > 1)
+        raw, axes = pipeline.batch, (self.obs_spec.history,) * (self.obs_spec.history > 1)
         sides = {"now": raw.observation, "next": raw.next_observation}
         frames = {f"{side}/{name}": sides[side][name] for side in sides for name in self._frames}
         latents = {key: np.zeros((len(raw.reward), *axes, self._latents), np.float32) for key in frames}
         now, then = ({**sides[side]} | {name: latents[f"{side}/{name}"] for name in self._frames} for side in sides)
-        feed.batch = dataclasses.replace(raw, observation=now, next_observation=then)
+        pipeline.batch = dataclasses.replace(raw, observation=now, next_observation=then)
         needed = [key for key in frames if key.removeprefix("next/") not in skipped]
         inputs, outputs = ({key: arrays[key] for key in needed} for arrays in (frames, latents))
         # oneDNN takes half of ONNX Runtime's time over a batch, and a VAE that learns has made the run eager anyway.
-        feed.stages.append(engine.compile(self._encode_each, inputs, outputs, is_traced=not self.updates))
+        pipeline.stages.append(engine.compile(self._encode_each, inputs, outputs, is_traced=not self.updates))
 
     def _encode_each(self, frames: Observation) -> Observation:
         return {key: self.encode(values) for key, values in frames.items()}
@@ -91,11 +96,11 @@ class Vision(Aid):
             self.scale.publish()
 
 
-class Keeper:
+class LatentEncoder:
     """Encodes rows on their way into a replay: one at a time, so that no result depends on how they were grouped."""
 
-    def __init__(self, vision: Vision, engine: Engine) -> None:
-        self._names = [field.name for field in vision.view.frames if field.is_image]
+    def __init__(self, vision: VaeModule, engine: Engine) -> None:
+        self._names = [field.name for field in vision.obs_spec.frames if field.is_image]
         self.recent, self._shown, self._rows = deque[Array](maxlen=SHOWN_FRAMES), vision.frame.name, 0  # for the report
         self._frame: Arrays = {"frame": vision.frame.examples(1, np.random.default_rng(0))}
         self._latents = engine.probe(vision._encode_each, self._frame)

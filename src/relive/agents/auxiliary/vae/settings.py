@@ -8,7 +8,7 @@ from relive.settings.base import Settings, setting
 from relive.settings.convert import File
 
 if TYPE_CHECKING:
-    from relive.core.observation_spec import View
+    from relive.core.observation_spec import ObservationSpec
 
 _VAE = {"vae": (True,)}
 _LEARNED = _VAE | {"vae_frozen": (False, None)}
@@ -58,16 +58,16 @@ class VisionSettings(VaeSettings):
     def vision_defaults(self) -> dict[str, Any]:
         return {"vae_frozen": self.vae_file is not None}
 
-    def latent_view(self, view: "View") -> "View":
+    def latent_view(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
         """What the agent behind the VAE sees."""
         from relive.core.types import Latent  # which needs NumPy, and --help must not
 
-        images = {image.name for image in view.images}
+        images = {image.name for image in obs_spec.images}
         given = tuple(
             Latent(one.name, one.path, (self.vae_latents,), "float32") if one.name in images else one
-            for one in view.given
+            for one in obs_spec.given
         )
-        return dataclasses.replace(view, given=given, images=())
+        return dataclasses.replace(obs_spec, given=given, images=())
 
-    def replay_view(self, view: "View") -> "View":
-        return self.latent_view(view) if self.keep_latents else view
+    def replay_spec(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
+        return self.latent_view(obs_spec) if self.keep_latents else obs_spec
