@@ -69,7 +69,7 @@ def row(name, folder):
     time_calls(loop.actor.env_batch, "begin", "environment", seconds)
     time_calls(loop.actor.env_batch, "receive", "environment", seconds)
     time_calls(loop.learner, "store", "storing", seconds)
-    time_calls(loop.learner, "draw", "drawing", seconds)
+    time_calls(loop.learner.sampler, "sample", "drawing", seconds)
     for updater in loop.compiled.updaters:
         time_calls(updater, "step", "updating", seconds)
         time_calls(updater, "_compute_gradient", "gradient", seconds)

@@ -37,7 +37,7 @@ class Student:
         agent = agent.resolved(Budget(updates, None, len(rows)))
         self.compiled, self.counters = CompiledAgent(agent, task, seed, "auto", threads=1), Counters()
         self.learner = Learner(
-            self.compiled, ReplayBuffer(task.fields, task.actions.stored_field, len(rows)), agent, seed
+            self.compiled, self.compiled.samplers(ReplayBuffer(task.fields, task.actions.stored_field, len(rows)), seed)
         )
         self.learner.store(steps)
         self.states = {"observation": torch.arange(states)}

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import relive
 from relive.core.types import FIRST, TERMINATED, Field, Steps
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.prioritized import Priorities
+from relive.replay.prioritized import PrioritizedSelector
 from relive.replay.rng import new_generator
 
 FRAME = Field("observation", (), (84, 84, 1), "uint8", is_image=True)
@@ -23,7 +23,7 @@ EPISODE_ROWS, BATCH, CALLS = 1000, 32, 2000
 
 def new_ring(field, capacity):
     buffer = ReplayBuffer((field,), ACTION, capacity)
-    return buffer, Priorities(buffer, alpha=0.6, floor=1e-6)
+    return buffer, PrioritizedSelector(buffer, alpha=0.6, floor=1e-6)
 
 
 def fill(buffer, priorities, rows):
@@ -32,7 +32,7 @@ def fill(buffer, priorities, rows):
     episode.observation["observation"][:] = 87
     while buffer.end < rows:
         buffer.add(episode)
-        priorities.admit(EPISODE_ROWS)
+        priorities.on_add(episode)
 
 
 def show_memory(rows):
@@ -49,13 +49,13 @@ def show_memory(rows):
 def bare_tree(rows, rng):
     buffer, priorities = new_ring(Field("observation", (), (), "uint8"), rows)
     fill(buffer, priorities, rows)
-    priorities.update(np.arange(buffer.oldest, buffer.end), rng.exponential(size=buffer.rows))
+    priorities.update_priorities(np.arange(buffer.oldest, buffer.end), rng.exponential(size=buffer.rows))
     generator, slots, ids = new_generator(0), np.zeros(BATCH, np.int64), np.zeros(BATCH, np.int64)
     weights = np.zeros(BATCH, np.float32)
 
     def call(errors):
-        priorities.draw(generator, 1, 0.4, slots, ids, weights)
-        priorities.update(ids, errors)
+        priorities.select(generator, slots, ids, weights)
+        priorities.update_priorities(ids, errors)
 
     return call
 

@@ -9,14 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relive.actors.external.pending_steps import PendingSteps, Ticket, TimeoutPolicy
-from relive.actors.stream_policy import Member
+from relive.actors.stream_policy import Move
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.types import TERMINATED, TRUNCATED, Field, Steps
+from relive.policy.acting import PolicyState
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NO_ROW, NStepSpec
-from relive.replay.prioritized import Priorities
+from relive.replay.kernels import NO_ROW
+from relive.replay.n_step import NStepReader, NStepSpec
+from relive.replay.prioritized import PrioritizedSelector
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 
@@ -30,11 +32,13 @@ class System:
     def __init__(self, most_waiting=10**6, **patience):
         self.pending, self.counters = PendingSteps(TimeoutPolicy(most_waiting, **patience)), Counters()
         self.buffer, self._numbers = ReplayBuffer(FIELDS, ACTION, 5000), itertools.count()
-        self.priorities = Priorities(self.buffer, 1, 1e-6)
+        self.priorities = PrioritizedSelector(self.buffer, alpha=1, floor=1e-6)
 
     def act(self, user=0):
         number = next(self._numbers)
-        ticket = self.pending.add(user, Member(), {"x": np.array([number])}, number, 0, self.counters)
+        ticket = self.pending.add(
+            user, {"x": np.array([number])}, Move(number, False, {}), PolicyState(), self.counters
+        )
         self.pending.expire(self.counters)
         return number, ticket
 
@@ -52,8 +56,8 @@ class System:
     def store(self):
         rows, self.pending.rows = self.pending.rows, []
         self.buffer.allow_streams(self.pending.counts.streams)
-        self.buffer.add(Steps.joined(rows, FIELDS, ACTION))
-        self.priorities.admit(len(rows))
+        self.buffer.add(steps := Steps.joined(rows, FIELDS, ACTION))
+        self.priorities.on_add(steps)
 
     def sampled(self, n_step=3, history=1, by_priority=False):
         """Every transition, by its action."""
@@ -62,7 +66,9 @@ class System:
             return {}
         obs_spec, priorities = ObservationSpec(FIELDS, history=history), self.priorities if by_priority else None
         size = 30 * self.buffer.transitions
-        batch = Sampler(self.buffer, size, NStepSpec(GAMMA, n_step), new_generator(0), obs_spec, priorities).sample()
+        batch = Sampler(
+            NStepReader(self.buffer, size, NStepSpec(GAMMA, n_step), obs_spec), new_generator(0), priorities
+        ).sample()
         parts = (batch.observation["x"], batch.reward, batch.discount, batch.next_observation["x"])
         return dict(zip(batch.action.tolist(), zip(*(part.tolist() for part in parts), strict=True), strict=True))
 

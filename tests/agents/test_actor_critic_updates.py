@@ -149,11 +149,13 @@ def test_updates_agree_with_plain_pytorch(name, executor):
     task = Spaces(spaces.Box(-9, 9, (FEATURES,)), spaces.Discrete(SIZE) if is_discrete else spaces.Box(-1, 1, (SIZE,)))
     task = task.seen_through(settings.view(task))
     compiled = CompiledAgent(settings, task, 0, executor, 1)
-    learner = Learner(compiled, ReplayBuffer(task.obs_spec.stored, task.actions.stored_field, 100), settings, 0)
+    learner = Learner(
+        compiled, compiled.samplers(ReplayBuffer(task.obs_spec.stored, task.actions.stored_field, 100), 0)
+    )
 
     rng, steps = np.random.default_rng(0), Steps.empty(60, task.obs_spec.stored, task.actions.stored_field)
     steps.observation["observation"][:] = rng.normal(size=(60, FEATURES))
-    steps.action[:] = [task.actions.draw(None, rng) for _ in range(60)]
+    steps.action[:] = [task.actions.sample(None, rng) for _ in range(60)]
     steps.flags[::6], steps.flags[5::12] = 1, 2
     steps.reward[:] = rng.uniform(-0.004, 0.001, 60) if settings.clamp_targets else rng.normal(size=60)
     if settings.action_masks:

@@ -175,7 +175,7 @@ def test_imagined_rows_leave_the_real_ones_and_their_priorities_alone(slide):
     learner = Run(
         Slide, dyna=True, model_file=slide.path, prioritized=True, n_step=1, batch_size=8
     ).training._loop.learner
-    batch = learner.draw(1.0)
+    batch = learner.sampler.sample()
     assert (learner.sampler.ids >= 0).tolist() == [True] * 4 + [False] * 4
     assert batch.reward[:4].tolist() == (100 * batch.action[:4] - 300).tolist()
     assert (batch.discount[4:] < 0.99**4 + 1e-6).all()

@@ -128,7 +128,7 @@ def test_each_step_is_replayed_from_every_state_with_that_states_own_outcome(his
         Hall, task=relive.Automaton(**TASK), n_step=1, gamma=0.5, history=history, batch_size=300, warmup_steps=58
     )
     learner = run.training._loop.learner
-    batch, latest = learner.draw(1.0), learner.sampler.obs_spec.latest
+    batch, latest = learner.sampler.sample(), learner.sampler.reader.obs_spec.latest
     now, then = latest(batch.observation), latest(batch.next_observation)
     for row in range(300):
         cell, state, reward, ends = by_hand(now["observation"][row], now["logic_state"][row], batch.action[row])
@@ -163,7 +163,7 @@ def test_heads_are_separate_for_each_joint_state_and_none_is_blind():
     training = Run(Flags, logic_keys="a,b", conditioning="heads").training
     before = [training.policy.values(state) for state in states]
     with torch.no_grad():
-        training._loop.compiled.composite.agent.online.head.linear.weight[:, 4 * 8 : 5 * 8] += 1
+        training._loop.compiled.agent.agent.online.head.linear.weight[:, 4 * 8 : 5 * 8] += 1
     assert [any(training.policy.values(one) != old) for one, old in zip(states, before, strict=True)] == [
         0,
         0,

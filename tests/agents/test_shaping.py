@@ -30,7 +30,7 @@ def test_an_n_step_return_is_the_sum_of_its_shaped_steps(ending):
         potential = 0 if (count, ending) == (5, "terminated") else 2 * count**2
         return count + 0.5 * potential - 2 * (count - 1) ** 2
 
-    batch = run.training._loop.learner.draw(1.0)
+    batch = run.training._loop.learner.sampler.sample()
     starts = batch.observation["observation"][:, 2].astype(int)
     expected = [
         sum(0.5**i * shaped(count) for i, count in enumerate(range(start + 1, min(start + 3, 5) + 1)))
@@ -88,7 +88,7 @@ def test_a_faulty_heuristic_is_refused_with_the_cause():
 
 def test_clipping_touches_the_rewards_and_not_their_shaping():
     plan = dict(heuristic=[0, 20, 40, 0, 0], reward_clip=1, clamp_targets=True, gamma=0.5, epsilon=1, steps=300)
-    limits = Run(lambda: Tabular(LINE, starts=range(5), limit=4), **plan).training._loop.compiled.composite.agent.limits
+    limits = Run(lambda: Tabular(LINE, starts=range(5), limit=4), **plan).training._loop.compiled.agent.agent.limits
     assert limits.rewards.tolist() == [0 + 0.5 * 0 - 40, 0 + 0.5 * 40 - 0]
 
 

@@ -87,9 +87,11 @@ def test_planning_is_even_over_what_was_tried_and_not_over_how_often():
     learner = run(lambda: Tabular(loop, limit=100), steps=400, epsilon=0, planning_steps=500).training._loop.learner
     learner.buffer.action[:] = 0
     learner.buffer.action[learner.buffer.next_ids[0]] = 1  # tried once in 400 steps
-    fresh = type(learner._planner)(learner.buffer, learner.sampler.obs_spec, 1, learner._planner._states_of)
-    learner.sampler._planner = fresh
-    assert learner.draw(1.0).action[1:].mean() == pytest.approx(0.5, abs=0.08)
+    fresh = type(learner.sampler.selector)(
+        learner.buffer, learner.sampler.reader.obs_spec, 1, learner.sampler.selector._states_of
+    )
+    learner.sampler.selector = fresh
+    assert learner.sampler.sample().action[1:].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_a_box_is_cut_into_equal_bins_whose_ends_take_the_rest():

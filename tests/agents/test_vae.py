@@ -12,8 +12,8 @@ from small_runs import Run, refusal
 from switches import Scene
 
 import relive
+from relive.agents.auxiliary.files import VaeFile
 from relive.nets.vae import Vae
-from relive.training.storage.model_files import VaeFile
 
 IMAGES, GOALS = (
     dict(env_kwargs={"observation": "image"}),
@@ -29,7 +29,7 @@ def saved(tmp_path_factory):
 
 
 def vision_of(run):
-    return run.training._loop.compiled.composite.vision
+    return run.training._loop.compiled.agent.vision
 
 
 def test_the_loss_is_the_squared_error_and_torchs_own_divergence():
@@ -65,8 +65,8 @@ def test_frames_are_encoded_when_they_are_drawn_by_the_vae_as_it_is_then():
     run = Run(Scene, **TINY, **IMAGES, history=2)
     learner, vision = run.training._loop.learner, vision_of(run)
     assert run.buffer.observation["observation"].shape[1:] == (8, 10, 3)
-    latents = learner.draw(1.0).observation["observation"]
-    newest = torch.from_numpy(learner.sampler.batch.observation["observation"][..., 3:])
+    latents = learner.sampler.sample().observation["observation"]
+    newest = torch.from_numpy(learner.sampler.reader.batch.observation["observation"][..., 3:])
     np.testing.assert_allclose(latents[:, 1], vision.vae.encode(vision.scale(newest))[0].detach(), atol=1e-5)
 
 
@@ -102,7 +102,7 @@ def test_a_vae_that_is_missing_or_does_not_fit_is_an_error(saved):
 def test_the_reward_is_minus_the_latent_distance_to_an_achieved_or_a_drawn_goal(saved, share):
     plan = dict(vae=True, vae_file=saved.path, latent_goals=True, practice_goal_share=share, batch_size=256)
     run = Run(Scene, **plan, **GOALS, warmup_steps=58)
-    batch, vae = run.training._loop.learner.draw(1.0), vision_of(run).vae
+    batch, vae = run.training._loop.learner.sampler.sample(), vision_of(run).vae
     goals = batch.observation["desired_goal"]
     distances = np.linalg.norm(batch.next_observation["observation"] - goals, axis=1)
     np.testing.assert_allclose(batch.reward, -distances, atol=1e-5)

@@ -12,12 +12,12 @@ from run_tools import differences, resume, train
 from sample_envs import Corridor, Slider
 
 import relive
+from relive.agents.auxiliary.files import VaeFile
 from relive.core.files import FORMAT
 from relive.data.load import read_data
 from relive.engine.runtime import open_session
 from relive.reporting.groups import group_runs
 from relive.reporting.load_runs import read_records
-from relive.training.storage.model_files import VaeFile
 
 FOLDER = Path(__file__).parent / "samples"
 SAMPLES = sorted(FOLDER.glob("format_*"))

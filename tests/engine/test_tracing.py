@@ -103,13 +103,13 @@ TRACEABLE = {
 def learner_for(encoder, executor):
     settings = relive.DQN(encoder=encoder, hidden=(), batch_size=8).resolved(Budget(100, None, 100))
     compiled = CompiledAgent(settings, SPACES, seed=0, executor=executor, threads=1)
-    return Learner(compiled, ReplayBuffer(SPACES.fields, SPACES.actions.stored_field, 10), settings, seed=0)
+    return Learner(compiled, compiled.samplers(ReplayBuffer(SPACES.fields, SPACES.actions.stored_field, 10), 0))
 
 
 def gradients_over_some_batches(learner):
     updater, gradients = learner.compiled.updaters[0], []
     for seed in range(1, 4):
-        learner.sampler.fill_with_examples(np.random.default_rng(seed))
+        learner.sampler.reader.fill_with_examples(np.random.default_rng(seed))
         updater.step(Counters())
         gradients.append(updater.gradient.copy())
     return np.array(gradients)

@@ -13,7 +13,7 @@ from run_tools import Drift, train
 import relive
 from relive.core.schedules import Counters, Schedule
 from relive.engine.runtime import open_session
-from relive.envs.spaces import actions_of
+from relive.envs.spaces import action_spec_of
 from relive.exploration.action_noise import ActionNoiseExplorer, Noise
 
 SPACES = {
@@ -66,9 +66,9 @@ def test_actions_cover_their_bounds_and_stay_inside(name):
 
 
 def test_the_ends_and_the_middle_map_to_the_bounds():
-    decode = actions_of(SPACES["uneven bounds"]).decode
+    decode = action_spec_of(SPACES["uneven bounds"]).decode
     assert [decode(np.full(3, unit)).tolist() for unit in (-1, 0, 1)] == [[0, -3, 2], [5, -2, 2], [10, -1, 2]]
-    whole = [actions_of(SPACES["whole numbers"]).decode(unit)[0] for unit in np.linspace(-1, 1, 400)]
+    whole = [action_spec_of(SPACES["whole numbers"]).decode(unit)[0] for unit in np.linspace(-1, 1, 400)]
     assert np.bincount(np.add(whole, 1)).tolist() == [100] * 4
 
 

@@ -20,7 +20,7 @@ from relive.core.observation_spec import MASK
 from relive.data.dataset import Dataset
 from relive.data.match_spaces import fitted
 from relive.envs.actions.masks import legal_actions
-from relive.envs.spaces import Spaces, actions_of
+from relive.envs.spaces import Spaces, action_spec_of
 
 SOURCES = ("info", "observation", "method")
 MODES = [mode.value for mode in gym.vector.AutoresetMode]
@@ -221,7 +221,7 @@ def test_multi_discrete_masks_come_by_element_or_by_combination(form, counts):
 
 
 def test_a_mask_by_element_allows_just_the_combinations_of_legal_choices():
-    actions, parts = actions_of(spaces.MultiDiscrete([2, 3, 2])), ([1, 1], [0, 1, 1], [1, 0])
+    actions, parts = action_spec_of(spaces.MultiDiscrete([2, 3, 2])), ([1, 1], [0, 1, 1], [1, 0])
     allowed = [[0, 1, 0], [0, 2, 0], [1, 1, 0], [1, 2, 0]]
     for mask in (parts, np.concatenate(parts)):
         assert actions.table[legal_actions(mask, actions)].tolist() == allowed

@@ -7,6 +7,7 @@ from small_runs import Run
 from toy_envs import Constant, box
 
 import relive
+from relive.agents.factory import build_agent
 from relive.core.schedules import Counters
 from relive.envs.spaces import Spaces
 
@@ -15,7 +16,7 @@ DRAWS = 4000
 
 def frequencies(values, legal=None, **settings):
     """Of each action, and of those marked as explored."""
-    agent = relive.DQN(hidden=(1,), **dict(warmup_steps=0) | settings).build(Spaces(box(), spaces.Discrete(3)))
+    agent = build_agent(relive.DQN(hidden=(1,), **dict(warmup_steps=0) | settings), Spaces(box(), spaces.Discrete(3)))
     explorer, masks = agent.explorer(1, seed=0), None if legal is None else np.array([legal], bool)
     best = np.where(True if legal is None else legal, values, -np.inf).argmax()
     outputs = {"values": np.float32([values]), "action": np.array([best])}
@@ -50,7 +51,7 @@ def test_the_warm_up_is_uniform_over_the_legal_actions(settings):
 
 
 def test_a_held_action_is_dropped_once_it_is_illegal():
-    agent = relive.DQN(hidden=(1,), warmup_steps=1, hold_exponent=0).build(Spaces(box(), spaces.Discrete(3)))
+    agent = build_agent(relive.DQN(hidden=(1,), warmup_steps=1, hold_exponent=0), Spaces(box(), spaces.Discrete(3)))
     explorer, rng = agent.explorer(1, seed=0), np.random.default_rng(0)
     for masks in rng.permuted(np.tile([True, True, False], (300, 1, 1)), axis=2):
         assert masks[0, explorer.choose([0], Counters(), dict, masks)[0][1]]

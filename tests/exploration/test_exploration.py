@@ -9,6 +9,7 @@ from small_runs import Run
 from toy_envs import AnySpaces, Counter, box
 
 import relive
+from relive.agents.factory import build_agent
 from relive.core.schedules import Counters
 from relive.core.types import EXPLORED, FIRST
 from relive.envs.spaces import Spaces
@@ -43,7 +44,9 @@ def test_exponential_epsilon_stops_exactly_at_its_floor():
 
 
 def explorer(actions, streams=1, **settings):
-    agent = relive.DQN(hidden=(1,), **dict(warmup_steps=0) | settings).build(Spaces(box(), spaces.Discrete(actions)))
+    agent = build_agent(
+        relive.DQN(hidden=(1,), **dict(warmup_steps=0) | settings), Spaces(box(), spaces.Discrete(actions))
+    )
     return agent.explorer(streams, seed=0)
 
 

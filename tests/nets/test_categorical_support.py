@@ -8,6 +8,7 @@ from small_runs import Run
 from toy_envs import Counter
 
 import relive
+from relive.agents.factory import build_agent
 from relive.agents.settings.base import Budget
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Steps
 from relive.envs.spaces import Spaces
@@ -19,7 +20,7 @@ def new_agent(**settings):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         settings = relive.DQN(**dict(head="categorical", hidden=(16,), gamma=0.5) | settings)
-        return settings.resolved(Budget(10, None, 10)).build(TASK)
+        return build_agent(settings.resolved(Budget(10, None, 10)), TASK)
 
 
 def play(agent, *episodes, ending=TERMINATED, stream=0):

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from toy_envs import box
 
 import relive
+from relive.agents.factory import build_agent
 from relive.agents.settings.base import Budget
 from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.types import Batch
@@ -80,7 +81,7 @@ def test_an_extra_loss_gets_the_same_values_from_the_network_under_a_mask():
 
     task = Spaces(box(2), spaces.Discrete(3), ObservationSpec(fields_of(box(2)), 3, masked=True))
     seen = {"observation": torch.ones(1, 2), MASK: t([[True, False, False]])}
-    agent = relive.DQN(extra_loss=gap).build(task)
+    agent = build_agent(relive.DQN(extra_loss=gap), task)
     assert agent.loss(Batch(seen, t([0]), t([1.0]), t([0.5]), seen))[1]["extra_loss"] == 0
 
 
@@ -91,7 +92,7 @@ def test_a_single_implicit_target_does_not_pick_the_lucky_draws():
             return torch.stack([0 * taus, torch.where(taus < 0.5, -11.0, 9.0)], 1)
 
     settings = relive.DQN(head="implicit", double=False, hidden=(4,)).resolved(Budget(10, None, 10))
-    agent, seen = settings.build(Spaces(box(2), spaces.Discrete(2))), {"observation": torch.ones(200, 2)}
+    agent, seen = build_agent(settings, Spaces(box(2), spaces.Discrete(2))), {"observation": torch.ones(200, 2)}
     agent.target = SafeOrRisky()
     batch = Batch(seen, torch.zeros(200, dtype=torch.int64), torch.zeros(200), torch.ones(200), seen)
     assert set(agent.loss(batch)[1]["target"].tolist()) == {0}

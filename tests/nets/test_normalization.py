@@ -7,6 +7,7 @@ from gymnasium import spaces
 from toy_envs import box
 
 import relive
+from relive.agents.factory import build_agent
 from relive.core.observation_spec import Image, ObservationSpec
 from relive.core.types import FIRST, Steps
 from relive.envs.spaces import Spaces, fields_of
@@ -80,7 +81,7 @@ def test_a_very_rare_reward_is_at_most_twenty_units():
 @pytest.mark.parametrize("dueling", [False, True])
 def test_values_keep_their_meaning_when_the_unit_grows(dueling):
     env = Spaces(spaces.Discrete(4), spaces.Discrete(3))
-    agent, seen = relive.DQN(hidden=(8,), dueling=dueling).build(env), {"observation": torch.arange(4)}
+    agent, seen = build_agent(relive.DQN(hidden=(8,), dueling=dueling), env), {"observation": torch.arange(4)}
 
     def values_after(reward):
         steps = Steps.empty(10, env.fields, env.actions.stored_field)

@@ -12,10 +12,11 @@ import relive
 from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
 from relive.core.types import FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Field, Steps
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NStepSpec
-from relive.replay.prioritized import Priorities
+from relive.replay.n_step import NStepReader, NStepSpec
+from relive.replay.prioritized import PrioritizedSelector
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
+from relive.replay.transforms import RandomShift
 
 ACTIONS = 3
 ACTION = Field("action", (), (), "int64")
@@ -45,7 +46,7 @@ def add(buffer, priorities, rows):
             steps.observation[field.name][i] = frame(field, row.label)
     buffer.add(steps)
     if priorities:
-        priorities.admit(len(rows))
+        priorities.on_add(steps)
 
 
 def stack(episode, step, history):
@@ -69,8 +70,8 @@ def test_stacks_never_cross_an_episode_or_the_write_position(prioritized, capaci
     obs_spec = ObservationSpec(FIELDS, ACTIONS, history=history, past_actions=actions, masked=True)
     buffer, naive = ReplayBuffer(obs_spec.stored, ACTION, capacity), Naive(capacity)
     buffer.allow_streams(3)
-    priorities = Priorities(buffer, 1, 1e-6) if prioritized else None
-    sampler = Sampler(buffer, 600, NStepSpec(0.5, n), new_generator(0), obs_spec, priorities)
+    priorities = PrioritizedSelector(buffer, history, alpha=1, floor=1e-6) if prioritized else None
+    sampler = Sampler(NStepReader(buffer, 600, NStepSpec(0.5, n), obs_spec), new_generator(0), priorities)
     for first in range(0, len(moves), group):
         add(buffer, priorities, [naive.play(*move) for move in moves[first : first + group]])
         wanted = {
@@ -100,7 +101,9 @@ def test_a_shift_is_a_crop_of_the_padded_stack_drawn_for_each_side(channels, dty
     buffer = ReplayBuffer(obs_spec.stored, ACTION, 9)
     add(buffer, None, [naive.play("step", 0, 0, 0, False) for _ in range(6)])
     stored = buffer.observation["image"].copy()
-    batch = Sampler(buffer, 500, NStepSpec(0.5), new_generator(0), obs_spec, None, most).sample()
+    batch = Sampler(
+        NStepReader(buffer, 500, NStepSpec(0.5), obs_spec), new_generator(0), None, [RandomShift(most)]
+    ).sample()
 
     offsets, shifts = list(itertools.product(range(2 * most + 1), repeat=2)), []
     for side in (batch.observation, batch.next_observation):
@@ -127,6 +130,8 @@ def test_a_lost_life_ends_a_return_on_request_but_never_the_history(ends, wanted
     steps.flags[:], steps.reward[:] = [FIRST, 0, LOST_LIFE, 0, 0], [0, 1, 2, 4, 8]
     steps.observation["label"][:, 0] = range(5)
     buffer.add(steps)
-    batch = Sampler(buffer, 200, NStepSpec(0.5, 3, end_on_life_loss=ends), new_generator(0), obs_spec).sample()
+    batch = Sampler(
+        NStepReader(buffer, 200, NStepSpec(0.5, 3, end_on_life_loss=ends), obs_spec), new_generator(0)
+    ).sample()
     starts, lasts = map(tuple, batch.observation["label"][..., 0]), batch.next_observation["label"][:, -1, 0]
     assert set(zip(starts, batch.reward, batch.discount, lasts, strict=True)) == wanted

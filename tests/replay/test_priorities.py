@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from naive_replay import GAMMA, Naive, as_set, capacities, histories, n_steps, feed, quick
+from naive_replay import GAMMA, Naive, as_set, capacities, feed, histories, n_steps, quick
 from toy_envs import box
 
 import relive

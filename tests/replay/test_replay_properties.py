@@ -4,14 +4,14 @@ import numpy as np
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from naive_replay import GAMMA, Naive, as_set, capacities, histories, n_steps, feed, quick
+from naive_replay import GAMMA, Naive, as_set, capacities, feed, histories, n_steps, quick
 from toy_envs import box
 
 import relive
 from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, Steps
 from relive.envs.spaces import fields_of
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NStepSpec
+from relive.replay.n_step import NStepReader, NStepSpec
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 
@@ -56,7 +56,7 @@ def assert_agree(buffer, naive, n_step, cut=True, clip=None):
     wanted = naive.transitions(n_step, cut, clip or 100)
     assert (buffer.rows, buffer.transitions) == (len(naive.kept), len(wanted))
     if wanted:
-        batch = Sampler(buffer, DRAWS, NStepSpec(GAMMA, n_step, cut, clip), new_generator(0)).sample()
+        batch = Sampler(NStepReader(buffer, DRAWS, NStepSpec(GAMMA, n_step, cut, clip)), new_generator(0)).sample()
         start, end = batch.observation["observation"], batch.next_observation["observation"]
         assert as_set(start, batch.action, batch.reward, batch.discount, end) == wanted
 

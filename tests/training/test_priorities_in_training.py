@@ -44,7 +44,7 @@ def test_a_new_priority_is_the_unweighted_error_or_loss(settings, priority):
     afters = zip(outputs, buffer.action[buffer.next_ids[starts]], buffer.reward[buffer.next_ids[starts]], strict=True)
     wanted = np.zeros(buffer.capacity)
     wanted[starts] = [(priority(agent, output[action], reward) + 0.25) ** 0.5 for output, action, reward in afters]
-    np.testing.assert_allclose(learner.priorities.leaves, wanted, rtol=1e-4)
+    np.testing.assert_allclose(learner.sampler.selector.leaves, wanted, rtol=1e-4)
 
     leaves = wanted[learner.sampler.ids[learner.sampler.ids < starts[-2]]]  # the newest two were drawn as new
     weights = learner.sampler.batch.weight[: len(leaves)]
@@ -76,7 +76,7 @@ def test_beta_and_the_priorities_survive_a_resume_after_the_ring_has_wrapped():
     betas = {event.step: event.metrics["priority_beta"] for event in resumed if event.kind == "progress"}
     assert [betas[step] for step in (80, 100, 120)] == pytest.approx([0.8, 0.9, 1])
     np.testing.assert_equal(
-        resumed._loop.learner.priorities.state_dict(), whole.training._loop.learner.priorities.state_dict()
+        resumed._loop.learner.sampler.selector.state_dict(), whole.training._loop.learner.sampler.selector.state_dict()
     )
 
     extended = relive.Training(out="broken", resume=True, steps=160)

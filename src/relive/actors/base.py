@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Protocol
 
 from relive.core.schedules import Counters
 from relive.core.types import Episode, State, Steps
-from relive.exploration.base import ExplorationLevel
+from relive.exploration.base import GREEDY, ExplorationLevel
 
 
 class ActorFailure(Exception):
@@ -32,24 +31,32 @@ def failures_unwrapped() -> Iterator[None]:
             failure.error.__context__ = context
 
 
-class Actor(Protocol):
-    notices: list[str]  # until the loop takes them
-    env_seconds: float  # spent in, or waiting for, environments since the logs last took it
-    info_seen: set[str]  # the chosen keys that some finished episode reported
+class Actor:
+    """The source of a run's experience."""
+
+    def __init__(self) -> None:
+        self.notices: list[str] = []  # until the loop takes them
+        self.env_seconds = 0.0  # spent in, or waiting for, environments since the logs last took it
+        self.info_seen: set[str] = set()  # the chosen keys that some finished episode reported
 
     def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
-        """Takes up to `limit` steps, stops at an episode's end, and advances `clock`.
+        """Takes up to `limit` steps, stops at an episode's end, and advances `counters`.
 
         The rows are valid until the next call.
         """
+        raise NotImplementedError
 
     def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
-        """Of one environment, or their mean."""
+        """Returns how much one environment explores, or their mean."""
+        return GREEDY
 
     def diagnostics(self, counters: Counters) -> dict[str, float]:
-        """Numbers of its own for the logs."""
+        """Returns numbers of its own for the logs."""
+        return {}
 
-    def state_dict(self) -> State: ...
+    def state_dict(self) -> State:
+        raise NotImplementedError
 
     def load_state_dict(self, state: State, replay_actions: bool) -> str:
         """Brings each open episode back, by playing it again if it may. Returns why that failed, if it did for any."""
+        return ""

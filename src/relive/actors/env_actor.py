@@ -7,49 +7,54 @@ from typing import Any
 
 import numpy as np
 
-from relive.actors.base import ActorFailure
+from relive.actors.base import Actor, ActorFailure
 from relive.actors.episode_record import MISMATCH, NotRepeatable, OpenEpisode, check_env_count
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, ObservationSpec
+from relive.core.observation_spec import MASK
 from relive.core.schedules import Counters
 from relive.core.seeds import episode_seed
-from relive.core.types import EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Arrays, Episode, State, Steps
+from relive.core.types import EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Episode, Field, State, Steps
 from relive.envs.actions.masks import Masks, refuse_late_mask
 from relive.envs.atari import LIFE_LOST, is_atari
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.vector import NOT_YET, EnvBatch
 from relive.exploration.base import Choice, ExplorationLevel, Explorer
-from relive.policy.preprocessing import ObservationPreprocessor
+from relive.policy.acting import ActingStep
 from relive.replay.info_store import packed
 
 MOST_STEPS_AT_ONCE = 256
 PATIENCE_SECONDS = 0.1  # with a slow environment, return this often so that Ctrl-C is heard
 
 
-class EnvActor:
+class EnvActor(Actor):
     """Chooses actions for all lanes at once, and hands out their results one step at a time.
 
     So whatever is due at a step happens at that very step, however many environments there are.
-    `observation` is the array that `act` reads: what each lane sees now.
+    Each environment has one row of `acting`, whose inputs are its policy state.
     """
 
     def __init__(
         self,
         env_batch: EnvBatch,
-        obs_spec: ObservationSpec,
+        acting: ActingStep,
         explorer: Explorer,
-        observation: Arrays,
-        act: Callable[[], Arrays],
+        *,
         seed: int,
         keys: InfoKeys,
+        extras: tuple[Field, ...] = (),
         keeps_info: bool = False,
         before_acting: Callable[[Counters], None] | None = None,
     ) -> None:
-        self.env_batch, self.explorer = env_batch, explorer
-        self.env_seconds, self.notices = 0.0, list[str]()
-        self.info_seen: set[str] = set()  # the chosen keys that some finished episode reported
-        self._observation, self._act, self._seed, self._keys = observation, act, seed, keys
-        self._preprocessor, self._decode = ObservationPreprocessor(obs_spec), env_batch.spaces.actions.decode
+        super().__init__()
+        self.env_batch = env_batch
+        self.explorer = explorer
+        self._acting = acting
+        self._seed = seed
+        self._keys = keys
+        self._extra_fields = extras
+        self._extras = {field.name: field.zeros(env_batch.count) for field in extras}  # as of each one's last action
+        self._decode = env_batch.spaces.actions.decode
+        obs_spec = acting.obs_spec
         self._masks = Masks(env_batch) if obs_spec.masked else None
         self._refuses_masks = obs_spec.refuses_masks
         self._unseeded: dict[int, OpenEpisode] = {}  # the next episode of a lane that keeps its seed
@@ -60,9 +65,9 @@ class EnvActor:
         row_bytes = sum(part.nbytes for part in obs_spec.stored)
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
         action = env_batch.spaces.actions.stored_field
-        self._out = Steps.empty(self._most_steps + 2 * env_batch.count, obs_spec.stored, action, keeps_info)
-        if explorer.log_probs is not None:
-            self._out.log_prob = np.zeros_like(self._out.reward)
+        self._out = Steps.empty(
+            self._most_steps + 2 * env_batch.count, obs_spec.stored, action, extras=extras, keeps_info=keeps_info
+        )
         self._before_acting = before_acting
         self._is_atari = is_atari(env_batch.envs[0])
         self._heads: dict[int, Steps] = {}
@@ -101,7 +106,10 @@ class EnvActor:
             self._begin_episodes()
         if self._before_acting:
             self._before_acting(counters)
-        self._send(self.explorer.choose(self._ready, counters, self._act, self._observation.get(MASK)))
+        choices, extras = self._acting.explore(self.explorer, self._ready, counters, self._extra_fields)
+        for name, values in extras.items():
+            self._extras[name][:] = values
+        self._send(choices)
 
     def _ask_env(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Callers change no state until this returns, so that a resume after an error asks the same again."""
@@ -167,7 +175,7 @@ class EnvActor:
         try:
             if self._refuses_masks:
                 refuse_late_mask(info)
-            self._preprocessor.store(observation, out.observation, row)
+            self._acting.preprocessor.store(observation, out.observation, row)
             if self._masks and not flags & (TERMINATED | TRUNCATED):
                 out.observation[MASK][row] = self._masks.read(env_index, observation, info)
             elif self._masks:
@@ -183,12 +191,12 @@ class EnvActor:
 
     def _add_row(self, env_index: int, info: Any, action: Any, reward: float, flags: int) -> None:
         out, row = self._out, self._rows
-        self._preprocessor.see(out.observation, row, None if flags & FIRST else action, self._observation, env_index)
+        self._acting.observe(env_index, out.observation, row, None if flags & FIRST else action)
         out.stream[row], out.flags[row], out.action[row], out.reward[row] = env_index, flags, action, reward
         if out.info is not None:
             out.info[row] = {} if flags & FIRST else packed(info)
-        if out.log_prob is not None and self.explorer.log_probs is not None:
-            out.log_prob[row] = self.explorer.log_probs[env_index]
+        for name, column in out.extras.items():
+            column[row] = self._extras[name][env_index]
         self._rows += 1
 
     def _close(self, env_index: int) -> None:
@@ -198,13 +206,11 @@ class EnvActor:
     def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
         return self.explorer.level(counters, env)
 
-    def diagnostics(self, counters: Counters) -> dict[str, float]:
-        return {}
-
     def state_dict(self) -> State:
         return {
             "explorer": self.explorer.state_dict(),
-            "observation": self._observation,
+            "observation": self._acting.inputs,
+            "extras": self._extras,
             "episodes": {str(env_index): one.state_dict() for env_index, one in enumerate(self._open) if one},
             "unseeded": {str(env_index): one.state_dict() for env_index, one in self._unseeded.items()},
             "begun": self._begun,
@@ -218,8 +224,10 @@ class EnvActor:
         check_env_count(state, self.env_batch)
         self.explorer.load_state_dict(state["explorer"])
         self._begun, self.info_seen = state["begun"], set(state["info_seen"])
-        for name, latest in self._observation.items():
+        for name, latest in self._acting.inputs.items():
             latest[:] = state["observation"][name]
+        for name, latest in self._extras.items():
+            latest[:] = state["extras"][name]
         failure = "" if self.env_batch.seeds_each_episode else "a vector environment cannot be put back in its state"
         for key, saved in state["episodes"].items():
             env_index, episode = int(key), OpenEpisode.restored(saved)
@@ -229,9 +237,10 @@ class EnvActor:
             elif reason := (self._play_again(env_index, episode) if replay_actions else "replay_on_resume is off"):
                 failure = reason
                 self._close(env_index)
-        for key, saved in state.get("unseeded", {}).items() if replay_actions else ():
-            self._unseeded[int(key)] = episode = OpenEpisode.restored(saved)
-            episode.play_earlier(self.env_batch, int(key))
+        if replay_actions:
+            for key, saved in state["unseeded"].items():
+                self._unseeded[int(key)] = episode = OpenEpisode.restored(saved)
+                episode.play_earlier(self.env_batch, int(key))
         if waiting := [
             (env_index, action, explored) for env_index, action, explored in state["waiting"] if self._open[env_index]
         ]:
@@ -240,9 +249,13 @@ class EnvActor:
 
     def _play_again(self, env_index: int, episode: OpenEpisode) -> str:
         try:
-            self._preprocessor.store(
+            self._acting.preprocessor.store(
                 episode.play_again(self.env_batch, env_index, self._keys), self._out.observation, 0
             )
         except NotRepeatable as reason:
             return str(reason)
-        return "" if self._preprocessor.is_latest(self._out.observation, 0, self._observation, env_index) else MISMATCH
+        return (
+            ""
+            if self._acting.preprocessor.is_latest(self._out.observation, 0, self._acting.inputs, env_index)
+            else MISMATCH
+        )

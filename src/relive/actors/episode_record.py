@@ -71,8 +71,7 @@ class OpenEpisode:
 
     @classmethod
     def restored(cls, state: State) -> "OpenEpisode":
-        earlier = state["earlier"].tolist() if "earlier" in state else []
-        return cls(state["seed"], EpisodeStats(**state["tally"]), state["actions"].tolist(), earlier)
+        return cls(state["seed"], EpisodeStats(**state["tally"]), state["actions"].tolist(), state["earlier"].tolist())
 
 
 def actions_to_repeat(actor_state: State) -> int | None:
@@ -82,7 +81,7 @@ def actions_to_repeat(actor_state: State) -> int | None:
     if "begun" not in actor_state:
         return None
     episodes = [*actor_state["episodes"].values(), *actor_state.get("unseeded", {}).values()]
-    return sum(len(one["actions"]) + len(one.get("earlier", ())) for one in episodes)
+    return sum(len(one["actions"]) + len(one["earlier"]) for one in episodes)
 
 
 def check_env_count(actor_state: State, env_batch: EnvBatch) -> None:

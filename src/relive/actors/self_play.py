@@ -3,13 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
-from relive.actors.base import ActorFailure
+from relive.actors.base import Actor, ActorFailure
 from relive.actors.episode_record import MISMATCH, NotRepeatable, OpenEpisode, check_env_count
-from relive.actors.stream_policy import Member, StreamPolicy, stacked, unstacked
+from relive.actors.stream_policy import Move, StreamPolicy, stacked, unstacked
 from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
 from relive.core.seeds import episode_seed
@@ -19,13 +18,14 @@ from relive.envs.episode_stats import InfoKeys
 from relive.envs.multi_agent import Turn
 from relive.envs.vector import EnvBatch
 from relive.exploration.base import ExplorationLevel
+from relive.policy.acting import PolicyState
 
 
-class SelfPlayActor:
+class SelfPlayActor(Actor):
     """The copies of the game take a step each in rotation. A step's row comes when its player is next to move."""
 
     def __init__(self, env_batch: EnvBatch, stream_policy: StreamPolicy, seed: int, keys: InfoKeys) -> None:
-        self.env_seconds, self.info_seen, self.notices = 0.0, set[str](), list[str]()
+        super().__init__()
         self._env_batch, self._stream_policy, self._seed, self._keys = env_batch, stream_policy, seed, keys
         self._players: int = env_batch.envs[0].players
         self._fields, self._actions = stream_policy.spaces.obs_spec.stored, stream_policy.spaces.actions
@@ -35,8 +35,8 @@ class SelfPlayActor:
         self._rows: list[Row] = []
         # By stream, for each player in a game: what it saw last, and once it has acted, its past and its last move.
         self._latest: dict[int, Arrays] = {}
-        self._members: dict[int, Member] = {}
-        self._moves: dict[int, tuple[Any, bool]] = {}
+        self._states: dict[int, PolicyState] = {}
+        self._moves: dict[int, Move] = {}
         self._has_chosen = False  # whether the mover's last move is one that the environment has yet to take
 
     def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
@@ -45,7 +45,7 @@ class SelfPlayActor:
         return self._steps(), episode
 
     def _steps(self) -> Steps:
-        return Steps.joined(self._rows, self._fields, self._actions.stored_field)
+        return Steps.joined(self._rows, self._fields, self._actions.stored_field, self._stream_policy.extras)
 
     def is_between_episodes(self) -> bool:
         return not any(self._open)
@@ -66,9 +66,11 @@ class SelfPlayActor:
         episode = self._open[env_index] or self._begin(env_index, counters)
         stream = self._mover(env_index)
         if not self._has_chosen:
-            member = self._members.setdefault(stream, Member())
-            self._moves[stream] = self._stream_policy.choose([member], [self._latest[stream]], counters)[0]
-        action, self._has_chosen = self._moves[stream][0], True
+            state = self._states.get(stream, PolicyState())
+            self._moves[stream], self._states[stream] = self._stream_policy.choose(
+                [state], [self._latest[stream]], counters
+            )[0]
+        action, self._has_chosen = self._moves[stream].action, True
         with self._asking_env(counters):
             self._env_batch.send({env_index: self._actions.decode(action)})
             _, reward, terminated, truncated, info = self._env_batch.receive(env_index)
@@ -117,9 +119,11 @@ class SelfPlayActor:
             if row is not None:
                 self._latest[stream] = row
             if stream in self._moves:
-                action, explored = self._moves[stream]
+                action, explored, extras = self._moves[stream]
                 end = TERMINATED if turn.terminated else TRUNCATED if turn.truncated else 0
-                self._rows.append(Row(stream, end | EXPLORED * explored, action, turn.reward, self._latest[stream]))
+                self._rows.append(
+                    Row(stream, end | EXPLORED * explored, action, turn.reward, self._latest[stream], extras)
+                )
             elif row is not None:
                 self._rows.append(Row(stream, FIRST, 0, 0.0, row))
             if turn.has_left:
@@ -135,7 +139,7 @@ class SelfPlayActor:
         return self._stream_policy.row(turn.observation, legal if legal is not None and legal.any() else None)
 
     def _forget(self, stream: int) -> None:
-        for table in (self._latest, self._members, self._moves):
+        for table in (self._latest, self._states, self._moves):
             table.pop(stream, None)
 
     def _close(self, env_index: int) -> None:
@@ -146,13 +150,11 @@ class SelfPlayActor:
     def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
         return self._stream_policy.explorer.level(counters)
 
-    def diagnostics(self, counters: Counters) -> dict[str, float]:
-        return {}
-
     def state_dict(self) -> State:
         return {
-            "crowd": self._stream_policy.state_dict([self._members[stream] for stream in self._moves]),
+            "crowd": self._stream_policy.state_dict([self._states[stream] for stream in self._moves]),
             "moves": [(stream, np.asarray(move[0]).tolist(), bool(move[1])) for stream, move in self._moves.items()],
+            "extras": self._stream_policy.stack_extras([move.extras for move in self._moves.values()]),
             "streams": list(self._latest),
             "latest": stacked(list(self._latest.values()), self._fields),
             "episodes": {str(env_index): one.state_dict() for env_index, one in enumerate(self._open) if one},
@@ -164,8 +166,11 @@ class SelfPlayActor:
     def load_state_dict(self, state: State, replay_actions: bool) -> str:
         check_env_count(state, self._env_batch)
         self._begun, self.info_seen, failure = state["begun"], set(state["info_seen"]), ""
-        self._moves = {stream: (action, explored) for stream, action, explored in state["moves"]}
-        self._members = dict(zip(self._moves, self._stream_policy.load_state_dict(state["crowd"]), strict=True))
+        self._moves = {
+            stream: Move(action, explored, {name: values[i] for name, values in state["extras"].items()})
+            for i, (stream, action, explored) in enumerate(state["moves"])
+        }
+        self._states = dict(zip(self._moves, self._stream_policy.load_state_dict(state["crowd"]), strict=True))
         self._latest = dict(zip(state["streams"], unstacked(state["latest"]), strict=True))
         for key, saved in state["episodes"].items():
             env_index, episode = int(key), OpenEpisode.restored(saved)
@@ -173,7 +178,7 @@ class SelfPlayActor:
             if reason := (self._play_again(env_index, episode) if replay_actions else "replay_on_resume is off"):
                 failure = reason
                 self._close(env_index)
-        self._has_chosen = state.get("has_chosen", False) and not failure
+        self._has_chosen = state["has_chosen"] and not failure
         return failure
 
     def _play_again(self, env_index: int, episode: OpenEpisode) -> str:

@@ -1,9 +1,8 @@
 """Chooses actions for any number of users or players, who share one policy and each have a past of their own."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,31 +11,36 @@ from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, Field, State
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
-from relive.policy.preprocessing import ObservationPreprocessor
+from relive.policy.acting import ActingStep, PolicyState
 
 BATCH = 32  # the streams that its explorer needs
 _FEWEST_IN_BATCH = 4
 
 # From whether it explores and a number of rows: the arrays to put observations in, and the call that acts on them.
 Compiler = Callable[[bool, int], tuple[Arrays, Callable[[], Arrays]]]
-Move = tuple[Any, bool]  # an action as it is stored, and whether it was exploratory
 
 
-@dataclass(slots=True)
-class Member:
-    """What is remembered of one of them within an episode."""
+class Move(NamedTuple):
+    """A chosen action, as it is stored, with the agent's extras."""
 
-    seen: Arrays | None = None  # only with history
-    action: Any = None
-    exploration_state: list[float] | None = None  # the explorer's
+    action: Any
+    is_explored: bool
+    extras: Mapping[str, Any]
 
 
 class StreamPolicy:
-    def __init__(self, spaces: Spaces, explorer: Explorer, compile: Compiler, seed: int) -> None:
-        self.explorer, self.spaces, self._obs_spec = explorer, spaces, spaces.obs_spec
-        self._preprocessor, self._compile = ObservationPreprocessor(spaces.obs_spec), functools.cache(compile)
+    """Acts for a batch of streams at a time. The caller keeps each one's `PolicyState`."""
+
+    def __init__(
+        self, spaces: Spaces, explorer: Explorer, compile: Compiler, seed: int, extras: tuple[Field, ...] = ()
+    ) -> None:
+        self.explorer = explorer
+        self.spaces = spaces
+        self.extras = extras
+        self._obs_spec = spaces.obs_spec
+        self._acting = functools.cache(lambda explores, rows: ActingStep(spaces.obs_spec, *compile(explores, rows)))
+        self._preprocessor = self._acting(True, 1).preprocessor
         self._rng = np.random.default_rng(seed)
-        self._compile(True, 1)
 
     def row(self, observation: Any, legal: Array | None) -> Arrays:
         """A checked copy, as it is stored."""
@@ -47,74 +51,85 @@ class StreamPolicy:
         return row
 
     def choose(
-        self, members: Sequence[Member], rows: Sequence[Arrays], counters: Counters, epsilon: float | None = None
-    ) -> list[Move]:
-        """As training explores; or else greedily, but for the chance `epsilon` of a random action."""
-        moves = list[Move]()
-        while left := len(members) - len(moves):
+        self, states: Sequence[PolicyState], rows: Sequence[Arrays], counters: Counters, epsilon: float | None = None
+    ) -> list[tuple[Move, PolicyState]]:
+        """Returns each stream's move and next state: as training explores, or else epsilon-greedily."""
+        results = list[tuple[Move, PolicyState]]()
+        while left := len(states) - len(results):
             size = BATCH if left >= _FEWEST_IN_BATCH else 1
-            part = slice(len(moves), len(moves) + size)
-            moves += self._choose_batch(members[part], rows[part], size, counters, epsilon)
-        return moves
-
-    def _choose_batch(
-        self, members: Sequence[Member], rows: Sequence[Arrays], size: int, counters: Counters, epsilon: float | None
-    ) -> list[Move]:
-        (seen, act), explorer, remembers = self._compile(epsilon is None, size), self.explorer, self._obs_spec.remembers
-        for stream, member in enumerate(members):
-            for name, past in (member.seen or {}).items():
-                seen[name][stream] = past
-            self._preprocessor.see(rows[stream], 0, member.action, seen, stream)
-            if member.exploration_state is not None:
-                explorer.adopt(stream, member.exploration_state)
-            elif epsilon is None:
-                explorer.end_episode(stream)
-
-        streams, masks = list(range(len(members))), seen.get(MASK)
-        if epsilon is None:
-            moves = [choice[1:] for choice in explorer.choose(streams, counters, act, masks)]
-        else:
-            best = act()["action"]
-            moves = [self._depart(best[i].copy(), None if masks is None else masks[i], epsilon) for i in streams]
-
-        for stream, member in enumerate(members):
+            part = slice(len(results), len(results) + size)
+            acting = self._acting(epsilon is None, size)
             if epsilon is None:
-                member.exploration_state = explorer.exploration_state(stream)
-            if remembers:
-                member.seen = {name: array[stream].copy() for name, array in seen.items()}
-                member.action = moves[stream][0]
-        return moves
+                results += self._explore(acting, states[part], rows[part], counters)
+            else:
+                results += self._exploit(acting, states[part], rows[part], epsilon)
+        return results
 
-    def _depart(self, best: Any, legal: Array | None, epsilon: float) -> Move:
-        if not epsilon or self._rng.random() >= epsilon:
-            return best, False
-        action = self.spaces.actions.draw(legal, self._rng)
-        return action, bool(np.any(action != best))
+    def _explore(
+        self, acting: ActingStep, states: Sequence[PolicyState], rows: Sequence[Arrays], counters: Counters
+    ) -> list[tuple[Move, PolicyState]]:
+        explorer, streams, moves = self.explorer, list(range(len(states))), list[Move]()
+        for stream, state in enumerate(states):
+            if state.exploration is None:
+                explorer.end_episode(stream)
+            else:
+                explorer.load_episode_state(stream, state.exploration)
 
-    def state_dict(self, members: Sequence[Member]) -> State:
-        """Each of `members` has acted."""
-        exploration_state = [member.exploration_state for member in members]
-        pasts = [member.seen for member in members if member.seen]
+        def select(acting: ActingStep) -> list[Any]:
+            choices, extras = acting.explore(explorer, streams, counters, self.extras)
+            for stream, action, is_explored in choices:
+                moves.append(Move(action, is_explored, {name: one[stream].copy() for name, one in extras.items()}))
+            return [move.action for move in moves]
+
+        states = acting.step(rows, states, select)[1]
+        return [(moves[i], states[i]._replace(exploration=explorer.episode_state(i))) for i in streams]
+
+    def _exploit(
+        self, acting: ActingStep, states: Sequence[PolicyState], rows: Sequence[Arrays], epsilon: float
+    ) -> list[tuple[Move, PolicyState]]:
+        moves = list[Move]()
+
+        def select(acting: ActingStep) -> list[Any]:
+            outputs = acting.forward()
+            for row in range(len(states)):
+                action = best = outputs["action"][row].copy()
+                if epsilon and self._rng.random() < epsilon:
+                    action = self.spaces.actions.sample(None if acting.masks is None else acting.masks[row], self._rng)
+                extras = {one.name: outputs[one.name][row].copy() for one in self.extras if one.name in outputs}
+                moves.append(Move(action, action is not best and bool(np.any(action != best)), extras))
+            return [move.action for move in moves]
+
+        next_states = acting.step(rows, states, select)[1]
+        return list(zip(moves, next_states, strict=True))
+
+    def stack_extras(self, extras: Sequence[Mapping[str, Any]]) -> Arrays:
+        """Returns the extras of some moves as arrays, for a checkpoint."""
+        return stacked(
+            [{one.name: own.get(one.name, one.zeros(1)[0]) for one in self.extras} for own in extras], self.extras
+        )
+
+    def state_dict(self, states: Sequence[PolicyState]) -> State:
+        """Returns its own state with those of these streams, each of which has acted."""
+        explorations = [state.exploration for state in states]
         return {
             "explorer": self.explorer.state_dict(),
             "rng": self._rng.bit_generator.state,
-            "has_habits": np.array([one is not None for one in exploration_state], bool),
-            "habits": np.array([one for one in exploration_state if one is not None], float),
-            "seen": stacked(pasts, self._obs_spec.seen),
-            "actions": np.array([one.action for one in members if one.seen], self.spaces.actions.stored_field.dtype),
+            "has_habits": np.array([one is not None for one in explorations], bool),
+            "habits": np.array([one for one in explorations if one is not None], float),
+            "seen": stacked([state.inputs for state in states if state.inputs], self._obs_spec.seen),
+            "actions": np.array([one.action for one in states if one.inputs], self.spaces.actions.stored_field.dtype),
         }
 
-    def load_state_dict(self, state: State) -> list[Member]:
+    def load_state_dict(self, state: State) -> list[PolicyState]:
+        """Returns the streams' states."""
         self.explorer.load_state_dict(state["explorer"])
         self._rng.bit_generator.state = state["rng"]
-        exploration_state = iter(state["habits"].tolist())
-        members = [
-            Member(exploration_state=next(exploration_state) if has_exploration_state else None)
-            for has_exploration_state in state["has_habits"]
-        ]
+        explorations = iter(state["habits"].tolist())
+        states = [PolicyState(exploration=next(explorations) if has_one else None) for has_one in state["has_habits"]]
         for i, action in enumerate(state["actions"]):
-            members[i].seen, members[i].action = {name: array[i] for name, array in state["seen"].items()}, action
-        return members
+            inputs = {name: array[i] for name, array in state["seen"].items()}
+            states[i] = states[i]._replace(inputs=inputs, action=action)
+        return states
 
 
 def stacked(observations: Sequence[Arrays], fields: tuple[Field, ...]) -> Arrays:

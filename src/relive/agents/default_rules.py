@@ -81,10 +81,10 @@ def _pictures(obs_spec: ObservationSpec) -> list[tuple[int, ...]]:
 
 def for_images(obs_spec: ObservationSpec, budget: Budget) -> Defaults:
     if not (pictures := _pictures(obs_spec)):
-        return _replay_ratio(2, budget) if obs_spec.controls else _GRIDS | _replay_ratio(16, budget)
+        return _replay_ratio(2, budget) if obs_spec.has_continuous_actions else _GRIDS | _replay_ratio(16, budget)
     is_one_frame = all(shape[2] in (1, 3) for shape in pictures)
     preprocessor = {"resize": usual_size(obs_spec), "history": 4 if is_one_frame else 1}
-    if obs_spec.controls:
+    if obs_spec.has_continuous_actions:
         return {"batch_size": 64} | _replay_ratio(2, budget) | preprocessor
     return _PICTURES | _replay_ratio(8, budget) | preprocessor | _long_schedules(budget)
 

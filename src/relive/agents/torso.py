@@ -14,9 +14,17 @@ from relive.envs.observations.images import is_picture
 from relive.envs.spaces import Spaces, space_of
 from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst
 from relive.nets.encoders import Encoders, ImageEncoder
+from relive.nets.frozen_normalizer import SteadyInputs
 from relive.nets.inputs import Inputs
 from relive.nets.mlp import ACTIVATIONS, MakeLinear, batch_normed_layers, dense_layers
 from relive.nets.user_module import Custom, as_users_see
+
+
+def inputs_for(settings: NetworkSettings, spaces: Spaces) -> Inputs:
+    """Returns the module that one-hot encodes and normalises stored observations."""
+    kind = SteadyInputs if settings.keep_observation_scale else Inputs
+    limits = (settings.observation_clip, settings.standard_score_clip)
+    return kind(spaces.obs_spec, settings.normalize_observations, settings.random_shift_pixels > 0, *limits)
 
 
 def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
@@ -31,7 +39,7 @@ def known_to_users(spaces: Spaces, fields: tuple[Field, ...] | None = None) -> d
     """What the maker of a user's module may ask for, if that is given `fields`: by default all the features."""
     fields = fields or spaces.obs_spec.features
     observation_space = spaces.observation_space if fields == spaces.obs_spec.given else space_of(as_users_see(fields))
-    actions = spaces.actions.count or spaces.actions.size
+    actions = spaces.actions.width
     return {"observation_space": observation_space, "action_space": spaces.action_space, "actions": actions}
 
 

@@ -66,7 +66,7 @@ def check(config: str | None, given: Given) -> CheckReport:
             return CheckReport(
                 [from_error("space", error)], [], None, str(env.observation_space), str(env.action_space)
             )
-        settings = settings.for_actions(env_batch.spaces.actions.size > 0)
+        settings = settings.for_actions(env_batch.spaces.actions.is_continuous)
         try:
             settings.agent.check_actions(env_batch.spaces)
         except ReliveError as error:

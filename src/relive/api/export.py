@@ -43,7 +43,7 @@ def _notes(obs_spec: ObservationSpec, config: Given) -> Iterator[str]:
             f"It takes the latest {obs_spec.history} observations, oldest first, on the axis after the batch. "
             "At an episode's start, repeat the first observation."
         )
-    if obs_spec.past_actions and obs_spec.controls:
+    if obs_spec.past_actions and obs_spec.has_continuous_actions:
         yield (
             "Each past action is the one that led to the observation in the same place, flattened, in the "
             "environment's units. For an episode's first observation, give the middle of the bounds."

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from relive.agents.auxiliary.files import ModelFile, model_outputs
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import ACTION, MASK, MASK_KEY
 from relive.core.types import NEGLIGIBLE_CHANCE, Array, Arrays, Field, nest
@@ -12,11 +13,10 @@ from relive.engine.runtime import bind, open_session
 from relive.envs.actions.masks import Masks
 from relive.envs.factory import EnvSource
 from relive.envs.single import SingleEnv
-from relive.envs.spaces import DiscreteActions, SpaceWriter, check_playable
+from relive.envs.spaces import SpaceWriter, check_playable
 from relive.envs.vector import open_env_batch, time_limit
 from relive.policy.preprocessing import ObservationPreprocessor
 from relive.settings.base import Settings, setting
-from relive.training.storage.model_files import ModelFile, model_outputs
 
 _USUAL_LIMIT = 1000
 
@@ -126,10 +126,7 @@ class Simulated(gym.Env[Any, Any]):
         actions = self._file.spaces.actions
         written = {field.name: field.zeros(1) for field in actions.fields}
         self._writer.write(action, written, 0)
-        flat = np.concatenate([array.ravel() for array in written.values()])
-        if isinstance(actions, DiscreteActions):
-            return np.ravel_multi_index(tuple(flat.astype(int) - (actions.field.starts or 0)), actions.counts)
-        return ((flat - actions.middle) / np.where(actions.reach > 0, actions.reach, 1)).clip(-1, 1)
+        return actions.encode(written)[0]
 
     def _chance_limits(self, shape: tuple[int, ...]) -> Array:
         limits: Array = np.clip(self.np_random.random(shape), NEGLIGIBLE_CHANCE, 1 - NEGLIGIBLE_CHANCE)

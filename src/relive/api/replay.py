@@ -11,8 +11,8 @@ from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Ste
 from relive.envs.episode_stats import checked_reward
 from relive.envs.spaces import SpaceWriter, fields_of
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NStepSpec
-from relive.replay.prioritized import Priorities
+from relive.replay.n_step import NStepReader, NStepSpec
+from relive.replay.prioritized import PrioritizedSelector
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.settings.base import Settings, setting
@@ -54,7 +54,9 @@ class Replay:
         checked = _Arguments(capacity=capacity, seed=seed, prioritized=prioritized, alpha=alpha)
         self._buffer = ReplayBuffer(fields, action_fields[0], checked.capacity)
         alpha = ALPHA if checked.alpha is None else checked.alpha
-        self._priorities = Priorities(self._buffer, alpha, PRIORITY_FLOOR) if checked.prioritized else None
+        self._priorities = (
+            PrioritizedSelector(self._buffer, alpha=alpha, floor=PRIORITY_FLOOR) if checked.prioritized else None
+        )
         self._generator = new_generator(checked.seed)
         self._row = Steps.empty(1, fields, action_fields[0])
         self._observations, self._actions = SpaceWriter(fields), SpaceWriter(action_fields, "action")
@@ -113,16 +115,16 @@ class Replay:
             raise ReliveError("beta cannot apply: this replay draws uniformly. Make it with prioritized=True.")
         if not len(self):
             raise ReliveError("The replay holds no transition yet. Add a step before sampling.")
-        sampler, fields = (
-            Sampler(self._buffer, size, n_step_spec, self._generator, None, self._priorities),
-            self._buffer.fields,
-        )
-        batch = sampler.sample(BETA if beta is None else _Arguments.converted("beta", beta))
+        if self._priorities:
+            self._priorities.beta = BETA if beta is None else _Arguments.converted("beta", beta)
+        sampler = Sampler(NStepReader(self._buffer, size, n_step_spec), self._generator, self._priorities)
+        batch, fields = sampler.sample(), self._buffer.fields
         return dataclasses.replace(
             batch,
             observation=nest(fields, batch.observation),
             next_observation=nest(fields, batch.next_observation),
             ids=sampler.ids if self._priorities else None,
+            extras=None,
         )
 
     def update_priorities(self, ids: Any, errors: Any) -> None:
@@ -145,16 +147,16 @@ class Replay:
             raise ReliveError(
                 "An error is NaN, infinite or absurdly large, so no priority was changed. Check the loss."
             )
-        self._priorities.update(ids.astype(np.int64), errors.ravel())
+        self._priorities.update_priorities(ids.astype(np.int64), errors.ravel())
 
     def clear(self) -> None:
         """Forgets every transition. Open episodes go on from their latest observations."""
         self._buffer.clear()
         if self._priorities:
-            self._priorities.load_state_dict(None)
+            self._priorities.on_refill()
 
     def _append(self, stream: Hashable, flags: int) -> None:
         self._row.stream[0], self._row.flags[0] = self._open[stream], flags
         self._buffer.add(self._row)
         if self._priorities:
-            self._priorities.admit(1)
+            self._priorities.on_add(self._row)

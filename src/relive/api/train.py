@@ -8,7 +8,7 @@ import math
 import os
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -103,6 +103,11 @@ class Training:
             self._live_policy = self._loop.compiled.live_policy()
         return self._live_policy
 
+    @property
+    def hyperparameters(self) -> MutableMapping[str, float]:
+        """The settings that may change between events, such as `learning_rate`. A resume keeps what is set here."""
+        return self._loop.learner.hyperparameters
+
     def __iter__(self) -> Generator[Event, None, None]:
         events = self._run()
         # A loop that is still suspended when the program ends is saved then, before Python takes its modules apart.
@@ -191,8 +196,8 @@ class Training:
             loop.logger.seconds,
             compiled.engine.executor,
             loop.stopped,
-            score and score.mean,
-            score and score.standard_error,
+            score.mean if score else None,
+            score.standard_error if score else None,
             make_policy,
         )
         for warning in write_run_report(loop.folder) if loop.settings.report else ():

@@ -26,6 +26,7 @@ from relive.core.types import Arrays, Steps
 from relive.envs.multi_agent import PettingZooAdapter
 from relive.envs.vector import time_limit
 from relive.exploration.base import GREEDY, Explorer
+from relive.policy.acting import ActingStep
 from relive.policy.replicas import ChunkedInference
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.replica_factory import copier
@@ -59,7 +60,7 @@ class ActorFactory:
         run, compiled, env_batch = self._run, self._compiled, self._environments.training
         if self._environments.is_offline:
             return OfflineActor(compiled.spaces)
-        if self._players and self._agent.needs_log_probs:
+        if self._players and self._agent.is_on_policy:
             raise ReliveError("This agent cannot learn by self-play. Leave the agent out, or name one with a replay.")
         if run.actors:
             return self._pool()
@@ -70,18 +71,21 @@ class ActorFactory:
                 env_batch, stream_policy_for(compiled, self._agent, run.seed), run.seed, run.info_keys()
             )
         seen, explorer = compiled.examples(env_batch.count), self._explorer(0, run.seed)
-        parts = (run.seed, run.info_keys(), self._agent.keeps_info)
-        if not run.actor_devices and env_batch.count <= run.acting_chunk_rows:
-            return EnvActor(
-                env_batch,
-                compiled.spaces.obs_spec,
-                explorer,
-                seen,
-                compiled.acting(compiled.agent.explore, seen),
-                *parts,
-            )
-        spread, refresh = self._spread(seen)
-        return EnvActor(env_batch, compiled.spaces.obs_spec, explorer, seen, spread.act, *parts, before_acting=refresh)
+        if run.actor_devices or env_batch.count > run.acting_chunk_rows:
+            inference, refresh = self._chunked_inference(seen)
+            forward: Callable[[], Arrays] = inference.act
+        else:
+            forward, refresh = compiled.acting(compiled.agent.explore, seen), None
+        return EnvActor(
+            env_batch,
+            ActingStep(compiled.spaces.obs_spec, seen, forward),
+            explorer,
+            seed=run.seed,
+            keys=run.info_keys(),
+            extras=compiled.agent.extras,
+            keeps_info=self._agent.keeps_info,
+            before_acting=refresh,
+        )
 
     def _explorer(self, number: int, seed: int) -> Explorer:
         """Several actors each get one of the schedules of ε. Otherwise each environment does."""
@@ -91,20 +95,20 @@ class ActorFactory:
             explorer.assign([schedules[number]] * streams if run.actors > 1 else schedules)
         return explorer
 
-    def _spread(self, seen: Arrays) -> tuple[ChunkedInference, Callable[[Counters], None]]:
+    def _chunked_inference(self, seen: Arrays) -> tuple[ChunkedInference, Callable[[Counters], None]]:
         run, devices = self._run, self._run.actor_devices or (str(self._compiled.engine.device),)
         rows = min(run.acting_chunk_rows, math.ceil(self._envs / len(devices)))
         copies = copier(self._compiled, self._agent, run.executor, devices, rows)
         self._notices.append(copies.notice)
-        spread = ChunkedInference([make() for make in copies.makers], seen, derive_seed(run.seed, "acting"))
-        self._closing.callback(spread.close)
-        loaded = functools.lru_cache(1)(lambda updates: spread.load(copies.weights()))
+        inference = ChunkedInference([make() for make in copies.makers], seen, derive_seed(run.seed, "acting"))
+        self._closing.callback(inference.close)
+        loaded = functools.lru_cache(1)(lambda updates: inference.load(copies.weights()))
 
         def refresh(counters: Counters) -> None:
-            spread.counters = counters
+            inference.counters = counters
             loaded(counters.updates)
 
-        return spread, refresh
+        return inference, refresh
 
     def _pool(self) -> ActorPool:
         run, compiled, envs = self._run, self._compiled, self._envs
@@ -122,7 +126,15 @@ class ActorFactory:
             theirs.follows = float  # until a request brings the number. The learner's own would bring its networks
             make_copy, keeps_info = copies.makers[number % len(devices)], self._agent.keeps_info
             worker_config = WorkerConfig(
-                source, envs, compiled.spaces.obs_spec, theirs, make_copy, seeds[number], run.info_keys(), keeps_info
+                source,
+                envs,
+                compiled.spaces.obs_spec,
+                theirs,
+                make_copy,
+                seeds[number],
+                run.info_keys(),
+                compiled.agent.extras,
+                keeps_info,
             )
             return self._packed(functools.partial(Worker, worker_config))
 
@@ -132,7 +144,9 @@ class ActorFactory:
 
         request_steps, streams = run.request_steps(envs), envs * max(1, self._players)
         terms = PoolConfig(envs, streams, request_steps, run.weights_every_steps or 1, run.actor_restarts)
-        nothing = Steps.empty(0, compiled.spaces.obs_spec.stored, compiled.spaces.actions.stored_field)
+        nothing = Steps.empty(
+            0, compiled.spaces.obs_spec.stored, compiled.spaces.actions.stored_field, extras=compiled.agent.extras
+        )
         pool = ActorPool(start, explorers, copies.weights, terms, nothing)
         self._connect()
         self._closing.callback(pool.close)
@@ -161,7 +175,7 @@ class ActorFactory:
             return actor.is_between_episodes
         return None if self._environments.is_shared else lambda: True
 
-    def _remote_rollouts(self, env_batch: int, fallback: Rollouts | None) -> RemoteRollouts:
+    def _remote_rollouts(self, envs: int, fallback: Rollouts | None) -> RemoteRollouts:
         run, file = self._run, self._compiled.policy_file(self._compiled.weights(), GREEDY, 0)
         parts = (validation_source(run).portable(), file, run.validation_epsilon, run.info_keys())
         processes = min(max(1, run.actors), MOST_VALIDATION_PROCESSES)
@@ -173,7 +187,7 @@ class ActorFactory:
             return self._link(messages[number], math.inf, cpus=cpus)
 
         self._connect()
-        rollouts = RemoteRollouts(connect, processes, env_batch, run.actor_restarts, fallback)
+        rollouts = RemoteRollouts(connect, processes, envs, run.actor_restarts, fallback)
         self._closing.callback(rollouts.close)
         return rollouts
 
@@ -198,4 +212,6 @@ def stream_policy_for(compiled: CompiledAgent, agent: AgentSettings, seed: int) 
     explorer = compiled.agent.explorer(BATCH, derive_seed(seed, "exploration"))
     if schedules := agent.own_epsilons(1, seed):
         explorer.assign(schedules * BATCH)
-    return StreamPolicy(compiled.spaces, explorer, compile, derive_seed(seed, "requested exploration"))
+    return StreamPolicy(
+        compiled.spaces, explorer, compile, derive_seed(seed, "requested exploration"), compiled.agent.extras
+    )

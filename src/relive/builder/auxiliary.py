@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from relive.agents.auxiliary.files import ModelFile, VaeFile
 from relive.agents.auxiliary.knowledge.settings import NEED_LOGIC, state_count
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
@@ -12,7 +13,6 @@ from relive.envs.goals import achieved_field
 from relive.envs.observations.images import naming_only
 from relive.envs.reward_machine.wrapper import find_task, meddler
 from relive.envs.spaces import Spaces, check_same_spaces
-from relive.training.storage.model_files import ModelFile, VaeFile
 
 if TYPE_CHECKING:
     from relive.training.compiled_agent import CompiledAgent

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from relive.actors.base import Actor
 from relive.actors.remote.pool import ActorPool
+from relive.agents.base import RunContext
 from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import USUAL_CAPACITY, AgentSettings, Budget
 from relive.agents.warm_start_rules import with_little_exploration, with_small_updates
@@ -113,13 +114,11 @@ def assemble(
         raise ReliveError(f"replay_capacity must be above {times} the number of environments, so above {fewest}.")
     if run.actors and capacity <= 2 * run.request_steps(run.envs or 1):
         raise ReliveError("replay_capacity must be above twice actor_request_steps. Change one of the two.")
-    buffer = ReplayBuffer(stored, action, capacity, agent.needs_log_probs)
     states = read_states(run.probe_states, obs_spec) if is_new and run.probe_states is not None else None
 
     compiled = CompiledAgent(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
     saved.load_into(compiled)
-    if compiled.composite and compiled.composite.shaping:
-        compiled.composite.shaping.heuristic.check()
+    buffer = ReplayBuffer(stored, action, capacity, compiled.agent.extras)
     if (run.threads or 0) > compiled.engine.threads:
         notices.append(f"Using {compiled.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
     run = run.filled(threads=compiled.engine.threads)
@@ -131,7 +130,7 @@ def assemble(
     goals = image_goal_rules(obs_spec.given) if agent.latent_goals else None
     if agent.hindsight and not goals:
         goals = goal_rules(env_batch, agent.goal_reward == "distance")
-    learner = Learner(compiled, buffer, agent, run.seed, goals)
+    learner = Learner(compiled, compiled.samplers(buffer, run.seed, goals))
     progress_columns(run, learner, actor)  # refuses names that clash
     notices += [compiled.engine.notice, "" if compiled.graph else compiled.notice]
     if earlier:
@@ -142,5 +141,6 @@ def assemble(
         notices += fill_replay(learner, dataset)
     if isinstance(actor, ActorPool):
         actor.wait_until_started()
-    probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(learner, agent, env_batch.envs[0])
+    context = RunContext(agent, spaces, buffer, compiled.engine, env_batch.envs[0], compiled.auxiliary_weights)
+    probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(compiled.agent, context)
     return RunComponents(Config(run, agent, config.preset), learner, actor, validator, probe, artifacts, notices)

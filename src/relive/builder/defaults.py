@@ -51,7 +51,7 @@ def fit_agent(
         agent = agent.with_defaults({"action_masks": False})
     if agent.pixels is None:
         agent = agent.with_defaults(_images_to_read(agent, env_batch, first, notices))
-    seeks_masks = agent.action_masks is None and spaces.actions.count > 0
+    seeks_masks = agent.action_masks is None and spaces.actions.is_discrete
     is_masked = seeks_masks and _has_masks(env_batch, config.run.seed, notices)
     agent = agent.with_defaults({"action_masks": is_masked} | agent.implied())
 
@@ -69,13 +69,13 @@ def fit_agent(
     else:
         agent = _with_hindsight_settled(agent, env_batch, declared, notices)
     if agent.hindsight and not (config.is_paper or agent.latent_goals):
-        agent = agent.with_defaults(default_rules.for_goals(spaces.actions.size > 0))
+        agent = agent.with_defaults(default_rules.for_goals(spaces.actions.is_continuous))
     if is_atari(env_batch.envs[0]):
         agent = agent.with_defaults(default_rules.ATARI)
     elif agent.end_on_life_loss:
         raise ReliveError("end_on_life_loss cannot apply: only a preprocessed Atari game tells of lost lives.")
     if agent.pixels:
-        as_given = agent.replace(resize=None).view(spaces, declared)
+        as_given = agent.replace(resize=None).obs_spec(spaces, declared)
         papers = PRESETS[config.preset].for_images(as_given) if config.is_paper else None
         own = (
             default_rules.for_latents(as_given, agent.latent_goals)
@@ -87,7 +87,7 @@ def fit_agent(
             agent = agent.with_defaults({"image_layout": declared})
         if agent.round_images is None:
             is_rounded = is_atari(env_batch.envs[0]) or bears_rounding(
-                spaces, agent.view(spaces, declared).images, first()
+                spaces, agent.obs_spec(spaces, declared).images, first()
             )
             agent = agent.with_defaults({"round_images": is_rounded})
     if (task := find_task(env_batch.envs[0])) and not config.is_paper:
@@ -96,7 +96,7 @@ def fit_agent(
     if has_codes:
         agent = agent.with_defaults(default_rules.for_codes(budget))
     agent = agent.with_defaults(agent.suited_to(spaces))
-    check_auxiliaries(agent, obs_spec := agent.view(spaces, declared))
+    check_auxiliaries(agent, obs_spec := agent.obs_spec(spaces, declared))
     return agent, dataclasses.replace(obs_spec, refuses_masks=seeks_masks and not is_masked)
 
 
@@ -123,7 +123,7 @@ def _with_hindsight_settled(
     obstacle = hindsight_obstacle(env_batch, needs_reward=agent.goal_reward == "env")
     if not obstacle and find_task(env_batch.envs[0]):
         obstacle = "the rewards are an automaton's, which compute_reward does not know"
-    if not obstacle and any(image.name == DESIRED for image in agent.view(env_batch.spaces, layout).images):
+    if not obstacle and any(image.name == DESIRED for image in agent.obs_spec(env_batch.spaces, layout).images):
         obstacle = "the goals are images, which need latent_goals, or pixels=false to be stored as they are given"
     asked = [name for name in GoalSettings.describe() if name in agent.changed()]
     if obstacle and asked:
@@ -143,7 +143,7 @@ def declared_layout(env_batch: EnvBatch) -> Layout | None:
 
 def reads_codes(agent: AgentSettings, env_batch: EnvBatch) -> bool:
     is_open = agent.pixels is None and not (agent.changed().keys() & {"vae", *IMAGE_SETTINGS} or agent.has_own_layers())
-    if not (is_open and env_batch.spaces.actions.count):
+    if not (is_open and env_batch.spaces.actions.is_discrete):
         return False
     return are_code_grids(env_batch.spaces, drawn_fields(env_batch.spaces, declared_layout(env_batch), {}, []))
 

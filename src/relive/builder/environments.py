@@ -95,7 +95,7 @@ class Environments:
             self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
             settings = self._without_environment(self._without_idle_settings(settings))
         spaces = self.training.spaces
-        self.config = config.for_actions(spaces.actions.size > 0, self.is_offline)
+        self.config = config.for_actions(spaces.actions.is_continuous, self.is_offline)
         self.config.agent.check_actions(spaces)
         if self.config.agent.learns_offline and settings.data is None and settings.warm_start is None:
             self.notices.append(

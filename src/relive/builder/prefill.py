@@ -33,6 +33,7 @@ def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuff
                 steps.observation[name][:] = values[part]
         if obs_spec.masked:
             steps.observation[MASK][:] = True if dataset.mask is None else dataset.mask[part]
+        steps.extras = {name: values[part] for name, values in dataset.extras.items()}
         yield steps
 
 

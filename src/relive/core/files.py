@@ -14,9 +14,10 @@ import safetensors.numpy
 
 from relive.core import locked_files
 from relive.core.errors import ReliveError
+from relive.core.migrations import upgraded
 from relive.core.types import Arrays, State
 
-FORMAT = 4  # each reader takes the earlier ones too; docs/runs.md lists what changed
+FORMAT = 4  # core/migrations.py brings the earlier ones up to it
 PARTIAL = ".partial"
 # What odd data raises.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -99,8 +100,10 @@ def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
         raise DamagedFile(f"{path} is cut short or damaged ({error}).") from error
     if not is_intact:
         raise DamagedFile(f"{path} has been altered or damaged: its checksum does not match.")
-    state: State = _put_arrays(header["content"], arrays)
-    return state
+    try:
+        return upgraded(kind, header["format"], _put_arrays(header["content"], arrays))
+    except MALFORMED as error:
+        raise DamagedFile(f"{path} is not a valid {kind} of format {header['format']} ({error!r}).") from error
 
 
 # Neither is nested in its caller: a closure that calls itself is a cycle, which would keep the arrays in memory.

@@ -47,9 +47,13 @@ class ObservationSpec:
     history: int = 1
     past_actions: bool = False
     masked: bool = False
-    controls: int = 0  # how many numbers a continuous action has
+    action_size: int = 0  # the dimensions of a continuous action
     # The first reset gave no mask and the user did not turn masks off, so a later one is a mistake. It is not saved.
     refuses_masks: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def has_continuous_actions(self) -> bool:
+        return self.action_size > 0
 
     @property
     def no_action(self) -> int:
@@ -79,8 +83,8 @@ class ObservationSpec:
             return fields
         counts, starts = (self.actions + 1,) * self.history, (0,) * self.history
         past = Field(PAST_ACTIONS, ("past_actions",), (self.history,), "int64", counts, starts)
-        if self.controls:
-            past = Field(past.name, past.path, (self.history, self.controls), "float32")
+        if self.has_continuous_actions:
+            past = Field(past.name, past.path, (self.history, self.action_size), "float32")
         return *(dataclasses.replace(field, path=("observation", *field.path)) for field in fields), past
 
     @cached_property
@@ -90,6 +94,11 @@ class ObservationSpec:
     @cached_property
     def seen(self) -> tuple[Field, ...]:
         return self.features + self._masks
+
+    @cached_property
+    def carried(self) -> tuple[str, ...]:
+        """The names of the network's inputs that hold earlier steps: the frame stack and the past actions."""
+        return tuple(field.name for field in self.features) if self.remembers else ()
 
     def latest(self, seen: dict[str, Any]) -> dict[str, Any]:
         """The newest stored observation in each row of `seen`, which are arrays or tensors. They share its memory."""

@@ -1,8 +1,8 @@
 """What the parts of a run hand to each other: actor → Steps → replay → Batch → update."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ SUCCESS_KEYS = ("is_success", "success")  # of its info
 LOGIC_STATE = "logic_state"  # the field that says how far a task has come
 # In the info of an automaton's step, with an element for each state that the step might have been taken from.
 TASK_NEXT, TASK_REWARDS, TASK_ENDS = "task_next_states", "task_rewards", "task_ends"
+MOST_ELEMENTS = 2**25  # of a space that a file declares
 NEGLIGIBLE_CHANCE = 0.02  # a model never quite says 0, and over a long imagined episode that would add up
 
 
@@ -82,45 +83,59 @@ class Episode:
 
 
 class Row(NamedTuple):
-    """One row of Steps, apart from the others."""
+    """One row of `Steps`."""
 
     stream: int
     flags: int
     action: Any
     reward: float
     observation: Arrays  # [1, ...] for each field
+    extras: Mapping[str, Any] = {}  # none in an episode's first row
 
 
 @dataclass(slots=True)
 class Steps:
-    """Rows in order of arrival. A row is an observation with the action and reward that led to it."""
+    """Experience as rows, in order of arrival. A row is an observation with the action and reward that led to it."""
 
-    stream: Array  # [rows] which environment each came from
+    stream: Array  # [rows] which environment, player or user each came from
     flags: Array  # [rows]
     action: Array  # [rows, ...]
     reward: Array  # [rows]
     observation: Arrays  # [rows, ...] for each field
     info: Array | None = None  # [rows] the numbers in each step's info, packed, where they are kept
-    log_prob: Array | None = None  # [rows] of each action when it was taken, where they are kept
+    extras: Arrays = field(default_factory=dict)  # [rows, ...] for each of `Agent.extras`, as of each action
 
     @classmethod
-    def empty(cls, rows: int, fields: tuple[Field, ...], action: Field, keeps_info: bool = False) -> "Steps":
+    def empty(
+        cls,
+        rows: int,
+        fields: tuple[Field, ...],
+        action: Field,
+        *,
+        extras: tuple[Field, ...] = (),
+        keeps_info: bool = False,
+    ) -> "Steps":
         return cls(
-            np.zeros(rows, np.int64),
-            np.zeros(rows, np.uint8),
-            action.zeros(rows),
-            np.zeros(rows, np.float32),
-            {part.name: part.zeros(rows) for part in fields},
-            np.empty(rows, object) if keeps_info else None,
+            stream=np.zeros(rows, np.int64),
+            flags=np.zeros(rows, np.uint8),
+            action=action.zeros(rows),
+            reward=np.zeros(rows, np.float32),
+            observation={one.name: one.zeros(rows) for one in fields},
+            info=np.empty(rows, object) if keeps_info else None,
+            extras={one.name: one.zeros(rows) for one in extras},
         )
 
     @classmethod
-    def joined(cls, rows: Sequence["Row"], fields: tuple[Field, ...], action: Field) -> "Steps":
-        steps = cls.empty(len(rows), fields, action)
+    def joined(
+        cls, rows: Sequence[Row], fields: tuple[Field, ...], action: Field, extras: tuple[Field, ...] = ()
+    ) -> "Steps":
+        steps = cls.empty(len(rows), fields, action, extras=extras)
         for i, row in enumerate(rows):
-            steps.stream[i], steps.flags[i], steps.action[i], steps.reward[i], observation = row
-            for name, array in observation.items():
+            steps.stream[i], steps.flags[i], steps.action[i], steps.reward[i] = row[:4]
+            for name, array in row.observation.items():
                 steps.observation[name][i] = array[0]
+            for name, value in row.extras.items():
+                steps.extras[name][i] = value
         return steps
 
     @classmethod
@@ -128,13 +143,16 @@ class Steps:
         return parts[0]._mapped(lambda *arrays: np.concatenate(arrays), *parts[1:]) if len(parts) > 1 else parts[0]
 
     def part(self, start: int, end: int) -> "Steps":
-        """Shares this one's memory."""
+        """Returns these rows, which share this one's memory."""
         rows = slice(start, end)
-        observation = {name: array[rows] for name, array in self.observation.items()}
-        info = None if self.info is None else self.info[rows]
-        log_prob = None if self.log_prob is None else self.log_prob[rows]
         return Steps(
-            self.stream[rows], self.flags[rows], self.action[rows], self.reward[rows], observation, info, log_prob
+            self.stream[rows],
+            self.flags[rows],
+            self.action[rows],
+            self.reward[rows],
+            {name: array[rows] for name, array in self.observation.items()},
+            None if self.info is None else self.info[rows],
+            {name: array[rows] for name, array in self.extras.items()},
         )
 
     def copy(self) -> "Steps":
@@ -151,10 +169,12 @@ class Steps:
 
 @dataclass(frozen=True)
 class Batch:
-    """Sampled transitions. The value to learn is `reward + discount * value(next_observation)`.
+    """Sampled transitions. The TD target is `reward + discount * value(next_observation)`.
 
     Termination, truncation and n-step returns are already folded into `reward` and `discount`.
     From a prioritised replay, `weight` multiplies each loss, and `ids` say whose priorities to update.
+    In a training, `extras` has the agent's extra replay columns as of `action`, and `hyperparameters` has the current
+    value, [1], of each one that a loss reads.
     """
 
     observation: Any
@@ -164,15 +184,8 @@ class Batch:
     next_observation: Any
     weight: Any = None
     ids: Any = None
-
-
-@dataclass(frozen=True)
-class RolloutBatch(Batch):
-    """The latest single steps, with what joins them into runs."""
-
-    log_prob: Any = None  # of each action when it was taken
-    successor: Any = None  # the index of the episode's next step
-    is_followed: Any = None  # 1 where that is in the batch, and else 0
+    extras: Any = None
+    hyperparameters: Any = None
 
 
 def nest(fields: tuple[Field, ...], leaves: dict[str, Any]) -> Any:
@@ -187,3 +200,25 @@ def nest(fields: tuple[Field, ...], leaves: dict[str, Any]) -> Any:
         return tuple(children.values()) if is_tuple else children
 
     return build(list(fields), 0)
+
+
+def describe_field(field: Field) -> State:
+    """Returns a field as JSON values, for a file."""
+    return asdict(field)
+
+
+def read_field(description: State) -> Field:
+    """Returns the field that `describe_field` described."""
+    parts: State = {key: tuple(value) if isinstance(value, list) else value for key, value in description.items()}
+    return Field(**parts)
+
+
+def check_fields(fields: tuple[Field, ...], largest: int = MOST_ELEMENTS) -> None:
+    """Raises ValueError if fields from a file are impossible, or hold more than `largest` elements."""
+    numbers = [number for field in fields for number in (*field.shape, *field.counts)]
+    if not fields or not all(type(number) is int and number > 0 for number in numbers):
+        raise ValueError("it declares an impossible space")
+    if sum(field.size for field in fields) > largest:
+        raise ValueError("it declares an absurdly large space")
+    if any(np.dtype(field.dtype).kind not in "biuf" for field in fields):
+        raise ValueError("it declares a space that is not numbers")

@@ -22,6 +22,7 @@ class Dataset:
     place: Callable[[int], str]  # where in the file a row came from
     spaces: Spaces | None = None  # if the file declares them
     notes: list[str] = field(default_factory=list)  # sentences on what was dropped, ignored or assumed
+    extras: Arrays = field(default_factory=dict)  # for the replay columns of those names, as of each action
 
     @property
     def rows(self) -> int:

@@ -13,9 +13,8 @@ from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array, Arrays, Field
 from relive.data.columns import listed, plain
 from relive.data.dataset import Dataset, counted
-from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.masks import legal_actions
-from relive.envs.spaces import DiscreteActions, Spaces
+from relive.envs.spaces import Spaces
 
 MOST_CHOICES = 256  # whole-numbered actions with a wider range are taken as continuous
 _FLOAT32_EXACT = 2**20
@@ -58,9 +57,9 @@ def fitted(dataset: Dataset, spaces: Spaces) -> Dataset:
     action = _stored_actions(dataset, spaces)
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
     mask = dataset.mask
-    if observed and spaces.actions.count:
+    if observed and spaces.actions.is_discrete:
         mask = (observed[0] if len(observed) == 1 else _flat(dict(enumerate(observed)))) != 0
-    if spaces.actions.count and (unseen := spaces.actions.count - len(np.unique(action[dataset.is_step]))):
+    if spaces.actions.is_discrete and (unseen := spaces.actions.count - len(np.unique(action[dataset.is_step]))):
         dataset.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
     if mask is not None:
         mask = _usable_mask(dataset, mask, action, spaces, bool(observed))
@@ -115,26 +114,27 @@ def _checked(dataset: Dataset, values: Array, field: Field, what: str, is_needed
 def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
     actions, is_step = spaces.actions, dataset.is_step
     parts = _by_field(dataset.action, actions.fields, "action")
-    if not isinstance(actions, ContinuousActions):
-        field = actions.field
+    for field in (part.field for part in actions.discrete):
         choices = _checked(dataset, parts[field.name], field, "action", is_step).reshape(dataset.rows, -1)
-        offsets = (choices.astype(np.int64) - (field.starts or 0)) * is_step[:, None]
-        return np.asarray(np.ravel_multi_index(tuple(offsets.T), actions.counts), np.int64)
-    flat = _flat(parts).astype(float)
-    dataset.refuse(~np.isfinite(flat), flat, "action", "is NaN or infinite")
-    unit = (flat - actions.middle) / np.where(actions.reach > 0, actions.reach, 1) * is_step[:, None]
-    if outside := int((np.abs(unit) > 1.001).any(1).sum()):
-        dataset.notes.append(f"Clipped {counted(outside, 'action')} to the bounds of {spaces.action_space}.")
-    stored: Array = unit.clip(-1, 1).astype(np.float32)
+        parts[field.name] = np.where(is_step[:, None], choices, field.starts or 0)
+    if actions.continuous:
+        flat = _flat(parts).astype(float)
+        dataset.refuse(~np.isfinite(flat), flat, "action", "is NaN or infinite")
+        if outside := int((np.abs(actions.continuous.rescale(parts)[is_step]) > 1.001).any(1).sum()):
+            dataset.notes.append(f"Clipped {counted(outside, 'action')} to the bounds of {spaces.action_space}.")
+    stored = actions.encode(parts)
+    stored[~is_step] = 0  # no action leads to an episode's first row
     return stored
 
 
 def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, is_observed: bool) -> Array | None:
     """With a mark for each action."""
-    if not isinstance(actions := spaces.actions, DiscreteActions):
+    actions = spaces.actions
+    if not actions.is_discrete:
         dataset.notes.append(f"Its masks are not used, as the actions, {spaces.action_space}, are continuous.")
         return None
-    rows = (len(actions.counts), max(actions.counts))
+    counts = actions.discrete[0].counts
+    rows = (len(counts), max(counts))
     if mask.shape[1:] == (math.prod(rows),) != (actions.count,):  # a file flattens padded rows
         mask = mask.reshape(-1, *rows)
     if mask.shape[1:] != (actions.count,):

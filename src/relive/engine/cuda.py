@@ -245,7 +245,7 @@ class CudaUpdater(Updater):
         if update.target:
             self._target = torch.tensor(self.target_weights, device=device)
             self.places |= dict(zip(map(id, self._trailing), parts(self._target, trained), strict=True))
-        self._numbers = np.zeros(3, np.float32)  # the share of each weight that is kept, and the optimiser's own
+        self._numbers = np.zeros(4, np.float32)  # the share of each weight that is kept, the optimiser's two, and tau
         self._step = 0
 
     def compile(self, engine: Engine, batch: Any, wanted: Sequence[str] = ()) -> None:
@@ -267,11 +267,10 @@ class CudaUpdater(Updater):
             gradient *= (update.clip_norm / size).clamp(max=1)
         if update.clip_value is not None:
             gradient.clamp_(-update.clip_value, update.clip_value)
-        if update.weight_decay:
-            self._weights *= numbers[0]
+        self._weights *= numbers[0]
         update.optimizer.step_tensors(self._weights, gradient, self._moments, numbers[1], numbers[2])
         if update.target and update.target.tau:
-            self._target.lerp_(self._weights, update.target.tau)
+            self._target.lerp_(self._weights, numbers[3])
             self._copy_buffers(update.target)
         return {name: results[name] for name in self._wanted}
 
@@ -280,7 +279,9 @@ class CudaUpdater(Updater):
         self.sync_target(counters)
         learning_rate = update.learning_rate(counters)
         self.count += 1
-        self._numbers[:] = 1 - learning_rate * update.weight_decay, *update.optimizer.numbers(self.count, learning_rate)
+        self._numbers[0] = 1 - learning_rate * update.weight_decay(counters)
+        self._numbers[1:3] = update.optimizer.numbers(self.count, learning_rate)
+        self._numbers[3] = update.target.tau(counters) if update.target and update.target.tau else 0
         self._run()
         if not all(np.isfinite(values).all() for values in self._wanted.values()):
             raise diverged(f"at step {counters.steps:,}")

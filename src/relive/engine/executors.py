@@ -100,6 +100,17 @@ class Engine:
             return self._eager(function, inputs, outputs)
         return call
 
+    def compile_with_outputs(self, function: Function, inputs: Any) -> Callable[[], Arrays]:
+        """Returns a call, on one thread, that gives `function`'s outputs. They last until the next call."""
+        outputs = self.probe(function, inputs)
+        run = self.compile(function, inputs, outputs, threads=1)
+
+        def call() -> Arrays:
+            run()
+            return outputs
+
+        return call
+
     def _eager(self, function: Function, inputs: Any, outputs: Arrays) -> Call:
         arguments = map_leaves(torch.from_numpy, inputs)
 

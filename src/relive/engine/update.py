@@ -13,16 +13,18 @@ from relive.core.errors import ReliveError
 from relive.core.schedules import Counters, Period, Schedule
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Engine
-from relive.engine.optimizers import Optimizer, polyak_update, grad_norm, scale_
+from relive.engine.optimizers import Optimizer, grad_norm, polyak_update, scale_
 from relive.nets.encoders import has_convolutions
+
+_NO_DECAY = Schedule.constant(0.0)
 
 
 @dataclass(frozen=True)
 class Target:
-    """A copy of the trained module that trails it: by the share `tau` at each update, or wholly once a `period`."""
+    """A target network: updated softly, by Polyak averaging with `tau` at each update, or copied once a `period`."""
 
     module: nn.Module
-    tau: float = 0.0
+    tau: Schedule | None = None
     period: Period | None = None
 
 
@@ -37,7 +39,7 @@ class Update:
     trains: nn.Module
     optimizer: Optimizer
     learning_rate: Schedule
-    weight_decay: float = 0.0  # decoupled from the gradient, as in AdamW
+    weight_decay: Schedule = _NO_DECAY  # decoupled from the gradient, as in AdamW
     clip_norm: float | None = None
     clip_value: float | None = None
     target: Target | None = None
@@ -97,7 +99,7 @@ class Updater:
         nothing = np.zeros(0, np.float32)
         grad_norm(nothing, np.zeros(1, np.float32), np.zeros(1))
         self.update.optimizer.step(nothing, nothing, np.zeros((len(self.moments), 0), np.float32), 1, 0.0)
-        if self.update.clip_norm or self.update.weight_decay:
+        if self.update.clip_norm or self.update.weight_decay(Counters()):
             scale_(nothing, 1.0)
         if self.update.target and self.update.target.tau:
             polyak_update(nothing, nothing, 1.0)
@@ -134,16 +136,16 @@ class Updater:
         if update.clip_value is not None:
             gradient.clip(-update.clip_value, update.clip_value, gradient)
         learning_rate = update.learning_rate(counters)
-        if update.weight_decay:
-            scale_(self.weights, 1 - learning_rate * update.weight_decay)
+        if weight_decay := update.weight_decay(counters):
+            scale_(self.weights, 1 - learning_rate * weight_decay)
         self.count += 1
         update.optimizer.step(self.weights, gradient, self.moments, self.count, learning_rate)
-        self.update_target()
+        self.update_target(counters)
 
-    def update_target(self) -> None:
-        """Moves a soft target."""
+    def update_target(self, counters: Counters) -> None:
+        """The soft (Polyak) target update."""
         if (target := self.update.target) and target.tau:
-            polyak_update(self.target_weights, self.weights, target.tau)
+            polyak_update(self.target_weights, self.weights, target.tau(counters))
             self._copy_buffers(target)
 
     def sync_target(self, counters: Counters) -> None:

@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import decimal
+import fractions
 import functools
-import itertools
 import math
 import numbers
 import operator
@@ -13,16 +13,15 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import fractions
 from gymnasium import spaces
 
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import ObservationSpec
-from relive.core.types import Array, Arrays, Field, Latent, State, nest
+from relive.core.types import Array, Arrays, Field, Latent, nest
 from relive.envs.actions.continuous import ContinuousActions, refusal_of_parts
+from relive.envs.actions.discrete import MOST_CATEGORIES, DiscreteActions
+from relive.envs.actions.spec import ActionPart, ActionSpec
 
-MOST_JOINT_ACTIONS = 4096
-MOST_CATEGORIES = 100_000
 _EXACT = (decimal.Decimal, fractions.Fraction)  # which NumPy leaves as objects
 _NUMBERS = (numbers.Real, np.bool_, *_EXACT)
 
@@ -92,15 +91,6 @@ def _joined(tree: Any) -> Any:
     if isinstance(tree, dict):
         return spaces.Dict([(key, _joined(child)) for key, child in tree.items()])
     return spaces.Tuple(map(_joined, tree)) if isinstance(tree, tuple) else tree
-
-
-def describe_field(field: Field) -> State:
-    return dataclasses.asdict(field)
-
-
-def read_field(description: State) -> Field:
-    parts: State = {key: tuple(value) if isinstance(value, list) else value for key, value in description.items()}
-    return Field(**parts)
 
 
 def as_numbers(value: Any) -> Array | None:
@@ -186,60 +176,29 @@ def _validity_test(field: Field) -> Callable[[Array], Any]:
     return lambda leaf: np.isfinite(leaf).all()
 
 
-def draw_uniformly(actions: int, legal: Array | None, rng: np.random.Generator) -> int:
-    return int(rng.integers(actions) if legal is None else rng.choice(np.flatnonzero(legal)))
-
-
-class DiscreteActions:
-    """Numbers the choices of a discrete action space from 0, the last element changing fastest."""
-
-    size = 0  # of a continuous action
-
-    def __init__(self, field: Field) -> None:
-        self.field, self.fields = field, (field,)
-        counts, starts = field.counts or (2,) * field.size, field.starts or (0,) * field.size
-        self.counts, self.count = counts, math.prod(counts)
-        if self.count > (MOST_JOINT_ACTIONS if field.shape else MOST_CATEGORIES):
-            count = f"{self.count:,}" if self.count < 10**12 else f"about 10^{math.log10(self.count):.0f}"
-            raise ReliveError(
-                f"The action space has {count} combinations, and the limit is {MOST_JOINT_ACTIONS:,}. "
-                "Wrap the environment so that it offers fewer, or takes one element per step."
-            )
-        ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
-        self.table = np.array(list(itertools.product(*ranges)), field.dtype).reshape(self.count, *field.shape)
-        self.stored_field = Field("action", (), (), "int64", (self.count,), (0,))
-
-    def decode(self, index: Any) -> Any:
-        """The action as the environment takes it. An array is a fresh one, which the environment may change."""
-        return self.table[index].copy() if self.field.shape else self.table[index]
-
-    def draw(self, legal: Array | None, rng: np.random.Generator) -> int:
-        return draw_uniformly(self.count, legal, rng)
-
-
-def actions_of(space: Any) -> DiscreteActions | ContinuousActions:
+def action_spec_of(space: Any) -> ActionSpec:
+    """Returns a space's specification: a part for each discrete leaf, and then one for all the Boxes."""
     fields = fields_of(space, "action")
-    leaves = [functools.reduce(operator.getitem, field.path, space) for field in fields]
-    if all(isinstance(leaf, spaces.Box) for leaf in leaves):
-        low, high = (
-            np.concatenate([getattr(leaf, side).ravel() for leaf in leaves], dtype=float) for side in ("low", "high")
-        )
-        return ContinuousActions(fields, low, high)
-    if fields[0].path:
-        raise refusal_of_parts(space, fields)
-    return DiscreteActions(fields[0])
+    leaves = {field: functools.reduce(operator.getitem, field.path, space) for field in fields}
+    boxes = {field: leaf for field, leaf in leaves.items() if isinstance(leaf, spaces.Box)}
+    parts: list[ActionPart] = [DiscreteActions(field) for field in fields if field not in boxes]
+    if boxes:
+        low = np.concatenate([box.low.ravel() for box in boxes.values()], dtype=float)
+        high = np.concatenate([box.high.ravel() for box in boxes.values()], dtype=float)
+        parts.append(ContinuousActions(tuple(boxes), low, high))
+    return ActionSpec(parts, fields)
 
 
-def action_space_of(actions: DiscreteActions | ContinuousActions) -> Any:
-    if isinstance(actions, DiscreteActions):
-        return space_of(actions.fields)
-
-    def box(field: Field) -> Any:
-        dtype: Any = np.dtype(field.dtype)
-        low, high = (side[actions.spans[field.name]].reshape(field.shape) for side in (actions.low, actions.high))
-        return spaces.Box(low.astype(dtype), high.astype(dtype), field.shape, dtype)
-
-    return _joined(nest(actions.fields, {field.name: box(field) for field in actions.fields}))
+def action_space_of(actions: ActionSpec) -> Any:
+    """Returns the Gymnasium space that a specification stands for."""
+    leaves = {part.field.name: space_of((dataclasses.replace(part.field, path=()),)) for part in actions.discrete}
+    if continuous := actions.continuous:
+        for field in continuous.fields:
+            dtype: Any = np.dtype(field.dtype)
+            low = continuous.low[continuous.spans[field.name]].reshape(field.shape).astype(dtype)
+            high = continuous.high[continuous.spans[field.name]].reshape(field.shape).astype(dtype)
+            leaves[field.name] = spaces.Box(low, high, field.shape, dtype)
+    return _joined(nest(actions.fields, leaves))
 
 
 class Spaces:
@@ -248,8 +207,10 @@ class Spaces:
     def __init__(self, observation_space: Any, action_space: Any, obs_spec: ObservationSpec | None = None) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.fields = fields_of(observation_space)
-        self.actions = actions_of(action_space)
-        self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.count, controls=self.actions.size)
+        self.actions = action_spec_of(action_space)
+        if any(part.field.path for part in self.actions.discrete):
+            raise refusal_of_parts(action_space, self.actions.fields)
+        self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.count, action_size=self.actions.size)
 
     def seen_through(self, obs_spec: ObservationSpec) -> "Spaces":
         return Spaces(self.observation_space, self.action_space, obs_spec)
@@ -267,9 +228,7 @@ class Spaces:
         return functools.reduce(operator.getitem, field.path, self.observation_space)
 
 
-def check_same_spaces(
-    found: Spaces, fields: tuple[Field, ...], actions: DiscreteActions | ContinuousActions, who: str, whose: str
-) -> None:
+def check_same_spaces(found: Spaces, fields: tuple[Field, ...], actions: ActionSpec, who: str, whose: str) -> None:
     """An observation's bounds may differ, since nothing is learned from them."""
     ours, theirs = {*fields, *actions.fields}, {*found.fields, *found.actions.fields}
     if ours != theirs:
@@ -277,8 +236,9 @@ def check_same_spaces(
             f"{who} has {summarize(theirs - ours)}, where {whose} has {summarize(ours - theirs)}. "
             "Use an environment with the same observation and action spaces."
         )
-    if isinstance(actions, ContinuousActions) and isinstance(other := found.actions, ContinuousActions):
-        bounds = [(one.low.tolist(), one.high.tolist(), one.fields) for one in (actions, other)]
+    if actions.continuous and found.actions.continuous:
+        both = (actions.continuous, found.actions.continuous)
+        bounds = [(one.low.tolist(), one.high.tolist(), one.fields) for one in both]
         if bounds[0] != bounds[1]:
             raise ReliveError(
                 f"{who} takes actions in {found.action_space}, where {whose} has {action_space_of(actions)}. "
@@ -286,22 +246,20 @@ def check_same_spaces(
             )
 
 
-def check_playable(
-    found: Spaces, fields: tuple[Field, ...], actions: DiscreteActions | ContinuousActions, whose: str = "the policy"
-) -> None:
+def check_playable(found: Spaces, fields: tuple[Field, ...], actions: ActionSpec, whose: str = "the policy") -> None:
     """A policy from logged data knows only the range of actions that it was shown, and not the width of the floats."""
 
     def loosely(parts: tuple[Field, ...]) -> set[Field]:
         return {dataclasses.replace(one, dtype="float") if one.dtype.startswith("float") else one for one in parts}
 
-    ours, theirs = actions, found.actions
+    ours, theirs = actions.continuous, found.actions.continuous
     if loosely(fields) == loosely(found.fields):
-        if isinstance(ours, ContinuousActions) and isinstance(theirs, ContinuousActions):
-            is_alike = loosely(ours.fields) == loosely(theirs.fields)
+        if ours and theirs:
+            is_alike = loosely(actions.fields) == loosely(found.actions.fields)
             margin = 1e-6 * theirs.reach
             if is_alike and (ours.low >= theirs.low - margin).all() and (ours.high <= theirs.high + margin).all():
                 return
-        elif ours.fields == theirs.fields:
+        elif actions.fields == found.actions.fields:
             return
     check_same_spaces(found, fields, actions, "The environment", whose)
 

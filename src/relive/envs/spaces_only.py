@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 
 from relive.core.observation_spec import MASK_KEY
-from relive.core.types import Field, State, nest
-from relive.envs.actions.continuous import ContinuousActions
-from relive.envs.spaces import DiscreteActions, Spaces, action_space_of, describe_field, read_field, space_of
+from relive.core.types import Field, State, describe_field, nest, read_field
+from relive.envs.actions.spec import ActionSpec
+from relive.envs.spaces import Spaces, action_space_of, space_of
 from relive.envs.vector import EnvBatch, SyncEnvBatch
 
 
@@ -30,19 +30,16 @@ def spaces_only_env(spaces: Spaces, gives_masks: bool = False) -> EnvBatch:
 
 def describe_spaces(spaces: Spaces) -> State:
     """Of an observation's bounds it keeps the widest in each Box, which is what tells an image."""
-    parts, actions = {field.name: spaces.part(field) for field in spaces.fields}, spaces.actions
+    parts = {field.name: spaces.part(field) for field in spaces.fields}
     boxes = {name: part for name, part in parts.items() if isinstance(part, gym.spaces.Box) and part.dtype != bool}
     return {
         "observation": list(map(describe_field, spaces.fields)),
         "bounds": [(name, box.low.min().item(), box.high.max().item()) for name, box in boxes.items()],
-        "action": list(map(describe_field, actions.fields)),
-        "action_bounds": np.array([actions.low, actions.high]) if isinstance(actions, ContinuousActions) else None,
+        "actions": spaces.actions.describe(),
     }
 
 
 def read_spaces(state: State) -> Spaces:
     fields: tuple[Field, ...] = tuple(map(read_field, state["observation"]))
-    action_fields, limits = tuple(map(read_field, state["action"])), state["action_bounds"]
-    actions = DiscreteActions(action_fields[0]) if limits is None else ContinuousActions(action_fields, *limits)
     bounds = {name: (low, high) for name, low, high in state["bounds"]}
-    return Spaces(space_of(fields, bounds), action_space_of(actions))
+    return Spaces(space_of(fields, bounds), action_space_of(ActionSpec.read(state["actions"])))

@@ -94,7 +94,7 @@ def write_recording(
         raise ReliveError("A recording is a Minari data set, which is a folder. For a table, use `relive eval --csv`.")
     import_extra("minari", "Recording", "data")
     with open_match(run, env, which, asked.max_steps, given, reports_info=False) as match, explaining(path):
-        if asked.noise is not None and match.env_batch.spaces.actions.count:
+        if asked.noise is not None and match.env_batch.spaces.actions.is_discrete:
             raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
         policy, chosen = match.policy, ExplorationLevel(asked.epsilon or 0.0, noise=asked.noise or 0.0)
         exploration = policy._exploration if asked.explore else chosen

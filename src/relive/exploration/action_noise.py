@@ -7,7 +7,7 @@ import numpy as np
 
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
-from relive.exploration.base import Choice, Epsilons, ExplorationLevel, perturbed
+from relive.exploration.base import Choice, Epsilons, ExplorationLevel, Explorer, perturbed
 
 
 class Noise:
@@ -28,10 +28,8 @@ class Noise:
         self.parts[stream] = self._rng.standard_normal(self.parts[stream].shape)
 
 
-class ActionNoiseExplorer:
+class ActionNoiseExplorer(Explorer):
     """Moves the actor's action by noise. With chance ε it takes a uniformly random one instead, and may hold that."""
-
-    log_probs: Array | None = None
 
     def __init__(
         self,
@@ -46,11 +44,12 @@ class ActionNoiseExplorer:
         sigma: float,
         share: float = 1.0,  # of the steps that get noise
     ) -> None:
+        super().__init__(seed, temperature)
         self._share = share
-        self._epsilons, self.follows, self._sigma = Epsilons(epsilons, warmup_steps), temperature, sigma
+        self._sigma = sigma
+        self._epsilons = Epsilons(epsilons, warmup_steps)
         self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
-        self._rng = np.random.default_rng(seed)
-        self._noise = Noise(decays, size, streams, self._rng)
+        self._noise = Noise(decays, size, streams, self.rng)
         self._held, self._steps_left = np.zeros((streams, size), np.float32), [0] * streams
 
     def assign(self, epsilons: Sequence[Schedule]) -> None:
@@ -63,7 +62,7 @@ class ActionNoiseExplorer:
         self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
     ) -> list[Choice]:
         outputs, choices = act() if counters.steps >= self._epsilons.warmup_steps else {}, list[Choice]()
-        epsilons, rng = self._epsilons.each(counters, streams, outputs), self._rng
+        epsilons, rng = self._epsilons.each(counters, streams, outputs), self.rng
         for stream, epsilon in zip(streams, epsilons, strict=True):
             if not self._steps_left[stream] and rng.random() < epsilon:
                 self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])
@@ -82,18 +81,18 @@ class ActionNoiseExplorer:
         self._steps_left[stream] = 0
         self._noise.restart(stream)
 
-    def exploration_state(self, stream: int) -> list[float]:
+    def episode_state(self, stream: int) -> list[float]:
         return [self._steps_left[stream], *self._held[stream].tolist(), *self._noise.parts[stream].ravel().tolist()]
 
-    def adopt(self, stream: int, exploration_state: list[float]) -> None:
+    def load_episode_state(self, stream: int, state: list[float]) -> None:
         noise_start = 1 + self._held.shape[1]
-        self._steps_left[stream], self._held[stream] = int(exploration_state[0]), exploration_state[1:noise_start]
-        self._noise.parts[stream].flat = exploration_state[noise_start:]
+        self._steps_left[stream], self._held[stream] = int(state[0]), state[1:noise_start]
+        self._noise.parts[stream].flat = state[noise_start:]
 
     def state_dict(self) -> State:
         own = {"held": self._held, "steps_left": self._steps_left, "noise": self._noise.parts}
-        return own | {"rng": self._rng.bit_generator.state}
+        return own | super().state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        self._rng.bit_generator.state = state["rng"]
+        super().load_state_dict(state)
         self._held[:], self._steps_left, self._noise.parts[:] = state["held"], state["steps_left"], state["noise"]

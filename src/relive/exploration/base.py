@@ -1,7 +1,7 @@
 """Random choices of action, which training and saved policies share. Needs no torch."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,33 +21,45 @@ GREEDY = ExplorationLevel()
 Choice = tuple[int, Any, bool]  # a stream, its action as it is stored, and whether that was exploratory
 
 
-class Explorer(Protocol):
-    """Chooses actions while training. A copy of it is pickled for each actor in another process."""
+class Explorer:
+    """An exploration rule: chooses actions while training. Only `choose` must be written.
 
-    follows: Callable[[], float]  # the one number of the learner's that it goes by, such as a temperature
-    log_probs: Array | None  # of each stream's latest action, if the learner needs them
+    A stream is one environment, player or user. A copy is pickled for each actor in another process.
+    """
+
+    def __init__(self, seed: int, follows: Callable[[], float] = float) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.follows = follows  # returns the one number of the learner's that it goes by, such as a temperature
 
     def choose(
         self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
     ) -> list[Choice]:
-        """One for each of `streams`. `act` runs Agent.explore on all streams, and `masks` has their legal actions."""
-
-    def end_episode(self, stream: int) -> None: ...
-
-    def exploration_state(self, stream: int) -> list[float]:
-        """What it remembers of a stream's episode, so that the stream can serve someone else for a while."""
-
-    def adopt(self, stream: int, exploration_state: list[float]) -> None: ...
-
-    def assign(self, epsilons: Sequence[Schedule]) -> None:
-        """Gives each stream a schedule of its own."""
+        """Returns a choice for each of `streams`. `act` runs `Agent.explore` on all streams, which `masks` covers."""
+        raise NotImplementedError
 
     def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
-        """Of one stream, or their mean."""
+        """Returns how much one stream explores, or their mean, for the logs and for `policy.act(explore=True)`."""
+        return GREEDY
 
-    def state_dict(self) -> State: ...
+    def end_episode(self, stream: int) -> None:
+        """Forgets what it holds of a stream's episode."""
 
-    def load_state_dict(self, state: State) -> None: ...
+    def episode_state(self, stream: int) -> list[float]:
+        """Returns what it holds of a stream's episode, so that the stream can serve another user for a while."""
+        return []
+
+    def load_episode_state(self, stream: int, state: list[float]) -> None:
+        """Takes back what `episode_state` gave."""
+
+    def assign(self, epsilons: Sequence[Schedule]) -> None:
+        """Gives each stream a schedule of its own. Settings allow that only for rules that have an epsilon."""
+        raise NotImplementedError
+
+    def state_dict(self) -> State:
+        return {"rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: State) -> None:
+        self.rng.bit_generator.state = state["rng"]
 
 
 class Epsilons:

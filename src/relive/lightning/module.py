@@ -22,6 +22,7 @@ from relive.builder.environments import Environments
 from relive.builder.resume import fixed_settings
 from relive.core.errors import ReliveError
 from relive.core.files import FORMAT, NewerFile
+from relive.core.migrations import upgraded
 from relive.core.output_paths import output_path
 from relive.core.schedules import Counters
 from relive.core.types import Batch, State
@@ -73,7 +74,7 @@ class AgentModule(LightningModule):
             warnings.warn(notice, stacklevel=2)
         self._compiled, self._settings = parts.learner.compiled, parts.config.run
         self.networks = self._compiled.agent.networks
-        self._counters, self._is_solved, self._has_episode_ended = Counters(), False, False
+        self._counters, self._is_solved, self._has_episode_ended = parts.learner.hyperparameters.counters, False, False
         self._scores = RunningStats(self._settings.info_keys().columns, self._settings.return_smoothing)
         self._latest: dict[str, float] = {}  # of the last episode
         self._validated: dict[str, float] = {}  # the latest validation's means
@@ -142,16 +143,18 @@ class AgentModule(LightningModule):
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         learner, counters, optimizers = self._parts.learner, self._counters, self.optimizers()
         self._compiled.agent.prepare()
-        transitions, logged = type(learner.sampler.batch)(**batch), dict[str, Tensor]()
+        transitions, logged = Batch(**batch), dict[str, Tensor]()
         each = optimizers if isinstance(optimizers, list) else [optimizers]
-        for updater, optimizer, pipeline in zip(self._compiled.updaters, each, learner.own_pipelines, strict=True):
+        for updater, optimizer, sampler in zip(
+            self._compiled.updaters, each, learner.executor.plan.samplers, strict=True
+        ):
             if (counters.updates + 1) % updater.update.every == 0:
                 updater.sync_target(counters)
-                own = map_leaves(torch.from_numpy, pipeline.draw()) if pipeline else transitions
+                own = transitions if sampler is learner.sampler else map_leaves(torch.from_numpy, sampler.sample())
                 logged |= self._descend(updater.update, optimizer, own)
-                updater.update_target()
-        if learner.priorities:
-            learner.priorities.update(batch["ids"].numpy(), logged[PRIORITY].numpy())
+                updater.update_target(counters)
+        if learner.sampler.selector.needs_priorities:
+            learner.sampler.selector.update_priorities(batch["ids"].numpy(), logged[PRIORITY].numpy())
         counters.updates += 1
         self._catch_up()
         means = {name: float(values.mean()) for name, values in logged.items()}
@@ -261,6 +264,7 @@ class AgentModule(LightningModule):
         state: State = _with_leaves(checkpoint[_KEY], Tensor, lambda tensor: tensor.cpu().numpy().copy())
         if state["format"] > FORMAT:
             raise NewerFile(f"This checkpoint has format {state['format']}, from a newer relive. Upgrade relive.")
+        state = upgraded("lightning", state["format"], state)
         parts, buffer, ours = self._parts, self._parts.learner.buffer, fixed_settings(self._parts.config)
         if theirs := [f"{name}={old!r}" for name, old in state["settings"].items() if ours.get(name, old) != old]:
             raise ReliveError(
@@ -294,9 +298,9 @@ class _Draws:
         return self._learner.buffer.transitions
 
     def sample(self, batch_size: int) -> Batch:
-        learner = self._learner
-        batch = learner.draw(learner.beta(self._counters))
-        return dataclasses.replace(batch, ids=learner.sampler.ids if learner.priorities else None)
+        sampler = self._learner.sampler
+        sampler.selector.begin_updates(self._counters, due=1)
+        return dataclasses.replace(sampler.sample(), ids=sampler.ids if sampler.selector.needs_priorities else None)
 
 
 def _with_leaves(tree: Any, kind: type, convert: Any) -> Any:

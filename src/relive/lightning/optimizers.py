@@ -15,12 +15,13 @@ def trained_weights(update: Update) -> list[nn.Parameter]:
 
 def torch_optimizer(update: Update) -> torch.optim.Optimizer:
     own, weights, rate = update.optimizer, trained_weights(update), update.learning_rate(Counters())
+    weight_decay = update.weight_decay(Counters())
     if isinstance(own, Adam):
-        return torch.optim.AdamW(weights, rate, own.betas, own.epsilon, update.weight_decay, fused=True)
+        return torch.optim.AdamW(weights, rate, own.betas, own.epsilon, weight_decay, fused=True)
     if isinstance(own, SGD):
         return torch.optim.SGD(weights, rate)
     assert isinstance(own, RMSprop)
-    if own.epsilon_in_root or update.weight_decay:
+    if own.epsilon_in_root or weight_decay:
         name = "rmsprop_epsilon_in_root" if own.epsilon_in_root else "weight_decay"
         raise ReliveError(f"{name} cannot apply: torch.optim's RMSprop has no such form. Turn it off, or use adam.")
     return torch.optim.RMSprop(weights, rate, own.decay, own.epsilon, momentum=own.momentum, centered=own.centered)

@@ -34,6 +34,9 @@ class Support(nn.Module):
         self._extremes[2] = max(-(low or 0), 0), max(high or 0, 0)
         self._atoms[:] = self._spread(0.0)
 
+    def set_gamma(self, gamma: float) -> None:
+        self._gamma = gamma
+
     def observe(self, steps: Steps) -> None:
         if (missing := steps.stream.max(initial=-1) + 1 - len(self.sums)) > 0:
             self.sums = np.pad(self.sums, ((0, missing), (0, 0)))

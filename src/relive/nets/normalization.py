@@ -139,10 +139,14 @@ class ValueLimits(nn.Module):
 
     def __init__(self, gamma: float, clip: float | None) -> None:
         super().__init__()
-        self._horizon, self._clip = 1 / max(1 - gamma, 1e-12), math.inf if clip is None else clip
+        self.set_gamma(gamma)
+        self._clip = math.inf if clip is None else clip
         self.register_buffer("rewards", torch.zeros(2, dtype=torch.float64))
         self.register_buffer("ends", torch.zeros(2))
         self._rewards, self._ends = self.rewards.numpy(), self.ends.numpy()
+
+    def set_gamma(self, gamma: float) -> None:
+        self._horizon = 1 / max(1 - gamma, 1e-12)
 
     def forward(self, values: Tensor, scale: RewardNormalizer) -> Tensor:
         low, high = scale(self.ends).split(1)

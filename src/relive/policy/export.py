@@ -8,11 +8,13 @@ from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
 from relive.core.types import Field
 from relive.engine.graph import Graph, onnx_type
 from relive.envs.actions.continuous import ContinuousActions, is_whole
+from relive.envs.actions.discrete import DiscreteActions
 from relive.envs.actions.masks import is_padded
-from relive.envs.spaces import DiscreteActions
+from relive.envs.actions.spec import ActionSpec
 from relive.policy.export_checks import checked_zero
 from relive.policy.file import PolicyFile
 from relive.policy.preprocessing import stored_image
+from relive.policy.signature import Signature
 
 Port = tuple[str, tuple[int, ...]]  # a type, and a shape without the batch
 
@@ -24,7 +26,7 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     As in `Policy.values`, an action that is masked has the value -inf. What `Policy.act` refuses makes the run fail.
     """
     stored, obs_spec = onnx.load_from_string(file.graph), file.obs_spec
-    inputs, front = _front(obs_spec, file.actions)
+    inputs, front = _front(obs_spec, file.actions, file.signature)
     # The user's keys may be any text, so it is our names that give way.
     keys = [field.name for field in obs_spec.given]
     mask, past = (_unlike(name, keys, "input") for name in ("mask", "past_actions"))
@@ -33,10 +35,8 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
         inner += "_"
     public = {f"given/{name}": name for name in keys} | {f"given/{MASK}": mask, f"given/{PAST_ACTIONS}": past}
     public[""] = ""  # an input left out
-    back, actions = Graph(), file.actions
-    outputs, sources = (
-        _controls(back, actions) if isinstance(actions, ContinuousActions) else _choices(back, actions, obs_spec)
-    )
+    back = Graph()
+    outputs, sources = _decoded_actions(back, file.actions, obs_spec.masked)
     zero = checked_zero(back, obs_spec, public)
     for name, (_, shape) in outputs.items():  # so that asking for any one output runs the checks
         sources[name] = back.emit("Reshape", sources[name], back.emit("Add", back.constant([-1, *shape]), zero))
@@ -77,53 +77,69 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     return model
 
 
-def _choices(g: Graph, actions: DiscreteActions, obs_spec: ObservationSpec) -> tuple[dict[str, Port], dict[str, str]]:
-    """The model's outputs, and the nodes that make them from the stored graph's."""
-    action = g.emit("Gather", g.constant(actions.table, actions.table.dtype), "action", axis=0)
-    values = (
-        g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32)) if obs_spec.masked else "values"
-    )
-    outputs = {"action": (actions.field.dtype, actions.field.shape), "values": ("float32", (actions.count,))}
-    return outputs, {"action": action, "values": values}
-
-
-def _controls(g: Graph, actions: ContinuousActions) -> tuple[dict[str, Port], dict[str, str]]:
-    """As `Controls.decode` does. Each part of a Dict or Tuple is an output."""
-    outputs, sources = {}, {}
-    flat = g.emit("Cast", "action", to=onnx_type(np.float64))
-    for op, numbers in (("Mul", actions.reach), ("Add", actions.middle), ("Max", actions.low), ("Min", actions.high)):
-        flat = g.emit(op, flat, g.constant(numbers, np.float64))
-    for field in actions.fields:
-        name, span = ".".join(map(str, ("action", *field.path))), actions.spans[field.name]
-        part = g.emit("Slice", flat, g.constant([span.start]), g.constant([span.stop]), g.constant([1]))
-        part = g.emit("Reshape", g.emit("Round", part) if is_whole(field) else part, g.constant([-1, *field.shape]))
-        outputs[name], sources[name] = (field.dtype, field.shape), g.emit("Cast", part, to=onnx_type(field.dtype))
+def _decoded_actions(g: Graph, actions: ActionSpec, is_masked: bool) -> tuple[dict[str, Port], dict[str, str]]:
+    """Returns the model's outputs, and the nodes that make them, as `ActionSpec.decode` does. Each field is one."""
+    leaves: dict[str, str] = {}
+    for part, span in zip(actions.parts, actions.column_spans, strict=True):
+        stored = "action" if len(actions.parts) == 1 else _columns(g, "action", span)
+        leaves |= _discrete(g, part, stored) if isinstance(part, DiscreteActions) else _continuous(g, part, stored)
+    named = {".".join(map(str, ("action", *field.path))): field for field in actions.fields}
+    outputs = {name: (field.dtype, field.shape) for name, field in named.items()}
+    sources = {name: leaves[field.name] for name, field in named.items()}
+    if actions.discrete:
+        outputs["values"] = ("float32", (actions.count,))
+        sources["values"] = "values"
+    if is_masked:
+        sources["values"] = g.emit("Where", f"input/{MASK}", "values", g.constant(-np.inf, np.float32))
     return outputs, sources
+
+
+def _discrete(g: Graph, part: DiscreteActions, stored: str) -> dict[str, str]:
+    index = g.emit("Cast", stored, to=onnx_type(np.int64))
+    return {part.field.name: g.emit("Gather", g.constant(part.table, part.table.dtype), index, axis=0)}
+
+
+def _continuous(g: Graph, part: ContinuousActions, stored: str) -> dict[str, str]:
+    flat = g.emit("Cast", stored, to=onnx_type(np.float64))
+    for op, numbers in (("Mul", part.reach), ("Add", part.middle), ("Max", part.low), ("Min", part.high)):
+        flat = g.emit(op, flat, g.constant(numbers, np.float64))
+    leaves = {}
+    for field in part.fields:
+        values = _columns(g, flat, part.spans[field.name])
+        leaves[field.name] = g.emit(
+            "Cast", g.emit("Round", values) if is_whole(field) else values, to=onnx_type(field.dtype)
+        )
+    return leaves
+
+
+def _columns(g: Graph, source: str, span: slice) -> str:
+    return g.emit("Slice", source, g.constant([span.start]), g.constant([span.stop]), g.constant([1]))
 
 
 def _name(g: Graph, side: str, sources: dict[str, str]) -> None:
     g.nodes += [helper.make_node("Identity", [source], [f"{side}/{name}"]) for name, source in sources.items()]
 
 
-def _front(obs_spec: ObservationSpec, actions: DiscreteActions | ContinuousActions) -> tuple[dict[str, Port], Graph]:
+def _front(obs_spec: ObservationSpec, actions: ActionSpec, signature: Signature) -> tuple[dict[str, Port], Graph]:
     """The model's inputs, and the nodes from each `given/<name>` to the stored graph's `input/<name>`."""
     g, images = Graph(), {image.name: image for image in obs_spec.images}
-    steps = (obs_spec.history,) if obs_spec.history > 1 else ()
+    # The caller keeps the state, and passes it as the episode's latest observations and actions.
+    steps = (obs_spec.history,) if signature.state and obs_spec.history > 1 else ()
     inputs = {field.name: (field.dtype, (*steps, *field.shape)) for field in obs_spec.given}
-    sources = {field.name: f"given/{field.name}" for field in obs_spec.seen}
+    sources = {field.name: f"given/{field.name}" for field in signature.inputs}
     for given, stored in zip(obs_spec.given, obs_spec.frames, strict=True):
         if given.name in images:
             sources[given.name] = stored_image(
                 g, sources[given.name], given, images[given.name], stored, obs_spec.history
             )
-    if obs_spec.past_actions and isinstance(actions, ContinuousActions):
+    if obs_spec.past_actions and (box := actions.continuous):
         inputs[PAST_ACTIONS] = ("float32", (obs_spec.history, actions.size))
-        gains = np.divide(1, actions.reach, np.zeros(actions.size), where=actions.reach > 0)
-        offsets = g.emit("Sub", sources[PAST_ACTIONS], g.constant(actions.middle, np.float32))
+        gains = np.divide(1, box.reach, np.zeros(actions.size), where=box.reach > 0)
+        offsets = g.emit("Sub", sources[PAST_ACTIONS], g.constant(box.middle, np.float32))
         sources[PAST_ACTIONS] = g.emit("Mul", offsets, g.constant(gains, np.float32))
     elif obs_spec.past_actions:
         inputs[PAST_ACTIONS] = ("int64", (obs_spec.history,))
-    if isinstance(actions, DiscreteActions) and _marks_each_action(obs_spec.mask_fields, actions):
+    if actions.is_discrete and _marks_each_action(obs_spec.mask_fields, actions):
         masks = g.emit(
             "Reshape", f"given/{obs_spec.mask_fields[0].name}", g.constant([-1, obs_spec.history, obs_spec.actions])
         )
@@ -134,8 +150,10 @@ def _front(obs_spec: ObservationSpec, actions: DiscreteActions | ContinuousActio
     return inputs, g
 
 
-def _marks_each_action(fields: tuple[Field, ...], actions: DiscreteActions) -> bool:
-    return [field.size for field in fields] == [actions.count] and not is_padded(fields[0].shape, actions.counts)
+def _marks_each_action(fields: tuple[Field, ...], actions: ActionSpec) -> bool:
+    return [field.size for field in fields] == [actions.count] and not is_padded(
+        fields[0].shape, actions.discrete[0].counts
+    )
 
 
 def _unlike(name: str, taken: list[str], side: str) -> str:

@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,15 @@ from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.seeds import derive_seed
 from relive.core.types import Array, Arrays
 from relive.engine.runtime import bind, open_session
-from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.masks import legal_actions, observed_mask
+from relive.envs.actions.spec import ActionSpec
 from relive.envs.atari import is_plain_screen
-from relive.envs.spaces import DiscreteActions, Spaces, check_playable
+from relive.envs.spaces import Spaces, check_playable
 from relive.exploration.base import GREEDY, ExplorationLevel, draw_by_value, perturbed
-from relive.policy.file import PolicyFile, acting_outputs
-from relive.policy.preprocessing import ObservationPreprocessor
+from relive.policy.acting import ActingStep, PolicyState
+from relive.policy.file import PolicyFile
 from relive.policy.rollout import Player, Rule
-
-
-@dataclass
-class _Past:
-    """What a policy with history remembers of one episode."""
-
-    seen: Arrays | None = None
-    action: Any = None  # as it is stored
+from relive.policy.signature import Signature
 
 
 class Policy:
@@ -37,28 +29,37 @@ class Policy:
     def __init__(
         self,
         obs_spec: ObservationSpec,
-        actions: DiscreteActions | ContinuousActions,
+        actions: ActionSpec,
+        signature: Signature,
         compile: Callable[[Arrays, Arrays], Callable[[], None]],
         exploration: ExplorationLevel = GREEDY,
         step: int = 0,
     ) -> None:
         self.step = step  # of training, when these weights were taken
-        self._obs_spec, self._actions, self._exploration = obs_spec, actions, exploration
-        self._preprocessor, self._past = ObservationPreprocessor(obs_spec), _Past()
+        self._obs_spec = obs_spec
+        self._actions = actions
+        self._exploration = exploration
+        self._state = PolicyState()
         rng = np.random.default_rng(0)
-        self._inputs = {field.name: field.examples(1, rng) for field in obs_spec.seen}
+        inputs = {field.name: field.examples(1, rng) for field in signature.inputs}
         if obs_spec.masked:
-            self._inputs[MASK][:] = True
-        self._stored = {field.name: field.zeros(1) for field in obs_spec.stored} if obs_spec.remembers else self._inputs
-        self._outputs = acting_outputs(actions, 1)
-        self._run = compile(self._inputs, self._outputs)
+            inputs[MASK][:] = True
+        self._stored = {field.name: field.zeros(1) for field in obs_spec.stored} if signature.state else inputs
+        self._outputs = outputs = {field.name: field.zeros(1) for field in signature.outputs}
+        run = compile(inputs, outputs)
+
+        def forward() -> Arrays:
+            run()
+            return outputs
+
+        self._acting = ActingStep(obs_spec, inputs, forward)
         self._rng = np.random.default_rng()
         self._file: PolicyFile | None = None
         self._lock = threading.Lock()  # the arrays are shared between calls
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start: it clears any history. A `seed` makes exploratory actions repeatable."""
-        self._past = _Past()
+        self._state = PolicyState()
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -69,18 +70,20 @@ class Policy:
         each action, in the order of `values`; only those marked are chosen.
         """
         exploration = self._exploration if explore else GREEDY
-        return self._act(observation, self._legal(observation, mask), exploration, self._rng, self._past, explore)
+        legal = self._legal(observation, mask)
+        action, self._state = self._step(observation, legal, self._state, exploration, self._rng, explore)
+        return action
 
     def values(self, observation: Any, *, mask: Any = None) -> Array:
         """Each action's expected discounted return, in the environment's reward units; -inf for one that is masked.
 
         A policy with history takes `observation` as the next, but does not remember it. So call this before `act`.
         """
-        if self._actions.size:
+        if self._actions.is_continuous:
             raise ReliveError("This policy's actions are continuous, so it has no value for each. Use act.")
         legal = self._legal(observation, mask)
         with self._lock:
-            self._evaluate(observation, legal, self._past)
+            self._acting.step([self._store(observation, legal)], [self._state], lambda acting: [acting.forward()])
             values: Array = self._outputs["values"][0].copy()
         return values if legal is None else np.where(legal, values, -np.inf)
 
@@ -92,35 +95,43 @@ class Policy:
         draws = is_noisy or any(exploration)
 
         def rule(seed: int) -> Rule:
-            rng, past = np.random.default_rng(derive_seed(seed, "epsilon")) if draws else self._rng, _Past()
-            return lambda observation, legal: self._act(observation, legal, exploration, rng, past, is_noisy)
+            rng = np.random.default_rng(derive_seed(seed, "epsilon")) if draws else self._rng
+            state = PolicyState()
+
+            def act(observation: Any, legal: Array | None) -> Any:
+                nonlocal state
+                action, state = self._step(observation, legal, state, exploration, rng, is_noisy)
+                return action
+
+            return act
 
         return Player(rule, self._obs_spec.masked)
 
-    def _act(
+    def _step(
         self,
         observation: Any,
         legal: Array | None,
+        state: PolicyState,
         exploration: ExplorationLevel,
         rng: np.random.Generator,
-        past: _Past,
-        is_noisy: bool = False,
-    ) -> Any:
-        with self._lock:
-            self._evaluate(observation, legal, past)
-            choice: Any
+        is_noisy: bool,
+    ) -> tuple[Any, PolicyState]:
+        """Returns the action, as the environment takes it, and the next state."""
+
+        def select(acting: ActingStep) -> list[Any]:
+            outputs = acting.forward()
             if exploration.epsilon and rng.random() < exploration.epsilon:
-                choice = self._actions.draw(legal, rng)
-            elif self._actions.count:
-                choice = self._index(legal, exploration.temperature, rng)
-            elif is_noisy or exploration.noise:
-                outputs = self._outputs if is_noisy else self._outputs | {"spread": 0 * self._outputs["spread"]}
-                choice = perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)
-            else:
-                choice = self._outputs["action"][0].copy()
-            if self._obs_spec.remembers:
-                past.seen, past.action = {name: array.copy() for name, array in self._inputs.items()}, choice
-        return self._actions.decode(choice)
+                return [self._actions.sample(legal, rng)]
+            if self._actions.is_discrete:
+                return [self._index(legal, exploration.temperature, rng)]
+            if is_noisy or exploration.noise:
+                outputs = outputs if is_noisy else outputs | {"spread": 0 * outputs["spread"]}
+                return [perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)]
+            return [outputs["action"][0].copy()]
+
+        with self._lock:
+            (action,), (state,) = self._acting.step([self._store(observation, legal)], [state], select)
+        return self._actions.decode(action), state
 
     def _index(self, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:
         index: int = self._outputs["action"].item()
@@ -129,20 +140,16 @@ class Policy:
             return draw_by_value(values, legal, temperature, rng)
         return index if legal is None or legal[index] else int(np.where(legal, values, -np.inf).argmax())
 
-    def _evaluate(self, observation: Any, legal: Array | None, past: _Past) -> None:
+    def _store(self, observation: Any, legal: Array | None) -> Arrays:
         try:
-            self._preprocessor.store(observation, self._stored, 0)
+            self._acting.preprocessor.store(observation, self._stored, 0)
         except ReliveError as error:
             if is_plain_screen(observation, self._obs_spec.given):
                 raise ReliveError(f"{error} An Atari policy takes the frames that relive.make_atari gives.") from None
             raise
         if self._obs_spec.masked:
             self._stored[MASK][0] = True if legal is None else legal
-        if self._obs_spec.remembers:
-            for name, array in (past.seen or {}).items():
-                self._inputs[name][...] = array
-            self._preprocessor.see(self._stored, 0, past.action, self._inputs, 0)
-        self._run()
+        return self._stored
 
     def _legal(self, observation: Any, mask: Any) -> Array | None:
         if mask is None and self._obs_spec.mask_fields:
@@ -155,7 +162,7 @@ class Policy:
                     stacklevel=3,
                 )
             return None
-        if isinstance(self._actions, ContinuousActions):
+        if self._actions.is_continuous:
             raise ReliveError("mask cannot apply: this policy's actions are continuous. Leave it out.")
         legal = legal_actions(mask, self._actions)
         if not legal.any():
@@ -169,11 +176,13 @@ class Policy:
         """So that it can be copied, or sent to another process."""
         if self._file is None:
             raise ReliveError("A policy that acts through PyTorch cannot be copied. Use relive.load in each process.")
-        return policy_from_graph, (self._file,), {"_past": _Past(self._past.seen, self._past.action)}
+        return policy_from_graph, (self._file,), {"_state": self._state}
 
     def __repr__(self) -> str:
         inputs = sum(field.size for field in self._obs_spec.given)
-        actions = f"{self._actions.count} actions" if self._actions.count else f"actions of size {self._actions.size}"
+        actions = (
+            f"{self._actions.count} actions" if self._actions.is_discrete else f"actions of size {self._actions.size}"
+        )
         return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {actions}>"
 
 
@@ -183,6 +192,6 @@ def policy_from_graph(file: PolicyFile) -> Policy:
         arrays |= {f"weight/{name}": array for name, array in file.weights.items()}
         return bind(open_session(file.graph, batch=1), arrays, outputs)
 
-    policy = Policy(file.obs_spec, file.actions, compile, file.exploration, file.step)
+    policy = Policy(file.obs_spec, file.actions, file.signature, compile, file.exploration, file.step)
     policy._file = file
     return policy

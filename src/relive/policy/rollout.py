@@ -11,12 +11,11 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array, Episode
-from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.masks import Masks
+from relive.envs.actions.spec import ActionSpec
 from relive.envs.episode_stats import EpisodeStats, InfoKeys
 from relive.envs.global_generators import PrivateGenerators
 from relive.envs.multi_agent import MOVER, PettingZooAdapter
-from relive.envs.spaces import DiscreteActions
 from relive.envs.vector import EnvBatch
 
 # From an observation and any legal actions to an action, as the environment gives and takes them.
@@ -120,13 +119,13 @@ def play(
         yield from episodes
 
 
-def random_player(actions: DiscreteActions | ContinuousActions, is_masked: bool) -> Player:
+def random_player(actions: ActionSpec, is_masked: bool) -> Player:
     def rule(seed: int) -> Rule:
         rng = np.random.default_rng(derive_seed(seed, "epsilon"))
 
         def choose(observation: Any, legal: Array | None) -> Any:
             rng.random()  # as a policy does that asks whether to explore, so that it is the same at epsilon 1
-            return actions.decode(actions.draw(legal, rng))
+            return actions.decode(actions.sample(legal, rng))
 
         return choose
 

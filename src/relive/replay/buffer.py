@@ -27,9 +27,12 @@ def rows_that_fit(fields: tuple[Field, ...], action: Field, share_of_memory: flo
 
 
 class ReplayBuffer:
-    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, keeps_log_probs: bool = False) -> None:
-        self.fields, self.action_field, self.capacity = fields, action, capacity
-        self.row_bytes = row_bytes(fields, action)
+    def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, extras: tuple[Field, ...] = ()) -> None:
+        self.fields = fields
+        self.action_field = action
+        self.extra_fields = extras
+        self.capacity = capacity
+        self.row_bytes = row_bytes((*fields, *extras), action)
         if capacity * self.row_bytes > _MOST_OF_MEMORY * usable_memory_bytes():
             raise ReliveError(
                 f"A replay of {capacity:,} rows needs {readable_bytes(capacity * self.row_bytes)}, and this process "
@@ -44,7 +47,7 @@ class ReplayBuffer:
         self.flags = np.zeros(capacity, np.uint8)
         self.previous_ids = np.zeros(capacity, np.int64)
         self.next_ids = np.zeros(capacity, np.int64)
-        self.log_prob = np.zeros(capacity, np.float32) if keeps_log_probs else None
+        self.extras = {field.name: field.zeros(capacity) for field in extras}
         self.infos = InfoStore(capacity)
         self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
         self.oldest = self.end = 0  # the ids held are oldest <= id < end
@@ -70,8 +73,8 @@ class ReplayBuffer:
         self.action[slots] = steps.action
         for name, column in self.observation.items():
             column[slots] = steps.observation[name]
-        if self.log_prob is not None and steps.log_prob is not None:
-            self.log_prob[slots] = steps.log_prob
+        for name, column in self.extras.items():
+            column[slots] = steps.extras.get(name, 0)  # an offline dataset may lack it
         if steps.info is not None:
             for row, info in enumerate(steps.info, self.end):
                 self.infos.put(row % self.capacity, info)
@@ -86,6 +89,7 @@ class ReplayBuffer:
         slots = self.tails[streams] % self.capacity
         observation = {name: column[slots] for name, column in self.observation.items()}
         latest = Steps(streams, self.flags[slots], self.action[slots], self.reward[slots], observation)
+        latest.extras = {name: column[slots] for name, column in self.extras.items()}
         self.oldest, self.transitions = self.end, 0
         self.add(latest)
 
@@ -118,8 +122,8 @@ class ReplayBuffer:
     def _columns(self) -> Arrays:
         observation = {f"observation/{name}": column for name, column in self.observation.items()}
         others = {"action": self.action, "reward": self.reward, "flags": self.flags, "previous": self.previous_ids}
-        others |= {} if self.log_prob is None else {"log_chance": self.log_prob}
-        return observation | others | self.infos.columns
+        extras = {f"extras/{name}": column for name, column in self.extras.items()}
+        return observation | others | extras | self.infos.columns
 
     def _slots(self, first_id: int, count: int) -> Array:
         """Where there are more rows than slots, NumPy's assignment keeps the last for each, which is the newest."""

@@ -6,11 +6,12 @@ An automaton's wrapper puts in each step's info what that step would have done f
 import numpy as np
 
 from relive.core.jit import kernel
-from relive.core.types import LOGIC_STATE, TASK_ENDS, TASK_NEXT, TASK_REWARDS, Array, Batch, Field
+from relive.core.types import LOGIC_STATE, TASK_ENDS, TASK_NEXT, TASK_REWARDS, Array, Field
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.info_store import column_name
-from relive.replay.kernels import NStepSpec
+from relive.replay.n_step import NStepReader
 from relive.replay.rng import random_below
+from relive.replay.transforms import Transform
 
 
 def _states(fields: tuple[Field, ...]) -> int:
@@ -22,37 +23,41 @@ def outcomes_field(fields: tuple[Field, ...]) -> Field:
     return Field("outcomes", (), (3, _states(fields) + 1), "float64")
 
 
-class Counterfactuals:
-    def __init__(self, buffer: ReplayBuffer) -> None:
+class Counterfactuals(Transform):
+    """Relabels transitions with other states of the reward machine. The first `real_rows` of a batch stay real."""
+
+    def __init__(self, buffer: ReplayBuffer, real_rows: int = 0) -> None:
         self._buffer = buffer
+        self._real_rows = real_rows
         states = _states(buffer.fields)
         self._names = [column_name(key, np.zeros(states)) for key in (TASK_NEXT, TASK_REWARDS, TASK_ENDS)]
+        self._changed: Array = np.zeros((3, 0), np.int64)  # of the batch in hand: rows, their states, and the next
 
-    def relabel(self, slots: Array, generator: Array, n_step_spec: NStepSpec, batch: Batch, first: int) -> Array:
-        """Does again what `fold_windows` did. Returns the rows that changed, their states, and the states after them.
-
-        Such a return is one step long, as the actions that followed served the real state. The rows before `first`
-        stay real.
-        """
-        buffer, columns = self._buffer, self._buffer.infos.columns
-        if self._names[0] not in columns:  # so far there are only logged steps
-            return np.zeros((3, 0), np.int64)
+    def relabel(self, reader: NStepReader, generator: Array) -> None:
+        """Such a return is one step long, as the actions that followed served the real state."""
+        columns = self._buffer.infos.columns
+        if self._names[0] not in columns:  # so far there is only offline data
+            return
         nexts, rewards, ends = (columns[name] for name in self._names)
-        real = buffer.observation[LOGIC_STATE]
-        changed: Array = _relabel(
+        self._changed = _relabel(
             generator,
-            slots,
-            real,
+            reader.indices,
+            self._buffer.observation[LOGIC_STATE],
             nexts,
             rewards,
             ends,
-            float(n_step_spec.gamma),
-            n_step_spec.clip,
-            batch.reward,
-            batch.discount,
-            first,
+            float(reader.spec.gamma),
+            reader.spec.clip,
+            reader.batch.reward,
+            reader.batch.discount,
+            self._real_rows,
         )
-        return changed
+
+    def apply(self, reader: NStepReader, generator: Array) -> None:
+        rows, state, next_state = self._changed
+        for side in (reader.batch.observation, reader.batch.next_observation):
+            side[LOGIC_STATE][rows] = state[:, None] if reader.obs_spec.history > 1 else state
+        reader.obs_spec.latest(reader.batch.next_observation)[LOGIC_STATE][rows] = next_state
 
 
 @kernel

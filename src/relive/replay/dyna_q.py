@@ -12,34 +12,43 @@ import numpy as np
 
 from relive.core.jit import kernel
 from relive.core.observation_spec import ObservationSpec
+from relive.core.schedules import Counters
 from relive.core.types import TERMINATED, TRUNCATED, Array, Arrays
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.frame_stack import FrameStacker
 from relive.replay.kernels import NO_ROW, has_history
 from relive.replay.rng import random_fraction
+from relive.replay.selectors import Selector
 
 
-class DynaQPlanner:
-    """`states_of` numbers the states of observations as they are seen."""
+class DynaQSelector(Selector):
+    """Dyna-Q (Sutton, 1990). `states_of` returns the table's state for each of a batch of observations."""
+
+    gives_weights = True
 
     def __init__(
         self, buffer: ReplayBuffer, obs_spec: ObservationSpec, n_step: int, states_of: Callable[[Arrays], Array]
     ) -> None:
-        self._buffer, self._obs_spec, self._n_step, self._states_of = buffer, obs_spec, n_step, states_of
+        super().__init__(buffer, obs_spec.history)
+        self._obs_spec = obs_spec
+        self._n_step = n_step
+        self._states_of = states_of
         self._stacker = FrameStacker(buffer, obs_spec, 1)
-        self.behind = 0  # how many newer real steps are still waiting for their updates
+        self._waiting = 0  # how many real steps have yet to be learned from
         self._read = 0  # the id of the first row that has not been looked at
         self._starts: dict[int, list[int]] = {}  # the ids of the rows that each pair was tried from, in rising order
         self._pairs: list[int] = []  # in order, so that it is the same however it was built
         self._by_age = list[tuple[int, int, int]]()  # a heap of the oldest row that each needs, its start and its pair
 
-    def choose(self, generator: Array, starts: Array, weight: Array) -> bool:
+    def begin_updates(self, counters: Counters, due: int) -> None:
+        self._waiting = due
+
+    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
         """Fills `starts` with slots. A place that is not needed gets a weight of 0."""
-        buffer, n_step = self._buffer, self._n_step
+        buffer, n_step = self.buffer, self._n_step
+        self._waiting = max(0, self._waiting - 1)
         links = (buffer.previous_ids, buffer.next_ids, buffer.flags)
-        if not _whole_returns(
-            buffer.oldest, buffer.end, *links, self._obs_spec.history, self.behind, starts, weight, n_step
-        ):
+        if not _whole_returns(buffer.oldest, buffer.end, *links, self.history, self._waiting, starts, weights, n_step):
             return False
         if len(starts) > n_step:
             self._catch_up()
@@ -48,11 +57,11 @@ class DynaQPlanner:
                 outcomes = self._starts[self._pairs[int(first * len(self._pairs))]]
                 chosen.append(outcomes[int(second * len(outcomes))] % buffer.capacity)
             if chosen:
-                starts[n_step:], weight[n_step:] = chosen, 1
+                starts[n_step:], weights[n_step:] = chosen, 1
         return True
 
     def _catch_up(self) -> None:
-        buffer, history = self._buffer, self._obs_spec.history
+        buffer, history = self.buffer, self._obs_spec.history
         for row in range(max(self._read, buffer.oldest), buffer.end):
             start = needed = int(buffer.previous_ids[row % buffer.capacity])
             slot = start % buffer.capacity

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from relive.core.jit import kernel
-from relive.core.types import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, Batch, State, Steps
+from relive.core.types import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, State, Steps
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NO_ROW, NStepSpec, unfold_windows
+from relive.replay.kernels import NO_ROW, unfold_windows
+from relive.replay.n_step import NStepReader
 from relive.replay.rng import random_below, random_fraction
+from relive.replay.transforms import Transform
 
 GoalFunction = Callable[[Array, Array, Array], Array]  # achieved goals, desired goals and infos to a number for each
 
@@ -29,18 +31,26 @@ class GoalRules:
     achieved: str = ACHIEVED  # the field
 
 
-class Hindsight:
-    def __init__(self, buffer: ReplayBuffer, rules: GoalRules, strategy: str, ratio: float) -> None:
+class Hindsight(Transform):
+    """Relabels transitions with goals that were achieved. With `reads_rewards`, the agent learns from its rewards."""
+
+    state_key = "hindsight"
+
+    def __init__(
+        self, buffer: ReplayBuffer, rules: GoalRules, strategy: str, ratio: float, *, reads_rewards: bool = True
+    ) -> None:
         """`ratio` is the number of relabelled transitions to each real one."""
         self._buffer, self._rules = buffer, rules
         self._strategy, self._share = STRATEGIES.index(strategy), ratio / (ratio + 1)
         self._achieved, self._desired = buffer.observation[rules.achieved], buffer.observation[DESIRED]
         self._keeps_real_rewards = rules.reward is rules.own_reward
+        self._reads_rewards = reads_rewards
+        self._new_goals = (np.zeros(0, bool), self._achieved[:0])  # of the batch in hand: which rows, and their goals
         self._successes = [0, 0]  # real ones after which the episode went on, and ended
 
-    def relabel(self, slots: Array, generator: Array, n_step_spec: NStepSpec, batch: Batch) -> tuple[Array, Array]:
-        """Does again what `fold_windows` did, under new goals. Returns which transitions got one, and those goals."""
-        buffer, starts = self._buffer, slots[0]
+    def relabel(self, reader: NStepReader, generator: Array) -> None:
+        """Draws new goals, and works out the n-step returns again under them."""
+        buffer, starts, n_step_spec, batch = self._buffer, reader.starts, reader.spec, reader.batch
         sources, steps = np.empty_like(starts), np.empty((len(starts), n_step_spec.n_step), np.int64)
         _draw_goals(
             generator, starts, buffer.oldest, buffer.previous_ids, buffer.next_ids, self._strategy, self._share, sources
@@ -56,8 +66,15 @@ class Hindsight:
             goals[new] = self._achieved[sources[rows[new]]]
             rewards[rows, places] = self._rules.reward(self._achieved[after], goals, infos)
             ends[rows[new], places[new]] = self._ends(after[new], goals[new], infos[new])
-        _fold(steps, rewards, ends, float(n_step_spec.gamma), n_step_spec.clip, slots[1], batch.reward, batch.discount)
-        return is_new, self._achieved[sources[is_new]]
+        _fold(
+            steps, rewards, ends, float(n_step_spec.gamma), n_step_spec.clip, reader.ends, batch.reward, batch.discount
+        )
+        self._new_goals = is_new, self._achieved[sources[is_new]]
+
+    def apply(self, reader: NStepReader, generator: Array) -> None:
+        is_new, goals = self._new_goals
+        for side in (reader.batch.observation, reader.batch.next_observation):
+            side[DESIRED][is_new] = goals if reader.obs_spec.history == 1 else _repeated(goals, side[DESIRED])
 
     def _real_goals(self, slots: Array) -> Array:
         """Those that the actions before these rows aimed at. The row itself may already show the next."""
@@ -88,11 +105,13 @@ class Hindsight:
             return np.zeros(len(achieved), bool)
         return reward(achieved, goals, infos) >= reward(achieved, achieved, infos)
 
-    def both_ways(self, steps: Steps) -> Steps:
-        """For running statistics: each row that the ring just took, and then its twin, whose goal is what it achieved.
+    def on_add(self, steps: Steps) -> Steps:
+        """Returns each row, and after it a relabelled copy whose goal is what it achieved.
 
         Without compute_terminated, this also learns whether the environment ends an episode at its goal.
         """
+        if not self._reads_rewards:
+            return steps
         buffer, count = self._buffer, len(steps.flags)
         twice = np.arange(2 * count) // 2
         observation = {name: column[twice] for name, column in steps.observation.items()}
@@ -133,6 +152,11 @@ class Hindsight:
 
     def load_state_dict(self, state: State) -> None:
         self._successes = list(state["successes"])
+
+
+def _repeated(goals: Array, stacks: Array) -> Array:
+    """Returns the goals for every step of a frame stack. An image's are stacked along its channels."""
+    return goals[:, None] if stacks.ndim > goals.ndim else np.tile(goals, stacks.shape[3] // goals.shape[3])
 
 
 @kernel

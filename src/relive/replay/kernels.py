@@ -1,28 +1,10 @@
 """The loops that write and follow the links between a ring's rows. A row's slot is its id modulo the capacity."""
 
-import math
-from dataclasses import dataclass
-
 from relive.core.jit import kernel
 from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Array
 from relive.replay.rng import random_below
 
 NO_ROW = -1
-
-
-@dataclass(frozen=True)
-class NStepSpec:
-    """How the steps after a sampled row are folded into one reward and discount."""
-
-    gamma: float
-    n_step: int = 1
-    stop_before_explored: bool = False
-    reward_clip: float | None = None
-    end_on_life_loss: bool = False
-
-    @property
-    def clip(self) -> float:
-        return math.inf if self.reward_clip is None else float(self.reward_clip)
 
 
 @kernel

@@ -7,19 +7,33 @@ afresh from its children, so rounding never builds up and the leaves alone are t
 import numpy as np
 
 from relive.core.jit import kernel
-from relive.core.types import Array, State
+from relive.core.schedules import Counters, Schedule
+from relive.core.types import Array, State, Steps
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.kernels import NO_ROW, has_history
 from relive.replay.rng import random_fraction
+from relive.replay.selectors import Selector
 
 _FAN = 8
 
 
-class Priorities:
-    """A row's leaf holds its priority to the power `alpha` once the row has a successor, and 0 until then."""
+class PrioritizedSelector(Selector):
+    """Draws rows in proportion to their priorities to the power `alpha`, with importance weights to the power `beta`.
 
-    def __init__(self, buffer: ReplayBuffer, alpha: float, floor: float) -> None:
-        self._buffer, self._alpha, self._floor = buffer, float(alpha), float(floor)
+    A row's leaf holds that power once the row has a successor, and 0 until then.
+    """
+
+    gives_weights = needs_priorities = True
+    state_key = "priorities"
+
+    def __init__(
+        self, buffer: ReplayBuffer, history: int = 1, *, alpha: float, floor: float, betas: Schedule | None = None
+    ) -> None:
+        super().__init__(buffer, history)
+        self._alpha = float(alpha)
+        self._floor = float(floor)
+        self._betas = betas or Schedule.constant(1.0)
+        self.beta = 1.0
         widths = [-(-buffer.capacity // _FAN) * _FAN]
         while widths[-1] > _FAN:
             widths.append(-(-widths[-1] // _FAN**2) * _FAN)
@@ -29,55 +43,47 @@ class Priorities:
         self.leaves = self._tree[: buffer.capacity]
         self._highest = np.ones(1)  # the largest leaf so far
 
-    def admit(self, count: int) -> None:
-        """Follows the ring's `add` of `count` rows. Each makes the row before it a transition."""
-        buffer = self._buffer
-        first = max(buffer.end - count, buffer.oldest)
-        _admit(
-            self._tree,
-            self._levels,
-            first,
-            buffer.oldest,
-            buffer.end,
-            buffer.previous_ids,
-            buffer.next_ids,
-            self._highest[0],
-        )
+    def on_add(self, steps: Steps) -> Steps:
+        """Each new row makes the row before it a transition, which enters with the highest priority so far."""
+        buffer = self.buffer
+        rows = (max(buffer.end - len(steps.flags), buffer.oldest), buffer.oldest, buffer.end)
+        _admit(self._tree, self._levels, *rows, buffer.previous_ids, buffer.next_ids, self._highest[0])
+        return steps
 
-    def draw(self, generator: Array, history: int, beta: float, slots: Array, ids: Array, weights: Array) -> bool:
-        """One row from each equal share of the total. False if there is none to draw."""
-        buffer = self._buffer
-        return _draw(
-            self._tree, self._levels, generator, buffer.oldest, buffer.previous_ids, history, beta, slots, ids, weights
-        )
+    def begin_updates(self, counters: Counters, due: int) -> None:
+        self.beta = self._betas(counters)
 
-    def update(self, ids: Array, errors: Array) -> None:
+    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
+        """Stratified sampling: one row from each equal share of the total priority."""
+        held = (self.buffer.oldest, self.buffer.previous_ids, self.history)
+        return _draw(self._tree, self._levels, generator, *held, self.beta, starts, ids, weights)
+
+    def update_priorities(self, ids: Array, errors: Array) -> None:
         """A row that has been overwritten since it was drawn is left alone."""
-        buffer = self._buffer
-        _update(
-            self._tree,
-            self._levels,
-            buffer.oldest,
-            buffer.capacity,
-            ids,
-            errors,
-            self._alpha,
-            self._floor,
-            self._highest,
-        )
+        held = (self.buffer.oldest, self.buffer.capacity)
+        _update(self._tree, self._levels, *held, ids, errors, self._alpha, self._floor, self._highest)
+
+    def diagnostics(self, counters: Counters) -> dict[str, float]:
+        return {"priority_beta": self._betas(counters)}
 
     def state_dict(self) -> State:
-        return {"leaves": self.leaves[: self._buffer.end], "highest": float(self._highest[0])}
+        return {"leaves": self.leaves[: self.buffer.end], "highest": float(self._highest[0])}
 
-    def load_state_dict(self, state: State | None) -> None:
-        """Follows the ring's `restore` or `clear`. With no state, all its transitions enter as new."""
-        buffer, tree = self._buffer, self._tree
-        tree[:] = 0
-        self._highest[0] = state["highest"] if state else self._highest[0]
+    def load_state_dict(self, state: State) -> None:
+        self._highest[0] = state["highest"]
+        self._rebuild(state["leaves"])
+
+    def on_refill(self) -> None:
+        """All the buffer's transitions enter as new."""
+        self._rebuild(np.broadcast_to(self._highest, self.buffer.capacity))
+
+    def _rebuild(self, leaves: Array) -> None:
+        buffer = self.buffer
         slots = np.arange(buffer.oldest, buffer.end) % buffer.capacity
         slots = slots[buffer.next_ids[slots] != NO_ROW]
-        self.leaves[slots] = state["leaves"][slots] if state else self._highest[0]
-        _sum_all(tree, self._levels)
+        self._tree[:] = 0
+        self.leaves[slots] = leaves[slots]
+        _sum_all(self._tree, self._levels)
 
 
 @kernel

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from relive.agents.auxiliary.composite import CompositeAgent, build_agent
+from relive.agents.factory import build_agent
+from relive.agents.sampling import SamplerFactory
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK
@@ -22,6 +23,10 @@ from relive.envs.spaces import Spaces
 from relive.exploration.base import GREEDY, ExplorationLevel
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy
+from relive.policy.signature import Signature
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.hindsight import GoalRules
+from relive.replay.sampler import Sampler
 from relive.training.device import place
 
 
@@ -36,11 +41,12 @@ class CompiledAgent:
         device: str = "cpu",
         precision: str = "auto",
     ) -> None:
-        self.spaces, self.notice = spaces, ""
+        self.settings = settings
+        self.spaces = spaces
+        self.notice = ""
         with torch.random.fork_rng(devices=[]), in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             self.agent = build_agent(settings, spaces)
-        self.composite = self.agent if isinstance(self.agent, CompositeAgent) else None
         self.replay_spec = settings.replay_spec(spaces.obs_spec)
         updates, networks = self.agent.updates, self.agent.networks
         placement = place(self.agent, settings, executor, threads, device, precision)
@@ -50,9 +56,7 @@ class CompiledAgent:
         self.updaters: Sequence[Updater] = on_gpu or [Updater(update) for update in updates]
         self.engine = Engine(networks, executor, threads, noise_seed)
         self.arrays = {name: tensor.detach().numpy() for name, tensor in self.engine.tensors().items()}
-        spare = [update.target.module for update in updates if update.target] + (
-            self.composite.spare if self.composite else []
-        )
+        spare = [*(update.target.module for update in updates if update.target), *self.agent.spare]
         unneeded = {id(tensor) for module in spare for tensor in (*module.parameters(), *module.buffers())}
         self._acting = [name for name, tensor in self.engine.tensors().items() if id(tensor) not in unneeded]
         if on_gpu:
@@ -71,18 +75,26 @@ class CompiledAgent:
 
     def acting(self, function: Function, observation: Arrays) -> Callable[[], Arrays]:
         """A call that applies one of the agent's functions to whatever `observation` then holds."""
-        outputs = self.engine.probe(function, observation)
-        run = self.engine.compile(function, observation, outputs, threads=1)
+        return self.engine.compile_with_outputs(function, observation)
 
-        def act() -> Arrays:
-            run()
-            return outputs
-
-        return act
+    def samplers(self, buffer: ReplayBuffer, seed: int, goal_rules: GoalRules | None = None) -> list[Sampler]:
+        """Returns the sampler that the agent asks for, for each of its updates."""
+        factory = SamplerFactory(
+            self.settings,
+            buffer,
+            self.replay_spec,
+            engine=self.engine,
+            hyperparameters=self.agent.hyperparameters,
+            seed=seed,
+            goal_rules=goal_rules,
+        )
+        return self.agent.samplers(factory)
 
     def live_policy(self, exploration: ExplorationLevel = GREEDY, step: int = 0) -> Policy:
         """Acts with the weights as they are at each call."""
-        return Policy(self.spaces.obs_spec, self.spaces.actions, self._compile_acting, exploration, step)
+        return Policy(
+            self.spaces.obs_spec, self.spaces.actions, self.signature, self._compile_acting, exploration, step
+        )
 
     def policy_with(self, file: PolicyFile) -> Policy:
         """For a file with no graph: takes on its weights, and acts with the user's own code."""
@@ -133,6 +145,10 @@ class CompiledAgent:
             yield
 
     @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature.of(self.spaces.obs_spec, self.engine.probe(self.agent.act, self.examples(1)))
+
+    @functools.cached_property
     def graph(self) -> bytes:
         try:
             return portable_graph(self.engine, self.agent.act, self.examples, self.weights())
@@ -145,7 +161,9 @@ class CompiledAgent:
 
     def policy_file(self, weights: Arrays, exploration: ExplorationLevel, step: int) -> PolicyFile:
         exploration = exploration._replace(epsilon=exploration.epsilon or self.agent.least_epsilon)
-        return PolicyFile(self.spaces.obs_spec, self.spaces.actions, weights, self.graph, exploration, step)
+        return PolicyFile(
+            self.spaces.obs_spec, self.spaces.actions, self.signature, weights, self.graph, exploration, step
+        )
 
     def state_dict(self) -> State:
         updaters = {str(i): updater.state_dict() for i, updater in enumerate(self.updaters)}
@@ -156,7 +174,7 @@ class CompiledAgent:
     def load_state_dict(self, state: State, source: str = "The checkpoint") -> None:
         _copy_into(self.arrays, state["networks"], source)
         self.engine.to_device()
-        self.agent.load_state_dict(state.get("agent", {}))
+        self.agent.load_state_dict(state["agent"])
         for i, updater in enumerate(self.updaters):
             updater.load_state_dict(state["updaters"][str(i)])
         self.engine.generator.numpy()[:] = state["generator"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from relive.agents.base import Agent
+from relive.agents.planning.settings import Tabular
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
 from relive.core.hardware import usable_cpus
@@ -29,7 +30,7 @@ def place(
     """The last four are the run's settings, which may be automatic."""
     own = [update for update in agent.updates if not update.own_rows]  # an aid's precision follows the agent's
     trained = [weight for update in own for weight in update.trains.parameters() if weight.requires_grad]
-    is_table = settings.planned_rows() is not None
+    is_table = isinstance(settings, Tabular)
     is_large = not is_table and sum(weight.numel() for weight in trained) * settings.batch_size > LARGE_UPDATE
     is_wide = not is_table and max((one.numel() for one in trained), default=0) * settings.batch_size > WIDE_LAYER
     has_images = has_convolutions(agent.networks)

@@ -47,7 +47,7 @@ class Loop:
     ) -> None:
         """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
         self._fixed_settings, self._artifacts = fixed_settings, artifacts
-        self.settings, self.folder, self.counters = settings, folder, Counters()
+        self.settings, self.folder, self.counters = settings, folder, learner.hyperparameters.counters
         self.learner, self.actor, self.validator, self.logger = learner, actor, validator, logger
         self.compiled, self._checkpoints = learner.compiled, Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
@@ -71,11 +71,12 @@ class Loop:
         state, notices = self._checkpoints.load(self.learner.buffer)
         self.compiled.load_state_dict(state["model"])
         self.learner.load_state_dict(state["learner"])
-        self.counters, self.reached = Counters(**state["clock"]), state["reached"]
+        self.counters = self.learner.hyperparameters.counters = Counters(**state["clock"])
+        self.reached = state["reached"]
         if self.validator and state["validator"]:
             self.validator.load_state_dict(state["validator"])
         self.saved_step = self._periodic_tasks_done_at = self.counters.steps
-        self._unrestored = {"actor": state["actor"], "exploration": state.get("exploration")}
+        self._unrestored = {"actor": state["actor"], "exploration": state["exploration"]}
         if actions_to_repeat(state["actor"]) is None:
             self._restore_actor()
         if state["platform"] != self.compiled.engine.platform():
@@ -244,8 +245,8 @@ class Loop:
         self.stopped = self._finish_reason()
         if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
             self._events.append(self.logger.progress(counters))
-            if self.learner.hindsight:
-                self.notify(self.learner.hindsight.warning())
+            for warning in self.learner.warnings():
+                self.notify(warning)
         if self.stopped or is_due(settings.histogram_every_steps):
             self.logger.histograms(counters.steps)
         if self.stopped:
@@ -342,8 +343,10 @@ class Loop:
         self._checkpoints.save(state, self.learner.buffer)
         self.saved_step = counters.steps
         # The policies come second: on a nearly full disk, they can be made from the checkpoint but not it from them.
-        selector = self.validator and self.validator.selector
-        self._save_policies(selector and selector.kept, selector.score if selector and self._finish_reason() else None)
+        selector = self.validator.selector if self.validator else None
+        self._save_policies(
+            selector.kept if selector else None, selector.score if selector and self._finish_reason() else None
+        )
         self._artifacts.save(self.folder)
         self._events.append(Event("checkpoint", counters.steps))
         self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds

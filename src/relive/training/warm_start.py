@@ -111,8 +111,8 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         if agent.hindsight and not state["settings"].get("hindsight"):
             notices.append("That run had no hindsight replay, so compute_reward gets an empty info for its steps.")
         buffer.tails[:] = NO_ROW  # that run's open episodes end where they are
-        if learner.priorities:
-            learner.priorities.load_state_dict(None)
+        for sampler_part in learner.sampler.parts:
+            sampler_part.on_refill()
         if (dropped := state["replay"]["end"] - state["replay"]["oldest"] - buffer.capacity) > 0:
             notices.append(f"The oldest {dropped:,} rows of that replay did not fit in replay_capacity.")
     if settings.warm_start_optimizer:
@@ -154,11 +154,11 @@ def _gives_same_values(compiled: CompiledAgent, policy: PolicyFile) -> bool:
     """Shapes alone do not show a changed activation."""
     fields, rng = policy.obs_spec.given, np.random.default_rng(1)
     observation = nest(fields, {field.name: field.examples(1, rng)[0] for field in fields})
-    mask = np.ones(policy.actions.count, bool) if policy.actions.count else None
+    mask = np.ones(policy.actions.count, bool) if policy.actions.is_discrete else None
 
     def outputs(one: Policy) -> Array:
         one.act(observation, mask=mask)
-        return one._outputs["values" if policy.actions.count else "center"]
+        return one._outputs["values" if policy.actions.is_discrete else "center"]
 
     ours, theirs = outputs(compiled.live_policy()), outputs(policy_from_graph(policy))
     return np.allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())

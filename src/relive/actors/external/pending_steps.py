@@ -8,14 +8,15 @@ import dataclasses
 import math
 import time
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from relive.actors.stream_policy import Member
+from relive.actors.stream_policy import Move
 from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
-from relive.core.types import FIRST, TERMINATED, TRUNCATED, UNREWARDED, Arrays, Episode, Row
+from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Arrays, Episode, Row
+from relive.policy.acting import PolicyState
 
 SHORTEST_WAIT_STEPS = 1000
 _WAIT_PER_USER, _WAIT_PER_DELAY = 10, 2
@@ -44,7 +45,7 @@ class PendingEpisode:
     """One user's episode."""
 
     user: Hashable
-    member: Member
+    policy_state: PolicyState
     first: Arrays | None  # its first observation, until that has left
     steps: "deque[Step]" = field(default_factory=deque)
     stream: int = -1
@@ -55,11 +56,12 @@ class PendingEpisode:
 
 @dataclass(slots=True, eq=False)
 class Step:
-    episode_queue: PendingEpisode
+    episode: PendingEpisode
     sequence: int
     given_at: float  # by time.monotonic
     action: Any
     flags: int
+    extras: Mapping[str, Any]
     reward: float | None = None
     after: Arrays | None = None  # the next observation
 
@@ -113,16 +115,20 @@ class PendingSteps:
         """So many act at once, and none of them can answer before all have."""
         self._note_delay(self.counts.given - users)
 
-    def add(self, user: Hashable, member: Member, row: Arrays, action: Any, flags: int, counters: Counters) -> Ticket:
-        """The user saw `row`, and was given `action`."""
-        if episode_queue := self.present.get(user):
-            self._follow(episode_queue, row, 0, counters)
+    def add(self, user: Hashable, row: Arrays, move: Move, state: PolicyState, counters: Counters) -> Ticket:
+        """Records that the user saw `row` and was given `move`, which left its policy in `state`."""
+        if episode := self.present.get(user):
+            self._follow(episode, row, 0, counters)
         else:
-            self.present[user] = episode_queue = PendingEpisode(user, member, row)
+            self.present[user] = episode = PendingEpisode(user, state, row)
             self._hear_from(user)
-        counts, ticket, episode_queue.latest = self.counts, Ticket(user, self.next_number), row
-        self.waiting[counts.given] = step = Step(episode_queue, counts.given, time.monotonic(), action, flags)
-        episode_queue.steps.append(step)
+        counts, ticket, episode.latest = self.counts, Ticket(user, self.next_number), row
+        episode.policy_state = state
+        flags = EXPLORED if move.is_explored else 0
+        self.waiting[counts.given] = step = Step(
+            episode, counts.given, time.monotonic(), move.action, flags, move.extras
+        )
+        episode.steps.append(step)
         counts.given += 1
         if counts.given % _DELAY_MEMORY_STEPS == 0:
             counts.longest_delays = [counts.longest_delays[1], 0]
@@ -130,18 +136,18 @@ class PendingSteps:
 
     def end(self, user: Hashable, row: Arrays | None, flags: int, counters: Counters) -> None:
         """A termination needs no `row`, as nothing is read from it. A truncation without one drops the last step."""
-        episode_queue = self.present.pop(user, None)
-        if episode_queue is None:
+        episode = self.present.pop(user, None)
+        if episode is None:
             if user not in self.silent and not self.counts.has_forgotten_users:
                 raise ReliveError(f"The user {user!r} has no episode to end: it has not acted since its last one.")
             self._hear_from(user)
-        elif row is None and flags & TERMINATED and episode_queue.latest is not None:
-            self._follow(episode_queue, episode_queue.latest, flags, counters)
+        elif row is None and flags & TERMINATED and episode.latest is not None:
+            self._follow(episode, episode.latest, flags, counters)
         elif row is None:
-            episode_queue.steps[-1].flags |= TRUNCATED
-            self._release(episode_queue, counters)
+            episode.steps[-1].flags |= TRUNCATED
+            self._release(episode, counters)
         else:
-            self._follow(episode_queue, row, flags, counters)
+            self._follow(episode, row, flags, counters)
 
     def reward(self, ticket: Ticket, reward: float, counters: Counters) -> bool:
         """False if the step has been dropped."""
@@ -150,10 +156,10 @@ class PendingSteps:
             self.counts.late += 1
             return False
         step = self.waiting.get(sequence)
-        if step and step.episode_queue.user == user and step.reward is None:
+        if step and step.episode.user == user and step.reward is None:
             step.reward = reward
             self._note_delay(sequence)
-            self._release(step.episode_queue, counters)
+            self._release(step.episode, counters)
             return True
         if sequence in self.unrewarded and self.unrewarded[sequence] == user:
             del self.unrewarded[sequence]
@@ -172,7 +178,7 @@ class PendingSteps:
 
     def _refusal(self, ticket: Ticket, sequence: int) -> ReliveError:
         step = self.waiting.get(sequence)
-        owner = step.episode_queue.user if step else self.unrewarded.get(sequence, ticket.user)
+        owner = step.episode.user if step else self.unrewarded.get(sequence, ticket.user)
         if owner != ticket.user or not 0 <= sequence < self.counts.given:
             return ReliveError(
                 f"{ticket} is unknown: this agent gave that user no such step. Pass a ticket as act returned it. "
@@ -193,18 +199,16 @@ class PendingSteps:
             step = next(iter(self.waiting.values()))
             if step.sequence >= earliest and step.given_at >= given_by and len(self.waiting) <= patience.most_waiting:
                 break
-            if (
-                step.reward is not None and step.episode_queue.latest is not None
-            ):  # its user has left, so no reward follows
-                step.after, step.flags = step.episode_queue.latest, step.flags | TERMINATED
+            if step.reward is not None and step.episode.latest is not None:  # its user has left, so no reward follows
+                step.after, step.flags = step.episode.latest, step.flags | TERMINATED
             self._leave(step, counters)
-            self._release(step.episode_queue, counters)
+            self._release(step.episode, counters)
 
-    def _follow(self, episode_queue: PendingEpisode, row: Arrays, flags: int, counters: Counters) -> None:
-        step = episode_queue.steps[-1]
+    def _follow(self, episode: PendingEpisode, row: Arrays, flags: int, counters: Counters) -> None:
+        step = episode.steps[-1]
         step.after, step.flags = row, step.flags | flags
         self._note_delay(step.sequence)
-        self._release(episode_queue, counters)
+        self._release(episode, counters)
 
     def _hear_from(self, user: Hashable) -> None:
         for silent in (self.silent, self.long_silent):
@@ -215,50 +219,50 @@ class PendingSteps:
         delays = self.counts.longest_delays
         delays[1] = max(delays[1], self.counts.given - 1 - sequence)
 
-    def _release(self, episode_queue: PendingEpisode, counters: Counters) -> None:
-        steps = episode_queue.steps
+    def _release(self, episode: PendingEpisode, counters: Counters) -> None:
+        steps = episode.steps
         while steps and steps[0].reward is not None and (steps[0].after is not None or steps[0].flags & TRUNCATED):
             self._leave(steps[0], counters)
 
     def _leave(self, step: Step, counters: Counters) -> None:
         """Takes a trail's first step out, whether it is complete or not."""
-        episode_queue, is_rewarded = step.episode_queue, step.reward is not None
-        episode_queue.steps.popleft()
+        episode, is_rewarded = step.episode, step.reward is not None
+        episode.steps.popleft()
         del self.waiting[step.sequence]
-        episode_queue.total_reward += step.reward or 0.0
-        episode_queue.length += 1
+        episode.total_reward += step.reward or 0.0
+        episode.length += 1
         if step.after is not None:
-            self._open_stream(episode_queue)
+            self._open_stream(episode)
             flags = step.flags if is_rewarded else step.flags | UNREWARDED
-            self.rows.append(Row(episode_queue.stream, flags, step.action, step.reward or 0.0, step.after))
+            self.rows.append(Row(episode.stream, flags, step.action, step.reward or 0.0, step.after, step.extras))
         if is_rewarded and step.after is not None:
             counters.steps += 1
         else:
             self.counts.dropped += 1
         if not is_rewarded:
-            self.unrewarded[step.sequence] = episode_queue.user
+            self.unrewarded[step.sequence] = episode.user
             if len(self.unrewarded) > _REMEMBERED_DROPS:
                 self.counts.forgotten_below = self.unrewarded.popitem(last=False)[0] + 1
         if step.after is None or step.flags & (TERMINATED | TRUNCATED):
-            self._close(episode_queue, step.sequence, counters)
+            self._close(episode, step.sequence, counters)
 
-    def _open_stream(self, episode_queue: PendingEpisode) -> None:
-        if episode_queue.first is not None:
-            episode_queue.stream = self.free_streams.pop() if self.free_streams else self.counts.streams
-            self.counts.streams = max(self.counts.streams, episode_queue.stream + 1)
-            self.rows.append(Row(episode_queue.stream, FIRST, 0, 0.0, episode_queue.first))
-            episode_queue.first = None
+    def _open_stream(self, episode: PendingEpisode) -> None:
+        if episode.first is not None:
+            episode.stream = self.free_streams.pop() if self.free_streams else self.counts.streams
+            self.counts.streams = max(self.counts.streams, episode.stream + 1)
+            self.rows.append(Row(episode.stream, FIRST, 0, 0.0, episode.first))
+            episode.first = None
 
-    def _close(self, episode_queue: PendingEpisode, sequence: int, counters: Counters) -> None:
-        if self.present.get(episode_queue.user) is episode_queue:
-            del self.present[episode_queue.user]
-            self.silent[episode_queue.user] = sequence
+    def _close(self, episode: PendingEpisode, sequence: int, counters: Counters) -> None:
+        if self.present.get(episode.user) is episode:
+            del self.present[episode.user]
+            self.silent[episode.user] = sequence
             if len(self.silent) > _REMEMBERED_DROPS:
                 self._forget_a_user()
-        if episode_queue.first is None:
-            self.free_streams.append(episode_queue.stream)
+        if episode.first is None:
+            self.free_streams.append(episode.stream)
         counters.episodes += 1
-        self.finished.append((Episode(episode_queue.total_reward, episode_queue.length), dataclasses.replace(counters)))
+        self.finished.append((Episode(episode.total_reward, episode.length), dataclasses.replace(counters)))
 
     def _forget_a_user(self) -> None:
         user, sequence = self.silent.popitem(last=False)

@@ -12,7 +12,7 @@ from time import perf_counter
 
 import numpy as np
 
-from relive.actors.base import ActorFailure, failures_unwrapped
+from relive.actors.base import Actor, ActorFailure, failures_unwrapped
 from relive.actors.episode_record import actions_to_repeat
 from relive.actors.remote.connection import Failure, WorkerConnection, WorkerLost, close_all
 from relive.actors.remote.worker import RolloutRequest, RolloutResult
@@ -48,7 +48,7 @@ class _WorkerHandle:
     episodes: int = 0
 
 
-class ActorPool:
+class ActorPool(Actor):
     def __init__(
         self,
         start: Callable[[int], WorkerConnection],
@@ -58,7 +58,7 @@ class ActorPool:
         nothing: Steps,
     ) -> None:
         """`explorers` are the learner's twins of the actors' own, which only say how far each explores."""
-        self.env_seconds, self.info_seen, self.notices = 0.0, set[str](), list[str]()
+        super().__init__()
         self._start, self._explorers, self._weights, self._terms = start, explorers, weights, terms
         self._nothing, self._posts = nothing, list[_WorkerHandle]()
         self._versions: dict[int, Arrays] = {}  # of the weights that requests go with, by the step they are from

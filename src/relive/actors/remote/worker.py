@@ -14,13 +14,14 @@ from relive.actors.stream_policy import StreamPolicy
 from relive.core.observation_spec import ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.seeds import derive_seed
-from relive.core.types import FIRST, Arrays, Episode, State, Steps
+from relive.core.types import FIRST, Arrays, Episode, Field, State, Steps
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.factory import EnvSource
 from relive.envs.global_generators import PrivateGenerators
 from relive.envs.multi_agent import PettingZooAdapter
 from relive.envs.vector import open_env_batch
 from relive.exploration.base import Explorer
+from relive.policy.acting import ActingStep
 from relive.policy.replicas import ChunkedInference, PolicyReplica
 
 _SIGN_OF_LIFE_SECONDS = 0.2
@@ -37,6 +38,7 @@ class WorkerConfig:
     make_copy: Callable[[], PolicyReplica]
     seed: int
     keys: InfoKeys
+    extras: tuple[Field, ...]
     keeps_info: bool
 
 
@@ -61,40 +63,42 @@ class RolloutResult:
 
 
 class Worker:
-    def __init__(self, worker_config: WorkerConfig) -> None:
-        worker_config.source.arrive()
-        self._generators = PrivateGenerators(worker_config.seed)
+    """An actor in a process of its own, which answers each `RolloutRequest` with a `RolloutResult`."""
+
+    def __init__(self, config: WorkerConfig) -> None:
+        config.source.arrive()
+        self._generators = PrivateGenerators(config.seed)
         with self._generators:
-            self._env_batch = env_batch = open_env_batch(worker_config.source, worker_config.envs)
-        self._explorer, obs_spec, copy = worker_config.explorer, worker_config.obs_spec, worker_config.make_copy()
-        self.notice, is_game = copy.notice, isinstance(env_batch.envs[0], PettingZooAdapter)
-        seen = {field.name: field.zeros(1 if is_game else env_batch.count) for field in obs_spec.seen}
-        self._spread = spread = ChunkedInference([copy], seen, derive_seed(worker_config.seed, "acting"))
+            self._env_batch = env_batch = open_env_batch(config.source, config.envs)
+        self._explorer = config.explorer
+        replica = config.make_copy()
+        self.notice = replica.notice
+        is_game = isinstance(env_batch.envs[0], PettingZooAdapter)
+        inputs = {field.name: field.zeros(1 if is_game else env_batch.count) for field in config.obs_spec.seen}
+        self._inference = inference = ChunkedInference([replica], inputs, derive_seed(config.seed, "acting"))
         self._actor: Actor
         if is_game:
-            stream_policy = StreamPolicy(
-                env_batch.spaces.seen_through(obs_spec),
-                worker_config.explorer,
-                lambda *_: (seen, spread.act),
-                worker_config.seed,
+            spaces = env_batch.spaces.seen_through(config.obs_spec)
+            policy = StreamPolicy(
+                spaces, config.explorer, lambda *_: (inputs, inference.act), config.seed, config.extras
             )
-            self._actor = SelfPlayActor(env_batch, stream_policy, worker_config.seed, worker_config.keys)
+            self._actor = SelfPlayActor(env_batch, policy, config.seed, config.keys)
         else:
-            parts = (
-                worker_config.explorer,
-                seen,
-                spread.act,
-                worker_config.seed,
-                worker_config.keys,
-                worker_config.keeps_info,
+            self._actor = EnvActor(
+                env_batch,
+                ActingStep(config.obs_spec, inputs, inference.act),
+                config.explorer,
+                seed=config.seed,
+                keys=config.keys,
+                extras=config.extras,
+                keeps_info=config.keeps_info,
             )
-            self._actor = EnvActor(env_batch, obs_spec, *parts)
 
     def work(self, request: RolloutRequest) -> Generator[None, None, RolloutResult]:
         actor, counters, failure = self._actor, dataclasses.replace(request.counters), ""
         if request.weights is not None:
-            self._spread.load(request.weights)
-        self._explorer.follows, self._spread.counters = lambda: request.follows, counters
+            self._inference.load(request.weights)
+        self._explorer.follows, self._inference.counters = lambda: request.follows, counters
         if request.state:
             with self._generators:
                 failure = actor.load_state_dict(request.state, request.replay_actions)

@@ -7,32 +7,29 @@ critic, noise on the target's action and a slower actor. SAC has a random actor,
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from relive.agents.actor_critic.networks import action_distribution, actor_and_critics
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
-from relive.agents.base import PRIORITY, declare_update
+from relive.agents.base import PRIORITY, Agent, Losses, Observation
 from relive.agents.distributions import PolicySample
+from relive.agents.torso import inputs_for
 from relive.core.observation_spec import MASK
-from relive.core.schedules import Schedule
-from relive.core.types import Batch, State, Steps
+from relive.core.types import Batch, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
-from relive.exploration.discrete import EpsilonGreedy
+from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.nets.actor_critic import Temperature
+from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
 from relive.ops.targets import gather_action
-
-Observation = dict[str, Tensor]
-Losses = tuple[Tensor, dict[str, Tensor]]
 
 
 def least(values: list[Tensor]) -> Tensor:
@@ -40,32 +37,42 @@ def least(values: list[Tensor]) -> Tensor:
     return functools.reduce(torch.minimum, values)
 
 
-class ActorCriticAgent:
+class ActorCriticAgent(Agent):
+    settings: ActorCriticSettings
+    inputs: Inputs
+
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces) -> None:
-        self.settings, self.spaces, self._is_discrete = settings, spaces, spaces.actions.count > 0
+        super().__init__(settings, spaces)
+        self._is_discrete = spaces.actions.is_discrete
         self._soft = soft = settings if isinstance(settings, SAC) else None
-        self.inputs = settings.inputs(spaces.obs_spec)
+        self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
+        if self.limits:
+            self.gamma.listeners.append(self.limits.set_gamma)
         self.distribution = action_distribution(settings, spaces)
         self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.distribution.outputs)
         self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
         self.target_critics = None if soft and soft.batch_norm else copied(self.critics).eval()
         self.temperature = Temperature(soft.temperature_start) if soft else None
         names = ("inputs", "scale", "limits", "actor", "critics", "target_actor", "target_critics", "temperature")
-        self.networks: nn.Module = nn.ModuleDict({name: part for name in names if (part := getattr(self, name))})
-        self.least_epsilon = 0.0
+        self.networks = nn.ModuleDict({name: part for name in names if (part := getattr(self, name))})
 
-        every, rates = settings.actor_every_updates, settings.learning_rates(settings.actor_learning_rate)
-        actor_update = declare_update(settings, self.actor_loss, self.actor, self.target_actor)
+        if settings.action_penalty:
+            self.hyperparameters.declare_graph_input("action_penalty", settings.action_penalty)
+        every = settings.actor_every_updates
+        rates = self.hyperparameters.declare(
+            "actor_learning_rate", settings.learning_rates(settings.actor_learning_rate)
+        )
+        actor_update = self.declare_update(self.actor_loss, self.actor, self.target_actor)
         updates = [
-            declare_update(settings, self.critic_loss, self.critics, self.target_critics),
+            self.declare_update(self.critic_loss, self.critics, self.target_critics),
             dataclasses.replace(actor_update, learning_rate=rates, every=every, prefix="actor_"),
         ]
         if soft and self.temperature and soft.learn_temperature:
-            rate = Schedule.constant(soft.temperature_learning_rate)
+            rate = self.hyperparameters.declare("temperature_learning_rate", soft.temperature_learning_rate)
             updates.append(Update(self.temperature.loss, self.temperature, Adam(), rate, every=every, prefix=None))
-        self.updates: Sequence[Update] = updates
+        self.updates = updates
 
     def critic_loss(self, batch: Batch) -> Losses:
         observation, next_observation = self.inputs(batch.observation), self.inputs(batch.next_observation)
@@ -119,7 +126,7 @@ class ActorCriticAgent:
         proposal = self.distribution.rsample(self.actor(features), observation.get(MASK))
         gains = proposal.expected(least(self.critics(features, proposal.action, None if self._soft else 1)))
         if self.settings.action_penalty:
-            gains = gains - self.settings.action_penalty * proposal.size
+            gains = gains - batch.hyperparameters["action_penalty"] * proposal.size
         if self._soft and self.temperature and proposal.entropy is not None:
             gains = gains + self._bonus(proposal)
             if self._soft.learn_temperature:
@@ -199,12 +206,3 @@ class ActorCriticAgent:
                 self.target_critics.scale_outputs(factor)
             if self.temperature and self._soft and self._soft.learn_temperature:
                 self.temperature.scale(factor)
-
-    def diagnostics(self) -> dict[str, float]:
-        return {}
-
-    def state_dict(self) -> State:
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        pass  # all that it knows is in its networks

@@ -15,7 +15,7 @@ IMAGE_FEATURES = 64  # beside thousands of them, a critic would hardly notice a 
 
 
 def action_distribution(settings: ActorCriticSettings, spaces: Spaces) -> ActionDistribution:
-    if spaces.actions.count:
+    if spaces.actions.is_discrete:
         return CategoricalPolicy(spaces.actions.count)
     if isinstance(settings, DDPG):
         return Deterministic(spaces.actions.size, settings.target_noise_sigma, settings.target_noise_clip)
@@ -26,7 +26,7 @@ def actor_and_critics(
     settings: ActorCriticSettings, spaces: Spaces, inputs: Inputs, actor_outputs: int
 ) -> tuple[PolicyNetwork, Critics]:
     actions, hidden = spaces.actions, settings.hidden
-    encoder, features = encoder_for(settings, spaces, inputs, IMAGE_FEATURES if actions.size else None)
+    encoder, features = encoder_for(settings, spaces, inputs, IMAGE_FEATURES if actions.is_continuous else None)
 
     def critic(inputs: int, outputs: int) -> nn.Module:
         is_batch_normed = isinstance(settings, SAC) and settings.batch_norm

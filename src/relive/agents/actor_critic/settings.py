@@ -10,7 +10,6 @@ from relive.core.errors import ReliveError
 from relive.settings.base import setting
 
 if TYPE_CHECKING:
-    from relive.agents.base import Agent
     from relive.envs.spaces import Spaces
 
 # Parts of equal size whose memories grow by a constant factor have, together, a spectrum of 1 / frequency.
@@ -59,13 +58,8 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
         0.15, "The share of that noise which fades in a step.", above=0, at_most=1, only_with={"action_noise": ("ou",)}
     )
 
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.actor_critic.agent import ActorCriticAgent
-
-        return ActorCriticAgent(self, spaces)
-
     def check_actions(self, spaces: "Spaces") -> None:
-        kind, idle = ("discrete", _FOR_CONTINUOUS) if spaces.actions.count else ("continuous", _FOR_DISCRETE)
+        kind, idle = ("discrete", _FOR_CONTINUOUS) if spaces.actions.is_discrete else ("continuous", _FOR_DISCRETE)
         if name := next((name for name in idle if name in self.changed()), None):
             raise ReliveError(f"{name} cannot apply: the actions, {spaces.action_space}, are {kind}. Remove it.")
 
@@ -101,7 +95,7 @@ class DDPG(ActorCriticSettings):
 
     def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
         # With no entropy to hold it back, a softmax would soon saturate, and then get no gradient.
-        return {"action_penalty": 1e-3} if spaces.actions.count else super().suited_to(spaces)
+        return {"action_penalty": 1e-3} if spaces.actions.is_discrete else super().suited_to(spaces)
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         return super().noise()[0], self.action_noise_sigma

@@ -1,54 +1,13 @@
-"""What learns beside an agent: a model, a VAE, a heuristic's estimate or a task's logic."""
+"""The base class of auxiliary modules: a dynamics model, a VAE, reward shaping, or a reward machine's statistics."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-
-from torch import Tensor, nn
-
-from relive.core.types import Batch, State, Steps
-from relive.engine.update import Update
-from relive.replay.sampler import Sampler
-
-Observation = dict[str, Tensor]
-Losses = tuple[Tensor, dict[str, Tensor]]
+from relive.agents.base import Component
+from relive.core.types import Batch
 
 
-@dataclass
-class BatchPipeline:
-    """A sampler, and what is then done to each batch. Every stage fills the same arrays on each call."""
+class Auxiliary(Component):
+    """Learns beside an agent, which knows nothing of it. Each of its updates has a batch of its own."""
 
-    sampler: Sampler
-    batch: Batch
-    stages: list[Callable[[], object]] = field(default_factory=list)
-
-    def draw(self, beta: float = 1.0) -> Batch:
-        self.sampler.sample(beta)
-        for stage in self.stages:
-            stage()
-        return self.batch
-
-
-class Auxiliary:
-    """`observe`, `prepare`, `readings`, `state` and `restore` are as an Agent's."""
-
-    networks: nn.Module
-    updates: Sequence[Update] = ()  # each with a batch of its own
-    spare: Sequence[nn.Module] = ()  # the parts that acting does without
-
-    def observe(self, steps: Steps) -> None:
-        pass
+    name: str  # before its weights' names, and of its state in a checkpoint
 
     def see(self, batch: Batch) -> None:
-        """Each batch, in arrays, before its update."""
-
-    def prepare(self) -> None:
-        pass
-
-    def diagnostics(self) -> dict[str, float]:
-        return {}
-
-    def state_dict(self) -> State:
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        pass
+        """Sees each of its batches, as arrays, before the update."""

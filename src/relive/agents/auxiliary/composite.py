@@ -1,21 +1,24 @@
-"""Any agent with its aids, as one agent. A run with no aids has no Team."""
+"""An agent and its auxiliary modules, as one agent. A run with no auxiliary module does without it."""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
-from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Observation
+from relive.agents.auxiliary.base import Auxiliary
 from relive.agents.auxiliary.dynamics.dyna import DynaRollouts
 from relive.agents.auxiliary.dynamics.model import Dynamics, Outcome
 from relive.agents.auxiliary.knowledge.machine_states import MachineStateCounts, NextStatePredictor
 from relive.agents.auxiliary.knowledge.shaping import PotentialShaping
 from relive.agents.auxiliary.vae.latent_goals import TYPICAL_DISTANCE, LatentGoals
-from relive.agents.auxiliary.vae.module import VaeModule
-from relive.agents.base import Agent
+from relive.agents.auxiliary.vae.module import LatentEncoder, VaeModule
+from relive.agents.base import Agent, Observation, RunContext
 from relive.agents.planning.lookahead import LookaheadAgent
+from relive.agents.sampling import SamplerFactory
 from relive.agents.settings.base import AgentSettings
+from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State, Steps
 from relive.engine.executors import Engine
 from relive.engine.update import Update
@@ -24,14 +27,12 @@ from relive.exploration.base import Explorer
 from relive.replay.sampler import Sampler
 
 
-def build_agent(settings: AgentSettings, spaces: Spaces) -> Agent:
-    has_auxiliaries = settings.vae or settings.has_model or settings.logic_keys or settings.heuristic is not None
-    return CompositeAgent(settings, spaces) if has_auxiliaries else settings.build(spaces)
+class CompositeAgent(Agent):
+    """Joins any agent, which `make` builds, with its auxiliary modules. Only this class knows how they combine."""
 
-
-class CompositeAgent:
-    def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
-        self._settings, obs_spec = settings, spaces.obs_spec
+    def __init__(self, settings: AgentSettings, spaces: Spaces, make: Callable[[Any, Spaces], Agent]) -> None:
+        super().__init__(settings, spaces)
+        obs_spec = spaces.obs_spec
         self.vision = self.goals = self.dynamics = self.shaping = self.progress = predictor = None
         if settings.vae:
             rates = None if settings.vae_frozen else settings.learning_rates(settings.vae_learning_rate)
@@ -39,11 +40,9 @@ class CompositeAgent:
             self.vision = VaeModule(settings, obs_spec, encoder, rates, settings.vae_every_updates)
             self.goals = LatentGoals(settings, obs_spec, self.vision.vae) if settings.latent_goals else None
             spaces = spaces.of_latents(settings.latent_view(obs_spec))
-        # Rewards are clipped before they are shaped, so the agent's scales must not clip them again.
-        own = (
-            settings.replace(reward_clip=None) if settings.heuristic is not None and settings.reward_clip else settings
-        )
-        self.spaces, self.agent = spaces, own.build(spaces)
+        # Rewards are clipped before they are shaped, so the agent's normaliser must not clip them again.
+        is_clipped_first = settings.heuristic is not None and settings.reward_clip
+        self.agent = make(settings.replace(reward_clip=None) if is_clipped_first else settings, spaces)
         if settings.has_model:
             rates = None if settings.model_frozen else settings.learning_rates(settings.model_learning_rate)
             self.dynamics = Dynamics(settings, spaces, rates, settings.model_every_updates)
@@ -58,58 +57,70 @@ class CompositeAgent:
             predictor = NextStatePredictor(settings, spaces) if settings.logic_predictor else None
 
         parts = (self.vision, self.goals, self.dynamics, self.shaping, self.progress, predictor)
-        names = ("vision", "goals", "model", "heuristic", "progress", "predictor")
-        self.auxiliaries: dict[str, Auxiliary] = {
-            name: auxiliary for name, auxiliary in zip(names, parts, strict=True) if auxiliary
-        }
-        self.networks, self.least_epsilon = self.agent.networks, self.agent.least_epsilon
-        for name, auxiliary in self.auxiliaries.items():
-            self.networks.add_module(name, auxiliary.networks)
-        self.updates = [
-            *self.agent.updates,
-            *(update for auxiliary in self.auxiliaries.values() for update in auxiliary.updates),
-        ]
-        self.spare: list[nn.Module] = [module for auxiliary in self.auxiliaries.values() for module in auxiliary.spare]
+        self.auxiliaries: list[Auxiliary] = [part for part in parts if part]
+        self.networks = self.agent.networks
+        for auxiliary in self.auxiliaries:
+            self.networks.add_module(auxiliary.name, auxiliary.networks)
+        self.inputs = lambda observation: self.agent.inputs(self._seen(observation))
+        self.updates = [update for part in (self.agent, *self.auxiliaries) for update in part.updates]
+        self.spare = [module for auxiliary in self.auxiliaries for module in auxiliary.spare]
+        self.extras = self.agent.extras
+        self.least_epsilon = self.agent.least_epsilon
+        self.hyperparameters = self.agent.hyperparameters
+        self.gamma = self.agent.gamma
+        if self.shaping or self.goals or settings.dyna:
+            self.hyperparameters.freeze("gamma", "shaped, imagined and latent-goal rewards are built for one discount")
 
-    def pipeline(self, update: Update | None, sampler: Sampler, engine: Engine) -> BatchPipeline:
-        """The batches of an aid's update, or with None the agent's."""
-        pipeline, settings = BatchPipeline(sampler, sampler.batch), self._settings
-        auxiliary = next(
-            (auxiliary for auxiliary in self.auxiliaries.values() if any(one is update for one in auxiliary.updates)),
-            None,
-        )
-        if self.shaping and auxiliary is None:
-            self.shaping.shape(pipeline)
+    def sampler(self, factory: SamplerFactory) -> Sampler:
+        sampler = self.agent.sampler(factory)
+        if self.shaping:
+            self.shaping.heuristic.check()
+            self.shaping.shape(sampler)
+        self._encode_frames(sampler, factory.engine)
+        if self.settings.dyna:
+            rollouts = DynaRollouts(self.settings, self.agent.spaces.obs_spec, self.agent, self._advance)
+            rollouts.join(sampler, factory.engine)
+        return sampler
+
+    def samplers(self, factory: SamplerFactory) -> list[Sampler]:
+        if self.vision and self.settings.keep_latents:
+            self.vision.latent_encoder = LatentEncoder(self.vision, factory.engine)
+        samplers = super().samplers(factory)[: len(self.agent.updates)]
+        for auxiliary in self.auxiliaries:
+            samplers += [self._own_sampler(auxiliary, update, factory) for update in auxiliary.updates]
+        return samplers
+
+    def _own_sampler(self, auxiliary: Auxiliary, update: Update, factory: SamplerFactory) -> Sampler:
+        sampler = factory.single_steps(update.own_rows, update.prefix or "")
         if self.shaping and auxiliary is self.shaping:
-            self.shaping.label(pipeline)
-        if self.vision and auxiliary is not self.vision:
-            if not settings.keep_latents:
-                self.vision.join(pipeline, engine, skipped=(DESIRED,) if self.goals else ())
-            if self.goals:
-                self.goals.join(pipeline, engine)
-        if auxiliary:
-            pipeline.stages.append(lambda: auxiliary.see(pipeline.batch))
-        elif settings.dyna:
-            DynaRollouts(settings, self.spaces.obs_spec, self.agent, self._advance).join(pipeline, engine)
-        return pipeline
+            self.shaping.label(sampler)
+        if auxiliary is not self.vision:
+            self._encode_frames(sampler, factory.engine)
+        sampler.append(lambda: auxiliary.see(sampler.batch))
+        return sampler
+
+    def _encode_frames(self, sampler: Sampler, engine: Engine) -> None:
+        if self.vision and not self.settings.keep_latents:
+            self.vision.join(sampler, engine, skipped=(DESIRED,) if self.goals else ())
+        if self.goals:
+            self.goals.join(sampler, engine)
+
+    def to_stored(self, steps: Steps) -> Steps:
+        return self.vision.latent_encoder(steps) if self.vision and self.vision.latent_encoder else steps
 
     def _advance(self, observation: Observation, action: Tensor, is_drawn: bool) -> Outcome:
         """The model's step, with its reward as the agent learns rewards."""
         assert self.dynamics
         following, reward, ending = self.dynamics.advance(observation, action, is_drawn)
-        if clip := self._settings.reward_clip:
+        if clip := self.settings.reward_clip:
             reward = reward.clamp(-clip, clip)
         if self.shaping:
             now, then = (self.shaping.potential(one).detach() for one in (observation, following))
-            reward = reward + self._settings.gamma * (1 - ending) * then - now
+            reward = reward + self.settings.gamma * (1 - ending) * then - now
         return Outcome(following, reward, ending)
 
     def _seen(self, observation: Observation) -> Observation:
         return self.vision.latents(observation) if self.vision else observation
-
-    @property
-    def inputs(self) -> Callable[[Observation], Observation]:
-        return lambda observation: self.agent.inputs(self._seen(observation))
 
     def act(self, observation: Observation) -> dict[str, Tensor]:
         outputs = self.agent.act(seen := self._seen(observation))
@@ -128,7 +139,7 @@ class CompositeAgent:
 
     @property
     def _by_state(self) -> bool:
-        return self._settings.logic_epsilon
+        return self.settings.logic_epsilon
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         explorer = self.agent.explorer(streams, seed)
@@ -139,24 +150,32 @@ class CompositeAgent:
     def observe(self, steps: Steps) -> None:
         if self.goals:
             steps = dataclasses.replace(steps, reward=np.full_like(steps.reward, -TYPICAL_DISTANCE))
-        for auxiliary in self.auxiliaries.values():
+        for auxiliary in self.auxiliaries:
             auxiliary.observe(steps)
         self.agent.observe(self.shaping.shaped(steps) if self.shaping else steps)
 
     def prepare(self) -> None:
         self.agent.prepare()
-        for auxiliary in self.auxiliaries.values():
+        for auxiliary in self.auxiliaries:
             auxiliary.prepare()
 
     def diagnostics(self) -> dict[str, float]:
         return self.agent.diagnostics()
 
+    def save_artifacts(self, folder: RunFolder, context: RunContext) -> None:
+        for part in (self.agent, *self.auxiliaries):
+            part.save_artifacts(folder, context)
+
+    def figures(self, context: RunContext) -> State:
+        return {name: one for part in (self.agent, *self.auxiliaries) for name, one in part.figures(context).items()}
+
+    def final_warning(self, context: RunContext) -> str:
+        return " ".join(filter(None, (part.final_warning(context) for part in (self.agent, *self.auxiliaries))))
+
     def state_dict(self) -> State:
-        return self.agent.state_dict() | {
-            "aids": {name: auxiliary.state_dict() for name, auxiliary in self.auxiliaries.items()}
-        }
+        return self.agent.state_dict() | {"aids": {one.name: one.state_dict() for one in self.auxiliaries}}
 
     def load_state_dict(self, state: State) -> None:
         self.agent.load_state_dict(state)
-        for name, auxiliary in self.auxiliaries.items():
-            auxiliary.load_state_dict(state["aids"][name])
+        for auxiliary in self.auxiliaries:
+            auxiliary.load_state_dict(state["aids"][auxiliary.name])

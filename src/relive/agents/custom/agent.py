@@ -10,23 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from relive.agents.base import PRIORITY, declare_update
+from relive.agents.base import PRIORITY, Agent, Losses, Observation
 from relive.agents.custom.settings import Algorithm
-from relive.agents.torso import encoder_for
+from relive.agents.torso import encoder_for, inputs_for
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK
-from relive.core.types import Batch, State, Steps
-from relive.engine.update import Update
+from relive.core.types import Batch, Steps
 from relive.envs.spaces import Spaces
 from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
-from relive.exploration.discrete import EpsilonGreedy
+from relive.exploration.epsilon_greedy import EpsilonGreedy
+from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer
 from relive.nets.user_module import copied
 from relive.ops.sampling import unsquashed
 from relive.ops.targets import gather_action, masked_argmax
-
-Observation = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -42,15 +40,17 @@ class EncodedBatch:
     next_mask: Tensor | None
 
 
-class CustomAgent:
-    least_epsilon = 0.0
+class CustomAgent(Agent):
+    settings: Algorithm
+    inputs: Inputs
 
     def __init__(self, settings: Algorithm, spaces: Spaces) -> None:
-        self.settings, self.spaces, self._name = settings, spaces, type(settings).__name__
-        self.inputs = settings.inputs(spaces.obs_spec)
+        super().__init__(settings, spaces)
+        self._name = type(settings).__name__
+        self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         encoder, features = encoder_for(settings, spaces, self.inputs)
-        self._width = spaces.actions.count or spaces.actions.size
+        self._width = spaces.actions.width
         own = settings.networks(features, self._width)
         if not (own and isinstance(own, dict) and all(map(_is_named_module, own, own.values()))):
             raise ReliveError(f'{self._name}.networks must return modules by name, as in {{"q": nn.Linear(4, 2)}}.')
@@ -59,22 +59,22 @@ class CustomAgent:
         trained = [nn.ModuleList([module] if place else [module, encoder]) for place, module in enumerate(own.values())]
         self._trained, self._trailing = nn.ModuleList(trained), copied(nn.ModuleList(trained)).eval()
         self._trailing.requires_grad_(False)
-        self.networks: nn.Module = nn.ModuleDict(
+        self.networks = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self._trained, "target": self._trailing}
         )
         trailing: list[Any] = list(self._trailing)
         self._encoder, self._target_encoder = encoder, trailing[0][1]
         self._online = SimpleNamespace(**own)
         self._target = SimpleNamespace(**{name: twin[0] for name, twin in zip(own, trailing, strict=True)})
-        self.updates: Sequence[Update] = [
+        self.updates = [
             dataclasses.replace(
-                declare_update(settings, functools.partial(self._loss, name, not place), trained[place], twin),
+                self.declare_update(functools.partial(self._loss, name, not place), trained[place], twin),
                 prefix=f"{name}_" if place else "",
             )
             for place, (name, twin) in enumerate(zip(own, trailing, strict=True))
         ]
 
-    def _loss(self, name: str, is_first: bool, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def _loss(self, name: str, is_first: bool, batch: Batch) -> Losses:
         self._trained.train()
         with torch.no_grad():
             following = self._target_encoder(self.inputs(batch.next_observation))
@@ -115,9 +115,6 @@ class CustomAgent:
             return {"action": masked_argmax(outputs, observation.get(MASK)), "values": self.scale.undo(outputs)}
         return {"action": outputs.clamp(-1, 1), "center": unsquashed(outputs), "spread": torch.zeros_like(outputs)}
 
-    def explore(self, observation: Observation) -> dict[str, Tensor]:
-        return self.act(observation)
-
     def value(self, observation: Observation) -> Tensor:
         """NaN for continuous actions, which is not logged."""
         outputs = self.act(observation)
@@ -142,15 +139,6 @@ class CustomAgent:
     def prepare(self) -> None:
         self.inputs.publish()
         self.scale.publish()
-
-    def diagnostics(self) -> dict[str, float]:
-        return {}
-
-    def state_dict(self) -> State:
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        pass  # all that it knows is in its networks
 
 
 def _is_named_module(name: Any, module: Any) -> bool:

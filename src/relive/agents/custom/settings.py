@@ -13,7 +13,6 @@ from relive.settings.base import Description, setting
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from relive.agents.base import Agent
     from relive.envs.spaces import Spaces
 
 _WRITTEN_BY_THE_USER = ("networks", "losses", "act")
@@ -63,16 +62,11 @@ class Algorithm(NetworkSettings, EpsilonSettings):
         layers = dense_layers(inputs, self.hidden, self.activation, self.layer_norm, nn.Linear)
         return layers.append(nn.Linear((inputs, *self.hidden)[-1], outputs))
 
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.custom.agent import CustomAgent
-
-        return CustomAgent(self, spaces)
-
     def check_actions(self, spaces: "Spaces") -> None:
         name = type(self).__name__
         if missing := [one for one in _WRITTEN_BY_THE_USER if getattr(type(self), one) is getattr(Algorithm, one)]:
             raise ReliveError(f"{name} has no method {' or '.join(missing)}. docs/extending.md says what to write.")
-        if self.continuous != bool(spaces.actions.size):
+        if self.continuous != spaces.actions.is_continuous:
             raise ReliveError(
                 f"{name} takes {'continuous' if self.continuous else 'discrete'} actions, but the space is "
                 f"{spaces.action_space}. Use another agent, or give the class continuous = {not self.continuous}."

@@ -1,24 +1,26 @@
 """Deep Q-learning (Mnih et al., 2015). Its variants are settings."""
 
-from collections.abc import Sequence
+import dataclasses
 
 import torch
 from torch import Tensor, nn
 
-from relive.agents.base import PRIORITY, declare_update
+from relive.agents.base import PRIORITY, Agent, Losses, Observation
 from relive.agents.dqn.extra_loss import ExtraLoss
 from relive.agents.dqn.heads import CategoricalQ, QHead, QuantileQ
 from relive.agents.dqn.networks import q_network
 from relive.agents.dqn.settings import DQN
+from relive.agents.torso import inputs_for
 from relive.core import import_paths
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch, State, Steps
-from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
-from relive.exploration.discrete import Boltzmann, EpsilonGreedy
+from relive.exploration.boltzmann import Boltzmann
+from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.nets.categorical_support import Support
 from relive.nets.heads import ValueHead
+from relive.nets.inputs import Inputs
 from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
@@ -32,7 +34,6 @@ from relive.ops.targets import (
     soft_policy,
 )
 
-Observation = dict[str, Tensor]
 NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with this
 
 
@@ -56,14 +57,17 @@ class ScalarQ:
         return huber_loss(error, self._delta) if self._delta else squared_loss(error)
 
 
-class DQNAgent:
+class DQNAgent(Agent):
+    settings: DQN
+    inputs: Inputs
+
     def __init__(self, settings: DQN, spaces: Spaces) -> None:
-        self.settings, self.spaces = settings, spaces
-        self.inputs = settings.inputs(spaces.obs_spec)
+        super().__init__(settings, spaces)
+        self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.online = q_network(settings, spaces, self.inputs)
         self.target = copied(self.online).eval()
-        self.networks: nn.Module = nn.ModuleDict(
+        self.networks = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self.online, "target": self.target}
         )
         self.form: QHead = ScalarQ(settings) if settings.head == "scalar" else QuantileQ(settings)
@@ -72,24 +76,30 @@ class DQNAgent:
             ends = (settings.value_min, settings.value_max)
             self.support = Support(settings.atoms, *ends, settings.gamma, settings.reward_clip)
             self.networks.add_module("support", self.support)
+            self.gamma.listeners.append(self.support.set_gamma)
             self.form = CategoricalQ(self.support, self.scale)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         if self.limits:
             self.networks.add_module("limits", self.limits)
+            self.gamma.listeners.append(self.limits.set_gamma)
         self._noisy = [layer for layer in self.networks.modules() if isinstance(layer, NoisyLinear)]
         self._heads = [head for head in self.networks.modules() if isinstance(head, ValueHead)]
         self.least_epsilon = NOISY_POLICY_EPSILON if self._noisy and settings.exploration == "epsilon" else 0.0
 
-        self.updates: Sequence[Update] = [declare_update(settings, self.loss, self.online, self.target)]
+        self.updates = [self.declare_update(self.loss, self.online, self.target)]
+        if settings.conservatism:
+            self.hyperparameters.declare_graph_input("conservatism", settings.conservatism)
         extra_loss = import_paths.resolve(settings.extra_loss, "extra_loss")
         self.extra_loss = (
             None if extra_loss is None else ExtraLoss(extra_loss, self.online, self._values, spaces.obs_spec)
         )
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: Batch) -> Losses:
         form, action, discount = self.form, batch.action, batch.discount
         observation, next_observation = self.inputs(batch.observation), self.inputs(batch.next_observation)
-        scaled = Batch(observation, action, self.scale(batch.reward), discount, next_observation, batch.weight)
+        scaled = dataclasses.replace(
+            batch, observation=observation, reward=self.scale(batch.reward), next_observation=next_observation
+        )
 
         with noise(self._noisy):
             reward, following = self._td_target(scaled)
@@ -105,7 +115,10 @@ class DQNAgent:
             metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
         if self.settings.conservatism:
             penalty = conservative_penalty(form.mean(form.estimate(outputs)), action, observation.get(MASK))
-            losses, metrics = losses + self.settings.conservatism * penalty, metrics | {"conservative_gap": penalty}
+            losses, metrics = (
+                losses + batch.hyperparameters["conservatism"] * penalty,
+                metrics | {"conservative_gap": penalty},
+            )
         if batch.weight is not None:
             losses = losses * batch.weight
         if self.extra_loss:
@@ -145,10 +158,6 @@ class DQNAgent:
     def act(self, observation: Observation) -> dict[str, Tensor]:
         values = self._values(self.online.eval(), self.inputs(observation))
         return {"action": masked_argmax(values, observation.get(MASK)), "values": self.scale.undo(values)}
-
-    def value(self, observation: Observation) -> Tensor:
-        outputs = self.act(observation)
-        return gather_action(outputs["values"], outputs["action"])
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         with noise(self._noisy):

@@ -12,7 +12,6 @@ from relive.settings.base import setting
 from relive.settings.convert import Code
 
 if TYPE_CHECKING:
-    from relive.agents.base import Agent
     from relive.envs.spaces import Spaces
 
 _OURS = ("network",)
@@ -104,13 +103,8 @@ class DQN(NetworkSettings, EpsilonSettings):
         auto="0.5, or 0.017 if independent", above=0, only_with=_NOISY,
     )  # fmt: skip
 
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.dqn.agent import DQNAgent
-
-        return DQNAgent(self, spaces)
-
     def check_actions(self, spaces: "Spaces") -> None:
-        if not spaces.actions.count:
+        if not spaces.actions.is_discrete:
             raise ReliveError(
                 f"The action space is {spaces.action_space}, and a Q-learner takes Discrete, MultiDiscrete or "
                 "MultiBinary actions. Leave the agent out, or name sac, td3 or ddpg. To choose among evenly spaced "

@@ -8,7 +8,8 @@ import functools
 import torch
 from torch import Tensor
 
-from relive.agents.actor_critic.agent import ActorCriticAgent, Losses, least
+from relive.agents.actor_critic.agent import ActorCriticAgent, least
+from relive.agents.base import Losses
 from relive.agents.offline.settings import IQL
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch
@@ -53,7 +54,11 @@ class IQLAgent(ActorCriticAgent):
             misses = (outputs.tanh() - batch.action).square().mean(1)
         losses = misses * weights / weights.mean()
         if settings.action_penalty:
-            losses = losses + settings.action_penalty * self.distribution.rsample(outputs, observation.get(MASK)).size
+            losses = (
+                losses
+                + batch.hyperparameters["action_penalty"]
+                * self.distribution.rsample(outputs, observation.get(MASK)).size
+            )
         return losses, {"imitation_error": misses.detach()}
 
     def _settled_value(self, observation: dict[str, Tensor], action: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ from relive.agents.dqn.settings import DQN
 from relive.settings.base import setting
 
 if TYPE_CHECKING:
-    from relive.agents.base import Agent
-    from relive.envs.spaces import Spaces
+    pass
 
 
 class CQL(DQN):
@@ -39,11 +38,6 @@ class IQL(ActorCriticSettings):
         "0 copies all alike, which is behaviour cloning.", at_least=0,
     )  # fmt: skip
     action_noise_sigma: float = setting(0.2, "The noise's standard deviation, for actions from -1 to 1.", at_least=0)
-
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.offline.iql import IQLAgent
-
-        return IQLAgent(self, spaces)
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         return super().noise()[0], self.action_noise_sigma

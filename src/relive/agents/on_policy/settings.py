@@ -7,8 +7,7 @@ from relive.core.errors import ReliveError
 from relive.settings.base import setting
 
 if TYPE_CHECKING:
-    from relive.agents.base import Agent
-    from relive.envs.spaces import Spaces
+    pass
 
 _NO_TARGETS = "it has no target network"
 _NO_USE = {
@@ -24,7 +23,7 @@ _NO_USE = {
 class A3C(NetworkSettings):
     """Settings of the advantage actor-critic, which keeps no replay. `relive train --help` lists them."""
 
-    needs_log_probs: ClassVar[bool] = True
+    is_on_policy: ClassVar[bool] = True
 
     fresh: bool = NetworkSettings.override("fresh", True)
     n_step: int = NetworkSettings.override("n_step", 8, at_most=256)
@@ -37,11 +36,6 @@ class A3C(NetworkSettings):
         1.0, "The most that a step counts for when the policy has come to like its action more than the actor did.",
         at_least=1,
     )  # fmt: skip
-
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.on_policy.a3c import A3CAgent
-
-        return A3CAgent(self, spaces)
 
     def check(self) -> None:
         super().check()

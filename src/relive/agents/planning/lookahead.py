@@ -1,34 +1,35 @@
 """Fitted value iteration through a learned model: it learns what states are worth, and tries each action's step."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Losses, Observation
 from relive.agents.auxiliary.dynamics.dyna import Advance
-from relive.agents.base import PRIORITY, declare_update
+from relive.agents.base import PRIORITY, Agent, Losses, Observation
 from relive.agents.planning.settings import Lookahead
-from relive.agents.torso import dense_for, encoder_for
+from relive.agents.torso import dense_for, encoder_for, inputs_for
 from relive.core.observation_spec import MASK
-from relive.core.types import Batch, State, Steps
-from relive.engine.update import Update
+from relive.core.types import Batch, Steps
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
-from relive.exploration.discrete import EpsilonGreedy
+from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.nets.heads import ValueHead
+from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
 from relive.ops.targets import gather_action, masked_argmax
 
 
-class LookaheadAgent:
+class LookaheadAgent(Agent):
+    settings: Lookahead
+    inputs: Inputs
     advance: Advance  # the model's, which its Team gives it
 
     def __init__(self, settings: Lookahead, spaces: Spaces) -> None:
-        self.settings, self._actions, self.least_epsilon = settings, spaces.actions.count, 0.0
-        self.inputs = settings.inputs(spaces.obs_spec)
+        super().__init__(settings, spaces)
+        self._actions = spaces.actions.count
+        self.hyperparameters.freeze("gamma", "lookahead's acting graph holds it")
+        self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         encoder, features = encoder_for(settings, spaces, self.inputs)
@@ -37,8 +38,8 @@ class LookaheadAgent:
         self.target = copied(self.online).eval()
         names = ("inputs", "scale", "limits", "online", "target")
         parts = {name: part for name in names if (part := getattr(self, name)) is not None}
-        self.networks: nn.Module = nn.ModuleDict(parts)
-        self.updates: Sequence[Update] = [declare_update(settings, self.loss, self.online, self.target)]
+        self.networks = nn.ModuleDict(parts)
+        self.updates = [self.declare_update(self.loss, self.online, self.target)]
 
     def loss(self, batch: Batch) -> Losses:
         """Only the batch's states are used: their successors are the model's."""
@@ -69,8 +70,6 @@ class LookaheadAgent:
         td_targets = self._td_targets(self.online.eval(), observation)
         return {"action": masked_argmax(td_targets, observation.get(MASK)), "values": self.scale.undo(td_targets)}
 
-    explore = act
-
     @torch.no_grad()
     def value(self, observation: Observation) -> Tensor:
         return self.scale.undo(self.online.eval()(self.inputs(observation)).squeeze(1))
@@ -94,12 +93,3 @@ class LookaheadAgent:
             for head in self.networks.modules():
                 if isinstance(head, ValueHead):
                     head.scale_outputs(factor)
-
-    def diagnostics(self) -> dict[str, float]:
-        return {}
-
-    def state_dict(self) -> State:
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        pass  # all that it knows is in its networks

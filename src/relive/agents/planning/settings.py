@@ -10,14 +10,13 @@ from relive.settings.base import setting
 from relive.settings.convert import Points
 
 if TYPE_CHECKING:
-    from relive.agents.base import Agent
     from relive.envs.spaces import Spaces
 
 _MOST_ACTIONS_AHEAD = 256
 
 
 def _refuse_continuous(name: str, spaces: "Spaces") -> None:
-    if not spaces.actions.count:
+    if not spaces.actions.is_discrete:
         raise ReliveError(
             f"The action space is {spaces.action_space}, and {name} tries each action in turn, so it needs discrete "
             """ones. Leave the agent out, or add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
@@ -43,11 +42,6 @@ class Lookahead(NetworkSettings, EpsilonSettings):
     @property
     def has_model(self) -> bool:
         return True
-
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.planning.lookahead import LookaheadAgent
-
-        return LookaheadAgent(self, spaces)
 
     def check_actions(self, spaces: "Spaces") -> None:
         _refuse_continuous("lookahead", spaces)
@@ -96,11 +90,6 @@ class Tabular(EpsilonSettings):
         "By default the Box's bounds.",
     )  # fmt: skip
 
-    def build(self, spaces: "Spaces") -> "Agent":
-        from relive.agents.planning.tabular import TabularAgent
-
-        return TabularAgent(self, spaces)
-
     def check_actions(self, spaces: "Spaces") -> None:
         _refuse_continuous("tabular", spaces)
 
@@ -112,6 +101,3 @@ class Tabular(EpsilonSettings):
             raise ReliveError(
                 "Each of bin_ranges must be [low, high] with low below high, as in [[-2.4, 2.4], [0, 1]]."
             )
-
-    def planned_rows(self) -> int | None:
-        return self.planning_steps

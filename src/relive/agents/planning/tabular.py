@@ -3,23 +3,25 @@
 A batch is the real steps whose returns have just become whole, and then the planning steps: see replay/dyna_q.py.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Losses, Observation
+from relive.agents.base import Agent, Losses, Observation
 from relive.agents.planning.discretizer import Discretizer
 from relive.agents.planning.settings import Tabular
+from relive.agents.sampling import SamplerFactory
+from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK
-from relive.core.types import Batch, State, Steps
+from relive.core.types import Batch
 from relive.engine.optimizers import SGD
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
-from relive.exploration.discrete import EpsilonGreedy
+from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.ops.losses import squared_loss, td_error
 from relive.ops.targets import gather_action, masked_argmax
+from relive.replay.dyna_q import DynaQSelector
+from relive.replay.sampler import Sampler
 
 
 class QTable(nn.Module):
@@ -32,13 +34,17 @@ class QTable(nn.Module):
         return self.values.detach().flatten(0, 1).index_select(0, copy * self.values.shape[1] + state)
 
 
-class TabularAgent:
+class TabularAgent(Agent):
+    settings: Tabular
+
     def __init__(self, settings: Tabular, spaces: Spaces) -> None:
-        self.settings, self._actions, self.least_epsilon = settings, spaces.actions.count, 0.0
+        super().__init__(settings, spaces)
+        self._actions = spaces.actions.count
         self.binning, self.inputs = Discretizer(settings, spaces), nn.Identity()
         self.table = QTable(1 + settings.double, self.binning.states, self._actions, settings.initial_value)
-        self.networks: nn.Module = nn.ModuleDict({"binning": self.binning, "table": self.table})
-        self.updates: Sequence[Update] = [Update(self.loss, self.table, SGD(), settings.learning_rates())]
+        self.networks = nn.ModuleDict({"binning": self.binning, "table": self.table})
+        rates = self.hyperparameters.declare("learning_rate", settings.learning_rates())
+        self.updates = [Update(self.loss, self.table, SGD(), rates)]
 
     def loss(self, batch: Batch) -> Losses:
         state, next_state = self.binning(batch.observation), self.binning(batch.next_observation)
@@ -70,10 +76,6 @@ class TabularAgent:
         values = (self.table(0, state) + self.table(1, state)) / 2 if self.settings.double else self.table(0, state)
         return {"action": masked_argmax(values, observation.get(MASK)), "values": values}
 
-    def value(self, observation: Observation) -> Tensor:
-        outputs = self.act(observation)
-        return gather_action(outputs["values"], outputs["action"])
-
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         """Ties, of which a new table is full, are broken at random."""
         outputs = self.act(observation)
@@ -86,17 +88,10 @@ class TabularAgent:
         randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         return EpsilonGreedy(*randomness, self._actions, streams, seed)
 
-    def observe(self, steps: Steps) -> None:
-        pass  # a table needs no scales
-
-    def prepare(self) -> None:
-        pass
-
-    def diagnostics(self) -> dict[str, float]:
-        return {}
-
-    def state_dict(self) -> State:
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        pass  # all that it knows is in its table
+    def sampler(self, factory: SamplerFactory) -> Sampler:
+        """Returns each real step once, and then Dyna-Q's planning steps."""
+        if factory.obs_spec.images:
+            raise ReliveError("A table needs latents that stay as they are. Give a vae_file, and leave it frozen.")
+        n_step = self.settings.n_step
+        selector = DynaQSelector(factory.buffer, factory.obs_spec, n_step, self.binning.states_of)
+        return factory.sampler(size=n_step + self.settings.planning_steps, selector=selector, real_rows=n_step)

@@ -15,7 +15,6 @@ from relive.settings.base import setting
 from relive.settings.convert import Code
 
 if TYPE_CHECKING:
-    from relive.agents.base import Agent
     from relive.envs.spaces import Spaces
 
 USUAL_CAPACITY = 1_000_000
@@ -52,9 +51,7 @@ class Budget:
 
 class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSettings, ObservationSettings):
     learns_offline: ClassVar[bool] = False  # given data, it learns from that alone
-    needs_log_probs: ClassVar[bool] = (
-        False  # its loss takes Segments, with how likely the actor was to take each action
-    )
+    is_on_policy: ClassVar[bool] = False  # its loss needs whole rollouts of its own play
 
     gamma: float = setting(0.99, "How much a reward one step later counts.", at_least=0, at_most=1)
     n_step: int = setting(4, "Rewards summed before a value estimate takes over.", unit="steps", at_least=1)
@@ -150,20 +147,12 @@ class AgentSettings(KnowledgeSettings, VisionSettings, DynaSettings, GoalSetting
         False, "Add rmsprop_epsilon before taking the root, as the first DQN did.", only_with=_RMSPROP
     )
 
-    def build(self, spaces: "Spaces") -> "Agent":
-        """The agent that these settings, once resolved, describe."""
-        raise NotImplementedError
-
     def check_actions(self, spaces: "Spaces") -> None:
         """Raises ReliveError if the agent, or one of these settings, does not fit the kind of action."""
 
     def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
         """Defaults that follow from the spaces."""
         return {}
-
-    def planned_rows(self) -> int | None:
-        """For an agent that learns each real step once, as a table does: how many remembered ones follow it."""
-        return None
 
     @property
     def keeps_info(self) -> bool:

@@ -8,8 +8,7 @@ from relive.settings.base import setting
 from relive.settings.convert import Code
 
 if TYPE_CHECKING:
-    from relive.core.observation_spec import ObservationSpec
-    from relive.nets.inputs import Inputs
+    pass
 
 _OURS = ("network",)
 _NORMALIZED = {"normalize_observations": (True,)}
@@ -49,11 +48,3 @@ class NetworkSettings(AgentSettings):
         super().check()
         if isinstance(self.encoder, str) and self.encoder in get_args(_ImageEncoder):
             raise ReliveError(f"encoder is for a module of your own. Set image_encoder={self.encoder}.")
-
-    def inputs(self, obs_spec: "ObservationSpec") -> "Inputs":
-        from relive.nets.frozen_normalizer import SteadyInputs
-        from relive.nets.inputs import Inputs
-
-        limits = (self.observation_clip, self.standard_score_clip)
-        kind = SteadyInputs if self.keep_observation_scale else Inputs
-        return kind(obs_spec, self.normalize_observations, self.random_shift_pixels > 0, *limits)

@@ -63,6 +63,6 @@ class ObservationSettings(Settings):
                 "or [channels, height, width], or of bytes in [height, width], with sides of 5 or more."
             )
         actions, remembered = spaces.actions, (self.history, self.history_actions)
-        if self.action_masks and actions.size:
+        if self.action_masks and actions.is_continuous:
             raise ReliveError(f"action_masks cannot apply: the actions, {spaces.action_space}, are continuous.")
         return ObservationSpec(spaces.fields, actions.count, images, *remembered, bool(self.action_masks), actions.size)

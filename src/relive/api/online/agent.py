@@ -11,14 +11,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from relive.actors.external.pending_steps import Ticket
-from relive.actors.stream_policy import Member
 from relive.api.online.run import LiveRun, OnlineSettings
 from relive.api.online.signals import GUARD
 from relive.core.errors import ReliveError
-from relive.core.types import EXPLORED, TERMINATED, TRUNCATED, Array, Arrays
+from relive.core.types import TERMINATED, TRUNCATED, Array, Arrays
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.episode_stats import checked_reward
-from relive.envs.spaces import DiscreteActions, Spaces
+from relive.envs.spaces import Spaces
+from relive.policy.acting import PolicyState
 from relive.policy.policy import Policy
 from relive.training.events import Event
 
@@ -134,13 +134,13 @@ class Online:
             run.note_change()
             pending.expect(len(users))
             pending.expire(counters)
-            members = [
-                episode_queue.member if (episode_queue := pending.present.get(user)) else Member() for user in users
+            states = [
+                pending.present[user].policy_state if user in pending.present else PolicyState() for user in users
             ]
-            moves, answers = self._stream_policy.choose(members, rows, counters, epsilon), {}
-            for user, member, row, (action, explored) in zip(users, members, rows, moves, strict=True):
-                ticket = pending.add(user, member, row, action, EXPLORED * explored, counters)
-                answers[user] = self._spaces.actions.decode(action), ticket
+            results, answers = self._stream_policy.choose(states, rows, counters, epsilon), {}
+            for user, row, (move, state) in zip(users, rows, results, strict=True):
+                ticket = pending.add(user, row, move, state, counters)
+                answers[user] = self._spaces.actions.decode(move.action), ticket
             pending.expire(counters)
             if len(pending.rows) + len(pending.finished) > _MOST_UNSTORED_ROWS:
                 run.store()
@@ -277,8 +277,8 @@ class Online:
             mask = observed_mask(observation)
         if mask is None:
             return None
-        if not (obs_spec.masked and isinstance(actions, DiscreteActions)):
-            remedy = "Make it with action_masks=True." if actions.count else "Continuous actions have none."
+        if not (obs_spec.masked and actions.is_discrete):
+            remedy = "Make it with action_masks=True." if actions.is_discrete else "Continuous actions have none."
             raise ReliveError(f"mask cannot apply, as this agent keeps no masks. {remedy}")
         legal = legal_actions(mask, actions)
         if not (legal.any() or is_over):

@@ -88,7 +88,7 @@ class PretrainingData:
 def _held_random(env_batch: EnvBatch) -> Player:
     """Half of the episodes hold each random action for a while, as single ones seldom get far from the start."""
     actions, observation = env_batch.spaces.actions, env_batch.peek(0)
-    is_masked = actions.count > 0 and Masks(env_batch).find(0, observation, env_batch.start_info(0)) is not None
+    is_masked = actions.is_discrete and Masks(env_batch).find(0, observation, env_batch.start_info(0)) is not None
 
     def rule(seed: int) -> Rule:
         rng, held = np.random.default_rng(derive_seed(seed, "random play")), list[Any]()
@@ -96,7 +96,7 @@ def _held_random(env_batch: EnvBatch) -> Player:
 
         def choose(observation: Any, legal: Array | None) -> Any:
             if not held or (legal is not None and not legal[held[-1]]):
-                held[:] = [actions.draw(legal, rng)] * min(longest, int(rng.zipf(2.0)))
+                held[:] = [actions.sample(legal, rng)] * min(longest, int(rng.zipf(2.0)))
             return actions.decode(held.pop())
 
         return choose

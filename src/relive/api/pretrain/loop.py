@@ -24,7 +24,7 @@ from relive.engine.executors import Engine
 from relive.engine.update import Updater
 from relive.envs.spaces import Spaces
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NStepSpec
+from relive.replay.n_step import NStepReader, NStepSpec
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import in_float32
@@ -69,7 +69,7 @@ class Pretraining(Generic[Kind]):
 
     def run(self, updates: int, progress: bool) -> None:
         generator, updater = new_generator(derive_seed(self._seed, "replay")), self._updater
-        sampler = Sampler(self.buffer, updater.update.own_rows, NStepSpec(1.0), generator, self._obs_spec)
+        sampler = Sampler(NStepReader(self.buffer, updater.update.own_rows, NStepSpec(1.0), self._obs_spec), generator)
         for _ in range(_SETTLED_SCALES_AT):
             self.auxiliary.see(sampler.sample())
         self.auxiliary.prepare()
@@ -110,4 +110,5 @@ def _part(dataset: Dataset, rows: Array) -> Dataset:
         reward=dataset.reward[rows],
         flags=flags,
         mask=None if dataset.mask is None else dataset.mask[rows],
+        extras={name: values[rows] for name, values in dataset.extras.items()},
     )

@@ -39,12 +39,12 @@ def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **sett
     """
     asked, given = _parted(ModelTraining, settings)
 
+    from relive.agents.auxiliary.dynamics.data_range import survey
     from relive.agents.auxiliary.dynamics.model import Dynamics
+    from relive.agents.auxiliary.files import ModelFile
     from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
     from relive.evaluation.model_error import judge
     from relive.reporting.figures.model_predictions import predictions_png
-    from relive.training.storage.artifacts import model_graph, survey
-    from relive.training.storage.model_files import ModelFile
 
     path, gathered = new_file(out), PretrainingData(env, asked, given)
     spaces = gathered.spaces.seen_through(
@@ -56,7 +56,7 @@ def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **sett
 
     weights, data_range = work.weights(), survey(work.buffer)
     data_range = dataclasses.replace(data_range, time_limit=gathered.time_limit or data_range.time_limit)
-    graph, hidden = model_graph(work.auxiliary, spaces, work.engine, "", weights), asked.model_hidden
+    graph, hidden = work.auxiliary.graph(work.engine, weights), asked.model_hidden
     ModelFile(spaces, None if asked.model_network else hidden, weights, graph, data_range).save(path)
     errors, comparisons = judge(work.auxiliary, work.engine, work.held_out, work.buffer)
     write_atomically(picture := path.with_suffix(".png"), predictions_png(comparisons, path.stem))
@@ -75,7 +75,6 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
     from relive.builder.auxiliary import check_alike
     from relive.reporting.figures.reconstructions import frames_png
-    from relive.training.storage.artifacts import reconstructions, vae_file
 
     def images_in(source: PretrainingData) -> tuple[Any, Any]:
         layout, space = asked.image_layout or source.metadata.get("image_layout"), source.spaces.observation_space
@@ -97,11 +96,11 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
         gathered.dataset, spaces, lambda: VaeModule(asked, obs_spec, asked.image_encoder, rates), asked.seed
     )
     work.run(asked.updates, progress)
-    vae_file(work.auxiliary, asked, work.weights()).save(path)
+    work.auxiliary.file(work.weights()).save(path)
 
     frames = work.held_out.observation[work.auxiliary.frame.name][: work.held_out.rows]
     frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), _MOST_JUDGED_FRAMES)).astype(int)]
-    pairs = reconstructions(work.auxiliary, work.engine, frames)
+    pairs = work.auxiliary.reconstructions(work.engine, frames)
     error, spread = (
         float(np.square(frames - guess, dtype=float).mean()) for guess in (pairs["decoded"], frames.mean(0))
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError
-from relive.core.types import Array, Field, nest
+from relive.core.types import Array, Arrays, Field
 
 _AS_GOOD_AS_INFINITE = 1e30  # some environments write the largest float
 
@@ -29,14 +29,13 @@ class OneBox(gym.ActionWrapper):
 
 
 class ContinuousActions:
-    """A Box, or a Dict or Tuple of them. `low` and `high` are flat, in the order of `fields`."""
-
-    count = 0  # of discrete choices
+    """The part of an action that holds all its Boxes. `low` and `high` are flat, in the order of `fields`."""
 
     def __init__(self, fields: tuple[Field, ...], low: Array, high: Array) -> None:
         self.fields, self.low, self.high = fields, low, high
         ends = np.cumsum([field.size for field in fields]).tolist()
         self.size: int = ends[-1]
+        self.columns = self.size  # in a stored action
         self.spans = {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
         if not low.shape == high.shape == (self.size,) or (low > high).any():
             raise ValueError("its action bounds do not fit its actions")
@@ -52,16 +51,27 @@ class ContinuousActions:
         self.reach += np.repeat([0.5 * is_whole(field) for field in fields], [field.size for field in fields])
         self.stored_field = Field("action", (), (self.size,), "float32")
 
-    def decode(self, unit: Any) -> Any:
-        """The action as the environment takes it, in fresh arrays."""
+    def decode(self, unit: Any) -> dict[str, Any]:
+        """Returns the value of each of its fields, in new arrays."""
         flat = np.minimum(np.maximum(self.middle + self.reach * unit, self.low), self.high)
         leaves = {}
         for field in self.fields:
             part = flat[self.spans[field.name]]
             leaves[field.name] = (part.round() if is_whole(field) else part).astype(field.dtype).reshape(field.shape)
-        return nest(self.fields, leaves) if self.fields[0].path else leaves[self.fields[0].name]
+        return leaves
 
-    def draw(self, legal: Array | None, rng: np.random.Generator) -> Array:
+    def rescale(self, leaves: Arrays) -> Array:
+        """Returns a batch of actions, [batch, size], in the units in which the bounds are -1 and 1."""
+        flat = np.concatenate([leaves[field.name].reshape(-1, field.size) for field in self.fields], 1, dtype=float)
+        unit: Array = (flat - self.middle) / np.where(self.reach > 0, self.reach, 1)
+        return unit
+
+    def encode(self, leaves: Arrays) -> Array:
+        """Returns a batch of actions as they are stored, [batch, size], clipped to the bounds."""
+        return self.rescale(leaves).clip(-1, 1).astype(np.float32)
+
+    def sample(self, legal: Array | None, rng: np.random.Generator) -> Array:
+        """Returns a uniformly random action, as it is stored."""
         return rng.uniform(-1, 1, self.size).astype(np.float32)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array
-from relive.envs.spaces import DiscreteActions, as_numbers
+from relive.envs.actions.spec import ActionSpec
+from relive.envs.spaces import as_numbers
 from relive.envs.vector import NOT_YET, EnvBatch, GymVectorAdapter, innermost
 
 _METHOD = "action_masks"
@@ -21,9 +22,10 @@ BY_METHOD = f"an {_METHOD}() method"
 SOURCES = f"{IN_INFO}, {IN_OBSERVATION}, or {BY_METHOD}"
 
 
-def legal_actions(mask: Any, actions: DiscreteActions, what: str = "mask") -> Array:
+def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
     """A truth value for each of `actions`. The mask has one for each, or one for each choice of each element."""
-    counts, parts = actions.counts, _parts(mask, actions.counts)
+    (discrete,) = actions.discrete
+    counts, parts = discrete.counts, _parts(mask, discrete.counts)
     marks = as_numbers(mask if parts is None else np.concatenate(parts))
     if marks is not None and parts is None and _is_transposed(marks.shape, counts):
         raise ReliveError(
@@ -81,7 +83,8 @@ def refuse_late_mask(info: Any) -> None:
 
 class Masks:
     def __init__(self, env_batch: EnvBatch) -> None:
-        if not isinstance(actions := env_batch.spaces.actions, DiscreteActions):
+        actions = env_batch.spaces.actions
+        if not actions.is_discrete:
             raise ReliveError(
                 f"action_masks cannot apply: the actions, {env_batch.spaces.action_space}, are continuous."
             )
@@ -89,7 +92,7 @@ class Masks:
         self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in env_batch.spaces.fields)
         self._method = None if self._is_observed else _mask_method(env_batch)
         self._restarts_at_once = isinstance(env_batch, GymVectorAdapter) and env_batch.restarts_at_once
-        counts = self._actions.counts
+        self._counts = counts = actions.discrete[0].counts
         self._is_length_ambiguous = sum(counts) == self._actions.count > max(counts)
 
     def source(self, info: Any) -> str:
@@ -114,14 +117,14 @@ class Masks:
         if mask is None:
             return None
         legal = legal_actions(mask, self._actions, "The environment's action mask")
-        if self._is_length_ambiguous and _parts(mask, self._actions.counts) is None:
+        if self._is_length_ambiguous and _parts(mask, self._counts) is None:
             raise ReliveError(
                 f"The environment's action mask could be one for the {len(legal)} combinations, or for each element's "
                 "choices. Give it as a tuple of arrays, one for each element."
             )
-        if is_first and _may_be_padded(mask, self._actions.counts):
+        if is_first and _may_be_padded(mask, self._counts):
             raise ReliveError(
-                f"The environment's action mask of shape {self._actions.counts} could be one for the combinations, or "
+                f"The environment's action mask of shape {self._counts} could be one for the combinations, or "
                 "a padded row for each element. Flatten it for the first; for the second, give the rows unpadded."
             )
         return legal

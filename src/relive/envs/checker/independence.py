@@ -23,13 +23,13 @@ def disturb_each_other(env_batch: EnvBatch) -> bool:
 
 def _first_lanes_steps(env_batch: EnvBatch, moving: tuple[int, ...]) -> list[Any]:
     actions, steps = env_batch.spaces.actions, []
-    masks = Masks(env_batch) if actions.count else None
+    masks = Masks(env_batch) if actions.is_discrete else None
     latest = {
         env_index: (env_batch.begin(env_index, env_index), env_batch.start_info(env_index)) for env_index in moving
     }
     for env_index in moving * _STEPS:
         legal = masks.find(env_index, *latest[env_index]) if masks else None
-        env_batch.send({env_index: actions.decode(actions.draw(legal, np.random.default_rng(0)))})
+        env_batch.send({env_index: actions.decode(actions.sample(legal, np.random.default_rng(0)))})
         observation, reward, terminated, truncated, info = env_batch.receive(env_index)
         latest[env_index] = observation, info
         if env_index == 0:

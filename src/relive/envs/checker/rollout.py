@@ -14,10 +14,11 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
+from relive.envs.actions.discrete import sample_index
 from relive.envs.actions.masks import Masks, refuse_late_mask
 from relive.envs.episode_stats import EpisodeStats, InfoKeys
 from relive.envs.single import SingleEnv
-from relive.envs.spaces import SpaceWriter, draw_uniformly
+from relive.envs.spaces import SpaceWriter
 from relive.envs.vector import EnvBatch
 
 USUAL_STEPS, MOST_STEPS, MOST_SECONDS = 3000, 50_000, 10.0
@@ -75,7 +76,7 @@ class CheckRollout:
         self.mask_source = self.mask_caveat = ""  # empty if no masks are used
 
         self._env, self._is_masked = SingleEnv(env_batch), is_masked
-        self._masks = None if is_masked is False or env_batch.spaces.actions.size else Masks(env_batch)
+        self._masks = None if is_masked is False or env_batch.spaces.actions.is_continuous else Masks(env_batch)
         self._writers = [SpaceWriter((field,)) for field in env_batch.spaces.fields]
         self._arrays = {field.name: field.zeros(1) for field in env_batch.spaces.fields}
         self._boxes = dict(_boxes(env_batch))
@@ -136,7 +137,7 @@ class CheckRollout:
             for number in itertools.count(1):
                 choice, legal = next(choices), self._legal(observation, info, number - 1)
                 if legal is not None and not legal[choice]:
-                    choice = draw_uniformly(len(legal), legal, rng)
+                    choice = sample_index(len(legal), legal, rng)
                 action, seeded_steps = self.env_batch.spaces.actions.decode(choice), seeded_steps + 1
                 observation, reward, terminated, truncated, info = self._call(self._env.step, action)
                 reward = self._count(stats, reward, info, number)
@@ -168,7 +169,7 @@ class CheckRollout:
         """Plain random ones. If those find nothing, they are held for a while, as training's exploration does."""
         rng, actions = np.random.default_rng(derive_seed(self._seed, "actions", stream)), self.env_batch.spaces.actions
         while True:
-            choice = actions.draw(None, rng)
+            choice = actions.sample(None, rng)
             for _ in range(min(rng.zipf(2), 100) if self.steps >= USUAL_STEPS else 1):
                 yield choice
 

@@ -31,7 +31,7 @@ class CsvWriter:
         """Drops all that was written after `state` was taken. Returns a notice if the rest has changed since."""
         if state:
             self._size, self._crc, self._rows = state["size"], state["crc32"], state["rows"]
-            for row in csv.DictReader(io.StringIO(state.get("pending", ""))):
+            for row in csv.DictReader(io.StringIO(state["pending"])):
                 self.add(row)
         return self._write(durably=False)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relive.core.files import FORMAT, write_atomically, writing
+from relive.core.types import State
 
 if TYPE_CHECKING:
     from relive.training.validation.selection import Score
@@ -17,6 +18,6 @@ def save_score(path: Path, step: int, score: "Score | None") -> None:
         with writing(path), contextlib.suppress(PermissionError):  # held by another program
             path.unlink(missing_ok=True)
         return
-    fields = {"format": FORMAT, "step": step, "policy_step": score.policy_step, "return": score.mean}
+    fields: State = {"format": FORMAT, "step": step, "policy_step": score.policy_step, "return": score.mean}
     fields |= {"standard_error": score.standard_error, "episodes": score.episodes, "cut_at": score.cut_at}
     write_atomically(path, f"{json.dumps(fields, indent=2)}\n".encode())

@@ -5,6 +5,7 @@ Each process gets a fixed share of the episodes, so timing changes nothing.
 """
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 
@@ -43,15 +44,15 @@ class ValidationWorker:
     def __init__(self, source: EnvSource, file: PolicyFile, epsilon: float, keys: InfoKeys, seed: int) -> None:
         source.arrive()
         with PrivateGenerators(seed):
-            self._env_batch = open_env_batch(source)
-        self._rollouts = LocalRollouts(self._env_batch, _SavedSubject(file), epsilon, keys)
+            self._envs = open_env_batch(source)
+        self._rollouts = LocalRollouts(self._envs, _SavedSubject(file), epsilon, keys)
 
     def work(self, job: _Job) -> Generator[None, None, list[list[Episode]]]:
         yield
         return self._rollouts.play(*job)
 
     def close(self) -> None:
-        self._env_batch.close()
+        self._envs.close()
 
 
 class _CannotStart(Exception):
@@ -64,14 +65,14 @@ class RemoteRollouts:
         self,
         connect: Callable[[int], WorkerConnection],
         processes: int,
-        env_batch: int,
+        envs: int,
         restarts: int,
         fallback: Rollouts | None,
     ) -> None:
-        """Each process has `lanes` environments. `fallback` plays if one cannot start, as when licences run out."""
-        self.width, self.notices = processes * env_batch, list[str]()
+        """Each process has `envs` environments. `fallback` plays if one cannot start, as when licences run out."""
+        self.width, self.notices = processes * envs, list[str]()
         self.is_cancelled: Callable[[], bool] = bool
-        self._connect, self._processes, self._env_batch = connect, processes, env_batch
+        self._connect, self._processes, self._envs = connect, processes, envs
         self._restarts_left, self._fallback = restarts, fallback
         self._links: dict[int, WorkerConnection] = {}
         self._started: set[int] = set()
@@ -105,9 +106,9 @@ class RemoteRollouts:
     def _share_out(self, requests: Sequence[EpisodeRequest], cap: int) -> list[list[Episode]]:
         self.start()
         parts = [
-            (index, request._replace(first=request.first + done, count=min(size, request.count - done)))
+            (index, dataclasses.replace(request, first=request.first + done, count=min(size, request.count - done)))
             for index, request in enumerate(requests)
-            for size in [max(1, math.ceil(request.count / self.width)) * self._env_batch]
+            for size in [max(1, math.ceil(request.count / self.width)) * self._envs]
             for done in range(0, request.count, size)
         ]
         jobs = {number: ([part for _, part in parts[number :: self._processes]], cap) for number in self._links}

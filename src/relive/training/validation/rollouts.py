@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from relive.core.types import Arrays, Episode
 from relive.envs.episode_stats import InfoKeys
@@ -16,7 +17,8 @@ class Cancelled(Exception):
     """The caller no longer waits for the episodes."""
 
 
-class EpisodeRequest(NamedTuple):
+@dataclass(frozen=True)
+class EpisodeRequest:
     """Episodes `first` to `first + count` of the sequence that `seed` fixes, whatever the weights."""
 
     weights: Arrays

@@ -10,7 +10,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays, Episode, State
@@ -67,7 +67,7 @@ class Candidate:
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        episodes = tuple(Episode(**episode) for episode in state.get("episodes", ()))
+        episodes = tuple(Episode(**episode) for episode in state["episodes"])
         return cls(state["step"], state["weights"], ExplorationLevel(*state["exploration"]), episodes)
 
 
@@ -260,7 +260,7 @@ class Selector:
         results = self._rollouts.play(requests, self.cap)
         for request, episodes in zip(requests, results, strict=True):
             cut = next((i for i, episode in enumerate(episodes) if episode.capped), None)
-            if cut is not None and self._ends_later(request._replace(first=request.first + cut, count=1)):
+            if cut is not None and self._ends_later(dataclasses.replace(request, first=request.first + cut, count=1)):
                 return self._play(*requests)
         played = [episode for episodes in results for episode in episodes]
         self.spent_steps += sum(episode.length for episode in played)
@@ -328,18 +328,3 @@ class Selector:
 
 def _mean_length(candidate: Candidate) -> float:
     return statistics.fmean(episode.length for episode in candidate.episodes)
-
-
-def from_format_3(state: State) -> dict[str, Any]:
-    """A validator's state from when it held one best policy, and its mean return on episodes of its own."""
-    best, job = state["best"], state.get("pending")
-    exploration = best and [best["epsilon"], best.get("temperature", 0.0), best.get("noise", 0.0)]
-    selector = {
-        "champion": best and {"step": best["step"], "weights": best["weights"], "exploration": exploration},
-        "kept": None,
-        "score": best and dataclasses.asdict(Score(best["step"], best["mean_return"], None, 0, None)),
-        "counts": [state["spent_steps"], 0, MOST_EPISODES, 0],
-        "has_probed": False,
-        "is_declining": False,
-    }
-    return {"selector": selector, "waiting": {"0": job} if job else {}}

@@ -20,7 +20,6 @@ from relive.training.validation.selection import (
     Score,
     Selector,
     ValidationResult,
-    from_format_3,
 )
 
 if TYPE_CHECKING:
@@ -155,7 +154,6 @@ class Validator:
         return {"selector": self.selector.state_dict(), "waiting": waiting}
 
     def load_state_dict(self, state: State) -> None:
-        state = from_format_3(state) if "best" in state else state
         self.selector.load_state_dict(state["selector"])
         self.waiting = [Candidate.restored(candidate) for candidate in state["waiting"].values()]
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from relive.agents.auxiliary.base import BatchPipeline, Observation
 from relive.agents.auxiliary.dynamics.model import Outcome
-from relive.agents.base import Agent
+from relive.agents.base import Agent, Observation
 from relive.agents.settings.base import AgentSettings
 from relive.core.observation_spec import MASK, ObservationSpec
 from relive.engine.executors import Engine
 from relive.replay.kernels import NO_ROW
+from relive.replay.sampler import Sampler
 
 Advance = Callable[[Observation, Tensor, bool], Outcome]
 ACTION_NOISE = 0.3  # around the policy's own continuous action, from -1 to 1
@@ -21,16 +21,14 @@ class DynaRollouts:
     def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, agent: Agent, advance: Advance) -> None:
         self._settings, self._obs_spec, self._agent, self._advance = settings, obs_spec, agent, advance
 
-    def join(self, pipeline: BatchPipeline, engine: Engine) -> None:
-        batch = pipeline.batch
+    def join(self, sampler: Sampler, engine: Engine) -> None:
+        batch = sampler.batch
         rows = slice(-max(1, round(self._settings.imagined_share * len(batch.reward))), None)
         starts = {name: values[rows] for name, values in batch.observation.items()}
         outputs = {f"next/{name}": values[rows] for name, values in batch.next_observation.items()}
         outputs |= {"action": batch.action[rows], "reward": batch.reward[rows], "discount": batch.discount[rows]}
-        pipeline.stages.append(engine.compile(self.imagine, starts, outputs))
-        pipeline.stages.append(
-            lambda: pipeline.sampler.ids[rows].fill(NO_ROW)
-        )  # their errors say nothing of the real rows
+        sampler.append(engine.compile(self.imagine, starts, outputs))
+        sampler.append(lambda: sampler.ids[rows].fill(NO_ROW))  # their errors say nothing of the real rows
 
     @torch.no_grad()
     def imagine(self, observation: Observation) -> dict[str, Tensor]:
@@ -45,7 +43,7 @@ class DynaRollouts:
         return following | {"action": action, "reward": reward, "discount": discount}
 
     def _random_action(self, observation: Observation) -> Tensor:
-        if self._obs_spec.controls:
+        if self._obs_spec.has_continuous_actions:
             usual = self._agent.act(observation)["action"]
             return (usual + ACTION_NOISE * torch.randn_like(usual)).clamp(-1, 1)
         first = next(iter(observation.values()))

@@ -2,15 +2,22 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Auxiliary, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary
+from relive.agents.auxiliary.dynamics.data_range import survey
 from relive.agents.auxiliary.dynamics.settings import ModelSettings
+from relive.agents.auxiliary.files import ModelFile
+from relive.agents.base import Losses, Observation, RunContext
 from relive.agents.torso import example_inputs, known_to_users, plain_encoder
 from relive.core.observation_spec import ACTION, MASK, PAST_ACTIONS
+from relive.core.run_dir import RunFolder
 from relive.core.schedules import Schedule
-from relive.core.types import Batch, Field, Steps
+from relive.core.types import Arrays, Batch, Field, Steps
+from relive.engine.dynamic_batch import portable_graph
+from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
@@ -44,10 +51,14 @@ class _Layers(nn.Module):
 class Dynamics(Auxiliary):
     """The action is an input, so only the one that was taken has a target. It is frozen unless given `rates`."""
 
+    name = "model"
+
     def __init__(self, settings: ModelSettings, spaces: Spaces, rates: Schedule | None, every: int = 1) -> None:
         self.obs_spec, self._settings, self._is_frozen = spaces.obs_spec, settings, rates is None
+        self._actions = spaces.actions
+        self._graph: bytes | None = None
         self.inputs = Inputs(spaces.obs_spec, standardize=True)
-        self.action = OneHot(spaces.actions.stored_field) if spaces.actions.count else nn.Identity()
+        self.action = OneHot(spaces.actions.stored_field) if spaces.actions.is_discrete else nn.Identity()
         self._forecasts = {field.name: _forecast(field) for field in spaces.obs_spec.stored}
         self._widths = [*(one.width for one in self._forecasts.values()), 1, 1]
         self.reward = TargetNormalizer(1)
@@ -68,7 +79,7 @@ class Dynamics(Auxiliary):
             self.updates = [Update(self.loss, trained, Adam(), rates, every=every, prefix="model_", own_rows=rows)]
 
     def _body(self, settings: ModelSettings, spaces: Spaces) -> tuple[nn.Module, int]:
-        actions, example = spaces.actions.count or spaces.actions.size, example_inputs(spaces, self.inputs)
+        actions, example = spaces.actions.width, example_inputs(spaces, self.inputs)
         if settings.model_network is not None:
             own = Custom(settings.model_network, "model_network", self.obs_spec.features, **known_to_users(spaces))
             return own, own.output_width(example, torch.zeros(3, actions))
@@ -143,6 +154,30 @@ class Dynamics(Auxiliary):
                 forecast.spread.publish()
         if not self._settings.model_reward_scale:
             self.reward.publish()
+
+    def graph(self, engine: Engine, weights: Arrays, prefix: str = "") -> bytes:
+        """Returns `outlook` as ONNX, or nothing if it cannot be traced. The engine puts `prefix` before names."""
+
+        def examples(rows: int) -> Arrays:
+            rng = np.random.default_rng(rows)
+            seen = {field.name: field.examples(rows, rng) for field in self.obs_spec.seen}
+            masks = {MASK: np.ones_like(seen[MASK])} if self.obs_spec.masked else {}
+            return seen | masks | {ACTION: self._actions.stored_field.examples(rows, rng)}
+
+        if self._graph is None:
+            try:
+                self._graph = portable_graph(engine, self.outlook, examples, weights, prefix)
+            except Exception:  # whoever needs the graph says so
+                self._graph = b""
+        return self._graph
+
+    def save_artifacts(self, folder: RunFolder, context: RunContext) -> None:
+        """A frozen model has a file already, and one of latents is of no use without its run."""
+        if context.buffer.transitions and not (self._is_frozen or context.settings.vae):
+            weights = context.auxiliary_weights(self.name)
+            graph = self.graph(context.engine, weights, f"{self.name}.")
+            hidden = None if self._settings.model_network else self._settings.model_hidden
+            ModelFile(context.spaces, hidden, weights, graph, survey(context.buffer)).save(folder.model)
 
 
 def _forecast(field: Field) -> Forecast:

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Auxiliary, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary
 from relive.agents.auxiliary.knowledge.settings import state_count
+from relive.agents.base import Losses, Observation, RunContext
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.torso import example_inputs, plain_encoder
@@ -16,6 +17,8 @@ from relive.core.types import FIRST, Array, Batch, Field, State, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.potentials import Listing
+from relive.envs.reward_machine.machine import Automaton
+from relive.envs.reward_machine.wrapper import find_task
 from relive.envs.spaces import Spaces
 from relive.nets.conditioning import joint_state
 from relive.nets.inputs import Inputs, OneHot
@@ -37,6 +40,8 @@ class MeanEpsilon(Schedule):
 
 class MachineStateCounts(Auxiliary):
     """Counts how often each logic state is reached. The epsilons are a buffer, so actors get them with the weights."""
+
+    name = "progress"
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         self._obs_spec, fields = spaces.obs_spec, settings.logic_fields(spaces.obs_spec)
@@ -87,6 +92,30 @@ class MachineStateCounts(Auxiliary):
             self._published[:] = self.visits
             self.mean_epsilon.value = float(self.epsilons @ self.visits / max(1, self.visits.sum()))
 
+    def figures(self, context: RunContext) -> State:
+        counts = {name: getattr(self, name) for name in ("visits", "reached", "moves", "episodes", "epsilons")}
+        if not (machine := self._machine(context)):
+            return {"logic": counts | {"states": self.names}}
+        edges = [(edge.source, edge.target, edge.text, edge.reward) for edge in machine.edges]
+        ends = {"start": machine.start, "accept": machine.accept, "fail": machine.fail}
+        return {"logic": counts | ends | {"states": machine.states, "edges": edges}}
+
+    def final_warning(self, context: RunContext) -> str:
+        if not (machine := self._machine(context)):
+            return ""
+        unreached = [name for i, name in enumerate(machine.states) if i not in machine.fail and not self.reached[i]]
+        if not unreached:
+            return ""
+        return (
+            f"No training episode reached {', '.join(unreached)}. If that is not for want of steps, check that the "
+            "environment's info, or the task's detector, gives the events that lead there, under the same names."
+        )
+
+    def _machine(self, context: RunContext) -> Automaton | None:
+        """Returns the environment's reward machine, if its states are those that are counted."""
+        machine = find_task(context.env)
+        return machine if machine is not None and len(machine.states) == len(self.visits) else None
+
     def state_dict(self) -> State:
         counts = {"visits": self.visits, "reached": self.reached, "moves": self.moves, "episodes": self.episodes}
         mean = None if self.epsilons is None else self.mean_epsilon.value
@@ -102,12 +131,14 @@ class MachineStateCounts(Auxiliary):
 class NextStatePredictor(Auxiliary):
     """Learns the next logic state from the observation, the logic state and the action. Nothing else depends on it."""
 
+    name = "predictor"
+
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         self._fields: tuple[Field, ...] = settings.logic_fields(spaces.obs_spec)
         self.inputs, actions = Inputs(spaces.obs_spec, standardize=True), spaces.actions
-        self.action = OneHot(actions.stored_field) if actions.count else nn.Identity()
+        self.action = OneHot(actions.stored_field) if actions.is_discrete else nn.Identity()
         self.encoder = plain_encoder(spaces.obs_spec.features)
-        features = self.encoder(example_inputs(spaces, self.inputs)).shape[1] + (actions.count or actions.size)
+        features = self.encoder(example_inputs(spaces, self.inputs)).shape[1] + actions.width
         dense = dense_layers(features, _HIDDEN, "relu", True, nn.Linear)
         self.layers = nn.Sequential(dense, nn.Linear(_HIDDEN[-1], state_count(self._fields)))
         trained = nn.ModuleDict({"encoder": self.encoder, "layers": self.layers})

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary
+from relive.agents.base import Losses, Observation
 from relive.agents.settings.base import AgentSettings
 from relive.agents.torso import example_inputs, plain_encoder
 from relive.core.observation_spec import ObservationSpec
@@ -23,6 +24,7 @@ from relive.nets.inputs import Inputs
 from relive.nets.mlp import dense_layers
 from relive.nets.target_normalizer import TargetNormalizer
 from relive.ops.losses import squared_loss
+from relive.replay.sampler import Sampler
 
 _HIDDEN, _ROWS, _LEARNING_RATE, _EVERY = (64, 64), 64, 3e-3, 2
 
@@ -67,6 +69,8 @@ class _Learned(nn.Module):
 class PotentialShaping(Auxiliary):
     """`view` is the replay's, and `spaces` are the agent's. They differ behind a VAE."""
 
+    name = "heuristic"
+
     def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, spaces: Spaces) -> None:
         self._obs_spec, self._gamma, self._clip = obs_spec, settings.gamma, settings.reward_clip or np.inf
         self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, obs_spec.frames)
@@ -79,21 +83,21 @@ class PotentialShaping(Auxiliary):
             ]
         self._latest: dict[int, float] = {}  # the potential of each stream's last row
 
-    def shape(self, pipeline: BatchPipeline) -> None:
+    def shape(self, sampler: Sampler) -> None:
         """A folded return needs only its two ends, and its discount is 0 just where the last potential must be."""
-        batch = pipeline.batch
+        batch = sampler.batch
         now, then = self._obs_spec.latest(batch.observation), self._obs_spec.latest(batch.next_observation)
 
         def add_shaping() -> None:
             batch.reward[:] += batch.discount * self.heuristic(then) - self.heuristic(now)
 
-        pipeline.stages.append(add_shaping)
+        sampler.append(add_shaping)
 
-    def label(self, pipeline: BatchPipeline) -> None:
+    def label(self, sampler: Sampler) -> None:
         """For its own update."""
-        now, potentials = self._obs_spec.latest(pipeline.batch.observation), np.zeros_like(pipeline.batch.reward)
-        pipeline.batch = dataclasses.replace(pipeline.batch, reward=potentials)
-        pipeline.stages.append(lambda: np.copyto(potentials, self.heuristic(now)))
+        now, potentials = self._obs_spec.latest(sampler.batch.observation), np.zeros_like(sampler.batch.reward)
+        sampler.batch = dataclasses.replace(sampler.batch, reward=potentials)
+        sampler.append(lambda: np.copyto(potentials, self.heuristic(now)))
 
     def shaped(self, steps: Steps) -> Steps:
         """As the agent should see them when it chooses its unit of reward."""

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Observation
+from relive.agents.auxiliary.base import Auxiliary
+from relive.agents.base import Observation
 from relive.agents.settings.base import AgentSettings
 from relive.core.observation_spec import ObservationSpec
 from relive.core.types import DESIRED, FIRST, Batch, State, Steps
 from relive.engine.executors import Engine
 from relive.envs.goals import achieved_field
 from relive.nets.vae import Vae
+from relive.replay.sampler import Sampler
 
 TYPICAL_DISTANCE = 2.0  # between two frames' latents, from which the agent takes its unit of reward
 _LONGEST_PRACTICE = 500  # steps, for an episode that never ends
@@ -20,6 +22,8 @@ _LONGEST_PRACTICE = 500  # steps, for an episode that never ends
 
 class LatentGoals(Auxiliary):
     """The practice goal is a buffer that the learner draws anew for each episode, so actors get it with the weights."""
+
+    name = "goals"
 
     def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, vae: Vae) -> None:
         self._share, self._gamma, self._vae = settings.practice_goal_share, settings.gamma, vae
@@ -38,14 +42,14 @@ class LatentGoals(Auxiliary):
     def _from_prior(self, draws: Tensor) -> Tensor:
         return self._vae.center + self._vae.spread * draws
 
-    def join(self, pipeline: BatchPipeline, engine: Engine) -> None:
+    def join(self, sampler: Sampler, engine: Engine) -> None:
         """Follows hindsight, which chose among goals that were really achieved."""
-        before = pipeline.batch
+        before = sampler.batch
         goal, reward, discount = map(np.zeros_like, (before.observation[DESIRED], before.reward, before.discount))
         sides = {side: getattr(before, side) | {DESIRED: goal} for side in ("observation", "next_observation")}
-        pipeline.batch = dataclasses.replace(before, reward=reward, discount=discount, **sides)
+        sampler.batch = dataclasses.replace(before, reward=reward, discount=discount, **sides)
         outputs = {"goal": goal, "reward": reward, "discount": discount}
-        pipeline.stages.append(engine.compile(self.relabel, before, outputs))
+        sampler.append(engine.compile(self.relabel, before, outputs))
 
     @torch.no_grad()
     def relabel(self, batch: Batch) -> dict[str, Tensor]:

@@ -7,23 +7,29 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.agents.auxiliary.base import Auxiliary, BatchPipeline, Losses, Observation
+from relive.agents.auxiliary.base import Auxiliary
+from relive.agents.auxiliary.files import VaeFile
 from relive.agents.auxiliary.vae.settings import VaeSettings
-from relive.core.observation_spec import ObservationSpec
+from relive.agents.base import Losses, Observation, RunContext
+from relive.core.observation_spec import ObservationSpec, image_axes
+from relive.core.run_dir import RunFolder
 from relive.core.schedules import Schedule
-from relive.core.types import DESIRED, Array, Arrays, Batch, Field, Steps
+from relive.core.types import DESIRED, Array, Arrays, Batch, Field, State, Steps
 from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.observations.images import is_picture
 from relive.nets.normalization import ImageNormalizer
 from relive.nets.vae import Vae
+from relive.replay.sampler import Sampler
 
 SHOWN_FRAMES, _SHOWN_EVERY_ROWS = 8, 37
 
 
 class VaeModule(Auxiliary):
     """Each frame of a history is encoded alone. It is frozen unless given `rates`."""
+
+    name = "vision"
 
     def __init__(
         self,
@@ -41,6 +47,8 @@ class VaeModule(Auxiliary):
         self.scale = ImageNormalizer(self.frame, 1, by_place=True)
         self.vae = Vae(self.encoder_kind, self.frame.shape, settings.vae_hidden, self._latents)
         self.networks = nn.ModuleDict({"scale": self.scale, "vae": self.vae.requires_grad_(rates is not None)})
+        self._settings = settings
+        self.latent_encoder: LatentEncoder | None = None  # where the replay buffer keeps latents
         self.spare = [self.vae.decoder]
         if rates:
             rows = settings.vae_batch_size
@@ -71,18 +79,18 @@ class VaeModule(Auxiliary):
         centred = {name: self.vae.decode(self.encode(values)) for name, values in frames.items()}
         return {name: self.scale.undo(values) for name, values in centred.items()}
 
-    def join(self, pipeline: BatchPipeline, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
+    def join(self, sampler: Sampler, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
         """From here on the feed's batch holds latents. Of the next observation, those `skipped` are left for later."""
-        raw, axes = pipeline.batch, (self.obs_spec.history,) * (self.obs_spec.history > 1)
+        raw, axes = sampler.batch, (self.obs_spec.history,) * (self.obs_spec.history > 1)
         sides = {"now": raw.observation, "next": raw.next_observation}
         frames = {f"{side}/{name}": sides[side][name] for side in sides for name in self._frames}
         latents = {key: np.zeros((len(raw.reward), *axes, self._latents), np.float32) for key in frames}
         now, then = ({**sides[side]} | {name: latents[f"{side}/{name}"] for name in self._frames} for side in sides)
-        pipeline.batch = dataclasses.replace(raw, observation=now, next_observation=then)
+        sampler.batch = dataclasses.replace(raw, observation=now, next_observation=then)
         needed = [key for key in frames if key.removeprefix("next/") not in skipped]
         inputs, outputs = ({key: arrays[key] for key in needed} for arrays in (frames, latents))
         # oneDNN takes half of ONNX Runtime's time over a batch, and a VAE that learns has made the run eager anyway.
-        pipeline.stages.append(engine.compile(self._encode_each, inputs, outputs, is_traced=not self.updates))
+        sampler.append(engine.compile(self._encode_each, inputs, outputs, is_traced=not self.updates))
 
     def _encode_each(self, frames: Observation) -> Observation:
         return {key: self.encode(values) for key, values in frames.items()}
@@ -94,6 +102,32 @@ class VaeModule(Auxiliary):
     def prepare(self) -> None:
         if self.updates:
             self.scale.publish()
+
+    def file(self, weights: Arrays) -> VaeFile:
+        """Returns it as it is saved on its own."""
+        image = next(image for image in self.obs_spec.images if image.name == self.frame.name)
+        given = next(field for field in self.obs_spec.given if field.name == image.name)
+        needs = {"vae_latents": self._latents, "vae_hidden": self._settings.vae_hidden, "grayscale": image.grayscale}
+        needs |= {"resize": image.size, "image_encoder": self.encoder_kind}
+        return VaeFile(image_axes(given.shape, image.layout)[1:], self.frame.shape, self.frame.dtype, needs, weights)
+
+    def reconstructions(self, engine: Engine, frames: Array) -> State:
+        """Returns `frames` as `real`, and what the decoder makes of them as `decoded`."""
+        return {"real": frames, "decoded": engine.probe(self.reconstruct, {"frames": frames})["frames"]}
+
+    def save_artifacts(self, folder: RunFolder, context: RunContext) -> None:
+        self.file(context.auxiliary_weights(self.name)).save(folder.vae)
+
+    def figures(self, context: RunContext) -> State:
+        buffer = context.buffer
+        if not buffer.rows:
+            return {}
+        if self.latent_encoder:
+            frames = np.array(self.latent_encoder.recent)
+        else:
+            slots = np.linspace(buffer.oldest, buffer.end - 1, SHOWN_FRAMES).astype(int) % buffer.capacity
+            frames = buffer.observation[self.frame.name][slots]
+        return {"frames": self.reconstructions(context.engine, frames)} if len(frames) else {}
 
 
 class LatentEncoder:

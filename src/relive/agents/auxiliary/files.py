@@ -10,11 +10,11 @@ from relive.core.errors import ReliveError
 from relive.core.files import MALFORMED, DamagedFile, load_state, save_state
 from relive.core.observation_spec import ACTION, ObservationSpec
 from relive.core.run_dir import RunFolder, as_path
-from relive.core.types import Array, Arrays, Field, State
+from relive.core.types import Array, Arrays, Field, State, check_fields
 from relive.engine.validate_graph import check_stored_graph
 from relive.envs.spaces import Spaces
 from relive.envs.spaces_only import describe_spaces, read_spaces
-from relive.policy.file import check_fields, describe_view, read_view
+from relive.policy.file import describe_obs_spec, read_obs_spec
 
 
 def _located(given: Any, setting: str, kind: str) -> Path:
@@ -48,7 +48,11 @@ class ModelFile:
     data_range: DataRange
 
     def save(self, path: Path) -> None:
-        state = {"spaces": describe_spaces(self.spaces), **describe_view(self.spaces.obs_spec), "hidden": self.hidden}
+        state = {
+            "spaces": describe_spaces(self.spaces),
+            **describe_obs_spec(self.spaces.obs_spec),
+            "hidden": self.hidden,
+        }
         parts = {"weights": self.weights, "graph": np.frombuffer(self.graph, np.uint8)}
         save_state(path, "model", state | parts | {"territory": asdict(self.data_range)})
 
@@ -58,7 +62,7 @@ class ModelFile:
         try:
             spaces = read_spaces(state["spaces"])
             check_fields(spaces.fields)
-            spaces = spaces.seen_through(obs_spec := read_view(state, spaces.fields, spaces.actions))
+            spaces = spaces.seen_through(obs_spec := read_obs_spec(state, spaces.fields, spaces.actions))
             if graph := state["graph"].tobytes():
                 shapes = {f"input/{field.name}": (1, *field.shape) for field in obs_spec.seen}
                 shapes[f"input/{ACTION}"] = (1, *spaces.actions.stored_field.shape)

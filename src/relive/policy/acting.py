@@ -1,0 +1,69 @@
+"""The acting step, which training, `Online`, self-play and a loaded policy share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from relive.core.observation_spec import MASK, ObservationSpec
+from relive.core.schedules import Counters
+from relive.core.types import Array, Arrays, Field
+from relive.exploration.base import Choice, Explorer
+from relive.policy.preprocessing import ObservationPreprocessor
+
+
+class PolicyState(NamedTuple):
+    """What a policy carries from one step of an episode to the next. `PolicyState()` is an episode's first."""
+
+    inputs: Arrays | None = None  # the network's at the last step, if it stacks frames or past actions
+    action: Any = None  # the last one, as it is stored, likewise
+    exploration: list[float] | None = None  # the explorer's, such as a held random action
+
+
+class ActingStep:
+    """Turns observations and states into network outputs, for a fixed number of rows.
+
+    `forward` is a compiled call that reads `inputs`. `step` takes and returns each row's state. An actor whose
+    environments keep their rows leaves the state in `inputs`, and calls `observe` and `explore` itself.
+    """
+
+    def __init__(self, obs_spec: ObservationSpec, inputs: Arrays, forward: Callable[[], Arrays]) -> None:
+        self.obs_spec = obs_spec
+        self.inputs = inputs
+        self.forward = forward
+        self.masks: Array | None = inputs.get(MASK)
+        self.preprocessor = ObservationPreprocessor(obs_spec)
+
+    def observe(self, row: int, stored: Arrays, index: int, action: Any) -> None:
+        """Adds the observation `stored[index]` to a row's inputs. `action` led to it, or is None after a reset."""
+        self.preprocessor.see(stored, index, action, self.inputs, row)
+
+    def explore(
+        self, explorer: Explorer, rows: list[int], counters: Counters, extras: tuple[Field, ...]
+    ) -> tuple[list[Choice], Arrays]:
+        """Returns the explorer's choice for each of `rows`, and all rows' `extras`, which last until the next call."""
+        if not extras:
+            return explorer.choose(rows, counters, self.forward, self.masks), {}
+        outputs = self.forward()  # in the warm-up too, where an explorer would skip it
+        choices = explorer.choose(rows, counters, lambda: outputs, self.masks)
+        return choices, {field.name: outputs[field.name] for field in extras}
+
+    def step(
+        self,
+        observations: Sequence[Arrays],
+        states: Sequence[PolicyState],
+        select: Callable[["ActingStep"], Sequence[Any]],
+    ) -> tuple[Sequence[Any], list[PolicyState]]:
+        """Returns an action and the next state for each observation, which is stored as [1, ...] arrays.
+
+        `select` gives each row's action once the inputs are ready. It calls `forward` if it needs the network.
+        """
+        for row, state in enumerate(states):
+            for name, past in (state.inputs or {}).items():
+                self.inputs[name][row] = past
+            self.observe(row, observations[row], 0, state.action)
+        actions = select(self)
+        if not self.obs_spec.remembers:
+            return actions, list(states)
+        return actions, [
+            state._replace(inputs={name: array[row].copy() for name, array in self.inputs.items()}, action=actions[row])
+            for row, state in enumerate(states)
+        ]

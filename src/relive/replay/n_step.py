@@ -1,0 +1,92 @@
+"""N-step returns: the stage of a sampler that reads transitions from the replay buffer."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from relive.core.observation_spec import MASK, ObservationSpec
+from relive.core.types import LOST_LIFE, TERMINATED, Array, Batch
+from relive.replay.buffer import ReplayBuffer
+from relive.replay.frame_stack import FrameStacker
+from relive.replay.kernels import fold_windows
+
+
+@dataclass
+class NStepSpec:
+    """How the steps after a sampled row are folded into one reward and one discount."""
+
+    gamma: float
+    n_step: int = 1
+    stop_before_explored: bool = False
+    reward_clip: float | None = None
+    end_on_life_loss: bool = False
+
+    @property
+    def clip(self) -> float:
+        return math.inf if self.reward_clip is None else float(self.reward_clip)
+
+
+class NStepReader:
+    """Fills `batch` with the n-step transitions that begin at `starts`.
+
+    `indices`, [3, batch], holds the buffer's index of each one's observation, next observation and action.
+    """
+
+    def __init__(
+        self, buffer: ReplayBuffer, size: int, spec: NStepSpec, obs_spec: ObservationSpec | None = None
+    ) -> None:
+        self.buffer = buffer
+        self.spec = spec
+        self.obs_spec = obs_spec or ObservationSpec(buffer.fields)
+        self.indices = np.zeros((3, size), np.int64)
+        self.starts, self.ends, self.actions = self.indices
+        self.stacker = FrameStacker(buffer, self.obs_spec, 2 * size)
+        self.batch = Batch(
+            observation={name: pair[:size] for name, pair in self.stacker.seen.items()},
+            action=buffer.action_field.zeros(size),
+            reward=np.zeros(size, np.float32),
+            discount=np.zeros(size, np.float32),
+            next_observation={name: pair[size:] for name, pair in self.stacker.seen.items()},
+            extras={field.name: field.zeros(size) for field in buffer.extra_fields},
+        )
+        self._both_ends: Array = self.indices[:2].reshape(-1)
+        ending_flags = TERMINATED | LOST_LIFE if spec.end_on_life_loss else TERMINATED
+        self._folding = (spec.n_step, spec.stop_before_explored, spec.clip, ending_flags)
+
+    def set_gamma(self, gamma: float) -> None:
+        self.spec.gamma = gamma
+
+    def read_returns(self) -> None:
+        """Fills the actions, extras, rewards and discounts, and finds where each transition ends."""
+        buffer, batch = self.buffer, self.batch
+        fold_windows(
+            self.indices,
+            buffer.flags,
+            buffer.reward,
+            buffer.next_ids,
+            float(self.spec.gamma),
+            *self._folding,
+            batch.reward,
+            batch.discount,
+        )
+        buffer.action.take(self.actions, 0, batch.action, "clip")
+        for name, column in buffer.extras.items():
+            column.take(self.actions, 0, batch.extras[name], "clip")
+
+    def read_observations(self) -> None:
+        """Fills the observations and next observations, each with its frame stack."""
+        self.stacker.read(self._both_ends)
+
+    def fill_with_examples(self, rng: np.random.Generator) -> None:
+        """Makes transitions up, for tracing an update before there is experience."""
+        batch, size = self.batch, len(self.starts)
+        for field in self.obs_spec.seen:
+            batch.observation[field.name][:] = field.examples(size, rng)
+            batch.next_observation[field.name][:] = field.examples(size, rng)
+        batch.action[:] = self.buffer.action_field.examples(size, rng)
+        batch.reward[:] = rng.normal(size=size)
+        batch.discount[:] = rng.random(size)
+        if self.obs_spec.masked:
+            batch.observation[MASK][np.arange(size), batch.action] = True
+            batch.next_observation[MASK][np.arange(size), batch.action] = True
