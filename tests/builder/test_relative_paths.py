@@ -11,6 +11,7 @@ from shop_project import BRIEF, SHOP, make_project
 
 import relive
 from relive.core import import_paths
+from relive.envs.provenance.working_dir import anchored
 
 OWN, OTHER = 7, 1000
 NAMED = dict(env="shop.py:Shop", env_kwargs={"prices": "prices.txt"})
@@ -108,3 +109,12 @@ def test_a_simulation_runs_on_the_runs_own_model(tmp_path):
     relive.train("relive/Simulated-v0", env_kwargs={"model": "learned"}, out="run", progress=False, **BRIEF)
     os.chdir("../other")
     assert relive.evaluate("../own/run", episodes=1, max_steps=1).mean_return == OWN
+
+
+def test_a_word_that_is_also_a_folder_here_stays_text():
+    Path("test").mkdir()
+    with pytest.warns(UserWarning, match=r"write \./test"):
+        assert anchored({"split": "test", "data": "./test"}, Path.cwd()) == {
+            "split": "test",
+            "data": os.path.abspath("test"),
+        }

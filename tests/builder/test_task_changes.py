@@ -162,3 +162,17 @@ def test_a_damaged_record_is_written_again(content):
     assert resume("run", steps=40) == []
     edit("prices.txt", "7", "8")
     assert "prices.txt" in warnings_of_eval()
+
+
+def test_a_run_that_had_reached_stop_at_is_not_solved_on_a_changed_task():
+    train(**NAMED, steps=600, stop_at=9, validation_every_steps=20)
+    assert relive.resume("run", progress=False).stopped == "stop_at"
+    edit("prices.txt", "7", "2")
+    result = relive.resume("run", progress=False)
+    assert (result.stopped, result.steps, result.validation_return) == ("steps", 600, 5)
+
+
+def test_a_finished_run_is_scored_again_on_a_changed_task():
+    train(**NAMED)
+    edit("prices.txt", "7", "2")
+    assert relive.resume("run", progress=False).validation_return == 5

@@ -2,9 +2,11 @@
 
 import random
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import read_rows
+from run_tools import train
 from small_runs import Run, small
 from toy_envs import Constant, Counter
 
@@ -114,3 +116,25 @@ def test_the_callers_generators_are_left_as_they_were():
     scores = [relive.evaluate(run, Dice, episodes=3).returns for _ in range(2)]
     assert all(states == before for states in [*seen, global_states()])
     assert scores[0] == scores[1]
+
+
+class DrawnLayout(gym.Env):
+    """Every step pays a number that is drawn once, as the instance is built."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self):
+        self.pay = np.random.randint(1000) + 1000 * random.randrange(1000)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.pay, True, False, {}
+
+
+@pytest.mark.parametrize("settings", [dict(envs=2), dict(actors=2)], ids=str)
+def test_what_init_draws_is_the_same_in_training_validation_and_evaluation(settings):
+    result = train("run", f"{__file__}:DrawnLayout", steps=60, seed=3, validation_episodes=2, **settings)
+    trained_on = {float(row["return"]) for row in read_rows("run/episodes.csv")}
+    assert trained_on == {result.validation_return} == {relive.evaluate("run", episodes=2).mean_return}

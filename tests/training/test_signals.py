@@ -67,3 +67,39 @@ def test_training_works_in_a_thread_that_may_not_handle_signals(unbroken):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(train, "run").result()
     assert differences(unbroken, "run") == []
+
+
+class Closing(Drift):
+    """Calls `hook` at the first step that any instance takes after the training's 300."""
+
+    steps, hook = 0, None
+
+    def step(self, action):
+        Closing.steps += 1
+        if Closing.steps == 301:
+            Closing.hook()
+        return super().step(action)
+
+
+def train_closing(monkeypatch, hook):
+    monkeypatch.setattr(Closing, "steps", 0)
+    monkeypatch.setattr(Closing, "hook", hook)
+    train("run", Closing, steps=300, validation_every_steps=1000, validation_episodes=40)
+
+
+def test_the_training_is_saved_before_a_long_closing_validation(monkeypatch):
+    monkeypatch.setattr("relive.training.loop.UNSAVED_SECONDS_BEFORE_SCORING", 0)
+    saved = []
+    train_closing(monkeypatch, lambda: saved.append(checkpoint("run")["clock"]["steps"]))
+    assert saved == [300]
+
+
+def test_a_signal_cuts_the_closing_validation_short_and_a_resume_finishes_it(monkeypatch):
+    monkeypatch.setattr("relive.training.loop.SCORING_SECONDS", (0, 0))
+    with pytest.raises(KeyboardInterrupt):
+        train_closing(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+    assert checkpoint("run")["clock"]["steps"] == 300
+    assert Closing.steps < 400  # of 40 episodes
+    relive.resume("run", env=Drift, progress=False)
+    train("unbroken", steps=300, validation_every_steps=1000, validation_episodes=40)
+    assert differences("unbroken", "run") == []

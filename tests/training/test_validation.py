@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import os
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import read_rows
+from run_tools import Drift, train
 from small_runs import Run, small
 from toy_envs import Constant, Counter, Maker, Tabular
 
@@ -233,3 +236,23 @@ def test_the_registered_threshold_holds_only_for_the_registered_task(env, settin
     notices = " ".join(event.message for event in itertools.islice(training, 3) if event.kind == "notice")
     assert isinstance(read_config(training.run / "config.toml")["stop_at"], float) == (not reason)
     assert reason in notices
+
+
+class NotesItsProcess(Drift):
+    """Only validation's instances are given a folder."""
+
+    def __init__(self, folder=None):
+        super().__init__()
+        self.folder = folder
+
+    def step(self, action):
+        if self.folder:
+            Path(self.folder, str(os.getpid())).touch()
+        return super().step(action)
+
+
+def test_with_actors_several_processes_share_the_validation(tmp_path):
+    (folder := tmp_path / "processes").mkdir()
+    env, kwargs = f"{__file__}:NotesItsProcess", {"folder": str(folder)}
+    train("run", env, steps=100, actors=2, validation_episodes=4, validation_env_kwargs=kwargs)
+    assert len({path.name for path in folder.iterdir()} - {str(os.getpid())}) == 2

@@ -237,3 +237,11 @@ def test_a_warm_start_with_no_agent_named_takes_its_sources():
     train("source", Watched(True), "td3", steps=20, validation=False)
     relive.train(Watched(True), warm_start="source", out="run", steps=5, report=False, progress=False)
     assert tomllib.loads(Path("run/config.toml").read_text())["agent"] == "td3"
+
+
+def test_a_live_warm_start_keeps_its_sources_masks():
+    env = Scene(masked=True)
+    train("source", env, steps=20, validation=False)
+    only_last = np.arange(env.action_space.n) == env.action_space.n - 1
+    with relive.Online(env.observation_space, env.action_space, warm_start="source", out="run", report=False) as live:
+        assert live.act(env.reset(seed=0)[0], mask=only_last)[0] == env.action_space.start + env.action_space.n - 1

@@ -50,7 +50,7 @@ class Display:
         if event.kind == "episode" and self._first_episode is None:
             self._first_episode = event.metrics["episode"] - 1
         self._metrics.update(event.metrics)
-        if event.kind == "notice" or (event.kind == "start" and self._progress):
+        if event.kind == "notice" or (event.kind in ("start", "checkpoint") and event.message and self._progress):
             self._print(event.message)
         elif self._progress and not self._live and (event.kind == "end" or perf_counter() >= self._line_due):
             self._line_due = perf_counter() + _SECONDS_BETWEEN_LINES

@@ -179,12 +179,11 @@ class ActorFactory:
         run, file = self._run, self._compiled.policy_file(self._compiled.weights(), GREEDY, 0)
         parts = (validation_source(run).portable(), file, run.validation_epsilon, run.info_keys())
         processes = min(max(1, run.actors), MOST_VALIDATION_PROCESSES)
-        seeds = [derive_seed(run.seed, "validation process", number) for number in range(processes)]
-        messages = [self._packed(functools.partial(ValidationWorker, *parts, seed)) for seed in seeds]
+        message = self._packed(functools.partial(ValidationWorker, *parts))
         cpus = int(run.validation_process)  # otherwise they work only while the actors wait
 
         def connect(number: int) -> WorkerConnection:
-            return self._link(messages[number], math.inf, cpus=cpus)
+            return self._link(message, math.inf, cpus=cpus)
 
         self._connect()
         rollouts = RemoteRollouts(connect, processes, envs, run.actor_restarts, fallback)

@@ -49,6 +49,8 @@ def fit_agent(
         agent = agent.with_defaults(image_settings(earlier, spaces))
     if earlier and not earlier.masked and config.run.warm_start_replay:
         agent = agent.with_defaults({"action_masks": False})
+    if earlier and earlier.masked and isinstance(env_batch.envs[0], SpacesOnlyEnv):
+        agent = agent.with_defaults({"action_masks": True})
     if agent.pixels is None:
         agent = agent.with_defaults(_images_to_read(agent, env_batch, first, notices))
     seeks_masks = agent.action_masks is None and spaces.actions.is_discrete

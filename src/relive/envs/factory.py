@@ -17,6 +17,7 @@ import gymnasium as gym
 from relive.core import import_paths
 from relive.core.errors import ReliveError, missing_extra, suggestion
 from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
+from relive.envs.global_generators import PrivateGenerators
 from relive.envs.multi_agent import Others, PettingZooAdapter, has_players, registered_game
 from relive.envs.provenance.file_access import announce
 from relive.envs.provenance.working_dir import HOME, anchored, is_away, stay_here, working_in
@@ -79,10 +80,16 @@ class EnvSource:
                 gym.registry[name] = cloudpickle.loads(spec)
 
     def make(self, **extra_kwargs: Any) -> Any:
-        maker, is_moved = self._maker(), is_away(self.home) and not self.is_instance
+        """Returns a new instance. What it draws from the global generators as it is built is the same each time.
+
+        Otherwise a layout drawn in `__init__` would make training, validation and evaluation three different tasks.
+        """
+        with PrivateGenerators():
+            maker = self._maker()
+        is_moved = is_away(self.home) and not self.is_instance
         wrappers = [_named_from(Path.cwd(), wrapper) for wrapper in self.wrappers]
         task = anchored(self.task, Path.cwd()) if isinstance(self.task, str) else self.task
-        with working_in(self.home if is_moved else None):
+        with working_in(self.home if is_moved else None), PrivateGenerators():
             env = self._make(maker, self.kwargs | extra_kwargs, wrappers, task)
             if is_moved:
                 stay_here(env)

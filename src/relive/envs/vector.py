@@ -16,7 +16,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from relive.core.errors import ReliveError
 from relive.envs.atari import STEPS_PER_SEED, AtariGame, is_atari
 from relive.envs.factory import OLD_RESET, OLD_STEP, EnvSource, close_env, raising_modules
-from relive.envs.global_generators import EpisodeGenerators, private_generators
+from relive.envs.global_generators import EpisodeGenerators
 from relive.envs.spaces import Spaces
 
 Outcome = tuple[Any, Any, Any, Any, dict[str, Any]]  # observation, reward, terminated, truncated, info
@@ -52,11 +52,7 @@ class EnvBatch(Protocol):
 
 def open_env_batch(source: EnvSource, count: int | None = None, usual: int = 1, **extra_kwargs: Any) -> EnvBatch:
     """`count` copies; by default the `usual` number if more can be made, or as many as a vector environment has."""
-    with private_generators():
-        return _open_env_batch(functools.partial(source.make, **extra_kwargs), not source.is_instance, count, usual)
-
-
-def _open_env_batch(make: Callable[[], Any], is_ours: bool, count: int | None, usual: int) -> EnvBatch:
+    make, is_ours = functools.partial(source.make, **extra_kwargs), not source.is_instance
     envs = [make()]
     try:
         if isinstance(first := envs[0], gym.vector.VectorEnv):

@@ -31,6 +31,7 @@ from relive.training.validation.validator import Validator
 # For scoring after a signal or a time limit: a share of the run's time, and the least and most seconds.
 SCORING_SHARE, SCORING_SECONDS = 0.25, (3, 30)
 LONG_WAIT_STEPS = 20_000
+UNSAVED_SECONDS_BEFORE_SCORING = 5
 
 
 class Loop:
@@ -57,7 +58,7 @@ class Loop:
         self._events: list[Event] = []
         self._told: set[str] = set()
         self._has_told_of_cap = False
-        self._checkpoint_due = math.inf
+        self._saved_at = math.inf  # by perf_counter
         self.score: Score | None = None  # of the saved policy, once the run has stopped
         self._unrestored: State | None = None  # a checkpoint whose environments have not been brought back yet
 
@@ -90,7 +91,7 @@ class Loop:
             if step > self.counters.steps:
                 with writing(path), contextlib.suppress(PermissionError):  # held by another program
                     path.unlink()
-        self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
+        self._saved_at = perf_counter()
 
     def change_task(self, changes: list[str]) -> None:
         """After `restore`, if the environment is no longer the one that the checkpoint's scores are from."""
@@ -102,6 +103,7 @@ class Loop:
             notice += f" The policy from before is kept as {copy.name}."
         self.notify(f"{notice} Scores from before are not compared with new ones.")
         self.logger.scores.forget_recent()
+        self.reached = None
         if self.validator:
             self.validator.selector.forget_scores()
 
@@ -158,6 +160,8 @@ class Loop:
             if counters.steps >= periodic_step or (
                 episode and (self._finish_reason() or self._is_validation_waiting())
             ):
+                if self.validator and self._finish_reason():
+                    yield from self._save_before_scoring()
                 self._run_periodic_tasks()
                 periodic_step = self._next_periodic_step()
             if not self.stopped and (interrupts.received or perf_counter() > deadline):
@@ -165,6 +169,12 @@ class Loop:
             if not self.stopped:
                 self._save_if_due()
         yield from self.drain()
+
+    def _save_before_scoring(self) -> Iterator[Event]:
+        """The closing validation can be long, and a kill meanwhile must not lose the training."""
+        if perf_counter() > self._saved_at + UNSAVED_SECONDS_BEFORE_SCORING:
+            self.save("Training has ended, and is saved. Choosing and scoring the policy.")
+            yield from self.drain()
 
     def _get_going(self, interrupts: Interrupts) -> Iterator[Event]:
         if self._unrestored:
@@ -323,10 +333,10 @@ class Loop:
     def _save_if_due(self) -> None:
         period = self.settings.checkpoint_every_steps
         is_due = period and self.counters.steps >= next_multiple(self.saved_step, period)
-        if is_due or perf_counter() > self._checkpoint_due:
+        if is_due or perf_counter() > self._saved_at + self.settings.checkpoint_every_seconds:
             self.save()
 
-    def save(self) -> None:
+    def save(self, message: str = "") -> None:
         counters, compiled = self.counters, self.compiled
         state = {
             "settings": self._fixed_settings,
@@ -348,8 +358,8 @@ class Loop:
             selector.kept if selector else None, selector.score if selector and self._finish_reason() else None
         )
         self._artifacts.save(self.folder)
-        self._events.append(Event("checkpoint", counters.steps))
-        self._checkpoint_due = perf_counter() + self.settings.checkpoint_every_seconds
+        self._events.append(Event("checkpoint", counters.steps, message=message))
+        self._saved_at = perf_counter()
 
     def _save_policies(self, kept: Candidate | None, score: Score | None) -> None:
         compiled, folder, step = self.compiled, self.folder, self.counters.steps

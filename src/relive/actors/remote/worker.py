@@ -68,8 +68,7 @@ class Worker:
     def __init__(self, config: WorkerConfig) -> None:
         config.source.arrive()
         self._generators = PrivateGenerators(config.seed)
-        with self._generators:
-            self._env_batch = env_batch = open_env_batch(config.source, config.envs)
+        self._env_batch = env_batch = open_env_batch(config.source, config.envs)
         self._explorer = config.explorer
         replica = config.make_copy()
         self.notice = replica.notice

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -54,13 +55,20 @@ def _call_in(folder: str, method: Callable[..., Any], /, *args: Any, **kwargs: A
 
 
 def anchored(value: Any, folder: Path) -> Any:
-    """`value`, with each relative path in it to something in `folder` made absolute."""
+    """Returns `value`, with each relative path in it to something in `folder` made absolute.
+
+    A bare word is no path, since `split="test"` must stay text beside a folder of that name.
+    """
     if type(value) in (list, tuple):
         return type(value)(anchored(item, folder) for item in value)
     if isinstance(value, dict):
         return type(value)({key: anchored(item, folder) for key, item in value.items()})
     if isinstance(value, str | Path) and str(value).strip(". ") and os.path.exists(folder / value):
-        return folder / value if isinstance(value, Path) else str(folder / value)
+        if isinstance(value, Path):
+            return folder / value
+        if any(sign in value for sign in (".", "/", os.sep)):
+            return str(folder / value)
+        warnings.warn(f"{value!r} is passed on as text. For the path in this folder, write ./{value}.", stacklevel=2)
     return (
         import_paths.anchored(value, folder) if isinstance(value, str) and import_paths.is_reference(value) else value
     )

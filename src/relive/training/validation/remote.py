@@ -15,7 +15,6 @@ from relive.core.errors import ReliveError
 from relive.core.types import Arrays, Episode
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.factory import EnvSource
-from relive.envs.global_generators import PrivateGenerators
 from relive.envs.vector import open_env_batch
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy, policy_from_graph
@@ -41,10 +40,9 @@ class _SavedSubject:
 class ValidationWorker:
     notice = ""
 
-    def __init__(self, source: EnvSource, file: PolicyFile, epsilon: float, keys: InfoKeys, seed: int) -> None:
+    def __init__(self, source: EnvSource, file: PolicyFile, epsilon: float, keys: InfoKeys) -> None:
         source.arrive()
-        with PrivateGenerators(seed):
-            self._envs = open_env_batch(source)
+        self._envs = open_env_batch(source)
         self._rollouts = LocalRollouts(self._envs, _SavedSubject(file), epsilon, keys)
 
     def work(self, job: _Job) -> Generator[None, None, list[list[Episode]]]:

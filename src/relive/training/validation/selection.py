@@ -123,6 +123,8 @@ class Selector:
         self.champion = self.champion and dataclasses.replace(self.champion, episodes=())
         self.kept = self.kept and dataclasses.replace(self.kept, episodes=())
         self._panel_size, self._longest, self._has_probed = MOST_EPISODES, 0, False
+        self.score = None
+        self.is_solved = self.is_declining = False
 
     def consider(self, candidate: Candidate, is_last: bool = False) -> ValidationResult:
         """Plays the panel, and more episodes if `stop_at` or the champion is near."""

@@ -81,9 +81,9 @@ class Validator:
                 yield from self._play_waiting(step)
 
     def finish(self, step: int, exploration: ExplorationLevel, longest_episode: int) -> Iterator[ValidationResult]:
-        """Makes the last choice, which includes the present weights, and scores it."""
-        self._rollouts.is_cancelled = bool
-        yield from self._conclude(step, exploration, longest_episode)
+        """Makes the last choice, which includes the present weights, and scores it, unless that is cancelled."""
+        with contextlib.suppress(Cancelled):
+            yield from self._conclude(step, exploration, longest_episode)
 
     def preview(
         self, step: int, exploration: ExplorationLevel, longest_episode: int, is_cancelled: Callable[[], bool]
