@@ -49,11 +49,6 @@ class PrivateGenerators:
             np.random.set_state(new.numpy)
 
 
-def private_generators() -> contextlib.AbstractContextManager[None]:
-    """New ones, unless they are private already."""
-    return contextlib.nullcontext() if _nesting.depth else PrivateGenerators()
-
-
 def seed_globals(seed: int | None) -> None:
     if seed is not None:
         random.seed(seed)
