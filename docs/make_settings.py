@@ -32,4 +32,4 @@ def page():
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("settings.md").write_text(page(), encoding="utf-8")
+    (Path(__file__).parent / "reference/settings.md").write_text(page(), encoding="utf-8")
