@@ -29,7 +29,7 @@ def page_html(contents: Contents) -> str:
         "" if is_lone else _runs(contents),
         _settings(contents),
     ]
-    style = resources.files("relive.report").joinpath("page.css").read_text(encoding="utf-8")
+    style = resources.files("relive.reporting").joinpath("page.css").read_text(encoding="utf-8")
     body = "\n".join(parts)
     return f"""<!doctype html>
 <html lang="en">
