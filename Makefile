@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. On Windows, see docs/development.md for the same steps without make.
+# Each target sets up what it needs in .venv. On Windows, see docs/dev/development.md for the same steps without make.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable

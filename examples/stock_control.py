@@ -4,7 +4,7 @@
 
 Each morning the shop orders crates, which come two days later and keep for three. Demand follows the day of the week,
 and most customers take the freshest. A day's reward is its profit. The rule orders up to the expected demand plus a
-safety stock, and is given the best numbers for that by simulation. docs/stock-control.md walks through it.
+safety stock, and is given the best numbers for that by simulation. docs/start/stock-control.md walks through it.
 """
 
 import argparse

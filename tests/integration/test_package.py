@@ -32,7 +32,7 @@ def test_the_offered_install_line_gives_what_the_extra_does(extra):
 
 
 def test_nothing_says_to_install_this_package_by_its_name_on_pypi():
-    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*"), *ROOT.glob("src/**/*.py")]
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*"), *ROOT.glob("src/**/*.py")]
     texts = {file.name: file.read_text(encoding="utf-8") for file in files if file.is_file()}
     assert [name for name, text in texts.items() if re.search(r"""pip install (-\S+ )*["']?relive""", text)] == []
 
