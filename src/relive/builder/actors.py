@@ -1,20 +1,17 @@
-"""Chooses who brings a run's experience, and who validates it: this process, others, or Ray's."""
+"""Builds a run's actor and validator, in this process, in child processes or on Ray."""
 
 import copy
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 from relive.actors.base import Actor
 from relive.actors.env_actor import EnvActor
 from relive.actors.offline import OfflineActor
-from relive.actors.remote import ray_cluster
-from relive.actors.remote.code_bundle import CodeBundle
-from relive.actors.remote.connection import WorkerConnection, pickled_start
+from relive.actors.remote.connection import WorkerConnection
+from relive.actors.remote.launcher import Launcher
 from relive.actors.remote.pool import ActorPool, PoolConfig
-from relive.actors.remote.processes import ChildProcess
-from relive.actors.remote.worker import Worker, WorkerConfig
+from relive.actors.remote.worker import ActorWorker, WorkerConfig
 from relive.actors.self_play import SelfPlayActor
 from relive.actors.stream_policy import BATCH, StreamPolicy
 from relive.agents.settings.base import AgentSettings
@@ -36,11 +33,11 @@ from relive.training.validation.rollouts import LocalRollouts, Rollouts
 from relive.training.validation.selection import Selector
 from relive.training.validation.validator import Validator
 
-MOST_VALIDATION_PROCESSES = 10  # which is as many long episodes as are ever played at once
+MAX_VALIDATION_PROCESSES = 10  # no more long episodes than this are ever played at once
 
 
 class ActorFactory:
-    """`run` and `agent` are resolved. What it starts ends when `closing` does."""
+    """Builds the actor and the validator from resolved settings. Their processes end with `environments.closing`."""
 
     def __init__(
         self,
@@ -50,124 +47,164 @@ class ActorFactory:
         compiled: CompiledAgent,
         notices: list[str],
     ) -> None:
-        self._environments, self._run, self._agent, self._compiled = environments, run, agent, compiled
-        self._notices, self._closing = notices, environments.closing
-        self._envs, game = run.envs or 1, environments.training.envs[0]
-        self._players = game.players if isinstance(game, PettingZooAdapter) else 0
-        self.streams = max(1, run.actors) * self._envs * max(1, self._players)
+        self._environments = environments
+        self._run = run
+        self._agent = agent
+        self._compiled = compiled
+        self._notices = notices
+        self._closing = environments.closing
+        self._launcher = Launcher(run.ray_address)
+        self._envs = run.envs or 1
+        first_env = environments.training.envs[0]
+        self._players = first_env.players if isinstance(first_env, PettingZooAdapter) else 0  # 0: single-agent
+        self._streams_per_actor = self._envs * max(1, self._players)
+        self.streams = max(1, run.actors) * self._streams_per_actor
 
     def actor(self) -> Actor:
-        run, compiled, env_batch = self._run, self._compiled, self._environments.training
+        """Returns the actor that collects the run's experience."""
+        run = self._run
+        compiled = self._compiled
+        env_batch = self._environments.training
         if self._environments.is_offline:
             return OfflineActor(compiled.spaces)
         if self._players and self._agent.is_on_policy:
-            raise ReliveError("This agent cannot learn by self-play. Leave the agent out, or name one with a replay.")
+            raise ReliveError(
+                "This agent cannot learn by self-play, as it is on-policy. "
+                "Leave the agent out, or name an off-policy one."
+            )
         if run.actors:
             return self._pool()
         if self._players:
             if run.actor_devices:
                 raise ReliveError("actor_devices cannot apply to a game without actors, as one player acts at a time.")
-            return SelfPlayActor(
-                env_batch, stream_policy_for(compiled, self._agent, run.seed), run.seed, run.info_keys()
-            )
-        seen, explorer = compiled.examples(env_batch.count), self._explorer(0, run.seed)
+            policy = stream_policy_for(compiled, self._agent, run.seed)
+            return SelfPlayActor(env_batch, policy, run.seed, run.info_keys())
+        inputs = compiled.examples(env_batch.count)
+        explorer = self._explorer(0, run.seed)
+        sync_weights = None
         if run.actor_devices or env_batch.count > run.acting_chunk_rows:
-            inference, refresh = self._chunked_inference(seen)
+            inference, sync_weights = self._chunked_inference(inputs)
             forward: Callable[[], Arrays] = inference.act
         else:
-            forward, refresh = compiled.acting(compiled.agent.explore, seen), None
+            forward = compiled.acting(compiled.agent.explore, inputs)
         return EnvActor(
             env_batch,
-            ActingStep(compiled.spaces.obs_spec, seen, forward),
+            ActingStep(compiled.spaces.obs_spec, inputs, forward),
             explorer,
             seed=run.seed,
             keys=run.info_keys(),
             extras=compiled.agent.extras,
             keeps_info=self._agent.keeps_info,
-            before_acting=refresh,
+            before_acting=sync_weights,
         )
 
-    def _explorer(self, number: int, seed: int) -> Explorer:
-        """Several actors each get one of the schedules of ε. Otherwise each environment does."""
-        run, streams = self._run, 1 if self._players else self._envs
+    def _explorer(self, actor_index: int, seed: int) -> Explorer:
+        """Returns an actor's explorer. Separate ε schedules go one to an actor, or with one actor to an environment."""
+        run = self._run
+        streams = 1 if self._players else self._envs
         explorer = self._compiled.agent.explorer(streams, derive_seed(seed, "exploration"))
         if schedules := self._agent.own_epsilons(run.actors if run.actors > 1 else streams, run.seed):
-            explorer.assign([schedules[number]] * streams if run.actors > 1 else schedules)
+            explorer.assign([schedules[actor_index]] * streams if run.actors > 1 else schedules)
         return explorer
 
-    def _chunked_inference(self, seen: Arrays) -> tuple[ChunkedInference, Callable[[Counters], None]]:
-        run, devices = self._run, self._run.actor_devices or (str(self._compiled.engine.device),)
+    def _chunked_inference(self, inputs: Arrays) -> tuple[ChunkedInference, Callable[[Counters], None]]:
+        """Returns inference on replicas of the policy, and the function that updates their weights before a step."""
+        run = self._run
+        devices = run.actor_devices or (str(self._compiled.engine.device),)
         rows = min(run.acting_chunk_rows, math.ceil(self._envs / len(devices)))
-        copies = copier(self._compiled, self._agent, run.executor, devices, rows)
-        self._notices.append(copies.notice)
-        inference = ChunkedInference([make() for make in copies.makers], seen, derive_seed(run.seed, "acting"))
+        replicas = copier(self._compiled, self._agent, run.executor, devices=devices, rows=rows)
+        self._notices.append(replicas.notice)
+        inference = ChunkedInference([make() for make in replicas.makers], inputs, derive_seed(run.seed, "acting"))
         self._closing.callback(inference.close)
-        loaded = functools.lru_cache(1)(lambda updates: inference.load(copies.weights()))
+        loaded_updates = None
 
-        def refresh(counters: Counters) -> None:
+        def sync_weights(counters: Counters) -> None:
+            nonlocal loaded_updates
             inference.counters = counters
-            loaded(counters.updates)
+            if counters.updates != loaded_updates:
+                inference.load(replicas.weights())
+                loaded_updates = counters.updates
 
-        return inference, refresh
+        return inference, sync_weights
 
     def _pool(self) -> ActorPool:
-        run, compiled, envs = self._run, self._compiled, self._envs
-        devices, rows = run.actor_devices or ("cpu",), 1 if self._players else min(envs, run.acting_chunk_rows)
-        if run.ray_address:  # whose actors see only the GPU that each has claimed
+        run = self._run
+        compiled = self._compiled
+        devices = run.actor_devices or ("cpu",)
+        if run.ray_address:  # a Ray actor sees only the GPU that it has reserved
             devices = tuple(name.partition(":")[0] for name in devices)
-        copies, source = copier(compiled, self._agent, run.executor, devices, rows), training_source(run).portable()
-        self._notices.append(copies.notice)
-        seeds = [derive_seed(run.seed, "actor", number) for number in range(run.actors)]
-        explorers = [self._explorer(number, seed) for number, seed in enumerate(seeds)]
+        rows = 1 if self._players else min(self._envs, run.acting_chunk_rows)
+        replicas = copier(compiled, self._agent, run.executor, devices=devices, rows=rows)
+        source = training_source(run).portable()
+        self._notices.append(replicas.notice)
+        seeds = [derive_seed(run.seed, "actor", index) for index in range(run.actors)]
+        explorers = [self._explorer(index, seed) for index, seed in enumerate(seeds)]
 
-        @functools.cache
-        def start_message(number: int) -> bytes:
-            theirs = copy.copy(explorers[number])
-            theirs.follows = float  # until a request brings the number. The learner's own would bring its networks
-            make_copy, keeps_info = copies.makers[number % len(devices)], self._agent.keeps_info
-            worker_config = WorkerConfig(
-                source,
-                envs,
-                compiled.spaces.obs_spec,
-                theirs,
-                make_copy,
-                seeds[number],
-                run.info_keys(),
-                compiled.agent.extras,
-                keeps_info,
+        @functools.cache  # a restart must not depend on the user's files still being there
+        def worker_factory(index: int) -> bytes:
+            explorer = copy.copy(explorers[index])
+            explorer.follows = float  # the learner's would pickle its networks; each request brings the value
+            config = WorkerConfig(
+                source=source,
+                envs=self._envs,
+                obs_spec=compiled.spaces.obs_spec,
+                explorer=explorer,
+                make_replica=replicas.makers[index % len(devices)],
+                seed=seeds[index],
+                info_keys=run.info_keys(),
+                extras=compiled.agent.extras,
+                keeps_info=self._agent.keeps_info,
             )
-            return self._packed(functools.partial(Worker, worker_config))
+            return self._launcher.serialize(functools.partial(ActorWorker, config))
 
-        def start(number: int) -> WorkerConnection:
-            gpus = 0 if devices[number % len(devices)] == "cpu" else 1 / math.ceil(run.actors / len(devices))
-            return self._link(start_message(number), run.actor_timeout_seconds, gpus)
+        def start_worker(index: int) -> WorkerConnection:
+            gpus = 0 if devices[index % len(devices)] == "cpu" else 1 / math.ceil(run.actors / len(devices))
+            return self._launcher.start(worker_factory(index), timeout_seconds=run.actor_timeout_seconds, gpus=gpus)
 
-        request_steps, streams = run.request_steps(envs), envs * max(1, self._players)
-        terms = PoolConfig(envs, streams, request_steps, run.weights_every_steps or 1, run.actor_restarts)
-        nothing = Steps.empty(
+        pool_config = PoolConfig(
+            envs_per_actor=self._envs,
+            streams_per_actor=self._streams_per_actor,
+            request_steps=run.request_steps(self._envs),
+            weights_every_steps=run.weights_every_steps or 1,
+            max_restarts=run.actor_restarts,
+        )
+        empty_steps = Steps.empty(
             0, compiled.spaces.obs_spec.stored, compiled.spaces.actions.stored_field, extras=compiled.agent.extras
         )
-        pool = ActorPool(start, explorers, copies.weights, terms, nothing)
-        self._connect()
+        pool = ActorPool(
+            pool_config,
+            start_worker=start_worker,
+            explorers=explorers,
+            get_weights=replicas.weights,
+            empty_steps=empty_steps,
+        )
+        self._closing.enter_context(self._launcher.connected())
         self._closing.callback(pool.close)
         pool.launch()
         return pool
 
     def validator(self, actor: Actor) -> Validator | None:
-        run, compiled, env_batch = self._run, self._compiled, self._environments.validation
+        """Returns the run's validator, or None if it has no validation environment."""
+        run = self._run
+        compiled = self._compiled
+        env_batch = self._environments.validation
         if env_batch is None:
             return None
         rollouts: Rollouts = LocalRollouts(env_batch, compiled, run.validation_epsilon, run.info_keys())
         if run.validation_process and not compiled.graph:
             raise ReliveError(f"validation_process cannot apply. {compiled.notice}")
         if run.validation_process or (run.actors > 1 and compiled.graph and not validation_source(run).is_instance):
-            rollouts = self._remote_rollouts(env_batch.count, None if run.validation_process else rollouts)
+            rollouts = self._remote_rollouts(env_batch.count, fallback=None if run.validation_process else rollouts)
         is_training_task = run.validation_env is None and not run.validation_env_kwargs
         selector = Selector(run, rollouts, time_limit(env_batch), is_training_task)
-        return Validator(run, compiled, selector, rollouts, self._when_free(actor))
+        return Validator(run, compiled, selector, rollouts, self._may_validate(actor))
 
-    def _when_free(self, actor: Actor) -> Callable[[], bool] | None:
-        """Several training environments are never all between episodes, but they show that copies are independent."""
+    def _may_validate(self, actor: Actor) -> Callable[[], bool] | None:
+        """Returns the test of whether validation may run now, or None if it would disturb training at any step.
+
+        A single environment may share a simulator with validation's, so it must be between episodes. Several never
+        all are, but they show that instances are independent.
+        """
         training = self._environments.training
         if self._run.validation_process or not isinstance(actor, EnvActor | SelfPlayActor):
             return lambda: True
@@ -176,41 +213,38 @@ class ActorFactory:
         return None if self._environments.is_shared else lambda: True
 
     def _remote_rollouts(self, envs: int, fallback: Rollouts | None) -> RemoteRollouts:
-        run, file = self._run, self._compiled.policy_file(self._compiled.weights(), GREEDY, 0)
-        parts = (validation_source(run).portable(), file, run.validation_epsilon, run.info_keys())
-        processes = min(max(1, run.actors), MOST_VALIDATION_PROCESSES)
-        message = self._packed(functools.partial(ValidationWorker, *parts))
-        cpus = int(run.validation_process)  # otherwise they work only while the actors wait
-
-        def connect(number: int) -> WorkerConnection:
-            return self._link(message, math.inf, cpus=cpus)
-
-        self._connect()
-        rollouts = RemoteRollouts(connect, processes, envs, run.actor_restarts, fallback)
+        run = self._run
+        make_worker = functools.partial(
+            ValidationWorker,
+            file=self._compiled.policy_file(self._compiled.weights(), GREEDY, 0),
+            source=validation_source(run).portable(),
+            epsilon=run.validation_epsilon,
+            info_keys=run.info_keys(),
+        )
+        factory = self._launcher.serialize(make_worker)
+        cpus = 1 if run.validation_process else 0  # otherwise they work only while the actors wait
+        self._closing.enter_context(self._launcher.connected())
+        rollouts = RemoteRollouts(
+            functools.partial(self._launcher.start, factory, cpus=cpus),
+            processes=min(max(1, run.actors), MAX_VALIDATION_PROCESSES),
+            envs=envs,
+            max_restarts=run.actor_restarts,
+            fallback=fallback,
+        )
         self._closing.callback(rollouts.close)
         return rollouts
 
-    def _connect(self) -> None:
-        if self._run.ray_address:
-            self._closing.enter_context(ray_cluster.connected(self._run.ray_address))
-
-    def _packed(self, make_worker: Callable[[], Any]) -> bytes:
-        message = pickled_start(make_worker)
-        return pickled_start(CodeBundle.around(message)) if self._run.ray_address else message
-
-    def _link(self, message: bytes, timeout_seconds: float, gpus: float = 0, cpus: int = 1) -> WorkerConnection:
-        transport = ray_cluster.RayActor(cpus, gpus) if self._run.ray_address else ChildProcess()
-        return WorkerConnection(transport, message, timeout_seconds)
-
 
 def stream_policy_for(compiled: CompiledAgent, agent: AgentSettings, seed: int) -> StreamPolicy:
-    def compile(explores: bool, rows: int) -> tuple[Arrays, Callable[[], Arrays]]:
-        seen = compiled.examples(rows)
-        return seen, compiled.acting(compiled.agent.explore if explores else compiled.agent.act, seen)
+    """Returns a policy that keeps a state for each player or user, for self-play and `relive.Online`."""
+
+    def compile_forward(explores: bool, rows: int) -> tuple[Arrays, Callable[[], Arrays]]:
+        inputs = compiled.examples(rows)
+        return inputs, compiled.acting(compiled.agent.explore if explores else compiled.agent.act, inputs)
 
     explorer = compiled.agent.explorer(BATCH, derive_seed(seed, "exploration"))
     if schedules := agent.own_epsilons(1, seed):
         explorer.assign(schedules * BATCH)
     return StreamPolicy(
-        compiled.spaces, explorer, compile, derive_seed(seed, "requested exploration"), compiled.agent.extras
+        compiled.spaces, explorer, compile_forward, derive_seed(seed, "requested exploration"), compiled.agent.extras
     )

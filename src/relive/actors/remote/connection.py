@@ -1,4 +1,9 @@
-"""The learner's line to a worker in another process. One job is outstanding at a time, and nothing waits for ever."""
+"""The protocol between a parent and a worker in another process: an actor, a validator or a sweep's run.
+
+The parent sends a pickled factory, and then one job at a time. The worker answers the factory with `Ready`, and a job
+with any number of heartbeats and then its result. It may answer either with a `Failure`. A `Transport` carries the
+bytes: `ChildProcess` on this machine, or `RayActor`.
+"""
 
 import contextlib
 import functools
@@ -7,7 +12,7 @@ import queue
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -18,156 +23,196 @@ import cloudpickle
 from relive.core.errors import ReliveError
 from relive.core.import_paths import LOADED_PREFIX, STAND_INS
 
-STARTING_SECONDS = 180  # at least, for the imports of a worker on a busy machine
+_MIN_STARTUP_SECONDS = 180  # for a worker's imports on a busy machine
+_CONTINUE = b""  # the parent's answer to a heartbeat
 
 
 class WorkerLost(Exception):
-    """A worker died or hangs. The message goes on from "it"."""
+    """A worker died or hangs. The message is a predicate, such as "was killed by SIGKILL"."""
+
+
+class WorkerTimeout(WorkerLost):
+    """A worker sent neither a heartbeat nor a reply in time."""
 
 
 class RemoteTraceback(Exception):
-    """Shown as the cause of an exception that was raised in a worker."""
+    """A worker's traceback, shown as the cause of the exception that is raised again in the parent."""
+
+
+class RemoteWorker:
+    """The base class of what runs in another process. Only `work` must be written."""
+
+    notice = ""  # for the user, sent with `Ready`
+
+    def work(self, job: Any) -> Generator[None, None, Any]:
+        """Does one job and returns its result, which is never None. Each `yield` sends a heartbeat."""
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Cuts a long job short. A child process calls it from another thread once it is asked to close."""
+
+    def close(self) -> None:
+        """Releases what the worker holds, such as its environments."""
 
 
 class Transport(Protocol):
-    def open(self) -> None: ...
+    """A process with a `WorkerHost` in it, and the means to exchange bytes with that."""
 
     def call(self, message: bytes) -> bytes:
-        """Blocks until `Host.answer` has replied, or raises Lost."""
+        """Returns the reply of `WorkerHost.answer`, however long that takes, or raises `WorkerLost`."""
 
-    def ask_to_close(self) -> None: ...
+    def ask_to_close(self) -> None:
+        """Asks the worker to close, without waiting."""
 
     def close(self, grace_seconds: float) -> None:
-        """Ends the worker, whatever it is doing. A blocked `call` then raises."""
+        """Waits that long for the worker to close, and then kills it. A blocked `call` then raises."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A worker's first reply, once it has been built."""
+
+    notice: str
 
 
 @dataclass(frozen=True)
 class Failure:
-    pickled: bytes
-    text: str
+    """An exception that was raised in a worker."""
+
+    pickled: bytes  # empty if it cannot be raised again as it is
+    summary: str  # its type and message
+    traceback: str
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        text, plain = "".join(traceback.format_exception(error)), RuntimeError(f"{type(error).__name__}: {error}")
-        with contextlib.suppress(Exception):
-            if isinstance(error, Exception):  # a SystemExit there must not pass for one of ours
-                return cls(cloudpickle.dumps(error), text)
-        return cls(pickle.dumps(plain), text)
+        """Returns `error` in a form that can always be pickled."""
+        pickled = b""
+        if isinstance(error, Exception):  # a worker's SystemExit must not end the parent
+            with contextlib.suppress(Exception):
+                pickled = cloudpickle.dumps(error)
+        return cls(pickled, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
-    def exception(self, who: str) -> Exception:
+    def exception(self, where: str) -> Exception:
+        """Returns the exception to raise in the parent. `where` names the worker, such as "actor 2"."""
         try:
             error: Exception = pickle.loads(self.pickled)
         except Exception:  # its class may need arguments that it did not keep
-            error = RuntimeError(self.text.strip().rpartition("\n")[2])
+            error = RuntimeError(self.summary)
         if isinstance(error, ReliveError):
-            return ReliveError(f"In {who}: {error}")
-        error.__cause__ = RemoteTraceback(f"in {who}\n{self.text}")
+            return ReliveError(f"In {where}: {error}")
+        error.__cause__ = RemoteTraceback(f"in {where}\n{self.traceback}")
         return error
 
 
-class Host:
-    """The worker's side. Its first message makes a worker, whose `work` turns each later one into a generator.
-
-    That yields now and then, to show that it is alive, and returns its result.
-    """
+class WorkerHost:
+    """The worker's end of a connection: builds the worker from the first message, and gives it the later ones."""
 
     def __init__(self) -> None:
-        self._worker: Any = None
+        self.worker = RemoteWorker()  # does nothing, until the factory has come
+        self._is_built = False
         self._job: Any = None
 
     def answer(self, message: bytes) -> bytes:
-        reply: Any = None
+        """Returns the pickled reply: `Ready`, None for a heartbeat, a job's result, or a `Failure`."""
         try:
-            if self._worker is None:
-                self._worker = pickle.loads(message)()
-                return pickle.dumps(self._worker.notice)
-            self._job = self._worker.work(pickle.loads(message)) if message else self._job
-            next(self._job)
-        except StopIteration as done:
-            reply = done.value
+            if self._is_built:
+                reply = self._advance(message)
+            else:
+                self.worker = pickle.loads(message)()
+                self._is_built = True
+                reply = Ready(self.worker.notice)
         except BaseException as error:
             reply = Failure.of(error)
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
-    def close(self) -> None:
-        if self._worker:
-            self._worker.close()
+    def _advance(self, message: bytes) -> Any:
+        if message != _CONTINUE:
+            self._job = self.worker.work(pickle.loads(message))
+        try:
+            return next(self._job)
+        except StopIteration as done:
+            return done.value
 
 
 class WorkerConnection:
-    """A thread does the talking, since a write to a stuck process blocks too."""
+    """The parent's end of a connection. A thread does the sending, since a write to a hung process blocks."""
 
-    def __init__(self, transport: Transport, start: bytes, timeout_seconds: float) -> None:
-        """`start` is the pickled function that makes the worker. The first reply is that worker's `notice`."""
-        self.transport, self._timeout = transport, timeout_seconds
-        self._jobs, self._replies = queue.SimpleQueue[bytes | None](), queue.SimpleQueue[Any]()
-        self._heard_at, self._is_starting = monotonic(), True
-        self._first_timeout, self._is_first_call = timeout_seconds, True
-        self._jobs.put(start)
-        threading.Thread(target=self._talk, name="relive link", daemon=True).start()
+    def __init__(self, transport: Transport, factory: bytes, timeout_seconds: float) -> None:
+        """`factory` is from `pickle_factory`. A worker that is silent for `timeout_seconds` counts as lost."""
+        self.transport = transport
+        self._timeout_seconds = timeout_seconds
+        self._outbox = queue.SimpleQueue[tuple[bytes, float] | None]()  # messages, each with its first timeout
+        self._replies = queue.SimpleQueue[Any]()
+        self._waiting: tuple[float, float] | None = None  # since when, and for at most how long
+        self._outbox.put((factory, max(timeout_seconds, _MIN_STARTUP_SECONDS)))
+        threading.Thread(target=self._exchange, name="relive worker connection", daemon=True).start()
 
     def submit(self, job: Any, silent_steps: int = 0) -> None:
-        """The job may begin with `silent_steps`, during which the worker gives no sign of life."""
-        self._first_timeout = self._timeout * (1 + silent_steps)
-        self._jobs.put(pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
+        """Queues a job. It may begin with `silent_steps` that send no heartbeat, and gets a timeout for each."""
+        self._outbox.put((pickle.dumps(job, pickle.HIGHEST_PROTOCOL), self._timeout_seconds * (1 + silent_steps)))
 
     def poll(self, seconds: float) -> Any:
-        """The next reply, a Failure, or None if there is none yet. Raises Lost."""
+        """Returns `Ready`, a job's result or a `Failure`, or None if none comes in `seconds`. Raises `WorkerLost`."""
         try:
             reply = self._replies.get(timeout=seconds)
         except queue.Empty:
-            limit = self._first_timeout if self._is_first_call else self._timeout
-            limit = max(limit, STARTING_SECONDS) if self._is_starting else limit
-            if monotonic() - self._heard_at > limit:
-                raise WorkerLost(f"gave no sign of life for {limit:g} seconds") from None
+            if waiting := self._waiting:
+                since, limit = waiting
+                if monotonic() - since > limit:
+                    raise WorkerTimeout(f"gave no sign of life for {limit:g} seconds") from None
             return None
         if isinstance(reply, WorkerLost):
             raise reply
         return reply
 
-    def _talk(self) -> None:
-        try:
-            self.transport.open()
-            while (message := self._jobs.get()) is not None:
-                reply = None
-                while reply is None:
-                    self._heard_at, self._is_first_call = monotonic(), bool(message)
-                    reply, message = pickle.loads(self.transport.call(message)), b""
-                self._heard_at, self._is_starting = monotonic(), False
-                self._replies.put(reply)
-        except Exception as error:
-            self._replies.put(error if isinstance(error, WorkerLost) else WorkerLost(f"could not be reached ({error})"))
-
     def ask_to_close(self) -> None:
-        self._jobs.put(None)
+        """Asks the worker to close, without waiting. The reply to a job in progress can still be polled."""
+        self._outbox.put(None)
         self.transport.ask_to_close()
 
+    def _exchange(self) -> None:
+        try:
+            while outgoing := self._outbox.get():
+                reply = self._call(*outgoing)
+                while reply is None:
+                    reply = self._call(_CONTINUE, self._timeout_seconds)
+                self._waiting = None
+                self._replies.put(reply)
+        except WorkerLost as lost:
+            self._replies.put(lost)
+        except Exception as error:
+            self._replies.put(WorkerLost(f"could not be reached ({error})"))
 
-def close_all(links: list[WorkerConnection], grace_seconds: float = 3.0) -> None:
-    """Workers get a moment, together, to close their environments."""
+    def _call(self, message: bytes, timeout_seconds: float) -> Any:
+        self._waiting = monotonic(), timeout_seconds
+        return pickle.loads(self.transport.call(message))
+
+
+def close_all(connections: list[WorkerConnection], grace_seconds: float = 3.0) -> None:
+    """Ends the workers. They get `grace_seconds`, all at once, to close their environments."""
     try:
-        for link in links:
-            link.ask_to_close()
+        for connection in connections:
+            connection.ask_to_close()
     finally:
         deadline = monotonic() + grace_seconds
-        for link in links:
-            link.transport.close(max(0.0, deadline - monotonic()))
+        for connection in connections:
+            connection.transport.close(max(0.0, deadline - monotonic()))
 
 
-def pickled_start(make_worker: Callable[[], Any]) -> bytes:
-    """By value where need be, so that lambdas and a notebook's classes travel."""
+def pickle_factory(make_worker: Callable[[], RemoteWorker]) -> bytes:
+    """Returns `make_worker` pickled, by value where need be, so that lambdas and a notebook's classes can be sent."""
     for name in [name for name in sys.modules if name.startswith(LOADED_PREFIX)]:
         cloudpickle.register_pickle_by_value(sys.modules[name])  # no other process could import it by that name
     try:
-        message = cloudpickle.dumps(make_worker)
+        factory = cloudpickle.dumps(make_worker)
     except Exception as error:
         raise ReliveError(
             f"The environment cannot be sent to another process ({type(error).__name__}: {error}). "
             "Name it as file.py:Name, or let its function refer to no open file, lock or connection."
         ) from error
-    return pickle.dumps(functools.partial(_start, dict(STAND_INS), message))
+    return pickle.dumps(functools.partial(_build_worker, dict(STAND_INS), factory))
 
 
-def _start(stand_ins: dict[Path, Path], message: bytes) -> Any:
-    STAND_INS.update(stand_ins)  # where the learner is itself on another machine
-    return pickle.loads(message)()
+def _build_worker(moved_files: dict[Path, Path], factory: bytes) -> Any:
+    STAND_INS.update(moved_files)  # the parent may itself be a worker on another machine
+    return pickle.loads(factory)()

@@ -17,7 +17,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from relive.actors.remote.connection import Host, WorkerLost
+from relive.actors.remote.connection import WorkerHost, WorkerLost
 from relive.core.hardware import THREAD_LIMITS
 
 _CLOSING_SECONDS = 2.0
@@ -35,9 +35,6 @@ class ChildProcess:
             start_new_session=True,  # Ctrl-C is for the learner, which saves first
         )
         _CHILDREN.add(self)
-
-    def open(self) -> None:
-        pass  # it began to start when it was made
 
     def call(self, message: bytes) -> bytes:
         assert self.process.stdin and self.process.stdout
@@ -158,14 +155,14 @@ def main() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=leave_in_fork)
     _start_watchdog()
-    host, messages = Host(), queue.SimpleQueue[bytes | None]()
+    host, messages = WorkerHost(), queue.SimpleQueue[bytes | None]()
     threading.Thread(target=_listen, args=(incoming, messages), daemon=True).start()
     while (message := messages.get()) is not None:
         reply = host.answer(message)
         with contextlib.suppress(OSError):
             _write(outgoing, reply)
     try:
-        host.close()
+        host.worker.close()
     finally:
         _end()
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from relive.actors.remote.connection import Host, WorkerLost
+from relive.actors.remote.connection import WorkerHost, WorkerLost
 from relive.core.errors import ReliveError, import_extra
 from relive.core.hardware import THREAD_LIMITS
 
@@ -128,14 +128,14 @@ def cluster_cpus() -> int:
     return max(1, int(sys.modules["ray"].cluster_resources().get("CPU", 1)))
 
 
-class _RayHost(Host):
+class _RayHost(WorkerHost):
     def version(self) -> str:
         if home := os.environ.get("RELIVE_HOME"):  # the user's own, for their environment
             os.environ["HOME"] = home
         return _version()
 
     def leave(self) -> None:
-        self.close()
+        self.worker.close()
 
 
 class RayActor:
@@ -143,6 +143,7 @@ class RayActor:
         self._ray, self._wanted = sys.modules["ray"], {"CPU": cpus, "GPU": gpus}
         self._leaving: Any = None
         self._is_closed = False
+        self._is_checked = False
         self._handle = self._new_handle()
 
     def _new_handle(self) -> Any:
@@ -157,7 +158,7 @@ class RayActor:
         options = {"max_restarts": 0, "max_task_retries": 0, "scheduling_strategy": "SPREAD"}  # we replace it ourselves
         return self._ray.remote(_RayHost).options(num_cpus=claims["CPU"], num_gpus=claims["GPU"], **options).remote()
 
-    def open(self) -> None:
+    def _check_version(self) -> None:
         for attempts_left in (2, 1, 0):  # Ray may place it on a node that it does not yet know to be dead
             try:
                 theirs = self._get(self._handle.version.remote())
@@ -170,6 +171,9 @@ class RayActor:
             raise WorkerLost(f"runs relive {theirs}, not {_version()}; install the same on every node")
 
     def call(self, message: bytes) -> bytes:
+        if not self._is_checked:
+            self._check_version()
+            self._is_checked = True
         reply: bytes = self._get(self._handle.answer.remote(message))
         return reply
 

@@ -1,4 +1,4 @@
-"""What runs in an actor's process: its environments and a copy of the policy. It needs no torch for a traced one."""
+"""An actor in its own process: environments and a replica of the policy. A traced policy needs no torch there."""
 
 import dataclasses
 from collections.abc import Callable, Generator
@@ -9,6 +9,7 @@ import numpy as np
 
 from relive.actors.base import Actor, failures_unwrapped
 from relive.actors.env_actor import EnvActor
+from relive.actors.remote.connection import RemoteWorker
 from relive.actors.self_play import SelfPlayActor
 from relive.actors.stream_policy import StreamPolicy
 from relive.core.observation_spec import ObservationSpec
@@ -24,100 +25,126 @@ from relive.exploration.base import Explorer
 from relive.policy.acting import ActingStep
 from relive.policy.replicas import ChunkedInference, PolicyReplica
 
-_SIGN_OF_LIFE_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
-    """All that an actor is told at its start."""
+    """What an actor's process is given at its start."""
 
     source: EnvSource
     envs: int
     obs_spec: ObservationSpec
     explorer: Explorer
-    make_copy: Callable[[], PolicyReplica]
+    make_replica: Callable[[], PolicyReplica]
     seed: int
-    keys: InfoKeys
+    info_keys: InfoKeys
     extras: tuple[Field, ...]
     keeps_info: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RolloutRequest:
+    """The learner's request to one actor for `steps` environment steps."""
+
     steps: int
-    counters: Counters  # as it will be when the first of them is learned from
-    weights: Arrays | None  # None if it has the latest
-    follows: float  # the learner's number that exploration goes by
-    state: State | None = None  # to go on from, in a worker's first request
-    replay_actions: bool = False
+    counters: Counters  # as they will be when the learner takes the first of these steps
+    exploration_parameter: float  # the learned number that the explorer uses, such as a temperature
+    weights: Arrays | None = None  # None if the actor already has them
+    state: State | None = None  # to resume from, in a worker's first request
+    replay_actions: bool = False  # whether to restore open episodes by repeating their actions
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RolloutResult:
+    """An actor's reply to a `RolloutRequest`."""
+
     steps: Steps
-    ends: list[int]  # how many rows had come after each step
-    episodes: dict[int, Episode]  # by the steps that ended them
-    state: State
+    row_ends: list[int]  # for each environment step, the number of rows of `steps` up to and including it
+    episodes: dict[int, Episode]  # by the index of the step that ended each
+    state: State  # the actor's, after the last step
     info_seen: set[str]
-    failure: str  # why open episodes could not be brought back
+    restore_failure: str  # why open episodes could not be restored; empty if they were
 
 
-class Worker:
+class ActorWorker(RemoteWorker):
     """An actor in a process of its own, which answers each `RolloutRequest` with a `RolloutResult`."""
 
     def __init__(self, config: WorkerConfig) -> None:
         config.source.arrive()
         self._generators = PrivateGenerators(config.seed)
-        self._env_batch = env_batch = open_env_batch(config.source, config.envs)
+        self._env_batch = open_env_batch(config.source, config.envs)
         self._explorer = config.explorer
-        replica = config.make_copy()
+        replica = config.make_replica()
         self.notice = replica.notice
-        is_game = isinstance(env_batch.envs[0], PettingZooAdapter)
-        inputs = {field.name: field.zeros(1 if is_game else env_batch.count) for field in config.obs_spec.seen}
-        self._inference = inference = ChunkedInference([replica], inputs, derive_seed(config.seed, "acting"))
+        is_multi_agent = isinstance(self._env_batch.envs[0], PettingZooAdapter)
+        batch_size = 1 if is_multi_agent else self._env_batch.count
+        inputs = {field.name: field.zeros(batch_size) for field in config.obs_spec.seen}
+        self._inference = ChunkedInference([replica], inputs, derive_seed(config.seed, "acting"))
         self._actor: Actor
-        if is_game:
-            spaces = env_batch.spaces.seen_through(config.obs_spec)
+        if is_multi_agent:
+            spaces = self._env_batch.spaces.seen_through(config.obs_spec)
             policy = StreamPolicy(
-                spaces, config.explorer, lambda *_: (inputs, inference.act), config.seed, config.extras
+                spaces, config.explorer, lambda *_: (inputs, self._inference.act), config.seed, config.extras
             )
-            self._actor = SelfPlayActor(env_batch, policy, config.seed, config.keys)
+            self._actor = SelfPlayActor(self._env_batch, policy, config.seed, config.info_keys)
         else:
             self._actor = EnvActor(
-                env_batch,
-                ActingStep(config.obs_spec, inputs, inference.act),
+                self._env_batch,
+                ActingStep(config.obs_spec, inputs, self._inference.act),
                 config.explorer,
                 seed=config.seed,
-                keys=config.keys,
+                keys=config.info_keys,
                 extras=config.extras,
                 keeps_info=config.keeps_info,
             )
 
     def work(self, request: RolloutRequest) -> Generator[None, None, RolloutResult]:
-        actor, counters, failure = self._actor, dataclasses.replace(request.counters), ""
+        """Collects the requested steps, with a heartbeat now and then."""
+        counters = dataclasses.replace(request.counters)
         if request.weights is not None:
             self._inference.load(request.weights)
-        self._explorer.follows, self._inference.counters = lambda: request.follows, counters
-        if request.state:
-            with self._generators:
-                failure = actor.load_state_dict(request.state, request.replay_actions)
-            failure *= request.replay_actions  # else it was asked for
-        parts, ends, episodes, rows = list[Steps](), list[int](), dict[int, Episode](), 0
-        sign_due = perf_counter() + _SIGN_OF_LIFE_SECONDS
-        while len(ends) < request.steps:
-            before = counters.steps
+        self._inference.counters = counters
+        self._explorer.follows = lambda: request.exploration_parameter
+        restore_failure = self._restore(request)
+
+        parts: list[Steps] = []
+        row_ends: list[int] = []
+        episodes: dict[int, Episode] = {}
+        rows = 0
+        heartbeat_due = perf_counter() + _HEARTBEAT_SECONDS
+        while len(row_ends) < request.steps:
+            steps_before = counters.steps
             with failures_unwrapped(), self._generators:
-                steps, episode = actor.collect(request.steps - len(ends), counters)
+                steps, episode = self._actor.collect(request.steps - len(row_ends), counters)
             parts.append(steps.copy())
-            # A game's step may bring any number of rows. Any other step brings one, after the episodes' first.
-            ends += (rows + 1 + np.flatnonzero(steps.flags & FIRST == 0))[: counters.steps - before - 1].tolist()
-            ends.append(rows := rows + len(steps.flags))
+            # A multi-agent step may add any number of rows. Any other adds one, after the rows that begin episodes.
+            transition_ends = rows + 1 + np.flatnonzero(steps.flags & FIRST == 0)
+            row_ends += transition_ends[: counters.steps - steps_before - 1].tolist()
+            rows += len(steps.flags)
+            row_ends.append(rows)
             if episode:
-                episodes[len(ends) - 1] = episode
-            if perf_counter() > sign_due:
+                episodes[len(row_ends) - 1] = episode
+            if perf_counter() > heartbeat_due:
                 yield
-                sign_due = perf_counter() + _SIGN_OF_LIFE_SECONDS
-        return RolloutResult(Steps.concatenated(parts), ends, episodes, actor.state_dict(), actor.info_seen, failure)
+                heartbeat_due = perf_counter() + _HEARTBEAT_SECONDS
+        return RolloutResult(
+            steps=Steps.concatenated(parts),
+            row_ends=row_ends,
+            episodes=episodes,
+            state=self._actor.state_dict(),
+            info_seen=self._actor.info_seen,
+            restore_failure=restore_failure,
+        )
+
+    def _restore(self, request: RolloutRequest) -> str:
+        """Loads the request's state, if any. Returns why open episodes were not restored, if they should have been."""
+        if not request.state:
+            return ""
+        with self._generators:
+            failure = self._actor.load_state_dict(request.state, request.replay_actions)
+        return failure if request.replay_actions else ""
 
     def close(self) -> None:
+        """Closes the environments."""
         self._env_batch.close()

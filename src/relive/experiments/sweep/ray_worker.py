@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from relive.actors.remote.code_bundle import CodeBundle
-from relive.actors.remote.connection import Failure, WorkerConnection, WorkerLost, close_all, pickled_start
+from relive.actors.remote.connection import (
+    Failure,
+    RemoteWorker,
+    WorkerConnection,
+    WorkerLost,
+    close_all,
+    pickle_factory,
+)
 from relive.actors.remote.ray_cluster import RayActor
 from relive.core.errors import ReliveError
 from relive.core.files import PARTIAL, write_atomically, writing
@@ -59,9 +66,7 @@ class _Mirror:
                     (self.folder / name).unlink(missing_ok=True)
 
 
-class _Trainer:
-    notice = ""
-
+class _Trainer(RemoteWorker):
     def __init__(self, settings: dict[str, Any], files: Files) -> None:
         from relive.api.train import Training
 
@@ -101,8 +106,8 @@ class RayRun:
 
     def _start(self) -> None:
         files = _Mirror(self._mirror.folder).changes() if self._folder.run(self.name).is_run else {}
-        start = pickled_start(functools.partial(_Trainer, self._settings, files))
-        self._link = WorkerConnection(RayActor(self._threads), pickled_start(CodeBundle.around(start)), math.inf)
+        start = pickle_factory(functools.partial(_Trainer, self._settings, files))
+        self._link = WorkerConnection(RayActor(self._threads), pickle_factory(CodeBundle.around(start)), math.inf)
 
     def has_ended(self) -> bool:
         try:
@@ -119,7 +124,7 @@ class RayRun:
             error = reply.exception("its Ray worker")
             is_mistake = isinstance(error, ReliveError)
             cause = str(error) if is_mistake else f"{type(error).__name__}: {error}"
-            self._end(Change(self.name, "failed", cause, "" if is_mistake else reply.text.rstrip()))
+            self._end(Change(self.name, "failed", cause, "" if is_mistake else reply.traceback.rstrip()))
         elif reply is not None:
             news = reply if isinstance(reply, _News) else _News({})
             self._mirror.apply(news.files)
