@@ -50,7 +50,7 @@ class System:
         return self.pending.reward(ticket, reward, self.counters)
 
     def give_up(self):
-        self.pending.patience = TimeoutPolicy(0)
+        self.pending.timeouts = TimeoutPolicy(0)
         self.pending.expire(self.counters)
 
     def store(self):

@@ -40,7 +40,8 @@ def test_a_sampled_action_is_in_its_space_and_encodes_as_it_was(space):
     spec, rng = action_spec_of(space), np.random.default_rng(0)
     for _ in range(20):
         stored = spec.sample(None, rng)
-        assert space.contains(action := spec.decode(stored))
+        action = spec.decode(stored)
+        assert space.contains(action)
         leaves = {field.name: field.zeros(1) for field in spec.fields}
         SpaceWriter(spec.fields).write(action, leaves, 0)
         np.testing.assert_allclose(spec.encode(leaves)[0], stored, atol=1e-6)

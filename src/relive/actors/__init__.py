@@ -1,1 +1,1 @@
-"""Who steps the environments."""
+"""Actors, which collect experience: from environments, games, other processes or the user's own program."""

@@ -1,4 +1,4 @@
-"""What the loop needs from whoever brings the experience."""
+"""The base class of actors."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,7 +15,8 @@ class ActorFailure(Exception):
     """
 
     def __init__(self, error: Exception, steps: Steps | None = None) -> None:
-        self.error, self.steps = error, steps
+        self.error = error
+        self.steps = steps
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ PATIENCE_SECONDS = 0.1  # with a slow environment, return this often so that Ctr
 
 
 class EnvActor(Actor):
-    """Chooses actions for all lanes at once, and hands out their results one step at a time.
+    """Chooses actions for all environments at once, and hands out their results one step at a time.
 
     So whatever is due at a step happens at that very step, however many environments there are.
     Each environment has one row of `acting`, whose inputs are its policy state.
@@ -57,11 +57,11 @@ class EnvActor(Actor):
         obs_spec = acting.obs_spec
         self._masks = Masks(env_batch) if obs_spec.masked else None
         self._refuses_masks = obs_spec.refuses_masks
-        self._unseeded: dict[int, OpenEpisode] = {}  # the next episode of a lane that keeps its seed
+        self._unseeded: dict[int, OpenEpisode] = {}  # the next episode of an environment that keeps its seed
         self._open: list[OpenEpisode | None] = [None] * env_batch.count
         self._begun = [0] * env_batch.count
         self._waiting: deque[Choice] = deque()  # sent, but not yet received
-        self._ready: list[int] = []  # the lanes with an open episode; emptied when that must be found again
+        self._ready: list[int] = []  # the environments with an open episode; emptied when that must be found again
         row_bytes = sum(part.nbytes for part in obs_spec.stored)
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
         action = env_batch.spaces.actions.stored_field
@@ -75,7 +75,8 @@ class EnvActor(Actor):
         self._env_error: Exception | None = None
 
     def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
-        self._rows, episode = 0, None
+        self._rows = 0
+        episode = None
         deadline = perf_counter() + PATIENCE_SECONDS
         try:
             for _ in range(min(limit, self._most_steps)):
@@ -98,7 +99,7 @@ class EnvActor(Actor):
         return self._heads[self._rows], episode
 
     def is_between_episodes(self) -> bool:
-        """Whether the next step will follow a seeded reset, so that another episode may be played first."""
+        """Returns whether the next step will follow a seeded reset, so that another episode may come first."""
         return len(self._open) == 1 and not (self._open[0] or self._unseeded)
 
     def _start_round(self, counters: Counters) -> None:
@@ -171,7 +172,8 @@ class EnvActor(Actor):
 
     def _read(self, env_index: int, observation: Any, info: Any, flags: int) -> int:
         """Checks the observation and its mask into the next row, which does not count yet. Returns the row's flags."""
-        out, row = self._out, self._rows
+        out = self._out
+        row = self._rows
         try:
             if self._refuses_masks:
                 refuse_late_mask(info)
@@ -190,9 +192,13 @@ class EnvActor(Actor):
         return flags
 
     def _add_row(self, env_index: int, info: Any, action: Any, reward: float, flags: int) -> None:
-        out, row = self._out, self._rows
+        out = self._out
+        row = self._rows
         self._acting.observe(env_index, out.observation, row, None if flags & FIRST else action)
-        out.stream[row], out.flags[row], out.action[row], out.reward[row] = env_index, flags, action, reward
+        out.stream[row] = env_index
+        out.flags[row] = flags
+        out.action[row] = action
+        out.reward[row] = reward
         if out.info is not None:
             out.info[row] = {} if flags & FIRST else packed(info)
         for name, column in out.extras.items():
@@ -200,7 +206,8 @@ class EnvActor(Actor):
         self._rows += 1
 
     def _close(self, env_index: int) -> None:
-        self._open[env_index], self._ready = None, []
+        self._open[env_index] = None
+        self._ready = []
         self.explorer.end_episode(env_index)
 
     def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
@@ -230,7 +237,8 @@ class EnvActor(Actor):
             latest[:] = state["extras"][name]
         failure = "" if self.env_batch.seeds_each_episode else "a vector environment cannot be put back in its state"
         for key, saved in state["episodes"].items():
-            env_index, episode = int(key), OpenEpisode.restored(saved)
+            env_index = int(key)
+            episode = OpenEpisode.restored(saved)
             self._open[env_index] = episode
             if not self.env_batch.seeds_each_episode:
                 self._close(env_index)

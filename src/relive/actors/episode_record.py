@@ -23,6 +23,8 @@ class NotRepeatable(Exception):
 
 @dataclass
 class OpenEpisode:
+    """An unfinished episode: its seed, its actions and its running totals."""
+
     seed: int
     stats: EpisodeStats = field(default_factory=EpisodeStats)
     actions: list[Any] = field(default_factory=list)
@@ -36,13 +38,13 @@ class OpenEpisode:
             self.actions.append(action)
 
     def unseeded_successor(self, steps_per_seed: int) -> "OpenEpisode | None":
-        """The next episode, if it is too soon for a new seed."""
+        """Returns the next episode, if it is too soon for a new seed."""
         if len(self.earlier) + self.stats.length >= steps_per_seed:
             return None
         return OpenEpisode(self.seed, earlier=self.earlier + self.actions)
 
     def play_earlier(self, env_batch: EnvBatch, env_index: int) -> None:
-        """Brings the lane to just before this episode."""
+        """Brings the environment to just before this episode."""
         is_over = True
         for count, action in enumerate(self.earlier):
             if is_over:
@@ -50,11 +52,12 @@ class OpenEpisode:
             is_over = any(_step(env_batch, env_index, action)[2:4])
 
     def play_again(self, env_batch: EnvBatch, env_index: int, keys: InfoKeys) -> Any:
-        """Brings the lane to where this episode stands, and returns the observation there."""
+        """Brings the environment to where this episode stands, and returns the observation there."""
         if len(self.actions) < self.stats.length:
             raise NotRepeatable(f"an episode was longer than {LONGEST_REPLAYED_EPISODE:,} steps")
         self.play_earlier(env_batch, env_index)
-        observation, stats = self.begin(env_batch, env_index), EpisodeStats()
+        observation = self.begin(env_batch, env_index)
+        stats = EpisodeStats()
         for action in self.actions:
             observation, reward, terminated, truncated, info = _step(env_batch, env_index, action)
             stats.add(reward, info, keys)
@@ -75,7 +78,7 @@ class OpenEpisode:
 
 
 def actions_to_repeat(actor_state: State) -> int | None:
-    """How many it takes to bring a saved actor's environments back, or None if it has no environments."""
+    """Returns how many actions bring a saved actor's environments back, or None if it has no environments."""
     if "actors" in actor_state:
         return sum(actions_to_repeat(one["state"] or {}) or 0 for one in actor_state["actors"].values())
     if "begun" not in actor_state:
@@ -85,6 +88,7 @@ def actions_to_repeat(actor_state: State) -> int | None:
 
 
 def check_env_count(actor_state: State, env_batch: EnvBatch) -> None:
+    """Raises ReliveError unless a saved actor had as many environments."""
     if len(actor_state["begun"]) != env_batch.count:
         raise ReliveError(f"The run had {len(actor_state['begun'])} environments. Resume it with as many.")
 

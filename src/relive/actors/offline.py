@@ -1,4 +1,4 @@
-"""The actor of a run that learns from logged data alone."""
+"""The actor of offline RL, which collects nothing."""
 
 from relive.actors.base import Actor
 from relive.core.schedules import Counters
@@ -12,7 +12,8 @@ class OfflineActor(Actor):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        self._spaces, self._nothing = spaces, Steps.empty(0, spaces.obs_spec.stored, spaces.actions.stored_field)
+        self._spaces = spaces
+        self._nothing = Steps.empty(0, spaces.obs_spec.stored, spaces.actions.stored_field)
 
     def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
         counters.steps += 1

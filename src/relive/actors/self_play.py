@@ -26,9 +26,13 @@ class SelfPlayActor(Actor):
 
     def __init__(self, env_batch: EnvBatch, stream_policy: StreamPolicy, seed: int, keys: InfoKeys) -> None:
         super().__init__()
-        self._env_batch, self._stream_policy, self._seed, self._keys = env_batch, stream_policy, seed, keys
+        self._env_batch = env_batch
+        self._stream_policy = stream_policy
+        self._seed = seed
+        self._keys = keys
         self._players: int = env_batch.envs[0].players
-        self._fields, self._actions = stream_policy.spaces.obs_spec.stored, stream_policy.spaces.actions
+        self._fields = stream_policy.spaces.obs_spec.stored
+        self._actions = stream_policy.spaces.actions
         self._masks = Masks(env_batch) if stream_policy.spaces.obs_spec.masked else None
         self._open: list[OpenEpisode | None] = [None] * env_batch.count
         self._begun = [0] * env_batch.count
@@ -70,7 +74,8 @@ class SelfPlayActor(Actor):
             self._moves[stream], self._states[stream] = self._stream_policy.choose(
                 [state], [self._latest[stream]], counters
             )[0]
-        action, self._has_chosen = self._moves[stream].action, True
+        action = self._moves[stream].action
+        self._has_chosen = True
         with self._asking_env(counters):
             self._env_batch.send({env_index: self._actions.decode(action)})
             _, reward, terminated, truncated, info = self._env_batch.receive(env_index)
@@ -102,7 +107,7 @@ class SelfPlayActor(Actor):
         return env_index * self._players + turn.player
 
     def _read_turns(self, env_index: int) -> list[tuple[Turn, Arrays | None]]:
-        """Each with its observation as it is stored, unless it has none that is needed."""
+        """Returns each turn with its observation as it is stored, unless it has none that is needed."""
 
         def is_needed(turn: Turn) -> bool:
             has_moved = env_index * self._players + turn.player in self._moves
@@ -130,7 +135,7 @@ class SelfPlayActor(Actor):
                 self._forget(stream)
 
     def _row(self, env_index: int, turn: Turn) -> Arrays:
-        """A player who has left is not to move, so its mask may allow nothing."""
+        """Returns a turn's stored observation. A player who has left is not to move, so its mask may be empty."""
         legal = None
         if self._masks and not turn.has_left:
             legal = self._masks.read(env_index, turn.observation, turn.info)
@@ -173,7 +178,8 @@ class SelfPlayActor(Actor):
         self._states = dict(zip(self._moves, self._stream_policy.load_state_dict(state["crowd"]), strict=True))
         self._latest = dict(zip(state["streams"], unstacked(state["latest"]), strict=True))
         for key, saved in state["episodes"].items():
-            env_index, episode = int(key), OpenEpisode.restored(saved)
+            env_index = int(key)
+            episode = OpenEpisode.restored(saved)
             self._open[env_index] = episode
             if reason := (self._play_again(env_index, episode) if replay_actions else "replay_on_resume is off"):
                 failure = reason
@@ -186,8 +192,6 @@ class SelfPlayActor(Actor):
             episode.play_again(self._env_batch, env_index, self._keys)
         except NotRepeatable as reason:
             return str(reason)
-        found, saved = (
-            self._row(env_index, self._env_batch.envs[env_index].turns[-1]),
-            self._latest.get(self._mover(env_index)),
-        )
+        found = self._row(env_index, self._env_batch.envs[env_index].turns[-1])
+        saved = self._latest.get(self._mover(env_index))
         return "" if saved and all(np.array_equal(found[name], saved[name]) for name in saved) else MISMATCH

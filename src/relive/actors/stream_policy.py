@@ -43,7 +43,7 @@ class StreamPolicy:
         self._rng = np.random.default_rng(seed)
 
     def row(self, observation: Any, legal: Array | None) -> Arrays:
-        """A checked copy, as it is stored."""
+        """Returns a checked copy of an observation, as it is stored."""
         row = {field.name: field.zeros(1) for field in self._obs_spec.stored}
         self._preprocessor.store(observation, row, 0)
         if self._obs_spec.masked:
@@ -68,7 +68,9 @@ class StreamPolicy:
     def _explore(
         self, acting: ActingStep, states: Sequence[PolicyState], rows: Sequence[Arrays], counters: Counters
     ) -> list[tuple[Move, PolicyState]]:
-        explorer, streams, moves = self.explorer, list(range(len(states))), list[Move]()
+        explorer = self.explorer
+        streams = list(range(len(states)))
+        moves = list[Move]()
         for stream, state in enumerate(states):
             if state.exploration is None:
                 explorer.end_episode(stream)
@@ -133,6 +135,7 @@ class StreamPolicy:
 
 
 def stacked(observations: Sequence[Arrays], fields: tuple[Field, ...]) -> Arrays:
+    """Returns the observations as one [count, ...] array for each field."""
     return {
         field.name: np.array([one[field.name] for one in observations], field.dtype).reshape(-1, *field.shape)
         for field in fields
@@ -140,6 +143,6 @@ def stacked(observations: Sequence[Arrays], fields: tuple[Field, ...]) -> Arrays
 
 
 def unstacked(arrays: Arrays) -> list[Arrays]:
-    """As rows again."""
+    """Returns each row of the arrays as [1, ...] arrays of its own."""
     count = len(next(iter(arrays.values())))
     return [{name: array[i : i + 1].copy() for name, array in arrays.items()} for i in range(count)]

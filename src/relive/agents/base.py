@@ -129,7 +129,8 @@ class Agent(Component):
 
     def declare_update(self, loss: Callable[[Any], Losses], online: nn.Module, target: nn.Module | None) -> Update:
         """Returns the update of `online` that the shared settings describe, with its target network if it has one."""
-        settings, declare = self.settings, self.hyperparameters.declare
+        settings = self.settings
+        declare = self.hyperparameters.declare
         period = settings.target_period()
         return Update(
             loss,

@@ -1,4 +1,4 @@
-"""What an actor's outputs mean: one action, a distribution around one, or a chance for each discrete action."""
+"""Action distributions: deterministic, squashed Gaussian and categorical."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -9,12 +9,12 @@ from torch import Tensor
 from relive.ops.sampling import gumbel, smoothed, squashed_gaussian, unsquashed
 from relive.ops.targets import gather_action, masked_argmax, soft_policy
 
-_LOG_SPREADS = (-8.0, 1.0)
-_FIRST_LOG_SPREAD = -0.2  # where tanh of the Gaussian is nearest to uniform
+_LOG_STD_RANGE = (-8.0, 1.0)
+_FIRST_LOG_STD = -0.2  # where tanh of the Gaussian is nearest to uniform
 
 
 class PolicySample(NamedTuple):
-    """What the policy would do, in a form that gradients pass through."""
+    """A reparametrised sample of the policy, through which gradients pass."""
 
     action: Tensor | None  # [batch, size] if continuous
     probs: Tensor | None  # [batch, actions] if discrete
@@ -22,22 +22,27 @@ class PolicySample(NamedTuple):
     size: Tensor  # [batch] the mean square that action_penalty weighs
 
     def expected(self, values: Tensor) -> Tensor:
-        """Of a critic's outputs for it. Over discrete actions, the expectation is exact."""
+        """Returns the expectation, [batch], of a critic's Q-values. Over discrete actions it is exact."""
         return values.squeeze(1) if self.probs is None else (values * self.probs).sum(1)
 
 
 class ActionDistribution(Protocol):
+    """What an actor's `outputs` numbers parametrise."""
+
     outputs: int
 
     def rsample(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> PolicySample: ...
 
     def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
-        """The best `action`. A continuous one is the tanh of `center`, around which exploration draws by `spread`."""
+        """Returns the greedy `action`, and for a continuous one its Gaussian's mean and std, as in `Agent.act`."""
 
 
 class Deterministic:
+    """DDPG's and TD3's policy: the tanh of the outputs, with smoothing noise in targets."""
+
     def __init__(self, size: int, target_sigma: float = 0.0, target_clip: float = 0.0) -> None:
-        self.outputs, self._smoothing = size, (target_sigma, target_clip)
+        self.outputs = size
+        self._smoothing = (target_sigma, target_clip)
 
     def rsample(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> PolicySample:
         action = outputs.tanh()
@@ -50,38 +55,44 @@ class Deterministic:
 
 
 class SquashedGaussian:
+    """SAC's policy: the tanh of a diagonal Gaussian."""
+
     def __init__(self, size: int) -> None:
-        self.outputs, self._size = 2 * size, size
+        self.outputs = 2 * size
+        self._size = size
 
     def rsample(self, outputs: Tensor, mask: Tensor | None, is_target: bool = False) -> PolicySample:
-        center, log_std = self._parts(outputs)
-        action, log_density = squashed_gaussian(center, log_std, torch.randn(center.shape, device=center.device))
-        return PolicySample(action, None, -log_density, action.square().mean(1))
+        mean, log_std = self._parts(outputs)
+        action, log_prob = squashed_gaussian(mean, log_std, torch.randn(mean.shape, device=mean.device))
+        return PolicySample(action, None, -log_prob, action.square().mean(1))
 
     def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
-        center, log_std = self._parts(outputs)
-        return {"action": center.tanh(), "center": center, "spread": log_std.exp()}
+        mean, log_std = self._parts(outputs)
+        return {"action": mean.tanh(), "center": mean, "spread": log_std.exp()}
 
-    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        center, log_std = self._parts(outputs)
-        return (center + log_std.exp() * torch.randn_like(center)).tanh()
+    def sample(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        mean, log_std = self._parts(outputs)
+        return (mean + log_std.exp() * torch.randn_like(mean)).tanh()
 
     def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        """An action's log-density, up to a term that is the same for any policy, and an estimate of the entropy."""
-        center, log_std = self._parts(outputs)
-        draws = (unsquashed(action) - center) / log_std.exp()
+        """Returns an action's log-probability, less a term that no policy changes, and an estimate of the entropy."""
+        mean, log_std = self._parts(outputs)
+        draws = (unsquashed(action) - mean) / log_std.exp()
         entropy = self.rsample(outputs, mask).entropy
         assert entropy is not None
         return (-0.5 * draws.square() - log_std).sum(1), entropy
 
     def _parts(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The spread is bounded smoothly, since a clamped one would get no gradient to come back by."""
-        (center, free), (least, most) = outputs.split_with_sizes([self._size] * 2, 1), _LOG_SPREADS
-        offset = math.log((_FIRST_LOG_SPREAD - least) / (most - _FIRST_LOG_SPREAD))
-        return center, least + (most - least) * torch.sigmoid(free + offset)
+        """Returns the mean and log std. The bounds are smooth, since a clamp would pass no gradient back."""
+        (mean, free) = outputs.split_with_sizes([self._size] * 2, 1)
+        (least, most) = _LOG_STD_RANGE
+        offset = math.log((_FIRST_LOG_STD - least) / (most - _FIRST_LOG_STD))
+        return mean, least + (most - least) * torch.sigmoid(free + offset)
 
 
 class CategoricalPolicy:
+    """A softmax over the legal discrete actions."""
+
     def __init__(self, actions: int) -> None:
         self.outputs = actions
 
@@ -90,12 +101,12 @@ class CategoricalPolicy:
         return PolicySample(None, probs, -(probs * log_probs).sum(1), outputs.square().mean(1))
 
     def act(self, outputs: Tensor, mask: Tensor | None, explores: bool = False) -> dict[str, Tensor]:
-        return {"action": self.draw(outputs, mask) if explores else masked_argmax(outputs, mask)}
+        return {"action": self.sample(outputs, mask) if explores else masked_argmax(outputs, mask)}
 
-    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+    def sample(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return masked_argmax(outputs + gumbel(outputs), mask)
 
     def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        """An action's log-chance, and the entropy."""
+        """Returns an action's log-probability, and the entropy."""
         probs, log_probs = soft_policy(outputs, mask, 1.0)
         return gather_action(log_probs, action), -(probs * log_probs).sum(1)

@@ -87,7 +87,8 @@ class SamplerFactory:
         return reader
 
     def _selector(self) -> Selector:
-        settings, history = self._settings, self.obs_spec.history
+        settings = self._settings
+        history = self.obs_spec.history
         if settings.prioritized:
             betas = self._hyperparameters.declare("priority_beta", settings.betas())
             return PrioritizedSelector(

@@ -28,6 +28,7 @@ def inputs_for(settings: NetworkSettings, spaces: Spaces) -> Inputs:
 
 
 def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
+    """Returns a made-up batch of three network inputs, for sizing layers."""
     rng = np.random.default_rng(0)
     example: dict[str, Tensor] = inputs(
         {one.name: torch.from_numpy(one.examples(3, rng)) for one in spaces.obs_spec.seen}
@@ -36,7 +37,7 @@ def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
 
 
 def known_to_users(spaces: Spaces, fields: tuple[Field, ...] | None = None) -> dict[str, Any]:
-    """What the maker of a user's module may ask for, if that is given `fields`: by default all the features."""
+    """Returns the arguments that a user's module may ask for, if it is given `fields`, by default all."""
     fields = fields or spaces.obs_spec.features
     observation_space = spaces.observation_space if fields == spaces.obs_spec.given else space_of(as_users_see(fields))
     actions = spaces.actions.width
@@ -46,8 +47,9 @@ def known_to_users(spaces: Spaces, fields: tuple[Field, ...] | None = None) -> d
 def encoder_for(
     settings: NetworkSettings, spaces: Spaces, inputs: Inputs, image_features: int | None = None
 ) -> tuple[nn.Module, int]:
-    """The encoder and its width. With `image_features`, each image is narrowed to that many, between -1 and 1."""
-    logic, example = settings.logic_fields(spaces.obs_spec), example_inputs(spaces, inputs)
+    """Returns the encoder and its width. With `image_features`, each image is narrowed to that many."""
+    logic = settings.logic_fields(spaces.obs_spec)
+    example = example_inputs(spaces, inputs)
     apart = {field.name for field in logic if settings.conditioning != "append"}
     fields = tuple(field for field in spaces.obs_spec.features if field.name not in apart)
     if not fields:
@@ -65,6 +67,7 @@ def encoder_for(
 
 
 def plain_encoder(fields: tuple[Field, ...], kind: str | None = None, image_features: int | None = None) -> nn.Module:
+    """Returns an encoder that convolves each image and flattens the other fields."""
     images: dict[str, nn.Module] = {}
     for field in (field for field in fields if field.is_image):
         usual = "small" if is_picture(field.shape) else "grid"
@@ -83,7 +86,7 @@ def dense_for(
     linear: MakeLinear = nn.Linear,
     is_batch_normed: bool = False,
 ) -> tuple[nn.Module, int]:
-    """The dense layers that follow that encoder, and their width. `features` counts anything added after its own."""
+    """Returns the MLP that follows the encoder, and its width. `features` counts any inputs added to the encoder's."""
     is_conditioned = settings.conditioning in ("scale_shift", "heads")
     states = state_count(settings.logic_fields(spaces.obs_spec)) if is_conditioned else 0
     features -= states

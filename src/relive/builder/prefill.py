@@ -1,4 +1,4 @@
-"""Puts logged data in a new run's replay."""
+"""Puts an offline dataset in a new run's replay buffer."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _CHUNK_BYTES = 2**24
 
 
 def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuffer) -> Iterator[Steps]:
-    """In parts that suit `ring`. `logged` has been fitted to the spaces."""
+    """Yields a dataset, which has been fitted to the spaces, in chunks that suit `buffer`."""
     preprocessor = ObservationPreprocessor(obs_spec)
     chunk = max(1, min(buffer.capacity // 2, _CHUNK_BYTES // row_bytes(obs_spec.stored, buffer.action_field)))
     # Nothing says that a logged action was the best, so cut_n_step treats each as exploratory.
@@ -23,7 +23,9 @@ def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuff
     for start in range(0, dataset.rows, chunk):
         part = slice(start, start + chunk)
         steps = Steps.empty(len(flags[part]), obs_spec.stored, buffer.action_field)
-        steps.flags[:], steps.action[:], steps.reward[:] = flags[part], dataset.action[""][part], dataset.reward[part]
+        steps.flags[:] = flags[part]
+        steps.action[:] = dataset.action[""][part]
+        steps.reward[:] = dataset.reward[part]
         if obs_spec.images:
             for row in range(len(steps.flags)):
                 leaves = {name: values[start + row] for name, values in dataset.observation.items()}
@@ -38,8 +40,9 @@ def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuff
 
 
 def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:
-    """Returns notices."""
-    buffer, obs_spec = learner.buffer, learner.compiled.spaces.obs_spec
+    """Stores the dataset, and returns notices."""
+    buffer = learner.buffer
+    obs_spec = learner.compiled.spaces.obs_spec
     for steps in stored_steps(dataset, obs_spec, buffer):
         learner.store(steps)
 

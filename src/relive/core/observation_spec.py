@@ -1,4 +1,4 @@
-"""How observations get from an environment to a network: as given, as stored, and as seen.
+"""The observation specification: raw as `given`, as `stored` in the replay buffer, and as `seen` by a network.
 
 Storing turns each image into [height, width, channels], perhaps grey and smaller, and adds the action mask.
 Seeing stacks the latest stored observations, oldest first: images along their channels, the rest on a new first axis.
@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 from relive.core.types import Field
 
-MASK, PAST_ACTIONS, ACTION = "@mask", "@past_actions", "@action"
+MASK = "@mask"
+PAST_ACTIONS = "@past_actions"
+ACTION = "@action"
 MASK_KEY = "action_mask"
 
 # Of one frame. With three axes, or with a fourth before them if the environment stacks frames itself.
@@ -20,7 +22,7 @@ Layout = Literal["channels_last", "channels_first", "no_channels"]
 
 @dataclass(frozen=True)
 class Image:
-    """How one field is stored."""
+    """How one image field is converted for storing."""
 
     name: str
     layout: Layout
@@ -32,7 +34,7 @@ class Image:
 
 
 def image_axes(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
-    """The frames, height, width and channels of an image as it is given."""
+    """Returns the frames, height, width and channels of a raw image."""
     if layout == "no_channels":
         return 1, *shape, 1
     frames, first, middle, last = shape if len(shape) == 4 else (1, *shape)
@@ -41,6 +43,8 @@ def image_axes(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class ObservationSpec:
+    """The fields of an observation at each stage, with the frame stack, past actions and action mask."""
+
     given: tuple[Field, ...]
     actions: int = 0  # how many discrete ones there are
     images: tuple[Image, ...] = ()
@@ -71,17 +75,18 @@ class ObservationSpec:
 
     @cached_property
     def frames(self) -> tuple[Field, ...]:
-        """One observation as it is stored."""
+        """The fields of one observation as it is stored."""
         images = {image.name: image for image in self.images}
         return tuple(_stored(field, images[field.name]) if field.name in images else field for field in self.given)
 
     @cached_property
     def features(self) -> tuple[Field, ...]:
-        """What a network is given."""
+        """The fields that a network is given."""
         fields = tuple(_stacked(field, self.history) for field in self.frames)
         if not self.past_actions:
             return fields
-        counts, starts = (self.actions + 1,) * self.history, (0,) * self.history
+        counts = (self.actions + 1,) * self.history
+        starts = (0,) * self.history
         past = Field(PAST_ACTIONS, ("past_actions",), (self.history,), "int64", counts, starts)
         if self.has_continuous_actions:
             past = Field(past.name, past.path, (self.history, self.action_size), "float32")
@@ -101,7 +106,7 @@ class ObservationSpec:
         return tuple(field.name for field in self.features) if self.remembers else ()
 
     def latest(self, seen: dict[str, Any]) -> dict[str, Any]:
-        """The newest stored observation in each row of `seen`, which are arrays or tensors. They share its memory."""
+        """Returns views of the newest stored observation in each row of `seen`, which are arrays or tensors."""
         if self.history == 1:
             return {field.name: seen[field.name] for field in self.stored}
         newest = {

@@ -1,4 +1,4 @@
-"""What the parts of a run hand to each other: actor → Steps → replay → Batch → update."""
+"""The data types that a run's parts hand to each other: actor → Steps → replay buffer → Batch → update."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,9 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # the fields of a goal envi
 SUCCESS_KEYS = ("is_success", "success")  # of its info
 LOGIC_STATE = "logic_state"  # the field that says how far a task has come
 # In the info of an automaton's step, with an element for each state that the step might have been taken from.
-TASK_NEXT, TASK_REWARDS, TASK_ENDS = "task_next_states", "task_rewards", "task_ends"
+TASK_NEXT = "task_next_states"
+TASK_REWARDS = "task_rewards"
+TASK_ENDS = "task_ends"
 MOST_ELEMENTS = 2**25  # of a space that a file declares
 NEGLIGIBLE_CHANCE = 0.02  # a model never quite says 0, and over a long imagined episode that would add up
 
@@ -42,7 +44,7 @@ class Field:
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
     binary: bool = False
-    is_image: bool = False  # [height, width, channels], as a View stores it
+    is_image: bool = False  # [height, width, channels], as it is stored
 
     @property
     def size(self) -> int:
@@ -56,7 +58,7 @@ class Field:
         return np.zeros((rows, *self.shape), self.dtype)
 
     def examples(self, rows: int, rng: np.random.Generator) -> Array:
-        """Made-up values of the right type, for trying a network before there is experience."""
+        """Returns made-up values of the right type, for trying a network before there is experience."""
         values: Array
         if self.counts:
             values = np.array(self.starts) + rng.integers(self.counts, size=(rows, self.size))
@@ -189,7 +191,7 @@ class Batch:
 
 
 def nest(fields: tuple[Field, ...], leaves: dict[str, Any]) -> Any:
-    """Puts values named by field back in the shape of their space: a lone value, dicts and tuples."""
+    """Returns values that are named by field in the shape of their space: a lone value, dicts and tuples."""
 
     def build(group: list[Field], depth: int) -> Any:
         if len(group[0].path) == depth:

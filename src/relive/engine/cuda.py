@@ -1,7 +1,8 @@
 """Runs functions on a GPU as CUDA graphs, since launching their kernels one by one would take most of the time.
 
-The modules' tensors point at the GPU from then on. Each keeps its home in the host's memory, from where it is saved,
-and where running statistics are worked out: `pull`, `push` and `publish` keep the two in step.
+The modules' tensors point at the GPU from then on. Each keeps its host copy in the host's memory, from where it is
+saved,
+and where running statistics are worked out: `to_host`, `to_device` and `publish` keep the two in step.
 """
 
 import contextlib
@@ -21,11 +22,14 @@ from relive.engine.executors import Call, Engine, Function, failure_reason
 from relive.engine.pytree import map_leaves, named_leaves
 from relive.engine.update import Update, Updater, diverged, parts
 
-_MOST_QUEUED, _QUEUED_BYTES = 16, 2**24
-_REHEARSALS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
+_MOST_QUEUED = 16
+_QUEUED_BYTES = 2**24
+_WARMUP_CALLS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
 
 
 class CudaEngine(Engine):
+    """An engine whose networks live on one GPU."""
+
     def __init__(
         self,
         networks: nn.Module,
@@ -36,48 +40,50 @@ class CudaEngine(Engine):
         updaters: Sequence["CudaUpdater"],
         allows_tf32: bool,
     ) -> None:
-        self.device, self.allows_tf32 = device, allows_tf32
+        self.device = device
+        self.allows_tf32 = allows_tf32
         packed = {key: part for updater in updaters for key, part in updater.places.items()}
         modules = [module for updater in updaters for module in updater.update.modules()]
         learned = {id(tensor) for module in modules for tensor in (*module.parameters(), *module.buffers())}
         saved = {id(tensor) for tensor in networks.state_dict(keep_vars=True).values()}
-        self._learned: list[tuple[Tensor, Tensor]] = []  # each one's home, and its twin on the GPU
+        self._learned: list[tuple[Tensor, Tensor]] = []  # each one's host and device copies
         self._statistics: list[tuple[Tensor, Tensor]] = []
         for tensor in (*networks.parameters(), *networks.buffers()):
-            home = tensor.detach()
-            tensor.data = twin = packed[id(tensor)] if id(tensor) in packed else home.to(device)
+            host = tensor.detach()
+            tensor.data = on_device = packed[id(tensor)] if id(tensor) in packed else host.to(device)
             if id(tensor) in saved:
-                (self._learned if id(tensor) in learned else self._statistics).append((home, twin))
-        self._published = [home.numpy().copy() for home, _ in self._statistics]
+                (self._learned if id(tensor) in learned else self._statistics).append((host, on_device))
+        self._published = [host.numpy().copy() for host, _ in self._statistics]
         super().__init__(networks, executor, threads, seed)
         self.executor = "eager" if executor == "eager" else "cuda_graph"
 
     def platform(self) -> str:
-        gpu, precision = torch.cuda.get_device_name(self.device), ", bfloat16" if self.uses_bfloat16 else ""
+        gpu = torch.cuda.get_device_name(self.device)
+        precision = ", bfloat16" if self.uses_bfloat16 else ""
         return f"({gpu}, torch {torch.__version__}, executor {self.executor}{precision})"
 
     def to_host(self) -> None:
-        for home, twin in self._learned:
-            home.copy_(twin)
+        for host, on_device in self._learned:
+            host.copy_(on_device)
 
     def to_device(self) -> None:
-        for home, twin in self._learned:
-            twin.copy_(home)
+        for host, on_device in self._learned:
+            on_device.copy_(host)
         self.publish()
 
     def publish(self) -> None:
-        for (home, twin), sent in zip(self._statistics, self._published, strict=True):
-            if not np.array_equal(home.numpy(), sent):
-                sent[...] = home.numpy()
-                twin.copy_(home, non_blocking=True)  # CUDA takes its own copy of unpinned memory at once
+        for (host, on_device), sent in zip(self._statistics, self._published, strict=True):
+            if not np.array_equal(host.numpy(), sent):
+                sent[...] = host.numpy()
+                on_device.copy_(host, non_blocking=True)  # CUDA takes its own copy of unpinned memory at once
 
     @contextlib.contextmanager
     def preserve_state(self) -> Iterator[None]:
         with super().preserve_state():
             yield
-        for home, twin in self._statistics:
-            twin.copy_(home)
-        self._published = [home.numpy().copy() for home, _ in self._statistics]
+        for host, on_device in self._statistics:
+            on_device.copy_(host)
+        self._published = [host.numpy().copy() for host, _ in self._statistics]
 
     def probe(self, function: Function, inputs: Any) -> Arrays:
         with self.preserve_state(), self._own_gpu():
@@ -87,22 +93,23 @@ class CudaEngine(Engine):
     def compile(
         self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
     ) -> Call:
-        """The call waits for the GPU only if there are `outputs`."""
-        courier, generator = _PinnedTransfer(inputs, self.device), torch.cuda.default_generators[self.device.index]
+        """Returns the call as a CUDA graph where possible. It waits for the GPU only if there are `outputs`."""
+        transfer = _PinnedTransfer(inputs, self.device)
+        generator = torch.cuda.default_generators[self.device.index]
 
         def eagerly() -> dict[str, Tensor]:
             with self.own_torch(), self._own_gpu():
-                results = function(courier.arguments)
+                results = function(transfer.arguments)
                 self.rebind_tensors()
                 return results
 
-        courier.send()
+        transfer.send()
         self.probe(function, inputs)  # an error in the user's code surfaces here, with its traceback
-        run = eagerly if self._wanted == "eager" else self._captured(function, courier.arguments, generator) or eagerly
+        run = eagerly if self._wanted == "eager" else self._captured(function, transfer.arguments, generator) or eagerly
 
         def call() -> None:
             with torch.cuda.device(self.device):
-                courier.send()
+                transfer.send()
                 for name, tensor in run().items():
                     outputs[name][...] = tensor.detach().cpu().numpy()
 
@@ -114,10 +121,11 @@ class CudaEngine(Engine):
         graph = torch.cuda.CUDAGraph()
         try:
             with self.preserve_state(), self._own_gpu():
-                stream, before = torch.cuda.Stream(), torch.get_rng_state()
+                stream = torch.cuda.Stream()
+                before = torch.get_rng_state()
                 stream.wait_stream(torch.cuda.current_stream())
                 with torch.cuda.stream(stream), _no_waiting():
-                    for _ in range(_REHEARSALS):
+                    for _ in range(_WARMUP_CALLS):
                         function(arguments)
                         self.rebind_tensors()
                 torch.cuda.current_stream().wait_stream(stream)
@@ -150,7 +158,8 @@ class CudaEngine(Engine):
     @contextlib.contextmanager
     def _own_generator(self) -> Iterator[None]:
         """Seeds the GPU's from the one that is saved, so that a run can move between devices."""
-        ours, theirs = torch.Generator(), torch.cuda.default_generators[self.device.index]
+        ours = torch.Generator()
+        theirs = torch.cuda.default_generators[self.device.index]
         ours.set_state(self.generator)
         state = theirs.get_state()
         theirs.manual_seed(int(torch.randint(2**62, (), generator=ours)))
@@ -162,7 +171,7 @@ class CudaEngine(Engine):
 
     @contextlib.contextmanager
     def own_torch(self) -> Iterator[None]:
-        """Here the saved generator only hands out seeds, one of which is the CPU's."""
+        """Seeds the CPU's generator from the saved one, which here only hands out seeds."""
         ours = torch.Generator()
         ours.set_state(self.generator)
         with torch.random.fork_rng(devices=[]):
@@ -172,7 +181,7 @@ class CudaEngine(Engine):
 
 @contextlib.contextmanager
 def repeatable_kernels(allows_tf32: bool) -> Iterator[None]:
-    """With `allows_tf32`, PyTorch's own setting holds, which by default has TF32 in convolutions.
+    """Makes cuDNN deterministic. With `allows_tf32` PyTorch's own setting holds, which has TF32 in convolutions.
 
     cudnn.flags would turn TF32 on, and raises once a program has set any fp32_precision.
     """
@@ -190,7 +199,7 @@ def repeatable_kernels(allows_tf32: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _no_waiting() -> Iterator[None]:
-    """Code that reads a value back cannot be captured, and trying would leave CUDA in a bad state."""
+    """Makes reading a value back an error. That cannot be captured, and trying would leave CUDA in a bad state."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode")
@@ -244,7 +253,7 @@ class CudaUpdater(Updater):
         self.places = dict(zip(map(id, trained), parts(self._weights, trained), strict=True))
         if update.target:
             self._target = torch.tensor(self.target_weights, device=device)
-            self.places |= dict(zip(map(id, self._trailing), parts(self._target, trained), strict=True))
+            self.places |= dict(zip(map(id, self._target_parameters), parts(self._target, trained), strict=True))
         self._numbers = np.zeros(4, np.float32)  # the share of each weight that is kept, the optimiser's two, and tau
         self._step = 0
 
@@ -257,7 +266,9 @@ class CudaUpdater(Updater):
         self._send_state()  # compiling ran the update
 
     def _whole_update(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
-        update, gradient, numbers = self.update, self._gradient, inputs["numbers"]
+        update = self.update
+        gradient = self._gradient
+        numbers = inputs["numbers"]
         results = {name: tensor.detach() for name, tensor in self._differentiate(inputs["batch"]).items()}
         pieces = [results[f"gradient/{name}"] for name in self._trained]
         torch._foreach_copy_(parts(gradient, pieces), pieces)
@@ -275,7 +286,8 @@ class CudaUpdater(Updater):
         return {name: results[name] for name in self._wanted}
 
     def step(self, counters: Counters) -> None:
-        update, self._step = self.update, counters.steps
+        update = self.update
+        self._step = counters.steps
         self.sync_target(counters)
         learning_rate = update.learning_rate(counters)
         self.count += 1

@@ -19,7 +19,9 @@ _SMALL, _LARGE = 23, 29  # batch sizes that are unlikely to equal another dimens
 def portable_graph(
     engine: Engine, function: Function, examples: Callable[[int], Arrays], weights: Arrays, prefix: str = ""
 ) -> bytes:
-    """Its inputs are `input/<name>` for each example, and `weight/<name>` for those of `weights` that it reads.
+    """Returns `function` as an ONNX graph that takes any batch size.
+
+    Its inputs are `input/<name>` for each example, and `weight/<name>` for those of `weights` that it reads.
 
     The engine knows each of those with `prefix` before its name.
     The function is traced at two batch sizes, and the numbers that differ are made to follow the inputs' length.
@@ -69,8 +71,10 @@ def _free_batch_size(small: onnx.ModelProto, large: onnx.ModelProto) -> onnx.Mod
             continue
         if first.data_type != onnx_type(np.int64) or first.dims != second.dims:
             raise Untraceable("it holds a constant that depends on the batch size")
-        low, high = numpy_helper.to_array(first), numpy_helper.to_array(second)
-        slope, name = (high - low) // (_LARGE - _SMALL), first.name
+        low = numpy_helper.to_array(first)
+        high = numpy_helper.to_array(second)
+        slope = (high - low) // (_LARGE - _SMALL)
+        name = first.name
         graph.initializer.append(numpy_helper.from_array(np.asarray(slope), f"{name}.slope"))
         graph.initializer.append(numpy_helper.from_array(np.asarray(low - slope * _SMALL), f"{name}.base"))
         sizing.append(helper.make_node("Mul", ["#batch", f"{name}.slope"], [f"{name}.grown"]))

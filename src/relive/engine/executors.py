@@ -25,19 +25,20 @@ Call = Callable[[], None]
 
 
 class Engine:
-    """`networks` holds every weight and buffer that the functions read."""
+    """Compiles PyTorch functions for the CPU. `networks` holds every weight and buffer that they read."""
 
     device = torch.device("cpu")
 
     def __init__(self, networks: nn.Module, executor: str, threads: int, seed: int) -> None:
-        self.networks, self.threads = networks, threads
+        self.networks = networks
+        self.threads = threads
         self._wanted = executor
         self.uses_bfloat16 = False  # in updates, wherever autocast allows it
         self.executor = "eager" if executor == "eager" else "onnx"  # "eager" once anything had to be
         self.notice = ""
         # The state of the generator behind dropout and the like, apart from the caller's own.
         self.generator = torch.Generator().manual_seed(seed).get_state()
-        self._homes = [
+        self._originals = [
             (module, name, tensor, tensor.detach())
             for module in networks.modules()
             for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
@@ -47,7 +48,7 @@ class Engine:
         return dict(self.networks.named_parameters()) | dict(self.networks.named_buffers())
 
     def platform(self) -> str:
-        """All that rounding depends on."""
+        """Returns a description of all that rounding depends on."""
         cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
         versions = f"torch {torch.__version__}, onnxruntime {onnxruntime.__version__}"
         precision = ", bfloat16" if self.uses_bfloat16 else ""
@@ -69,7 +70,7 @@ class Engine:
         """Follows a change to those that no update trains."""
 
     def probe(self, function: Function, inputs: Any) -> Arrays:
-        """What `function` returns for these inputs, leaving all state as it was."""
+        """Returns `function`'s outputs for these inputs, and leaves all state as it was."""
         with self.preserve_state():
             results = function(map_leaves(torch.from_numpy, inputs))
             return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
@@ -77,7 +78,7 @@ class Engine:
     def compile(
         self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
     ) -> Call:
-        """A call that applies `function` to what the `inputs` arrays then hold, and fills `outputs`.
+        """Returns a call that applies `function` to what the `inputs` arrays then hold, and fills `outputs`.
 
         `is_traced` is false for a function that is known to run better eagerly.
         """
@@ -124,19 +125,21 @@ class Engine:
 
     def rebind_tensors(self) -> None:
         """Moves a weight or buffer that the user's code replaced back into the memory that is trained and saved."""
-        for module, name, tensor, home in self._homes:
+        for module, name, tensor, original in self._originals:
             now = getattr(module, name)
-            if now is not tensor or now.data_ptr() != home.data_ptr():
-                if now.shape != home.shape:
+            if now is not tensor or now.data_ptr() != original.data_ptr():
+                if now.shape != original.shape:
                     raise ReliveError(f"Your network's {name} changes its shape as it runs. Give it a fixed one.")
-                home.copy_(now.detach())
-                tensor.data = home
+                original.copy_(now.detach())
+                tensor.data = original
                 setattr(module, name, tensor)
 
     @contextlib.contextmanager
     def preserve_state(self) -> Iterator[None]:
         """Undoes what is done to weights, buffers and the generator within."""
-        saved = [(tensor, tensor.clone()) for tensor in (*(home for *_, home in self._homes), self.generator)]
+        saved = [
+            (tensor, tensor.clone()) for tensor in (*(original for *_, original in self._originals), self.generator)
+        ]
         try:
             with self.own_torch():
                 yield
@@ -177,8 +180,9 @@ class Engine:
 
     @contextlib.contextmanager
     def own_torch(self) -> Iterator[None]:
-        """PyTorch's generator and thread count are global, so borrow them and hand them back."""
-        generator, threads = torch.get_rng_state(), torch.get_num_threads()
+        """Swaps in the run's generator and thread count, which in PyTorch are global."""
+        generator = torch.get_rng_state()
+        threads = torch.get_num_threads()
         torch.set_rng_state(self.generator)
         torch.set_num_threads(self.threads)
         try:
@@ -190,7 +194,7 @@ class Engine:
 
 
 def check_agreement(found: Arrays, expected: Arrays) -> None:
-    """A graph is trusted only once it has reproduced PyTorch's answer.
+    """Raises Untraceable unless a graph's outputs reproduce PyTorch's.
 
     Gradients get a wide margin, since rounding may switch a ReLU on for one sample, and actions are not compared,
     since it may break a tie.
@@ -210,6 +214,7 @@ def check_agreement(found: Arrays, expected: Arrays) -> None:
 
 
 def failure_reason(error: Exception) -> str:
+    """Returns why tracing failed, as a clause for a message."""
     text = str(error).strip().partition("\n")[0].rstrip(".")
     return (
         text if isinstance(error, Untraceable) else f"it met an unsupported case ({type(error).__name__}: {text[:200]})"

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-OPSET, IR_VERSION = 21, 10
+OPSET = 21
+IR_VERSION = 10
 
 
 class Untraceable(Exception):
@@ -27,10 +28,13 @@ class Value:
 
 
 def onnx_type(dtype: Any) -> int:
+    """Returns ONNX's code for a NumPy type."""
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 class Graph:
+    """An ONNX graph under construction."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -64,7 +68,7 @@ class Graph:
         return self.emit("Transpose", value.name, perm=[1, 0]) if value.transposed else value.name
 
     def typed(self, value: Any, dtype: Any) -> str:
-        """A Value or a Python number, as `dtype`."""
+        """Returns a Value or a Python number as `dtype`."""
         if not isinstance(value, Value):
             return self.constant(value, dtype)
         return self.name(value) if value.dtype == dtype else self.emit("Cast", value, to=onnx_type(dtype))
@@ -85,7 +89,7 @@ class Graph:
         return replace(matrix, shape=matrix.shape[::-1], transposed=not matrix.transposed)
 
     def model(self, outputs: dict[str, Value], keep_shapes: bool) -> onnx.ModelProto:
-        """The graph that computes `outputs`, less all that they do not need. Ends the building.
+        """Returns the model that computes `outputs`, without the nodes that they do not need. Ends the building.
 
         An output that is written to bound memory needs only its elements in order, not its shape.
         """
@@ -98,7 +102,8 @@ class Graph:
                 renamed[source] = name  # the node writes straight to the output, with no copy
             else:
                 self.nodes.append(helper.make_node("Identity", [source], [name]))
-        needed, nodes = set(outputs), []
+        needed = set(outputs)
+        nodes = []
         for node in reversed(self.nodes):
             node.output[:] = [renamed.get(name, name) for name in node.output]
             node.input[:] = [renamed.get(name, name) for name in node.input]

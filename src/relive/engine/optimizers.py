@@ -20,19 +20,23 @@ _ZERO = float32(0)
 
 
 class Optimizer(Protocol):
+    """An optimiser's formulas, over flat arrays. The updater holds its state."""
+
     moments: ClassVar[int]  # how many running averages it keeps for each weight
 
     def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
-        """The size of step number `count`, and what is added to its divisor."""
+        """Returns the size of step number `count`, and what is added to its divisor."""
 
     def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None: ...
 
     def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
-        """The same for a GPU, where `numbers` are inputs of the graph."""
+        """Takes the step on a GPU, where `numbers` are inputs of the graph."""
 
 
 @dataclass(frozen=True)
 class Adam:
+    """Adam (Kingma and Ba, 2015)."""
+
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     moments: ClassVar[int] = 2
@@ -53,6 +57,8 @@ class Adam:
 
 @dataclass(frozen=True)
 class RMSprop:
+    """RMSprop, with optional momentum and centring."""
+
     decay: float = 0.99
     epsilon: float = 1e-8
     momentum: float = 0.0
@@ -72,12 +78,14 @@ class RMSprop:
         variance = moments[1].lerp_(gradient.square(), 1 - self.decay)
         if self.centered:
             variance = (variance - moments[0].lerp_(gradient, 1 - self.decay).square()).relu()
-        spread = (variance + self.epsilon * self.epsilon_in_root).sqrt()
-        weights.sub_(size * moments[2].mul_(self.momentum).addcdiv_(gradient, spread + floor))
+        root = (variance + self.epsilon * self.epsilon_in_root).sqrt()
+        weights.sub_(size * moments[2].mul_(self.momentum).addcdiv_(gradient, root + floor))
 
 
 @dataclass(frozen=True)
 class SGD:
+    """Plain gradient descent."""
+
     moments: ClassVar[int] = 0
 
     def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
@@ -106,8 +114,12 @@ def _flushed(value: float32) -> float32:
 def _adam(
     weights: Array, gradient: Array, moments: Array, size: float, first: float, second: float, eps: float
 ) -> None:
-    means, squares = moments[0], moments[1]
-    mean_rate, square_rate, step, floor = float32(1 - first), float32(1 - second), float32(size), float32(eps)
+    means = moments[0]
+    squares = moments[1]
+    mean_rate = float32(1 - first)
+    square_rate = float32(1 - second)
+    step = float32(size)
+    floor = float32(eps)
     for i in range(len(weights)):
         slope = gradient[i]
         means[i] = mean = _flushed(means[i] + mean_rate * (slope - means[i]))
@@ -127,22 +139,28 @@ def _rmsprop(
     momentum: float,
     center: bool,
 ) -> None:
-    means, squares, velocities = moments[0], moments[1], moments[2]
-    rate, step, floor, carry = float32(1 - decay), float32(size), float32(eps), float32(momentum)
+    means = moments[0]
+    squares = moments[1]
+    velocities = moments[2]
+    rate = float32(1 - decay)
+    step = float32(size)
+    floor = float32(eps)
+    carry = float32(momentum)
     mean_rate = rate if center else _ZERO
     for i in range(len(weights)):
         slope = gradient[i]
         means[i] = mean = _flushed(means[i] + mean_rate * (slope - means[i]))
         squares[i] = square = _flushed(squares[i] + rate * (slope * slope - squares[i]))
-        spread = np.sqrt(max(square - mean * mean, _ZERO) + float32(inner_eps))
-        velocities[i] = velocity = _flushed(carry * velocities[i] + slope / (spread + floor))
+        root = np.sqrt(max(square - mean * mean, _ZERO) + float32(inner_eps))
+        velocities[i] = velocity = _flushed(carry * velocities[i] + slope / (root + floor))
         weights[i] -= step * velocity
 
 
 @vector_kernel
 def grad_norm(gradient: Array, metrics: Array, totals: Array) -> float:
-    """The gradient's length, or NaN if a metric is not finite. It goes in the last metric, and all add to `totals`."""
-    squares, faults = _ZERO, 0
+    """Returns the gradient's norm, or NaN if a metric is not finite. It is the last metric; all add to `totals`."""
+    squares = _ZERO
+    faults = 0
     for i in range(len(gradient)):
         squares += gradient[i] * gradient[i]
     metrics[-1] = math.sqrt(squares)
@@ -154,6 +172,7 @@ def grad_norm(gradient: Array, metrics: Array, totals: Array) -> float:
 
 @vector_kernel
 def scale_(values: Array, factor: float) -> None:
+    """Multiplies `values` by `factor`, in place."""
     kept = float32(factor)
     for i in range(len(values)):
         values[i] = _flushed(kept * values[i])
@@ -161,7 +180,7 @@ def scale_(values: Array, factor: float) -> None:
 
 @vector_kernel
 def polyak_update(target: Array, weights: Array, tau: float) -> None:
-    """Moves `target` the share `tau` of the way to `weights`."""
+    """Moves the target network's weights the share `tau` of the way to the online network's, in place."""
     rate = float32(tau)
     for i in range(len(target)):
         target[i] = _flushed(target[i] + rate * (weights[i] - target[i]))

@@ -6,6 +6,7 @@ from typing import Any
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Returns the tree with `function` applied to each leaf that is not None."""
     if isinstance(tree, dict):
         return {key: map_leaves(function, child) for key, child in tree.items()}
     if isinstance(tree, list | tuple):
@@ -16,6 +17,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def named_leaves(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yields each leaf that is not None, with its path after `prefix`."""
     tree = vars(tree) if dataclasses.is_dataclass(tree) else tree
     if isinstance(tree, dict | list | tuple):
         for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):

@@ -11,7 +11,7 @@ from relive.core.types import Arrays
 
 
 def open_session(model: bytes, threads: int = 1, **sizes: int) -> Any:
-    """`sizes` fixes the graph's named dimensions."""
+    """Returns an ONNX Runtime session on the CPU. `sizes` fixes the graph's named dimensions."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Or its idle threads would go on spinning, and take the cores from the next graph's.
@@ -23,7 +23,7 @@ def open_session(model: bytes, threads: int = 1, **sizes: int) -> Any:
 
 
 def bind(session: Any, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
-    """A call that reads and writes these very arrays, with no copying."""
+    """Returns a call that reads and writes these very arrays, with no copying."""
     binding = session.io_binding()
     for ports, arrays, attach in (
         (session.get_inputs(), inputs, binding.bind_input),

@@ -28,13 +28,15 @@ _DRAWS = {"bernoulli_", "normal_", "uniform_", "rand", "randn", "randint", "rand
 
 @dataclass(frozen=True)
 class Trace:
+    """A traced function: its ONNX model, the random draws that it needs, and the tensors that it changes."""
+
     model: onnx.ModelProto
     draws: "dict[str, functools.partial[Tensor]]"  # random inputs, in the order in which the function drew them
     writes: dict[str, str]  # for each named tensor that the function changes, the output with its new value
 
 
 def trace(function: Callable[[], dict[str, Tensor]], named: dict[str, Tensor], keep_shapes: bool = False) -> Trace:
-    """The `named` tensors become the graph's inputs. Any other that `function` reads becomes a constant."""
+    """Returns a trace of `function`. The `named` tensors become inputs, and any other that it reads a constant."""
     recorder = _Recorder(named)
     # Without their fused kernels, recurrent layers and attention run as plain operations that can be lowered.
     used_onednn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
@@ -59,6 +61,8 @@ class _NoEscape(TorchFunctionMode):
 
 
 class _Recorder(TorchDispatchMode):
+    """Lowers each ATen operation to ONNX as it runs."""
+
     def __init__(self, named: dict[str, Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.graph = Graph()
@@ -138,11 +142,12 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def _overwrite(self, tensor: Tensor) -> None:
-        """Other views of its elements are now out of date."""
+        """Records a change in place, after which other views of the same elements are out of date."""
         storage = _storage(tensor)
         if storage in self._unnamed:
             raise Untraceable("it changes a tensor that is not a registered buffer")
-        views, changed = self._values.get(storage, {}), _places(_layout(tensor))
+        views = self._values.get(storage, {})
+        changed = _places(_layout(tensor))
         self._values[storage] = {one: views[one] for one in views if not np.isin(_places(one), changed).any()}
         self.written.add(storage)
 
@@ -180,7 +185,7 @@ def _layout(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _places(layout: tuple[Any, ...]) -> Array:
-    """Where in its memory each element of a view lies."""
+    """Returns where in its storage each element of a view lies."""
     offset, shape, strides, *_ = layout
     places: Array = offset + np.tensordot(np.array(strides, int), np.indices(shape), 1)
     return places

@@ -1,4 +1,4 @@
-"""One update: loss, gradient, clipping, optimiser, target network."""
+"""One gradient update: loss, gradient, clipping, optimiser step and target network update."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Update:
-    """What an agent declares. `loss` maps a batch to losses to minimise and tensors to log, each by its mean.
+    """An update that an agent declares. `loss` maps a batch to losses to minimise and metrics to log, each by its mean.
 
     The loss is traced once, so it must not branch on a tensor's value.
     """
@@ -49,7 +49,7 @@ class Update:
     summary: Callable[[dict[str, float]], dict[str, float]] = dict  # from the means of its metrics to what is logged
 
     def modules(self) -> list[nn.Module]:
-        """Those that it changes."""
+        """Returns the modules that it changes."""
         return [self.trains, self.target.module] if self.target else [self.trains]
 
 
@@ -66,13 +66,13 @@ class Updater:
         self.moments = _aligned_zeros(math.prod(shape := (update.optimizer.moments, len(self.weights)))).reshape(shape)
         self.count = self.syncs = 0
         if update.target:
-            twins = dict(update.target.module.named_parameters())
-            self._trailing = [twins[name] for name in self._trained]
-            self.target_weights = _pack(self._trailing)
+            target_weights = dict(update.target.module.named_parameters())
+            self._target_parameters = [target_weights[name] for name in self._trained]
+            self.target_weights = _pack(self._target_parameters)
             self._has_buffers = next(update.trains.buffers(), None) is not None
 
     def compile(self, engine: Engine, batch: Any, wanted: Sequence[str] = ()) -> None:
-        """From now on `step` learns from whatever the arrays of `batch` hold, and leaves `wanted` in `latest`."""
+        """Binds `step` to the arrays of `batch`. Each step then leaves the `wanted` metrics in `latest`."""
         self._engine = engine
         self._lay_out_metrics(engine.probe(self._differentiate, batch))
         gradients = zip(self._trained, parts(self.gradient, list(self._trained.values())), strict=True)
@@ -84,7 +84,8 @@ class Updater:
 
     def _lay_out_metrics(self, outputs: Arrays) -> None:
         logged = [name for name in outputs if not name.startswith("gradient/")]
-        prefix, own = self.update.prefix, ("loss", "gradient_norm")
+        prefix = self.update.prefix
+        own = ("loss", "gradient_norm")
         names = [f"{prefix}{name}" if name in own else name for name in (*logged, "gradient_norm")]
         self.metric_names = [] if prefix is None else names
         # Metrics leave the graph unreduced and are averaged when read, which saves nodes in every update.
@@ -95,7 +96,7 @@ class Updater:
         self.latest = {name: piece.reshape(outputs[name].shape) for name, piece in pieces}
 
     def _load_kernels(self) -> None:
-        """By running them on nothing, so that the first update is not a pause in the training."""
+        """Runs the compiled loops on nothing, so that the first update is not a pause in the training."""
         nothing = np.zeros(0, np.float32)
         grad_norm(nothing, np.zeros(1, np.float32), np.zeros(1))
         self.update.optimizer.step(nothing, nothing, np.zeros((len(self.moments), 0), np.float32), 1, 0.0)
@@ -113,7 +114,7 @@ class Updater:
         return logged | {f"gradient/{name}": part for name, part in zip(self._trained, gradients, strict=True)}
 
     def take_metric_totals(self) -> list[float]:
-        """For each of `metric_names`, the sum of its means since the last call."""
+        """Returns, for each of `metric_names`, the sum of its means since the last call."""
         totals = [float(part.mean()) for part in np.split(self.read_totals(), self._metric_ends[:-1])]
         self.set_totals(0.0)
         return totals
@@ -125,7 +126,8 @@ class Updater:
         self.metric_totals[:] = totals
 
     def step(self, counters: Counters) -> None:
-        update, gradient = self.update, self.gradient
+        update = self.update
+        gradient = self.gradient
         self.sync_target(counters)
         self._compute_gradient()
         size = grad_norm(gradient, self._metrics, self.metric_totals)
@@ -143,13 +145,13 @@ class Updater:
         self.update_target(counters)
 
     def update_target(self, counters: Counters) -> None:
-        """The soft (Polyak) target update."""
+        """Does the soft (Polyak) target update, if that is the kind."""
         if (target := self.update.target) and target.tau:
             polyak_update(self.target_weights, self.weights, target.tau(counters))
             self._copy_buffers(target)
 
     def sync_target(self, counters: Counters) -> None:
-        """Copies the weights if another period has passed. Counting whole periods means that none drifts."""
+        """Does the hard target update if another period has passed. Counting whole periods avoids drift."""
         target = self.update.target
         if target and target.period and (due := target.period.completed(counters)) > self.syncs:
             self.syncs = due
@@ -158,14 +160,14 @@ class Updater:
     @torch.no_grad()
     def copy_to_target(self) -> None:
         if target := self.update.target:
-            for weight, twin in zip(self.update.trains.parameters(), target.module.parameters(), strict=True):
-                twin.copy_(weight)
+            for weight, copy in zip(self.update.trains.parameters(), target.module.parameters(), strict=True):
+                copy.copy_(weight)
             self._copy_buffers(target)
 
     def _copy_buffers(self, target: Target) -> None:
         if self._has_buffers:
-            for buffer, twin in zip(self.update.trains.buffers(), target.module.buffers(), strict=True):
-                twin.copy_(buffer)
+            for buffer, copy in zip(self.update.trains.buffers(), target.module.buffers(), strict=True):
+                copy.copy_(buffer)
 
     def state_dict(self) -> State:
         return {"moments": self.moments, "count": self.count, "syncs": self.syncs}
@@ -173,10 +175,13 @@ class Updater:
     def load_state_dict(self, state: State) -> None:
         if state["moments"].shape != self.moments.shape:
             raise ReliveError("The saved optimiser does not fit. Use the same optimizer and frozen weights as before.")
-        self.moments[:], self.count, self.syncs = state["moments"], state["count"], state["syncs"]
+        self.moments[:] = state["moments"]
+        self.count = state["count"]
+        self.syncs = state["syncs"]
 
 
 def diverged(when: str) -> ReliveError:
+    """Returns the error for a loss or gradient that is not finite."""
     return ReliveError(
         f"The loss or its gradient became NaN or infinite {when}. Lower learning_rate, "
         "set gradient_clip_norm, or look for a division or logarithm in your own network or loss."

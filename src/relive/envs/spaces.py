@@ -27,7 +27,7 @@ _NUMBERS = (numbers.Real, np.bool_, *_EXACT)
 
 
 def fields_of(space: Any, name: str = "observation") -> tuple[Field, ...]:
-    """The leaves of a space. Those of a Dict or Tuple are named by their keys, joined with dots."""
+    """Returns the leaves of a space. Those of a Dict or Tuple are named by their keys, joined with dots."""
     fields = tuple(_leaves(space, (), name))
     if not fields:
         raise ReliveError(f"The {name} space {space} is empty. Give it at least one element.")
@@ -69,7 +69,7 @@ def _shape(space: Any) -> tuple[int, ...]:
 
 
 def space_of(fields: tuple[Field, ...], bounds: Mapping[str, tuple[float, float]] | None = None) -> Any:
-    """The space that these fields came from. A Box that is not in `bounds` has none."""
+    """Returns the space that these fields came from. A Box that is not in `bounds` has none."""
 
     def leaf(field: Field) -> Any:
         dtype: Any = np.dtype(field.dtype)
@@ -94,7 +94,7 @@ def _joined(tree: Any) -> Any:
 
 
 def as_numbers(value: Any) -> Array | None:
-    """None unless it holds only numbers. They may be Python objects, as in a row of a data frame with mixed columns."""
+    """Returns an array, or None unless it holds only numbers. They may be objects, as in a data frame's row."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
@@ -125,7 +125,8 @@ class SpaceWriter:
     """Copies values of a space into arrays, refusing those that would quietly spoil learning."""
 
     def __init__(self, fields: tuple[Field, ...], what: str = "observation") -> None:
-        self.fields, self.what = fields, what
+        self.fields = fields
+        self.what = what
         self._parts = [(field, np.dtype(field.dtype), _validity_test(field)) for field in fields]
 
     def write(self, value: Any, arrays: Arrays, row: int) -> None:
@@ -205,7 +206,8 @@ class Spaces:
     """An environment's observation and action spaces, as the rest of relive sees them."""
 
     def __init__(self, observation_space: Any, action_space: Any, obs_spec: ObservationSpec | None = None) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
         self.fields = fields_of(observation_space)
         self.actions = action_spec_of(action_space)
         if any(part.field.path for part in self.actions.discrete):
@@ -213,10 +215,11 @@ class Spaces:
         self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.count, action_size=self.actions.size)
 
     def seen_through(self, obs_spec: ObservationSpec) -> "Spaces":
+        """Returns the same spaces with another observation specification."""
         return Spaces(self.observation_space, self.action_space, obs_spec)
 
     def of_latents(self, obs_spec: ObservationSpec) -> "Spaces":
-        """For the agent behind a VAE. A latent's bounds are only where a table's bins end."""
+        """Returns the spaces of the agent behind a VAE. A latent's bounds are only where a table's bins end."""
         parts = {
             field.name: spaces.Box(-2.5, 2.5, field.shape) if isinstance(field, Latent) else self.part(field)
             for field in obs_spec.given
@@ -224,13 +227,14 @@ class Spaces:
         return Spaces(_joined(nest(obs_spec.given, parts)), self.action_space, obs_spec)
 
     def part(self, field: Field) -> Any:
-        """The space of one of `fields`."""
+        """Returns the space of one of `fields`."""
         return functools.reduce(operator.getitem, field.path, self.observation_space)
 
 
 def check_same_spaces(found: Spaces, fields: tuple[Field, ...], actions: ActionSpec, who: str, whose: str) -> None:
-    """An observation's bounds may differ, since nothing is learned from them."""
-    ours, theirs = {*fields, *actions.fields}, {*found.fields, *found.actions.fields}
+    """Raises ReliveError unless the spaces are the same. Observation bounds may differ."""
+    ours = {*fields, *actions.fields}
+    theirs = {*found.fields, *found.actions.fields}
     if ours != theirs:
         raise ReliveError(
             f"{who} has {summarize(theirs - ours)}, where {whose} has {summarize(ours - theirs)}. "
@@ -247,12 +251,13 @@ def check_same_spaces(found: Spaces, fields: tuple[Field, ...], actions: ActionS
 
 
 def check_playable(found: Spaces, fields: tuple[Field, ...], actions: ActionSpec, whose: str = "the policy") -> None:
-    """A policy from logged data knows only the range of actions that it was shown, and not the width of the floats."""
+    """Raises ReliveError unless a policy can act in these spaces. One from offline data may know a narrower range."""
 
     def loosely(parts: tuple[Field, ...]) -> set[Field]:
         return {dataclasses.replace(one, dtype="float") if one.dtype.startswith("float") else one for one in parts}
 
-    ours, theirs = actions.continuous, found.actions.continuous
+    ours = actions.continuous
+    theirs = found.actions.continuous
     if loosely(fields) == loosely(found.fields):
         if ours and theirs:
             is_alike = loosely(actions.fields) == loosely(found.actions.fields)
@@ -265,6 +270,8 @@ def check_playable(found: Spaces, fields: tuple[Field, ...], actions: ActionSpec
 
 
 def summarize(fields: set[Field]) -> str:
+    """Returns the fields' names, types and shapes, for a message."""
+
     def one(field: Field) -> str:
         values = f" with {list(field.counts)} values from {list(field.starts)}" if field.counts else ""
         return f"{field.name} {field.dtype}{list(field.shape)}{values}"

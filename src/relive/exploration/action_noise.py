@@ -1,4 +1,4 @@
-"""Exploration with continuous actions."""
+"""Action noise: exploration of continuous actions."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -11,16 +11,18 @@ from relive.exploration.base import Choice, Epsilons, ExplorationLevel, Explorer
 
 
 class Noise:
-    """Standard normal numbers that are alike from step to step: a sum of parts, each of which fades by its `decay`."""
+    """Temporally correlated standard normal noise, as a sum of AR(1) processes with these `decays`."""
 
     def __init__(self, decays: Sequence[float], size: int, streams: int, rng: np.random.Generator) -> None:
-        self._decays, self._rng = np.array(decays)[:, None], rng
-        self._fresh_shares, self._weights = np.sqrt(1 - self._decays**2), np.full(len(decays), len(decays) ** -0.5)
+        self._decays = np.array(decays)[:, None]
+        self._rng = rng
+        self._innovation_scales = np.sqrt(1 - self._decays**2)
+        self._weights = np.full(len(decays), len(decays) ** -0.5)
         self.parts = rng.standard_normal((streams, len(decays), size))
 
     def draw(self, stream: int) -> Array:
         parts = self.parts[stream]
-        parts[:] = self._decays * parts + self._fresh_shares * self._rng.standard_normal(parts.shape)
+        parts[:] = self._decays * parts + self._innovation_scales * self._rng.standard_normal(parts.shape)
         draws: Array = self._weights @ parts
         return draws
 
@@ -29,7 +31,10 @@ class Noise:
 
 
 class ActionNoiseExplorer(Explorer):
-    """Moves the actor's action by noise. With chance ε it takes a uniformly random one instead, and may hold that."""
+    """Moves the actor's action by noise.
+
+    With probability ε it takes a uniformly random one instead, and may hold that.
+    """
 
     def __init__(
         self,
@@ -48,9 +53,10 @@ class ActionNoiseExplorer(Explorer):
         self._share = share
         self._sigma = sigma
         self._epsilons = Epsilons(epsilons, warmup_steps)
-        self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
+        self._hold_cdf = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
         self._noise = Noise(decays, size, streams, self.rng)
-        self._held, self._steps_left = np.zeros((streams, size), np.float32), [0] * streams
+        self._held = np.zeros((streams, size), np.float32)
+        self._steps_left = [0] * streams
 
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         self._epsilons.schedules = list(epsilons)
@@ -61,12 +67,14 @@ class ActionNoiseExplorer(Explorer):
     def choose(
         self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None
     ) -> list[Choice]:
-        outputs, choices = act() if counters.steps >= self._epsilons.warmup_steps else {}, list[Choice]()
-        epsilons, rng = self._epsilons.each(counters, streams, outputs), self.rng
+        outputs = act() if counters.steps >= self._epsilons.warmup_steps else {}
+        choices = list[Choice]()
+        epsilons = self._epsilons.each(counters, streams, outputs)
+        rng = self.rng
         for stream, epsilon in zip(streams, epsilons, strict=True):
             if not self._steps_left[stream] and rng.random() < epsilon:
                 self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])
-                self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, rng.random())
+                self._steps_left[stream] = 1 + bisect.bisect(self._hold_cdf, rng.random())
             if self._steps_left[stream]:
                 self._steps_left[stream] -= 1
                 choices.append((stream, self._held[stream].copy(), True))
@@ -86,7 +94,8 @@ class ActionNoiseExplorer(Explorer):
 
     def load_episode_state(self, stream: int, state: list[float]) -> None:
         noise_start = 1 + self._held.shape[1]
-        self._steps_left[stream], self._held[stream] = int(state[0]), state[1:noise_start]
+        self._steps_left[stream] = int(state[0])
+        self._held[stream] = state[1:noise_start]
         self._noise.parts[stream].flat = state[noise_start:]
 
     def state_dict(self) -> State:
@@ -95,4 +104,6 @@ class ActionNoiseExplorer(Explorer):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._held[:], self._steps_left, self._noise.parts[:] = state["held"], state["steps_left"], state["noise"]
+        self._held[:] = state["held"]
+        self._steps_left = state["steps_left"]
+        self._noise.parts[:] = state["noise"]

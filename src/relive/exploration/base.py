@@ -1,4 +1,4 @@
-"""Random choices of action, which training and saved policies share. Needs no torch."""
+"""The base class of exploration rules, and random choices that training and saved policies share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,11 +10,11 @@ from relive.core.types import Array, Arrays, State
 
 
 class ExplorationLevel(NamedTuple):
-    """How far training departed from the best action, at some point."""
+    """How much a policy explored, at some point of its training."""
 
     epsilon: float = 0.0
     temperature: float = 0.0  # in reward units; 0 unless actions are drawn by their values
-    noise: float = 0.0  # the spread of what is added to a continuous action, whose range is -1 to 1
+    noise: float = 0.0  # the standard deviation of what is added to a continuous action, whose range is -1 to 1
 
 
 GREEDY = ExplorationLevel()
@@ -63,36 +63,37 @@ class Explorer:
 
 
 class Epsilons:
-    """The chance of a random action in each stream."""
+    """The ε of each stream: its probability of a random action."""
 
     def __init__(self, shared: Schedule, warmup_steps: int) -> None:
-        self.warmup_steps, self.schedules = warmup_steps, [shared]
+        self.warmup_steps = warmup_steps
+        self.schedules = [shared]
 
     def each(self, counters: Counters, streams: Sequence[int], outputs: Arrays | None = None) -> list[float]:
-        """An agent's `outputs` may have an `epsilon` for each stream's state, which then takes the schedules' place."""
+        """Returns each stream's ε: from an `epsilon` among the agent's `outputs`, or else from the schedules."""
         if outputs and "epsilon" in outputs:
-            probs: list[float] = outputs["epsilon"][list(streams)].tolist()
-            return probs
+            epsilons: list[float] = outputs["epsilon"][list(streams)].tolist()
+            return epsilons
         if counters.steps < self.warmup_steps or len(self.schedules) == 1:
             return [1.0 if counters.steps < self.warmup_steps else self.schedules[0](counters)] * len(streams)
         return [self.schedules[stream](counters) for stream in streams]
 
     def mean(self, counters: Counters, stream: int | None) -> float:
-        probs = self.each(counters, range(len(self.schedules)) if stream is None else [stream])
-        return probs[0] if len(set(probs)) == 1 else sum(probs) / len(probs)
+        epsilons = self.each(counters, range(len(self.schedules)) if stream is None else [stream])
+        return epsilons[0] if len(set(epsilons)) == 1 else sum(epsilons) / len(epsilons)
 
 
 def draw_by_value(values: Array, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:
-    """A legal action, with a chance in proportion to exp(value / temperature).
+    """Returns a legal action, drawn with probability in proportion to exp(value / temperature).
 
-    The largest of the values plus Gumbel noise has just that chance, and takes no exponential that could overflow.
+    The largest of the values plus Gumbel noise has just that probability, and takes no exponential that could overflow.
     """
     scores = values.astype(float) if legal is None else np.where(legal, values.astype(float), -np.inf)
     return int((scores - scores.max() + temperature * rng.gumbel(size=len(scores))).argmax())
 
 
 def perturbed(outputs: Arrays, row: int, draws: Array, noise: float) -> Array:
-    """A continuous action, moved by standard normal `draws`: as far as the actor's own spread says, and by `noise`."""
+    """Returns a continuous action moved by standard normal `draws`, through the actor's own std and `noise`."""
     action = np.tanh(outputs["center"][row] + outputs["spread"][row] * draws) + noise * draws
     bounded: Array = action.clip(-1, 1).astype(np.float32)
     return bounded

@@ -10,7 +10,10 @@ from relive.exploration.base import Choice, ExplorationLevel, Explorer, draw_by_
 
 
 class Boltzmann(Explorer):
-    """Draws each action with a chance in proportion to exp(value / temperature). `unit` scales the temperatures."""
+    """Draws each action with a probability in proportion to exp(value / temperature).
+
+    `unit` scales the temperatures.
+    """
 
     def __init__(
         self, temperatures: Schedule, unit: Callable[[], float], warmup_steps: int, actions: int, seed: int

@@ -11,10 +11,10 @@ from relive.exploration.base import Choice, Epsilons, ExplorationLevel, Explorer
 
 
 class EpsilonGreedy(Explorer):
-    """With chance ε, picks a random action and holds it for a random time: εz-greedy (Dabney et al., 2021).
+    """With probability ε, picks a random action and holds it for a random time: εz-greedy (Dabney et al., 2021).
 
     Single random steps cancel out, and so seldom get far from the start. Held ones do.
-    An agent's outputs may have an `acceptance` for each action: the chance that it is taken once picked.
+    An agent's outputs may have an `acceptance` for each action: the probability that it is taken once picked.
     """
 
     def __init__(
@@ -29,9 +29,11 @@ class EpsilonGreedy(Explorer):
     ) -> None:
         super().__init__(seed, temperature)
         self._epsilons = Epsilons(epsilons, warmup_steps)
-        self._warmup_steps, self._actions = warmup_steps, actions
-        self._hold_chances = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
-        self._held, self._steps_left = [0] * streams, [0] * streams
+        self._warmup_steps = warmup_steps
+        self._actions = actions
+        self._hold_cdf = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
+        self._held = [0] * streams
+        self._steps_left = [0] * streams
 
     def assign(self, epsilons: Sequence[Schedule]) -> None:
         self._epsilons.schedules = list(epsilons)
@@ -45,7 +47,8 @@ class EpsilonGreedy(Explorer):
         random = self.rng.random
         # During the warm-up the network knows nothing, so no action counts as greedy.
         outputs = act() if counters.steps >= self._warmup_steps else None
-        greedy, choices = outputs["action"].tolist() if outputs else [-1] * len(self._held), []
+        greedy = outputs["action"].tolist() if outputs else [-1] * len(self._held)
+        choices = []
         for stream, epsilon in zip(streams, self._epsilons.each(counters, streams, outputs), strict=True):
             action = greedy[stream]
             if masks is not None and not masks[stream, self._held[stream]]:
@@ -53,7 +56,7 @@ class EpsilonGreedy(Explorer):
             if not self._steps_left[stream] and random() < epsilon:
                 legal = range(self._actions) if masks is None else np.flatnonzero(masks[stream]).tolist()
                 self._held[stream] = legal[int(random() * len(legal))]
-                self._steps_left[stream] = 1 + bisect.bisect(self._hold_chances, random())
+                self._steps_left[stream] = 1 + bisect.bisect(self._hold_cdf, random())
                 if (
                     outputs
                     and "acceptance" in outputs
@@ -80,4 +83,5 @@ class EpsilonGreedy(Explorer):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._held, self._steps_left = state["held"], state["steps_left"]
+        self._held = state["held"]
+        self._steps_left = state["steps_left"]

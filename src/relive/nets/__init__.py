@@ -1,1 +1,1 @@
-"""Network parts."""
+"""Torch modules: layers, encoders, heads and normalisers."""

@@ -12,7 +12,7 @@ _FIRST_OUTPUT_SIZE = 0.1  # so that a new actor starts in the middle of the rang
 
 
 class Critics(nn.Module):
-    """Several estimates of the action values, from one encoder.
+    """An ensemble of Q-networks that share one encoder.
 
     Each gives [batch, 1] for a continuous action, or [batch, actions] for all the discrete ones.
     """
@@ -21,10 +21,11 @@ class Critics(nn.Module):
 
     def __init__(self, encoder: nn.Module, make_one: Callable[[], nn.Module], count: int) -> None:
         super().__init__()
-        self.encoder, self.members = encoder, nn.ModuleList(make_one() for _ in range(count))
+        self.encoder = encoder
+        self.members = nn.ModuleList(make_one() for _ in range(count))
 
     def forward(self, features: Tensor, action: Tensor | None, count: int | None = None) -> list[Tensor]:
-        """`features` are the encoder's. With a `count`, only that many are asked."""
+        """Returns the Q-values of each critic, or of the first `count`, from the encoder's `features`."""
         inputs = features if action is None else torch.cat([features, action], 1)
         return [member(inputs) for member in list(self.members)[:count]]
 
@@ -35,9 +36,12 @@ class Critics(nn.Module):
 
 
 class PolicyNetwork(nn.Module):
+    """The actor: from features, [batch, width], to the parameters of its action distribution."""
+
     def __init__(self, dense: nn.Module, width: int, outputs: int) -> None:
         super().__init__()
-        self.dense, self.linear = dense, nn.Linear(width, outputs)
+        self.dense = dense
+        self.linear = nn.Linear(width, outputs)
         with torch.no_grad():
             self.linear.weight.mul_(_FIRST_OUTPUT_SIZE)
             self.linear.bias.zero_()
@@ -47,7 +51,7 @@ class PolicyNetwork(nn.Module):
 
 
 class Temperature(nn.Module):
-    """What a unit of entropy is worth. It is learned so that the policy keeps a target entropy."""
+    """SAC's entropy temperature, α, which is learned so that the policy keeps a target entropy."""
 
     excess: Tensor
 

@@ -1,4 +1,4 @@
-"""The returns that a categorical head gives chances for, fitted to the rewards seen so far."""
+"""The support of C51's return distribution, fitted to the rewards seen so far."""
 
 import numpy as np
 import torch
@@ -24,12 +24,16 @@ class Support(nn.Module):
 
     def __init__(self, count: int, low: float | None, high: float | None, gamma: float, clip: float | None) -> None:
         super().__init__()
-        self._stated, self._gamma, self._clip = (low, high), gamma, np.inf if clip is None else clip
+        self._stated = (low, high)
+        self._gamma = gamma
+        self._clip = np.inf if clip is None else clip
         # For losses and for gains: the largest reward, the largest discounted sum, and the end that is in use.
         self.register_buffer("extremes", torch.zeros(3, 2, dtype=torch.float64))
         self.register_buffer("atoms", torch.zeros(count))
         self.register_buffer("is_used", torch.zeros(1))  # whether any update has learned on these atoms
-        self._extremes, self._atoms, self._is_used = self.extremes.numpy(), self.atoms.numpy(), self.is_used.numpy()
+        self._extremes = self.extremes.numpy()
+        self._atoms = self.atoms.numpy()
+        self._is_used = self.is_used.numpy()
         self.sums = np.zeros((0, 2))  # each stream's running discounted sums
         self._extremes[2] = max(-(low or 0), 0), max(high or 0, 0)
         self._atoms[:] = self._spread(0.0)
@@ -43,7 +47,7 @@ class Support(nn.Module):
         _add_rewards(self._extremes, self.sums, steps.stream, steps.reward, steps.flags, self._gamma, self._clip)
 
     def publish(self, margin: float) -> tuple[Tensor, Tensor] | None:
-        """If the atoms moved: the shares and offset that make logits for the old ones fit the new."""
+        """Moves the atoms if need be, and then returns the shares and offset that map old logits to new."""
         rewards, sums, ends = self._extremes.tolist()
         horizon = 1 / (1 - self._gamma) if self._gamma < 1 else np.inf
         is_moved = False
@@ -53,11 +57,14 @@ class Support(nn.Module):
             elif sums[side]:
                 most = rewards[side] * horizon
                 if min(LEAST_ROOM * sums[side], most) > 1.01 * ends[side]:
-                    self._extremes[2, side], is_moved = min(ROOM * sums[side], most), True
-        was_used, self._is_used[0] = self._is_used[0], 1
+                    self._extremes[2, side] = min(ROOM * sums[side], most)
+                    is_moved = True
+        was_used = self._is_used[0]
+        self._is_used[0] = 1
         if not is_moved:
             return None
-        old, self._atoms[:] = self._atoms.astype(float), self._spread(margin)
+        old = self._atoms.astype(float)
+        self._atoms[:] = self._spread(margin)
         if not any(ends):  # with no reward so far, every return was 0
             old[:] = 0
         return _mixture(old, self._atoms.astype(float)) if was_used else None
@@ -75,9 +82,10 @@ class Support(nn.Module):
 
 
 def _mixture(old: Array, new: Array) -> tuple[Tensor, Tensor]:
-    """Each new atom takes the mean logit of the old ones near it, plus the log of how many those are.
+    """Returns weights by which each new atom takes the mean logit of the old ones near it, plus the log of their count.
 
-    Weights can only mix logits, not chances. So a value is kept to about one atom's spacing, unless all its chance
+    Weights can only mix logits, not probabilities. So a value is kept to about one atom's spacing, unless all its
+    probability
     is on a lone atom: that blurs within the old range, and has to be learned again.
     """
     reach = max(old[1] - old[0], new[1] - new[0])
@@ -91,7 +99,7 @@ def _mixture(old: Array, new: Array) -> tuple[Tensor, Tensor]:
 def _add_rewards(
     extremes: Array, sums: Array, streams: Array, rewards: Array, flags: Array, gamma: float, clip: float
 ) -> None:
-    """A sum runs on past a time limit, as a value does, unless with no discount it would then never stop growing."""
+    """Adds to the running discounted sums, which go on past a time limit unless there is no discount."""
     for row in range(len(rewards)):
         if flags[row] & FIRST and gamma == 1:
             sums[streams[row]] = 0.0

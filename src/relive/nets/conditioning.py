@@ -1,4 +1,4 @@
-"""Ways for dense layers to take a logic state."""
+"""Ways to condition dense layers on a reward machine's state."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ from relive.core.types import Field
 
 
 def joint_state(fields: tuple[Field, ...], inputs: dict[str, Tensor]) -> Tensor:
-    """[batch, states], one-hot, from the latest one-hot value of each field. The last element changes fastest."""
+    """Returns the one-hot joint state, [batch, states], of these fields. The last element changes fastest."""
     parts = [
         part
         for field in fields
@@ -24,7 +24,8 @@ class StateFirst(nn.Module):
 
     def __init__(self, encoder: nn.Module, fields: tuple[Field, ...]) -> None:
         super().__init__()
-        self.encoder, self._fields = encoder, fields
+        self.encoder = encoder
+        self._fields = fields
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         return torch.cat([joint_state(self._fields, inputs), self.encoder(inputs).float()], 1)
@@ -35,7 +36,9 @@ class ScaleShift(nn.Module):
 
     def __init__(self, layers: nn.Sequential, activation: type, widths: tuple[int, ...], states: int) -> None:
         super().__init__()
-        self.layers, self._activation, self._states = layers, activation, states
+        self.layers = layers
+        self._activation = activation
+        self._states = states
         self.changes = nn.ParameterList(0.1 * torch.randn(states, 2 * width) for width in widths)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -57,7 +60,8 @@ class HeadChoice(nn.Module):
 
     def __init__(self, layers: nn.Module, states: int) -> None:
         super().__init__()
-        self.layers, self._states = layers, states
+        self.layers = layers
+        self._states = states
 
     def forward(self, features: Tensor) -> Tensor:
         state, features = features.split_with_sizes([self._states, features.shape[1] - self._states], 1)

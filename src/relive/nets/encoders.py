@@ -25,14 +25,18 @@ class Conv(nn.Module):
     def __init__(self, channels: int, filters: int, size: int, stride: int = 1, padding: int | list[int] = 0) -> None:
         super().__init__()
         usual = nn.Conv2d(channels, filters, size)
-        self.weight, self.bias = nn.Parameter(usual.weight.detach().permute(0, 2, 3, 1).contiguous()), usual.bias
-        self.stride, self.padding = stride, padding
+        self.weight = nn.Parameter(usual.weight.detach().permute(0, 2, 3, 1).contiguous())
+        self.bias = usual.bias
+        self.stride = stride
+        self.padding = padding
 
     def forward(self, images: Tensor) -> Tensor:
         return functional.conv2d(images, self.weight.permute(0, 3, 1, 2), self.bias, self.stride, self.padding)
 
 
 class _Residual(nn.Sequential):
+    """IMPALA's residual block."""
+
     def __init__(self, filters: int) -> None:
         super().__init__(nn.ReLU(), Conv(filters, filters, 3, 1, 1), nn.ReLU(), Conv(filters, filters, 3, 1, 1))
 
@@ -42,11 +46,12 @@ class _Residual(nn.Sequential):
 
 
 class ImageEncoder(nn.Sequential):
-    """[batch, height, width, channels] to [batch, features]."""
+    """A convolutional network, from [batch, height, width, channels] to [batch, features]."""
 
     def __init__(self, kind: str, shape: tuple[int, ...]) -> None:
         super().__init__()
-        channels, needed = shape[2], smallest_side(kind)
+        channels = shape[2]
+        needed = smallest_side(kind)
         if min(shape[:2]) < needed:
             raise ReliveError(
                 f"image_encoder={kind} needs images of at least {needed}×{needed}, and these are "
@@ -72,12 +77,13 @@ class ImageEncoder(nn.Sequential):
 
 
 def has_convolutions(network: nn.Module) -> bool:
-    """Whether it trains any."""
+    """Returns whether the network trains any convolution."""
     kinds = (Conv, nn.Conv1d, nn.Conv2d, nn.Conv3d)
     return any(isinstance(part, kinds) and part.weight.requires_grad for part in network.modules())
 
 
 def smallest_side(kind: str) -> int:
+    """Returns the smallest image side, in pixels, that this kind of encoder takes."""
     side = 1
     for _, size, stride in reversed(STACKS.get(kind, ())):
         side = (side - 1) * stride + size

@@ -1,4 +1,4 @@
-"""Inputs for a network that is already trained."""
+"""Observation normalisation for a network that is already trained, as after a warm start."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The last layers, from features to outputs for each action: [batch, actions], or [batch, actions, width]."""
+"""Q-value heads, from features to [batch, actions], or to [batch, actions, width] for a return distribution."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ COSINES = 64  # Dabney et al., 2018
 
 
 class ValueHead(nn.Module):
-    """If dueling, a state's value plus advantages that are centred over the legal actions (Wang et al., 2016).
+    """A linear head. If dueling, a state value plus advantages centred over the legal actions (Wang et al., 2016).
 
     `stream` makes a hidden layer, of which the value and the advantages then each get their own.
     """
@@ -27,7 +27,9 @@ class ValueHead(nn.Module):
         stream: Callable[[], nn.Module] | None = None,
     ) -> None:
         super().__init__()
-        self.dueling, self.width, self._actions = dueling, width, actions
+        self.dueling = dueling
+        self.width = width
+        self._actions = actions
         self.streams = None if stream is None else nn.ModuleList([stream(), stream()])
         self.linear = linear(features, (actions + (dueling and not stream)) * (width or 1))
         self.value_linear = linear(features, width or 1) if stream else None
@@ -71,7 +73,7 @@ class ValueHead(nn.Module):
 
 
 class ImplicitHead(ValueHead):
-    """The quantile at each of `fractions`, which scale the features through cosines (Dabney et al., 2018)."""
+    """IQN's head: the quantiles at levels `taus`, whose cosine embedding scales the features (Dabney et al., 2018)."""
 
     frequencies: Tensor
 
@@ -81,7 +83,7 @@ class ImplicitHead(ValueHead):
         return self
 
     def forward(self, features: Tensor, mask: Tensor | None = None, taus: Tensor | None = None) -> Tensor:
-        """fractions: [batch or 1, count]. Returns [batch, actions, count]."""
+        """Returns quantiles, [batch, actions, count], for `taus`, [batch or 1, count]."""
         assert taus is not None
         gates = precisely(self.embedding, (taus.reshape(-1, 1) * self.frequencies).cos()).relu()
         gated = features.unsqueeze(1) * gates.reshape(*taus.shape, -1)
@@ -90,7 +92,7 @@ class ImplicitHead(ValueHead):
 
 
 def precisely(layer: nn.Module, features: Tensor) -> Tensor:
-    """bfloat16 has under three digits, too few to tell two actions' values apart."""
+    """Returns `layer(features)` in float32. bfloat16 has too few digits to tell two Q-values apart."""
     if torch.is_autocast_enabled(features.device.type):
         with torch.autocast(features.device.type, enabled=False):
             return precisely(layer, features.float())

@@ -9,7 +9,7 @@ from relive.nets.normalization import STANDARD_SCORE_LIMIT, ImageNormalizer, Obs
 
 
 class OneHot(nn.Module):
-    """[batch, ...] of categories to [batch, sum of their counts]."""
+    """One-hot encodes categories, from [batch, ...] to [batch, sum of their counts]."""
 
     element: Tensor
     value: Tensor
@@ -22,22 +22,26 @@ class OneHot(nn.Module):
 
     def forward(self, categories: Tensor) -> Tensor:
         flat = categories.long().reshape(len(categories), -1)
-        spread = flat if flat.shape[1] == 1 else flat.index_select(1, self.element)
-        return (spread == self.value).float()
+        repeated = flat if flat.shape[1] == 1 else flat.index_select(1, self.element)
+        return (repeated == self.value).float()
 
 
 class AsFloat(nn.Module):
+    """Casts to float32."""
+
     def forward(self, values: Tensor) -> Tensor:
         return values.float()
 
 
 class BytesAsFractions(nn.Module):
+    """Maps bytes to floats from 0 to 1."""
+
     def forward(self, values: Tensor) -> Tensor:
         return values.float() / 255
 
 
 class Inputs(nn.Module):
-    """Prepares each field on its own: categories become one-hot, and measurements standard scores. A mask passes."""
+    """Prepares each field for a network: categories become one-hot, and numbers z-scores. A mask passes through."""
 
     def __init__(
         self,

@@ -27,6 +27,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 def dense_layers(
     features: int, hidden: Sequence[int], activation: str, layer_norm: bool, linear: MakeLinear
 ) -> nn.Sequential:
+    """Returns an MLP with these hidden widths, each layer followed by any layer norm and the activation."""
     check_size(features, hidden, f"hidden={list(hidden)}")
     layers = nn.Sequential()
     for width in hidden:
@@ -39,6 +40,7 @@ def dense_layers(
 
 
 def batch_normed_layers(features: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
+    """Returns CrossQ's MLP, with batch norm on its input and after each activation."""
     check_size(features, hidden, f"hidden={list(hidden)}")
     layers = nn.Sequential(nn.BatchNorm1d(features, **_BATCH_NORM))
     for inputs, width in itertools.pairwise([features, *hidden]):
@@ -47,6 +49,7 @@ def batch_normed_layers(features: int, hidden: Sequence[int], activation: str) -
 
 
 def check_size(features: int, hidden: Sequence[int], cause: str) -> None:
+    """Raises ReliveError, naming `cause`, if such an MLP would not fit in memory."""
     weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise([features, *hidden]))
     if weights * _BYTES_PER_WEIGHT > usable_memory_bytes():
         raise ReliveError(f"{cause} makes {weights:,} weights, too many for memory. Use smaller layers.")

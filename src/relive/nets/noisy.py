@@ -1,4 +1,4 @@
-"""Dense layers that explore through noise on their weights, whose size they learn (Fortunato et al., 2018)."""
+"""NoisyNets: dense layers that explore through learned noise on their weights (Fortunato et al., 2018)."""
 
 import contextlib
 import math
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 
 class NoisyLinear(nn.Module):
-    """Plain, but within `noise`, where each call draws afresh.
+    """A linear layer that adds new noise to its weights on each call within `noise`.
 
     Factorised noise is the outer product of a draw for each input and one for each output, and `sigma` is then
     divided by the root of the number of inputs. Independent noise has a draw for each weight.
@@ -18,7 +18,8 @@ class NoisyLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, is_factorized: bool, sigma: float) -> None:
         super().__init__()
-        self.is_factorized, self.is_noisy = is_factorized, False
+        self.is_factorized = is_factorized
+        self.is_noisy = False
         bound = math.sqrt((1 if is_factorized else 3) / inputs)
         self.weight = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
@@ -40,13 +41,13 @@ class NoisyLinear(nn.Module):
 
     @torch.no_grad()
     def signal_to_noise(self) -> float:
-        """The RMS of the mean weights over the RMS of their σ."""
+        """Returns the RMS of the mean weights over the RMS of their σ."""
         return float(self.weight.norm() / self.weight_sigma.norm())
 
 
 @contextlib.contextmanager
 def noise(layers: Sequence[NoisyLinear]) -> Iterator[None]:
-    """Apart from train and eval, since a target network is noisy but in evaluation mode."""
+    """Turns these layers' noise on. It is apart from `train()`, as a target network is noisy in evaluation mode."""
     for layer in layers:
         layer.is_noisy = True
     try:

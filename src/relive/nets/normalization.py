@@ -1,4 +1,4 @@
-"""Running statistics that free the defaults from the units of observations and rewards.
+"""Observation and reward normalisation, by running statistics.
 
 Each is updated in two halves. `observe` counts new rows, and `publish` changes what the networks see. Publishing
 only before updates keeps a run the same however its rows were grouped on arrival.
@@ -20,7 +20,7 @@ IMAGE_RANGE = 4.0  # what the whole range of an image's channel is scaled to
 
 
 class ObservationNormalizer(nn.Module):
-    """Maps each element to its standard score over all observations so far. One that never varied maps to 0."""
+    """Maps each element to its z-score over all observations so far. One that never varied maps to 0."""
 
     moments: Tensor
     center: Tensor
@@ -28,14 +28,16 @@ class ObservationNormalizer(nn.Module):
 
     def __init__(self, field: Field, clip: float | None = None, score_clip: float = STANDARD_SCORE_LIMIT) -> None:
         super().__init__()
-        self._clip, self._score_clip = clip, score_clip
+        self._clip = clip
+        self._score_clip = score_clip
         # A small signal on a large offset is lost in float32, so wide types are centred before narrowing.
         dtype = torch.float32 if np.can_cast(field.dtype, np.float32) else torch.float64
         self.register_buffer("moments", torch.zeros(3, field.size, dtype=torch.float64))  # count, mean, squares
         self.register_buffer("center", torch.zeros(field.shape, dtype=dtype))
         self.register_buffer("gain", torch.ones(field.shape, dtype=dtype))
         self._moments = self.moments.numpy()
-        self._center, self._gain = self.center.numpy().reshape(-1), self.gain.numpy().reshape(-1)
+        self._center = self.center.numpy().reshape(-1)
+        self._gain = self.gain.numpy().reshape(-1)
 
     def forward(self, values: Tensor) -> Tensor:
         values = values.to(self.center.dtype)
@@ -53,7 +55,7 @@ class ObservationNormalizer(nn.Module):
 class ImageNormalizer(nn.Module):
     """Takes away the mean image, which leaves what moves, and gives every channel the same range.
 
-    A standard score for each pixel would make a flicker in a quiet corner as loud as the ball.
+    A z-score for each pixel would make a flicker in a quiet corner as loud as the ball.
     Images that are shifted at random have no fixed places, so without `by_place` a channel has one mean.
     """
 
@@ -71,7 +73,8 @@ class ImageNormalizer(nn.Module):
         # Both have the input's whole shape, since a short last axis is slow to broadcast along.
         self.register_buffer("center", torch.zeros(height, width, history * channels))
         self.register_buffer("gain", torch.ones(height, width, history * channels))
-        self._totals, self._limits = self.totals.numpy(), self.limits.numpy()
+        self._totals = self.totals.numpy()
+        self._limits = self.limits.numpy()
         self._center, self._gain = (one.numpy().reshape(-1, history, channels) for one in (self.center, self.gain))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -89,7 +92,7 @@ class ImageNormalizer(nn.Module):
 
 
 class RewardNormalizer(nn.Module):
-    """The unit in which values are learned: about the RMS of the rewards so far."""
+    """Scales rewards, and so Q-values, by about the RMS of the rewards so far."""
 
     totals: Tensor
     unit: Tensor
@@ -101,7 +104,8 @@ class RewardNormalizer(nn.Module):
         # The rewards' count, their sum of squares, their largest size, and the unit once one is known.
         self.register_buffer("totals", torch.zeros(4, dtype=torch.float64))
         self.register_buffer("unit", torch.ones(()))
-        self._totals, self._unit = self.totals.numpy(), self.unit.numpy()
+        self._totals = self.totals.numpy()
+        self._unit = self.unit.numpy()
 
     def forward(self, rewards: Tensor) -> Tensor:
         return rewards / self.unit if self.is_on else rewards
@@ -132,7 +136,7 @@ class RewardNormalizer(nn.Module):
 
 
 class ValueLimits(nn.Module):
-    """The values that the rewards so far allow: the lowest for ever, the highest for ever, or 0 at an episode's end."""
+    """Clamps TD targets to the returns that the rewards so far allow."""
 
     rewards: Tensor
     ends: Tensor
@@ -143,7 +147,8 @@ class ValueLimits(nn.Module):
         self._clip = math.inf if clip is None else clip
         self.register_buffer("rewards", torch.zeros(2, dtype=torch.float64))
         self.register_buffer("ends", torch.zeros(2))
-        self._rewards, self._ends = self.rewards.numpy(), self.ends.numpy()
+        self._rewards = self.rewards.numpy()
+        self._ends = self.ends.numpy()
 
     def set_gamma(self, gamma: float) -> None:
         self._horizon = 1 / max(1 - gamma, 1e-12)
@@ -169,7 +174,7 @@ def _add_extremes(extremes: Array, rewards: Array, flags: Array, clip: float) ->
 
 @kernel
 def _add_to_moments(moments: Array, rows: Array) -> None:
-    """Welford's update, which loses no precision when the mean dwarfs the spread."""
+    """Welford's update, which loses no precision when the mean dwarfs the standard deviation."""
     for row in range(rows.shape[0]):
         for i in range(rows.shape[1]):
             gap = rows[row, i] - moments[1, i]
@@ -196,7 +201,8 @@ def _add_images(totals: Array, limits: Array, images: Array) -> None:
             for pixel in range(pixels):
                 value = image[pixel, channel]
                 totals[pixel * channels + channel] += value
-                low, high = min(low, value), max(high, value)
+                low = min(low, value)
+                high = max(high, value)
             limits[0, channel] = min(limits[0, channel], low) if totals[-1] else low
             limits[1, channel] = max(limits[1, channel], high) if totals[-1] else high
         totals[-1] += 1
@@ -207,12 +213,15 @@ def _publish_images(totals: Array, limits: Array, center: Array, gain: Array, by
     pixels, history, channels = center.shape
     share = 1 / max(totals[-1], 1)
     for channel in range(channels):
-        spread, sums = limits[1, channel] - limits[0, channel], totals[channel:-1:channels]
-        factor, overall = IMAGE_RANGE / spread if spread > 1e-30 else 0.0, sums.mean()
+        spread = limits[1, channel] - limits[0, channel]
+        sums = totals[channel:-1:channels]
+        factor = IMAGE_RANGE / spread if spread > 1e-30 else 0.0
+        overall = sums.mean()
         for pixel in range(pixels):
             mean = share * (sums[pixel] if by_place else overall)
             for age in range(history):
-                center[pixel, age, channel], gain[pixel, age, channel] = mean, factor
+                center[pixel, age, channel] = mean
+                gain[pixel, age, channel] = factor
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""How a model's outputs stand for the next value of each kind of field."""
+"""A dynamics model's prediction heads, one for each kind of field."""
 
 import numpy as np
 import torch
@@ -12,11 +12,12 @@ _STAYING_LOGIT = 3.0  # a new model expects a category to stay as it is
 
 
 class Numbers(nn.Module):
-    """Predicts each element's change, as a standard score."""
+    """Predicts each element's change, as a z-score."""
 
     def __init__(self, field: Field) -> None:
         super().__init__()
-        self.field, self.width = field, field.size
+        self.field = field
+        self.width = field.size
         self.spread = TargetNormalizer(field.size, is_shared=field.is_image or len(field.shape) > 2)
         # A small change to a large number is lost in float32.
         self._wide = "float32" if np.can_cast(field.dtype, np.float32) else "float64"
@@ -46,7 +47,8 @@ class Bits(nn.Module):
 
     def __init__(self, field: Field, is_afresh: bool) -> None:
         super().__init__()
-        self.width, self._is_afresh = field.size, is_afresh
+        self.width = field.size
+        self._is_afresh = is_afresh
 
     def _logits(self, outputs: Tensor, now: Tensor) -> Tensor:
         outputs = outputs.reshape(now.shape)
@@ -65,7 +67,7 @@ class Bits(nn.Module):
 
 
 class Categories(nn.Module):
-    """Predicts each element's chances. Those with fewer categories than the most are padded."""
+    """Predicts each element's probabilities. Those with fewer categories than the most are padded."""
 
     starts: Tensor
     numbers: Tensor
@@ -74,7 +76,8 @@ class Categories(nn.Module):
     def __init__(self, field: Field) -> None:
         super().__init__()
         most = max(field.counts)
-        self.width, self._shape = field.size * most, (-1, field.size, most)
+        self.width = field.size * most
+        self._shape = (-1, field.size, most)
         self.register_buffer("starts", torch.tensor(field.starts), persistent=False)
         self.register_buffer("numbers", torch.arange(most), persistent=False)
         self.register_buffer("padding", -1e9 * (self.numbers >= torch.tensor(field.counts)[:, None]), persistent=False)
@@ -93,7 +96,7 @@ class Categories(nn.Module):
 
     def outcome(self, outputs: Tensor, now: Tensor, is_drawn: bool) -> Tensor:
         probs = self.expected(outputs, now)
-        if is_drawn:  # the largest of chance / exponential draw has just that chance
+        if is_drawn:  # the largest of probability / exponential draw has just that probability
             is_likely = probs >= NEGLIGIBLE_CHANCE * probs.amax(2, keepdim=True)
             probs = probs * is_likely.float() / -torch.rand_like(probs).clamp(1e-20, 1 - 1e-7).log()
         return (probs.argmax(2) + self.starts).reshape(now.shape).to(now.dtype)

@@ -1,4 +1,4 @@
-"""The unit in which a network predicts numbers."""
+"""Normalisation of regression targets."""
 
 import numpy as np
 import torch
@@ -7,13 +7,14 @@ from torch import Tensor, nn
 from relive.core.jit import kernel
 from relive.core.types import Array
 
-LARGEST_SCORE = 20.0  # a very rare value hardly moves the spread, and would otherwise be a huge target
+LARGEST_SCORE = 20.0  # a very rare value hardly moves the standard deviation, and would otherwise be a huge target
 
 
 class TargetNormalizer(nn.Module):
-    """The running mean and spread of each of `size` targets. One that never varied is predicted exactly.
+    """The running mean and standard deviation of each of `size` targets. One that never varied is predicted exactly.
 
-    With `is_shared` they have one spread, as an image's pixels should. As in `scales`, `publish` follows `observe`.
+    With `is_shared` they have one standard deviation, as an image's pixels should. As in normalization.py, `publish`
+    follows `observe`.
     """
 
     totals: Tensor
@@ -37,7 +38,9 @@ class TargetNormalizer(nn.Module):
         return self.center + self.unit * scores
 
     def fix(self, gain: float) -> None:
-        self._arrays[1][:], self._arrays[2][:], self._arrays[3][:] = 0, 1 / gain, gain
+        self._arrays[1][:] = 0
+        self._arrays[2][:] = 1 / gain
+        self._arrays[3][:] = gain
 
     def observe(self, values: Array) -> None:
         _add(self._arrays[0], values.reshape(len(values), -1).astype(np.float32, copy=False))
@@ -61,8 +64,8 @@ def _add(totals: Array, rows: Array) -> None:
 @kernel
 def _publish(totals: Array, center: Array, unit: Array, gain: Array, is_shared: bool) -> None:
     variances = totals[2] / max(totals[0, 0], 1)
-    spreads = np.maximum(np.sqrt(variances), totals[3] / LARGEST_SCORE)
+    stds = np.maximum(np.sqrt(variances), totals[3] / LARGEST_SCORE)
     if is_shared:
-        spreads[:] = max(np.sqrt(variances.mean()), totals[3].max() / LARGEST_SCORE)
+        stds[:] = max(np.sqrt(variances.mean()), totals[3].max() / LARGEST_SCORE)
     for i in range(len(center)):
-        center[i], unit[i], gain[i] = totals[1, i], spreads[i], 1 / spreads[i] if spreads[i] > 1e-30 else 0.0
+        center[i], unit[i], gain[i] = totals[1, i], stds[i], 1 / stds[i] if stds[i] > 1e-30 else 0.0

@@ -20,7 +20,8 @@ class Custom(nn.Module):
 
     def __init__(self, code: Any, setting: str, fields: tuple[Field, ...], **arguments: Any) -> None:
         super().__init__()
-        self.setting, self.fields = setting, fields
+        self.setting = setting
+        self.fields = fields
         self.module = _build(import_paths.resolve(code, setting), setting, arguments)
 
     def forward(self, fields: dict[str, Tensor], *others: Tensor) -> Any:
@@ -29,7 +30,7 @@ class Custom(nn.Module):
         return self.module(nest(self.fields, copies), *(other.clone() for other in others))
 
     def output_width(self, example: dict[str, Tensor], *others: Tensor) -> int:
-        """Also gives lazy layers their sizes."""
+        """Returns the width of the module's output, after checking it. This also gives lazy layers their sizes."""
         with torch.enable_grad():
             output = self.eval()(example, *others)
         rows = len(next(iter(example.values())))
@@ -47,7 +48,7 @@ class Custom(nn.Module):
 
 
 def channels_first(fields: tuple[Field, ...], values: dict[str, Tensor]) -> dict[str, Tensor]:
-    """These fields, with each image as PyTorch's layers take it."""
+    """Returns these fields, with each image as [batch, channels, height, width]."""
     return {
         field.name: values[field.name].permute(0, 3, 1, 2).contiguous() if field.is_image else values[field.name]
         for field in fields
@@ -55,11 +56,12 @@ def channels_first(fields: tuple[Field, ...], values: dict[str, Tensor]) -> dict
 
 
 def as_users_see(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+    """Returns the fields with each image's channels first, as a user's module gets them."""
     return tuple(replace(one, shape=(one.shape[2], *one.shape[:2])) if one.is_image else one for one in fields)
 
 
 def copied(module: Module) -> Module:
-    """A deep copy, also of a module that keeps a computed tensor, as weight norm does and deepcopy refuses."""
+    """Returns a deep copy, also of a module that keeps a computed tensor, as weight norm does."""
     kept = [value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor)]
     return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in kept if not tensor.is_leaf})
 

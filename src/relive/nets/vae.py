@@ -13,7 +13,7 @@ _FORGETTING = 0.02
 
 
 class Vae(nn.Module):
-    """Frames are [batch, height, width, channels], and centred.
+    """A β-VAE of centred frames, [batch, height, width, channels].
 
     Latents that carry nothing stay near 0, where the prior is wide. So `center` and `spread` follow the means that
     frames really get, and goals are drawn by those (Nair et al., 2018).
@@ -25,7 +25,8 @@ class Vae(nn.Module):
     def __init__(self, kind: str, shape: tuple[int, ...], hidden: tuple[int, ...], latents: int) -> None:
         super().__init__()
         convolutions = ImageEncoder(kind, shape)
-        features, self._shape = convolutions(torch.zeros(1, *shape)).shape[1], shape
+        features = convolutions(torch.zeros(1, *shape)).shape[1]
+        self._shape = shape
         self.encoder = nn.Sequential(convolutions, dense_layers(features, hidden[:1], "silu", False, nn.Linear))
         self.to_latents = nn.Linear((features, *hidden[:1])[-1], 2 * latents)
         pixels = nn.Linear((latents, *hidden)[-1], math.prod(shape))
@@ -39,7 +40,7 @@ class Vae(nn.Module):
         self.register_buffer("spread", torch.zeros(latents))
 
     def encode(self, frames: Tensor) -> list[Tensor]:
-        """Each latent's mean, and the logarithm of its standard deviation."""
+        """Returns the mean and the log standard deviation of each latent, both [batch, latents]."""
         return list(precisely(self.to_latents, self.encoder(frames)).chunk(2, 1))
 
     def decode(self, latents: Tensor) -> Tensor:
@@ -47,7 +48,7 @@ class Vae(nn.Module):
         return frames
 
     def losses(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """For each frame: half its summed squared error, and the KL divergence from a standard normal, in nats."""
+        """Returns, for each frame, half its summed squared error and its KL divergence from the prior, in nats."""
         mean, log_std = self.encode(frames)
         log_std = log_std.clamp(-10, 4)
         error = self.decode(mean + log_std.exp() * torch.randn_like(mean)) - frames

@@ -1,1 +1,1 @@
-"""Pure tensor maths."""
+"""Tensor formulas with no state: targets, losses and action distributions."""

@@ -1,32 +1,32 @@
-"""Errors, and losses for each sample."""
+"""TD errors, and losses for each sample."""
 
 from torch import Tensor
 
 
 def td_error(prediction: Tensor, target: Tensor) -> Tensor:
-    """Target minus prediction. Shapes must be equal: [batch, 1] against [batch] would broadcast to a square."""
+    """Returns target minus prediction. Shapes must be equal, as [batch, 1] against [batch] would broadcast."""
     if prediction.shape != target.shape:
         raise ValueError(f"The prediction has shape {list(prediction.shape)} but its target {list(target.shape)}.")
     return target - prediction
 
 
 def squared_loss(error: Tensor) -> Tensor:
-    """Half the square, whose minimum is at the targets' mean."""
+    """Returns half the squared error, whose minimum is at the targets' mean."""
     return 0.5 * error.square()
 
 
 def expectile_loss(error: Tensor, expectile: float) -> Tensor:
-    """The square, weighted so that its minimum is at that expectile of the targets (Newey and Powell, 1987)."""
+    """Returns the asymmetric squared loss whose minimum is at that expectile (Newey and Powell, 1987)."""
     return error.square() * (1 - expectile + (2 * expectile - 1) * (error.detach() > 0).float())
 
 
 def huber_loss(error: Tensor, delta: float) -> Tensor:
-    """Half the square up to `delta`, and a straight line beyond (Huber, 1964)."""
+    """Returns the Huber loss: half the square up to `delta`, and linear beyond (Huber, 1964)."""
     # The loss's slope is the clamped error. Holding it fixed gives that gradient in one multiplication.
     slope = error.detach().clamp(-delta, delta)
     return slope * (error - 0.5 * slope)
 
 
 def binary_cross_entropy(logit: Tensor, truth: Tensor) -> Tensor:
-    """Minus the log of the chance that `logit` gives `truth`, which is 0 or 1."""
+    """Returns the negative log-probability that `logit` gives `truth`, which is 0 or 1."""
     return 0.5 * (logit + logit.abs()) - logit * truth + (-logit.abs()).exp().log1p()

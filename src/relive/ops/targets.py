@@ -1,4 +1,4 @@
-"""What a value function should have predicted."""
+"""The parts of TD targets: greedy and soft policies, Munchausen's bonus, CQL's penalty and V-trace."""
 
 from torch import Tensor
 
@@ -6,7 +6,7 @@ _ILLEGAL = -1e30  # finite, so that 0 times it is still 0
 
 
 def gather_action(outputs: Tensor, action: Tensor) -> Tensor:
-    """Each row's outputs for its action.
+    """Returns each row's outputs for its action.
 
     outputs: [batch, actions] or [batch, actions, width]. action: [batch].
     """
@@ -15,29 +15,29 @@ def gather_action(outputs: Tensor, action: Tensor) -> Tensor:
 
 
 def expected_value(outputs: Tensor, policy: Tensor) -> Tensor:
-    """Each row's outputs, weighted by the chance of each action. policy: [batch, actions]."""
+    """Returns the expectation of each row's outputs under `policy`, [batch, actions]."""
     return (outputs * (policy if outputs.ndim == 2 else policy.unsqueeze(2))).sum(1)
 
 
 def masked_argmax(values: Tensor, mask: Tensor | None) -> Tensor:
-    """The best legal action. values, mask: [batch, actions]."""
+    """Returns the best legal action, [batch]. values, mask: [batch, actions]."""
     return (values if mask is None else values.where(mask, _ILLEGAL)).argmax(1)
 
 
 def soft_policy(values: Tensor, mask: Tensor | None, temperature: float) -> tuple[Tensor, Tensor]:
-    """π = softmax(values / temperature) over the legal actions, and temperature × log π."""
+    """Returns π = softmax(values / temperature) over the legal actions, and temperature × log π."""
     logits = values / temperature
     log_policy = (logits if mask is None else logits.where(mask, _ILLEGAL)).log_softmax(1)
     return log_policy.exp(), temperature * log_policy
 
 
 def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
-    """The log-sum-exp of the legal values, less the value of the action taken (Kumar et al., 2020)."""
+    """Returns CQL's penalty: the log-sum-exp of the legal Q-values, less the taken action's (Kumar et al., 2020)."""
     return -gather_action(soft_policy(values, mask, 1.0)[1], action)
 
 
 def munchausen_bonus(scaled_log_policy: Tensor, action: Tensor, alpha: float, clip: float) -> Tensor:
-    """What is added to the reward: a penalty for an action that the policy finds unlikely (Vieillard et al., 2020)."""
+    """Returns Munchausen RL's addition to the reward: the clipped, scaled log-policy (Vieillard et al., 2020)."""
     return alpha * gather_action(scaled_log_policy, action).clamp(-clip, 0)
 
 
@@ -52,13 +52,14 @@ def v_trace(
     clip: float,
     n_step: int,
 ) -> tuple[Tensor, Tensor]:
-    """Targets for the values, and each action's advantage, from steps of an older policy (Espeholt et al., 2018).
+    """Returns V-trace's value targets and advantages, from steps of an older policy (Espeholt et al., 2018).
 
     All are [batch], of single steps. Where `is_followed` is 1, `successor` is the index of the episode's next step.
-    `ratio` is each action's chance now, over its chance when it was taken.
+    `ratio` is each action's probability now, over its probability when it was taken.
     """
     error = reward + discount * next_value - value
-    own, carried = ratio.clamp(max=clip) * error, discount * is_followed
+    own = ratio.clamp(max=clip) * error
+    carried = discount * is_followed
     later = 0 * error  # what the next step's target adds to its value, discounted
     for _ in range(n_step - 1):
         later = carried * (own + ratio.clamp(max=1) * later).index_select(0, successor)

@@ -20,12 +20,13 @@ Port = tuple[str, tuple[int, ...]]  # a type, and a shape without the batch
 
 
 def standalone_model(file: PolicyFile) -> onnx.ModelProto:
-    """From one input for each field of the observation, to the action as the environment takes it, and any values.
+    """Returns an ONNX model from the observation's fields to the environment's action, and any Q-values.
 
     With history, each of those inputs has an axis for it after the batch, oldest first.
     As in `Policy.values`, an action that is masked has the value -inf. What `Policy.act` refuses makes the run fail.
     """
-    stored, obs_spec = onnx.load_from_string(file.graph), file.obs_spec
+    stored = onnx.load_from_string(file.graph)
+    obs_spec = file.obs_spec
     inputs, front = _front(obs_spec, file.actions, file.signature)
     # The user's keys may be any text, so it is our names that give way.
     keys = [field.name for field in obs_spec.given]
@@ -52,7 +53,8 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
         for node in nodes:
             node.input[:], node.output[:] = list(map(renamed, node.input)), list(map(renamed, node.output))
 
-    nodes, constants = list(stored.graph.node), list(stored.graph.initializer)
+    nodes = list(stored.graph.node)
+    constants = list(stored.graph.initializer)
     for port in stored.graph.input:
         if port.name.startswith("weight/"):
             constants.append(numpy_helper.from_array(file.weights[port.name.removeprefix("weight/")], port.name))
@@ -121,8 +123,9 @@ def _name(g: Graph, side: str, sources: dict[str, str]) -> None:
 
 
 def _front(obs_spec: ObservationSpec, actions: ActionSpec, signature: Signature) -> tuple[dict[str, Port], Graph]:
-    """The model's inputs, and the nodes from each `given/<name>` to the stored graph's `input/<name>`."""
-    g, images = Graph(), {image.name: image for image in obs_spec.images}
+    """Returns the model's inputs, and the nodes from each `given/<name>` to the stored graph's `input/<name>`."""
+    g = Graph()
+    images = {image.name: image for image in obs_spec.images}
     # The caller keeps the state, and passes it as the episode's latest observations and actions.
     steps = (obs_spec.history,) if signature.state and obs_spec.history > 1 else ()
     inputs = {field.name: (field.dtype, (*steps, *field.shape)) for field in obs_spec.given}

@@ -15,7 +15,7 @@ from relive.policy.preprocessing import byte_limits
 
 
 def checked_zero(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> str:
-    """An int64 [0], which cannot be computed from bad inputs. `public` has the name of each `given/<field>`."""
+    """Returns an int64 [0] that cannot be computed from bad inputs. `public` names each `given/<field>`."""
     zero = g.constant([0])
     for is_good, fault in _checks(g, obs_spec, public):
         faults = g.emit("ReduceSum", g.emit("Cast", g.emit("Not", is_good), to=onnx_type(np.int64)), keepdims=0)
@@ -25,7 +25,7 @@ def checked_zero(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) ->
 
 
 def _checks(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Truth values that must all hold, and what is wrong if they do not."""
+    """Yields truth values that must all hold, each with what is wrong if it does not."""
     limits = {image.name: byte_limits(image) for image in obs_spec.images if image.to_bytes}
     past = [field for field in obs_spec.features if field.name == PAST_ACTIONS]
     for field in (*obs_spec.given, *past):
@@ -51,5 +51,6 @@ def _checks(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> Iter
 def _is_category(g: Graph, source: str, field: Field) -> str:
     low, counts = (np.reshape(numbers, field.shape) for numbers in (field.starts, field.counts))
     values = g.emit("Cast", source, to=onnx_type(np.int64))
-    above, below = g.emit("GreaterOrEqual", values, g.constant(low)), g.emit("Less", values, g.constant(low + counts))
+    above = g.emit("GreaterOrEqual", values, g.constant(low))
+    below = g.emit("Less", values, g.constant(low + counts))
     return g.emit("And", above, below)

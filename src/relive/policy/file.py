@@ -61,6 +61,7 @@ class PolicyFile:
 
 
 def describe_obs_spec(obs_spec: ObservationSpec) -> State:
+    """Returns the image conversions, frame stack and masking of a specification as data, for a file."""
     stacking = {"history": obs_spec.history, "past_actions": obs_spec.past_actions, "masked": obs_spec.masked}
     return {"images": [asdict(image) for image in obs_spec.images], "view": stacking}
 

@@ -30,6 +30,7 @@ _BY_SUFFIX = {
 
 
 def read_policy(path: Path) -> PolicyFile:
+    """Returns a policy file's content. If it is another kind of file, the error says which."""
     try:
         return PolicyFile.read(locked_files.newest(path))
     except DamagedFile:
@@ -41,7 +42,7 @@ def read_policy(path: Path) -> PolicyFile:
 
 
 def _what_it_is(path: Path) -> str:
-    """Empty for what may be a damaged policy. Nothing is unpickled."""
+    """Returns what kind of file it is, or nothing if it may be a damaged policy. Nothing is unpickled."""
     try:
         with path.open("rb") as file:
             head = file.read(64)

@@ -58,13 +58,13 @@ class Policy:
         self._lock = threading.Lock()  # the arrays are shared between calls
 
     def reset(self, seed: int | None = None) -> None:
-        """Call at each episode's start: it clears any history. A `seed` makes exploratory actions repeatable."""
+        """Starts an episode: clears any history. A `seed` makes exploratory actions repeatable."""
         self._state = PolicyState()
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
     def act(self, observation: Any, *, explore: bool = False, mask: Any = None) -> Any:
-        """The best action, as the environment takes it. A policy with history remembers both.
+        """Returns the greedy action, as the environment takes it. A policy with history remembers this step.
 
         With `explore`, it departs from the best as often as training had come to. `mask` has one truth value for
         each action, in the order of `values`; only those marked are chosen.
@@ -75,7 +75,7 @@ class Policy:
         return action
 
     def values(self, observation: Any, *, mask: Any = None) -> Array:
-        """Each action's expected discounted return, in the environment's reward units; -inf for one that is masked.
+        """Returns each action's Q-value, in the environment's reward units; -inf for one that is masked.
 
         A policy with history takes `observation` as the next, but does not remember it. So call this before `act`.
         """
@@ -91,7 +91,7 @@ class Policy:
         return self._explorer(ExplorationLevel(epsilon), is_noisy=False)
 
     def _explorer(self, exploration: ExplorationLevel, is_noisy: bool) -> Player:
-        """Each of its episodes has a history of its own. `is_noisy` also draws from an actor's own spread."""
+        """Returns a player with a new state for each episode. `is_noisy` also samples from an actor's own std."""
         draws = is_noisy or any(exploration)
 
         def rule(seed: int) -> Rule:
@@ -173,7 +173,7 @@ class Policy:
         check_playable(spaces, self._obs_spec.given, self._actions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """So that it can be copied, or sent to another process."""
+        """Lets it be copied, or sent to another process."""
         if self._file is None:
             raise ReliveError("A policy that acts through PyTorch cannot be copied. Use relive.load in each process.")
         return policy_from_graph, (self._file,), {"_state": self._state}
@@ -187,6 +187,8 @@ class Policy:
 
 
 def policy_from_graph(file: PolicyFile) -> Policy:
+    """Returns the policy that acts through a file's ONNX graph."""
+
     def compile(inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
         arrays = {f"input/{name}": array for name, array in inputs.items()}
         arrays |= {f"weight/{name}": array for name, array in file.weights.items()}

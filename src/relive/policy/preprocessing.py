@@ -1,4 +1,4 @@
-"""Turns observations as an environment gives them into rows as a View stores them, and as it sees them.
+"""Observation preprocessing: from raw observations to stored rows, and from those to a network's inputs.
 
 Images are converted by an ONNX graph, so that training, a loaded policy and an exported one share every rounding.
 """
@@ -18,6 +18,8 @@ _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 
 class ObservationPreprocessor:
+    """Checks and converts raw observations, and keeps frame stacks."""
+
     def __init__(self, obs_spec: ObservationSpec) -> None:
         self._obs_spec = obs_spec
         stored = {field.name: field for field in obs_spec.frames}
@@ -36,7 +38,7 @@ class ObservationPreprocessor:
             rows[converter.name][row] = converter.convert(observation)
 
     def see(self, rows: Arrays, row: int, action: Any, seen: Arrays, env_index: int) -> None:
-        """Adds a stored row to what a lane sees. `action` led to it, or is None at an episode's start."""
+        """Adds a stored row to one environment's network inputs. `action` led to it, or is None after a reset."""
         obs_spec = self._obs_spec
         for field in obs_spec.stored:
             new = rows[field.name][row]
@@ -50,7 +52,7 @@ class ObservationPreprocessor:
             _push(seen[PAST_ACTIONS][env_index], obs_spec.no_action if action is None else action, action is None)
 
     def is_latest(self, rows: Arrays, row: int, seen: Arrays, env_index: int) -> bool:
-        """Whether a stored observation is the one that a lane saw last."""
+        """Returns whether a stored observation is the newest in an environment's network inputs."""
 
         def latest(field: Field) -> Any:
             stack = seen[field.name][env_index]
@@ -77,12 +79,17 @@ def _push_channels(stack: Array, new: Array, is_first: bool) -> None:
 
 
 class _Converter:
+    """Resizes one image field, and converts its colours and type."""
+
     def __init__(self, given: Field, image: Image, stored: Field) -> None:
-        self.name, self._writer = given.name, SpaceWriter((given,))
+        self.name = given.name
+        self._writer = SpaceWriter((given,))
         self._image = image
-        self._given, self._stored = {given.name: given.zeros(1)}, stored.zeros(1)
+        self._given = {given.name: given.zeros(1)}
+        self._stored = stored.zeros(1)
         if _keeps_values(given, image) and image.layout in ("channels_last", "no_channels"):
-            self._stored, self._run = self._given[given.name].reshape(self._stored.shape), None
+            self._stored = self._given[given.name].reshape(self._stored.shape)
+            self._run = None
             return
         graph = Graph()
         frames = stored_image(graph, graph.input("given", (1, *given.shape), given.dtype), given, image, stored, 1)
@@ -100,7 +107,9 @@ class _Converter:
         return frame
 
     def _check_range(self, image: Array) -> None:
-        low, high, scale = image.min(), image.max(), 255 / self._image.to_bytes
+        low = image.min()
+        high = image.max()
+        scale = 255 / self._image.to_bytes
         lowest, highest = byte_limits(self._image)
         if low < lowest or high > highest:
             raise ReliveError(
@@ -131,7 +140,8 @@ def stored_image(g: Graph, source: Value | str, given: Field, image: Image, stor
     if not _keeps_values(given, image):
         planes = g.emit("Cast", planes, to=onnx_type(np.float32))
         if image.size != (height, width):
-            down, across = _area_shares(height, image.size[0]).T, _area_shares(width, image.size[1])
+            down = _area_shares(height, image.size[0]).T
+            across = _area_shares(width, image.size[1])
             planes = g.emit("MatMul", g.constant(down, np.float32), planes)
             planes = g.emit("MatMul", planes, g.constant(across, np.float32))
         if image.grayscale:
@@ -149,8 +159,9 @@ def stored_image(g: Graph, source: Value | str, given: Field, image: Image, stor
 
 
 def _area_shares(old: int, new: int) -> Array:
-    """[old, new]: how much of each new pixel each old one covers. Unlike sampling, this never drops a small object."""
-    starts, edges = np.arange(old)[:, None], np.linspace(0, old, new + 1)
+    """Returns how much of each new pixel each old one covers, [old, new]. No small object is dropped."""
+    starts = np.arange(old)[:, None]
+    edges = np.linspace(0, old, new + 1)
     overlaps = np.minimum(starts + 1, edges[1:]) - np.maximum(starts, edges[:-1])
     shares: Array = overlaps.clip(0) * new / old
     return shares

@@ -1,4 +1,4 @@
-"""Copies of the policy that act apart from the learner, and a large batch of observations spread over them."""
+"""Replicas of the policy that act apart from the learner, and inference in chunks across them."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,9 +38,10 @@ class ActingGraph:
 
 
 class GraphReplica:
-    """Needs no torch, so a process with one starts in a fraction of the time and memory."""
+    """A replica that runs a traced graph. With no torch, its process starts in a fraction of the time and memory."""
 
-    notice, runs_alongside = "", True
+    notice = ""
+    runs_alongside = True
 
     def __init__(self, graph: ActingGraph) -> None:
         self.seen, self._weights, self.outputs = (
@@ -67,29 +68,31 @@ class GraphReplica:
 class ChunkedInference:
     """Acts on all of `seen` in chunks of the copies' size, which take them in turn.
 
-    Their random draws follow from the clock, so they have no state to save.
+    Their random draws follow from the counters, so they have no state to save.
     """
 
-    def __init__(self, copies: Sequence[PolicyReplica], seen: Arrays, seed: int) -> None:
+    def __init__(self, replicas: Sequence[PolicyReplica], seen: Arrays, seed: int) -> None:
         self.counters = Counters()
-        self._copies, self._seen, self._seed = copies, seen, derive_seed(seed)
-        rows, size = (len(next(iter(arrays.values()))) for arrays in (seen, copies[0].seen))
+        self._replicas = replicas
+        self._seen = seen
+        self._seed = derive_seed(seed)
+        rows, size = (len(next(iter(arrays.values()))) for arrays in (seen, replicas[0].seen))
         self._chunks = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
-        self._outputs = {name: np.zeros((rows, *one.shape[1:]), one.dtype) for name, one in copies[0].outputs.items()}
-        is_parallel = min(len(copies), len(self._chunks)) > 1 and all(copy.runs_alongside for copy in copies)
-        self._pool = ThreadPoolExecutor(len(copies)) if is_parallel else None
+        self._outputs = {name: np.zeros((rows, *one.shape[1:]), one.dtype) for name, one in replicas[0].outputs.items()}
+        is_parallel = min(len(replicas), len(self._chunks)) > 1 and all(copy.runs_alongside for copy in replicas)
+        self._pool = ThreadPoolExecutor(len(replicas)) if is_parallel else None
 
     def load(self, weights: Arrays) -> None:
-        for copy in self._copies:
+        for copy in self._replicas:
             copy.load(weights)
 
     def act(self) -> Arrays:
-        list((self._pool.map if self._pool else map)(self._take_share, range(len(self._copies))))
+        list((self._pool.map if self._pool else map)(self._take_share, range(len(self._replicas))))
         return self._outputs
 
     def _take_share(self, number: int) -> None:
-        copy = self._copies[number]
-        for chunk in self._chunks[number :: len(self._copies)]:
+        copy = self._replicas[number]
+        for chunk in self._chunks[number :: len(self._replicas)]:
             count = chunk.stop - chunk.start
             for name, array in copy.seen.items():
                 array[:count] = self._seen[name][chunk]

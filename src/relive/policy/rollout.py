@@ -26,11 +26,13 @@ DEFAULT_CAP_STEPS = 10_000  # for an environment that declares no time limit
 
 @dataclass(frozen=True)
 class Player:
+    """Anything that can play episodes: a policy, a baseline or random play."""
+
     rule: Callable[[int], Rule]  # for one episode, from its seed
     is_masked: bool = False
 
     def for_episode(self, env_batch: EnvBatch, seed: int) -> Callable[[Any, Array | None, Any], Any]:
-        """A rule that is also given the step's info. In a game, each of the players has a past of its own."""
+        """Returns a rule that is also given each step's info. In a game, each player has its own state."""
         if not isinstance(env_batch.envs[0], PettingZooAdapter):
             rule = self.rule(seed)
             return lambda observation, legal, info: rule(observation, legal)
@@ -53,6 +55,8 @@ class Move:
 
 @dataclass(frozen=True, slots=True)
 class Consequence:
+    """What one step of a rollout led to."""
+
     episode: int
     reward: float
     terminated: bool
@@ -71,15 +75,17 @@ def play(
 ) -> Iterator[Episode]:
     """Episodes without end; take as many as you need. The same `seed` gives the same ones, from number `start`.
 
-    Each lane plays one episode a round, so short episodes are not over-counted.
+    Each environment plays one episode a round, so short episodes are not over-counted.
     """
-    masks, generators = player.masks(env_batch), PrivateGenerators()
+    masks = player.masks(env_batch)
+    generators = PrivateGenerators()
 
     def play_round(first: int) -> list[Episode]:
         env_batch.abandon()
         seeds = [derive_seed(seed, first + env_index) for env_index in range(env_batch.count)]
         observations = {env_index: env_batch.begin(env_index, seeds[env_index]) for env_index in range(env_batch.count)}
-        rules, tallies = [player.for_episode(env_batch, one) for one in seeds], [EpisodeStats() for _ in seeds]
+        rules = [player.for_episode(env_batch, one) for one in seeds]
+        tallies = [EpisodeStats() for _ in seeds]
         infos = [env_batch.start_info(env_index) for env_index in range(env_batch.count)]
         for step in range(cap):
             try:
@@ -95,7 +101,8 @@ def play(
                 env_batch.send(actions)
                 for env_index in actions:
                     observations[env_index], reward, terminated, truncated, info = env_batch.receive(env_index)
-                    reward, infos[env_index] = tallies[env_index].add(reward, info, keys), info
+                    reward = tallies[env_index].add(reward, info, keys)
+                    infos[env_index] = info
                     if watch:
                         watch(Consequence(first + env_index, reward, bool(terminated), bool(truncated), info))
                     if terminated or truncated:
@@ -108,7 +115,7 @@ def play(
                 if env_index not in observations:
                     env_batch.begin(
                         env_index, seeds[env_index]
-                    )  # a vector environment steps only if all its lanes are running
+                    )  # a vector environment steps only if all its environments are running
         return [
             stats.episode(env_index, keys, capped=env_index in observations) for env_index, stats in enumerate(tallies)
         ]
@@ -120,6 +127,8 @@ def play(
 
 
 def random_player(actions: ActionSpec, is_masked: bool) -> Player:
+    """Returns a player of uniformly random legal actions."""
+
     def rule(seed: int) -> Rule:
         rng = np.random.default_rng(derive_seed(seed, "epsilon"))
 

@@ -1,1 +1,1 @@
-"""Storing and sampling experience, with NumPy and Numba."""
+"""The replay buffer and its samplers, in NumPy and Numba."""

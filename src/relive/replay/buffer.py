@@ -1,4 +1,4 @@
-"""One ring of rows in order of arrival, shared by streams that open, advance and close independently.
+"""The replay buffer: one circular array of rows, shared by any number of environments, players or users.
 
 Each observation is stored once. Rows have ever-growing ids and link to their neighbours in the episode, and
 everything that spans several steps follows those links when it is sampled.
@@ -17,16 +17,19 @@ _MOST_OF_MEMORY = 0.9
 
 
 def row_bytes(fields: tuple[Field, ...], action: Field) -> int:
+    """Returns the memory that one row takes."""
     return sum(field.nbytes for field in fields) + action.nbytes + _BOOKKEEPING_BYTES
 
 
 def rows_that_fit(fields: tuple[Field, ...], action: Field, share_of_memory: float) -> int:
-    """Rounded down to two leading digits."""
+    """Returns how many rows fit in that share of the usable memory, rounded down to two leading digits."""
     rows = int(share_of_memory * usable_memory_bytes() / row_bytes(fields, action))
     return rows - rows % int(10 ** max(0, len(str(rows)) - 2))
 
 
 class ReplayBuffer:
+    """Holds the latest `capacity` rows. A row is an observation, with the action, reward and extras that led to it."""
+
     def __init__(self, fields: tuple[Field, ...], action: Field, capacity: int, extras: tuple[Field, ...] = ()) -> None:
         self.fields = fields
         self.action_field = action
@@ -58,7 +61,7 @@ class ReplayBuffer:
         return self.end - self.oldest
 
     def allow_streams(self, count: int) -> None:
-        """Stream numbers below `count` may be used from now on."""
+        """Makes room for stream numbers below `count`."""
         if count > len(self.tails):
             self.tails = np.append(self.tails, np.full(max(count - len(self.tails), len(self.tails)), NO_ROW))
 
@@ -90,7 +93,8 @@ class ReplayBuffer:
         observation = {name: column[slots] for name, column in self.observation.items()}
         latest = Steps(streams, self.flags[slots], self.action[slots], self.reward[slots], observation)
         latest.extras = {name: column[slots] for name, column in self.extras.items()}
-        self.oldest, self.transitions = self.end, 0
+        self.oldest = self.end
+        self.transitions = 0
         self.add(latest)
 
     def read(self, start: int, end: int) -> Arrays:
@@ -99,7 +103,7 @@ class ReplayBuffer:
         return {name: column[slots] for name, column in self._columns().items()}
 
     def write(self, start: int, rows: Arrays) -> None:
-        """Puts back what `read` gave, oldest first. `restore` must follow."""
+        """Puts back what `read` gave, oldest first. `load_state_dict` must follow."""
         for name in rows:
             if name.startswith(PREFIX):
                 self.infos.column(name, rows[name].shape[1])
@@ -126,5 +130,5 @@ class ReplayBuffer:
         return observation | others | extras | self.infos.columns
 
     def _slots(self, first_id: int, count: int) -> Array:
-        """Where there are more rows than slots, NumPy's assignment keeps the last for each, which is the newest."""
+        """Returns the indices of these ids. If some repeat, NumPy's assignment keeps the last, which is the newest."""
         return np.arange(first_id, first_id + count) % self.capacity

@@ -19,7 +19,7 @@ def _states(fields: tuple[Field, ...]) -> int:
 
 
 def outcomes_field(fields: tuple[Field, ...]) -> Field:
-    """As large as what each row keeps of its info for this."""
+    """Returns a field as large as the info that each row keeps for this, for sizing the buffer."""
     return Field("outcomes", (), (3, _states(fields) + 1), "float64")
 
 
@@ -34,7 +34,7 @@ class Counterfactuals(Transform):
         self._changed: Array = np.zeros((3, 0), np.int64)  # of the batch in hand: rows, their states, and the next
 
     def relabel(self, reader: NStepReader, generator: Array) -> None:
-        """Such a return is one step long, as the actions that followed served the real state."""
+        """Draws a machine state for each row. Its return is one step long, as later actions served the real state."""
         columns = self._buffer.infos.columns
         if self._names[0] not in columns:  # so far there is only offline data
             return
@@ -74,7 +74,9 @@ def _relabel(
     discount: Array,
     first: int,
 ) -> Array:
-    changed, count, states = np.empty((3, slots.shape[1]), np.int64), 0, nexts.shape[1] - 1
+    changed = np.empty((3, slots.shape[1]), np.int64)
+    count = 0
+    states = nexts.shape[1] - 1
     for i in range(first, slots.shape[1]):
         step = slots[2, i]
         if not nexts[step, states]:  # the row has no such info

@@ -1,7 +1,7 @@
-"""Chooses a table's batch: the real steps whose n-step returns have just become whole, and then planning steps.
+"""Dyna-Q's batches: the real steps whose n-step returns have just become whole, and then planning steps.
 
 Dyna-Q's model is the replay itself. A planning step takes any state and action that has been tried, all alike, and one
-of the outcomes that they had. So it is right where the environment has chance, and needs nothing more to be saved.
+of the outcomes that they had. So it is right where the environment is stochastic, and needs nothing more to be saved.
 """
 
 import bisect
@@ -45,7 +45,8 @@ class DynaQSelector(Selector):
 
     def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
         """Fills `starts` with slots. A place that is not needed gets a weight of 0."""
-        buffer, n_step = self.buffer, self._n_step
+        buffer = self.buffer
+        n_step = self._n_step
         self._waiting = max(0, self._waiting - 1)
         links = (buffer.previous_ids, buffer.next_ids, buffer.flags)
         if not _whole_returns(buffer.oldest, buffer.end, *links, self.history, self._waiting, starts, weights, n_step):
@@ -57,11 +58,13 @@ class DynaQSelector(Selector):
                 outcomes = self._starts[self._pairs[int(first * len(self._pairs))]]
                 chosen.append(outcomes[int(second * len(outcomes))] % buffer.capacity)
             if chosen:
-                starts[n_step:], weights[n_step:] = chosen, 1
+                starts[n_step:] = chosen
+                weights[n_step:] = 1
         return True
 
     def _catch_up(self) -> None:
-        buffer, history = self.buffer, self._obs_spec.history
+        buffer = self.buffer
+        history = self._obs_spec.history
         for row in range(max(self._read, buffer.oldest), buffer.end):
             start = needed = int(buffer.previous_ids[row % buffer.capacity])
             slot = start % buffer.capacity
@@ -109,23 +112,27 @@ def _whole_returns(
     weight: Array,
     n_step: int,
 ) -> bool:
-    """For the latest step but `behind`: the start n steps before it, and at an episode's end all those between."""
-    capacity, latest = len(previous_ids), NO_ROW
+    """Fills `starts` for the latest step but `behind`: the row n steps before, and at an episode's end all since."""
+    capacity = len(previous_ids)
+    latest = NO_ROW
     for row in range(end - 1, oldest - 1, -1):
         start = previous_ids[row % capacity]
         if start >= oldest and next_ids[start % capacity] == row:
-            latest, behind = row, behind - 1
+            latest = row
+            behind = behind - 1
             if behind < 0:
                 break
     if latest == NO_ROW:
         return False
-    starts[:], weight[:] = previous_ids[latest % capacity] % capacity, 0
+    starts[:] = previous_ids[latest % capacity] % capacity
+    weight[:] = 0
     is_over = flags[latest % capacity] & (TERMINATED | TRUNCATED) > 0
     for back in range(n_step):
         start = previous_ids[latest % capacity]
         if start < oldest or next_ids[start % capacity] != latest:
             break
         if (is_over or back == n_step - 1) and has_history(start % capacity, history, oldest, previous_ids):
-            starts[back], weight[back] = start % capacity, 1
+            starts[back] = start % capacity
+            weight[back] = 1
         latest = start
     return True

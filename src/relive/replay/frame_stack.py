@@ -1,4 +1,4 @@
-"""Reads rows as a network sees them: each with its history, and its images perhaps shifted."""
+"""Frame stacking: reads each row with those before it in its episode."""
 
 import numpy as np
 
@@ -14,7 +14,8 @@ class FrameStacker:
     """Fills the same `seen` arrays on every call. An episode's first observation stands in for those before it."""
 
     def __init__(self, buffer: ReplayBuffer, obs_spec: ObservationSpec, rows: int) -> None:
-        self._buffer, self._obs_spec = buffer, obs_spec
+        self._buffer = buffer
+        self._obs_spec = obs_spec
         self.seen: Arrays = {field.name: field.zeros(rows) for field in obs_spec.seen}
         self._past = np.zeros((rows, obs_spec.history), np.int64)
         single = [field.name for field in obs_spec.stored if obs_spec.history == 1 or field.name == MASK]
@@ -31,10 +32,12 @@ class FrameStacker:
         return self.seen
 
     def _read_history(self, slots: Array) -> None:
-        buffer, past = self._buffer, self._past
+        buffer = self._buffer
+        past = self._past
         walk_back(slots, buffer.oldest, buffer.previous_ids, past)
         for field in self._stacked:
-            column, out = buffer.observation[field.name], self.seen[field.name]
+            column = buffer.observation[field.name]
+            out = self.seen[field.name]
             if not field.is_image:
                 column.take(past, 0, out, "clip")
             elif field.shape[2] * column.itemsize == 1 and past.shape[1] == 4:
@@ -52,7 +55,7 @@ class FrameStacker:
 
 
 def _bytes(images: Array) -> Array:
-    """[rows, height, width, bytes in a pixel], so that one kernel serves every type."""
+    """Returns a view as [rows, height, width, bytes in a pixel], so that one kernel serves every type."""
     return images.view(np.uint8)
 
 
@@ -70,10 +73,12 @@ def _interleave(frames: Array, past: Array, out: Array) -> None:
 
 @kernel
 def _interleave_four(frames: Array, past: Array, out: Array) -> None:
-    """The usual four grey frames, as one little-endian word a pixel, which the compiler vectorises."""
+    """Stacks the usual four grey frames as one little-endian word a pixel, which the compiler vectorises."""
     for row in range(len(past)):
-        first, second = frames[past[row, 0]].ravel(), frames[past[row, 1]].ravel()
-        third, fourth = frames[past[row, 2]].ravel(), frames[past[row, 3]].ravel()
+        first = frames[past[row, 0]].ravel()
+        second = frames[past[row, 1]].ravel()
+        third = frames[past[row, 2]].ravel()
+        fourth = frames[past[row, 3]].ravel()
         words = out[row].ravel()
         for i in range(len(words)):
             words[i] = first[i] | second[i] << 8 | third[i] << 16 | fourth[i] << 24
@@ -84,10 +89,13 @@ def _shift(images: Array, generator: Array, most: int) -> None:
     _, height, width, depth = images.shape
     padded = np.empty((height, (width + 2 * most) * depth), np.uint8)
     for row in range(len(images)):
-        lines, edge = images[row].reshape(height, width * depth), most * depth
-        down, across = int(random_below(generator, 2 * most + 1)) - most, int(random_below(generator, 2 * most + 1))
+        lines = images[row].reshape(height, width * depth)
+        edge = most * depth
+        down = int(random_below(generator, 2 * most + 1)) - most
+        across = int(random_below(generator, 2 * most + 1))
         for y in range(height):
-            line, wide = lines[y], padded[y]
+            line = lines[y]
+            wide = padded[y]
             _copy(wide[edge:], line)
             for i in range(edge):
                 wide[i], wide[edge + len(line) + i] = line[i % depth], line[len(line) - depth + i % depth]

@@ -25,6 +25,8 @@ _CHECKED_ROWS = 64
 
 @dataclass(frozen=True)
 class GoalRules:
+    """A goal environment's reward and termination, as functions of the achieved and desired goals."""
+
     reward: GoalFunction  # that is learned from
     terminated: GoalFunction | None = None
     own_reward: GoalFunction | None = None  # the environment's
@@ -40,9 +42,12 @@ class Hindsight(Transform):
         self, buffer: ReplayBuffer, rules: GoalRules, strategy: str, ratio: float, *, reads_rewards: bool = True
     ) -> None:
         """`ratio` is the number of relabelled transitions to each real one."""
-        self._buffer, self._rules = buffer, rules
-        self._strategy, self._share = STRATEGIES.index(strategy), ratio / (ratio + 1)
-        self._achieved, self._desired = buffer.observation[rules.achieved], buffer.observation[DESIRED]
+        self._buffer = buffer
+        self._rules = rules
+        self._strategy = STRATEGIES.index(strategy)
+        self._share = ratio / (ratio + 1)
+        self._achieved = buffer.observation[rules.achieved]
+        self._desired = buffer.observation[DESIRED]
         self._keeps_real_rewards = rules.reward is rules.own_reward
         self._reads_rewards = reads_rewards
         self._new_goals = (np.zeros(0, bool), self._achieved[:0])  # of the batch in hand: which rows, and their goals
@@ -50,19 +55,26 @@ class Hindsight(Transform):
 
     def relabel(self, reader: NStepReader, generator: Array) -> None:
         """Draws new goals, and works out the n-step returns again under them."""
-        buffer, starts, n_step_spec, batch = self._buffer, reader.starts, reader.spec, reader.batch
-        sources, steps = np.empty_like(starts), np.empty((len(starts), n_step_spec.n_step), np.int64)
+        buffer = self._buffer
+        starts = reader.starts
+        n_step_spec = reader.spec
+        batch = reader.batch
+        sources = np.empty_like(starts)
+        steps = np.empty((len(starts), n_step_spec.n_step), np.int64)
         _draw_goals(
             generator, starts, buffer.oldest, buffer.previous_ids, buffer.next_ids, self._strategy, self._share, sources
         )
         unfold_windows(starts, buffer.flags, buffer.next_ids, n_step_spec.stop_before_explored, steps)
         is_new = sources != NO_ROW
 
-        rewards, ends = buffer.reward[steps].astype(float), buffer.flags[steps] & TERMINATED > 0
+        rewards = buffer.reward[steps].astype(float)
+        ends = buffer.flags[steps] & TERMINATED > 0
         rows, places = np.nonzero((steps != NO_ROW) & (is_new[:, None] | (not self._keeps_real_rewards)))
         if len(rows):
-            after, new = steps[rows, places], is_new[rows]
-            goals, infos = self._real_goals(after), buffer.infos.read(after)
+            after = steps[rows, places]
+            new = is_new[rows]
+            goals = self._real_goals(after)
+            infos = buffer.infos.read(after)
             goals[new] = self._achieved[sources[rows[new]]]
             rewards[rows, places] = self._rules.reward(self._achieved[after], goals, infos)
             ends[rows[new], places[new]] = self._ends(after[new], goals[new], infos[new])
@@ -77,13 +89,17 @@ class Hindsight(Transform):
             side[DESIRED][is_new] = goals if reader.obs_spec.history == 1 else _repeated(goals, side[DESIRED])
 
     def _real_goals(self, slots: Array) -> Array:
-        """Those that the actions before these rows aimed at. The row itself may already show the next."""
+        """Returns the goals that the actions before these rows aimed at. A row may already show the next."""
         goals: Array = self._desired[self._buffer.previous_ids[slots] % self._buffer.capacity]
         return goals
 
     def _ends(self, slots: Array, goals: Array, infos: Array) -> Array:
-        """An episode that ended for reaching the real goal would have gone on. One that failed ends under any."""
-        buffer, achieved = self._buffer, self._achieved[slots]
+        """Returns which steps terminate under new goals.
+
+        A real success would have gone on; a failure ends under any.
+        """
+        buffer = self._buffer
+        achieved = self._achieved[slots]
         ends = self._ends_by_goal(achieved, goals, infos)
         ended = np.flatnonzero(buffer.flags[slots] & TERMINATED)
         if len(ended):
@@ -99,7 +115,7 @@ class Hindsight(Transform):
         return self._is_reached(achieved, goals, infos) if ended > went_on else np.zeros(len(achieved), bool)
 
     def _is_reached(self, achieved: Array, goals: Array, infos: Array) -> Array:
-        """Whether the step earned as much as if the goal were just what it achieved."""
+        """Returns whether each step earned as much as if the goal were just what it achieved."""
         reward = self._rules.own_reward
         if reward is None or not len(achieved):
             return np.zeros(len(achieved), bool)
@@ -112,7 +128,8 @@ class Hindsight(Transform):
         """
         if not self._reads_rewards:
             return steps
-        buffer, count = self._buffer, len(steps.flags)
+        buffer = self._buffer
+        count = len(steps.flags)
         twice = np.arange(2 * count) // 2
         observation = {name: column[twice] for name, column in steps.observation.items()}
         observation[DESIRED][1::2] = observation[ACHIEVED][1::2]
@@ -122,7 +139,9 @@ class Hindsight(Transform):
         rows = np.flatnonzero(steps.flags & NO_TRANSITION == 0)
         if len(rows):
             slots = (buffer.end - count + rows) % buffer.capacity
-            achieved, goals, infos = self._achieved[slots], self._real_goals(slots), buffer.infos.read(slots)
+            achieved = self._achieved[slots]
+            goals = self._real_goals(slots)
+            infos = buffer.infos.read(slots)
             both.reward[2 * rows + 1] = self._rules.reward(achieved, achieved, infos)
             if not self._keeps_real_rewards:
                 both.reward[2 * rows] = self._rules.reward(achieved, goals, infos)
@@ -132,7 +151,7 @@ class Hindsight(Transform):
         return both
 
     def warning(self) -> str:
-        """Relabelled rewards can be right only if the same rule gives the real ones."""
+        """Returns a warning if the rule that relabels rewards does not give the real ones."""
         buffer = self._buffer
         slots = np.arange(max(buffer.oldest, buffer.end - _CHECKED_ROWS), buffer.end) % buffer.capacity
         slots = slots[(buffer.previous_ids[slots] >= buffer.oldest) & (buffer.flags[slots] & NO_TRANSITION == 0)]
@@ -162,7 +181,8 @@ def _repeated(goals: Array, stacks: Array) -> Array:
 @kernel
 def _walk(slot: int, links: Array, oldest: int, most: int) -> tuple[int, int]:
     """Follows up to `most` links. Returns where that ends, and how many it took."""
-    capacity, taken = len(links), 0
+    capacity = len(links)
+    taken = 0
     lap = oldest - oldest % capacity  # a subtraction is many times quicker than a remainder
     while taken < most and links[slot] >= oldest:
         slot = links[slot] - lap
@@ -173,7 +193,7 @@ def _walk(slot: int, links: Array, oldest: int, most: int) -> tuple[int, int]:
 
 @kernel
 def _earliest(slot: int, previous_ids: Array, next_ids: Array, oldest: int) -> int:
-    """As far back as transitions lead without a gap."""
+    """Returns the earliest row from which transitions lead to `slot` without a gap."""
     for _ in range(FARTHEST_GOAL_STEPS):
         if previous_ids[slot] < oldest or next_ids[previous_ids[slot] % len(previous_ids)] == NO_ROW:
             break
@@ -192,7 +212,7 @@ def _draw_goals(
     share: float,
     sources: Array,
 ) -> None:
-    """For each start, the row whose achieved goal becomes its goal, or NO_ROW if it keeps its own."""
+    """Fills `sources` with the row whose achieved goal becomes each start's goal, or NO_ROW to keep its own."""
     for i in range(len(starts)):
         sources[i] = NO_ROW
         if random_fraction(generator) < share:
@@ -207,11 +227,13 @@ def _fold(
     steps: Array, rewards: Array, ends: Array, gamma: float, clip: float, lasts: Array, reward: Array, discount: Array
 ) -> None:
     for i in range(len(steps)):
-        total, weight = 0.0, 1.0
+        total = 0.0
+        weight = 1.0
         for place in range(steps.shape[1]):
             if steps[i, place] == NO_ROW or weight == 0:
                 break
             total += weight * min(max(rewards[i, place], -clip), clip)
             weight *= 0.0 if ends[i, place] else gamma
             lasts[i] = steps[i, place]
-        reward[i], discount[i] = total, weight
+        reward[i] = total
+        discount[i] = weight

@@ -1,4 +1,4 @@
-"""Keeps the numbers in each step's `info` beside a ring's rows.
+"""Keeps the numbers in each step's `info` beside the replay buffer's rows.
 
 What an info holds is known only once it comes, so a column is made for each new key, type and shape. Its name is
 those three as JSON, and its last element says whether the row had it.
@@ -14,13 +14,14 @@ import numpy as np
 from relive.core.types import Array, Arrays
 
 PREFIX = "info/"
-_LARGEST_ARRAY, _MOST_COLUMNS = 256, 64
+_LARGEST_ARRAY = 256
+_MOST_COLUMNS = 64
 
 Packed = dict[str, list[float]]  # one row, by column
 
 
 def packed(info: dict[Any, Any]) -> Packed:
-    """A copy, since the environment may change its arrays."""
+    """Returns a copy of the numbers in an `info` dict, by column."""
     return dict(_leaves(info, ()))
 
 
@@ -38,6 +39,7 @@ def _leaves(info: dict[Any, Any], path: tuple[str, ...]) -> Iterator[tuple[str, 
 
 
 def column_name(key: str, example: Array) -> str:
+    """Returns the name of the column for a top-level key with values like `example`."""
     return _name((key,), example.dtype.str, example.shape)
 
 
@@ -50,6 +52,8 @@ _described = functools.lru_cache(1024)(lambda name: json.loads(name.removeprefix
 
 
 class InfoStore:
+    """The columns of numbers from `info`, which HER and counterfactual relabelling read."""
+
     def __init__(self, capacity: int) -> None:
         self.columns: Arrays = {}
         self._capacity = capacity
@@ -67,7 +71,7 @@ class InfoStore:
                 self.column(name, len(values))[slot] = values
 
     def read(self, slots: Array) -> Array:
-        """An array of dicts, as environments that take batches expect."""
+        """Returns an array of `info` dicts, as environments that take batches expect."""
         infos: list[dict[str, Any]] = [{} for _ in range(len(slots))]
         for name, column in self.columns.items():
             (*parents, key), dtype, shape = _described(name)

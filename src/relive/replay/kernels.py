@@ -1,4 +1,4 @@
-"""The loops that write and follow the links between a ring's rows. A row's slot is its id modulo the capacity."""
+"""Compiled loops over the links between the buffer's rows. A row's slot, or index, is its id modulo the capacity."""
 
 from relive.core.jit import kernel
 from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Array
@@ -21,7 +21,8 @@ def link_rows(
     next_ids: Array,
 ) -> int:
     """Appends rows to their streams' episodes. Returns the change in the number of transitions."""
-    capacity, change = len(flags), 0
+    capacity = len(flags)
+    change = 0
     for i in range(len(streams)):
         row = first_id + i
         slot = row % capacity
@@ -29,7 +30,10 @@ def link_rows(
             oldest += 1
             change -= next_ids[slot] != NO_ROW
         before = NO_ROW if new_flags[i] & FIRST else tails[streams[i]]
-        flags[slot], rewards[slot], previous_ids[slot], next_ids[slot] = new_flags[i], new_rewards[i], before, NO_ROW
+        flags[slot] = new_flags[i]
+        rewards[slot] = new_rewards[i]
+        previous_ids[slot] = before
+        next_ids[slot] = NO_ROW
         if before >= oldest and not new_flags[i] & UNREWARDED:
             next_ids[before % capacity] = row
             change += 1
@@ -39,7 +43,7 @@ def link_rows(
 
 @kernel
 def has_history(slot: int, history: int, oldest: int, previous_ids: Array) -> bool:
-    """Whether the ring still holds the rows that were stacked with this one when it was acted on."""
+    """Returns whether the buffer still holds this row's whole frame stack."""
     for _ in range(history - 1):
         if previous_ids[slot] < oldest:
             return bool(previous_ids[slot] == NO_ROW)
@@ -63,10 +67,11 @@ def draw_starts(
     generator: Array, oldest: int, end: int, previous_ids: Array, next_ids: Array, history: int, slots: Array
 ) -> bool:
     """Fills `slots` uniformly from the rows that have a successor and their history. False if none turns up."""
-    filled, patience = 0, 100 * (end - oldest)
-    while filled < len(slots) and (filled or patience):
+    filled = 0
+    tries_left = 100 * (end - oldest)
+    while filled < len(slots) and (filled or tries_left):
         slot = (oldest + int(random_below(generator, end - oldest))) % len(next_ids)
-        patience -= 1
+        tries_left -= 1
         if next_ids[slot] != NO_ROW and has_history(slot, history, oldest, previous_ids):
             slots[filled] = slot
             filled += 1
@@ -76,7 +81,8 @@ def draw_starts(
 @kernel
 def latest_starts(oldest: int, end: int, previous_ids: Array, next_ids: Array, history: int, slots: Array) -> bool:
     """Fills `slots` with the starts of the latest transitions, and repeats those if they are too few."""
-    found, capacity = 0, len(previous_ids)
+    found = 0
+    capacity = len(previous_ids)
     for row in range(end - 1, oldest - 1, -1):
         start = previous_ids[row % capacity]
         if found == len(slots):
@@ -95,12 +101,14 @@ def latest_starts(oldest: int, end: int, previous_ids: Array, next_ids: Array, h
 
 @kernel
 def link_within(starts: Array, nexts: Array, successor: Array, is_followed: Array) -> None:
-    """For each transition, which of them starts where it ends. Later ones come first."""
+    """Fills `successor` with the transition that starts where each one ends. Later ones come first."""
     for i in range(len(starts)):
-        successor[i], is_followed[i] = i, 0
+        successor[i] = i
+        is_followed[i] = 0
         for later in range(i - 1, -1, -1):
             if starts[later] == nexts[i]:
-                successor[i], is_followed[i] = later, 1
+                successor[i] = later
+                is_followed[i] = 1
                 break
 
 
@@ -118,7 +126,7 @@ def fold_windows(
     reward: Array,
     discount: Array,
 ) -> None:
-    """Walks up to `n_step` links from each start in slots[0], summing discounted rewards.
+    """Computes n-step returns: walks up to `n_step` links from each start in slots[0], summing discounted rewards.
 
     slots[1] gets the row to bootstrap from, and slots[2] the row that holds the first action.
     Nothing counts beyond a row with one of the flags in `ends`.
@@ -126,7 +134,9 @@ def fold_windows(
     """
     capacity = len(flags)
     for i in range(slots.shape[1]):
-        slot, total, weight = slots[0, i], 0.0, 1.0
+        slot = slots[0, i]
+        total = 0.0
+        weight = 1.0
         slots[2, i] = next_ids[slot] % capacity
         for taken in range(n_step):
             if next_ids[slot] == NO_ROW:
@@ -140,7 +150,9 @@ def fold_windows(
             if flags[slot] & ends:
                 weight = 0.0
                 break
-        slots[1, i], reward[i], discount[i] = slot, total, weight
+        slots[1, i] = slot
+        reward[i] = total
+        discount[i] = weight
 
 
 @kernel

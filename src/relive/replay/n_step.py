@@ -59,7 +59,8 @@ class NStepReader:
 
     def read_returns(self) -> None:
         """Fills the actions, extras, rewards and discounts, and finds where each transition ends."""
-        buffer, batch = self.buffer, self.batch
+        buffer = self.buffer
+        batch = self.batch
         fold_windows(
             self.indices,
             buffer.flags,
@@ -80,7 +81,8 @@ class NStepReader:
 
     def fill_with_examples(self, rng: np.random.Generator) -> None:
         """Makes transitions up, for tracing an update before there is experience."""
-        batch, size = self.batch, len(self.starts)
+        batch = self.batch
+        size = len(self.starts)
         for field in self.obs_spec.seen:
             batch.observation[field.name][:] = field.examples(size, rng)
             batch.next_observation[field.name][:] = field.examples(size, rng)

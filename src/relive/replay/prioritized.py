@@ -44,7 +44,7 @@ class PrioritizedSelector(Selector):
         self._highest = np.ones(1)  # the largest leaf so far
 
     def on_add(self, steps: Steps) -> Steps:
-        """Each new row makes the row before it a transition, which enters with the highest priority so far."""
+        """Gives the highest priority so far to each row that a new one has made a transition."""
         buffer = self.buffer
         rows = (max(buffer.end - len(steps.flags), buffer.oldest), buffer.oldest, buffer.end)
         _admit(self._tree, self._levels, *rows, buffer.previous_ids, buffer.next_ids, self._highest[0])
@@ -59,7 +59,7 @@ class PrioritizedSelector(Selector):
         return _draw(self._tree, self._levels, generator, *held, self.beta, starts, ids, weights)
 
     def update_priorities(self, ids: Array, errors: Array) -> None:
-        """A row that has been overwritten since it was drawn is left alone."""
+        """Sets priorities from TD errors. A row that has been overwritten since it was drawn is left alone."""
         held = (self.buffer.oldest, self.buffer.capacity)
         _update(self._tree, self._levels, *held, ids, errors, self._alpha, self._floor, self._highest)
 
@@ -74,7 +74,7 @@ class PrioritizedSelector(Selector):
         self._rebuild(state["leaves"])
 
     def on_refill(self) -> None:
-        """All the buffer's transitions enter as new."""
+        """Gives all the buffer's transitions the highest priority so far."""
         self._rebuild(np.broadcast_to(self._highest, self.buffer.capacity))
 
     def _rebuild(self, leaves: Array) -> None:
@@ -111,14 +111,16 @@ def _set(tree: Array, levels: Array, slot: int, value: float) -> None:
 
 @kernel
 def find_leaf(tree: Array, levels: Array, mass: float) -> int:
-    """The leaf in which the running sum passes `mass`. If rounding runs past the end, the last that is not 0."""
-    node, within = 0, mass
+    """Returns the leaf in which the running sum passes `mass`, or the last that is not 0 if rounding runs past."""
+    node = 0
+    within = mass
     for level in range(len(levels) - 2, -1, -1):
         first = node * _FAN
         for child in range(first, first + _FAN):
             share = tree[levels[level] + child]
             if share > 0:
-                node, within = child, mass
+                node = child
+                within = mass
                 if mass < share:
                     break
                 mass -= share
@@ -151,7 +153,9 @@ def _draw(
     ids: Array,
     weights: Array,
 ) -> bool:
-    filled, count, least = 0, len(slots), np.inf
+    filled = 0
+    count = len(slots)
+    least = np.inf
     while filled < count:
         if tree[-1] == 0:
             return False

@@ -7,7 +7,7 @@ from relive.core.types import Array
 
 
 def new_generator(seed: int | None) -> Array:
-    """The state of a sampler's random draws."""
+    """Returns the state of a new random generator."""
     return np.random.SeedSequence(seed).generate_state(1, np.uint64)
 
 
@@ -23,10 +23,11 @@ def _random_bits(generator: Array) -> np.uint64:
 
 @kernel
 def random_below(generator: Array, end: int) -> np.int64:
+    """Returns a uniform integer from 0 up to but not `end`."""
     return np.int64(_random_bits(generator) % np.uint64(end))
 
 
 @kernel
 def random_fraction(generator: Array) -> np.float64:
-    """From 0 up to but not 1."""
+    """Returns a uniform float from 0 up to but not 1."""
     return np.float64(_random_bits(generator) >> np.uint64(11)) * 2.0**-53

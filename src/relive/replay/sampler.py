@@ -44,7 +44,7 @@ class Sampler:
         self.transforms.append(CallTransform(call))
 
     def rejudge_exploration(self, greedy_actions: Callable[[], Array]) -> None:
-        """From now on, n-step returns are cut by the greedy actions of each batch, and not by what its actor marked.
+        """Makes n-step returns stop at actions that are not greedy now, whatever their actor marked.
 
         Each batch is then drawn twice, so the selector must choose the same rows again.
         """
@@ -54,14 +54,16 @@ class Sampler:
         """Returns the next batch. The buffer must hold a transition."""
         if self._greedy_actions:
             self._draw()
-            flags, rows = self.reader.buffer.flags, self.reader.actions
+            flags = self.reader.buffer.flags
+            rows = self.reader.actions
             is_explored = self.reader.batch.action != self._greedy_actions()
             flags[rows] = flags[rows] & ~np.uint8(EXPLORED) | is_explored * np.uint8(EXPLORED)
         self._draw()
         return self.batch
 
     def _draw(self) -> None:
-        reader, generator = self.reader, self.generator
+        reader = self.reader
+        generator = self.generator
         if not self.selector.select(generator, reader.starts, self.ids, self._weights):
             raise ReliveError(
                 f"The replay buffer holds no transition with its {reader.obs_spec.history} steps of history. "

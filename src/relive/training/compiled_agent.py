@@ -31,6 +31,8 @@ from relive.training.device import place
 
 
 class CompiledAgent:
+    """An agent placed on its device, with an engine and an updater for each of its updates."""
+
     def __init__(
         self,
         settings: AgentSettings,
@@ -48,9 +50,11 @@ class CompiledAgent:
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             self.agent = build_agent(settings, spaces)
         self.replay_spec = settings.replay_spec(spaces.obs_spec)
-        updates, networks = self.agent.updates, self.agent.networks
+        updates = self.agent.updates
+        networks = self.agent.networks
         placement = place(self.agent, settings, executor, threads, device, precision)
-        threads, noise_seed = placement.threads, derive_seed(seed, "network noise")
+        threads = placement.threads
+        noise_seed = derive_seed(seed, "network noise")
 
         on_gpu = [CudaUpdater(update, placement.device) for update in updates if placement.device.type == "cuda"]
         self.updaters: Sequence[Updater] = on_gpu or [Updater(update) for update in updates]
@@ -66,15 +70,16 @@ class CompiledAgent:
         self.engine.uses_bfloat16 = placement.uses_bfloat16
 
     def examples(self, rows: int) -> Arrays:
-        """Made-up observations, as the network sees them."""
-        rng, obs_spec = np.random.default_rng(rows), self.spaces.obs_spec
+        """Returns made-up network inputs."""
+        rng = np.random.default_rng(rows)
+        obs_spec = self.spaces.obs_spec
         examples = {field.name: field.examples(rows, rng) for field in obs_spec.seen}
         if obs_spec.masked:
             examples[MASK][:, 0] = True
         return examples
 
     def acting(self, function: Function, observation: Arrays) -> Callable[[], Arrays]:
-        """A call that applies one of the agent's functions to whatever `observation` then holds."""
+        """Returns a call that applies one of the agent's functions to whatever `observation` then holds."""
         return self.engine.compile_with_outputs(function, observation)
 
     def samplers(self, buffer: ReplayBuffer, seed: int, goal_rules: GoalRules | None = None) -> list[Sampler]:
@@ -91,13 +96,13 @@ class CompiledAgent:
         return self.agent.samplers(factory)
 
     def live_policy(self, exploration: ExplorationLevel = GREEDY, step: int = 0) -> Policy:
-        """Acts with the weights as they are at each call."""
+        """Returns a policy that acts with the weights as they are at each call."""
         return Policy(
             self.spaces.obs_spec, self.spaces.actions, self.signature, self._compile_acting, exploration, step
         )
 
     def policy_with(self, file: PolicyFile) -> Policy:
-        """For a file with no graph: takes on its weights, and acts with the user's own code."""
+        """Returns a policy for a file with no graph, by taking on its weights and acting with the user's code."""
         self.set_weights(file.weights, "The saved policy")
         return self.live_policy(file.exploration, file.step)
 
@@ -105,7 +110,7 @@ class CompiledAgent:
         return self.engine.compile(self.agent.act, observation, outputs, threads=1)
 
     def weights(self, names: Sequence[str] | None = None) -> Arrays:
-        """A copy of these, or of all that acting needs."""
+        """Returns a copy of these weights, or of all that acting needs."""
         self.engine.to_host()
         return {name: self.arrays[name].copy() for name in (self._acting if names is None else names)}
 
@@ -115,7 +120,7 @@ class CompiledAgent:
         self.engine.to_device()
 
     def auxiliary_weights(self, auxiliary: str) -> Arrays:
-        """A copy of all of one aid's, under the names that they have in a file of their own."""
+        """Returns a copy of an auxiliary module's weights, named as in a file of its own."""
         weights = self.weights([name for name in self.arrays if name.startswith(f"{auxiliary}.")])
         return {name.removeprefix(f"{auxiliary}."): array for name, array in weights.items()}
 
@@ -140,7 +145,7 @@ class CompiledAgent:
 
     @contextlib.contextmanager
     def preserve_rng(self) -> Iterator[None]:
-        """For play beside the training. The user's environment or network may draw from global generators."""
+        """Keeps play beside the training from changing any generator that the training draws from."""
         with PrivateGenerators(), self.engine.preserve_state():
             yield
 
@@ -182,7 +187,7 @@ class CompiledAgent:
 
 @contextlib.contextmanager
 def in_float32() -> Iterator[None]:
-    """Whatever default the user's program has set."""
+    """Makes float32 torch's default type, whatever the user's program has set."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
@@ -192,7 +197,7 @@ def in_float32() -> Iterator[None]:
 
 
 def _copy_into(arrays: Arrays, saved: Arrays, source: str) -> None:
-    """In place, since compiled graphs are bound to this memory."""
+    """Copies saved weights in place, since compiled graphs are bound to this memory."""
     shapes = [{name: list(array.shape) for name, array in side.items()} for side in (saved, arrays)]
     misfits = [
         f"  {name}: {shapes[0].get(name, 'absent')} there, {shapes[1].get(name, 'absent')} here"

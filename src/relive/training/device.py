@@ -19,6 +19,8 @@ MOST_THREADS = 4
 
 @dataclass(frozen=True)
 class Placement:
+    """Where and how the networks run."""
+
     device: torch.device
     threads: int
     uses_bfloat16: bool
@@ -27,8 +29,10 @@ class Placement:
 def place(
     agent: Agent, settings: AgentSettings, executor: str, threads: int | None, device: str, precision: str
 ) -> Placement:
-    """The last four are the run's settings, which may be automatic."""
-    own = [update for update in agent.updates if not update.own_rows]  # an aid's precision follows the agent's
+    """Returns the placement for an agent. The last four arguments are the run's settings, which may be automatic."""
+    own = [
+        update for update in agent.updates if not update.own_rows
+    ]  # an auxiliary module's precision follows the agent's
     trained = [weight for update in own for weight in update.trains.parameters() if weight.requires_grad]
     is_table = isinstance(settings, Tabular)
     is_large = not is_table and sum(weight.numel() for weight in trained) * settings.batch_size > LARGE_UPDATE
@@ -46,20 +50,21 @@ def place(
 
 
 def _find_device(name: str, is_worth_gpu: bool) -> torch.device:
-    """`name` is auto, cpu, cuda or cuda:N."""
+    """Returns the device for `name`, which is auto, cpu, cuda or cuda:N."""
     if name == "cpu" or (name == "auto" and not (is_worth_gpu and torch.cuda.is_available())):
         return torch.device("cpu")
     if not torch.cuda.is_available():
         cause = "no CUDA GPU was found" if torch.version.cuda else f"PyTorch {torch.__version__} was built without CUDA"
         raise ReliveError(f"device={name} cannot apply: {cause}. Set device=auto or device=cpu.")
     number = re.search(r"\d+", name)
-    index, count = int(number[0]) if number else torch.cuda.current_device(), torch.cuda.device_count()
+    index = int(number[0]) if number else torch.cuda.current_device()
+    count = torch.cuda.device_count()
     if index >= count:
         raise ReliveError(f"device={name} cannot apply: the GPUs are numbered from 0 to {count - 1}.")
     return torch.device("cuda", index)
 
 
 def cpu_has_bfloat16() -> bool:
-    """Whether it has instructions for it. Without them, PyTorch emulates it several times slower than float32."""
+    """Returns whether the CPU has bfloat16 instructions. Emulated, it is several times slower than float32."""
     has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     return bool(has_instructions()) and torch.backends.mkldnn.is_available()

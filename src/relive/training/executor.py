@@ -38,7 +38,8 @@ class Executor:
 
     def run(self, count: int, counters: Counters) -> None:
         """Does `count` updates, and adds them to `counters`."""
-        sampler, selector = self._sampler, self._sampler.selector
+        sampler = self._sampler
+        selector = self._sampler.selector
         for _ in range(count):
             sampler.sample()
             for i, (updater, own_sampler) in enumerate(self._steps):

@@ -1,4 +1,4 @@
-"""The one loop: collect, store, learn, and tell the caller. The wall clock never changes what is learned."""
+"""The training loop: collect, store, learn, and yield events. The wall clock never changes what is learned."""
 
 import contextlib
 import math
@@ -29,12 +29,15 @@ from relive.training.validation.selection import Candidate, Score, ValidationRes
 from relive.training.validation.validator import Validator
 
 # For scoring after a signal or a time limit: a share of the run's time, and the least and most seconds.
-SCORING_SHARE, SCORING_SECONDS = 0.25, (3, 30)
+SCORING_SHARE = 0.25
+SCORING_SECONDS = (3, 30)
 LONG_WAIT_STEPS = 20_000
 UNSAVED_SECONDS_BEFORE_SCORING = 5
 
 
 class Loop:
+    """Runs an actor and a learner in turn, with validation, logs and checkpoints at their steps."""
+
     def __init__(
         self,
         settings: RunSettings,
@@ -47,17 +50,24 @@ class Loop:
         fixed_settings: State,
     ) -> None:
         """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
-        self._fixed_settings, self._artifacts = fixed_settings, artifacts
-        self.settings, self.folder, self.counters = settings, folder, learner.hyperparameters.counters
-        self.learner, self.actor, self.validator, self.logger = learner, actor, validator, logger
-        self.compiled, self._checkpoints = learner.compiled, Checkpoints(folder.checkpoints)
+        self._fixed_settings = fixed_settings
+        self._artifacts = artifacts
+        self.settings = settings
+        self.folder = folder
+        self.counters = learner.hyperparameters.counters
+        self.learner = learner
+        self.actor = actor
+        self.validator = validator
+        self.logger = logger
+        self.compiled = learner.compiled
+        self._checkpoints = Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
         self.saved_step = 0
         self._periodic_tasks_done_at = 0
         self._events: list[Event] = []
-        self._told: set[str] = set()
-        self._has_told_of_cap = False
+        self._notified: set[str] = set()
+        self._has_warned_of_cap = False
         self._saved_at = math.inf  # by perf_counter
         self.score: Score | None = None  # of the saved policy, once the run has stopped
         self._unrestored: State | None = None  # a checkpoint whose environments have not been brought back yet
@@ -94,9 +104,10 @@ class Loop:
         self._saved_at = perf_counter()
 
     def change_task(self, changes: list[str]) -> None:
-        """After `restore`, if the environment is no longer the one that the checkpoint's scores are from."""
+        """Forgets the checkpoint's scores, as the environment is no longer the one that they are from."""
         notice = f"The task has changed since the checkpoint: {'; '.join(changes)}."
-        earlier, copy = locked_files.newest(self.folder.policy), self.folder.policy_before(self.counters.steps)
+        earlier = locked_files.newest(self.folder.policy)
+        copy = self.folder.policy_before(self.counters.steps)
         if earlier.is_file():
             if not copy.exists():
                 write_atomically(copy, earlier.read_bytes())
@@ -171,7 +182,7 @@ class Loop:
         yield from self.drain()
 
     def _save_before_scoring(self) -> Iterator[Event]:
-        """The closing validation can be long, and a kill meanwhile must not lose the training."""
+        """Saves, since the closing validation can be long and a kill meanwhile must not lose the training."""
         if perf_counter() > self._saved_at + UNSAVED_SECONDS_BEFORE_SCORING:
             self.save("Training has ended, and is saved. Choosing and scoring the policy.")
             yield from self.drain()
@@ -200,10 +211,10 @@ class Loop:
 
     def log_episode(self, episode: Episode, counters: Counters) -> None:
         self._events.append(self.logger.episode(episode, counters))
-        self._judge_by_training()
+        self._check_stop_at_in_training()
 
     def keep_up(self) -> None:
-        """The logs and checkpoints that are due, for a caller who collects and learns in place of `run`."""
+        """Writes the logs and checkpoints that are due, for a caller who collects and learns in place of `run`."""
         if self.counters.steps >= self._next_periodic_step():
             self._run_periodic_tasks()
         self._save_if_due()
@@ -216,7 +227,7 @@ class Loop:
             self._score_as_it_stands(self.validator)
 
     def _score_as_it_stands(self, validator: Validator) -> None:
-        """After the checkpoint, so that a resume goes on as if the run had not stopped, and a kill loses nothing."""
+        """Scores a stopped run. This follows the checkpoint, so a resume goes on as if it had not stopped."""
         seconds = min(max(SCORING_SECONDS[0], SCORING_SHARE * self.logger.seconds), SCORING_SECONDS[1])
         deadline = math.inf if self.stopped == "caller" else perf_counter() + seconds
         progress = (self.counters.steps, self._exploration(), self.logger.scores.longest_episode)
@@ -229,8 +240,8 @@ class Loop:
             self._save_policies(kept, score)
 
     def notify(self, notice: str) -> None:
-        if notice and notice not in self._told:
-            self._told.add(notice)
+        if notice and notice not in self._notified:
+            self._notified.add(notice)
             self._events.append(Event("notice", self.counters.steps, message=notice))
 
     def drain(self) -> Iterator[Event]:
@@ -245,8 +256,10 @@ class Loop:
         return min(settings.steps or sys.maxsize, *steps)
 
     def _run_periodic_tasks(self) -> None:
-        counters, settings = self.counters, self.settings
-        since, self._periodic_tasks_done_at = self._periodic_tasks_done_at, counters.steps
+        counters = self.counters
+        settings = self.settings
+        since = self._periodic_tasks_done_at
+        self._periodic_tasks_done_at = counters.steps
 
         def is_due(period: int | None) -> bool:
             return bool(period and counters.steps >= next_multiple(since, period))
@@ -260,7 +273,7 @@ class Loop:
         if self.stopped or is_due(settings.histogram_every_steps):
             self.logger.histograms(counters.steps)
         if self.stopped:
-            self._tell_what_never_happened()
+            self._warn_of_what_never_happened()
 
     def _validate(self, is_due: bool) -> None:
         if not (validator := self.validator):
@@ -278,22 +291,23 @@ class Loop:
                 "If copies of the environment are independent, validation_process=true validates meanwhile."
             )
 
-    def _take_validations(self, validator: Validator, verdicts: Callable[[], Iterator[ValidationResult]]) -> None:
+    def _take_validations(self, validator: Validator, results: Callable[[], Iterator[ValidationResult]]) -> None:
         try:
-            for verdict in verdicts():
-                self._take_validation(validator, verdict)
+            for result in results():
+                self._take_validation(validator, result)
         except ActorFailure:
             raise
         except Exception as error:  # which leaves the training itself as it was
             raise ActorFailure(error) from error
 
-    def _take_validation(self, validator: Validator, verdict: ValidationResult) -> None:
-        candidate, step = verdict.candidate, verdict.candidate.step
-        self._events.append(self.logger.validation(step, list(verdict.panel), verdict.kept_return, verdict.kept_step))
+    def _take_validation(self, validator: Validator, result: ValidationResult) -> None:
+        candidate = result.candidate
+        step = result.candidate.step
+        self._events.append(self.logger.validation(step, list(result.panel), result.kept_return, result.kept_step))
         if validator.selector.is_solved:
             self.reached = self.settings.stop_at
-        if any(episode.capped for episode in verdict.panel) and not self._has_told_of_cap:
-            self._has_told_of_cap = True
+        if any(episode.capped for episode in result.panel) and not self._has_warned_of_cap:
+            self._has_warned_of_cap = True
             self.notify(
                 f"A validation episode was cut off at {validator.selector.cap:,} steps, so policies are compared over "
                 f"that many{'' if self.settings.stop_at is None else ', and such a score cannot reach stop_at'}. "
@@ -303,21 +317,23 @@ class Loop:
             file = self.compiled.policy_file(candidate.weights, candidate.exploration, step)
             file.save(self.folder.kept / f"step_{step}.safetensors")
 
-    def _judge_by_training(self) -> None:
-        scores, stop_at = self.logger.scores, self.settings.stop_at
+    def _check_stop_at_in_training(self) -> None:
+        scores = self.logger.scores
+        stop_at = self.settings.stop_at
         is_validated = self.validator and self.validator.plays_during_training
         if not is_validated and stop_at is not None and scores.is_window_full:
             self.reached = stop_at if scores.summaries["return_mean100"] >= stop_at else None
 
     def _finish_reason(self) -> str:
-        counters, settings = self.counters, self.settings
+        counters = self.counters
+        settings = self.settings
         if self.reached is not None and settings.stop_at is not None and self.reached >= settings.stop_at:
             return "stop_at"
         if settings.steps and counters.steps >= settings.steps:
             return "steps"
         return "episodes" if settings.episodes and counters.episodes >= settings.episodes else ""
 
-    def _tell_what_never_happened(self) -> None:
+    def _warn_of_what_never_happened(self) -> None:
         if self.stopped != "stop_at":  # which validation may have reached before any training episode did
             self.notify(self._artifacts.warning())
         if not self.counters.updates:
@@ -337,7 +353,8 @@ class Loop:
             self.save()
 
     def save(self, message: str = "") -> None:
-        counters, compiled = self.counters, self.compiled
+        counters = self.counters
+        compiled = self.compiled
         state = {
             "settings": self._fixed_settings,
             "clock": asdict(counters),
@@ -362,7 +379,9 @@ class Loop:
         self._saved_at = perf_counter()
 
     def _save_policies(self, kept: Candidate | None, score: Score | None) -> None:
-        compiled, folder, step = self.compiled, self.folder, self.counters.steps
+        compiled = self.compiled
+        folder = self.folder
+        step = self.counters.steps
         last = compiled.policy_file(compiled.weights(), self._exploration(), step)
         self.saved_policy = compiled.policy_file(kept.weights, kept.exploration, kept.step) if kept else last
         self.score = score

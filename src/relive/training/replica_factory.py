@@ -1,4 +1,4 @@
-"""Makes copies of a model that act apart from it: as a traced graph where that is possible, and else with PyTorch."""
+"""Makes replicas of the policy: as a traced graph where that is possible, and else with PyTorch."""
 
 import functools
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _NUMPY_DRAWS = {"randn": "standard_normal", "randn_like": "standard_normal", "ra
 
 @dataclass(frozen=True)
 class ReplicaFactory:
-    """`makers` has one for each device, and can be pickled."""
+    """Makes replicas and gives their weights. `makers` has one for each device, and can be pickled."""
 
     makers: list[Callable[[], PolicyReplica]]
     weights: Callable[[], Arrays]  # the model's, as they are now: those that the copies need
@@ -30,7 +30,9 @@ class ReplicaFactory:
 def copier(
     compiled: CompiledAgent, settings: AgentSettings, executor: str, devices: tuple[str, ...], rows: int
 ) -> ReplicaFactory:
-    graph, notice = None, ""
+    """Returns a factory of replicas that act on `rows` observations at a time, on these devices."""
+    graph = None
+    notice = ""
     if "cpu" in devices and executor != "eager":
         try:
             on_cpu = (
@@ -53,7 +55,8 @@ def copier(
 
 
 def _acting_graph(compiled: CompiledAgent, rows: int) -> ActingGraph:
-    engine, seen = compiled.engine, compiled.examples(rows)
+    engine = compiled.engine
+    seen = compiled.examples(rows)
     outputs = engine.probe(compiled.agent.explore, seen)
     arguments = {name: torch.from_numpy(array) for name, array in seen.items()}
     named = engine.tensors() | {f"input/{name}": tensor for name, tensor in arguments.items()}
@@ -63,7 +66,8 @@ def _acting_graph(compiled: CompiledAgent, rows: int) -> ActingGraph:
     draws = {}
     with engine.preserve_state():
         for name, draw in trace.draws.items():
-            operation, example = draw.func.__name__.partition(".")[0], draw()
+            operation = draw.func.__name__.partition(".")[0]
+            example = draw()
             if operation not in _NUMPY_DRAWS or example.dtype != torch.float32:
                 raise Untraceable(f"it draws by {operation} while acting")
             draws[name] = _NUMPY_DRAWS[operation], tuple(example.shape)
@@ -77,13 +81,16 @@ def _acting_graph(compiled: CompiledAgent, rows: int) -> ActingGraph:
 
 
 class TorchReplica:
+    """A replica that acts through PyTorch."""
+
     runs_alongside = False  # PyTorch's generators are global
 
     def __init__(self, settings: AgentSettings, spaces: Spaces, executor: str, rows: int, device: str) -> None:
         self._compiled = compiled = CompiledAgent(settings, spaces, 0, executor, 1, device)
         self.seen = compiled.examples(rows)
         self._act = compiled.acting(compiled.agent.explore, self.seen)
-        self.outputs, self.notice = self._act(), compiled.engine.notice
+        self.outputs = self._act()
+        self.notice = compiled.engine.notice
 
     def load(self, weights: Arrays) -> None:
         self._compiled.set_weights(self._compiled.weights() | weights, "The learner's network")

@@ -19,29 +19,37 @@ from relive.exploration.base import ExplorationLevel
 
 
 class ExternalActor(Actor):
+    """Hands the learner the complete steps of a program that owns the loop."""
+
     def __init__(self, stream_policy: StreamPolicy, pending: PendingSteps) -> None:
-        self.stream_policy, self.pending = stream_policy, pending
+        self.stream_policy = stream_policy
+        self.pending = pending
         super().__init__()
         self.is_as_saved = True  # whether nobody has acted or left since the latest checkpoint
-        self._fields, self._action = stream_policy.spaces.obs_spec.stored, stream_policy.spaces.actions.stored_field
+        self._fields = stream_policy.spaces.obs_spec.stored
+        self._action = stream_policy.spaces.actions.stored_field
 
     def collect(self, limit: int, counters: Counters) -> tuple[Steps, Episode | None]:
-        """Up to `limit` rows. The ledger has already counted them, and keeps the finished episodes."""
-        rows, self.pending.rows = self.pending.rows[:limit], self.pending.rows[limit:]
+        """Returns up to `limit` rows. `pending` has already counted them, and keeps the finished episodes."""
+        rows = self.pending.rows[:limit]
+        self.pending.rows = self.pending.rows[limit:]
         return Steps.joined(rows, self._fields, self._action, self.stream_policy.extras), None
 
     def level(self, counters: Counters, env: int | None = None) -> ExplorationLevel:
         return self.stream_policy.explorer.level(counters)
 
     def diagnostics(self, counters: Counters) -> dict[str, float]:
-        pending, counts = self.pending, self.pending.counts
+        pending = self.pending
+        counts = self.pending.counts
         waiting = {"users": len(pending.present), "waiting_steps": len(pending.waiting)}
         return {"actions": counts.given} | waiting | {"dropped_steps": counts.dropped, "late_rewards": counts.late}
 
     def state_dict(self) -> State:
-        """All that was ready must have been taken."""
-        pending, now = self.pending, time.monotonic()
-        steps, self.is_as_saved = list(pending.waiting.values()), True
+        """Returns the waiting steps and their users' states. All ready rows must have been collected."""
+        pending = self.pending
+        now = time.monotonic()
+        steps = list(pending.waiting.values())
+        self.is_as_saved = True
         episodes = list(dict.fromkeys(step.episode for step in steps))
         numbers = {episode: number for number, episode in enumerate(episodes)}
         waiting = {
@@ -78,9 +86,12 @@ class ExternalActor(Actor):
         return {"ledger": own, "crowd": stream_policy, "spaces": describe_spaces(self.stream_policy.spaces)}
 
     def load_state_dict(self, state: State, replay_actions: bool) -> str:
-        """Time that passed while it was down does not count against a waiting step."""
-        pending, own, now = self.pending, state["ledger"], time.monotonic()
-        firsts, afters = iter(unstacked(own["firsts"])), iter(unstacked(own["afters"]))
+        """Restores the waiting steps. Time that passed while it was down does not count against them."""
+        pending = self.pending
+        own = state["ledger"]
+        now = time.monotonic()
+        firsts = iter(unstacked(own["firsts"]))
+        afters = iter(unstacked(own["afters"]))
         episodes = []
         for policy_state, (user, stream, total, length) in zip(
             self.stream_policy.load_state_dict(state["crowd"]), own["trails"], strict=True
@@ -92,7 +103,8 @@ class ExternalActor(Actor):
         pending.long_silent = OrderedDict((_user(user), sequence) for user, sequence in own["long_silent"])
         for number, row in zip(np.flatnonzero(own["has_latest"]), unstacked(own["latests"]), strict=True):
             episodes[number].latest = row
-        pending.counts, pending.free_streams = Counts(**own["counts"]), own["free_streams"]
+        pending.counts = Counts(**own["counts"])
+        pending.free_streams = own["free_streams"]
         pending.unrewarded = OrderedDict((sequence, _user(user)) for sequence, user in own["unrewarded"])
         pending.silent = OrderedDict((_user(user), sequence) for user, sequence in own["silent"])
         pending.present = {episodes[number].user: episodes[number] for number in own["present"]}
@@ -108,5 +120,5 @@ class ExternalActor(Actor):
 
 
 def _user(saved: Any) -> Hashable:
-    """JSON has no tuples."""
+    """Returns a saved user's name with its tuples, which JSON has made lists."""
     return tuple(map(_user, saved)) if isinstance(saved, list) else saved

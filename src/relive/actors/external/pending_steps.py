@@ -19,7 +19,8 @@ from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED
 from relive.policy.acting import PolicyState
 
 SHORTEST_WAIT_STEPS = 1000
-_WAIT_PER_USER, _WAIT_PER_DELAY = 10, 2
+_WAIT_PER_USER = 10
+_WAIT_PER_DELAY = 2
 _LONGEST_WAIT_FOR_USERS = 5000  # users who have left count too, so without it they would extend their own wait
 _DELAY_MEMORY_STEPS = 100_000  # so that one very late reward does not slow learning for ever
 _REMEMBERED_DROPS = 10_000
@@ -35,6 +36,8 @@ class Ticket(NamedTuple):
 
 @dataclass(frozen=True)
 class TimeoutPolicy:
+    """How long a step may wait for its reward and next observation."""
+
     most_waiting: int
     steps: int | None = None  # None follows the delays and the number of users
     seconds: float | None = None
@@ -56,6 +59,8 @@ class PendingEpisode:
 
 @dataclass(slots=True, eq=False)
 class Step:
+    """An action that has been given, and waits for its reward and next observation."""
+
     episode: PendingEpisode
     sequence: int
     given_at: float  # by time.monotonic
@@ -68,6 +73,8 @@ class Step:
 
 @dataclass
 class Counts:
+    """The running counts of a live system's steps."""
+
     given: int = 0
     dropped: int = 0
     late: int = 0  # rewards that came after their steps were dropped
@@ -81,10 +88,14 @@ class Counts:
 
 
 class PendingSteps:
-    """`rows` and `finished` hold what is ready, until they are taken. Complete steps advance the clock."""
+    """The steps that wait.
 
-    def __init__(self, patience: TimeoutPolicy) -> None:
-        self.patience, self.counts = patience, Counts()
+    `rows` and `finished` hold what is ready, until taken. Complete steps advance the counters.
+    """
+
+    def __init__(self, timeouts: TimeoutPolicy) -> None:
+        self.timeouts = timeouts
+        self.counts = Counts()
         self.rows: list[Row] = []
         self.finished: list[tuple[Episode, Counters]] = []
         self.present: dict[Hashable, PendingEpisode] = {}  # the users in an episode
@@ -96,7 +107,7 @@ class PendingSteps:
 
     @property
     def next_number(self) -> int:
-        """That of the next ticket."""
+        """The next ticket's number."""
         sequence, number = self.counts.jumps[-1]
         return number + self.counts.given - sequence
 
@@ -106,13 +117,13 @@ class PendingSteps:
             self.counts.jumps.append([self.counts.given, number])
 
     def cut_episodes(self, counters: Counters) -> None:
-        """After a crash, a user's next observation does not follow from its last known step."""
+        """Truncates every open episode. After a crash, a user's next observation does not follow its last step."""
         for user in list(self.present):
             self.end(user, None, TRUNCATED, counters)
         self.counts.has_forgotten_users = True
 
     def expect(self, users: int) -> None:
-        """So many act at once, and none of them can answer before all have."""
+        """Allows for `users` acting at once, none of whom can answer before all have."""
         self._note_delay(self.counts.given - users)
 
     def add(self, user: Hashable, row: Arrays, move: Move, state: PolicyState, counters: Counters) -> Ticket:
@@ -122,7 +133,9 @@ class PendingSteps:
         else:
             self.present[user] = episode = PendingEpisode(user, state, row)
             self._hear_from(user)
-        counts, ticket, episode.latest = self.counts, Ticket(user, self.next_number), row
+        counts = self.counts
+        ticket = Ticket(user, self.next_number)
+        episode.latest = row
         episode.policy_state = state
         flags = EXPLORED if move.is_explored else 0
         self.waiting[counts.given] = step = Step(
@@ -135,7 +148,7 @@ class PendingSteps:
         return ticket
 
     def end(self, user: Hashable, row: Arrays | None, flags: int, counters: Counters) -> None:
-        """A termination needs no `row`, as nothing is read from it. A truncation without one drops the last step."""
+        """Ends a user's episode. A termination needs no `row`; a truncation without one drops the last step."""
         episode = self.present.pop(user, None)
         if episode is None:
             if user not in self.silent and not self.counts.has_forgotten_users:
@@ -150,8 +163,9 @@ class PendingSteps:
             self._follow(episode, row, flags, counters)
 
     def reward(self, ticket: Ticket, reward: float, counters: Counters) -> bool:
-        """False if the step has been dropped."""
-        user, sequence = ticket.user, self._sequence(ticket.sequence)
+        """Gives a step its reward. Returns False if the step has been dropped."""
+        user = ticket.user
+        sequence = self._sequence(ticket.sequence)
         if sequence is None:
             self.counts.late += 1
             return False
@@ -170,7 +184,7 @@ class PendingSteps:
         return False
 
     def _sequence(self, number: int) -> int | None:
-        """Of the step that a ticket's number names. None if that was lost in a crash."""
+        """Returns the sequence of the step that a ticket's number names, or None if a crash lost it."""
         jumps = self.counts.jumps
         after = max(1, bisect.bisect_right(jumps, number, key=lambda jump: jump[1]))
         sequence = jumps[after - 1][0] + number - jumps[after - 1][1]
@@ -189,15 +203,16 @@ class PendingSteps:
     def longest_wait(self) -> int:
         by_delay = _WAIT_PER_DELAY * max(self.counts.longest_delays)
         by_users = min(_WAIT_PER_USER * len(self.present), _LONGEST_WAIT_FOR_USERS)
-        return self.patience.steps or max(SHORTEST_WAIT_STEPS, by_users, by_delay)
+        return self.timeouts.steps or max(SHORTEST_WAIT_STEPS, by_users, by_delay)
 
     def expire(self, counters: Counters) -> None:
-        """The oldest step is always one that others of its user's wait behind."""
-        patience, earliest = self.patience, self.counts.given - 1 - self.longest_wait()
-        given_by = time.monotonic() - patience.seconds if patience.seconds else -math.inf
+        """Gives up on steps that have waited too long, oldest first, as their users' later steps wait behind them."""
+        timeouts = self.timeouts
+        earliest = self.counts.given - 1 - self.longest_wait()
+        given_by = time.monotonic() - timeouts.seconds if timeouts.seconds else -math.inf
         while self.waiting:
             step = next(iter(self.waiting.values()))
-            if step.sequence >= earliest and step.given_at >= given_by and len(self.waiting) <= patience.most_waiting:
+            if step.sequence >= earliest and step.given_at >= given_by and len(self.waiting) <= timeouts.most_waiting:
                 break
             if step.reward is not None and step.episode.latest is not None:  # its user has left, so no reward follows
                 step.after, step.flags = step.episode.latest, step.flags | TERMINATED
@@ -225,8 +240,9 @@ class PendingSteps:
             self._leave(steps[0], counters)
 
     def _leave(self, step: Step, counters: Counters) -> None:
-        """Takes a trail's first step out, whether it is complete or not."""
-        episode, is_rewarded = step.episode, step.reward is not None
+        """Takes an episode's first waiting step out, whether it is complete or not."""
+        episode = step.episode
+        is_rewarded = step.reward is not None
         episode.steps.popleft()
         del self.waiting[step.sequence]
         episode.total_reward += step.reward or 0.0

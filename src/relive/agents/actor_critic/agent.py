@@ -32,19 +32,21 @@ from relive.ops.losses import squared_loss, td_error
 from relive.ops.targets import gather_action
 
 
-def least(values: list[Tensor]) -> Tensor:
-    """The actor seeks out whatever a critic overrates, so the lowest estimate is the safer."""
+def min_q_values(values: list[Tensor]) -> Tensor:
+    """Returns the minimum of the critics' Q-values: clipped double Q-learning (Fujimoto et al., 2018)."""
     return functools.reduce(torch.minimum, values)
 
 
 class ActorCriticAgent(Agent):
+    """An off-policy actor-critic, for continuous or discrete actions."""
+
     settings: ActorCriticSettings
     inputs: Inputs
 
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         self._is_discrete = spaces.actions.is_discrete
-        self._soft = soft = settings if isinstance(settings, SAC) else None
+        self._sac = sac = settings if isinstance(settings, SAC) else None
         self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
@@ -53,8 +55,8 @@ class ActorCriticAgent(Agent):
         self.distribution = action_distribution(settings, spaces)
         self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.distribution.outputs)
         self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
-        self.target_critics = None if soft and soft.batch_norm else copied(self.critics).eval()
-        self.temperature = Temperature(soft.temperature_start) if soft else None
+        self.target_critics = None if sac and sac.batch_norm else copied(self.critics).eval()
+        self.temperature = Temperature(sac.temperature_start) if sac else None
         names = ("inputs", "scale", "limits", "actor", "critics", "target_actor", "target_critics", "temperature")
         self.networks = nn.ModuleDict({name: part for name in names if (part := getattr(self, name))})
 
@@ -69,31 +71,33 @@ class ActorCriticAgent(Agent):
             self.declare_update(self.critic_loss, self.critics, self.target_critics),
             dataclasses.replace(actor_update, learning_rate=rates, every=every, prefix="actor_"),
         ]
-        if soft and self.temperature and soft.learn_temperature:
-            rate = self.hyperparameters.declare("temperature_learning_rate", soft.temperature_learning_rate)
+        if sac and self.temperature and sac.learn_temperature:
+            rate = self.hyperparameters.declare("temperature_learning_rate", sac.temperature_learning_rate)
             updates.append(Update(self.temperature.loss, self.temperature, Adam(), rate, every=every, prefix=None))
         self.updates = updates
 
     def critic_loss(self, batch: Batch) -> Losses:
-        observation, next_observation = self.inputs(batch.observation), self.inputs(batch.next_observation)
+        observation = self.inputs(batch.observation)
+        next_observation = self.inputs(batch.next_observation)
         with torch.no_grad():
-            next_features, proposal = self._next_move(next_observation)
-        features, action = self.critics.train().encoder(observation), None if self._is_discrete else batch.action
+            next_features, sample = self._next_sample(next_observation)
+        features = self.critics.train().encoder(observation)
+        action = None if self._is_discrete else batch.action
         if self.target_critics:
             values = self.critics(features, action)
             with torch.no_grad():
-                next_values = self.target_critics(next_features, proposal.action)
+                next_values = self.target_critics(next_features, sample.action)
         else:
-            values, next_values = self._in_one_pass(features, action, next_features, proposal.action)
+            values, next_values = self._in_one_pass(features, action, next_features, sample.action)
 
-        following = proposal.expected(least(next_values))
-        if self._soft and self._soft.entropy_in_targets:
-            following = following + self._bonus(proposal)
+        next_q_value = sample.expected(min_q_values(next_values))
+        if self._sac and self._sac.entropy_in_targets:
+            next_q_value = next_q_value + self._entropy_bonus(sample)
         if self.limits:
-            following = self.limits(following, self.scale)
-        target = self.scale(batch.reward) + batch.discount * following
-        taken = [gather_action(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
-        errors = [td_error(one, target) for one in taken]
+            next_q_value = self.limits(next_q_value, self.scale)
+        target = self.scale(batch.reward) + batch.discount * next_q_value
+        q_values = [gather_action(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
+        errors = [td_error(one, target) for one in q_values]
         return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
 
     def _weighted(self, losses: Tensor, target: Tensor, errors: list[Tensor], weight: Tensor | None) -> Losses:
@@ -102,8 +106,8 @@ class ActorCriticAgent(Agent):
             return losses, metrics
         return losses * weight, metrics | {PRIORITY: torch.stack(errors).detach().abs().mean(0)}
 
-    def _next_move(self, observation: Observation) -> tuple[Tensor, PolicySample]:
-        """The features that the next values are read from, and what the policy would do there."""
+    def _next_sample(self, observation: Observation) -> tuple[Tensor, PolicySample]:
+        """Returns the critics' features of the next observation, and the policy's sample there."""
         features = (self.target_critics or self.critics).eval().encoder(observation)
         if self.target_actor:
             outputs = self.target_actor(features)
@@ -114,7 +118,7 @@ class ActorCriticAgent(Agent):
     def _in_one_pass(
         self, features: Tensor, action: Tensor | None, next_features: Tensor, next_action: Tensor | None
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """CrossQ (Bhatt et al., 2024): with no target network, both steps must share batch norm's statistics."""
+        """Returns current and next Q-values from one batch-normed pass, as in CrossQ (Bhatt et al., 2024)."""
         actions = None if action is None or next_action is None else torch.cat([action, next_action])
         halves = [both.split(len(features)) for both in self.critics(torch.cat([features, next_features]), actions)]
         return [now for now, _ in halves], [then.detach() for _, then in halves]
@@ -123,20 +127,20 @@ class ActorCriticAgent(Agent):
         observation = self.inputs(batch.observation)
         with torch.no_grad():  # only the critics train the encoder (Yarats et al., 2021)
             features = self.critics.eval().encoder(observation)
-        proposal = self.distribution.rsample(self.actor(features), observation.get(MASK))
-        gains = proposal.expected(least(self.critics(features, proposal.action, None if self._soft else 1)))
+        sample = self.distribution.rsample(self.actor(features), observation.get(MASK))
+        objective = sample.expected(min_q_values(self.critics(features, sample.action, None if self._sac else 1)))
         if self.settings.action_penalty:
-            gains = gains - batch.hyperparameters["action_penalty"] * proposal.size
-        if self._soft and self.temperature and proposal.entropy is not None:
-            gains = gains + self._bonus(proposal)
-            if self._soft.learn_temperature:
-                excess = proposal.entropy.detach() - self._target_entropy(self._soft, observation.get(MASK))
+            objective = objective - batch.hyperparameters["action_penalty"] * sample.size
+        if self._sac and self.temperature and sample.entropy is not None:
+            objective = objective + self._entropy_bonus(sample)
+            if self._sac.learn_temperature:
+                excess = sample.entropy.detach() - self._target_entropy(self._sac, observation.get(MASK))
                 self.temperature.excess.copy_(excess.mean())
-        return -gains, {} if proposal.entropy is None else {"entropy": proposal.entropy}
+        return -objective, {} if sample.entropy is None else {"entropy": sample.entropy}
 
-    def _bonus(self, proposal: PolicySample) -> Tensor:
-        assert self.temperature and proposal.entropy is not None
-        bonus: Tensor = self.temperature() * proposal.entropy
+    def _entropy_bonus(self, sample: PolicySample) -> Tensor:
+        assert self.temperature and sample.entropy is not None
+        bonus: Tensor = self.temperature() * sample.entropy
         return bonus
 
     def _target_entropy(self, settings: SAC, mask: Tensor | None) -> Tensor | float:
@@ -153,8 +157,10 @@ class ActorCriticAgent(Agent):
 
     @torch.no_grad()
     def explore(self, observation: Observation) -> dict[str, Tensor]:
-        outputs, mask = self.actor(self._features(observation)), observation.get(MASK)
-        drawn, share = self.distribution.act(outputs, mask, explores=True), self.settings.action_noise_share
+        outputs = self.actor(self._features(observation))
+        mask = observation.get(MASK)
+        drawn = self.distribution.act(outputs, mask, explores=True)
+        share = self.settings.action_noise_share
         if not self._is_discrete or share == 1:  # a continuous action gets its noise from the explorer
             return drawn
         is_drawn = torch.rand_like(outputs)[:, 0] < share
@@ -175,10 +181,11 @@ class ActorCriticAgent(Agent):
         return features
 
     def _values(self, features: Tensor, action: Tensor | None) -> Tensor:
-        return self.scale.undo(least(self.critics(features, action)))
+        return self.scale.undo(min_q_values(self.critics(features, action)))
 
     def explorer(self, streams: int, seed: int) -> Explorer:
-        settings, actions = self.settings, self.spaces.actions
+        settings = self.settings
+        actions = self.spaces.actions
         randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         if self._is_discrete:
             return EpsilonGreedy(*randomness, actions.count, streams, seed, self._temperature)
@@ -186,7 +193,7 @@ class ActorCriticAgent(Agent):
         return ActionNoiseExplorer(*randomness, actions.size, streams, seed, self._temperature, *noise)
 
     def _temperature(self) -> float:
-        """In reward units."""
+        """Returns the entropy temperature, in unscaled reward units."""
         return float(self.temperature()) * self.scale.current_unit() if self.temperature else 0.0
 
     def observe(self, steps: Steps) -> None:
@@ -196,7 +203,7 @@ class ActorCriticAgent(Agent):
             self.limits.observe(steps.reward, steps.flags)
 
     def prepare(self) -> None:
-        """Where the unit of values changes, the critics and the temperature are changed to match."""
+        """Publishes the normalisers. If the reward scale changes, the critics and the temperature follow it."""
         self.inputs.publish()
         if self.limits:
             self.limits.publish()
@@ -204,5 +211,5 @@ class ActorCriticAgent(Agent):
             self.critics.scale_outputs(factor)
             if self.target_critics:
                 self.target_critics.scale_outputs(factor)
-            if self.temperature and self._soft and self._soft.learn_temperature:
+            if self.temperature and self._sac and self._sac.learn_temperature:
                 self.temperature.scale(factor)

@@ -15,6 +15,7 @@ IMAGE_FEATURES = 64  # beside thousands of them, a critic would hardly notice a 
 
 
 def action_distribution(settings: ActorCriticSettings, spaces: Spaces) -> ActionDistribution:
+    """Returns the distribution that the actor's outputs parametrise."""
     if spaces.actions.is_discrete:
         return CategoricalPolicy(spaces.actions.count)
     if isinstance(settings, DDPG):
@@ -25,7 +26,9 @@ def action_distribution(settings: ActorCriticSettings, spaces: Spaces) -> Action
 def actor_and_critics(
     settings: ActorCriticSettings, spaces: Spaces, inputs: Inputs, actor_outputs: int
 ) -> tuple[PolicyNetwork, Critics]:
-    actions, hidden = spaces.actions, settings.hidden
+    """Returns the actor and the critics. The critics own the encoder."""
+    actions = spaces.actions
+    hidden = settings.hidden
     encoder, features = encoder_for(settings, spaces, inputs, IMAGE_FEATURES if actions.is_continuous else None)
 
     def critic(inputs: int, outputs: int) -> nn.Module:

@@ -109,15 +109,15 @@ class CompositeAgent(Agent):
         return self.vision.latent_encoder(steps) if self.vision and self.vision.latent_encoder else steps
 
     def _advance(self, observation: Observation, action: Tensor, is_drawn: bool) -> Outcome:
-        """The model's step, with its reward as the agent learns rewards."""
+        """Returns the model's step, with its reward clipped and shaped as the agent learns rewards."""
         assert self.dynamics
-        following, reward, ending = self.dynamics.advance(observation, action, is_drawn)
+        next_observation, reward, ending = self.dynamics.advance(observation, action, is_drawn)
         if clip := self.settings.reward_clip:
             reward = reward.clamp(-clip, clip)
         if self.shaping:
-            now, then = (self.shaping.potential(one).detach() for one in (observation, following))
+            now, then = (self.shaping.potential(one).detach() for one in (observation, next_observation))
             reward = reward + self.settings.gamma * (1 - ending) * then - now
-        return Outcome(following, reward, ending)
+        return Outcome(next_observation, reward, ending)
 
     def _seen(self, observation: Observation) -> Observation:
         return self.vision.latents(observation) if self.vision else observation

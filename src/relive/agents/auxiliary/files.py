@@ -18,7 +18,7 @@ from relive.policy.file import describe_obs_spec, read_obs_spec
 
 
 def _located(given: Any, setting: str, kind: str) -> Path:
-    """The file itself, or a run's."""
+    """Returns the file itself, or that of the run which `given` names."""
     path = as_path(given, setting)
     path = getattr(RunFolder(path), kind) if path.is_dir() else path
     if not path.is_file():
@@ -41,6 +41,8 @@ class DataRange:
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A saved dynamics model."""
+
     spaces: Spaces
     hidden: tuple[int, ...] | None  # None for the user's own network
     weights: Arrays
@@ -77,7 +79,7 @@ class ModelFile:
 
 
 def model_outputs(obs_spec: ObservationSpec, rows: int) -> Arrays:
-    """Each field's expected value; or for categories and bits, their chances."""
+    """Returns zeroed outputs of a model's graph: each field's mean, or probabilities for categories and bits."""
 
     def expected(field: Field) -> Array:
         if field.counts:
@@ -91,6 +93,8 @@ def model_outputs(obs_spec: ObservationSpec, rows: int) -> Arrays:
 
 @dataclass(frozen=True)
 class VaeFile:
+    """A saved VAE."""
+
     given: tuple[int, ...]  # the height, width and channels of the images that it was made for
     frame: tuple[int, ...]  # the same, once they are stored
     dtype: str  # likewise

@@ -41,6 +41,8 @@ class EncodedBatch:
 
 
 class CustomAgent(Agent):
+    """Runs a user's `Algorithm`, and gives it normalisers, an encoder, target networks and exploration."""
+
     settings: Algorithm
     inputs: Inputs
 
@@ -57,30 +59,33 @@ class CustomAgent(Agent):
 
         # Only the first network's loss trains the encoder, as only the critics' does in an actor-critic.
         trained = [nn.ModuleList([module] if place else [module, encoder]) for place, module in enumerate(own.values())]
-        self._trained, self._trailing = nn.ModuleList(trained), copied(nn.ModuleList(trained)).eval()
-        self._trailing.requires_grad_(False)
+        self._trained = nn.ModuleList(trained)
+        self._targets = copied(nn.ModuleList(trained)).eval()
+        self._targets.requires_grad_(False)
         self.networks = nn.ModuleDict(
-            {"inputs": self.inputs, "scale": self.scale, "online": self._trained, "target": self._trailing}
+            {"inputs": self.inputs, "scale": self.scale, "online": self._trained, "target": self._targets}
         )
-        trailing: list[Any] = list(self._trailing)
-        self._encoder, self._target_encoder = encoder, trailing[0][1]
+        targets: list[Any] = list(self._targets)
+        self._encoder = encoder
+        self._target_encoder = targets[0][1]
         self._online = SimpleNamespace(**own)
-        self._target = SimpleNamespace(**{name: twin[0] for name, twin in zip(own, trailing, strict=True)})
+        self._target = SimpleNamespace(**{name: target[0] for name, target in zip(own, targets, strict=True)})
         self.updates = [
             dataclasses.replace(
-                self.declare_update(functools.partial(self._loss, name, not place), trained[place], twin),
+                self.declare_update(functools.partial(self._loss, name, not place), trained[place], target),
                 prefix=f"{name}_" if place else "",
             )
-            for place, (name, twin) in enumerate(zip(own, trailing, strict=True))
+            for place, (name, target) in enumerate(zip(own, targets, strict=True))
         ]
 
     def _loss(self, name: str, is_first: bool, batch: Batch) -> Losses:
         self._trained.train()
         with torch.no_grad():
-            following = self._target_encoder(self.inputs(batch.next_observation))
-        features, reward = self._encoder(self.inputs(batch.observation)), self.scale(batch.reward)
+            next_features = self._target_encoder(self.inputs(batch.next_observation))
+        features = self._encoder(self.inputs(batch.observation))
+        reward = self.scale(batch.reward)
         masks = (self._mask(batch.observation, features), self._mask(batch.next_observation, features))
-        given = EncodedBatch(features, batch.action, reward, batch.discount, following, *masks)
+        given = EncodedBatch(features, batch.action, reward, batch.discount, next_features, *masks)
         entries = self.settings.losses(self._online, self._target, given)
         if not (isinstance(entries, dict) and name in entries and all(map(torch.is_tensor, entries.values()))):
             raise ReliveError(f'{self._name}.losses must return tensors by name, with one for "{name}".')
@@ -116,7 +121,7 @@ class CustomAgent(Agent):
         return {"action": outputs.clamp(-1, 1), "center": unsquashed(outputs), "spread": torch.zeros_like(outputs)}
 
     def value(self, observation: Observation) -> Tensor:
-        """NaN for continuous actions, which is not logged."""
+        """Returns the greedy action's Q-value, or NaN, which is not logged, for continuous actions."""
         outputs = self.act(observation)
         return (
             gather_action(outputs["values"], outputs["action"])
@@ -125,7 +130,8 @@ class CustomAgent(Agent):
         )
 
     def explorer(self, streams: int, seed: int) -> Explorer:
-        settings, actions = self.settings, self.spaces.actions
+        settings = self.settings
+        actions = self.spaces.actions
         randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         if settings.continuous:
             noise = ((0.0,), settings.action_noise_sigma, settings.action_noise_share)

@@ -38,7 +38,7 @@ NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with 
 
 
 class ScalarQ:
-    """The plain ValueForm: one value for each action."""
+    """The plain `QHead`: one Q-value for each action."""
 
     def __init__(self, settings: DQN) -> None:
         self._delta = settings.huber_delta if settings.loss == "huber" else None
@@ -52,12 +52,16 @@ class ScalarQ:
     def mean(self, estimate: Tensor) -> Tensor:
         return estimate
 
-    def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        error = td_error(outputs, reward + discount * following)
+    def loss(
+        self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, next_q_values: Tensor
+    ) -> Tensor:
+        error = td_error(outputs, reward + discount * next_q_values)
         return huber_loss(error, self._delta) if self._delta else squared_loss(error)
 
 
 class DQNAgent(Agent):
+    """DQN, with double, dueling, noisy, distributional, Munchausen and conservative variants."""
+
     settings: DQN
     inputs: Inputs
 
@@ -70,14 +74,14 @@ class DQNAgent(Agent):
         self.networks = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self.online, "target": self.target}
         )
-        self.form: QHead = ScalarQ(settings) if settings.head == "scalar" else QuantileQ(settings)
+        self.head: QHead = ScalarQ(settings) if settings.head == "scalar" else QuantileQ(settings)
         self.support: Support | None = None
         if settings.head == "categorical":
             ends = (settings.value_min, settings.value_max)
             self.support = Support(settings.atoms, *ends, settings.gamma, settings.reward_clip)
             self.networks.add_module("support", self.support)
             self.gamma.listeners.append(self.support.set_gamma)
-            self.form = CategoricalQ(self.support, self.scale)
+            self.head = CategoricalQ(self.support, self.scale)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         if self.limits:
             self.networks.add_module("limits", self.limits)
@@ -95,49 +99,53 @@ class DQNAgent(Agent):
         )
 
     def loss(self, batch: Batch) -> Losses:
-        form, action, discount = self.form, batch.action, batch.discount
-        observation, next_observation = self.inputs(batch.observation), self.inputs(batch.next_observation)
+        head = self.head
+        action = batch.action
+        discount = batch.discount
+        observation = self.inputs(batch.observation)
+        next_observation = self.inputs(batch.next_observation)
         scaled = dataclasses.replace(
             batch, observation=observation, reward=self.scale(batch.reward), next_observation=next_observation
         )
 
         with noise(self._noisy):
-            reward, following = self._td_target(scaled)
-            taus = form.taus(reward, are_drawn=True)
+            reward, next_q_values = self._td_target(scaled)
+            taus = head.taus(reward, are_drawn=True)
             outputs = self.online.train()(observation, taus)
         taken = gather_action(outputs, action)
-        losses = form.loss(taken, taus, reward, discount, following)
+        losses = head.loss(taken, taus, reward, discount, next_q_values)
 
-        target = reward + discount * form.mean(following)
-        error = td_error(form.mean(form.estimate(taken.detach())), target)
+        target = reward + discount * head.mean(next_q_values)
+        error = td_error(head.mean(head.estimate(taken.detach())), target)
         metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(error)}
         if batch.weight is not None:
             metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
         if self.settings.conservatism:
-            penalty = conservative_penalty(form.mean(form.estimate(outputs)), action, observation.get(MASK))
-            losses, metrics = (
-                losses + batch.hyperparameters["conservatism"] * penalty,
-                metrics | {"conservative_gap": penalty},
-            )
+            penalty = conservative_penalty(head.mean(head.estimate(outputs)), action, observation.get(MASK))
+            losses = losses + batch.hyperparameters["conservatism"] * penalty
+            metrics = metrics | {"conservative_gap": penalty}
         if batch.weight is not None:
             losses = losses * batch.weight
         if self.extra_loss:
-            terms = self.extra_loss(scaled, form.mean(form.estimate(outputs)))
-            losses, metrics = sum(terms.values(), losses), metrics | terms
+            terms = self.extra_loss(scaled, head.mean(head.estimate(outputs)))
+            losses = sum(terms.values(), losses)
+            metrics = metrics | terms
         return losses, metrics
 
     @torch.no_grad()
     def _td_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The reward, and the estimate of what follows it, which the target network gives."""
-        settings, form, mask = self.settings, self.form, batch.next_observation.get(MASK)
-        taus = form.taus(batch.reward, are_drawn=True)
-        estimates = form.estimate(self.target(batch.next_observation, taus))
+        """Returns the TD target's two parts: the reward, and the target network's estimate of the next Q-value."""
+        settings = self.settings
+        head = self.head
+        mask = batch.next_observation.get(MASK)
+        taus = head.taus(batch.reward, are_drawn=True)
+        estimates = head.estimate(self.target(batch.next_observation, taus))
         if settings.double:  # one network picks the action and the other prices it (van Hasselt et al., 2016)
             values = self._values(self.online.eval(), batch.next_observation)
-        elif settings.head == "implicit":  # picking by the fractions that were drawn would favour the lucky draws
+        elif settings.head == "implicit":  # picking by the quantile levels that were drawn would favour the lucky draws
             values = self._values(self.target, batch.next_observation)
         else:
-            values = form.mean(estimates)
+            values = head.mean(estimates)
         if not settings.munchausen:
             best = gather_action(estimates, masked_argmax(values, mask))
             return batch.reward, self.limits(best, self.scale) if self.limits else best
@@ -151,8 +159,8 @@ class DQNAgent(Agent):
         )
 
     def _values(self, network: nn.Module, observation: Observation) -> Tensor:
-        taus = self.form.taus(next(iter(observation.values())), are_drawn=False)
-        return self.form.mean(self.form.estimate(network(observation, taus)))
+        taus = self.head.taus(next(iter(observation.values())), are_drawn=False)
+        return self.head.mean(self.head.estimate(network(observation, taus)))
 
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
@@ -168,7 +176,8 @@ class DQNAgent(Agent):
         return outputs
 
     def explorer(self, streams: int, seed: int) -> Explorer:
-        settings, actions = self.settings, self.spaces.actions.count
+        settings = self.settings
+        actions = self.spaces.actions.count
         warmup_steps = settings.random_steps()
         if settings.exploration == "boltzmann":
             return Boltzmann(settings.temperatures(), self.scale.current_unit, warmup_steps, actions, seed)
@@ -183,7 +192,10 @@ class DQNAgent(Agent):
             self.support.observe(steps)
 
     def prepare(self) -> None:
-        """Where the units change, the heads are changed to match. A user's whole network has to learn the new unit."""
+        """Publishes the normalisers.
+
+        If the reward scale changes the heads follow it; a user's network must learn it.
+        """
         self.inputs.publish()
         if self.limits:
             self.limits.publish()

@@ -21,17 +21,20 @@ _USAGE = "extra_loss must be a function f(network, batch, values) that returns a
 
 
 class ExtraLoss:
+    """Calls the user's `extra_loss`, and checks what it returns."""
+
     def __init__(self, function: Any, online: nn.Module, values: Values, obs_spec: ObservationSpec) -> None:
         called = function.forward if isinstance(function, nn.Module) else function
         if inspect.isbuiltin(called) or not import_paths.takes(called, 3):
             raise ReliveError(f"{_USAGE}.")
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             raise ReliveError("extra_loss has weights, which nothing would train. Put them in encoder or network.")
-        self._function, self._fields = function, obs_spec.features
+        self._function = function
+        self._fields = obs_spec.features
         self._network = _AsTheUserSeesIt(online, values, obs_spec.features)
 
     def __call__(self, batch: Batch, values: Tensor) -> dict[str, Tensor]:
-        """The terms, under the names by which they are logged."""
+        """Returns the loss terms, under the names by which they are logged."""
         nested = dataclasses.replace(
             batch,
             observation=nest(self._fields, channels_first(self._fields, batch.observation)),
@@ -59,7 +62,9 @@ class _AsTheUserSeesIt(nn.Module):
 
     def __init__(self, online: nn.Module, values: Values, fields: tuple[Field, ...]) -> None:
         super().__init__()
-        self.online, self._values, self._fields = online, values, fields
+        self.online = online
+        self._values = values
+        self._fields = fields
         # The batch's own observations get their masks back, so that the dueling mean is the one that is trained.
         self.masks: list[tuple[Any, Tensor]] = []
 

@@ -1,4 +1,4 @@
-"""What a Q-network's outputs stand for, where they are a distribution of returns. dqn.py has the plain form."""
+"""Distributional Q-value heads: C51, QR-DQN and IQN. agent.py has the scalar one."""
 
 from typing import Protocol
 
@@ -12,23 +12,28 @@ from relive.ops.distributional import categorical_projection, cross_entropy, qua
 
 
 class QHead(Protocol):
+    """What a Q-network's outputs for each action stand for, and their loss."""
+
     def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
-        """Where quantiles are taken, for a batch `like` this. Acting never draws them, so that it repeats."""
+        """Returns the quantile levels for a batch `like` this, if any. Acting never draws them, so that it repeats."""
 
     def estimate(self, outputs: Tensor) -> Tensor:
-        """The outputs in the form in which those of several actions can be averaged."""
+        """Returns the outputs in a form in which those of several actions can be averaged."""
 
     def mean(self, estimate: Tensor) -> Tensor: ...
 
-    def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        """For each sample: from the taken action's outputs `at` some fractions, and the next state's estimate."""
+    def loss(
+        self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, next_q_values: Tensor
+    ) -> Tensor:
+        """Returns each sample's loss, from the taken action's outputs at the levels `at`, and the next estimate."""
 
 
 class CategoricalQ:
     """Logits of evenly spaced returns: C51 (Bellemare et al., 2017)."""
 
     def __init__(self, support: Support, scale: RewardNormalizer) -> None:
-        self._support, self._scale = support, scale
+        self._support = support
+        self._scale = scale
 
     def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
         return None
@@ -39,17 +44,20 @@ class CategoricalQ:
     def mean(self, estimate: Tensor) -> Tensor:
         return (estimate * self._scale.forward(self._support.atoms)).sum(-1)
 
-    def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+    def loss(
+        self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, next_q_values: Tensor
+    ) -> Tensor:
         atoms = self._scale.forward(self._support.atoms)
         returns = reward.unsqueeze(1) + discount.unsqueeze(1) * atoms
-        return cross_entropy(outputs, categorical_projection(returns, following, atoms))
+        return cross_entropy(outputs, categorical_projection(returns, next_q_values, atoms))
 
 
 class QuantileQ:
-    """Returns at evenly spaced fractions, as in QR-DQN, or at random ones, as in IQN (Dabney et al., 2018)."""
+    """Quantiles of the return: at even levels in QR-DQN, and at random ones in IQN (Dabney et al., 2018)."""
 
     def __init__(self, settings: DQN) -> None:
-        self._count, self._kappa = settings.quantiles or 0, settings.quantile_kappa
+        self._count = settings.quantiles or 0
+        self._kappa = settings.quantile_kappa
         self._is_implicit = settings.head == "implicit"
 
     def taus(self, like: Tensor, are_drawn: bool) -> Tensor | None:
@@ -64,6 +72,8 @@ class QuantileQ:
     def mean(self, estimate: Tensor) -> Tensor:
         return estimate.mean(-1)
 
-    def loss(self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+    def loss(
+        self, outputs: Tensor, at: Tensor | None, reward: Tensor, discount: Tensor, next_q_values: Tensor
+    ) -> Tensor:
         assert at is not None
-        return quantile_loss(outputs, at, reward.unsqueeze(1) + discount.unsqueeze(1) * following, self._kappa)
+        return quantile_loss(outputs, at, reward.unsqueeze(1) + discount.unsqueeze(1) * next_q_values, self._kappa)

@@ -1,4 +1,4 @@
-"""Builds the Q-learner's network from its settings."""
+"""Builds the Q-network from its settings."""
 
 import functools
 
@@ -18,9 +18,13 @@ from relive.nets.user_module import Custom
 
 
 class QNetwork(nn.Module):
+    """An encoder, an MLP and a head, from an observation to Q-values or their distributions."""
+
     def __init__(self, encoder: nn.Module, dense: nn.Module, head: ValueHead) -> None:
         super().__init__()
-        self.encoder, self.dense, self.head = encoder, dense, head
+        self.encoder = encoder
+        self.dense = dense
+        self.head = head
 
     def forward(self, observation: dict[str, Tensor], taus: Tensor | None = None) -> Tensor:
         outputs: Tensor = self.head(self.dense(self.encoder(observation)), observation.get(MASK), taus)
@@ -28,12 +32,15 @@ class QNetwork(nn.Module):
 
 
 class _OwnNetwork(Custom):
+    """The user's whole Q-network."""
+
     def forward(self, fields: dict[str, Tensor], *taus: Tensor) -> Tensor:
         values: Tensor = super().forward(fields)
         return values.float() if getattr(values, "dtype", None) == torch.bfloat16 else values
 
 
 def q_network(settings: DQN, spaces: Spaces, inputs: Inputs) -> nn.Module:
+    """Returns the online Q-network."""
     actions = spaces.actions.count
     if settings.network is None:
         encoder, features = encoder_for(settings, spaces, inputs)

@@ -8,7 +8,7 @@ import functools
 import torch
 from torch import Tensor
 
-from relive.agents.actor_critic.agent import ActorCriticAgent, least
+from relive.agents.actor_critic.agent import ActorCriticAgent, min_q_values
 from relive.agents.base import Losses
 from relive.agents.offline.settings import IQL
 from relive.core.observation_spec import MASK
@@ -26,44 +26,47 @@ class IQLAgent(ActorCriticAgent):
     settings: IQL
 
     def critic_loss(self, batch: Batch) -> Losses:
-        observation, critics = self.inputs(batch.observation), self.critics
+        observation = self.inputs(batch.observation)
+        critics = self.critics
         with torch.no_grad():
-            following = critics.state_value(critics.eval().encoder(self.inputs(batch.next_observation))).squeeze(1)
-            following = self.limits(following, self.scale) if self.limits else following
-            target = self.scale(batch.reward) + batch.discount * following
-            logged = self._settled_value(observation, batch.action)
+            next_value = critics.state_value(critics.eval().encoder(self.inputs(batch.next_observation))).squeeze(1)
+            next_value = self.limits(next_value, self.scale) if self.limits else next_value
+            target = self.scale(batch.reward) + batch.discount * next_value
+            q_value = self._target_q_value(observation, batch.action)
         features = critics.train().encoder(observation)
         errors = [td_error(one, target) for one in self._taken(critics, features, batch.action)]
         losses = functools.reduce(torch.add, map(squared_loss, errors))
-        gap = td_error(critics.state_value(features).squeeze(1), logged)
+        gap = td_error(critics.state_value(features).squeeze(1), q_value)
         return self._weighted(losses + expectile_loss(gap, self.settings.expectile), target, errors, batch.weight)
 
     def actor_loss(self, batch: Batch) -> Losses:
-        observation, settings = self.inputs(batch.observation), self.settings
+        observation = self.inputs(batch.observation)
+        settings = self.settings
         with torch.no_grad():
             features = self.critics.eval().encoder(observation)
-            advantage = self._settled_value(observation, batch.action) - self.critics.state_value(features).squeeze(1)
-            # In units of its own spread, so that one weight suits rewards of any size and steps of any length.
+            advantage = self._target_q_value(observation, batch.action) - self.critics.state_value(features).squeeze(1)
+            # In units of its own standard deviation, so that one weight suits rewards of any size and steps of any
+            # length.
             centered = advantage - advantage.mean()
             scores = centered / (centered.square().mean() + 1e-12).sqrt()
             weights = (settings.advantage_weight * scores).clamp(max=LARGEST_LOG_WEIGHT).exp()
         outputs = self.actor(features)
         if self._is_discrete:
-            misses = -gather_action(soft_policy(outputs, observation.get(MASK), 1.0)[1], batch.action)
+            imitation_losses = -gather_action(soft_policy(outputs, observation.get(MASK), 1.0)[1], batch.action)
         else:
-            misses = (outputs.tanh() - batch.action).square().mean(1)
-        losses = misses * weights / weights.mean()
+            imitation_losses = (outputs.tanh() - batch.action).square().mean(1)
+        losses = imitation_losses * weights / weights.mean()
         if settings.action_penalty:
             losses = (
                 losses
                 + batch.hyperparameters["action_penalty"]
                 * self.distribution.rsample(outputs, observation.get(MASK)).size
             )
-        return losses, {"imitation_error": misses.detach()}
+        return losses, {"imitation_error": imitation_losses.detach()}
 
-    def _settled_value(self, observation: dict[str, Tensor], action: Tensor) -> Tensor:
+    def _target_q_value(self, observation: dict[str, Tensor], action: Tensor) -> Tensor:
         assert self.target_critics
-        return least(self._taken(self.target_critics, self.target_critics.encoder(observation), action))
+        return min_q_values(self._taken(self.target_critics, self.target_critics.encoder(observation), action))
 
     def _taken(self, critics: Critics, features: Tensor, action: Tensor) -> list[Tensor]:
         if self._is_discrete:

@@ -24,14 +24,18 @@ from relive.replay.transforms import LinkSuccessors
 
 
 class A3CAgent(Agent):
+    """An advantage actor-critic: A2C without actors, and IMPALA with them."""
+
     settings: A3C
     inputs: Inputs
     extras = (Field("log_prob", (), (), "float32"),)  # the behaviour policy's, of each action
 
     def __init__(self, settings: A3C, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        actions, hidden = spaces.actions, settings.hidden
-        self.inputs, self._is_discrete = inputs_for(settings, spaces), actions.is_discrete
+        actions = spaces.actions
+        hidden = settings.hidden
+        self.inputs = inputs_for(settings, spaces)
+        self._is_discrete = actions.is_discrete
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.distribution = CategoricalPolicy(actions.count) if actions.is_discrete else SquashedGaussian(actions.size)
         self.encoder, features = encoder_for(settings, spaces, self.inputs)
@@ -47,11 +51,13 @@ class A3CAgent(Agent):
         self.least_epsilon = 0.01 if self._is_discrete else 0.0
 
     def loss(self, batch: Batch) -> Losses:
-        settings, observation = self.settings, self.inputs(batch.observation)
+        settings = self.settings
+        observation = self.inputs(batch.observation)
         with torch.no_grad():
             next_value = self.critic(self._features(batch.next_observation))[:, 0]
         features = self.encoder.train()(observation)
-        outputs, estimates = self.actor(features), self.critic(features)
+        outputs = self.actor(features)
+        estimates = self.critic(features)
         log_prob, entropy = self.distribution.log_prob_and_entropy(outputs, observation.get(MASK), batch.action)
         value = estimates[:, 0]
 
@@ -90,8 +96,9 @@ class A3CAgent(Agent):
 
     @torch.no_grad()
     def explore(self, observation: Observation) -> dict[str, Tensor]:
-        outputs, mask = self.actor(self._features(observation)), observation.get(MASK)
-        action = self.distribution.draw(outputs, mask)
+        outputs = self.actor(self._features(observation))
+        mask = observation.get(MASK)
+        action = self.distribution.sample(outputs, mask)
         return {"action": action, "log_prob": self.distribution.log_prob_and_entropy(outputs, mask, action)[0]}
 
     @torch.no_grad()

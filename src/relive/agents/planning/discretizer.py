@@ -51,7 +51,7 @@ class Discretizer(nn.Module):
         return (bins * self.strides).sum(1).long()
 
     def states_of(self, observation: Arrays) -> Array:
-        """The same for arrays."""
+        """Returns the table's state, [batch], for observations in NumPy arrays."""
         low, gain, last, strides = self._arrays
         values = np.concatenate([observation[name].reshape(len(observation[name]), -1) for name in self._names], 1)
         states: Array = (np.minimum(np.maximum(np.floor((values - low) * gain), 0), last) @ strides).astype(np.int64)
@@ -59,9 +59,10 @@ class Discretizer(nn.Module):
 
 
 def _cuts(settings: Tabular, spaces: Spaces) -> dict[str, list[tuple[float, float, int]]]:
-    """For each element of each field: where its first bin starts, bins to a unit, and how many there are."""
+    """Returns, for each element of each field: where its first bin starts, bins to a unit, and their count."""
     measured = [field for field in spaces.obs_spec.given if not (field.counts or field.binary)]
-    size, stated = sum(field.size for field in measured), settings.changed()
+    size = sum(field.size for field in measured)
+    stated = settings.changed()
     for name in ("bins", "bin_ranges"):
         if name in stated and not size:
             raise ReliveError(f"{name} cannot apply: the observation, {spaces.observation_space}, is discrete already.")
@@ -72,9 +73,11 @@ def _cuts(settings: Tabular, spaces: Spaces) -> dict[str, list[tuple[float, floa
 
     def cuts(field: Field) -> list[tuple[float, float, int]]:
         if field.counts or field.binary:
-            counts, starts = field.counts or (2,) * field.size, field.starts or (0,) * field.size
+            counts = field.counts or (2,) * field.size
+            starts = field.starts or (0,) * field.size
             return [(float(start), 1.0, count) for start, count in zip(starts, counts, strict=True)]
-        box, rows = spaces.part(field), []
+        box = spaces.part(field)
+        rows = []
         for place, bounds in enumerate(zip(box.low.ravel().tolist(), box.high.ravel().tolist(), strict=True)):
             low, high = next(ranges) if ranges else bounds
             rows.append(_cut(field, place, low, high, next(bins), "bins" in stated))

@@ -21,9 +21,11 @@ from relive.ops.targets import gather_action, masked_argmax
 
 
 class LookaheadAgent(Agent):
+    """Learns state values, and acts by one step of lookahead in a learned model."""
+
     settings: Lookahead
     inputs: Inputs
-    advance: Advance  # the model's, which its Team gives it
+    advance: Advance  # the model's, which CompositeAgent gives it
 
     def __init__(self, settings: Lookahead, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -42,7 +44,7 @@ class LookaheadAgent(Agent):
         self.updates = [self.declare_update(self.loss, self.online, self.target)]
 
     def loss(self, batch: Batch) -> Losses:
-        """Only the batch's states are used: their successors are the model's."""
+        """Returns the value loss. Only the batch's observations are used, as the model gives their successors."""
         td_targets = self._td_targets(self.target, batch.observation)
         target = gather_action(td_targets, masked_argmax(td_targets, batch.observation.get(MASK)))
         error = td_error(self.online.train()(self.inputs(batch.observation)).squeeze(1), target)
@@ -53,15 +55,15 @@ class LookaheadAgent(Agent):
 
     @torch.no_grad()
     def _td_targets(self, network: nn.Module, observation: Observation) -> Tensor:
-        """[batch, actions]: each action's predicted reward, and the discounted value of where it leads."""
+        """Returns each action's predicted reward plus the discounted value of where it leads, [batch, actions]."""
         first = next(iter(observation.values()))
         each = {
             name: values.unsqueeze(1).expand(-1, self._actions, *values.shape[1:]).flatten(0, 1)
             for name, values in observation.items()
         }
         actions = torch.arange(self._actions, device=first.device).expand(len(first), -1).flatten()
-        following, reward, ending = self.advance(each, actions, False)
-        value = network(self.inputs(following)).squeeze(1)
+        next_observation, reward, ending = self.advance(each, actions, False)
+        value = network(self.inputs(next_observation)).squeeze(1)
         value = self.limits(value, self.scale) if self.limits else value
         td_targets: Tensor = self.scale(reward) + self.settings.gamma * (1 - ending) * value
         return td_targets.reshape(-1, self._actions)

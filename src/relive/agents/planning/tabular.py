@@ -25,29 +25,35 @@ from relive.replay.sampler import Sampler
 
 
 class QTable(nn.Module):
+    """One table of Q-values, or two for double Q-learning."""
+
     def __init__(self, copies: int, states: int, actions: int, start: float) -> None:
         super().__init__()
         self.values = nn.Parameter(torch.full((copies, states, actions), start))
 
     def forward(self, copy: Tensor | int, state: Tensor) -> Tensor:
-        """[batch, actions]"""
+        """Returns the Q-values, [batch, actions], of each state in one of the tables."""
         return self.values.detach().flatten(0, 1).index_select(0, copy * self.values.shape[1] + state)
 
 
 class TabularAgent(Agent):
+    """Tabular Q-learning."""
+
     settings: Tabular
 
     def __init__(self, settings: Tabular, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         self._actions = spaces.actions.count
-        self.binning, self.inputs = Discretizer(settings, spaces), nn.Identity()
+        self.binning = Discretizer(settings, spaces)
+        self.inputs = nn.Identity()
         self.table = QTable(1 + settings.double, self.binning.states, self._actions, settings.initial_value)
         self.networks = nn.ModuleDict({"binning": self.binning, "table": self.table})
         rates = self.hyperparameters.declare("learning_rate", settings.learning_rates())
         self.updates = [Update(self.loss, self.table, SGD(), rates)]
 
     def loss(self, batch: Batch) -> Losses:
-        state, next_state = self.binning(batch.observation), self.binning(batch.next_observation)
+        state = self.binning(batch.observation)
+        next_state = self.binning(batch.next_observation)
         learner: Tensor | int = 0
         evaluator: Tensor | int = 0
         if self.settings.double:  # a coin says which table learns, and the other prices its choice (van Hasselt, 2010)
@@ -57,17 +63,18 @@ class TabularAgent(Agent):
         target = batch.reward + batch.discount * gather_action(self.table(evaluator, next_state), best)
 
         entry = (learner * self.binning.states + state) * self._actions + batch.action
-        is_twin = (entry.unsqueeze(1) == entry).float()
+        is_same_entry = (entry.unsqueeze(1) == entry).float()
         q_values = self.table.values.flatten().gather(0, entry)
         if q_values.is_cuda:
-            # There gather adds twins' gradients in no fixed order. So each row reads the first of its twins, which
+            # There gather adds duplicates' gradients in no fixed order. So each row reads the first of its duplicates,
+            # which
             # gets their sum, and the others add exact zeros.
-            is_first = is_twin.tril(-1).sum(1) == 0
-            q_values = (is_twin * is_first * q_values).sum(1)
+            is_first = is_same_entry.tril(-1).sum(1) == 0
+            q_values = (is_same_entry * is_first * q_values).sum(1)
         error = td_error(q_values, target)
         # So each entry moves the share learning_rate of the way to the mean of its targets, however many it has.
-        twins = (is_twin * batch.weight).sum(1)
-        losses = squared_loss(error) * batch.weight * len(entry) / twins.clamp(min=1)
+        duplicates = (is_same_entry * batch.weight).sum(1)
+        losses = squared_loss(error) * batch.weight * len(entry) / duplicates.clamp(min=1)
         return losses, {"target": target, "td_error": error.detach()}
 
     @torch.no_grad()
@@ -77,7 +84,7 @@ class TabularAgent(Agent):
         return {"action": masked_argmax(values, observation.get(MASK)), "values": values}
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
-        """Ties, of which a new table is full, are broken at random."""
+        """Returns a greedy action. Ties, of which a new table is full, are broken at random."""
         outputs = self.act(observation)
         values = outputs["values"]
         is_best = values >= gather_action(values, outputs["action"]).unsqueeze(1)

@@ -62,13 +62,14 @@ class Online:
         own = OnlineSettings(auto_learn=auto_learn, waiting_capacity=waiting_capacity, **limits)  # type: ignore[arg-type]
         given = settings if agent is None else settings | {"agent": agent}
         self._run = run = LiveRun(Spaces(observation_space, action_space), own, config, out, resume, given)
-        self._stream_policy, self._pending, self._counters = (
-            run.actor.stream_policy,
-            run.actor.pending,
-            run.loop.counters,
-        )
-        self._spaces, self._auto_learn, self._on_event = self._stream_policy.spaces, own.auto_learn, on_event
-        self._turnstile, self._episodes_told = threading.RLock(), 0
+        self._stream_policy = run.actor.stream_policy
+        self._pending = run.actor.pending
+        self._counters = run.loop.counters
+        self._spaces = self._stream_policy.spaces
+        self._auto_learn = own.auto_learn
+        self._on_event = on_event
+        self._turnstile = threading.RLock()
+        self._episodes_told = 0
         # So that a program which never calls close loses nothing either.
         self._finalizer = weakref.finalize(self, run.abandon, os.getpid())
         GUARD.add(run)
@@ -86,7 +87,7 @@ class Online:
 
     @property
     def counts(self) -> dict[str, int]:
-        """actions given, complete steps, episodes, updates, users, waiting_steps, dropped_steps and late_rewards."""
+        """The counts of actions, steps, episodes, updates, users, waiting and dropped steps, and late rewards."""
 
         def read() -> dict[str, int]:
             counters = self._counters
@@ -104,10 +105,10 @@ class Online:
         explore: bool = True,
         epsilon: float | None = None,
     ) -> tuple[Any, Ticket]:
-        """An action as the environment takes it, and the ticket for its reward. It never learns.
+        """Returns an action as the environment takes it, and the ticket for its reward. It never learns.
 
         It explores as training does. With `explore=False` it is greedy, and with `epsilon` it is greedy but for that
-        chance of a random action. A new user, or one whose episode has ended, starts an episode.
+        probability of a random action. A new user, or one whose episode has ended, starts an episode.
         """
         user = _checked_user(user)
         masks = None if mask is None else {user: mask}
@@ -121,15 +122,18 @@ class Online:
         explore: bool = True,
         epsilon: float | None = None,
     ) -> dict[Any, tuple[Any, Ticket]]:
-        """`act` for each user in `observations`, in batches. If any observation is refused, nobody acts."""
+        """Returns `act`'s result for each user in `observations`. If any observation is refused, nobody acts."""
         if not isinstance(observations, Mapping) or not isinstance(masks, Mapping | None):
             raise ReliveError("act_many takes a dict from each user to its observation, and masks likewise.")
         if masks and (strangers := masks.keys() - observations.keys()):
             raise ReliveError(f"masks has the user {strangers.pop()!r}, who has no observation.")
-        epsilon, users = _probability(explore, epsilon), list(map(_checked_user, observations))
+        epsilon = _probability(explore, epsilon)
+        users = list(map(_checked_user, observations))
 
         def answer() -> dict[Any, tuple[Any, Ticket]]:
-            run, pending, counters = self._run, self._pending, self._counters
+            run = self._run
+            pending = self._pending
+            counters = self._counters
             rows = [self._row(user, observations[user], masks.get(user) if masks else None) for user in users]
             run.note_change()
             pending.expect(len(users))
@@ -137,7 +141,8 @@ class Online:
             states = [
                 pending.present[user].policy_state if user in pending.present else PolicyState() for user in users
             ]
-            results, answers = self._stream_policy.choose(states, rows, counters, epsilon), {}
+            results = self._stream_policy.choose(states, rows, counters, epsilon)
+            answers = {}
             for user, row, (move, state) in zip(users, rows, results, strict=True):
                 ticket = pending.add(user, row, move, state, counters)
                 answers[user] = self._spaces.actions.decode(move.action), ticket
@@ -157,7 +162,8 @@ class Online:
 
         Returns False if it came too late, and the step has been dropped.
         """
-        ticket, reward = _checked_ticket(ticket), checked_reward(reward)
+        ticket = _checked_ticket(ticket)
+        reward = checked_reward(reward)
 
         def record() -> bool:
             is_in_time = self._pending.reward(ticket, reward, self._counters)
@@ -182,7 +188,8 @@ class Online:
         `terminated` says that no reward could have followed, and so does a user who leaves with no `observation`.
         Any other end is a truncation, past which values go on from the `observation`.
         """
-        user, is_final = _checked_user(user), terminated or (observation is None and not truncated)
+        user = _checked_user(user)
+        is_final = terminated or (observation is None and not truncated)
 
         def record() -> None:
             row = None if observation is None else self._row(user, observation, mask, is_over=True)
@@ -196,7 +203,8 @@ class Online:
     def learn(self, max_updates: int | None = None) -> int:
         """Does the updates that complete steps have earned, or at most `max_updates`. Returns how many it did."""
         most = sys.maxsize if max_updates is None else OnlineSettings.converted("max_updates", max_updates)
-        run, done = self._run, 0
+        run = self._run
+        done = 0
 
         def learn_once() -> bool:
             """Returns whether there is more to do."""
@@ -256,7 +264,7 @@ class Online:
             self._notify()
 
     def _notify(self) -> None:
-        """Outside the lock, so that `on_event` may call this agent."""
+        """Passes events on. It runs outside the lock, so that `on_event` may call this agent."""
         self._episodes_told = self._counters.episodes
         events = self._call(lambda: list(self._run.loop.drain()), must_be_open=False)
         for event in events:
@@ -272,7 +280,8 @@ class Online:
             raise ReliveError(f"For the user {user!r}: {error} Nothing was changed.") from None
 
     def _legal(self, observation: Any, mask: Any, is_over: bool) -> Array | None:
-        obs_spec, actions = self._spaces.obs_spec, self._spaces.actions
+        obs_spec = self._spaces.obs_spec
+        actions = self._spaces.actions
         if mask is None and obs_spec.mask_fields:
             mask = observed_mask(observation)
         if mask is None:
@@ -292,12 +301,12 @@ def _probability(explore: bool, epsilon: Any) -> float | None:
     if not explore:
         raise ReliveError("explore=False is epsilon=0. Give one of the two.")
     if not (isinstance(epsilon, int | float | np.floating) and 0 <= epsilon <= 1):
-        raise ReliveError(f"epsilon must be a chance from 0 to 1, not {epsilon!r}.")
+        raise ReliveError(f"epsilon must be a probability from 0 to 1, not {epsilon!r}.")
     return float(epsilon)
 
 
 def _checked_user(user: Any) -> Hashable:
-    """A checkpoint must be able to hold it."""
+    """Returns a user's name in a form that a checkpoint can hold."""
     if type(user) is str or type(user) is int:
         return user
     if isinstance(user, tuple | list):
@@ -308,7 +317,7 @@ def _checked_user(user: Any) -> Hashable:
 
 
 def _checked_ticket(ticket: Any) -> Ticket:
-    """It may have been sent somewhere as JSON, and so have come back as a list."""
+    """Returns a ticket, also from the list that JSON makes of one."""
     if isinstance(ticket, tuple | list) and len(ticket) == 2 and isinstance(ticket[1], int | np.integer):
         return Ticket(_checked_user(ticket[0]), int(ticket[1]))
     raise ReliveError(f"{ticket!r} is not a ticket. Pass the second of the two things that act returned.")

@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 
 
 class Guarded(Protocol):
+    """An agent that must save when a signal comes."""
+
     lock: threading.RLock
 
     def rescue(self) -> None:
@@ -55,7 +57,7 @@ class _Guard:
                 signal.signal(number, handler.previous)
 
     def install(self) -> None:
-        """Also in front of any handler that the program has set since."""
+        """Sets the handlers, also in front of any that the program has set since."""
         for number in _SIGNALS if _is_main_thread() else ():
             handler = signal.getsignal(number)  # None was set outside Python, and cannot be called from it
             if not (isinstance(handler, _Handler) or handler is None or handler is signal.SIG_IGN):
@@ -99,7 +101,7 @@ class _Guard:
                     self._calls.append(functools.partial(previous, number, frame))
 
     def _call_handlers(self) -> None:
-        """They are free to use an agent. Each runs, even if another raises."""
+        """Calls the program's handlers, which are free to use an agent. Each runs, even if another raises."""
         if self._calls:
             try:
                 self._calls.pop(0)()

@@ -12,8 +12,11 @@ _RESERVED = 10**10  # more than are given between two checkpoints. JSON's whole 
 
 
 class TicketFile:
+    """The file of ticket numbers that may have been given since the last checkpoint."""
+
     def __init__(self, checkpoints: Path, pending: PendingSteps) -> None:
-        self._path, self._pending = checkpoints / "tickets.safetensors", pending
+        self._path = checkpoints / "tickets.safetensors"
+        self._pending = pending
         self._outran = -1  # the count of actions in the latest checkpoint that calls have gone beyond
 
     def open(self, is_resumed: bool, counters: Counters) -> None:
@@ -30,13 +33,13 @@ class TicketFile:
         self._write(_RESERVED)
 
     def outrun(self) -> None:
-        """Before the first call that the latest checkpoint does not know of."""
+        """Notes that calls follow which the latest checkpoint does not know of."""
         self._outran = self._pending.counts.given
         with contextlib.suppress(ReliveError):  # a full disk must not stop the acting, and numbers are still reserved
             self._write(_RESERVED)
 
     def close(self) -> None:
-        """After the last checkpoint."""
+        """Notes that the last checkpoint knows of every ticket."""
         self._outran = self._pending.counts.given - 1
         self._write(0)
 

@@ -22,7 +22,7 @@ REDUCTIONS = dict(mean="ReduceMean", amax="ReduceMax", amin="ReduceMin", logsume
 
 
 def _operand(g: Graph, out: Value, x: Any) -> str:
-    """The runtime spreads a bare number over a column row by row, several times slower than a 1 by 1 matrix."""
+    """Returns an operand, shaped for speed: the runtime broadcasts a 1 by 1 matrix faster than a bare number."""
     is_over_column = not isinstance(x, Value) and out.shape[1:] == (1,)
     return g.constant([[x]], out.dtype) if is_over_column else g.typed(x, out.dtype)
 

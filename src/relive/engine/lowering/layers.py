@@ -71,8 +71,10 @@ def _layer_norm_backward(
 ) -> list[Value | str]:
     width = math.prod(shape)
     rows = math.prod(x.shape) // width
-    dy, flat = g.reshape(grad, (rows, width)), g.reshape(x, (rows, width))
-    center, gain = g.reshape(mean, (rows, 1)), g.reshape(rstd, (rows, 1))
+    dy = g.reshape(grad, (rows, width))
+    flat = g.reshape(x, (rows, width))
+    center = g.reshape(mean, (rows, 1))
+    gain = g.reshape(rstd, (rows, 1))
     scale = weight or Value(g.constant(np.ones(width), x.dtype), (width,), x.dtype)
 
     def matrix(op: str, *inputs: Value | str) -> Value:
@@ -117,11 +119,13 @@ def _average_pool(g: Graph, out: Value, x: Value, size: Any, *options: Any) -> s
 @rule("_adaptive_avg_pool2d")
 def _adaptive_average_pool(g: Graph, out: Value, x: Value, size: Sequence[int]) -> str:
     def averaging(old: int, new: int) -> Any:  # [old, new]: the share of each input that each output takes
-        places, bins = np.arange(old)[:, None], np.arange(new)
+        places = np.arange(old)[:, None]
+        bins = np.arange(new)
         is_inside = (places >= bins * old // new) & (places < -(-(bins + 1) * old // new))
         return is_inside / is_inside.sum(0)
 
-    down, across = averaging(x.shape[-2], size[0]).T, averaging(x.shape[-1], size[1])
+    down = averaging(x.shape[-2], size[0]).T
+    across = averaging(x.shape[-1], size[1])
     return g.emit("MatMul", g.constant(down, x.dtype), g.emit("MatMul", x, g.constant(across, x.dtype)))
 
 

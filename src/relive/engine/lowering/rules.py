@@ -28,7 +28,7 @@ def filled(g: Graph, out: Value, value: Any) -> str:
 
 
 def column_sums(g: Graph, matrix: Value, shape: Sequence[int]) -> Value:
-    """As a product with a row of ones, which ONNX Runtime does several times faster than ReduceSum."""
+    """Returns the sums as a product with a row of ones, which ONNX Runtime does faster than ReduceSum."""
     rows, columns = matrix.shape
     ones = filled(g, Value("", (1, rows), matrix.dtype), 1)
     return g.reshape(Value(g.emit("Gemm", ones, matrix), (1, columns), matrix.dtype), shape)

@@ -32,7 +32,9 @@ class ContinuousActions:
     """The part of an action that holds all its Boxes. `low` and `high` are flat, in the order of `fields`."""
 
     def __init__(self, fields: tuple[Field, ...], low: Array, high: Array) -> None:
-        self.fields, self.low, self.high = fields, low, high
+        self.fields = fields
+        self.low = low
+        self.high = high
         ends = np.cumsum([field.size for field in fields]).tolist()
         self.size: int = ends[-1]
         self.columns = self.size  # in a stored action
@@ -46,7 +48,8 @@ class ContinuousActions:
                     "range to explore. Give its Box the largest sizes that make sense, or wrap the environment, as in "
                     + _BOUNDING.format(shape=field.shape)
                 )
-        self.middle, self.reach = (low + high) / 2, (high - low) / 2
+        self.middle = (low + high) / 2
+        self.reach = (high - low) / 2
         # Whole numbers are rounded to, and the two ends get as large a share as the others.
         self.reach += np.repeat([0.5 * is_whole(field) for field in fields], [field.size for field in fields])
         self.stored_field = Field("action", (), (self.size,), "float32")
@@ -76,12 +79,15 @@ class ContinuousActions:
 
 
 def is_whole(field: Field) -> bool:
+    """Returns whether a Box holds whole numbers."""
     return np.dtype(field.dtype).kind != "f"
 
 
 def refusal_of_parts(space: Any, fields: tuple[Field, ...]) -> ReliveError:
     """For a Dict or Tuple that is not all Boxes. The wrapper follows the layout of gymnasium.spaces.flatten."""
-    choices, whole, end = [], list[int](), 0
+    choices = []
+    whole = list[int]()
+    end = 0
     for field in fields:
         for count in field.counts:
             choices.append((end, end + count))

@@ -1,4 +1,4 @@
-"""Which actions are legal, from wherever an environment says so."""
+"""Action masks: which actions are legal, from wherever an environment says so."""
 
 import contextlib
 import functools
@@ -17,15 +17,17 @@ from relive.envs.spaces import as_numbers
 from relive.envs.vector import NOT_YET, EnvBatch, GymVectorAdapter, innermost
 
 _METHOD = "action_masks"
-IN_INFO, IN_OBSERVATION = f'info["{MASK_KEY}"]', f"an {MASK_KEY} key in its observation"
+IN_INFO = f'info["{MASK_KEY}"]'
+IN_OBSERVATION = f"an {MASK_KEY} key in its observation"
 BY_METHOD = f"an {_METHOD}() method"
 SOURCES = f"{IN_INFO}, {IN_OBSERVATION}, or {BY_METHOD}"
 
 
 def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
-    """A truth value for each of `actions`. The mask has one for each, or one for each choice of each element."""
+    """Returns a truth value for each action. The mask has one for each, or one for each choice of each element."""
     (discrete,) = actions.discrete
-    counts, parts = discrete.counts, _parts(mask, discrete.counts)
+    counts = discrete.counts
+    parts = _parts(mask, discrete.counts)
     marks = as_numbers(mask if parts is None else np.concatenate(parts))
     if marks is not None and parts is None and _is_transposed(marks.shape, counts):
         raise ReliveError(
@@ -45,12 +47,12 @@ def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
 
 
 def is_padded(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
-    """Whether a mask has a row for each element, as long as the longest. An axis for each is by combination."""
+    """Returns whether a mask has a row for each element, as long as the longest, and not an axis for each."""
     return len(counts) > 1 and shape == (len(counts), max(counts)) != counts
 
 
 def _parts(mask: Any, counts: tuple[int, ...]) -> list[Array] | None:
-    """The marks of each element's choices, if the mask keeps them apart."""
+    """Returns the mask of each element's choices, if the mask keeps them apart."""
     if len(counts) == 1:
         return None
     with contextlib.suppress(ValueError):  # as for ragged lists
@@ -67,13 +69,13 @@ def _is_transposed(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
 
 
 def _may_be_padded(mask: Any, counts: tuple[int, ...]) -> bool:
-    """For two elements, of which the first has two choices, both forms have one shape."""
+    """Returns whether both forms have this shape, as with two elements of which the first has two choices."""
     rows = as_numbers(mask)
     return rows is not None and rows.shape == counts == (2, max(counts)) != (2, 2) and not rows[0, 2:].any()
 
 
 def refuse_late_mask(info: Any) -> None:
-    """For the steps of an environment whose first reset gave no mask."""
+    """Raises ReliveError if a step's info has a mask, though the first reset gave none."""
     if isinstance(info, dict) and info.get(MASK_KEY) is not None:
         raise ReliveError(
             "The environment gives an action mask, but gave none at first. "
@@ -82,13 +84,16 @@ def refuse_late_mask(info: Any) -> None:
 
 
 class Masks:
+    """Reads the action masks of a batch of environments."""
+
     def __init__(self, env_batch: EnvBatch) -> None:
         actions = env_batch.spaces.actions
         if not actions.is_discrete:
             raise ReliveError(
                 f"action_masks cannot apply: the actions, {env_batch.spaces.action_space}, are continuous."
             )
-        self._env_batch, self._actions = env_batch, actions
+        self._env_batch = env_batch
+        self._actions = actions
         self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in env_batch.spaces.fields)
         self._method = None if self._is_observed else _mask_method(env_batch)
         self._restarts_at_once = isinstance(env_batch, GymVectorAdapter) and env_batch.restarts_at_once
@@ -96,7 +101,7 @@ class Masks:
         self._is_length_ambiguous = sum(counts) == self._actions.count > max(counts)
 
     def source(self, info: Any) -> str:
-        """Where the mask that comes with `info` is; empty if there is none."""
+        """Returns where the mask that comes with `info` is, or nothing if there is none."""
         if self._is_observed:
             return IN_OBSERVATION
         if isinstance(info, dict) and info.get(MASK_KEY) is not None:
@@ -106,8 +111,9 @@ class Masks:
     def find(
         self, env_index: int, observation: Any, info: Any, is_over: bool = False, is_first: bool = False
     ) -> Array | None:
-        """None if the environment gives no mask. A new run's first mask must show which form it has."""
-        source, mask = self.source(info), None
+        """Returns the legal actions, or None if there is no mask. A new run's first must show which form it has."""
+        source = self.source(info)
+        mask = None
         if source == IN_OBSERVATION:
             mask = observed_mask(observation)
         elif source == IN_INFO:
@@ -130,7 +136,7 @@ class Masks:
         return legal
 
     def read(self, env_index: int, observation: Any, info: Any) -> Array:
-        """For an episode that goes on."""
+        """Returns the legal actions of an episode that goes on, of which there must be one."""
         legal = self.find(env_index, observation, info)
         if legal is None:
             raise ReliveError(
@@ -145,7 +151,7 @@ class Masks:
         return legal
 
     def caveat(self, info: Any) -> str:
-        """What the user should know, if anything, of the masks that come with `info`."""
+        """Returns what the user should know, if anything, of the masks that come with `info`."""
         if not self._restarts_at_once or self.source(info) != BY_METHOD:
             return ""
         return (
@@ -154,7 +160,7 @@ class Masks:
         )
 
     def keep_idle_envs_legal(self) -> "Masks":
-        """A vector environment's lanes all step, even those whose episodes nobody counts."""
+        """Gives legal actions to a vector environment's copies whose episodes nobody counts, as all must step."""
         env_batch = self._env_batch
 
         def first_legal(env_index: int) -> Any:
@@ -170,6 +176,7 @@ class Masks:
 
 
 def observed_mask(observation: Any) -> Any:
+    """Returns the mask within an observation, if it has one."""
     return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
 
 
@@ -190,7 +197,7 @@ def _mask_method(env_batch: EnvBatch) -> Callable[[int], Any] | None:
 
 
 def _asked_once(env_batch: GymVectorAdapter, ask_all: Callable[[], Any]) -> Callable[[int], Any]:
-    """Each answer is for all lanes, and holds until the vector environment next moves."""
+    """Returns a cached reader. Each answer is for all copies, and holds until the vector environment moves."""
     answer = functools.lru_cache(1)(lambda moves: ask_all())
     return lambda env_index: answer(env_batch.moves)[env_index]
 

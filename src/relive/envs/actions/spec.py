@@ -74,7 +74,8 @@ class ActionSpec:
     @classmethod
     def read(cls, description: State) -> "ActionSpec":
         """Returns the specification that `describe` described. Raises ValueError for an impossible one."""
-        fields, box = tuple(map(read_field, description["fields"])), description["continuous"]
+        fields = tuple(map(read_field, description["fields"]))
+        box = description["continuous"]
         check_fields(fields)
         boxes = tuple(field for field in fields if box and field.name in box["names"])
         parts: list[ActionPart] = []

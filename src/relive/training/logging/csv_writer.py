@@ -22,7 +22,8 @@ class CsvWriter:
     """
 
     def __init__(self, path: Path, columns: list[str]) -> None:
-        self.path, self._columns = path, columns
+        self.path = path
+        self._columns = columns
         self._pending: list[list[Any]] = []
         self._size = self._crc = self._rows = 0  # of what has been written
         self._is_checked = False  # whether the file is known to hold just that
@@ -30,7 +31,9 @@ class CsvWriter:
     def start(self, state: State | None = None) -> str:
         """Drops all that was written after `state` was taken. Returns a notice if the rest has changed since."""
         if state:
-            self._size, self._crc, self._rows = state["size"], state["crc32"], state["rows"]
+            self._size = state["size"]
+            self._crc = state["crc32"]
+            self._rows = state["rows"]
             for row in csv.DictReader(io.StringIO(state["pending"])):
                 self.add(row)
         return self._write(durably=False)
@@ -72,7 +75,8 @@ class CsvWriter:
         self._pending.clear()
 
     def _wind_back(self) -> str:
-        content, notice = b"", ""
+        content = b""
+        notice = ""
         if self.path.exists():
             self.path.open("ab").close()  # fails at once if it is held
             content = self.path.read_bytes()
@@ -81,7 +85,8 @@ class CsvWriter:
         if is_intact and kept.startswith(_as_csv([self._columns])):
             os.truncate(self.path, self._size)
         else:
-            copy, rows = self._keep_copy(content) if content and not is_intact else None, self._rows
+            copy = self._keep_copy(content) if content and not is_intact else None
+            rows = self._rows
             self._write_again(content)
             if not is_intact:
                 notice = f"{self.path.name} was edited or removed, and {self._rows:,} of its {rows:,} rows were found."
@@ -95,7 +100,7 @@ class CsvWriter:
         return copy
 
     def _write_again(self, content: bytes) -> None:
-        """By column name, for a file that a spreadsheet saved or that a version with other columns wrote."""
+        """Rewrites the file by column name, as a spreadsheet or a version with other columns has saved it."""
         whole = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
         lines = whole.decode("utf-8-sig", "replace").splitlines()
         found: list[list[Any]] = []

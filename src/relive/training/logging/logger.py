@@ -20,6 +20,7 @@ from relive.training.settings import RunSettings
 
 
 def progress_columns(settings: RunSettings, learner: Learner, actor: Actor) -> list[str]:
+    """Returns the columns of progress.csv, and refuses names that clash."""
     scores = RunningStats(settings.info_keys().columns, settings.return_smoothing)
     columns = ["step", "episodes", "updates", "seconds", "steps_per_second", "env_time_share"]
     columns += [*scores.columns, *learner.metric_names]
@@ -46,8 +47,11 @@ class Logger:
     def __init__(
         self, folder: RunFolder, settings: RunSettings, learner: Learner, actor: Actor, probe: ValueProbe
     ) -> None:
-        self._folder, self._settings = folder, settings
-        self._learner, self._actor, self._probe = learner, actor, probe
+        self._folder = folder
+        self._settings = settings
+        self._learner = learner
+        self._actor = actor
+        self._probe = probe
         info = settings.info_keys().columns
         self.scores = RunningStats(info, settings.return_smoothing)
         validated = [f"validation_{name}" for name in ("return", "length", *info, "episodes", "capped")]
@@ -69,7 +73,7 @@ class Logger:
 
     @property
     def seconds(self) -> float:
-        """Spent on this run, over all its starts."""
+        """The time spent on this run, over all its starts."""
         return self._earlier_seconds + perf_counter() - self._started
 
     def start(self, state: State | None, counters: Counters) -> list[str]:
@@ -78,9 +82,12 @@ class Logger:
         if state:
             self.scores.load_state_dict(state["scores"])
             self._probe.load_state_dict(state["probe"])
-            self.logged_step, self._logged_seconds = state["logged_step"], state["logged_seconds"]
-            self._earlier_seconds, self._actor.env_seconds = state["seconds"], state["env_seconds"]
-            self._reward_range, self._rows_seen = state["reward_range"], state["rows_seen"]
+            self.logged_step = state["logged_step"]
+            self._logged_seconds = state["logged_seconds"]
+            self._earlier_seconds = state["seconds"]
+            self._actor.env_seconds = state["env_seconds"]
+            self._reward_range = state["reward_range"]
+            self._rows_seen = state["rows_seen"]
             self._has_shown_input = state["has_shown_input"]
         if self._settings.tensorboard:
             self._board = TensorBoardWriter(self._folder.tensorboard, counters.steps + 1)
@@ -96,7 +103,8 @@ class Logger:
         return Event("episode", counters.steps, metrics)
 
     def progress(self, counters: Counters) -> Event:
-        buffer, seconds = self._learner.buffer, self.seconds
+        buffer = self._learner.buffer
+        seconds = self.seconds
         elapsed = max(seconds - self._logged_seconds, 1e-9)
         metrics = {
             "episodes": counters.episodes,
@@ -112,7 +120,9 @@ class Logger:
         metrics |= self.scores.take_means() | self.scores.summaries | self._learner.take_metrics() | self._rewards()
         if counters.updates:
             metrics["value"] = self._probe.mean_best_value(buffer)
-        self.logged_step, self._logged_seconds, self._actor.env_seconds = counters.steps, seconds, 0.0
+        self.logged_step = counters.steps
+        self._logged_seconds = seconds
+        self._actor.env_seconds = 0.0
         event = self._record(Event("progress", counters.steps, metrics))
         if counters.updates and not self._has_shown_input:
             self._show_input(counters.steps)
@@ -142,7 +152,7 @@ class Logger:
         return Event(event.kind, event.step, metrics)
 
     def _rewards(self) -> dict[str, float]:
-        """The range of single rewards so far, which bounds every value that could be true."""
+        """Returns the range of single rewards so far, which bounds every Q-value that could be true."""
         buffer = self._learner.buffer
         slots = np.arange(max(buffer.oldest, self._rows_seen), buffer.end) % buffer.capacity
         rewards = buffer.reward[slots][buffer.flags[slots] & NO_TRANSITION == 0]
@@ -154,7 +164,8 @@ class Logger:
     def _show_input(self, step: int) -> None:
         if self._board and self._probe.states:
             self._has_shown_input = True
-            compiled, first = self._learner.compiled, {name: states[:1] for name, states in self._probe.states.items()}
+            compiled = self._learner.compiled
+            first = {name: states[:1] for name, states in self._probe.states.items()}
             seen = compiled.engine.probe(compiled.agent.inputs, first)
             for field in compiled.spaces.obs_spec.features:
                 if (picture := _as_picture(seen[field.name][0], field.is_image)) is not None:
@@ -176,7 +187,7 @@ class Logger:
 
 
 def _as_picture(values: Array, has_channels_last: bool) -> Array | None:
-    """A 2-D or 3-D input as one picture: in colour if it has three channels, else its channels side by side."""
+    """Returns a 2-D or 3-D input as a picture: in colour if it has three channels, else with them side by side."""
     if values.ndim != 3:
         return values if values.ndim == 2 else None
     if values.shape[0] < values.shape[2] and not has_channels_last:

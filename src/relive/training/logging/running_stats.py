@@ -10,12 +10,13 @@ SUMMARIES = ("mean100", "ema", "best")
 
 
 def finite_mean(values: "list[float] | deque[float]") -> float:
-    """NaN marks an episode that did not report the value."""
+    """Returns the mean of the finite values. NaN marks an episode that did not report one."""
     finite = values if math.isfinite(sum(values)) else [value for value in values if math.isfinite(value)]
     return sum(finite) / len(finite) if finite else math.nan
 
 
 def episode_means(episodes: list[Episode]) -> dict[str, float]:
+    """Returns the mean of each of the episodes' figures."""
     rows = [_values(episode) for episode in episodes]
     return {name: finite_mean([row[name] for row in rows]) for name in rows[0]}
 
@@ -28,7 +29,8 @@ class RunningStats:
     """Follows the return, and each chosen `info` key in the same way."""
 
     def __init__(self, info_columns: list[str], smoothing: float) -> None:
-        self._followed, self._smoothing = ["return", *info_columns], smoothing
+        self._followed = ["return", *info_columns]
+        self._smoothing = smoothing
         self.columns = ["return", "length", *info_columns]
         self.columns += [f"{name}_{summary}" for name in self._followed for summary in SUMMARIES]
         self.summaries: dict[str, float] = {}
@@ -41,7 +43,7 @@ class RunningStats:
         return len(self._recent["return"]) == WINDOW
 
     def add(self, episode: Episode) -> dict[str, float]:
-        """The episode's own values, and the summaries with it counted."""
+        """Counts an episode, and returns its own values with the new summaries."""
         values = {name: value for name, value in _values(episode).items() if math.isfinite(value)}
         self.longest_episode = max(self.longest_episode, episode.length)
         summaries = self.summaries
@@ -58,14 +60,16 @@ class RunningStats:
         return values | summaries
 
     def forget_recent(self) -> None:
-        """For a changed task, whose episodes must not be averaged with the earlier one's."""
-        self.summaries, self.longest_episode = {}, 0
+        """Forgets the recent episodes, which must not be averaged with those of a changed task."""
+        self.summaries = {}
+        self.longest_episode = 0
         for values in self._recent.values():
             values.clear()
 
     def take_means(self) -> dict[str, float]:
         """Means over the episodes since the last call."""
-        interval, self._interval = self._interval, {}
+        interval = self._interval
+        self._interval = {}
         return {name: total / count for name, (total, count) in interval.items()}
 
     def state_dict(self) -> State:
@@ -77,7 +81,8 @@ class RunningStats:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.summaries, self.longest_episode = state["summaries"], state["longest_episode"]
+        self.summaries = state["summaries"]
+        self.longest_episode = state["longest_episode"]
         self._interval = state["interval"]
         for name, values in self._recent.items():
             values.extend(state["recent"].get(name, ()))

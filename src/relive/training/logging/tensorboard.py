@@ -19,8 +19,10 @@ _BINS = 24
 
 
 class TensorBoardWriter:
+    """Writes one TensorBoard event file."""
+
     def __init__(self, folder: Path, first_step: int) -> None:
-        """TensorBoard drops what earlier files hold from `first_step` on: a crashed run's steps are taken again."""
+        """Opens it. TensorBoard drops what earlier files hold from `first_step` on, which a resume takes again."""
         self._start_file(folder)
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
@@ -51,7 +53,7 @@ class TensorBoardWriter:
         self._add(step, values)
 
     def add_image(self, step: int, tag: str, image: Array) -> None:
-        """`image` is [height, width] or [height, width, 3], stretched here from black to white."""
+        """Writes `image`, [height, width] or [height, width, 3], stretched from black to white."""
         from PIL import Image
 
         shades = (image - image.min()) / (np.ptp(image) or 1)

@@ -21,7 +21,7 @@ _MOST_BYTES = 2**20  # large observations get fewer states, which each checkpoin
 
 
 def read_states(given: Any, obs_spec: ObservationSpec) -> Arrays:
-    """From a list of observations, an .npy file of them, or an .npz file with an array for each field.
+    """Returns network inputs from a list of observations, an .npy file, or an .npz with an array for each field.
 
     Each is seen as an episode's first, with every action legal.
     """
@@ -36,10 +36,8 @@ def read_states(given: Any, obs_spec: ObservationSpec) -> Arrays:
             given = [nest(fields, {field.name: leaf for field, leaf in zip(fields, row, strict=True)}) for row in rows]
         if not len(given):
             raise ValueError("there are none")
-        states, preprocessor = (
-            {field.name: field.zeros(len(given)) for field in obs_spec.seen},
-            ObservationPreprocessor(obs_spec),
-        )
+        states = {field.name: field.zeros(len(given)) for field in obs_spec.seen}
+        preprocessor = ObservationPreprocessor(obs_spec)
         stored = {field.name: np.ones_like(field.zeros(1)) for field in obs_spec.stored}
         for row, observation in enumerate(given):
             preprocessor.store(observation, stored, 0)
@@ -53,8 +51,11 @@ def read_states(given: Any, obs_spec: ObservationSpec) -> Arrays:
 
 
 class ValueProbe:
+    """Tracks the mean Q-value of a fixed set of observations."""
+
     def __init__(self, compiled: CompiledAgent, states: Arrays | None) -> None:
-        self._compiled, self.states = compiled, states
+        self._compiled = compiled
+        self.states = states
         self._act: Callable[[], Arrays] | None = None
 
     def mean_best_value(self, buffer: ReplayBuffer) -> float:

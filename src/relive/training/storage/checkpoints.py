@@ -18,6 +18,8 @@ SEGMENT_BYTES = 4 * 2**20
 
 
 class Checkpoints:
+    """Saves and loads a run's checkpoints."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._number = max(self._on_disk(), default=0)
@@ -32,7 +34,9 @@ class Checkpoints:
         save_state(self._folder / name, "checkpoint", state | {"replay": buffer.state_dict() | {"segments": segments}})
         sync_folder(self._folder)
         sync_folder(self._folder.parent)
-        previous, self._files, self._segments = self._files, {name, *(one["file"] for one in segments)}, segments
+        previous = self._files
+        self._files = {name, *(one["file"] for one in segments)}
+        self._segments = segments
         for file in self._folder.iterdir():
             if re.match(r"(state|replay)_\d+", file.name) and file.name not in self._files | previous:
                 with contextlib.suppress(OSError):  # on Windows a reader may hold it; the next save tries again
@@ -49,7 +53,7 @@ class Checkpoints:
         return {"file": name, "start": start, "end": end, "sha256": checksum}
 
     def load(self, buffer: ReplayBuffer | None) -> tuple[State, list[str]]:
-        """The latest checkpoint that is whole, with its rows put in `ring`, and notices of any that are not."""
+        """Returns the latest whole checkpoint, with its rows put in `buffer`, and notices of any that are not."""
         faults: list[str] = []
         readable: list[tuple[Path, State]] = []
         for _, path in sorted(self._on_disk().items(), reverse=True):
@@ -80,16 +84,19 @@ class Checkpoints:
         )
 
     def _go_on_from(self, path: Path, segments: list[State]) -> None:
-        self._segments, self._files = segments, {path.name, *(segment["file"] for segment in segments)}
+        self._segments = segments
+        self._files = {path.name, *(segment["file"] for segment in segments)}
 
     def _fill(self, buffer: ReplayBuffer, replay: State) -> DamagedFile | None:
         """Puts in the rows that follow the last damaged segment, and returns what is wrong with that one."""
-        oldest, damage = replay["oldest"], None
+        oldest = replay["oldest"]
+        damage = None
         for segment in replay["segments"]:
             try:
                 buffer.write(segment["start"], self._read_rows(segment, buffer))
             except DamagedFile as fault:
-                oldest, damage = segment["end"], fault
+                oldest = segment["end"]
+                damage = fault
         buffer.load_state_dict(replay | {"oldest": oldest})
         return damage
 
@@ -135,7 +142,7 @@ def _segment_rows(buffer: ReplayBuffer) -> int:
 
 
 def _spans(buffer: ReplayBuffer) -> list[tuple[int, int]]:
-    """The ring's rows, cut at whole multiples of a segment's length."""
+    """Returns the buffer's ranges of ids, cut at whole multiples of a segment's length."""
     rows = _segment_rows(buffer)
     starts = range(buffer.oldest - buffer.oldest % rows, buffer.end, rows)
     return [(max(start, buffer.oldest), min(start + rows, buffer.end)) for start in starts]

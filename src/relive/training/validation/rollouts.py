@@ -28,6 +28,8 @@ class EpisodeRequest:
 
 
 class Rollouts(Protocol):
+    """Plays validation episodes, here or in other processes."""
+
     width: int  # how many episodes are played side by side
     notices: list[str]
     is_cancelled: Callable[[], bool]
@@ -36,7 +38,7 @@ class Rollouts(Protocol):
         """Begins any slow preparation, and does not wait for it."""
 
     def play(self, requests: Sequence[EpisodeRequest], cap: int) -> list[list[Episode]]:
-        """The episodes of each request, cut off after `cap` steps. Raises Cancelled once `is_cancelled()`."""
+        """Returns the episodes of each request, cut off after `cap` steps. Raises Cancelled once `is_cancelled()`."""
 
 
 class PolicySource(Protocol):
@@ -48,10 +50,15 @@ class PolicySource(Protocol):
 
 
 class LocalRollouts:
+    """Plays validation episodes in this process."""
+
     def __init__(self, env_batch: EnvBatch, subject: PolicySource, epsilon: float, keys: InfoKeys) -> None:
-        self.width, self.notices = env_batch.count, list[str]()
+        self.width = env_batch.count
+        self.notices = list[str]()
         self.is_cancelled: Callable[[], bool] = bool
-        self._env_batch, self._subject, self._keys = env_batch, subject, keys
+        self._env_batch = env_batch
+        self._subject = subject
+        self._keys = keys
         self._player = subject.live_policy()._player(epsilon)
 
     def start(self) -> None:

@@ -18,18 +18,27 @@ from relive.exploration.base import ExplorationLevel
 from relive.training.settings import VALIDATION_SHARE, RunSettings
 from relive.training.validation.rollouts import EpisodeRequest, Rollouts
 
-FEWEST_EPISODES, MOST_EPISODES, LONG_PANEL_STEPS = 5, 2560, 10_000
+FEWEST_EPISODES = 5
+MOST_EPISODES = 2560
+LONG_PANEL_STEPS = 10_000
 # Shares of the steps so far: for the extra episodes of one close comparison; for each side of the closing one, and
 # for the score; and the longest that a failed confirmation or a probe puts validation off.
-CLOSE_SHARE, FINAL_SHARE, LONGEST_PAUSE = 0.02, 0.05, 0.25
+CLOSE_SHARE = 0.02
+FINAL_SHARE = 0.05
+LONGEST_PAUSE = 0.25
 # In standard errors: a gap that needs no more episodes, and one that counts when there are no more to be had.
-DECISIVE, CLEAR = 2.5, 1.3
-FEWEST_TO_CONFIRM, MOST_TO_CONFIRM = 30, 100
+DECISIVE = 2.5
+CLEAR = 1.3
+FEWEST_TO_CONFIRM = 30
+MOST_TO_CONFIRM = 100
 FEWEST_CONFIRMING_STEPS, MOST_SHORT_ONES = 1000, 200  # 30 episodes with no failure say little of a rare one
-SHORTEST_CAP, SHORTEST_PROBE = 1000, 10_000
+SHORTEST_CAP = 1000
+SHORTEST_PROBE = 10_000
 
 
 class Estimate(NamedTuple):
+    """A sample's mean, with its standard error and size."""
+
     mean: float
     error: float  # the mean's standard error, or 0 from a single value
     size: int
@@ -41,21 +50,24 @@ class Estimate(NamedTuple):
         return cls(statistics.fmean(sample), error, len(sample))
 
     def margin(self, errors: float) -> float:
-        """So many standard errors, widened for a small sample about as Student's t is."""
+        """Returns so many standard errors, widened for a small sample about as Student's t is."""
         return errors * (1 + errors / (2 * self.size)) * self.error
 
 
 def returns(episodes: Iterable[Episode]) -> Estimate:
+    """Returns the estimate of the episodes' mean return."""
     return Estimate.of(episode.total_reward for episode in episodes)
 
 
 def paired_gain(later: Sequence[Episode], earlier: Sequence[Episode]) -> Estimate:
-    """The mean difference in return over the episodes that both have played."""
+    """Returns the mean difference in return over the episodes that both have played."""
     return Estimate.of(new.total_reward - old.total_reward for new, old in zip(later, earlier, strict=False))
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """The weights at some step, with the validation episodes that they have played."""
+
     step: int
     weights: Arrays
     exploration: ExplorationLevel
@@ -73,7 +85,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Score:
-    """The kept policy's mean return on fresh episodes."""
+    """The kept policy's mean return on new episodes."""
 
     policy_step: int
     mean: float
@@ -83,6 +95,8 @@ class Score:
 
 
 class ValidationResult(NamedTuple):
+    """A candidate's episodes on the panel, which all candidates play, and the policy that is now kept."""
+
     candidate: Candidate
     panel: Sequence[Episode]
     kept_step: int
@@ -90,13 +104,15 @@ class ValidationResult(NamedTuple):
 
 
 class Selector:
-    """It counts its cost in steps, and draws on no generator. Nothing changes in place, so `copy.copy` forks it."""
+    """Keeps the best policy so far. It draws on no generator, and changes nothing in place, so `copy.copy` forks it."""
 
     def __init__(
         self, settings: RunSettings, rollouts: Rollouts, time_limit: int | None, is_training_task: bool
     ) -> None:
         """With `is_training_task`, training episodes show how long a validation episode can be."""
-        self._settings, self._rollouts, self._is_training_task = settings, rollouts, is_training_task
+        self._settings = settings
+        self._rollouts = rollouts
+        self._is_training_task = is_training_task
         self._fixed_cap = settings.validation_max_steps or time_limit
         self.champion: Candidate | None = None
         self.kept: Candidate | None = None
@@ -119,16 +135,20 @@ class Selector:
             self._longest = max(self._longest, longest)
 
     def forget_scores(self) -> None:
-        """For a changed task, on which the champion must play again."""
+        """Forgets all scores, for a changed task, on which the champion must play again."""
         self.champion = self.champion and dataclasses.replace(self.champion, episodes=())
         self.kept = self.kept and dataclasses.replace(self.kept, episodes=())
-        self._panel_size, self._longest, self._has_probed = MOST_EPISODES, 0, False
+        self._panel_size = MOST_EPISODES
+        self._longest = 0
+        self._has_probed = False
         self.score = None
         self.is_solved = self.is_declining = False
 
     def consider(self, candidate: Candidate, is_last: bool = False) -> ValidationResult:
         """Plays the panel, and more episodes if `stop_at` or the champion is near."""
-        self._step, self._is_closing, self.score = candidate.step, is_last, None
+        self._step = candidate.step
+        self._is_closing = is_last
+        self.score = None
         self.cap = self._fixed_cap or max(SHORTEST_CAP, 2 * self._longest)
         spent = self.spent_steps
         candidate = self._with_panel(candidate)
@@ -147,7 +167,8 @@ class Selector:
 
     def score_kept(self, step: int) -> None:
         assert self.kept
-        self._step, self._is_closing = step, True
+        self._step = step
+        self._is_closing = True
         (self.kept,) = self._extended([self.kept], self._rounded(1))  # so that an episode's length is known
         request = EpisodeRequest(self.kept.weights, self._seed("score", step), 0, self._final_count(self.kept))
         (episodes,) = self._play(request)
@@ -156,7 +177,7 @@ class Selector:
         self.score = Score(self.kept.step, mean, error if count > 1 else None, count, cut_at)
 
     def _with_panel(self, candidate: Candidate) -> Candidate:
-        """Short episodes are cheap, and it takes many to show a rare penalty. The panel halves as they grow longer."""
+        """Returns it with the panel played. Short episodes get a large one, to show rare penalties."""
         settings = self._settings
         if settings.validation_episodes:
             return self._extended([candidate], settings.validation_episodes)[0]
@@ -172,7 +193,7 @@ class Selector:
         return self._extended([candidate], self._rounded(self._panel_size))[0]
 
     def _fewest(self, candidate: Candidate) -> int:
-        """Five episodes, or as few as two if each is a large part of the run."""
+        """Returns the smallest panel: five episodes, or as few as two if each is a large part of the run."""
         steps = max(LONG_PANEL_STEPS, (self._settings.steps or 0) // 10)
         return min(FEWEST_EPISODES, max(2, int(steps / _mean_length(candidate))))
 
@@ -195,8 +216,12 @@ class Selector:
         self.kept = champion if gain.mean < -gain.margin(CLEAR) else candidate
 
     def _rematch(self, champion: Candidate, candidate: Candidate) -> Estimate:
-        """The best of many is partly lucky on the episodes that chose it, so it must win again on fresh ones."""
-        most, seed = self._final_count(candidate), self._seed("rematch", self._step)
+        """Compares the two on new episodes.
+
+        The best of many is partly lucky on the episodes that chose it, so it must win again on fresh ones.
+        """
+        most = self._final_count(candidate)
+        seed = self._seed("rematch", self._step)
         count = min(most, self._rounded(max(FEWEST_EPISODES, most // 4)))
         champion, candidate = (dataclasses.replace(one, episodes=()) for one in (champion, candidate))
         while True:
@@ -207,14 +232,15 @@ class Selector:
             count = min(2 * count, most)
 
     def _reaches_stop_at(self, candidate: Candidate) -> bool:
-        threshold, panel = self._settings.stop_at, candidate.episodes
+        threshold = self._settings.stop_at
+        panel = candidate.episodes
         if threshold is None or any(episode.capped for episode in panel):
             return False
         seen = returns(panel)
         if seen.mean + 2 * seen.error < threshold:
             return False
         spent = self.spent_steps
-        # The panel may be unlucky for every policy. So one that falls just short there gets a look on fresh episodes.
+        # The panel may be unlucky for every policy. So one that falls just short there gets a look on new episodes.
         is_near = seen.mean >= threshold
         if not is_near:
             (fresh,) = self._play(EpisodeRequest(candidate.weights, self._seed("look", self._step), 0, len(panel)))
@@ -224,10 +250,11 @@ class Selector:
         return is_confirmed
 
     def _confirms(self, candidate: Candidate, threshold: float) -> bool:
-        """Plays fresh episodes until their mean is clearly on one side of the threshold."""
+        """Plays new episodes until their mean is clearly on one side of the threshold."""
         cheap = int(FEWEST_CONFIRMING_STEPS / _mean_length(candidate))
         fewest = max(FEWEST_TO_CONFIRM, 2 * len(candidate.episodes), min(cheap, MOST_SHORT_ONES))
-        block, seed = self._rounded(math.ceil(fewest / 3)), self._seed("confirmation", self._step)
+        block = self._rounded(math.ceil(fewest / 3))
+        seed = self._seed("confirmation", self._step)
         candidate = dataclasses.replace(candidate, episodes=())
         for count in range(block, max(MOST_TO_CONFIRM, fewest) + block, block):
             (candidate,) = self._extended([candidate], count, seed)
@@ -239,7 +266,7 @@ class Selector:
         return mean - threshold >= error
 
     def _extended(self, candidates: list[Candidate], count: int, seed: int | None = None) -> list[Candidate]:
-        """The same with at least `count` episodes each, none of them cut off sooner than at today's cap."""
+        """Returns them with at least `count` episodes each, none cut off sooner than at today's cap."""
         seed = self._seed("validation") if seed is None else seed
         while True:
             candidates = [dataclasses.replace(one, episodes=self._still_valid(one.episodes)) for one in candidates]
@@ -282,13 +309,17 @@ class Selector:
         self.spent_steps += episode.length
         self._forgive(spent)
         self._has_probed = episode.capped
-        if episode.capped or episode.length <= self.cap:  # chance of its own may have ended it this time
+        if episode.capped or episode.length <= self.cap:  # randomness of its own may have ended it this time
             return False
-        self._longest, self.cap = episode.length, 2 * episode.length
+        self._longest = episode.length
+        self.cap = 2 * episode.length
         return True
 
     def _forgive(self, spent_before: int) -> None:
-        """Paying in full would put validation off for many times the steps that learning needs."""
+        """Writes off part of validation's cost.
+
+        Paying in full would put validation off for many times the steps that learning needs.
+        """
         most = math.ceil((self._settings.validation_share or VALIDATION_SHARE) * LONGEST_PAUSE * self._step)
         self.spent_steps = min(self.spent_steps, spent_before + most)
 
@@ -299,11 +330,11 @@ class Selector:
         return self._rounded(min(MOST_EPISODES, max(fewest, int(FINAL_SHARE * self._step / _mean_length(candidate)))))
 
     def _is_cheap(self, candidate: Candidate) -> bool:
-        """Whether ten more episodes would cost under a fifth of the steps so far."""
+        """Returns whether ten more episodes would cost under a fifth of the steps so far."""
         return 10 * _mean_length(candidate) <= 0.2 * self._step
 
     def _rounded(self, count: int) -> int:
-        """Up to a number that leaves no environment idle."""
+        """Returns `count` rounded up to a number that leaves no environment idle."""
         return math.ceil(count / self._rollouts.width) * self._rollouts.width
 
     def _seed(self, *purpose: str | int) -> int:
@@ -325,7 +356,8 @@ class Selector:
         self.kept = Candidate.restored(state["kept"]) if state["kept"] else self.champion
         self.score = state["score"] and Score(**state["score"])
         self.spent_steps, self.panel_steps, self._panel_size, self._longest = state["counts"]
-        self._has_probed, self.is_declining = state["has_probed"], state["is_declining"]
+        self._has_probed = state["has_probed"]
+        self.is_declining = state["is_declining"]
 
 
 def _mean_length(candidate: Candidate) -> float:

@@ -29,7 +29,7 @@ MOST_WAITING = 32
 
 
 class Validator:
-    """It leaves the training as it was, and goes by counts of steps, so it never changes what is learned."""
+    """Schedules validation. It goes by counts of steps and leaves the training as it was."""
 
     def __init__(
         self,
@@ -40,8 +40,12 @@ class Validator:
         is_free: Callable[[], bool] | None,
     ) -> None:
         """`is_free` says whether episodes may be played now. With None, they may only once training has stopped."""
-        self._settings, self._compiled, self._rollouts, self._is_free = settings, compiled, rollouts, is_free
-        self.selector, self.waiting = selector, list[Candidate]()
+        self._settings = settings
+        self._compiled = compiled
+        self._rollouts = rollouts
+        self._is_free = is_free
+        self.selector = selector
+        self.waiting = list[Candidate]()
         self.plays_during_training = is_free is not None
         self._background: Future[tuple[Selector, ValidationResult]] | None = None
 
@@ -50,7 +54,7 @@ class Validator:
         return self._rollouts.notices
 
     def start(self, is_cancelled: Callable[[], bool]) -> None:
-        """Training goes on, so any closing score is out of date. Once `is_cancelled()`, candidates go on waiting."""
+        """Drops any closing score, as training goes on. Once `is_cancelled()`, candidates go on waiting."""
         self.selector.score = None
         self._rollouts.start()
         if not self._settings.validation_process:
@@ -65,7 +69,7 @@ class Validator:
     def advance(
         self, step: int, exploration: ExplorationLevel, longest_episode: int, is_due: bool
     ) -> Iterator[ValidationResult]:
-        """Takes the present weights as a candidate if `is_due`, and gives the verdicts that are ready."""
+        """Takes the present weights as a candidate if `is_due`, and gives the results that are ready."""
         is_background = self._settings.validation_process
         if is_due:
             yield from self._take_background()
@@ -88,12 +92,13 @@ class Validator:
     def preview(
         self, step: int, exploration: ExplorationLevel, longest_episode: int, is_cancelled: Callable[[], bool]
     ) -> tuple[Candidate | None, Score | None]:
-        """What `finish` would keep and report, for a run that may go on as if it had not stopped.
+        """Returns what `finish` would keep and report, for a run that may go on as if it had not stopped.
 
         If cancelled, there is no score, and the policy is the present one unless it has lately been doing worse.
         """
         fork = copy.copy(self)
-        fork.selector, self._rollouts.is_cancelled = copy.copy(self.selector), is_cancelled
+        fork.selector = copy.copy(self.selector)
+        self._rollouts.is_cancelled = is_cancelled
         self._background = None
         with contextlib.suppress(Cancelled):
             list(fork._conclude(step, exploration, longest_episode))
@@ -121,20 +126,21 @@ class Validator:
         return float("inf") if share is None else share * step - self.selector.spent_steps
 
     def _play_waiting(self, step: int, is_closing: bool = False) -> Iterator[ValidationResult]:
-        """As many as validation's share pays for, evenly spaced and ending with the latest."""
-        waiting, cost = self.waiting, self.selector.panel_steps or FEWEST_EPISODES * self.selector.usual_length
+        """Plays as many candidates as validation's share pays for, evenly spaced and ending with the latest."""
+        waiting = self.waiting
+        cost = self.selector.panel_steps or FEWEST_EPISODES * self.selector.usual_length
         count = int(min(len(waiting), max(not is_closing, self._spare_steps(step) / cost)))
         self.waiting = [waiting[(i + 1) * len(waiting) // count - 1] for i in range(count)]
         while self.waiting and not self.selector.is_solved:
-            verdict = self._consider(self.waiting[0])
+            result = self._consider(self.waiting[0])
             self.waiting = self.waiting[1:]
-            yield verdict
+            yield result
         self.waiting = []
 
     def _consider(self, candidate: Candidate, is_last: bool = False) -> ValidationResult:
         with self._compiled.preserve_rng():
-            self.selector, verdict = _considered(self.selector, candidate, is_last)
-        return verdict
+            self.selector, result = _considered(self.selector, candidate, is_last)
+        return result
 
     def _play_in_background(self) -> None:
         executor = ThreadPoolExecutor(1, "relive validation")
@@ -145,9 +151,9 @@ class Validator:
         """Always when the next validation is due, however early it was ready."""
         if future := self._background:
             self._background = None
-            self.selector, verdict = future.result()
+            self.selector, result = future.result()
             self.waiting = self.waiting[1:]
-            yield verdict
+            yield result
 
     def state_dict(self) -> State:
         waiting = {str(i): candidate.state_dict() for i, candidate in enumerate(self.waiting)}
@@ -159,6 +165,6 @@ class Validator:
 
 
 def _considered(selector: Selector, candidate: Candidate, is_last: bool) -> tuple[Selector, ValidationResult]:
-    """On a copy, so that an error or a signal on the way leaves a state from which it can be done again."""
+    """Returns a copy of the selector that has considered the candidate, so that an error leaves the original."""
     selector = copy.copy(selector)
     return selector, selector.consider(candidate, is_last)

@@ -6,11 +6,13 @@ from relive.agents.auxiliary.files import DataRange
 from relive.core.types import FIRST, NO_TRANSITION, TRUNCATED
 from relive.replay.buffer import ReplayBuffer
 
-_MOST_STARTS, _STARTS_BYTES, _SURVEYED_BYTES = 1000, 2**22, 2**26
+_MOST_STARTS = 1000
+_STARTS_BYTES = 2**22
+_SURVEYED_BYTES = 2**26
 
 
 def survey(buffer: ReplayBuffer) -> DataRange:
-    """Of the latest rows, if there are very many."""
+    """Returns the range of the buffer's experience, or of its latest rows if there are very many."""
     slots = (
         np.arange(max(buffer.oldest, buffer.end - _SURVEYED_BYTES // buffer.row_bytes), buffer.end) % buffer.capacity
     )
@@ -27,8 +29,9 @@ def survey(buffer: ReplayBuffer) -> DataRange:
 
 
 def _length(buffer: ReplayBuffer, slot: int) -> int:
-    """Of the episode that ends there."""
+    """Returns the length of the episode that ends at `slot`."""
     steps = 0
     while buffer.previous_ids[slot] >= buffer.oldest:
-        slot, steps = buffer.previous_ids[slot] % buffer.capacity, steps + 1
+        slot = buffer.previous_ids[slot] % buffer.capacity
+        steps = steps + 1
     return steps

@@ -18,8 +18,13 @@ ACTION_NOISE = 0.3  # around the policy's own continuous action, from -1 to 1
 
 
 class DynaRollouts:
+    """Replaces part of each batch with model rollouts."""
+
     def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, agent: Agent, advance: Advance) -> None:
-        self._settings, self._obs_spec, self._agent, self._advance = settings, obs_spec, agent, advance
+        self._settings = settings
+        self._obs_spec = obs_spec
+        self._agent = agent
+        self._advance = advance
 
     def join(self, sampler: Sampler, engine: Engine) -> None:
         batch = sampler.batch
@@ -32,15 +37,17 @@ class DynaRollouts:
 
     @torch.no_grad()
     def imagine(self, observation: Observation) -> dict[str, Tensor]:
-        """After a random action the policy goes on, so the return needs no cut for exploration."""
-        action, gamma = self._random_action(observation), self._settings.gamma
+        """Returns transitions from a random action and then the policy's, so no return needs a cut."""
+        action = self._random_action(observation)
+        gamma = self._settings.gamma
         seen, reward, ending = self._advance(observation, action, True)
         discount = gamma * (1 - ending)
         for _ in range(self._settings.imagined_steps - 1):
             seen, later, ending = self._advance(seen, self._agent.act(seen)["action"], True)
-            reward, discount = reward + discount * later, discount * gamma * (1 - ending)
-        following = {f"next/{name}": values for name, values in seen.items()}
-        return following | {"action": action, "reward": reward, "discount": discount}
+            reward = reward + discount * later
+            discount = discount * gamma * (1 - ending)
+        next_observation = {f"next/{name}": values for name, values in seen.items()}
+        return next_observation | {"action": action, "reward": reward, "discount": discount}
 
     def _random_action(self, observation: Observation) -> Tensor:
         if self._obs_spec.has_continuous_actions:

@@ -1,4 +1,4 @@
-"""A model of the environment: from what is seen and an action to the next observation, the reward and the end."""
+"""A learned dynamics model: from an observation and an action to the next observation, reward and termination."""
 
 from typing import Any, NamedTuple
 
@@ -33,15 +33,20 @@ _RARE_END_LOGIT = -4.0
 
 
 class Outcome(NamedTuple):
+    """A batch of the model's predicted steps."""
+
     observation: Observation  # as it is seen
     reward: Tensor
-    ending: Tensor  # the chance of termination
+    ending: Tensor  # the probability of termination
 
 
 class _Layers(nn.Module):
+    """The model's body, from an observation and an action to features."""
+
     def __init__(self, encoder: nn.Module, dense: nn.Module) -> None:
         super().__init__()
-        self.encoder, self.dense = encoder, dense
+        self.encoder = encoder
+        self.dense = dense
 
     def forward(self, observation: Observation, action: Tensor) -> Tensor:
         features: Tensor = self.dense(torch.cat([self.encoder(observation).float(), action], 1))
@@ -49,12 +54,14 @@ class _Layers(nn.Module):
 
 
 class Dynamics(Auxiliary):
-    """The action is an input, so only the one that was taken has a target. It is frozen unless given `rates`."""
+    """A one-step dynamics model. It is frozen unless given learning `rates`."""
 
     name = "model"
 
     def __init__(self, settings: ModelSettings, spaces: Spaces, rates: Schedule | None, every: int = 1) -> None:
-        self.obs_spec, self._settings, self._is_frozen = spaces.obs_spec, settings, rates is None
+        self.obs_spec = spaces.obs_spec
+        self._settings = settings
+        self._is_frozen = rates is None
         self._actions = spaces.actions
         self._graph: bytes | None = None
         self.inputs = Inputs(spaces.obs_spec, standardize=True)
@@ -79,7 +86,8 @@ class Dynamics(Auxiliary):
             self.updates = [Update(self.loss, trained, Adam(), rates, every=every, prefix="model_", own_rows=rows)]
 
     def _body(self, settings: ModelSettings, spaces: Spaces) -> tuple[nn.Module, int]:
-        actions, example = spaces.actions.width, example_inputs(spaces, self.inputs)
+        actions = spaces.actions.width
+        example = example_inputs(spaces, self.inputs)
         if settings.model_network is not None:
             own = Custom(settings.model_network, "model_network", self.obs_spec.features, **known_to_users(spaces))
             return own, own.output_width(example, torch.zeros(3, actions))
@@ -94,7 +102,8 @@ class Dynamics(Auxiliary):
 
     def loss(self, batch: Batch) -> Losses:
         *fields, reward, ending = self._outputs(batch.observation, batch.action, is_training=True)
-        now, then = self.obs_spec.latest(batch.observation), self.obs_spec.latest(batch.next_observation)
+        now = self.obs_spec.latest(batch.observation)
+        then = self.obs_spec.latest(batch.next_observation)
         parts = zip(self._forecasts.items(), fields, strict=True)
         terms = {
             "model_observation_loss": torch.stack(
@@ -107,17 +116,21 @@ class Dynamics(Auxiliary):
 
     @torch.no_grad()
     def advance(self, observation: Observation, action: Tensor, is_drawn: bool) -> Outcome:
-        """Categories are drawn by their chances, or else the likeliest is taken. Numbers are always their means."""
+        """Categories are drawn by their probabilities, or else the likeliest is taken.
+
+        Numbers are always their means.
+        """
         *fields, reward, ending = self._outputs(observation, action)
-        now, following = self.obs_spec.latest(observation), {}
+        now = self.obs_spec.latest(observation)
+        next_observation = {}
         for field, outputs in zip(self.obs_spec.stored, fields, strict=True):
             new = self._forecasts[field.name].outcome(outputs, now[field.name], is_drawn)
-            following[field.name] = self._pushed(field, observation[field.name], new)
+            next_observation[field.name] = self._pushed(field, observation[field.name], new)
         if self.obs_spec.masked:  # something is always legal
-            following[MASK] = following[MASK] | (following[MASK].float().sum(1, keepdim=True) == 0)
+            next_observation[MASK] = next_observation[MASK] | (next_observation[MASK].float().sum(1, keepdim=True) == 0)
         if self.obs_spec.past_actions:
-            following[PAST_ACTIONS] = torch.cat([observation[PAST_ACTIONS][:, 1:], action.unsqueeze(1)], 1)
-        return Outcome(following, self.reward.undo(reward).squeeze(1), ending.sigmoid().squeeze(1))
+            next_observation[PAST_ACTIONS] = torch.cat([observation[PAST_ACTIONS][:, 1:], action.unsqueeze(1)], 1)
+        return Outcome(next_observation, self.reward.undo(reward).squeeze(1), ending.sigmoid().squeeze(1))
 
     def _pushed(self, field: Field, stack: Tensor, new: Tensor) -> Tensor:
         if self.obs_spec.history == 1 or field.name == MASK:
@@ -128,9 +141,13 @@ class Dynamics(Auxiliary):
 
     @torch.no_grad()
     def outlook(self, inputs: Observation) -> dict[str, Tensor]:
-        """What a saved model computes: each field's expected value, or its chances. `inputs` holds the action too."""
+        """Returns each field's predicted mean or probabilities, as a saved model does.
+
+        `inputs` holds the action too.
+        """
         *fields, reward, ending = self._outputs(inputs, inputs[ACTION])
-        now, parts = self.obs_spec.latest(inputs), zip(self._forecasts.items(), fields, strict=True)
+        now = self.obs_spec.latest(inputs)
+        parts = zip(self._forecasts.items(), fields, strict=True)
         expected = {f"next/{name}": forecast.expected(outputs, now[name]) for (name, forecast), outputs in parts}
         return expected | {"reward": self.reward.undo(reward).squeeze(1), "ending": ending.sigmoid().squeeze(1)}
 
@@ -172,7 +189,7 @@ class Dynamics(Auxiliary):
         return self._graph
 
     def save_artifacts(self, folder: RunFolder, context: RunContext) -> None:
-        """A frozen model has a file already, and one of latents is of no use without its run."""
+        """Saves the model, unless it is frozen, and so has a file, or predicts latents, which need their run."""
         if context.buffer.transitions and not (self._is_frozen or context.settings.vae):
             weights = context.auxiliary_weights(self.name)
             graph = self.graph(context.engine, weights, f"{self.name}.")

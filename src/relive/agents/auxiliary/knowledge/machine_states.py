@@ -1,4 +1,4 @@
-"""What follows from knowing a task's logic states: their counts, an epsilon for each, and a predictor of the next."""
+"""Reward machine states: their visit counts, an ε for each, and a predictor of the next."""
 
 import itertools
 
@@ -24,12 +24,13 @@ from relive.nets.conditioning import joint_state
 from relive.nets.inputs import Inputs, OneHot
 from relive.nets.mlp import dense_layers
 
-_HIDDEN, _ROWS = (128, 128), 128
+_HIDDEN = (128, 128)
+_ROWS = 128
 _STAYING_LOGIT = 3.0
 
 
 class MeanEpsilon(Schedule):
-    """What is logged for all states together: the mean, by their visits."""
+    """The ε that is logged: the mean over machine states, weighted by their visits."""
 
     def __init__(self, start: float) -> None:
         self.value = start
@@ -44,10 +45,13 @@ class MachineStateCounts(Auxiliary):
     name = "progress"
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
-        self._obs_spec, fields = spaces.obs_spec, settings.logic_fields(spaces.obs_spec)
-        self._listing, states = Listing(fields), state_count(fields)
+        self._obs_spec = spaces.obs_spec
+        fields = settings.logic_fields(spaces.obs_spec)
+        self._listing = Listing(fields)
+        states = state_count(fields)
         self.visits, self.reached = np.zeros(states, np.int64), np.zeros(states, np.int64)  # in steps, and in episodes
-        self.moves, self.episodes = np.zeros((states, states), np.int64), 0
+        self.moves = np.zeros((states, states), np.int64)
+        self.episodes = 0
         elements = [
             range(start, start + count) for start, count in zip(self._listing.starts, self._listing.counts, strict=True)
         ]
@@ -66,7 +70,8 @@ class MachineStateCounts(Auxiliary):
             self.epsilons, self._published = self._table.numpy(), self.visits.copy()
 
     def epsilon(self, observation: Observation) -> Tensor:
-        latest, (starts, strides) = self._obs_spec.latest(observation), self._numbering.unbind()
+        latest = self._obs_spec.latest(observation)
+        (starts, strides) = self._numbering.unbind()
         parts = [latest[name].long().reshape(len(latest[name]), -1) for name in self._listing.names]
         return self._table.index_select(0, ((torch.cat(parts, 1) - starts) * strides).sum(1))
 
@@ -122,10 +127,13 @@ class MachineStateCounts(Auxiliary):
         return counts | {"pasts": sorted(self._pasts.items()), "mean_epsilon": mean}
 
     def load_state_dict(self, state: State) -> None:
-        self.visits[:], self.reached[:], self.moves[:] = state["visits"], state["reached"], state["moves"]
+        self.visits[:] = state["visits"]
+        self.reached[:] = state["reached"]
+        self.moves[:] = state["moves"]
         self.episodes, self._pasts = state["episodes"], {stream: list(past) for stream, past in state["pasts"]}
         if self.epsilons is not None:
-            self._published[:], self.mean_epsilon.value = 0, state["mean_epsilon"]
+            self._published[:] = 0
+            self.mean_epsilon.value = state["mean_epsilon"]
 
 
 class NextStatePredictor(Auxiliary):
@@ -135,7 +143,8 @@ class NextStatePredictor(Auxiliary):
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         self._fields: tuple[Field, ...] = settings.logic_fields(spaces.obs_spec)
-        self.inputs, actions = Inputs(spaces.obs_spec, standardize=True), spaces.actions
+        self.inputs = Inputs(spaces.obs_spec, standardize=True)
+        actions = spaces.actions
         self.action = OneHot(actions.stored_field) if actions.is_discrete else nn.Identity()
         self.encoder = plain_encoder(spaces.obs_spec.features)
         features = self.encoder(example_inputs(spaces, self.inputs)).shape[1] + actions.width
@@ -143,7 +152,8 @@ class NextStatePredictor(Auxiliary):
         self.layers = nn.Sequential(dense, nn.Linear(_HIDDEN[-1], state_count(self._fields)))
         trained = nn.ModuleDict({"encoder": self.encoder, "layers": self.layers})
         self.networks = nn.ModuleDict({"inputs": self.inputs, "action": self.action, "trained": trained})
-        self.spare, rates = [self.networks], settings.learning_rates(settings.logic_predictor_learning_rate)
+        self.spare = [self.networks]
+        rates = settings.learning_rates(settings.logic_predictor_learning_rate)
         self.updates = [Update(self.loss, trained, Adam(), rates, prefix="logic_", own_rows=_ROWS, summary=_summary)]
 
     def loss(self, batch: Batch) -> Losses:
@@ -152,7 +162,8 @@ class NextStatePredictor(Auxiliary):
         features = torch.cat([self.encoder(inputs).float(), self.action(batch.action)], 1)
         logits = self.layers(features).float() + _STAYING_LOGIT * now
         losses = -(logits.log_softmax(1) * then).sum(1)
-        is_right, is_change = (logits.argmax(1) == then.argmax(1)).float(), 1 - (now * then).sum(1)
+        is_right = (logits.argmax(1) == then.argmax(1)).float()
+        is_change = 1 - (now * then).sum(1)
         on_change = {"logic_change_loss": losses.detach() * is_change, "logic_change_accuracy": is_right * is_change}
         return losses, {"logic_accuracy": is_right, "logic_change_share": is_change} | on_change
 
@@ -164,6 +175,6 @@ class NextStatePredictor(Auxiliary):
 
 
 def _summary(means: dict[str, float]) -> dict[str, float]:
-    """The state seldom changes, so a predictor that never expects it to is nearly always right."""
+    """Returns the metrics with those of state changes taken over changes alone, as those are rare."""
     share = means["logic_change_share"] or np.nan
     return means | {name: means[name] / share for name in ("logic_change_loss", "logic_change_accuracy")}

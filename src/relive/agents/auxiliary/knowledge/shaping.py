@@ -26,17 +26,23 @@ from relive.nets.target_normalizer import TargetNormalizer
 from relive.ops.losses import squared_loss
 from relive.replay.sampler import Sampler
 
-_HIDDEN, _ROWS, _LEARNING_RATE, _EVERY = (64, 64), 64, 3e-3, 2
+_HIDDEN = (64, 64)
+_ROWS = 64
+_LEARNING_RATE = 3e-3
+_EVERY = 2
 
 
 class _Listed(nn.Module):
+    """The potentials of a discrete observation, as a table."""
+
     starts: Tensor
     strides: Tensor
     values: Tensor
 
     def __init__(self, listing: Listing, obs_spec: ObservationSpec) -> None:
         super().__init__()
-        self._names, self._obs_spec = listing.names, obs_spec
+        self._names = listing.names
+        self._obs_spec = obs_spec
         self.register_buffer("starts", torch.tensor(listing.starts), persistent=False)
         self.register_buffer("strides", torch.tensor(listing.strides), persistent=False)
         self.register_buffer("values", torch.zeros(listing.size))
@@ -49,9 +55,12 @@ class _Listed(nn.Module):
 
 
 class _Learned(nn.Module):
+    """A network that imitates the potentials."""
+
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        self.inputs, self.spread = Inputs(spaces.obs_spec, standardize=True), TargetNormalizer(1)
+        self.inputs = Inputs(spaces.obs_spec, standardize=True)
+        self.spread = TargetNormalizer(1)
         encoder = plain_encoder(spaces.obs_spec.features)
         features = encoder(example_inputs(spaces, self.inputs)).shape[1]
         dense = dense_layers(features, _HIDDEN, "silu", False, nn.Linear)
@@ -61,18 +70,23 @@ class _Learned(nn.Module):
         return self.spread.undo(self.layers(self.inputs(observation))).squeeze(1)
 
     def loss(self, batch: Batch) -> Losses:
-        """The batch's rewards are its observations' potentials."""
+        """Returns the regression loss. The batch's rewards hold its observations' potentials."""
         error = self.layers(self.inputs(batch.observation)).float() - self.spread(batch.reward.unsqueeze(1))
         return squared_loss(error.squeeze(1)), {}
 
 
 class PotentialShaping(Auxiliary):
-    """`view` is the replay's, and `spaces` are the agent's. They differ behind a VAE."""
+    """Potential-based reward shaping.
+
+    `obs_spec` is the buffer's and `spaces` the agent's, which differ behind a VAE.
+    """
 
     name = "heuristic"
 
     def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, spaces: Spaces) -> None:
-        self._obs_spec, self._gamma, self._clip = obs_spec, settings.gamma, settings.reward_clip or np.inf
+        self._obs_spec = obs_spec
+        self._gamma = settings.gamma
+        self._clip = settings.reward_clip or np.inf
         self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, obs_spec.frames)
         listing = None if obs_spec.images else self.heuristic.listing
         self.networks = self.potential = _Listed(listing, obs_spec) if listing else _Learned(spaces)
@@ -84,9 +98,10 @@ class PotentialShaping(Auxiliary):
         self._latest: dict[int, float] = {}  # the potential of each stream's last row
 
     def shape(self, sampler: Sampler) -> None:
-        """A folded return needs only its two ends, and its discount is 0 just where the last potential must be."""
+        """Adds shaping to a sampler's rewards. An n-step return needs only the potentials at its two ends."""
         batch = sampler.batch
-        now, then = self._obs_spec.latest(batch.observation), self._obs_spec.latest(batch.next_observation)
+        now = self._obs_spec.latest(batch.observation)
+        then = self._obs_spec.latest(batch.next_observation)
 
         def add_shaping() -> None:
             batch.reward[:] += batch.discount * self.heuristic(then) - self.heuristic(now)
@@ -94,20 +109,22 @@ class PotentialShaping(Auxiliary):
         sampler.append(add_shaping)
 
     def label(self, sampler: Sampler) -> None:
-        """For its own update."""
-        now, potentials = self._obs_spec.latest(sampler.batch.observation), np.zeros_like(sampler.batch.reward)
+        """Makes a sampler give potentials in place of rewards, for this module's own update."""
+        now = self._obs_spec.latest(sampler.batch.observation)
+        potentials = np.zeros_like(sampler.batch.reward)
         sampler.batch = dataclasses.replace(sampler.batch, reward=potentials)
         sampler.append(lambda: np.copyto(potentials, self.heuristic(now)))
 
     def shaped(self, steps: Steps) -> Steps:
-        """As the agent should see them when it chooses its unit of reward."""
+        """Returns the steps with shaped rewards, for the agent's reward normaliser."""
         if not len(steps.flags):
             return steps
-        rewards, potentials = steps.reward.clip(-self._clip, self._clip), self.heuristic(steps.observation).tolist()
+        rewards = steps.reward.clip(-self._clip, self._clip)
+        potentials = self.heuristic(steps.observation).tolist()
         for row, (stream, flags) in enumerate(zip(steps.stream.tolist(), steps.flags.tolist(), strict=True)):
             if not flags & NO_TRANSITION:
-                following = 0.0 if flags & TERMINATED else self._gamma * potentials[row]
-                rewards[row] += following - self._latest.get(stream, 0.0)
+                next_potential = 0.0 if flags & TERMINATED else self._gamma * potentials[row]
+                rewards[row] += next_potential - self._latest.get(stream, 0.0)
             self._latest[stream] = potentials[row]
         return dataclasses.replace(steps, reward=rewards)
 
@@ -124,11 +141,13 @@ class PotentialShaping(Auxiliary):
             self.potential.inputs.publish()
             self.potential.spread.publish()
         elif self.heuristic.has_news:
-            self.potential.on_host[:], self.heuristic.has_news = np.nan_to_num(self.heuristic.listed), False
+            self.potential.on_host[:] = np.nan_to_num(self.heuristic.listed)
+            self.heuristic.has_news = False
 
     def state_dict(self) -> State:
         return {"listed": self.heuristic.listed, "latest": sorted(self._latest.items())}
 
     def load_state_dict(self, state: State) -> None:
-        self.heuristic.listed[:], self.heuristic.has_news = state["listed"], True
+        self.heuristic.listed[:] = state["listed"]
+        self.heuristic.has_news = True
         self._latest = dict(state["latest"])

@@ -21,19 +21,26 @@ _LONGEST_PRACTICE = 500  # steps, for an episode that never ends
 
 
 class LatentGoals(Auxiliary):
-    """The practice goal is a buffer that the learner draws anew for each episode, so actors get it with the weights."""
+    """Rewards by latent distance to a goal. The practice goal is a buffer, so actors get it with the weights."""
 
     name = "goals"
 
     def __init__(self, settings: AgentSettings, obs_spec: ObservationSpec, vae: Vae) -> None:
-        self._share, self._gamma, self._vae = settings.practice_goal_share, settings.gamma, vae
-        self._obs_spec, self._achieved = obs_spec, achieved_field(obs_spec.given)
-        self._draw, self._is_practice = torch.zeros(settings.vae_latents), torch.zeros(1)
+        self._share = settings.practice_goal_share
+        self._gamma = settings.gamma
+        self._vae = vae
+        self._obs_spec = obs_spec
+        self._achieved = achieved_field(obs_spec.given)
+        self._draw = torch.zeros(settings.vae_latents)
+        self._is_practice = torch.zeros(1)
         self._on_host = self._draw.numpy(), self._is_practice.numpy()
         self.networks = nn.Module()
         self.networks.register_buffer("draw", self._draw)
         self.networks.register_buffer("is_practice", self._is_practice)
-        self._seed, self._episodes, self._rows, self._drawn = int(torch.randint(2**31, ())), 0, 0, -1
+        self._seed = int(torch.randint(2**31, ()))
+        self._episodes = 0
+        self._rows = 0
+        self._drawn = -1
 
     def practising(self, observation: Observation) -> Observation:
         goal = observation[DESIRED]
@@ -53,7 +60,8 @@ class LatentGoals(Auxiliary):
 
     @torch.no_grad()
     def relabel(self, batch: Batch) -> dict[str, Tensor]:
-        given, reached = batch.observation[DESIRED], batch.next_observation[self._achieved]
+        given = batch.observation[DESIRED]
+        reached = batch.next_observation[self._achieved]
         has_history = self._obs_spec.history > 1
         goal, reached = (given[:, -1], reached[:, -1]) if has_history else (given, reached)
         is_practice = (torch.rand_like(batch.discount) < self._share).float()
@@ -70,7 +78,8 @@ class LatentGoals(Auxiliary):
 
     def prepare(self) -> None:
         if (number := self._episodes + self._rows // _LONGEST_PRACTICE) != self._drawn:
-            rng, self._drawn = np.random.default_rng((self._seed, number)), number
+            rng = np.random.default_rng((self._seed, number))
+            self._drawn = number
             draw, is_practice = self._on_host
             draw[:], is_practice[:] = rng.standard_normal(len(draw)), rng.random() < self._share
 

@@ -1,4 +1,4 @@
-"""Seeing through a β-VAE, which learns from replayed frames while the agent acts on its latent means."""
+"""Control from a β-VAE's latent means. The VAE learns from replayed frames."""
 
 import dataclasses
 from collections import deque
@@ -23,11 +23,12 @@ from relive.nets.normalization import ImageNormalizer
 from relive.nets.vae import Vae
 from relive.replay.sampler import Sampler
 
-SHOWN_FRAMES, _SHOWN_EVERY_ROWS = 8, 37
+SHOWN_FRAMES = 8
+_SHOWN_EVERY_ROWS = 37
 
 
 class VaeModule(Auxiliary):
-    """Each frame of a history is encoded alone. It is frozen unless given `rates`."""
+    """The VAE as an auxiliary module. Each frame of a stack is encoded alone. It is frozen unless given `rates`."""
 
     name = "vision"
 
@@ -39,7 +40,9 @@ class VaeModule(Auxiliary):
         rates: Schedule | None,
         every: int = 1,
     ) -> None:
-        self.obs_spec, self._beta, self._latents = obs_spec, settings.vae_beta, settings.vae_latents
+        self.obs_spec = obs_spec
+        self._beta = settings.vae_beta
+        self._latents = settings.vae_latents
         self._frames = {field.name: field for field in obs_spec.frames if field.is_image}
         self._scenes = [name for name in self._frames if name != DESIRED] or [DESIRED]  # that it learns from
         self.frame: Field = self._frames[self._scenes[0]]
@@ -61,7 +64,7 @@ class VaeModule(Auxiliary):
 
     @torch.no_grad()
     def encode(self, stacks: Tensor) -> Tensor:
-        """[batch, height, width, history × channels] to [batch, latents], with an axis for a history between them."""
+        """Returns latent means, [batch, latents] or [batch, history, latents], of stacks of frames."""
         height, width, channels = self.frame.shape
         if (history := stacks.shape[3] // channels) == 1:
             return self.vae.encode(self.scale(stacks))[0]
@@ -69,19 +72,20 @@ class VaeModule(Auxiliary):
         return self.vae.encode(self.scale(frames))[0].reshape(-1, history, self._latents)
 
     def latents(self, observation: Observation) -> Observation:
-        """Those from a replay that keeps latents are encoded already."""
+        """Returns the observation with its images encoded, unless the buffer has done so already."""
         images = [name for name in self._frames if name in observation and observation[name].ndim == 4]
         return observation | {name: self.encode(observation[name]) for name in images}
 
     @torch.no_grad()
     def reconstruct(self, frames: Observation) -> Observation:
-        """Single frames, as the decoder draws them from their latent means."""
+        """Returns single frames as the decoder draws them from their latent means."""
         centred = {name: self.vae.decode(self.encode(values)) for name, values in frames.items()}
         return {name: self.scale.undo(values) for name, values in centred.items()}
 
     def join(self, sampler: Sampler, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
-        """From here on the feed's batch holds latents. Of the next observation, those `skipped` are left for later."""
-        raw, axes = sampler.batch, (self.obs_spec.history,) * (self.obs_spec.history > 1)
+        """Makes a sampler give latents in place of frames. The next observation's `skipped` fields are left out."""
+        raw = sampler.batch
+        axes = (self.obs_spec.history,) * (self.obs_spec.history > 1)
         sides = {"now": raw.observation, "next": raw.next_observation}
         frames = {f"{side}/{name}": sides[side][name] for side in sides for name in self._frames}
         latents = {key: np.zeros((len(raw.reward), *axes, self._latents), np.float32) for key in frames}
