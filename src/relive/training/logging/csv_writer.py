@@ -34,7 +34,7 @@ class CsvWriter:
             self._size = state["size"]
             self._crc = state["crc32"]
             self._rows = state["rows"]
-            for row in csv.DictReader(io.StringIO(state["pending"])):
+            for row in csv.DictReader(io.StringIO(state.get("pending", ""))):
                 self.add(row)
         return self._write(durably=False)
 
