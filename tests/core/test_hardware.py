@@ -84,7 +84,7 @@ relive.train(env, out="run", **settings)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce these limits")
 @pytest.mark.parametrize(("kind", "counted"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
-def test_the_replay_fits_under_a_ulimit(kind, counted):
+def test_the_replay_buffer_fits_under_a_ulimit(kind, counted):
     script = WIDE.format(kind=kind, counted=counted)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

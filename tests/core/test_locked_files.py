@@ -17,7 +17,7 @@ LOGS = ["episodes.csv", "progress.csv", "validation.csv"]
 
 @pytest.fixture
 def held(monkeypatch):
-    """The names of the files that are held. They can still be read."""
+    """The names of the files that are locked. They can still be read."""
     names = set()
 
     def refusing(module, name, target):
@@ -42,7 +42,7 @@ def unbroken(tmp_path_factory):
 
 
 def train_holding(held, names, until, on_release=lambda: None):
-    """Holds the files from step 100 on. Returns the notices."""
+    """Locks the files from step 100 on. Returns the notices."""
     notices, is_done = [], False
     for event in relive.Training(Drift, out="run", validation_every_steps=200, checkpoint_every_steps=150, **SETTINGS):
         notices += [event.message] * (event.kind == "notice")
@@ -67,7 +67,7 @@ def test_rows_are_written_once_a_log_is_free(held, unbroken):
     assert sum("episodes.csv is open in another program" in notice for notice in notices) == 1
 
 
-def test_rows_outlast_a_run_that_ends_while_its_logs_are_held(held, unbroken):
+def test_rows_outlast_a_run_that_ends_while_its_logs_are_locked(held, unbroken):
     train_holding(held, LOGS, until=1000)
     assert len(read_rows("run/episodes.csv")) < len(read_rows(unbroken / "episodes.csv"))
     held.clear()
@@ -75,7 +75,7 @@ def test_rows_outlast_a_run_that_ends_while_its_logs_are_held(held, unbroken):
     assert_whole(unbroken)
 
 
-def test_a_run_resumes_while_its_logs_are_held(held, unbroken):
+def test_a_run_resumes_while_its_logs_are_locked(held, unbroken):
     train_until(150, "run", validation_every_steps=200)
     with open("run/episodes.csv", "a") as file:  # as a kill leaves it
         file.write("99,99,9")
@@ -98,13 +98,13 @@ def test_a_log_that_the_spreadsheet_saved_keeps_all_its_rows(held, unbroken, spe
     assert_whole(unbroken)
 
 
-def test_tensorboard_misses_nothing_while_its_file_is_held(held):
+def test_tensorboard_misses_nothing_while_its_file_is_locked(held):
     train_holding(held, lambda: [min(Path("run/tensorboard").iterdir()).name], until=1000)
     scalars = EventAccumulator("run/tensorboard").Reload().Scalars("episodes")
     assert [scalar.step for scalar in scalars] == [row["step"] for row in read_rows("run/progress.csv")]
 
 
-def test_a_held_policy_is_replaced_later_and_the_newer_one_is_loaded_meanwhile(held, unbroken):
+def test_a_locked_policy_is_replaced_later_and_the_newer_one_is_loaded_meanwhile(held, unbroken):
     notices = train_holding(held, ["policy.safetensors", "last.safetensors", "config.toml"], until=1000)
     assert any("the newer content is in last.waiting.safetensors" in notice for notice in notices)
     assert relive.load("run", "last").step == 400
@@ -115,7 +115,7 @@ def test_a_held_policy_is_replaced_later_and_the_newer_one_is_loaded_meanwhile(h
     assert_whole(unbroken)
 
 
-def test_a_held_output_is_named_and_left_as_it_was(held, unbroken):
+def test_a_locked_output_is_named_and_left_as_it_was(held, unbroken):
     shutil.copy(unbroken / "episodes.csv", "steps.csv")
     held.add("steps.csv")
     assert "open in another program, close it" in command("eval", unbroken, "--episodes", 1, "--csv", "steps.csv").err

@@ -1,4 +1,4 @@
-"""Tables of logged steps, as programs and spreadsheets save them."""
+"""Tables of offline steps, as programs and spreadsheets save them."""
 
 import pickle
 from pathlib import Path

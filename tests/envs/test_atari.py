@@ -54,13 +54,13 @@ def pong_run(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments", "chance"),
+    ("name", "arguments", "probability"),
     [("ALE/Pong-v5", {}, 0.25), (PONG, {}, 0), ("ale_py:ALE/Pong-v5", {"repeat_action_probability": 0}, 0)],
 )
 def test_actions_stick_as_the_id_defines(name, arguments, probability, emulators):
     game = relive.make_atari(name, noop_max=0, **arguments)
     plays = {frames(game, [2, 3] * 15, seed).tobytes() for seed in (0, None, None)}
-    assert (len(plays) > 1) == (probability > 0)  # there is no other chance in a game without no-ops
+    assert (len(plays) > 1) == (probability > 0)  # there is no other randomness in a game without no-ops
     assert emulators[0]["repeat_action_probability"] == probability
     assert game.observation_space == gym.spaces.Box(0, 255, (84, 84), np.uint8)
 
@@ -94,7 +94,7 @@ def test_the_same_seed_gives_the_same_games_whatever_came_before():
     np.testing.assert_array_equal([frames(game, actions, 2**40), frames(game, actions)], first)
 
 
-def test_the_picture_stays_in_step_with_the_game():
+def test_the_rendered_frame_stays_in_step_with_the_game():
     game, rng = relive.make_atari("ALE/Breakout-v5", render_mode="rgb_array"), np.random.default_rng(0)
     for seed in (0, None):
         game.reset(seed=seed)
@@ -147,7 +147,7 @@ def test_a_loaded_policy_and_an_exported_one_take_the_frames_of_make_atari(pong_
         policy.act(np.zeros((210, 160, 3), np.uint8))
 
 
-def test_play_films_the_whole_screen_in_colour(pong_run):
+def test_play_records_the_whole_screen_in_colour(pong_run):
     said = command("play", pong_run[0].result.run, "--video", "pong.gif", "--json")
     assert (said.json["lengths"], said.json["capped"], said.json["fps"]) == ([25], 0, 15)
     with Image.open("pong.gif") as film:
@@ -163,7 +163,7 @@ def test_a_run_resumes_exactly_in_mid_round_and_between_seeds(monkeypatch):
     settings |= dict(warmup_steps=10, updates_per_step=0.25, log_every_steps=3, validation=False, executor="eager")
     train("whole", **settings)
     assert train_until(39, "parts", **settings).steps == 39
-    actor = checkpoint("parts")["actor"]  # one lane has ended its second game, and the other is a step behind
+    actor = checkpoint("parts")["actor"]  # one environment has ended its second game, and the other is a step behind
     assert len(actor["waiting"]) == len(actor["unseeded"]) == 1 and len(actor["episodes"]["1"]["earlier"]) == 10
     assert resume("parts") == []
     assert differences("whole", "parts", ["last.safetensors", "episodes.csv"]) == []

@@ -40,7 +40,7 @@ class Strict(gym.Env):
         assert self.action_space.contains(action), action
         self.taken.append(spaces.flatten(self.action_space, action).astype(float))
         if isinstance(action, np.ndarray):
-            action[...] = 77  # which must not reach the replay
+            action[...] = 77  # which must not reach the replay buffer
         self.time += 1
         return self.np_random.uniform(-1, 1, 2).astype(np.float32), self.taken[-1][0], False, self.time == 9, {}
 
@@ -114,7 +114,7 @@ def test_a_policy_refuses_an_environment_with_narrower_bounds():
 
 @pytest.mark.parametrize(("env", "agent"), [("CartPole-v1", "dqn"), ("Pendulum-v1", "sac")])
 def test_the_spaces_choose_the_agent(env, agent):
-    for _ in range(2):  # the same command goes on with it
+    for _ in range(2):  # the same command resumes it
         assert command("train", env, "--out", "run", "--resume", "--set", "report=false", *quick_flags()).status == 0
     assert tomllib.loads(Path("run/config.toml").read_text())["agent"] == agent
     assert command("check", env, "--json").json["agent"] == agent

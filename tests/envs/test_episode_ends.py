@@ -12,7 +12,7 @@ from toy_envs import Constant, Counter
 
 import relive
 
-LANES = [(1, "terminated"), (3, "truncated"), (4, "both"), (7, "terminated")]
+SUB_ENVS = [(1, "terminated"), (3, "truncated"), (4, "both"), (7, "terminated")]
 
 
 @pytest.mark.parametrize(
@@ -24,12 +24,12 @@ def test_only_termination_stops_the_bootstrap(length, ending, value):
     assert run.result.policy.values(env.observe()) == pytest.approx([value, value], rel=0.02)
 
 
-def lane_makers():
-    return [partial(Counter, length, ending, name=env_index) for env_index, (length, ending) in enumerate(LANES)]
+def env_makers():
+    return [partial(Counter, length, ending, name=env_index) for env_index, (length, ending) in enumerate(SUB_ENVS)]
 
 
 def transitions_on_paper(env_index):
-    length, ending = LANES[env_index]
+    length, ending = SUB_ENVS[env_index]
     for episode, step in ((episode, step) for episode in itertools.count() for step in range(1, length + 1)):
         end = ending.replace("both", "terminated") if step == length else ""
         yield [env_index, episode, step - 1], step, [env_index, episode, step], end
@@ -38,7 +38,7 @@ def transitions_on_paper(env_index):
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_every_autoreset_mode_stores_the_same_transitions(mode, copy):
-    env = SyncVectorEnv(lane_makers(), copy=copy, autoreset_mode=mode)
+    env = SyncVectorEnv(env_makers(), copy=copy, autoreset_mode=mode)
     run = Run(env, steps=203, info_last="count")
     stored = run.transitions()
     assert len(stored) == 203
@@ -49,13 +49,13 @@ def test_every_autoreset_mode_stores_the_same_transitions(mode, copy):
         assert [(one.observation, one.reward, one.next_observation, one.end) for one in own] == wanted
         assert [one.action for one in own] == inner.actions[: len(own)]
     for episode in run.of_kind("episode"):
-        length = LANES[int(episode.metrics["env"])][0]
+        length = SUB_ENVS[int(episode.metrics["env"])][0]
         found = [episode.metrics[name] for name in ("length", "info_count", "return")]
         assert found == [length, length, length * (length + 1) / 2]
 
 
 def test_copies_store_those_transitions_too():
-    makers = iter(lane_makers())
+    makers = iter(env_makers())
     stored = Run(lambda: next(makers)(), envs=4, steps=120).transitions()
     for env_index in range(4):
         own = [(one.observation, one.reward, one.next_observation, one.end) for one in stored[env_index::4]]
@@ -64,14 +64,14 @@ def test_copies_store_those_transitions_too():
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])  # all that Gymnasium allows
 def test_a_wrapper_of_observations_also_covers_an_episodes_last(mode):
-    inner = SyncVectorEnv(lane_makers(), autoreset_mode=mode)
+    inner = SyncVectorEnv(env_makers(), autoreset_mode=mode)
     stored = Run(gym.wrappers.vector.TransformObservation(inner, lambda seen: seen + 100)).transitions()
     assert {tuple(np.subtract(one.next_observation, one.observation)) for one in stored} == {(0, 0, 1)}
 
 
 def test_vector_environments_in_different_modes_do_not_confuse_each_other():
-    first = SyncVectorEnv(lane_makers(), autoreset_mode=AutoresetMode.SAME_STEP)
-    SyncVectorEnv(lane_makers(), autoreset_mode=AutoresetMode.NEXT_STEP)
+    first = SyncVectorEnv(env_makers(), autoreset_mode=AutoresetMode.SAME_STEP)
+    SyncVectorEnv(env_makers(), autoreset_mode=AutoresetMode.NEXT_STEP)
     stored = Run(first).transitions()
     assert {tuple(np.subtract(one.next_observation, one.observation)) for one in stored} == {(0, 0, 1)}
 
@@ -85,31 +85,31 @@ def test_a_native_vector_environment_stores_no_reset_as_a_step():
         assert one.next_observation[0] == pytest.approx(position + 0.02 * speed, abs=1e-5)
 
 
-def test_a_vector_environment_that_resets_every_lane_is_refused():
+def test_a_vector_environment_that_resets_every_sub_environment_is_refused():
     class Careless(SyncVectorEnv):
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=seed)
 
-    assert "ignores reset_mask" in refusal(Careless(lane_makers(), autoreset_mode=AutoresetMode.DISABLED))
+    assert "ignores reset_mask" in refusal(Careless(env_makers(), autoreset_mode=AutoresetMode.DISABLED))
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_evaluation_gives_each_lane_the_same_share(mode):
+def test_evaluation_gives_each_sub_environment_the_same_share(mode):
     policy = Run(Counter).result.policy
-    evaluation = relive.evaluate(policy, SyncVectorEnv(lane_makers(), autoreset_mode=mode), episodes=12)
+    evaluation = relive.evaluate(policy, SyncVectorEnv(env_makers(), autoreset_mode=mode), episodes=12)
     assert evaluation.lengths == [1, 3, 4, 7] * 3
     assert evaluation.returns == [1, 6, 10, 28] * 3
 
 
 @pytest.mark.parametrize("length", [70, None])
-def test_an_episode_may_outlast_the_replay(length):
+def test_an_episode_may_outlast_the_replay_buffer(length):
     run = Run(Counter(length), steps=200, replay_capacity=16, log_every_steps=50)
     assert run.metric("progress", "updates") == {50: 15, 100: 40, 150: 65, 200: 90}
     last = 60 if length else 200
     assert [one.reward for one in run.transitions()] == list(range(last - 14, last + 1))
 
 
-def test_the_smallest_replay_allowed_always_has_something_to_learn_from():
+def test_the_smallest_replay_buffer_allowed_always_has_something_to_learn_from():
     assert "above 8" in refusal(Counter, envs=4, replay_capacity=8)
     for mode in AutoresetMode:
         env = SyncVectorEnv([partial(Counter, 1)] * 4, autoreset_mode=mode)

@@ -167,7 +167,7 @@ def test_a_table_beside_a_camera_stays_a_table_in_a_resume_and_a_warm_start():
     assert "image_keys names cam," in refusal(camera_and_table, image_keys=["cam"])
 
 
-def test_logged_pictures_are_known_by_their_values():
+def test_offline_pictures_are_known_by_their_values():
     pictures = np.array([patch(np.random.default_rng(seed)) for seed in range(21)])
     steps = dict(action=np.arange(20) % 2, reward=np.ones(20), terminated=np.ones(20, bool))
     np.savez("log.npz", observation=pictures[:-1], next_observation=pictures[1:], **steps)
@@ -175,7 +175,7 @@ def test_logged_pictures_are_known_by_their_values():
     assert tomllib.loads((result.run / "config.toml").read_text())["pixels"]
 
 
-def test_a_run_that_stored_floats_as_bytes_goes_on_so(tmp_path):
+def test_a_run_that_stored_floats_as_bytes_resumes_so(tmp_path):
     """Its config is from before there was a choice."""
     settings = dict(env=f"{__file__}:unit_pixels", warmup_steps=20, batch_size=4, executor="eager", round_images=True)
     settings |= dict(epsilon_decay_steps=30, learning_rate_schedule="constant", updates_per_step=0.5, validation=False)

@@ -46,7 +46,7 @@ class Strict(gym.Env):
 
     def mask(self):
         assert not (self.terminated and self.fault == "no mask after the end")
-        return {"short": [1, 1], "text": "all", "chances": marks(self.state) / 2}.get(self.fault, marks(self.state))
+        return {"short": [1, 1], "text": "all", "probs": marks(self.state) / 2}.get(self.fault, marks(self.state))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -239,7 +239,7 @@ def test_a_mask_that_could_be_read_two_ways_is_refused(form):
         ("none on step", "gave no action mask"),
         ("short", "each of the 4 actions, not [1, 1]"),
         ("text", "each of the 4 actions, not 'all'"),
-        ("chances", "true or false"),
+        ("probs", "true or false"),
     ],
 )
 def test_a_bad_mask_stops_training_and_is_found_by_check(brief_check, fault, words):
@@ -296,7 +296,7 @@ def test_a_mask_by_combination_with_its_axes_swapped_is_refused():
     assert "Put its axes in that order" in refusal(lambda: Pair(lambda two: np.outer(*two).T))
 
 
-def test_logged_masks_may_be_padded():
+def test_offline_masks_may_be_padded():
     rows, space = np.int8([[0, 0, 1, 1, 0], [0, 1, 0, 0, 0]]), spaces.Dict(action_mask=spaces.MultiBinary((2, 5)))
     steps = {"action_mask": np.array([rows] * 2)}, {"": np.array([[0, 0], [2, 1]])}, np.zeros(2), np.uint8([1, 2])
     logged = fitted(Dataset(*steps, None, str), Spaces(space, spaces.MultiDiscrete([5, 2])))

@@ -27,7 +27,7 @@ def test_the_same_seed_gives_the_same_episode_whatever_came_before(game):
 
 
 @pytest.mark.parametrize("game", ["Breakout", "Seaquest"])
-def test_a_game_is_stored_as_it_is_and_can_be_filmed(game):
+def test_a_game_is_stored_as_it_is_and_can_be_recorded(game):
     run = Run(f"MinAtar/{game}-v1", steps=30)
     image, frame = run.result.policy._obs_spec.images[0], run.buffer.fields[0]
     assert not run.notices and image.layout == "channels_last"

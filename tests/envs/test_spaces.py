@@ -197,7 +197,7 @@ def test_a_space_that_cannot_be_used_is_refused(observations, actions, words):
     assert words in refusal(AnySpaces(observations, actions))
 
 
-def test_a_replay_too_large_is_refused_with_a_capacity_that_fits(tmp_path):
+def test_a_replay_buffer_too_large_is_refused_with_a_capacity_that_fits(tmp_path):
     env = Tabular([[[(1, None, 0)]]])
     message = refusal(env, replay_capacity=10**13)
     assert "370.0 TB" in message  # two int64s, a reward, flags and two links in each row

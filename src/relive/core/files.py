@@ -1,4 +1,4 @@
-"""Files that are whole or absent, carry a format version and a checksum, and hold data only."""
+"""Atomic writes, and state files that have a format version and a checksum and are never unpickled."""
 
 import contextlib
 import hashlib
@@ -19,30 +19,32 @@ from relive.core.types import Arrays, State
 
 FORMAT = 4  # core/migrations.py brings the earlier ones up to it
 PARTIAL = ".partial"
-# What odd data raises.
+# What parsing malformed data can raise.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class DamagedFile(ReliveError):
-    """A file is missing, cut short or altered. An older copy may still serve."""
+    """A file is missing, truncated or altered. An older copy may still be usable."""
 
 
 class NewerFile(ReliveError):
-    """A file has a format that only a later version reads. It may be whole, so nothing may replace it."""
+    """A file has a format that only a later version reads. It may be intact, so it must not be overwritten."""
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """A context that turns an OSError from writing a run's `path` into a ReliveError with a remedy."""
     try:
         yield
     except OSError as error:
         raise ReliveError(
             f"Could not write {path}: {error.strerror or error}. What was saved before is intact. "
-            "Free some disk space or mend the folder's permissions, then go on; a run goes on with `relive resume`."
+            "Free some disk space or fix the folder's permissions, then retry; a run continues with `relive resume`."
         ) from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Writes `content` to `path` through a temporary file, so that a crash never leaves half a file."""
     partial = path.with_name(path.name + PARTIAL)
     with writing(path):
         try:
@@ -58,7 +60,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Makes renames survive a power cut, where the system allows it."""
+    """Flushes a folder's entries to disk, where the system allows it, so that renames survive a power cut."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -70,7 +72,7 @@ def sync_folder(folder: Path) -> None:
 def save_state(path: Path, kind: str, state: State) -> str:
     """Writes a safetensors file: the arrays under their paths, the rest as JSON. Returns its checksum."""
     arrays: Arrays = {}
-    content = _take_arrays(state, "", arrays)
+    content = _extract_arrays(state, "", arrays)
     checksum = _checksum(content, arrays)
     # One entry, as safetensors writes several in any order, and equal runs should give equal bytes.
     header = json.dumps({"format": FORMAT, "kind": kind, "sha256": checksum, "content": content})
@@ -79,7 +81,11 @@ def save_state(path: Path, kind: str, state: State) -> str:
 
 
 def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
-    """safetensors checks every declared size against the file's own before it reads an array."""
+    """Returns the state that `save_state` wrote, verified and migrated to the current format.
+
+    `checksum`, if given, must match the file's. safetensors checks every declared size against the file's own before it
+    reads an array, so a damaged header cannot exhaust memory.
+    """
     if not path.is_file():
         raise DamagedFile(f"{path} is missing.")
     try:
@@ -101,27 +107,27 @@ def load_state(path: Path, kind: str, checksum: str | None = None) -> State:
     if not is_intact:
         raise DamagedFile(f"{path} has been altered or damaged: its checksum does not match.")
     try:
-        return upgraded(kind, header["format"], _put_arrays(header["content"], arrays))
+        return upgraded(kind, header["format"], _insert_arrays(header["content"], arrays))
     except MALFORMED as error:
         raise DamagedFile(f"{path} is not a valid {kind} of format {header['format']} ({error!r}).") from error
 
 
 # Neither is nested in its caller: a closure that calls itself is a cycle, which would keep the arrays in memory.
-def _take_arrays(tree: Any, name: str, arrays: Arrays) -> Any:
+def _extract_arrays(tree: Any, name: str, arrays: Arrays) -> Any:
     if isinstance(tree, np.ndarray):
         arrays[name] = np.asarray(tree, order="C")
         return {"$array": name}
     if isinstance(tree, dict):
-        return {key: _take_arrays(child, f"{name}/{key}" if name else key, arrays) for key, child in tree.items()}
+        return {key: _extract_arrays(child, f"{name}/{key}" if name else key, arrays) for key, child in tree.items()}
     return tree
 
 
-def _put_arrays(tree: Any, arrays: Arrays) -> Any:
+def _insert_arrays(tree: Any, arrays: Arrays) -> Any:
     if not isinstance(tree, dict):
         return tree
     if "$array" in tree:
         return arrays[tree["$array"]]
-    return {key: _put_arrays(child, arrays) for key, child in tree.items()}
+    return {key: _insert_arrays(child, arrays) for key, child in tree.items()}
 
 
 def _check_header(path: Path, header: State, kind: str) -> None:

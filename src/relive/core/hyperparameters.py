@@ -83,8 +83,10 @@ class Hyperparameters(MutableMapping[str, float]):
         return repr(dict(self))
 
     def state_dict(self) -> State:
+        """Returns the values that have been set, by name. Those that follow their schedules are left out."""
         return {name: one.override for name, one in self._declared.items() if one.override is not None}
 
     def load_state_dict(self, state: State) -> None:
+        """Sets the values that `state_dict` returned."""
         for name, value in state.items():
             self._override(name, value)

@@ -1,4 +1,4 @@
-"""Compiles the small loops that NumPy cannot run quickly."""
+"""Numba decorators for the small loops that NumPy cannot run quickly."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from numba.core.caching import FunctionCache
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _DispensableCache(FunctionCache):
-    """Numba's own fails on a file that a power cut or a full disk has damaged. This one compiles again."""
+class _FaultTolerantCache(FunctionCache):
+    """A Numba cache that recompiles, rather than fails, when a power cut or a full disk has damaged its file."""
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
@@ -27,14 +27,15 @@ class _DispensableCache(FunctionCache):
 
 
 def kernel(function: F, **options: Any) -> F:
+    """Returns `function` compiled by `numba.njit` with `options`, and cached on disk where that is possible."""
     # NumPy's error model leaves out the test for division by zero, which would stop vectorising.
     options["error_model"] = "numpy"
     compiled = numba.njit(**options)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable, so compile on every start
-        compiled._cache = _DispensableCache(function)  # type: ignore[no-untyped-call]
+        compiled._cache = _FaultTolerantCache(function)  # type: ignore[no-untyped-call]
     return cast(F, compiled)
 
 
 def vector_kernel(function: F) -> F:
-    """A kernel that may reorder its arithmetic. NaN and infinity keep their meaning."""
+    """Returns a `kernel` that may reorder its arithmetic to use SIMD. NaN and infinity keep their meaning."""
     return kernel(function, fastmath={"reassoc", "contract", "nsz"})

@@ -1,4 +1,4 @@
-"""Lets a run go on while another program holds one of its files, as Excel does on Windows."""
+"""Deferred writes, so that a run continues while another program locks one of its files, as Excel does on Windows."""
 
 import contextlib
 import os
@@ -7,37 +7,42 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_PATIENCE = 20 if os.name == "nt" else 0  # tries: a virus scanner or a reader lets go within moments
+_REPLACE_ATTEMPTS = 20 if os.name == "nt" else 0  # a virus scanner or a reader lets go within moments
 
 
 @dataclass
 class _Backlog:
+    """One run's deferred writes, by path, and the callback that tells the user of them."""
+
     notify: Callable[[str], None]
     retries: dict[Path, Callable[[], None]] = field(default_factory=dict)
 
 
-_RUNS: dict[Path, _Backlog] = {}  # by the folder of each run that is open
+_BACKLOGS: dict[Path, _Backlog] = {}  # by the folder of each run that is open
 
 
 @contextlib.contextmanager
 def deferring(folder: Path, notify: Callable[[str], None]) -> Iterator[None]:
-    """Meanwhile, a write to a held file in `folder` is put off. Each is tried once more at the end."""
-    _RUNS[folder] = backlog = _Backlog(notify)
+    """A context in which writes to locked files in `folder` are deferred. Each is retried once on exit."""
+    backlog = _Backlog(notify)
+    _BACKLOGS[folder] = backlog
     try:
         yield
     finally:
         for retry in list(backlog.retries.values()):
             with contextlib.suppress(OSError, ValueError):  # the checkpoint has it, for the next start
                 retry()
-        _RUNS.pop(folder, None)
+        _BACKLOGS.pop(folder, None)
 
 
 def notify(path: Path, notice: str) -> None:
+    """Sends `notice` to the user of the open run that `path` belongs to, if there is one."""
     if backlog := _backlog(path):
         backlog.notify(notice)
 
 
 def defer(path: Path, retry: Callable[[], None], meanwhile: str) -> None:
+    """Schedules `retry` for a locked file of an open run, and tells the user what happens `meanwhile`."""
     if backlog := _backlog(path):
         backlog.retries[path] = retry
         backlog.notify(
@@ -47,22 +52,23 @@ def defer(path: Path, retry: Callable[[], None], meanwhile: str) -> None:
 
 
 def waiting(path: Path) -> Path:
-    """Where the newer content of a held file waits."""
+    """Returns the side file that holds newer content while `path` is locked."""
     return path.with_suffix(f".waiting{path.suffix}")
 
 
 def newest(path: Path) -> Path:
+    """Returns the file with the latest content for `path`: its side file if there is one, or else itself."""
     return waiting(path) if path.name and waiting(path).is_file() else path
 
 
 def replace(source: Path, target: Path) -> None:
-    """`os.replace`, except that a run's held file is replaced later."""
+    """Does `os.replace`, deferring it if `target` is a locked file of an open run."""
     backlog = _backlog(target)
     if backlog:
         backlog.retries.pop(target, None)
         with contextlib.suppress(OSError):
             waiting(target).unlink()
-    for _ in range(_PATIENCE):
+    for _ in range(_REPLACE_ATTEMPTS):
         with contextlib.suppress(PermissionError):
             os.replace(source, target)
             return
@@ -77,4 +83,4 @@ def replace(source: Path, target: Path) -> None:
 
 
 def _backlog(path: Path) -> _Backlog | None:
-    return next((_RUNS[folder] for folder in path.parents if folder in _RUNS), None)
+    return next((_BACKLOGS[folder] for folder in path.parents if folder in _BACKLOGS), None)

@@ -1,4 +1,4 @@
-"""Files that the user asks a command for: refused before the work if they cannot be written, and whole or absent."""
+"""Output files that the user names: checked before the work starts, and written atomically."""
 
 import contextlib
 import os
@@ -13,7 +13,10 @@ from relive.core.run_dir import RunFolder
 
 
 def output_path(given: object, name: str, *suffixes: str) -> Path:
-    """Makes the file's folder. `name` is the argument's name in messages."""
+    """Returns `given` as an absolute path, after making its folder and checking that it can be written.
+
+    `name` is the argument's name in messages. `suffixes`, if any, are the allowed extensions.
+    """
     if not isinstance(given, str | os.PathLike):
         raise ReliveError(f"{name} must be a file's path, not {given!r}.")
     path = Path(given).expanduser().absolute()
@@ -34,6 +37,7 @@ def output_path(given: object, name: str, *suffixes: str) -> Path:
 
 @contextlib.contextmanager
 def explaining(path: Path) -> Iterator[None]:
+    """A context that turns an OSError from writing `path` into a ReliveError with a remedy."""
     try:
         yield
     except OSError as error:
@@ -46,12 +50,13 @@ def explaining(path: Path) -> Iterator[None]:
 
 
 def unwritable(path: Path, cause: str) -> ReliveError:
+    """Returns the error for an output file that could not be written."""
     return ReliveError(f"Could not write {path}: {cause}. Free some disk space, or choose another place.")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only if all goes well."""
+    """Yields a temporary path to write, which replaces `path` only if the block succeeds."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         yield partial

@@ -1,4 +1,4 @@
-"""Where a run keeps things, and the lock that gives it to one process."""
+"""The layout of a run folder, and the lock that gives it to one process."""
 
 import contextlib
 import errno
@@ -18,19 +18,24 @@ if TYPE_CHECKING:
 
 LOCK = ".lock"  # and the start of the name of every other file that locking makes
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, 524}  # the last is Linux's own ENOTSUPP
-_LEASE_SECONDS, _RENEWALS_PER_LEASE = 30.0, 15
+_LEASE_SECONDS = 30.0
+_RENEWALS_PER_LEASE = 15
 
 
 def as_path(given: object, name: str) -> Path:
+    """Returns `given` as a Path with `~` expanded. `name` is the argument's name in messages."""
     if not isinstance(given, str | os.PathLike):
         raise ReliveError(f"{name} must be a path, not {given!r}.")
     return Path(os.path.expanduser(given))  # unlike Path's own, it leaves a name such as "~old" alone
 
 
 class RunFolder:
+    """The paths of a run's files. Constructing one creates nothing on disk."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown = as_path(path, "The run")  # as the user gave it
-        self.path = path = self.shown.absolute()  # which holds even if their code changes the working folder
+        path = self.shown.absolute()  # which holds even if their code changes the working folder
+        self.path = path
         self.config = path / "config.toml"
         self.policy = path / "policy.safetensors"
         self.last = path / "last.safetensors"
@@ -49,7 +54,7 @@ class RunFolder:
 
     @classmethod
     def numbered(cls, parent: Path = Path("runs")) -> "RunFolder":
-        """Makes the next free run_N. Making a folder is atomic, so two runs never get the same."""
+        """Creates and returns the next free run_N. Making a folder is atomic, so two runs never get the same."""
         with writing(parent):
             parent.mkdir(parents=True, exist_ok=True)
             taken = [int(match[1]) for child in parent.iterdir() if (match := re.fullmatch(r"run_(\d+)", child.name))]
@@ -63,6 +68,7 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        """Returns the run folder at `path`, or raises with a hint if there is no run there."""
         folder = cls(path)
         if not folder.is_run:
             inside = sorted(config.parent for config in folder.shown.glob("*/config.toml"))
@@ -72,15 +78,20 @@ class RunFolder:
 
     @property
     def is_run(self) -> bool:
+        """Whether the folder holds a run's config.toml."""
         return self.config.is_file()
 
     @property
     def has_checkpoint(self) -> bool:
+        """Whether any checkpoint has been written."""
         return any(self.checkpoints.glob("state_*.safetensors"))
 
     @property
     def has_progress(self) -> bool:
-        """False for a run killed before its first checkpoint, which is written at step 0 and before any policy."""
+        """Whether the run has saved a checkpoint, a policy or a logged row.
+
+        False for a run killed before its first checkpoint, which is written at step 0 and before any policy.
+        """
         rows = (table.read_bytes().count(b"\n") - 1 for table in (self.progress, self.episodes) if table.is_file())
         return self.has_checkpoint or self.policy.exists() or self.last.exists() or any(count > 0 for count in rows)
 
@@ -91,6 +102,7 @@ class RunFolder:
         return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
 
     def check_unused(self) -> None:
+        """Raises unless a new run may start in this folder."""
         if self.is_run:
             raise ReliveError(
                 f"{self.shown} already holds a run. Go on with it by `relive resume {self.quoted}` or --resume, "
@@ -100,23 +112,25 @@ class RunFolder:
             raise ReliveError(f"{self.shown} exists and is not an empty folder. Choose another --out.")
 
     def is_vacant(self, first_file: str) -> bool:
-        """Whether it holds nothing, or only what a start leaves that is killed before `first_file` is written."""
+        """Returns whether the folder is absent, empty, or holds only locks and a partly written `first_file`."""
         names = {child.name for child in self.path.iterdir()} if self.path.is_dir() else set()
         return not self.path.is_file() and all(name.startswith(LOCK) for name in names - {first_file + PARTIAL})
 
     def lock(self) -> "RunLock":
+        """Acquires and returns the folder's lock. Raises if another process holds it."""
         return RunLock(self)
 
     def policy_before(self, step: int) -> Path:
-        """The saved policy as it was when the task changed."""
+        """Returns the path of the policy that was set aside when the task changed at `step`."""
         return self.path / f"policy_before_{step}.safetensors"
 
     def kept_weights(self) -> dict[int, Path]:
+        """Returns the policy files that `keep_validation_weights` saved, by step, in ascending order."""
         matches = (re.fullmatch(r"step_(\d+)\.safetensors", file.name) for file in self.kept.glob("*"))
         return dict(sorted((int(match[1]), self.kept / match[0]) for match in matches if match))
 
     def weights(self, which: str | int) -> Path:
-        """The policy file for "best", "last" or the step of a kept validation."""
+        """Returns the policy file for "best", "last" or the step of a kept validation."""
         if which in ("best", "last"):
             return self.policy if which == "best" else self.last
         kept = self.kept_weights()
@@ -127,9 +141,9 @@ class RunFolder:
 
 
 class RunLock:
-    """The operating system holds it for the process, so it ends with that process however that ends.
+    """An exclusive lock on a run folder, which the operating system releases however the process ends.
 
-    Where the file system has no locks, as some clusters' have not, it is a lease that lapses once it is not renewed.
+    On a file system without locks, as on some clusters, it is a lease that expires unless it is renewed.
     """
 
     def __init__(self, folder: RunFolder) -> None:
@@ -145,10 +159,12 @@ class RunLock:
                 ) from None
 
     def release(self) -> None:
+        """Lets another process use the folder."""
         self._lock.release()
 
 
 def _system_lock(path: Path) -> "filelock.BaseFileLock | None":
+    """Returns an acquired operating-system lock, or None if the file system has no locks."""
     import filelock
 
     # filelock's own fallback is a file that outlives a kill, and that no other machine may remove.
@@ -163,7 +179,7 @@ def _system_lock(path: Path) -> "filelock.BaseFileLock | None":
 
 
 def _lease(path: Path) -> "filelock.BaseFileLock":
-    """Waits until an earlier holder either renews its lease, and so is alive, or lets it lapse."""
+    """Returns an acquired lease, once any earlier one has expired. Raises Timeout if its holder renews it."""
     import filelock
 
     renewals: set[int] = set()

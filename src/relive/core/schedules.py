@@ -1,4 +1,4 @@
-"""Numbers and events that follow a run's counters. They keep no state, so they resume for free."""
+"""Schedules and periods, as functions of a run's counters. They are stateless, so checkpoints need not hold them."""
 
 import bisect
 import math
@@ -12,7 +12,7 @@ Curve = Literal["linear", "exponential", "cosine"]
 
 @dataclass(slots=True)
 class Counters:
-    """How far a run has come."""
+    """A run's totals so far: environment steps, finished episodes and gradient updates."""
 
     steps: int = 0
     episodes: int = 0
@@ -21,24 +21,29 @@ class Counters:
 
 @dataclass(frozen=True)
 class Period:
+    """An interval of `length` steps, episodes or updates."""
+
     length: int
     unit: Unit = "steps"
 
     def completed(self, counters: Counters) -> int:
+        """Returns the number of whole periods that have passed."""
         count: int = getattr(counters, self.unit)
         return count // self.length
 
 
 class Schedule:
-    """A curve through (count, value) points, level before the first and after the last."""
+    """A value interpolated between (count, value) points, and constant before the first and after the last."""
 
     def __init__(self, points: Sequence[tuple[float, float]], curve: Curve = "linear", unit: Unit = "steps") -> None:
         self.counts = [count for count, _ in points]
         self.values = [value for _, value in points]
-        self.curve, self.unit = curve, unit
+        self.curve = curve
+        self.unit = unit
 
     @classmethod
     def constant(cls, value: float) -> "Schedule":
+        """Returns a schedule that always gives `value`."""
         return cls([(0, value)])
 
     def __call__(self, counters: Counters) -> float:
@@ -48,15 +53,16 @@ class Schedule:
         after = bisect.bisect_right(self.counts, count)
         if after == 0:
             return self.values[0]
-        start, end = self.values[after - 1], self.values[after]
-        share = (count - self.counts[after - 1]) / (self.counts[after] - self.counts[after - 1])
+        start = self.values[after - 1]
+        end = self.values[after]
+        fraction = (count - self.counts[after - 1]) / (self.counts[after] - self.counts[after - 1])
         if self.curve == "exponential":
-            return start * math.pow(end / start, share)
+            return start * math.pow(end / start, fraction)
         if self.curve == "cosine":
-            share = (1 - math.cos(math.pi * share)) / 2
-        return start + share * (end - start)
+            fraction = (1 - math.cos(math.pi * fraction)) / 2
+        return start + fraction * (end - start)
 
 
 def next_multiple(count: int, period: int) -> int:
-    """The first multiple of `period` above `count`."""
+    """Returns the first multiple of `period` above `count`."""
     return (count // period + 1) * period

@@ -1,1 +1,1 @@
-"""Logged experience, in and out. Needs no torch."""
+"""Reading and writing offline datasets. Nothing here imports torch."""

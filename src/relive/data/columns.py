@@ -1,4 +1,4 @@
-"""Tells from a table's column names which hold what. docs/logged-data.md lists the names."""
+"""Infers each column's role (observation, action, reward...) from its name. docs/logged-data.md lists the names."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from relive.core.errors import ReliveError, suggestion
 
 _OBSERVATION = "observations?|obs|states?"
 # Within a role, a name in a later pattern counts only if no earlier one is there.
-_SINGLE = {
+_SCALAR_PATTERNS = {
     "reward": ("rewards?|rews?", "r"),
     "terminated": ("terminated|terminations?|terminals?|terminateds|is_terminal|is_terminated",),
     "truncated": ("truncated|truncations?|truncateds|timeouts?|time_outs?|is_truncated|(info_)?time_?limit.truncated",),
@@ -18,7 +18,7 @@ _SINGLE = {
     "step": ("step|step_(id|index|idx|number)|time_?step",),
     "stream": ("(env|user|worker|agent|player)(_(id|index|idx))?",),
 }
-_WITH_PARTS = {
+_ARRAY_PATTERNS = {
     "mask": ("(infos?[_./])?action_masks?|legal_actions",),
     "next_mask": ("next_action_masks?|next_legal_actions",),
     "next_observation": (
@@ -28,25 +28,27 @@ _WITH_PARTS = {
     "observation": (_OBSERVATION, "s|o"),
     "action": ("actions?|acts?", "a"),
 }
-ROLES = (*_WITH_PARTS, *_SINGLE)
+ROLES = (*_ARRAY_PATTERNS, *_SCALAR_PATTERNS)
 NEEDED = ("observation", "action", "reward")
-NAMING = ("episode", "stream")  # whose values may be text
+NAMING = ("episode", "stream")  # identifiers, whose values may be text
 _INDEX = re.compile(r"(?:\[\d+\])+$|(?:^|[_.])\d+$")
 
 
 class Column(NamedTuple):
+    """A column of a table, and where its values go within its role."""
+
     name: str  # as the file has it
     part: str = ""  # of a Dict or Tuple
-    element: tuple[int, ...] = ()  # its place in that part
+    element: tuple[int, ...] = ()  # its index in that part
 
 
 Roles = dict[str, list[Column]]
 
 
-def find_roles(names: Iterable[str], stated: Mapping[str, Any]) -> Roles:
-    """`stated` is the setting data_columns. A role that has no column is left out."""
+def find_roles(names: Iterable[str], data_columns: Mapping[str, Any]) -> Roles:
+    """Returns the columns of each role that has any. Those that the setting `data_columns` names come first."""
     names = list(names)
-    roles = {role: _stated_columns(role, wanted, names) for role, wanted in stated.items()}
+    roles = {role: _named_columns(role, wanted, names) for role, wanted in data_columns.items()}
     known = {plain(name): name for name in names}
     for stem in ("obs", "s"):  # as Spinning Up has them
         if {stem, f"{stem}2"} <= known.keys():
@@ -54,12 +56,13 @@ def find_roles(names: Iterable[str], stated: Mapping[str, Any]) -> Roles:
     for role in (role for role in ROLES if role not in roles):
         taken = {column.name for columns in roles.values() for column in columns}
         free = [name for name in names if name not in taken]
-        patterns = (_WITH_PARTS | _SINGLE)[role]
+        patterns = (_ARRAY_PATTERNS | _SCALAR_PATTERNS)[role]
         roles[role] = next(filter(None, (_matches(role, pattern, free) for pattern in patterns)), [])
     return {role: columns for role, columns in roles.items() if columns}
 
 
 def check_roles(roles: Roles, names: Iterable[str]) -> None:
+    """Raises if no column holds the observation, the action or the reward."""
     if missing := [role for role in NEEDED if role not in roles]:
         example = {"observation": '["speed", "angle"]', "action": "valve", "reward": "profit"}[missing[0]]
         raise ReliveError(
@@ -69,34 +72,36 @@ def check_roles(roles: Roles, names: Iterable[str]) -> None:
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
+    """Returns the first `most` names, quoted, and a count of the rest, for a message."""
     names = list(names)
     return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def plain(name: str) -> str:
-    """Without regard to case, spaces or camel case."""
+    """Returns `name` in snake case, so that names compare regardless of case, spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name.strip())).lower()
 
 
-def _stated_columns(role: str, wanted: Any, names: list[str]) -> list[Column]:
+def _named_columns(role: str, wanted: Any, names: list[str]) -> list[Column]:
     if role not in ROLES:
         raise ReliveError(f"data_columns has no {role}.{suggestion(role, ROLES)} It takes {', '.join(ROLES)}.")
-    wanted = [str(one) for one in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+    wanted = list(map(str, wanted)) if isinstance(wanted, list | tuple) else [str(wanted)]
     known = {plain(name): name for name in names}
     if absent := [one for one in wanted if plain(one) not in known]:
         raise ReliveError(f"there is no column {absent[0]!r}, which data_columns names. There are: {listed(names)}.")
-    if role in _SINGLE and len(wanted) > 1:
+    if role in _SCALAR_PATTERNS and len(wanted) > 1:
         raise ReliveError(f"data_columns.{role} takes one column, not {len(wanted)}.")
-    return [Column(known[plain(one)], "", (i,) * (len(wanted) > 1)) for i, one in enumerate(wanted)]
+    return [Column(known[plain(one)], element=(i,) if len(wanted) > 1 else ()) for i, one in enumerate(wanted)]
 
 
 def _matches(role: str, pattern: str, names: list[str]) -> list[Column]:
+    """Returns the columns whose names match one of a role's patterns. Raises if the match is ambiguous."""
     by_stem: dict[str, list[Column]] = {}
     for name in names:
         text = plain(name)
         if role == "next_observation":  # as in obs_0_next
             text = re.sub(rf"^((?:{_OBSERVATION}).+|[so]_?\d+)_next$", r"next_\1", text)
-        rest = "" if role in _SINGLE else r"(?:\d+|[_./\[].+)?"
+        rest = "" if role in _SCALAR_PATTERNS else r"(?:\d+|[_./\[].+)?"
         if match := re.fullmatch(f"(?P<stem>{pattern})(?P<rest>{rest})", text):
             by_stem.setdefault(match["stem"], []).append(_column(name, match["rest"]))
     # Beside `action` or `action_0`, a column such as `action_prob` is something else.
@@ -108,15 +113,15 @@ def _matches(role: str, pattern: str, names: list[str]) -> list[Column]:
         and found[0][0].element
     ):
         found = list(by_stem.values())  # but obs_speed belongs with obs_0
-    rivals = [columns[0].name for columns in found]
+    candidates = [columns[0].name for columns in found]
     for columns in found:
         seen: dict[tuple[str, tuple[int, ...]], str] = {}
         for column in columns:
             if seen.setdefault(column[1:], column.name) != column.name:
-                rivals = [seen[column[1:]], column.name]
-    if len(rivals) > 1:
+                candidates = [seen[column[1:]], column.name]
+    if len(candidates) > 1:
         raise ReliveError(
-            f"both {rivals[0]!r} and {rivals[1]!r} could be the {role.replace('_', ' ')}. "
+            f"both {candidates[0]!r} and {candidates[1]!r} could be the {role.replace('_', ' ')}. "
             f"Rename one, or say which with data_columns.{role}."
         )
     return found[0] if found else []

@@ -1,4 +1,4 @@
-"""Logged experience as the rows of a replay, whatever file it came from."""
+"""An offline dataset in the replay buffer's layout, whatever file it came from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,34 +12,40 @@ from relive.envs.spaces import Spaces
 
 @dataclass
 class Dataset:
-    """A row is an observation with the action and reward that led to it. Episodes follow one another."""
+    """Episodes laid end to end. Each row is an observation, with the action and reward that led to it.
+
+    An episode of n steps has n + 1 rows, of which the first has the flag FIRST. Every array is [rows, ...].
+    """
 
     observation: Arrays  # by part; a lone array has the name ""
     action: Arrays
     reward: Array
     flags: Array
     mask: Array | None  # [rows, actions]
-    place: Callable[[int], str]  # where in the file a row came from
+    place: Callable[[int], str]  # describes where in the file a row came from, for messages
     spaces: Spaces | None = None  # if the file declares them
     notes: list[str] = field(default_factory=list)  # sentences on what was dropped, ignored or assumed
-    extras: Arrays = field(default_factory=dict)  # for the replay columns of those names, as of each action
+    extras: Arrays = field(default_factory=dict)  # extra replay columns by name, aligned with `action`
 
     @property
     def rows(self) -> int:
+        """The number of rows: steps plus episodes."""
         return len(self.flags)
 
     @property
     def is_step(self) -> Array:
+        """Whether each row ends a transition, [rows]. False for an episode's first observation."""
         steps: Array = self.flags & FIRST == 0
         return steps
 
     def summary(self) -> str:
+        """Returns a phrase with the numbers of steps and episodes, and the mean return."""
         steps = int(self.is_step.sum())
         mean = self.reward.sum(dtype=float) / (self.rows - steps)
         return f"{counted(steps, 'step')} in {counted(self.rows - steps, 'episode')}, with a mean return of {mean:.4g}"
 
     def refuse(self, is_bad: Array, values: Array, what: str, fault: str) -> None:
-        """Raises for the first row that has any `is_bad`."""
+        """Raises for the first row where any of `is_bad` is true, saying that its `what` has this `fault`."""
         rows = np.flatnonzero(is_bad.reshape(self.rows, -1).any(1))
         if len(rows):
             value = values[rows[0]]
@@ -49,4 +55,5 @@ class Dataset:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Returns a count with its noun, such as "1 step" or "2,000 steps"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,4 +1,4 @@
-"""From a table with one step in each row, to episodes."""
+"""Turns a table with one step in each row into a Dataset of episodes."""
 
 import itertools
 import math
@@ -17,21 +17,24 @@ _FLAGS = ("terminated", "truncated", "done", "start")
 
 @dataclass
 class StepColumns:
+    """A table with one step in each row, and the role (observation, action, reward...) of each column."""
+
     columns: Arrays  # those that have a role; an empty cell is NaN
     roles: Roles
     names: list[str]  # of all its columns
-    place: Callable[[int], str]  # of a row, as its reader would look it up
+    place: Callable[[int], str]  # describes a row as the user would look it up, for messages
 
     def __len__(self) -> int:
         return len(self.columns[self.roles["reward"][0].name])
 
     def refuse(self, is_bad: Array, column: str, fault: str) -> None:
+        """Raises for the first row where `is_bad` is true, saying that `column` has this `fault`."""
         if len(rows := np.flatnonzero(is_bad)):
             others = f" So it is in {counted(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
             raise ReliveError(f"in {self.place(int(rows[0]))}, column {column!r} {fault}.{others}")
 
     def is_empty(self, *roles: str) -> Array:
-        """For each row, whether these roles have no number at all."""
+        """Returns, for each row, whether every cell of these roles is empty."""
         columns = [self.columns[column.name] for role in roles for column in self.roles[role]]
         if any(column.dtype.kind != "f" for column in columns):
             return np.zeros(len(self), bool)
@@ -39,7 +42,10 @@ class StepColumns:
         return empty
 
     def parts(self, role: str, is_needed: Array | bool = True) -> Arrays:
-        """Checked where `is_needed`, and 0 wherever else a number is missing."""
+        """Returns a role's arrays, [rows, ...], by part of its Dict or Tuple.
+
+        A missing number raises in rows where `is_needed`, and becomes 0 in the others.
+        """
         by_part: dict[str, list[tuple[Column, Array]]] = {}
         for column in self.roles[role]:
             values = self.columns[column.name]
@@ -54,10 +60,12 @@ class StepColumns:
         if len(runs) > len(by_part):  # as in x_1, y_1, x_2, y_2, where joining the parts would change the order
             alone = {column: values for columns in by_part.values() for column, values in columns}
             return {"_".join(map(str, (one.part, *one.element))): alone[one] for one in self.roles[role]}
-        return {part: _joined(columns) for part, columns in by_part.items()}
+        return {part: _join_elements(columns) for part, columns in by_part.items()}
 
     def single(self, role: str, is_needed: Array | bool = True) -> Array:
-        (values,), name = self.parts(role, is_needed).values(), self.roles[role][0].name
+        """Returns a role that has one number in each row, [rows], checked as by `parts`."""
+        (values,) = self.parts(role, is_needed).values()
+        name = self.roles[role][0].name
         if values.size != len(values):
             raise ReliveError(f"column {name!r} has {values[0].size} numbers in each row, where one is needed.")
         values = values.reshape(-1)
@@ -66,11 +74,12 @@ class StepColumns:
         return values
 
     def flag(self, role: str, is_needed: Array) -> Array:
+        """Returns a boolean role, [rows], which is all false if the table has no such column."""
         return self.single(role, is_needed).astype(bool) if role in self.roles else np.zeros(len(self), bool)
 
 
-def _joined(columns: list[tuple[Column, Array]]) -> Array:
-    """Elements go by their numbers, so that obs_10 follows obs_9 however the columns are sorted."""
+def _join_elements(columns: list[tuple[Column, Array]]) -> Array:
+    """Returns one part's columns as one array, in numeric order, so that obs_10 follows obs_9."""
     if len(columns) == 1 and not columns[0][0].element:
         return columns[0][1]
     arrays = [values.reshape(len(values), -1) for _, values in sorted(columns, key=lambda pair: pair[0].element)]
@@ -78,18 +87,21 @@ def _joined(columns: list[tuple[Column, Array]]) -> Array:
 
 
 def episodes_of(table: StepColumns) -> Dataset:
+    """Returns the table's steps linked into episodes, with notes on what was dropped or assumed."""
     _check_lengths(table)
-    count, roles, notes = len(table), table.roles, list[str]()
+    count = len(table)
+    roles = table.roles
+    notes = list[str]()
     is_step = ~table.is_empty("action", "reward")  # any other row holds only an episode's last observation
     terminated, truncated, done, starts = (table.flag(role, is_step) for role in _FLAGS)
-    order, successor = _order(table, starts)
+    order, successor = _row_order(table, starts)
     if (
         "start" in roles
         and "next_observation" not in roles
         and [plain(one.name) for one in roles.get("done", ())] == ["is_last"]
     ):
         is_step &= ~done  # as in RLDS, whose last row has a made-up action
-    for flags in (terminated, truncated, done):  # on such a row, they speak of the step that led to it
+    for flags in (terminated, truncated, done):  # on such a row, they describe the step that led to it
         flags |= (successor >= 0) & (flags & ~is_step)[successor]
     if "done" in roles and "terminated" not in roles:
         terminated = done & ~truncated
@@ -103,15 +115,21 @@ def episodes_of(table: StepColumns) -> Dataset:
         notes.append("No column marks the ends of episodes, so none counts as terminated.")
 
     successor[ended & is_step[successor]] = -1
-    observation, masks = table.parts("observation"), _mask(table, "mask", is_step)
+    observation = table.parts("observation")
+    masks = _mask(table, "mask", is_step)
     # Where each step's next observation is: in another row, in its own, or nowhere.
-    source, has_own = np.where(successor < 0, np.arange(count), successor), np.zeros(count, bool)
-    following = {part: values[source] for part, values in observation.items()}
+    source = np.where(successor < 0, np.arange(count), successor)
+    has_own = np.zeros(count, bool)
+    next_observation = {part: values[source] for part, values in observation.items()}
     if "next_observation" in roles:
         has_own = ~table.is_empty("next_observation")
-        for part, values in _paired(table.parts("next_observation", has_own), observation, table).items():
-            successor[has_own & (values != following[part]).reshape(count, -1).any(1)] = -1
-            following[part] = np.where(has_own.reshape(-1, *[1] * (values.ndim - 1)), values, following[part])
+        for part, values in _match_next_observation(
+            table.parts("next_observation", has_own), observation, table
+        ).items():
+            successor[has_own & (values != next_observation[part]).reshape(count, -1).any(1)] = -1
+            next_observation[part] = np.where(
+                has_own.reshape(-1, *[1] * (values.ndim - 1)), values, next_observation[part]
+            )
     is_kept = is_step & (has_own | (successor >= 0) | terminated)
     if dropped := int((is_step & ~is_kept).sum()):
         notes.append(f"Dropped {counted(dropped, 'step')} with no next observation and no termination.")
@@ -119,15 +137,16 @@ def episodes_of(table: StepColumns) -> Dataset:
     steps = order[is_kept[order]]
     if not len(steps):
         raise ReliveError("no step has a next observation. Add next_observation columns, or longer episodes.")
-    opens = np.append(True, successor[steps[:-1]] != steps[1:])
-    if breaks := int((opens[1:] & ~ended[steps[:-1]] & has_own[steps[:-1]]).sum()):
+    starts_episode = np.append(True, successor[steps[:-1]] != steps[1:])
+    if breaks := int((starts_episode[1:] & ~ended[steps[:-1]] & has_own[steps[:-1]]).sum()):
         notes.append(
             f"An episode ends with no end flag in {counted(breaks, 'place')}, where the next row is another's."
         )
-    origin = np.repeat(steps, 1 + opens)  # each row's step, twice for one that opens an episode
+    origin = np.repeat(steps, 1 + starts_episode)  # each row's step, twice for one that opens an episode
     is_first = np.append(origin[:-1] == origin[1:], False)
 
     def rows(before: Array, after: Array) -> Array:
+        """Returns a Dataset column: `before` in an episode's first row, and `after` in the others."""
         values: Array = after[origin]
         values[is_first] = before[origin[is_first]]
         return values
@@ -136,17 +155,21 @@ def episodes_of(table: StepColumns) -> Dataset:
     flags = rows(np.full(count, FIRST), ends)
     flags[np.append(is_first[1:], True) & (flags == 0)] = TRUNCATED
     if masks is not None:
-        own, linked = _mask(table, "next_mask", has_own), masks[source] | (successor < 0)[:, None]
+        own = _mask(table, "next_mask", has_own)
+        linked = masks[source] | (successor < 0)[:, None]
         masks = rows(masks, linked if own is None else own.reshape(masks.shape))
     used = {column.name for columns in roles.values() for column in columns}
     if unused := [name for name in table.names if name not in used and name.strip()]:
         notes.append(f"Not used: {listed(unused)}.")
     return Dataset(
-        {part: rows(values, following[part]) for part, values in observation.items()},
-        {part: values[origin] for part, values in table.parts("action", is_step).items()},
-        rows(np.zeros(count), table.single("reward", is_step).astype(float)),
-        flags, masks, lambda row: table.place(int(origin[row])), notes=notes,
-    )  # fmt: skip
+        observation={part: rows(values, next_observation[part]) for part, values in observation.items()},
+        action={part: values[origin] for part, values in table.parts("action", is_step).items()},
+        reward=rows(np.zeros(count), table.single("reward", is_step).astype(float)),
+        flags=flags,
+        mask=masks,
+        place=lambda row: table.place(int(origin[row])),
+        notes=notes,
+    )
 
 
 def _check_lengths(table: StepColumns) -> None:
@@ -160,10 +183,11 @@ def _check_lengths(table: StepColumns) -> None:
             )
 
 
-def _order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
-    """The rows by episode and step, and for each row the one that comes straight after it, or -1."""
+def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
+    """Returns the row indices sorted by episode and step, and each row's successor in its episode, or -1."""
     count = len(table)
-    episode, step = np.zeros(count, int), np.arange(count)
+    episode = np.zeros(count, int)
+    step = np.arange(count)
     for name in (table.roles[role][0].name for role in NAMING if role in table.roles):
         names = table.columns[name].reshape(count, -1)[:, 0]
         table.refuse(names != names, name, "is empty. Fill it in each row")
@@ -176,7 +200,8 @@ def _order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
     order = np.lexsort((step, episode))
     if ((np.diff(episode[order]) == 0) & (np.diff(step[order]) == 0)).any():
         order = np.argsort(episode, kind="stable")
-    strides, is_same = np.diff(step[order]), np.diff(episode[order]) == 0
+    strides = np.diff(step[order])
+    is_same = np.diff(episode[order]) == 0
     if "next_observation" not in table.roles and "step" in table.roles:
         is_twice = np.zeros(count, bool)
         is_twice[order[1:]] = is_same & (strides == 0) & (step[order[1:]] > step.min())
@@ -191,12 +216,13 @@ def _order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
     return order, successor
 
 
-def _paired(following: Arrays, observation: Arrays, table: StepColumns) -> Arrays:
-    sizes = [{part: values.size for part, values in side.items()} for side in (observation, following)]
+def _match_next_observation(next_observation: Arrays, observation: Arrays, table: StepColumns) -> Arrays:
+    """Returns the next observation in the observation's shapes. Raises if their parts differ."""
+    sizes = [{part: values.size for part, values in side.items()} for side in (observation, next_observation)]
     if sizes[0] != sizes[1]:
         ours, theirs = (listed(one.name for one in table.roles[role]) for role in ("observation", "next_observation"))
         raise ReliveError(f"the observation is in {ours}, but the next one in {theirs}. Give the two the same parts.")
-    return {part: following[part].reshape(values.shape) for part, values in observation.items()}
+    return {part: next_observation[part].reshape(values.shape) for part, values in observation.items()}
 
 
 def _mask(table: StepColumns, role: str, is_needed: Array) -> Array | None:

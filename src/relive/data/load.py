@@ -1,4 +1,4 @@
-"""Opens logged data of any kind."""
+"""Loads an offline dataset from any supported format."""
 
 import contextlib
 import os
@@ -15,9 +15,9 @@ from relive.data.episodes import episodes_of
 from relive.data.minari_datasets import find_data_set, read_data_set
 
 _KINDS = "a Minari data set, or a table in an HDF5, NPZ or CSV file"
-# By how files start.
+# By the magic bytes at the start of a file.
 _READERS = {b"\x89HDF": read_hdf5, b"PK\x03\x04": read_npz, b"PK\x05\x06": read_npz}
-_UNREAD = {
+_UNSUPPORTED = {
     b"\x93NUMPY": "it is one array. Save all the columns in one file, with numpy.savez.",
     b"\xd0\xcf\x11\xe0": "it is a spreadsheet. Save its sheet as CSV.",
     b"\x80": "it is a pickle, which relive never opens. Save its arrays with numpy.savez.",
@@ -27,17 +27,19 @@ _UNREAD = {
 
 
 def located(data: Any) -> Any:
-    """The folder of a local Minari data set that is named by its id; anything else as it is."""
+    """Returns the folder of the local Minari dataset whose id is `data`, or else `data` unchanged."""
     is_id = isinstance(data, str) and not os.path.exists(os.path.expanduser(data))
     return str(folder.parent) if is_id and (folder := find_data_set(Path(data))) else data
 
 
 def data_name(data: Any) -> str:
+    """Returns what to call the dataset in messages."""
     return data if isinstance(data, str) else "the data"
 
 
 @contextlib.contextmanager
 def naming(data: Any) -> Iterator[None]:
+    """A context that puts the dataset's name before errors from reading it."""
     try:
         yield
     except ReliveError as error:
@@ -49,7 +51,10 @@ def naming(data: Any) -> Iterator[None]:
 
 
 def read_data(data: Any, columns: Mapping[str, Any]) -> Dataset:
-    """`data` is a path or, in Python, a dict of arrays or a data frame. `columns` is the setting data_columns."""
+    """Returns the Dataset in `data`: a path, a Minari id, a dict of arrays or a data frame.
+
+    `columns` is the setting `data_columns`.
+    """
     if isinstance(data, str) and data == import_paths.UNNAMED:
         raise import_paths.passed_in_python("data")
     with naming(data):
@@ -66,7 +71,7 @@ def read_data(data: Any, columns: Mapping[str, Any]) -> Dataset:
             raise ReliveError(f"{'that folder is no data set' if path.exists() else 'it is not there'}. Give {_KINDS}.")
         with path.open("rb") as file:
             start = file.read(8)
-        if cause := next((cause for sign, cause in _UNREAD.items() if start.startswith(sign)), None):
+        if cause := next((cause for magic, cause in _UNSUPPORTED.items() if start.startswith(magic)), None):
             raise ReliveError(cause)
-        reader = next((reader for sign, reader in _READERS.items() if start.startswith(sign)), read_csv)
+        reader = next((reader for magic, reader in _READERS.items() if start.startswith(magic)), read_csv)
         return episodes_of(reader(path, columns))

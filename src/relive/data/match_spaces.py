@@ -1,4 +1,4 @@
-"""Fits logged data to an environment's spaces, or finds spaces that fit the data."""
+"""Converts an offline dataset to an environment's spaces, or infers spaces from the dataset."""
 
 import dataclasses
 import math
@@ -21,22 +21,28 @@ _FLOAT32_EXACT = 2**20
 
 
 def spaces_for(dataset: Dataset, wants_continuous: bool) -> Spaces:
+    """Returns spaces inferred from the data.
+
+    Actions are discrete if they are integers with at most MOST_CHOICES combinations, unless `wants_continuous`.
+    """
+
     def box(values: Array) -> Any:
         shape = values.shape[1:]
         if values.dtype in (np.uint8, bool):
-            return gym_spaces.Box(0, 1 if values.dtype == bool else 255, shape, values.dtype)
-        is_wide = values.dtype != np.float32 and np.abs(values).max() > _FLOAT32_EXACT
-        return gym_spaces.Box(-np.inf, np.inf, shape or (1,), np.float64 if is_wide else np.float32)
+            return gym_spaces.Box(0, 1 if values.dtype == bool else 255, shape, dtype=values.dtype)
+        needs_float64 = values.dtype != np.float32 and np.abs(values).max() > _FLOAT32_EXACT
+        return gym_spaces.Box(-np.inf, np.inf, shape or (1,), dtype=np.float64 if needs_float64 else np.float32)
 
     parts = dataset.observation
     is_plain = len(parts) == 1 and "" in parts
     if is_plain or all(values[0].size == 1 or not part for part, values in parts.items()):
-        observation_space = box(parts[""] if is_plain else _flat(parts))
+        observation_space = box(parts[""] if is_plain else _flatten(parts))
     else:
         observation_space = gym_spaces.Dict([(part, box(values)) for part, values in parts.items()])
 
-    actions = _flat(dataset.action)[dataset.is_step].astype(float)
-    low, high = actions.min(0), actions.max(0)
+    actions = _flatten(dataset.action)[dataset.is_step].astype(float)
+    low = actions.min(0)
+    high = actions.max(0)
     starts = low if dataset.mask is None else np.minimum(low, 0)
     counts = high - starts + 1
     if wants_continuous or (actions != actions.round()).any() or math.prod(counts.tolist()) > MOST_CHOICES:
@@ -48,35 +54,40 @@ def spaces_for(dataset: Dataset, wants_continuous: bool) -> Spaces:
 
 
 def fitted(dataset: Dataset, spaces: Spaces) -> Dataset:
-    """With observations by their fields, and one array of actions as they are stored, named ""."""
+    """Returns the dataset checked against `spaces` and converted to the replay buffer's format.
+
+    Observations are keyed by field, and the encoded actions are one array with the name "".
+    """
     dataset = dataclasses.replace(dataset, notes=list(dataset.notes))
     observation = _by_field(dataset.observation, spaces.fields, "observation")
-    observation = {one.name: _checked(dataset, observation[one.name], one, "observation") for one in spaces.fields}
+    observation = {
+        one.name: _cast_checked(dataset, observation[one.name], one, what="observation") for one in spaces.fields
+    }
     too_large = ~(np.abs(dataset.reward) <= np.finfo(np.float32).max)
-    dataset.refuse(too_large, dataset.reward, "reward", "is NaN, infinite or too large")
+    dataset.refuse(too_large, dataset.reward, what="reward", fault="is NaN, infinite or too large")
     action = _stored_actions(dataset, spaces)
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
     mask = dataset.mask
     if observed and spaces.actions.is_discrete:
-        mask = (observed[0] if len(observed) == 1 else _flat(dict(enumerate(observed)))) != 0
+        mask = (observed[0] if len(observed) == 1 else _flatten(dict(enumerate(observed)))) != 0
     if spaces.actions.is_discrete and (unseen := spaces.actions.count - len(np.unique(action[dataset.is_step]))):
         dataset.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
     if mask is not None:
-        mask = _usable_mask(dataset, mask, action, spaces, bool(observed))
+        mask = _usable_mask(dataset, mask, action, spaces=spaces, is_observed=bool(observed))
     return dataclasses.replace(dataset, observation=observation, action={"": action}, mask=mask, spaces=spaces)
 
 
-def _flat(parts: Mapping[Any, Array]) -> Array:
+def _flatten(parts: Mapping[Any, Array]) -> Array:
     return np.concatenate([values.reshape(len(values), -1) for values in parts.values()], axis=1)
 
 
 def _by_field(parts: Arrays, fields: tuple[Field, ...], what: str) -> Arrays:
-    """By name where the names agree; and else in order, if either side is one plain array."""
+    """Returns the parts keyed by field: matched by name, or else in order if either side is one plain array."""
     named = {plain(part): values for part, values in parts.items()}
     if named.keys() == {plain(field.name) for field in fields} or len(parts) == len(fields) == 1:
         chosen = [named.get(plain(field.name), next(iter(named.values()))) for field in fields]
     elif "" in parts or not fields[0].path:
-        chosen = np.split(_flat(parts), np.cumsum([field.size for field in fields])[:-1], axis=1)
+        chosen = np.split(_flatten(parts), np.cumsum([field.size for field in fields])[:-1], axis=1)
     else:
         raise ReliveError(
             f"its {what} has the parts {listed(parts)}, but the environment's has "
@@ -92,34 +103,41 @@ def _by_field(parts: Arrays, fields: tuple[Field, ...], what: str) -> Arrays:
     return {field.name: values.reshape(len(values), *field.shape) for field, values in zip(fields, chosen, strict=True)}
 
 
-def _checked(dataset: Dataset, values: Array, field: Field, what: str, is_needed: Array | bool = True) -> Array:
+def _cast_checked(dataset: Dataset, values: Array, field: Field, what: str, is_needed: Array | bool = True) -> Array:
+    """Returns `values` in the field's dtype. Raises for a row that is needed and is outside the field's space."""
     with np.errstate(all="ignore"):
         converted = values.astype(field.dtype, copy=False)
-    flat, what = converted.reshape(dataset.rows, -1), f"{what}'s {field.name}" if field.path else what
+    flat = converted.reshape(dataset.rows, -1)
+    what = f"{what}'s {field.name}" if field.path else what
     if converted.dtype.kind == "f":
-        is_bad, fault = ~np.isfinite(flat), "is NaN, infinite or too large"
+        is_bad = ~np.isfinite(flat)
+        fault = "is NaN, infinite or too large"
     else:
-        is_bad, fault = flat != values.reshape(flat.shape), f"does not fit its space's type, {field.dtype}"
+        is_bad = flat != values.reshape(flat.shape)
+        fault = f"does not fit its space's type, {field.dtype}"
     if field.counts:
         lowest = np.array(field.starts)
         is_bad |= (flat < lowest) | (flat >= lowest + field.counts)
         ranges = (f"{start} to {start + count - 1}" for start, count in zip(field.starts, field.counts, strict=True))
         fault = f"is outside its space, of whole numbers from {', '.join(dict.fromkeys(ranges))}"
     elif field.binary:
-        is_bad, fault = is_bad | (flat < 0) | (flat > 1), "is neither 0 nor 1"
-    dataset.refuse(is_bad.any(1) & is_needed, values, what, fault)
+        is_bad = is_bad | (flat < 0) | (flat > 1)
+        fault = "is neither 0 nor 1"
+    dataset.refuse(is_bad.any(1) & is_needed, values, what=what, fault=fault)
     return converted
 
 
 def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
-    actions, is_step = spaces.actions, dataset.is_step
+    actions = spaces.actions
+    is_step = dataset.is_step
     parts = _by_field(dataset.action, actions.fields, "action")
     for field in (part.field for part in actions.discrete):
-        choices = _checked(dataset, parts[field.name], field, "action", is_step).reshape(dataset.rows, -1)
+        choices = _cast_checked(dataset, parts[field.name], field, what="action", is_needed=is_step)
+        choices = choices.reshape(dataset.rows, -1)
         parts[field.name] = np.where(is_step[:, None], choices, field.starts or 0)
     if actions.continuous:
-        flat = _flat(parts).astype(float)
-        dataset.refuse(~np.isfinite(flat), flat, "action", "is NaN or infinite")
+        flat = _flatten(parts).astype(float)
+        dataset.refuse(~np.isfinite(flat), flat, what="action", fault="is NaN or infinite")
         if outside := int((np.abs(actions.continuous.rescale(parts)[is_step]) > 1.001).any(1).sum()):
             dataset.notes.append(f"Clipped {counted(outside, 'action')} to the bounds of {spaces.action_space}.")
     stored = actions.encode(parts)
@@ -128,7 +146,7 @@ def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
 
 
 def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, is_observed: bool) -> Array | None:
-    """With a mark for each action."""
+    """Returns the action mask as [rows, actions], with every logged action legal, or None if it cannot be used."""
     actions = spaces.actions
     if not actions.is_discrete:
         dataset.notes.append(f"Its masks are not used, as the actions, {spaces.action_space}, are continuous.")
@@ -138,14 +156,15 @@ def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, i
     if mask.shape[1:] == (math.prod(rows),) != (actions.count,):  # a file flattens padded rows
         mask = mask.reshape(-1, *rows)
     if mask.shape[1:] != (actions.count,):
-        distinct, places = np.unique(mask, axis=0, return_inverse=True)
+        distinct, inverse = np.unique(mask, axis=0, return_inverse=True)
         try:
-            mask = np.array([legal_actions(one, actions, "each action mask") for one in distinct])[places.ravel()]
+            mask = np.array([legal_actions(one, actions, "each action mask") for one in distinct])[inverse.ravel()]
         except ReliveError as error:
             if is_observed:  # it is refused with the observation, unless masks are turned off
                 return None
-            raise ReliveError(f"{error} Mend the masks, or leave them out of the data.") from None
-    mask, steps = mask | ~mask.any(1, keepdims=True), np.flatnonzero(dataset.is_step)
+            raise ReliveError(f"{error} Fix the masks, or leave them out of the data.") from None
+    mask = mask | ~mask.any(1, keepdims=True)
+    steps = np.flatnonzero(dataset.is_step)
     if illegal := int((~mask[steps - 1, action[steps]]).sum()):
         dataset.notes.append(f"In {counted(illegal, 'step')} the mask forbids the action taken, which counts as legal.")
         mask[steps - 1, action[steps]] = True

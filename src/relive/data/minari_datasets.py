@@ -1,4 +1,4 @@
-"""Minari data sets, read and written by Minari itself."""
+"""Reads and writes Minari datasets, through Minari's own storage classes."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays, Field
 from relive.data.dataset import Dataset, counted
 from relive.envs.spaces import Spaces
 
-FORMAT = 1  # of what relive adds to Minari's own
+FORMAT = 1  # the version of the metadata that relive adds to Minari's
 _METADATA = "metadata.json"
 
 
@@ -38,14 +38,21 @@ def _minari() -> ModuleType:
 
 
 def find_data_set(path: Path) -> Path | None:
-    """The folder with its metadata, from the set's folder, a file in it, or the id of a local one."""
+    """Returns the folder with a Minari dataset's metadata, or None if `path` names no such dataset.
+
+    `path` may be the dataset's folder, a file in it, or the id of a local dataset.
+    """
     root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
-    places = [path / "data", path] + [path.parent] * (path.name in (_METADATA, "main_data.hdf5"))
-    places += [] if path.exists() else [root / path / "data"]
-    return next((place for place in places if (place / _METADATA).is_file()), None)
+    candidates = [path / "data", path]
+    if path.name in (_METADATA, "main_data.hdf5"):
+        candidates.append(path.parent)
+    if not path.exists():
+        candidates.append(root / path / "data")
+    return next((folder for folder in candidates if (folder / _METADATA).is_file()), None)
 
 
 def read_data_set(folder: Path) -> Dataset:
+    """Returns the Minari dataset in `folder`, which `find_data_set` gave. Its environment is never imported."""
     import_extra("h5py", "A Minari data set", "data")
     storage_class = _minari().MinariStorage
     try:
@@ -75,7 +82,7 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
 
 
 def logged_from(trajectories: Iterable[Trajectory], spaces: Spaces) -> Dataset:
-    """As if they had been written and read again."""
+    """Returns the Dataset that writing these trajectories and reading them back would give."""
     episodes = [
         {
             "id": number,
@@ -113,17 +120,20 @@ def _dataset(episodes: list[dict[str, Any]], spaces: Spaces) -> Dataset:
     masks = [(one["infos"] or {}).get(MASK_KEY, ()) for one in episodes]
     has_masks = [len(one) for one in masks] == (lengths + 1).tolist()
     return Dataset(
-        {field.name if field.path else "": column("observations", field, 1) for field in spaces.fields},
-        {field.name if field.path else "": column("actions", field) for field in spaces.actions.fields},
-        np.where(is_step, column("rewards").reshape(-1), 0.0),
-        flags, np.concatenate(masks).reshape(len(flags), -1) != 0 if has_masks else None, place, spaces,
-    )  # fmt: skip
+        observation={field.name if field.path else "": column("observations", field, 1) for field in spaces.fields},
+        action={field.name if field.path else "": column("actions", field) for field in spaces.actions.fields},
+        reward=np.where(is_step, column("rewards").reshape(-1), 0.0),
+        flags=flags,
+        mask=np.concatenate(masks).reshape(len(flags), -1) != 0 if has_masks else None,
+        place=place,
+        spaces=spaces,
+    )
 
 
 def write_data_set(
     folder: Path, name: str, spaces: Spaces, trajectories: Iterable[Trajectory], spec: Any, description: str
 ) -> None:
-    """`spec` is the environment's, where Gymnasium can make it again from that."""
+    """Writes trajectories as a Minari dataset. `spec` is the environment's EnvSpec, or None if it has none."""
     import_extra("h5py", "A Minari data set", "data")
     storage_class = _minari().MinariStorage
     import minari

@@ -1,6 +1,7 @@
 """Atari games with the standard preprocessing, which ALE's vector environment does in C++ on a thread of its own."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -11,15 +12,18 @@ from relive.core.errors import ReliveError, import_extra, suggestion
 from relive.core.types import Array, Field
 from relive.settings.base import Settings, setting
 
-FRAME_SIZE, SCREEN = 84, (210, 160)
+FRAME_SIZE = 84
+SCREEN = (210, 160)
 LIFE_LOST = "life_lost"  # the key in info
 STEPS_PER_SEED = 4000  # a seeded reset loads the ROM again, which takes as long as 250 steps
-_MARK = "preprocessed_atari"  # in metadata, which a vector environment takes from its first lane
+_PREPROCESSED_KEY = "preprocessed_atari"  # in metadata, which a vector environment takes from its first copy
 PLAIN_ATARI_ONLY = {"obs_type", "mode", "difficulty", "continuous", "continuous_action_threshold", "sound_obs"}
 _FROM_THE_ID = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
 
 class _Arguments(Settings):
+    """The validated arguments of `make_atari`."""
+
     actions: tuple[int | str, ...] | None = setting(None, "")
     repeat_action_probability: float = setting(0.25, "", at_least=0, at_most=1)
     full_action_space: bool = setting(False, "")
@@ -32,21 +36,22 @@ class _Arguments(Settings):
 
 
 def is_atari_spec(spec: Any) -> bool:
+    """Returns whether `spec` is the EnvSpec of an ALE game."""
     return isinstance(spec, gym.envs.registration.EnvSpec) and spec.entry_point == "ale_py.env:AtariEnv"
 
 
 def is_atari(env: Any) -> bool:
-    """Whether it is a game that `make_atari` made, or wraps one, or is a vector environment of them."""
-    return _MARK in (getattr(getattr(env, "unwrapped", env), "metadata", None) or {})
+    """Returns whether `env` is a game from `make_atari`, wraps one, or is a vector environment of them."""
+    return _PREPROCESSED_KEY in (getattr(getattr(env, "unwrapped", env), "metadata", None) or {})
 
 
 def is_plain_screen(observation: Any, expected: tuple[Field, ...]) -> bool:
-    """Whether it looks like ALE's own observation, where a preprocessed one is expected."""
+    """Returns whether `observation` looks like ALE's raw screen, where a preprocessed frame is expected."""
     return getattr(observation, "shape", ())[:2] == SCREEN and expected[0].shape[:2] == (FRAME_SIZE, FRAME_SIZE)
 
 
 def registered_obstacle(spec: Any) -> str:
-    """What an id that the user registered asks for and the preprocessing cannot give, if anything."""
+    """Returns why the preprocessing cannot apply to an id that the user registered, or "" if it can."""
     asked = [*sorted(spec.kwargs.keys() & PLAIN_ATARI_ONLY)]
     asked += [name for name in ("max_episode_steps", "additional_wrappers") if getattr(spec, name)]
     return f"{spec.id} is registered with {asked[0]}" if asked else ""
@@ -66,11 +71,11 @@ def make_atari(
     max_episode_steps: int | None = None,
     render_mode: str | None = None,
 ) -> gym.Env[Any, Any]:
-    """The game as relive trains on it, and as its policies take it: one 84×84 frame a step, and whole games' scores.
+    """Returns an Atari game as relive trains on it: one 84×84 frame a step, unclipped rewards, whole games.
 
     env_id: such as "ALE/Pong-v5" or "PongNoFrameskip-v4".
     actions: a subset of the game's actions, by name ("NOOP", "RIGHT") or number.
-    repeat_action_probability: the chance of a sticky action. By default this is the id's own, and so are
+    repeat_action_probability: the probability of a sticky action. By default this is the id's own, and so are
         full_action_space and max_num_frames_per_episode.
     render_mode: "rgb_array" gives the whole screen in colour, by playing the game a second time.
     """
@@ -92,27 +97,30 @@ def make_atari(
 
 
 class AtariGame(gym.Env[Any, Any]):
-    """Each game has a vector environment of one lane, so that it can be seeded and played again alone."""
+    """One preprocessed Atari game. It has its own ALE vector environment of size 1, so it can be seeded alone."""
 
-    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], _MARK: True}  # type: ignore[misc]
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], _PREPROCESSED_KEY: True}  # type: ignore[misc]
 
     def __init__(self, spec: Any, arguments: _Arguments, render_mode: str | None) -> None:
-        self._arguments, self.render_mode = arguments, render_mode
+        self._arguments = arguments
+        self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 60 / arguments.frameskip}  # type: ignore[misc]
-        self._most_steps = -(-arguments.max_num_frames_per_episode // arguments.frameskip)
-        self._most_steps = min(self._most_steps, arguments.max_episode_steps or self._most_steps)
-        self.spec = dataclasses.replace(spec, max_episode_steps=self._most_steps)
-        self._emulators = [self._emulator(spec.kwargs["game"], FRAME_SIZE, FRAME_SIZE, arguments.grayscale)]
+        self._max_steps = math.ceil(arguments.max_num_frames_per_episode / arguments.frameskip)
+        self._max_steps = min(self._max_steps, arguments.max_episode_steps or self._max_steps)
+        self.spec = dataclasses.replace(spec, max_episode_steps=self._max_steps)
+        self._emulators = [self._emulator(spec.kwargs["game"], FRAME_SIZE, FRAME_SIZE, grayscale=arguments.grayscale)]
         if render_mode:
-            self._emulators.append(self._emulator(spec.kwargs["game"], *SCREEN, False))
+            self._emulators.append(self._emulator(spec.kwargs["game"], *SCREEN, grayscale=False))
         names = [action.name for action in self._emulators[0].ale.get_action_set()]
-        self._numbers = _chosen_actions(arguments.actions, names)
-        self._names = [names[number] for number in self._numbers]
-        self.action_space = gym.spaces.Discrete(len(self._numbers))
+        self._action_indices = _chosen_actions(arguments.actions, names)
+        self._names = [names[number] for number in self._action_indices]
+        self.action_space = gym.spaces.Discrete(len(self._action_indices))
         self.observation_space = gym.spaces.Box(0, 255, self._emulators[0].single_observation_space.shape[1:], np.uint8)
         self._screen: Array | None = None
-        self._lives = self._steps = 0
-        self._is_stepping = self._is_running = False
+        self._lives = 0
+        self._steps = 0
+        self._is_stepping = False
+        self._is_running = False
 
     def _emulator(self, game: str, height: int, width: int, grayscale: bool) -> Any:
         import ale_py
@@ -122,23 +130,35 @@ class AtariGame(gym.Env[Any, Any]):
         arguments = self._arguments
         # ALE's own reward clipping would lose the score, and its episodic_life restarts the whole game.
         return AtariVectorEnv(
-            game, 1, num_threads=1, stack_num=1, reward_clipping=False, episodic_life=False,
-            img_height=height, img_width=width, grayscale=grayscale,
-            frameskip=arguments.frameskip, maxpool=arguments.frameskip > 1, noop_max=arguments.noop_max,
-            use_fire_reset=arguments.fire_on_reset, full_action_space=arguments.full_action_space,
+            game,
+            num_envs=1,
+            num_threads=1,
+            stack_num=1,
+            reward_clipping=False,
+            episodic_life=False,
+            img_height=height,
+            img_width=width,
+            grayscale=grayscale,
+            frameskip=arguments.frameskip,
+            maxpool=arguments.frameskip > 1,
+            noop_max=arguments.noop_max,
+            use_fire_reset=arguments.fire_on_reset,
+            full_action_space=arguments.full_action_space,
             repeat_action_probability=arguments.repeat_action_probability,
             max_num_frames_per_episode=arguments.max_num_frames_per_episode,
-        )  # fmt: skip
+        )
 
     def preprocessed_spec(self, spec: Any) -> Any:
-        """`spec`, which is its own or a wrapper's, changed so that gymnasium.make gives this and not the raw game."""
+        """Returns `spec`, its own or a wrapper's, changed so that gymnasium.make gives the preprocessed game."""
         arguments = {name: getattr(self._arguments, name) for name in _Arguments.describe()}
         return dataclasses.replace(spec, entry_point="relive:make_atari", kwargs={"env_id": spec.id} | arguments)
 
     def get_action_meanings(self) -> list[str]:
+        """Returns the name of each action, such as "NOOP" or "FIRE"."""
         return list(self._names)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Starts a new game, and returns its first frame and an info with `lives`."""
         if not self._emulators:
             raise ReliveError("The game is closed. Make a new one with relive.make_atari.")
         super().reset(seed=seed)
@@ -147,40 +167,52 @@ class AtariGame(gym.Env[Any, Any]):
             seed = int(self.np_random.integers(2**31 - 1))  # ALE takes 31 bits, and the emulators must agree
         results = [emulator.reset(seed=seed) for emulator in self._emulators]
         frame, info = results[0]
-        self._screen, self._lives, self._steps, self._is_running = results[-1][0][0, 0], int(info["lives"][0]), 0, True
+        self._screen = results[-1][0][0, 0]
+        self._lives = int(info["lives"][0])
+        self._steps = 0
+        self._is_running = True
         return frame[0, 0], {"lives": self._lives}
 
     def start_step(self, action: Any) -> None:
-        """Emulates in the background, until `step` is called with the same action."""
+        """Starts emulating a step in the background. `step`, with the same action, waits for the result."""
         if not self._is_running:
             raise ReliveError("The game is over, or has not begun. Call reset first.")
-        if not (np.ndim(action) == 0 and np.asarray(action).item() in range(len(self._numbers))):
-            raise ReliveError(f"The action must be a whole number from 0 to {len(self._numbers) - 1}, not {action!r}.")
+        if not (np.ndim(action) == 0 and np.asarray(action).item() in range(len(self._action_indices))):
+            raise ReliveError(
+                f"The action must be a whole number from 0 to {len(self._action_indices) - 1}, not {action!r}."
+            )
         for emulator in self._emulators:
-            emulator.send(np.array([self._numbers[int(action)]]))
+            emulator.send(np.array([self._action_indices[int(action)]]))
         self._is_stepping = True
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Plays `frameskip` frames. A lost life sets `info["life_lost"]`, and does not end the episode."""
         if not self._is_stepping:
             self.start_step(action)
         results = self._receive()
         frame, reward, terminated, truncated, info = results[0]
-        self._screen, self._steps = results[-1][0][0, 0], self._steps + 1
-        lives, self._lives = self._lives, int(info["lives"][0])
-        ends = bool(terminated[0]), bool(truncated[0]) or self._steps >= self._most_steps
+        self._screen = results[-1][0][0, 0]
+        self._steps += 1
+        lives = self._lives
+        self._lives = int(info["lives"][0])
+        ends = bool(terminated[0]), bool(truncated[0]) or self._steps >= self._max_steps
         self._is_running = not any(ends)
         return frame[0, 0], float(reward[0]), *ends, {"lives": self._lives, LIFE_LOST: self._lives < lives}
 
     def _receive(self) -> list[Any]:
-        was_stepping, self._is_stepping = self._is_stepping, False
+        was_stepping = self._is_stepping
+        self._is_stepping = False
         return [emulator.recv() for emulator in self._emulators] if was_stepping else []
 
     def render(self) -> Any:
+        """Returns the whole screen in colour, [210, 160, 3], or None without a `render_mode`."""
         return self._screen if self.render_mode else None
 
     def close(self) -> None:
+        """Waits for any step in progress, and releases the emulators."""
         self._receive()
-        self._emulators, self._is_running = [], False
+        self._emulators = []
+        self._is_running = False
 
 
 def _chosen_actions(chosen: tuple[int | str, ...] | None, names: list[str]) -> list[int]:

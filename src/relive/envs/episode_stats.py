@@ -1,4 +1,4 @@
-"""Adds up an episode as it is played."""
+"""An episode's return, length and `info` metrics, accumulated step by step."""
 
 import math
 from dataclasses import dataclass, field
@@ -23,14 +23,18 @@ class InfoKeys:
 
     @property
     def columns(self) -> list[str]:
-        return [f"info_{key}" for key in (*self.summed, *self.last)] + [SUCCESS] * self.success
+        """The names of these metrics in episodes.csv."""
+        columns = [f"info_{key}" for key in (*self.summed, *self.last)]
+        return [*columns, SUCCESS] if self.success else columns
 
 
 def never_held(key: str) -> str:
+    """Returns the warning for a key of `info_sum` or `info_last` that no step's info had."""
     return f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last."
 
 
 def checked_reward(reward: Any) -> float:
+    """Returns `reward` as a float. Raises unless it is one number that is finite in float32."""
     number = reward if type(reward) is float else _as_float(reward, "The reward")
     if not abs(number) <= _LARGEST_REWARD:
         raise ReliveError(f"The reward is {number}, but must be finite, not NaN or infinity.")
@@ -39,6 +43,8 @@ def checked_reward(reward: Any) -> float:
 
 @dataclass
 class EpisodeStats:
+    """The running totals of one episode."""
+
     total_reward: float = 0.0
     length: int = 0
     info: dict[str, float] = field(default_factory=dict)
@@ -46,7 +52,7 @@ class EpisodeStats:
     def add(self, reward: Any, info: dict[str, Any], keys: InfoKeys) -> float:
         """Counts one step, and returns its reward as a float."""
         number = checked_reward(reward)
-        if keys.summed or keys.last:  # all are read first, so that an error leaves the tally as it was
+        if keys.summed or keys.last:  # all are read first, so that an error leaves the totals unchanged
             found = {key: value for key in (*keys.summed, *keys.last) if (value := _look_up(info, key)) is not None}
             for key, value in found.items():
                 self.info[f"info_{key}"] = value + (self.info.get(f"info_{key}", 0.0) if key in keys.summed else 0.0)
@@ -57,7 +63,7 @@ class EpisodeStats:
         return number
 
     def _note_success(self, info: dict[str, Any]) -> None:
-        """Some environments give the key only when it is true."""
+        """Records whether this step's info reports success. Some environments give the key only when it is true."""
         for key in SUCCESS_KEYS:
             value = info.get(key) if isinstance(info, dict) else None
             if isinstance(value, int | float | np.number | np.bool_ | np.ndarray) and np.size(value) == 1:
@@ -67,9 +73,10 @@ class EpisodeStats:
             self.info[SUCCESS] = 0.0
 
     def episode(self, stream: int, keys: InfoKeys, capped: bool = False) -> Episode:
-        nothing = {f"info_{key}": 0.0 for key in keys.summed} | {f"info_{key}": math.nan for key in keys.last}
-        nothing |= {SUCCESS: math.nan} if keys.success else {}
-        return Episode(self.total_reward, self.length, stream, nothing | self.info, capped)
+        """Returns the totals as an Episode. A key that never appeared is 0 if it is summed, and otherwise NaN."""
+        defaults = {f"info_{key}": 0.0 for key in keys.summed} | {f"info_{key}": math.nan for key in keys.last}
+        defaults |= {SUCCESS: math.nan} if keys.success else {}
+        return Episode(self.total_reward, self.length, stream, info=defaults | self.info, capped=capped)
 
 
 def _as_float(value: Any, what: str) -> float:
@@ -82,7 +89,8 @@ def _as_float(value: Any, what: str) -> float:
 
 
 def _look_up(info: Any, key: str) -> float | None:
-    for part in [key] if key in info else key.split("."):
+    path = [key] if key in info else key.split(".")
+    for part in path:
         if not isinstance(info, dict) or part not in info:
             return None
         info = info[part]

@@ -1,4 +1,4 @@
-"""Makes environments from every form in which a user may name one."""
+"""Makes an environment from an id, a file, a class, a function or an instance, and applies its wrappers and task."""
 
 import contextlib
 import dataclasses
@@ -30,25 +30,26 @@ _EXTRAS = {"box2d": ("Box2D", "box2d"), "pygame": ("Rendering", "render"), "mujo
 
 @dataclass(frozen=True)
 class EnvSource:
-    """What makes an environment. `setting` is its name in messages."""
+    """Everything needed to make an environment. `setting` and `kwargs_setting` are its names in messages."""
 
     env: Any
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: tuple[Any, ...] = ()
     setting: str = "env"
     kwargs_setting: str = "env_kwargs"
-    atari: bool | None = None  # whether an Atari id is preprocessed; None: if nothing stands in the way
-    others: Others | None = "policy"  # who takes the other seats in a game; None: as suits its rewards
+    atari: bool | None = None  # whether an Atari id is preprocessed; None: wherever that is possible
+    others: Others | None = "policy"  # who controls a game's other players; None: chosen from its rewards
     task: Any = None
-    registry: dict[str, bytes] = field(default_factory=dict, repr=False)  # of the process that this came from
+    registry: dict[str, bytes] = field(default_factory=dict, repr=False)  # the parent process's, pickled
     home: Path | None = field(default_factory=HOME.get)  # the folder that it works in; None: the working folder
 
     @property
     def names_atari(self) -> bool:
+        """Whether `env` is the id of an Atari game."""
         return is_atari_spec(self._maker())
 
     def atari_obstacle(self) -> str:
-        """Why an Atari id is made as it is registered, unless preprocessing is asked for."""
+        """Returns why Atari preprocessing is off by default for this source, or "" if it is on."""
         if self.wrappers:
             return "wrappers are given"
         others = self.kwargs.keys() & PLAIN_ATARI_ONLY
@@ -56,10 +57,11 @@ class EnvSource:
 
     @property
     def is_instance(self) -> bool:
-        """An instance can be neither copied nor given arguments, and closing it is up to its owner."""
+        """Whether `env` is already made. An instance cannot be copied or given arguments, and its owner closes it."""
         return _is_env(self._maker())
 
     def check_remakeable(self) -> None:
+        """Raises if `env` is an instance, of which another process could not make its own."""
         if self.is_instance:
             raise ReliveError(
                 f"{self.setting} is already made, and another process needs its own. "
@@ -67,31 +69,31 @@ class EnvSource:
             )
 
     def portable(self) -> "EnvSource":
-        """The same for a process that has not run the user's script, and so lacks the ids that it registered."""
+        """Returns a copy for another process, with absolute paths and the ids that the user's script registered."""
         self.check_remakeable()
         env = import_paths.anchored(self.env, Path.cwd()) if isinstance(self.env, str) else self.env
         task = None if self.task is None else automaton_of(self.task)
         return dataclasses.replace(self, env=env, task=task, registry=_pickled_registry())
 
     def arrive(self) -> None:
-        """In the other process, before anything is made."""
+        """Registers the ids that `portable` carried. Call it in the other process before making anything."""
         for name, spec in self.registry.items():
             with contextlib.suppress(Exception):  # it may be one that this environment has no use for
                 gym.registry[name] = cloudpickle.loads(spec)
 
     def make(self, **extra_kwargs: Any) -> Any:
-        """Returns a new instance. What it draws from the global generators as it is built is the same each time.
+        """Returns a new instance, built with the global random generators in the same state each time.
 
-        Otherwise a layout drawn in `__init__` would make training, validation and evaluation three different tasks.
+        Otherwise a layout sampled in `__init__` would make training, validation and evaluation three different tasks.
         """
         with PrivateGenerators():
             maker = self._maker()
-        is_moved = is_away(self.home) and not self.is_instance
-        wrappers = [_named_from(Path.cwd(), wrapper) for wrapper in self.wrappers]
+        changes_folder = is_away(self.home) and not self.is_instance
+        wrappers = [_anchor_reference(Path.cwd(), wrapper) for wrapper in self.wrappers]
         task = anchored(self.task, Path.cwd()) if isinstance(self.task, str) else self.task
-        with working_in(self.home if is_moved else None), PrivateGenerators():
-            env = self._make(maker, self.kwargs | extra_kwargs, wrappers, task)
-            if is_moved:
+        with working_in(self.home if changes_folder else None), PrivateGenerators():
+            env = self._make(maker, self.kwargs | extra_kwargs, wrappers=wrappers, task=task)
+            if changes_folder:
                 stay_here(env)
         return env
 
@@ -128,10 +130,11 @@ class EnvSource:
         return env
 
     def _maker(self) -> Any:
+        """Returns what `env` refers to: an EnvSpec, a callable or an instance."""
         env = os.fspath(self.env) if isinstance(self.env, os.PathLike) else self.env
         if env is None or (isinstance(env, str) and not env.strip()):
             raise ReliveError(f"Name an environment, as in `relive train CartPole-v1`. It may be {_FORMS}.")
-        maker = _named_from(Path.cwd(), env) if self.home else env
+        maker = _anchor_reference(Path.cwd(), env) if self.home else env
         with working_in(self.home):  # its file may read others as it is imported
             maker = _find(maker, self.setting) if isinstance(maker, str) else maker
         if not (_is_env(maker) or callable(maker) or isinstance(maker, gym.envs.registration.EnvSpec)):
@@ -148,12 +151,12 @@ class EnvSource:
             own_kwargs = {name: value for name, value in kwargs.items() if name != "max_episode_steps"}
             self._check_arguments(creator, spec.kwargs | own_kwargs)
             # Gymnasium's checker is slow and warns vaguely; relive checks what matters on every step.
-            with _blaming_arguments(spec.id, kwargs, self.kwargs_setting):
+            with _reporting_bad_arguments(spec.id, kwargs, self.kwargs_setting):
                 env = gym.make(spec.id if spec.id in gym.registry else spec, disable_env_checker=True, **kwargs)
         return mended(env)
 
     def _check_arguments(self, maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
-        _check_call(maker, (), kwargs, f"Set its arguments as {self.kwargs_setting}.NAME=VALUE.")
+        _check_call(maker, (), kwargs, remedy=f"Set its arguments as {self.kwargs_setting}.NAME=VALUE.")
 
 
 OLD_RESET = (
@@ -168,7 +171,7 @@ OLD_STEP = (
 
 @contextlib.contextmanager
 def installing_extras() -> Iterator[None]:
-    """Turns Gymnasium's complaint of a missing package into our install line."""
+    """A context that turns Gymnasium's missing-dependency error into one that names the extra to install."""
     try:
         yield
     except gym.error.DependencyNotInstalled as error:
@@ -183,25 +186,26 @@ def _pickled_registry() -> dict[str, bytes]:
     for name, spec in gym.registry.items():
         with contextlib.suppress(Exception):
             entry: Any = spec.entry_point
-            is_scripts = isinstance(entry, str) and entry.startswith("__main__:")
-            entry = gym.envs.registration.load_env_creator(entry) if is_scripts else entry
+            is_in_script = isinstance(entry, str) and entry.startswith("__main__:")
+            entry = gym.envs.registration.load_env_creator(entry) if is_in_script else entry
             specs[name] = cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry))
     return specs
 
 
 def close_env(env: Any) -> None:
+    """Closes `env`, if it has a `close` method."""
     getattr(env, "close", lambda: None)()
 
 
 def raising_modules(error: BaseException) -> list[str]:
-    """The modules that an exception and its causes passed through, ending with the one that first raised."""
+    """Returns the modules that an exception and its causes passed through, ending with the first to raise."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     return modules + raising_modules(error.__cause__) if error.__cause__ else modules
 
 
 @contextlib.contextmanager
-def _blaming_arguments(name: str, kwargs: dict[str, Any], setting: str) -> Iterator[None]:
-    """Where none of the user's code ran, a complaint of Gymnasium's is a mistake in the settings."""
+def _reporting_bad_arguments(name: str, kwargs: dict[str, Any], setting: str) -> Iterator[None]:
+    """A context that reports Gymnasium's error as a mistake in `setting`, if none of the user's code ran."""
     try:
         yield
     except (AssertionError, LookupError, TypeError, ValueError) as error:
@@ -223,7 +227,7 @@ def _check_interface(env: Any, origin: str) -> None:
             f"{origin} gave a {type(env).__name__}, which has no {' or '.join(missing)}. "
             "A Gymnasium environment has observation_space, action_space, reset and step."
         )
-    _check_call(getattr(env, "unwrapped", env).reset, (), {"seed": 0}, OLD_RESET)
+    _check_call(getattr(env, "unwrapped", env).reset, (), {"seed": 0}, remedy=OLD_RESET)
 
 
 def _is_env(thing: Any) -> bool:
@@ -231,7 +235,7 @@ def _is_env(thing: Any) -> bool:
 
 
 def _find(name: str, setting: str) -> Any:
-    """The registry's entry for an id, or the object that `name` refers to."""
+    """Returns the registry's entry for an id, or the object that `name` refers to."""
     if name == import_paths.UNNAMED:
         raise import_paths.passed_in_python(setting)
     if name.endswith((".py", ":")):
@@ -263,14 +267,15 @@ def _versions(env_id: str) -> list[str]:
     return [spec.id for spec in sorted(specs, key=lambda spec: spec.version or 0)]
 
 
-def _named_from(folder: Path, code: Any) -> Any:
+def _anchor_reference(folder: Path, code: Any) -> Any:
+    """Returns a file.py:Name reference, or a wrapper's table, with its path made absolute from `folder`."""
     if isinstance(code, dict) and "name" in code:
-        return code | {"name": _named_from(folder, code["name"])}
+        return code | {"name": _anchor_reference(folder, code["name"])}
     return import_paths.anchored(code, folder) if isinstance(code, str) else code
 
 
 def _wrap(env: Any, wrapper: Any, makers: list[Any]) -> Any:
-    """Adds what made the wrapper to `makers`."""
+    """Returns `env` inside `wrapper`, and appends the wrapper's class or function to `makers`."""
     kwargs = dict(wrapper) if isinstance(wrapper, dict) else {"name": wrapper}
     maker = kwargs.pop("name", None)
     if isinstance(maker, str) and ":" not in maker and maker != import_paths.UNNAMED:
@@ -283,13 +288,13 @@ def _wrap(env: Any, wrapper: Any, makers: list[Any]) -> Any:
             'or a table such as {name = "TimeLimit", max_episode_steps = 200}.'
         )
     makers.append(maker)
-    _check_call(maker, (env,), kwargs, "Put a wrapper's arguments in its table, beside its name.")
-    with installing_extras(), _blaming_arguments(getattr(maker, "__name__", "A wrapper"), kwargs, "wrappers"):
+    _check_call(maker, (env,), kwargs, remedy="Put a wrapper's arguments in its table, beside its name.")
+    with installing_extras(), _reporting_bad_arguments(getattr(maker, "__name__", "A wrapper"), kwargs, "wrappers"):
         return maker(env, **kwargs)
 
 
 def _check_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], remedy: str) -> None:
-    """Tells a wrong argument, which is a mistake in the settings, from a TypeError inside the user's code."""
+    """Raises if the arguments do not fit the signature, so that a TypeError in the user's code stays distinct."""
     called = function.__init__ if inspect.isclass(function) else function
     try:
         # object.__init__ claims to take anything, and takes nothing.
@@ -297,7 +302,8 @@ def _check_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     except (TypeError, ValueError):
         return
     try:
-        signature.bind(*[None][: inspect.isclass(function)], *args, **kwargs)
+        self_argument = [None] if inspect.isclass(function) else []
+        signature.bind(*self_argument, *args, **kwargs)
     except TypeError as error:
         takes = ", ".join(name for name in signature.parameters if name != "self") or "no arguments"
         name = getattr(function, "__name__", type(function).__name__)

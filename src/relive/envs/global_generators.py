@@ -1,4 +1,4 @@
-"""Private states for `random` and `numpy.random`, from which many simulators draw in place of `np_random`."""
+"""Private states for the global generators, `random` and `numpy.random`, which many simulators use."""
 
 import contextlib
 import random
@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_TRIAL_STEPS, _MOST_STATES = 500, 1024
+_PROBE_STEPS = 500
+_MOST_STATES = 1024
 
 
 class _Nesting(threading.local):
@@ -25,10 +26,10 @@ class _State(NamedTuple):
 
 
 class PrivateGenerators:
-    """Within `with`, the global generators go on from where the last `with` left them. Outside, they are untouched."""
+    """A reusable context that swaps in its own state of the global generators, and restores theirs on exit."""
 
     def __init__(self, seed: int = 0) -> None:
-        self._other = _State(random.Random(seed).getstate(), np.random.MT19937(seed), None)
+        self._swapped_out = _State(random.Random(seed).getstate(), np.random.MT19937(seed), None)
 
     def __enter__(self) -> None:
         self._swap()
@@ -39,8 +40,9 @@ class PrivateGenerators:
         self._swap()
 
     def _swap(self) -> None:
-        new, numpy = self._other, np.random.get_state(legacy=False)
-        self._other = _State(
+        new = self._swapped_out
+        numpy = np.random.get_state(legacy=False)
+        self._swapped_out = _State(
             random.getstate(), np.random.mtrand.get_bit_generator(), numpy if numpy["has_gauss"] else None
         )
         random.setstate(new.python)
@@ -50,50 +52,56 @@ class PrivateGenerators:
 
 
 def seed_globals(seed: int | None) -> None:
+    """Seeds `random` and `numpy.random`, unless `seed` is None."""
     if seed is not None:
         random.seed(seed)
         np.random.seed(seed % 2**32)
 
 
 def _fingerprint() -> tuple[Any, ...]:
-    """Changes with each draw from a private state."""
+    """Returns a value that changes whenever a global generator is used."""
     numpy = np.random.get_state(legacy=False)
     return random.getstate(), numpy["state"]["key"].tobytes(), numpy["state"]["pos"], numpy["has_gauss"]
 
 
 class EpisodeGenerators:
-    """Calls environments so that what each episode draws from the global generators follows from its seed alone.
+    """Calls environments so that each episode's use of the global generators depends only on its seed.
 
-    Swapping states costs more than a simple environment's step. So where the generators are private already, one
-    environment just seeds them, and several do the same once they have long drawn nothing.
+    Swapping states costs more than a simple environment's step. So inside a PrivateGenerators context, a single
+    environment only seeds them. Several do the same once they have gone `_PROBE_STEPS` steps without using them.
     """
 
     def __init__(self, count: int) -> None:
-        self._own: dict[int, PrivateGenerators] = {}
-        self._needs_own = 1 < count <= _MOST_STATES
-        self._steps_on_trial = _TRIAL_STEPS if self._needs_own else 0
+        self._private: dict[int, PrivateGenerators] = {}
+        self._needs_private = 1 < count <= _MOST_STATES
+        self._probe_steps_left = _PROBE_STEPS if self._needs_private else 0
 
     def reset(self, env_index: int, seed: int | None, call: Callable[[], Any]) -> Any:
-        if self._needs_own or not _nesting.depth:
-            self._own[env_index] = self._own.get(env_index) or PrivateGenerators()
+        """Returns `call()`, an environment's reset, with its global generators seeded by `seed`."""
+        if self._needs_private or not _nesting.depth:
+            self._private[env_index] = self._private.get(env_index) or PrivateGenerators()
         else:
-            self._own.pop(env_index, None)
-        with self._own.get(env_index) or contextlib.nullcontext():
+            self._private.pop(env_index, None)
+        with self._private.get(env_index) or contextlib.nullcontext():
             seed_globals(seed)
-            return self._watched(call) if self._steps_on_trial else call()
+            return self._probe(call) if self._probe_steps_left else call()
 
     def step(self, env_index: int, call: Callable[[Any, Any], Any], env: Any, action: Any) -> Any:
-        if env_index not in self._own:
+        """Returns `call(env, action)`, with that environment's state of the global generators."""
+        if env_index not in self._private:
             return call(env, action)
-        with self._own[env_index]:
-            result = self._watched(lambda: call(env, action)) if self._steps_on_trial else call(env, action)
-        if self._steps_on_trial == 1 and _nesting.depth:
-            self._own, self._needs_own = {}, False
-        self._steps_on_trial = max(0, self._steps_on_trial - 1)
+        with self._private[env_index]:
+            result = self._probe(lambda: call(env, action)) if self._probe_steps_left else call(env, action)
+        if self._probe_steps_left == 1 and _nesting.depth:
+            self._private = {}
+            self._needs_private = False
+        self._probe_steps_left = max(0, self._probe_steps_left - 1)
         return result
 
-    def _watched(self, call: Callable[[], Any]) -> Any:
-        before, result = _fingerprint(), call()
+    def _probe(self, call: Callable[[], Any]) -> Any:
+        """Returns `call()`. If it used a global generator, probing ends and the private states stay."""
+        before = _fingerprint()
+        result = call()
         if _fingerprint() != before:
-            self._steps_on_trial = 0
+            self._probe_steps_left = 0
         return result

@@ -1,4 +1,4 @@
-"""Gymnasium's goal environments, which can say what a step would have earned under another goal."""
+"""Goal-conditioned environments: the reward and termination functions that hindsight replay (HER) relabels with."""
 
 import functools
 from collections.abc import Callable
@@ -15,11 +15,12 @@ from relive.replay.hindsight import GoalRules
 
 
 def has_goals(spaces: Spaces) -> bool:
+    """Returns whether the observation is a Dict with `achieved_goal` and `desired_goal`."""
     return {ACHIEVED, DESIRED} <= {field.path[0] for field in spaces.fields if field.path}
 
 
 def hindsight_obstacle(env_batch: EnvBatch, needs_reward: bool) -> str:
-    """Why goals cannot be relabelled here; empty if they can."""
+    """Returns why goals cannot be relabelled in this environment, or "" if they can."""
     fields = {field.name: field for field in env_batch.spaces.fields}
     if not has_goals(env_batch.spaces):
         return f"the observation is no Dict with {ACHIEVED} and {DESIRED}"
@@ -34,41 +35,46 @@ def hindsight_obstacle(env_batch: EnvBatch, needs_reward: bool) -> str:
 
 
 def goal_rules(env_batch: EnvBatch, by_distance: bool) -> GoalRules:
+    """Returns the environment's `compute_reward` and `compute_terminated`, for batches of goals.
+
+    The reward is the negative distance instead if `by_distance`, or if the environment has no `compute_reward`.
+    """
     reward, terminated = (_method(env_batch.envs[0], name) for name in ("compute_reward", "compute_terminated"))
-    own_reward = _ForEachRow(reward, "compute_reward") if reward else None
+    own_reward = _BatchedGoalFunction(reward, "compute_reward") if reward else None
     return GoalRules(
         negative_distance if by_distance or own_reward is None else own_reward,
-        _ForEachRow(terminated, "compute_terminated") if terminated else None,
+        _BatchedGoalFunction(terminated, "compute_terminated") if terminated else None,
         own_reward,
     )
 
 
 def achieved_field(fields: tuple[Field, ...]) -> str:
-    """Where goals are images: the one that is compared with the goal."""
+    """Returns the name of the field that is compared with an image goal."""
     names = [field.name for field in fields]
     return ACHIEVED if ACHIEVED in names else "observation"
 
 
 def image_goal_rules(fields: tuple[Field, ...]) -> GoalRules:
-    """Hindsight then only chooses goals. Their rewards are worked out once the images have been encoded."""
+    """Returns rules that give zero reward, since an image goal's reward is computed later, in latent space."""
 
-    def nothing(achieved: Array, desired: Array, infos: Array) -> Array:
+    def zero_reward(achieved: Array, desired: Array, infos: Array) -> Array:
         return np.zeros(len(achieved))
 
-    return GoalRules(nothing, achieved=achieved_field(fields))
+    return GoalRules(zero_reward, achieved=achieved_field(fields))
 
 
 def negative_distance(achieved: Array, desired: Array, infos: Array) -> Array:
+    """Returns minus the Euclidean distance between achieved and desired goals, [batch]."""
     gaps = (achieved.astype(float) - desired).reshape(len(achieved), -1)
     distances: Array = np.linalg.norm(gaps, axis=1)
     return -distances
 
 
 def _method(env: Any, name: str) -> Callable[..., Any] | None:
-    """The outermost wrapper's, since one that changes goals or rewards should have its own."""
+    """Returns the outermost wrapper's method `name`, or None. One that changes goals or rewards has its own."""
     while not hasattr(env, name):
         if isinstance(env, gym.vector.AsyncVectorEnv):
-            return functools.partial(_in_process, env, name) if all(env.call("has_wrapper_attr", name)) else None
+            return functools.partial(_call_in_worker, env, name) if all(env.call("has_wrapper_attr", name)) else None
         if isinstance(env, gym.vector.SyncVectorEnv):
             env = env.envs[0]
         elif isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
@@ -79,23 +85,24 @@ def _method(env: Any, name: str) -> Callable[..., Any] | None:
     return method if callable(method) else None
 
 
-def _in_process(env: Any, name: str, *arguments: Any) -> Any:
+def _call_in_worker(env: Any, name: str, *arguments: Any) -> Any:
     return env.call(name, *arguments)[0]
 
 
-class _ForEachRow:
-    """Calls a method of the environment's on whole batches if that gives the right answers, and else row by row.
+class _BatchedGoalFunction:
+    """Calls an environment's goal method on whole batches if that gives the right answers, or else row by row.
 
-    Many are written for one goal alone, and some of those take a batch without complaint.
+    Many such methods are written for a single goal, and some of those accept a batch without raising.
     """
 
     def __init__(self, method: Callable[..., Any], name: str) -> None:
-        self._method, self._name = method, name
+        self._method = method
+        self._name = name
         self._takes_batches: bool | None = None
 
     def __call__(self, achieved: Array, desired: Array, infos: Array) -> Array:
         if self._takes_batches is None:
-            self._takes_batches = self._try_batch(achieved, desired, infos)
+            self._takes_batches = self._supports_batches(achieved, desired, infos)
         if self._takes_batches and len(achieved) > 1:
             values = np.asarray(self._method(achieved, desired, infos), float).reshape(len(achieved))
         else:
@@ -103,7 +110,7 @@ class _ForEachRow:
         if not np.isfinite(values).all():
             raise ReliveError(
                 f"The environment's {self._name} gave NaN or infinity for another goal. It must hold for any goal "
-                "that can be achieved, the one just achieved too. Mend it, or set hindsight=false."
+                "that can be achieved, the one just achieved too. Fix it, or set hindsight=false."
             )
         return values
 
@@ -118,13 +125,18 @@ class _ForEachRow:
         except (TypeError, ValueError):
             raise ReliveError(
                 f"The environment's {self._name} must give one number for one goal, not {values[0]!r}. "
-                "Mend it, or set hindsight=false."
+                "Fix it, or set hindsight=false."
             ) from None
 
-    def _try_batch(self, achieved: Array, desired: Array, infos: Array) -> bool:
-        """On goals that are reached and goals that are not, in a number that no axis of a goal has."""
+    def _supports_batches(self, achieved: Array, desired: Array, infos: Array) -> bool:
+        """Returns whether a batched call agrees with single calls, on goals that are reached and goals that are not.
+
+        The batch size differs from every axis of a goal, so that a reduction over the wrong axis shows.
+        """
         rows = np.zeros(next(count for count in range(3, 99) if count not in achieved.shape[1:]), int)
-        achieved, desired, infos = achieved[rows], desired[rows], infos[rows]
+        achieved = achieved[rows]
+        desired = desired[rows]
+        infos = infos[rows]
         desired[1] = achieved[1]
         expected = self._row_by_row(achieved, desired, infos)
         try:

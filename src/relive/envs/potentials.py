@@ -1,4 +1,4 @@
-"""The user's estimate of what a state is worth: a function of the observation, or a table."""
+"""The potential function for reward shaping (Ng et al., 1999), from the user's `heuristic`: a function or a table."""
 
 import functools
 import math
@@ -13,61 +13,68 @@ from relive.core.errors import ReliveError
 from relive.core.types import Array, Arrays, Field, nest
 
 MOST_LISTED_STATES = 1_000_000
-_CACHE_BYTES, _BYTES_PER_ENTRY = 2**26, 120
+_CACHE_BYTES = 2**26
+_BYTES_PER_ENTRY = 120
 _USAGE = "a function of the observation, as file.py:name, or a table: a list, a dict, an array or an .npy file"
 
 
 class Listing:
-    """Numbers all the observations of a discrete space, the last element changing fastest."""
+    """An index for every observation of a discrete space, in row-major order."""
 
     def __init__(self, fields: tuple[Field, ...]) -> None:
         self.names = [field.name for field in fields]
         self.counts = [count for field in fields for count in field.counts or (2,) * field.size]
         self.starts = np.array([start for field in fields for start in field.starts or (0,) * field.size])
-        self.strides = np.array([math.prod(self.counts[place + 1 :]) for place in range(len(self.counts))])
+        self.strides = np.array([math.prod(self.counts[axis + 1 :]) for axis in range(len(self.counts))])
         self.size = math.prod(self.counts)
 
     @classmethod
     def of(cls, fields: tuple[Field, ...], most: int = MOST_LISTED_STATES) -> "Listing | None":
+        """Returns the index for these fields, or None unless they are discrete with at most `most` observations."""
         if not all(field.counts or (field.binary and field.size < 64) for field in fields):
             return None
-        return (
-            cls(fields) if math.prod(math.prod(one.counts) << one.size * one.binary for one in fields) <= most else None
-        )
+        size = math.prod(math.prod(one.counts) * (2**one.size if one.binary else 1) for one in fields)
+        return cls(fields) if size <= most else None
 
     def numbers(self, observation: Arrays) -> Array:
+        """Returns the index of each observation, [batch]."""
         parts = [observation[name].reshape(len(observation[name]), -1) for name in self.names]
         numbers: Array = (np.concatenate(parts, 1, dtype=np.int64, casting="unsafe") - self.starts) @ self.strides
         return numbers
 
 
 class Heuristic:
-    """Gives the potential of each row of `fields`. The user's code is imported only when it is first needed.
+    """A callable that returns the weighted potential of each observation in a batch, [batch].
 
-    A function is asked once about each observation, as far as memory allows, so it may be slow but not random.
+    The user's code is imported when it is first needed. Its results are cached as far as memory allows, so it may be
+    slow but must be deterministic.
     """
 
     def __init__(self, given: Any, weight: float, fields: tuple[Field, ...]) -> None:
-        self._given, self._weight, self._fields = given, weight, fields
+        self._given = given
+        self._weight = weight
+        self._fields = fields
         self.listing = Listing.of(fields)
-        self.listed = np.full(self.listing.size if self.listing else 0, np.nan, np.float32)  # NaN until it is asked
-        self.has_news = False  # in `listed`
+        self.listed = np.full(self.listing.size if self.listing else 0, np.nan, np.float32)  # NaN until evaluated
+        self.has_news = False  # whether `listed` has gained values
         self._cache: dict[bytes, float] = {}
         self._most_cached = _CACHE_BYTES // (_BYTES_PER_ENTRY + sum(field.nbytes for field in fields))
 
     def check(self) -> None:
-        """So that a mistake is told before the run starts."""
+        """Validates the heuristic before the run starts, and loads it if it is a table."""
         if callable(self._source) and not import_paths.takes(self._source, 1):
             raise ReliveError("heuristic must take one argument, the observation.")
         if (table := self._table) is not None:
-            self.listed[:], self.has_news = self._weight * table.ravel(), True
+            self.listed[:] = self._weight * table.ravel()
+            self.has_news = True
 
     def __call__(self, observation: Arrays) -> Array:
         if self.listing:
             numbers = self.listing.numbers(observation)
             for row in np.flatnonzero(np.isnan(self.listed[numbers])).tolist():
                 if math.isnan(self.listed[numbers[row]]):
-                    self.listed[numbers[row]], self.has_news = self._ask(observation, row), True
+                    self.listed[numbers[row]] = self._evaluate(observation, row)
+                    self.has_news = True
             potentials: Array = self.listed[numbers]
             return potentials
         parts = [np.ascontiguousarray(observation[field.name]) for field in self._fields]
@@ -77,20 +84,20 @@ class Heuristic:
             self._cache.clear()
         for row, key in enumerate(keys):
             if key not in self._cache:
-                self._cache[key] = self._ask(observation, row)
+                self._cache[key] = self._evaluate(observation, row)
         return np.array([self._cache[key] for key in keys], np.float32)
 
-    def _ask(self, observation: Arrays, row: int) -> float:
+    def _evaluate(self, observation: Arrays, row: int) -> float:
         leaves = {one.name: observation[one.name][row].copy() for one in self._fields}
-        seen = nest(self._fields, {name: leaf if leaf.ndim else leaf.item() for name, leaf in leaves.items()})
-        answer = self._function(seen)
+        raw = nest(self._fields, {name: leaf if leaf.ndim else leaf.item() for name, leaf in leaves.items()})
+        answer = self._function(raw)
         try:
             potential = self._weight * float(np.asarray(answer, float).item())
         except (TypeError, ValueError):
             potential = math.nan
         if not abs(potential) <= np.finfo(np.float32).max:
             raise ReliveError(
-                f"heuristic gave {answer!r} for the observation {repr(seen)[:300]}. It must give one finite number for "
+                f"heuristic gave {answer!r} for the observation {repr(raw)[:300]}. It must give one finite number for "
                 "any observation, an episode's last too."
             )
         return potential

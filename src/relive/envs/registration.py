@@ -1,4 +1,4 @@
-"""Collections of tasks whose ids work without the user importing their package."""
+"""Registers bundled, MinAtar, robotics and Atari ids on demand, so that the user need not import their packages."""
 
 import contextlib
 import importlib.util
@@ -11,11 +11,11 @@ import gymnasium as gym
 from relive.core.errors import import_extra
 from relive.envs.bundled import ENTRY_POINTS
 
-SCALE = "relive_render_scale"  # in metadata: how many times larger a picture is shown
+SCALE = "relive_render_scale"  # in metadata: how many times larger a rendered frame is shown
 
 
 def register_games(env_id: str) -> None:
-    """For an id that Gymnasium does not know."""
+    """Registers the bundled environments, and imports the package that an unknown `env_id` seems to be from."""
     for own_id in ENTRY_POINTS.keys() - gym.registry.keys():
         gym.register(own_id, ENTRY_POINTS[own_id])
     if env_id.startswith("MinAtar/"):
@@ -29,6 +29,7 @@ def register_games(env_id: str) -> None:
 
 
 def mended(env: Any) -> Any:
+    """Returns `env`, wrapped to fix its seeding and metadata if it is a MinAtar game."""
     return _MinAtar(env) if type(env.unwrapped).__module__ == "minatar.gym" else env
 
 
@@ -37,7 +38,7 @@ class _MinAtar(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.metadata = env.metadata | {"render_fps": 10, SCALE: 32}  # it draws one pixel for each cell
         # Seaquest's observation is a cube, whose shape does not show where the channels are. The other games'
-        # shapes are left to speak, so that they stay right under a wrapper that moves the channels.
+        # layouts are inferred from their shapes, which stays right under a wrapper that moves the channels.
         if len(set(env.observation_space.shape)) == 1:
             self.metadata["image_layout"] = "channels_last"
 

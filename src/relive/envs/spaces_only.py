@@ -1,4 +1,4 @@
-"""For runs that have no environment: something that has only its spaces, and those spaces as data."""
+"""A placeholder environment for runs that have only spaces, such as offline RL, and those spaces' saved form."""
 
 from typing import Any
 
@@ -13,10 +13,11 @@ from relive.envs.vector import EnvBatch, SyncEnvBatch
 
 
 class SpacesOnlyEnv(gym.Env[Any, Any]):
-    """Shows what observations look like, with every action legal. It is never stepped."""
+    """An environment whose reset gives a dummy observation, with every action legal. It is never stepped."""
 
     def __init__(self, spaces: Spaces, gives_masks: bool) -> None:
-        self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
+        self.observation_space = spaces.observation_space
+        self.action_space = spaces.action_space
         self._fields = spaces.fields
         self._info = {MASK_KEY: np.ones(spaces.actions.count, bool)} if gives_masks else {}
 
@@ -25,11 +26,12 @@ class SpacesOnlyEnv(gym.Env[Any, Any]):
 
 
 def spaces_only_env(spaces: Spaces, gives_masks: bool = False) -> EnvBatch:
+    """Returns an EnvBatch of one SpacesOnlyEnv. With `gives_masks`, its info has an action mask."""
     return SyncEnvBatch([SpacesOnlyEnv(spaces, gives_masks)], is_ours=True)
 
 
 def describe_spaces(spaces: Spaces) -> State:
-    """Of an observation's bounds it keeps the widest in each Box, which is what tells an image."""
+    """Returns the spaces as JSON data. Each observation Box keeps only its widest bounds, for image detection."""
     parts = {field.name: spaces.part(field) for field in spaces.fields}
     boxes = {name: part for name, part in parts.items() if isinstance(part, gym.spaces.Box) and part.dtype != bool}
     return {
@@ -40,6 +42,7 @@ def describe_spaces(spaces: Spaces) -> State:
 
 
 def read_spaces(state: State) -> Spaces:
+    """Returns the spaces that `describe_spaces` described."""
     fields: tuple[Field, ...] = tuple(map(read_field, state["observation"]))
     bounds = {name: (low, high) for name, low, high in state["bounds"]}
     return Spaces(space_of(fields, bounds), action_space_of(ActionSpec.read(state["actions"])))

@@ -1,4 +1,4 @@
-"""Two small tasks that are seen only as pictures of discs. Both draw their start and their goal at random."""
+"""Two small tasks with image observations of discs. Both sample their start and their goal at random."""
 
 from typing import Any, ClassVar
 
@@ -9,16 +9,23 @@ from relive.core.types import DESIRED, Array
 from relive.envs.bundled.maps import MOVES
 
 SIDE = 32
-_RADIUS, _MARGIN = 0.125, 0.1  # as shares of the picture's side
+# As fractions of the image's side.
+_RADIUS = 0.125
+_MARGIN = 0.1
 _IMAGE = ((SIDE, SIDE, 3), np.uint8)
-_BLUE, _RED = (40, 140, 255), (255, 60, 0)
+_BLUE = (40, 140, 255)
+_RED = (255, 60, 0)
 
 
 def picture(discs: list[tuple[Array, tuple[int, int, int]]], side: int = SIDE) -> Array:
-    """Each disc is at a [row, column] from 0 to 1. Their edges are smooth, so that a small move shows."""
-    centres, light = (np.arange(side) + 0.5) / side, np.zeros((side, side, 3))
-    for place, colour in discs:
-        down, across = centres - (_MARGIN + (1 - 2 * _MARGIN) * place[:, None])
+    """Returns a uint8 image, [side, side, 3], of discs given as ([row, column] from 0 to 1, colour).
+
+    Their edges are antialiased, so that a small move shows.
+    """
+    centres = (np.arange(side) + 0.5) / side
+    light = np.zeros((side, side, 3))
+    for position, colour in discs:
+        down, across = centres - (_MARGIN + (1 - 2 * _MARGIN) * position[:, None])
         cover = ((_RADIUS - np.hypot(down[:, None], across)) * side + 0.5).clip(0, 1)
         light += cover[:, :, None] * colour
     return light.clip(0, 255).astype(np.uint8)
@@ -31,15 +38,20 @@ class PixelGrid(gym.Env[Any, Any]):
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 6}  # type: ignore[misc]
-    CELLS, NEAREST_START, TIME_LIMIT, STEP_COST = 8, 4, 20, 0.02
+    CELLS = 8
+    NEAREST_START = 4
+    TIME_LIMIT = 20
+    STEP_COST = 0.02
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
-        self.observation_space, self.action_space = gym.spaces.Box(0, 255, *_IMAGE), gym.spaces.Discrete(4)
+        self.observation_space = gym.spaces.Box(0, 255, *_IMAGE)
+        self.action_space = gym.spaces.Discrete(4)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        distance, self._steps = 0, 0
+        distance = 0
+        self._steps = 0
         while distance < self.NEAREST_START:
             self._agent, self._goal = self.np_random.integers(self.CELLS, size=(2, 2))
             distance = int(np.abs(self._agent - self._goal).sum())
@@ -47,10 +59,11 @@ class PixelGrid(gym.Env[Any, Any]):
         return self._picture(SIDE), dict(self._info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._agent, self._steps = (self._agent + MOVES[action]).clip(0, self.CELLS - 1), self._steps + 1
-        is_there = bool((self._agent == self._goal).all())
-        ends = (is_there, self._steps >= self.TIME_LIMIT)
-        return self._picture(SIDE), is_there - self.STEP_COST, *ends, self._info | {"is_success": is_there}
+        self._agent = (self._agent + MOVES[action]).clip(0, self.CELLS - 1)
+        self._steps += 1
+        is_success = bool((self._agent == self._goal).all())
+        ends = (is_success, self._steps >= self.TIME_LIMIT)
+        return self._picture(SIDE), is_success - self.STEP_COST, *ends, self._info | {"is_success": is_success}
 
     def _picture(self, side: int) -> Array:
         return picture([(self._agent / (self.CELLS - 1), _BLUE), (self._goal / (self.CELLS - 1), _RED)], side)
@@ -66,24 +79,26 @@ class PixelReach(gym.Env[Any, Any]):
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
-    GOAL_RADIUS, LONGEST_MOVE, TIME_LIMIT = 0.08, 0.1, 25
+    GOAL_RADIUS = 0.08
+    LONGEST_MOVE = 0.1
+    TIME_LIMIT = 25
 
     def __init__(self, render_mode: str | None = None) -> None:
-        self.render_mode, self.action_space = render_mode, gym.spaces.Box(-1, 1, (2,), np.float32)
+        self.render_mode = render_mode
+        self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
         parts: list[Any] = [(key, gym.spaces.Box(0, 255, *_IMAGE)) for key in ("observation", DESIRED)]
         self.observation_space = gym.spaces.Dict(parts)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        (self._agent, self._goal), self._steps = self.np_random.random((2, 2)), 0
+        self._agent, self._goal = self.np_random.random((2, 2))
+        self._steps = 0
         self._goal_picture = picture([(self._goal, _BLUE)])
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._agent, self._steps = (
-            (self._agent + self.LONGEST_MOVE * np.clip(action, -1, 1)).clip(0, 1),
-            self._steps + 1,
-        )
+        self._agent = (self._agent + self.LONGEST_MOVE * np.clip(action, -1, 1)).clip(0, 1)
+        self._steps += 1
         distance = float(np.linalg.norm(self._agent - self._goal))
         info = {"distance": distance, "is_success": distance <= self.GOAL_RADIUS}
         return self._observe(), -distance, False, self._steps >= self.TIME_LIMIT, info

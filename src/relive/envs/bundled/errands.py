@@ -1,4 +1,4 @@
-"""Four errands in a fixed order. Each is down a dead end, so no policy that forgets the order can do them."""
+"""A reward-machine task: four errands in a fixed order. Each is down a dead end, so a memoryless policy fails."""
 
 from typing import Any, ClassVar, Literal
 
@@ -21,9 +21,14 @@ TOWN = [
 EVENTS = {"B": "bank", "P": "post", "S": "shop", "H": "home", "X": "lava"}
 TIME_LIMIT = 80
 _COLOURS = {
-    FLOOR: (0, 0, 0), WALL: (110, 110, 110), "X": (230, 50, 30),
-    "B": (230, 200, 40), "P": (40, 200, 200), "S": (200, 60, 200), "H": (50, 200, 70),
-}  # fmt: skip
+    FLOOR: (0, 0, 0),
+    WALL: (110, 110, 110),
+    "X": (230, 50, 30),
+    "B": (230, 200, 40),
+    "P": (40, 200, 200),
+    "S": (200, 60, 200),
+    "H": (50, 200, 70),
+}
 
 
 class _Options(Settings):
@@ -32,14 +37,18 @@ class _Options(Settings):
 
 
 class Town(gym.Env[Any, Any]):
-    """Has no reward and no end but its time limit. Each step's info names the place that was stepped on."""
+    """The grid without its task: no reward, and no end but a time limit. `info["events"]` names the place entered."""
 
     metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
-        "render_modes": ["rgb_array"], "render_fps": 8, "image_layout": "channels_last",
-    }  # fmt: skip
+        "render_modes": ["rgb_array"],
+        "render_fps": 8,
+        "image_layout": "channels_last",
+    }
 
     def __init__(self, is_image: bool, render_mode: str | None = None) -> None:
-        self._is_image, self.render_mode, self.action_space = is_image, render_mode, gym.spaces.Discrete(4)
+        self._is_image = is_image
+        self.render_mode = render_mode
+        self.action_space = gym.spaces.Discrete(4)
         side = len(TOWN)
         image = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
         self.observation_space = image if is_image else gym.spaces.Box(0, side - 1, (2,), np.float32)
@@ -47,30 +56,33 @@ class Town(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         floor = cells_with(TOWN, FLOOR)
-        self._cell, self._steps = floor[self.np_random.integers(len(floor))], 0
+        self._cell = floor[self.np_random.integers(len(floor))]
+        self._steps = 0
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._cell, self._steps = moved(TOWN, self._cell, int(action)), self._steps + 1
-        sign = TOWN[self._cell[0]][self._cell[1]]
-        events = [EVENTS[sign]] if sign in EVENTS else []
+        self._cell = moved(TOWN, self._cell, int(action))
+        self._steps += 1
+        symbol = TOWN[self._cell[0]][self._cell[1]]
+        events = [EVENTS[symbol]] if symbol in EVENTS else []
         return self._observe(), 0.0, False, self._steps >= TIME_LIMIT, {"events": events}
 
     def _observe(self) -> Any:
-        return painted(TOWN, _COLOURS, self._cell, 1) if self._is_image else np.array(self._cell, np.float32)
+        return painted(TOWN, _COLOURS, self._cell, side=1) if self._is_image else np.array(self._cell, np.float32)
 
     def render(self) -> Any:
-        return painted(TOWN, _COLOURS, self._cell, 40)
+        return painted(TOWN, _COLOURS, self._cell, side=40)
 
 
 def errands(observation: str = "vector", task: bool = True, render_mode: str | None = None) -> gym.Env[Any, Any]:
-    """Go to the bank, the post office, the shop and home, and never step on lava. Each errand pays 0.25.
+    """Returns the task: visit the bank, post office, shop and home in order, and avoid lava. Each errand pays 0.25.
 
     observation: "vector" is [row, column], and "image" is the town from above, a pixel to a cell.
     task: false gives the bare town, for an automaton of your own.
     """
     options = _Options(observation=observation, task=task)  # type: ignore[arg-type]
-    town, places = Town(options.observation == "image", render_mode), ["bank", "post", "shop", "home"]
+    town = Town(options.observation == "image", render_mode)
+    places = ["bank", "post", "shop", "home"]
     states = [*(f"to_{place}" for place in places), "done", "burnt"]
     edges = [(states[i], place, states[i + 1], 0.25) for i, place in enumerate(places)] + [("*", "lava", "burnt", 0)]
     automaton = Automaton(

@@ -1,4 +1,4 @@
-"""What a trial shows about an environment: problems, which would hurt learning, and notes, which may be by design."""
+"""Diagnoses an environment from a random rollout: problems, which hurt learning, and notes, which may be by design."""
 
 from collections.abc import Iterator
 
@@ -14,13 +14,14 @@ SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
 _FEWEST_STEPS = 1000  # to say that something never happens
 
 
-def problems(trial: CheckRollout) -> list[Problem]:
-    normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(trial.env_batch.envs[0])]
-    found = [*trial.faults.values(), *normalizers]
-    if trial.is_complete:
+def problems(rollout: CheckRollout) -> list[Problem]:
+    """Returns every problem that the rollout shows."""
+    normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(rollout.env_batch.envs[0])]
+    found = [*rollout.faults.values(), *normalizers]
+    if rollout.is_complete:
         if not normalizers:  # whose statistics would make any repeat differ
-            found += _probability(trial)
-        found += [*_ends(trial), *_signals(trial), *_slowness(trial)]
+            found += _determinism_problems(rollout)
+        found += [*_episode_end_problems(rollout), *_signal_problems(rollout), *_speed_problems(rollout)]
     return found
 
 
@@ -28,8 +29,9 @@ def _first_difference(one: list[bytes], other: list[bytes]) -> int | None:
     return next((i for i, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs), None)
 
 
-def _probability(trial: CheckRollout) -> Iterator[Problem]:
-    first, again, other_actions, _ = trial.repeats
+def _determinism_problems(rollout: CheckRollout) -> Iterator[Problem]:
+    """Yields a problem if the environment ignores its seed or its actions."""
+    first, again, other_actions, _ = rollout.repeats
     if (difference := _first_difference(first, again)) is not None:
         what = "and the same actions gave different episodes" if difference else "gave different first observations"
         yield Problem(
@@ -41,7 +43,7 @@ def _probability(trial: CheckRollout) -> Iterator[Problem]:
         return
     compared = min(len(first), len(other_actions))
     # Without a reward, the actions may only have missed it, which is reported by itself.
-    if trial.has_reward and compared >= 100 and _first_difference(first, other_actions) is None:
+    if rollout.has_reward and compared >= 100 and _first_difference(first, other_actions) is None:
         yield Problem(
             "ignores_actions",
             "Other actions gave the very same observations and rewards, so there seems to be nothing to choose.",
@@ -49,19 +51,23 @@ def _probability(trial: CheckRollout) -> Iterator[Problem]:
         )
 
 
-def _ends(trial: CheckRollout) -> Iterator[Problem]:
-    if not trial.endings:
-        if trial.steps >= _FEWEST_STEPS and not time_limit(trial.env_batch):
+def _episode_end_problems(rollout: CheckRollout) -> Iterator[Problem]:
+    if not rollout.endings:
+        if rollout.steps >= _FEWEST_STEPS and not time_limit(rollout.env_batch):
             yield Problem(
                 "no_episode_end",
-                f"No episode ended in {trial.steps:,} steps, so training would have no returns to report, "
+                f"No episode ended in {rollout.steps:,} steps, so training would have no returns to report, "
                 "and would never get back to a start.",
                 """Return truncated=True after a while, or add: --set 'wrappers=[{name="TimeLimit", """
                 """max_episode_steps=1000}]'""",
             )
         return
     # A wide observation is not kept, so whether it shows the time is not known, and that is only noted.
-    if (what := _terminated_at_a_limit(trial)) and trial.longest_traces and not _shows_the_time(trial.longest_traces):
+    if (
+        (what := _terminated_at_a_limit(rollout))
+        and rollout.longest_traces
+        and not _observes_time_limit(rollout.longest_traces)
+    ):
         yield Problem(
             "time_limit_as_termination",
             f"{what} The observation does not show it coming, so values would be learned too low.",
@@ -70,61 +76,62 @@ def _ends(trial: CheckRollout) -> Iterator[Problem]:
         )
 
 
-def _terminated_at_a_limit(trial: CheckRollout) -> str:
-    """A sentence that says so, or nothing."""
-    longest = max((ending.length for ending in trial.endings), default=0)
-    at_limit = [ending for ending in trial.endings if ending.length == longest]
-    just_before = sum(longest - 3 <= ending.length < longest for ending in trial.endings)
+def _terminated_at_a_limit(rollout: CheckRollout) -> str:
+    """Returns a sentence if episodes seem to be terminated by a time limit, or else ""."""
+    longest = max((ending.length for ending in rollout.endings), default=0)
+    at_limit = [ending for ending in rollout.endings if ending.length == longest]
+    just_before = sum(longest - 3 <= ending.length < longest for ending in rollout.endings)
     if longest < 5 or len(at_limit) < 3 + 2 * just_before or not all(ending.terminated for ending in at_limit):
         return ""
     return (
-        f"{len(at_limit):,} of {len(trial.endings):,} episodes were terminated at step {longest:,} exactly, which "
+        f"{len(at_limit):,} of {len(rollout.endings):,} episodes were terminated at step {longest:,} exactly, which "
         "looks like a time limit."
     )
 
 
-def _shows_the_time(traces: list[Array]) -> bool:
-    """Whether the last observation that is acted on can be told from all before it."""
+def _observes_time_limit(traces: list[Array]) -> bool:
+    """Returns whether the last observation that is acted on can be told from all before it."""
     episodes = np.array(traces)  # [episodes, length, elements]
-    last, earlier = episodes[:, -1], episodes[:, :-1]
+    last = episodes[:, -1]
+    earlier = episodes[:, :-1]
     if ((last.min(0) > earlier.max((0, 1))) | (last.max(0) < earlier.min((0, 1)))).any():
         return True
     counters = episodes[0][:, (episodes == episodes[0]).all((0, 1))]  # the elements that depend on the step alone
     return bool((counters[:-1] != counters[-1]).any(1).all())
 
 
-def _signals(trial: CheckRollout) -> Iterator[Problem]:
-    if trial.steps < _FEWEST_STEPS:
+def _signal_problems(rollout: CheckRollout) -> Iterator[Problem]:
+    """Yields problems for rewards that are always 0, a constant observation, and info keys that never appear."""
+    if rollout.steps < _FEWEST_STEPS:
         return
-    if not trial.has_reward:
+    if not rollout.has_reward:
         yield Problem(
             "no_reward",
-            f"Every reward was 0 in {trial.steps:,} random steps. An agent learns nothing until it meets one.",
+            f"Every reward was 0 in {rollout.steps:,} random steps. An agent learns nothing until it meets one.",
             "Check that step returns the reward. If it is only rare, reward progress too, "
             "or start some episodes near the goal.",
         )
-    is_unread = trial.faults.keys() & {"not_finite", "outside_space"}
-    is_bandit = trial.endings and all(ending.length == 1 for ending in trial.endings)
-    if not (trial.varies.any() or is_unread or is_bandit):
+    is_unread = rollout.faults.keys() & {"not_finite", "outside_space"}
+    is_bandit = rollout.endings and all(ending.length == 1 for ending in rollout.endings)
+    if not (rollout.varies.any() or is_unread or is_bandit):
         yield Problem(
             "constant_observation",
-            f"The observation never changed in {trial.steps:,} steps, so a policy could only ever take one action.",
+            f"The observation never changed in {rollout.steps:,} steps, so a policy could only ever take one action.",
             "Build it from the present state in both reset and step.",
         )
-    for key in (*trial.keys.summed, *trial.keys.last):
-        if f"info_{key}" not in trial.info_seen and "info" not in trial.faults:
+    for key in (*rollout.keys.summed, *rollout.keys.last):
+        if f"info_{key}" not in rollout.info_seen and "info" not in rollout.faults:
             yield Problem("info", f"info never held {key!r}.", "Check its spelling in info_sum or info_last.")
 
 
-def step_seconds(trial: CheckRollout) -> float:
-    """With its share of the resets."""
-    return trial.env_seconds / max(1, trial.steps * trial.env_batch.count)
+def step_seconds(rollout: CheckRollout) -> float:
+    """Returns the mean time of one environment step in seconds, resets included."""
+    return rollout.env_seconds / max(1, rollout.steps * rollout.env_batch.count)
 
 
-def _slowness(trial: CheckRollout) -> Iterator[Problem]:
-    if (seconds := step_seconds(trial)) > SLOW_SECONDS and not is_atari(
-        trial.env_batch.envs[0]
-    ):  # which no user can mend
+def _speed_problems(rollout: CheckRollout) -> Iterator[Problem]:
+    seconds = step_seconds(rollout)
+    if seconds > SLOW_SECONDS and not is_atari(rollout.env_batch.envs[0]):  # no user can speed up the emulator
         yield Problem(
             "slow",
             f"The environment is slow: a step takes {1000 * seconds:,.1f} ms, resets included, "
@@ -134,22 +141,24 @@ def _slowness(trial: CheckRollout) -> Iterator[Problem]:
         )
 
 
-def notes(trial: CheckRollout) -> Iterator[str]:
-    if not trial.is_complete:
-        yield "The environment could not be played further. Mend this, and check again."
+def notes(rollout: CheckRollout) -> Iterator[str]:
+    """Yields remarks on behaviour that is unusual but may be intended."""
+    if not rollout.is_complete:
+        yield "The environment could not be played further. Fix this, and check again."
         return
-    first, again, _, other_seeds = trial.repeats
-    endings, limit = trial.endings, time_limit(trial.env_batch)
-    if trial.steps < _FEWEST_STEPS:
+    first, again, _, other_seeds = rollout.repeats
+    endings = rollout.endings
+    limit = time_limit(rollout.env_batch)
+    if rollout.steps < _FEWEST_STEPS:
         yield "There was time for too few steps to judge rewards, episode ends and whether the observation changes."
-    elif trial.varies.any() and not trial.varies.all():
-        yield f"{np.sum(~trial.varies):,} of the observation's {len(trial.varies):,} elements never changed."
+    elif rollout.varies.any() and not rollout.varies.all():
+        yield f"{np.sum(~rollout.varies):,} of the observation's {len(rollout.varies):,} elements never changed."
     if _first_difference(first, again) is None and _first_difference(first, other_seeds) is None:
-        yield "Other seeds gave the same episodes. If the task has chance in it, reset is not using its seed."
-    if (what := _terminated_at_a_limit(trial)) and not trial.longest_traces:
+        yield "Other seeds gave the same episodes. If the task is stochastic, reset is not using its seed."
+    if (what := _terminated_at_a_limit(rollout)) and not rollout.longest_traces:
         yield f"{what} Unless the observation shows it coming, return terminated=False and truncated=True there."
-    if trial.mask_caveat:
-        yield trial.mask_caveat
+    if rollout.mask_caveat:
+        yield rollout.mask_caveat
     if limit and not endings:
         yield f"No episode ended, as the time limit of {limit:,} steps was not reached."
     if endings and not limit and all(ending.terminated for ending in endings):
@@ -157,5 +166,5 @@ def notes(trial: CheckRollout) -> Iterator[str]:
             yield "No time limit was seen. If a policy could go on for ever, add one, as with the TimeLimit wrapper."
     elif not any(ending.terminated for ending in endings) and len({ending.length for ending in endings}) > 2:
         yield "Episodes of many lengths were truncated, and none terminated. Check that the two are not swapped."
-    if trial.has_reward and len(endings) > 1 and len({ending.total_reward for ending in endings}) == 1:
+    if rollout.has_reward and len(endings) > 1 and len({ending.total_reward for ending in endings}) == 1:
         yield f"Every episode's return was {endings[0].total_reward:g}. Learning may take long to find a better one."

@@ -1,4 +1,4 @@
-"""Tests whether an environment's copies all drive one simulator, before a default steps several side by side."""
+"""Tests whether copies of an environment share one simulator, before a default runs several in parallel."""
 
 import copy
 from typing import Any
@@ -13,21 +13,24 @@ _STEPS = 3
 
 
 def disturb_each_other(env_batch: EnvBatch) -> bool:
-    """Whether a few steps of one copy, which repeat when it is alone, change when another moves between them."""
-    alone, again = _first_lanes_steps(env_batch, (0,)), _first_lanes_steps(env_batch, (0,))
+    """Returns whether one copy's steps, which are reproducible alone, change when another steps between them."""
+    alone = _first_env_steps(env_batch, (0,))
+    again = _first_env_steps(env_batch, (0,))
     if not data_equivalence(alone, again):
         return False
-    beside = _first_lanes_steps(env_batch, (0, 1))
-    return not data_equivalence(alone[: len(beside)], beside)
+    interleaved = _first_env_steps(env_batch, (0, 1))
+    return not data_equivalence(alone[: len(interleaved)], interleaved)
 
 
-def _first_lanes_steps(env_batch: EnvBatch, moving: tuple[int, ...]) -> list[Any]:
-    actions, steps = env_batch.spaces.actions, []
+def _first_env_steps(env_batch: EnvBatch, env_indices: tuple[int, ...]) -> list[Any]:
+    """Steps these environments in turn, and returns the observations and rewards of environment 0."""
+    actions = env_batch.spaces.actions
+    steps = []
     masks = Masks(env_batch) if actions.is_discrete else None
     latest = {
-        env_index: (env_batch.begin(env_index, env_index), env_batch.start_info(env_index)) for env_index in moving
+        env_index: (env_batch.begin(env_index, env_index), env_batch.start_info(env_index)) for env_index in env_indices
     }
-    for env_index in moving * _STEPS:
+    for env_index in env_indices * _STEPS:
         legal = masks.find(env_index, *latest[env_index]) if masks else None
         env_batch.send({env_index: actions.decode(actions.sample(legal, np.random.default_rng(0)))})
         observation, reward, terminated, truncated, info = env_batch.receive(env_index)

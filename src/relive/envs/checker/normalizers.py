@@ -1,4 +1,4 @@
-"""Finds wrappers that rescale by running statistics, which no saved policy or checkpoint would hold."""
+"""Finds wrappers that normalise by running statistics, which no saved policy or checkpoint would hold."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +24,7 @@ _KINDS = {
 
 
 def running_normalizers(env: Any) -> Iterator[tuple[str, str]]:
-    """What each would spoil, and the remedy. One that is frozen is a fixed function, and does no harm."""
+    """Yields the harm and the remedy for each such wrapper. One with frozen statistics is harmless."""
     while env is not None:
         if isinstance(env, gym.vector.AsyncVectorEnv):
             for attribute, (harm, remedy) in _KINDS.items():
@@ -46,5 +46,6 @@ def _workers_have(env: Any, attribute: str) -> bool:
 
 
 def refuse_running_normalizers(env: Any) -> None:
+    """Raises if `env` has a wrapper that normalises observations or rewards by running statistics."""
     if found := list(running_normalizers(env)):
         raise ReliveError("\n".join(f"{harm} {remedy}" for harm, remedy in found))

@@ -1,4 +1,4 @@
-"""Plays an environment briefly at random, and keeps what is needed to judge it."""
+"""A short random rollout of an environment, which records what the checks need."""
 
 import hashlib
 import itertools
@@ -21,7 +21,9 @@ from relive.envs.single import SingleEnv
 from relive.envs.spaces import SpaceWriter
 from relive.envs.vector import EnvBatch
 
-USUAL_STEPS, MOST_STEPS, MOST_SECONDS = 3000, 50_000, 10.0
+USUAL_STEPS = 3000
+MOST_STEPS = 50_000
+MOST_SECONDS = 10.0
 REPEATED_STEPS = 200
 _ENOUGH_EPISODES = 5
 _WIDEST_TRACE = 512  # elements; larger observations are not kept
@@ -29,6 +31,8 @@ _WIDEST_TRACE = 512  # elements; larger observations are not kept
 
 @dataclass(frozen=True)
 class Problem:
+    """A fault in an environment: its `kind`, which programs can match on, what is wrong, and how to fix it."""
+
     kind: str
     message: str
     remedy: str
@@ -36,6 +40,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Ending:
+    """How an episode ended: its length, its return, and whether it terminated rather than was truncated."""
+
     length: int
     total_reward: float
     terminated: bool
@@ -53,43 +59,52 @@ class _Step:
         return hashlib.sha256(self.observation.tobytes() + repr((self.reward, self.ending)).encode()).digest()
 
 
-class _Unplayable(Exception):
-    """A fault leaves no way to go on."""
+class _FatalFault(Exception):
+    """A fault that stops the rollout."""
 
 
 class CheckRollout:
-    """`faults` holds the first of each kind that single steps show. The rest is for judging the whole."""
+    """Plays an environment at random, and records faults and statistics for `checks`.
+
+    `faults` holds the first of each kind that a single step shows. The other attributes describe the whole rollout.
+    """
 
     def __init__(self, env_batch: EnvBatch, keys: InfoKeys, seed: int, is_masked: bool | None = None) -> None:
-        """By default, as in training, masks are used if the first reset gives one."""
-        self.env_batch, self.keys, self._seed = env_batch, keys, seed
+        """With `is_masked=None`, as in training, action masks are used if the first reset gives one."""
+        self.env_batch = env_batch
+        self.keys = keys
+        self._seed = seed
         self.faults: dict[str, Problem] = {}
-        self.steps, self.env_seconds = 0, 0.0
+        self.steps = 0
+        self.env_seconds = 0.0
         self.endings: list[Ending] = []
         self.has_reward = False
         self.info_seen: set[str] = set()
         self.varies = np.zeros(sum(field.size for field in env_batch.spaces.fields), bool)  # for each element
         self.longest_traces: list[Array] = []  # [length, elements]: what was acted on, in the longest episodes
-        # The fingerprints of short plays: one, its repeat, one with other actions, and one with other seeds.
+        # The fingerprints of short rollouts: one, its repeat, one with other actions, and one with other seeds.
         self.repeats: list[list[bytes]] = []
         self.is_complete = False
-        self.mask_source = self.mask_caveat = ""  # empty if no masks are used
+        self.mask_source = ""  # empty if no masks are used
+        self.mask_caveat = ""
 
-        self._env, self._is_masked = SingleEnv(env_batch), is_masked
+        self._env = SingleEnv(env_batch)
+        self._is_masked = is_masked
         self._masks = None if is_masked is False or env_batch.spaces.actions.is_continuous else Masks(env_batch)
         self._writers = [SpaceWriter((field,)) for field in env_batch.spaces.fields]
         self._arrays = {field.name: field.zeros(1) for field in env_batch.spaces.fields}
         self._boxes = dict(_boxes(env_batch))
 
     def run(self) -> None:
+        """Plays four short rollouts to test determinism, then a long one. Sets `is_complete` if all finish."""
         began = perf_counter()
         try:
             for seeds, actions in ((0, 0), (0, 0), (0, 1), (1, 0)):
                 self.repeats.append(self._fingerprints(seeds, actions, perf_counter() + MOST_SECONDS / 10))
             self.env_seconds = 0.0  # the first steps may have paid for imports
-            self._survey(began + MOST_SECONDS)
+            self._long_rollout(began + MOST_SECONDS)
             self.is_complete = True
-        except _Unplayable:
+        except _FatalFault:
             pass
 
     def _fingerprints(self, seeds: int, actions: int, deadline: float) -> list[bytes]:
@@ -100,8 +115,9 @@ class CheckRollout:
                 break
         return fingerprints
 
-    def _survey(self, deadline: float) -> None:
-        first, trace = None, list[Array]()
+    def _long_rollout(self, deadline: float) -> None:
+        first = None
+        trace = list[Array]()
         for step in self._play(2, 2):
             first = step.observation if first is None else first
             self.varies |= step.observation != first
@@ -113,8 +129,10 @@ class CheckRollout:
                 trace = []
             elif len(first) <= _WIDEST_TRACE:
                 trace.append(step.observation)
-            is_settled = self.has_reward and len(self.endings) >= _ENOUGH_EPISODES
-            if self.steps >= (USUAL_STEPS if is_settled else MOST_STEPS) or (self.steps and perf_counter() > deadline):
+            has_seen_enough = self.has_reward and len(self.endings) >= _ENOUGH_EPISODES
+            if self.steps >= (USUAL_STEPS if has_seen_enough else MOST_STEPS) or (
+                self.steps and perf_counter() > deadline
+            ):
                 return
 
     def _keep_if_longest(self, trace: list[Array]) -> None:
@@ -125,24 +143,29 @@ class CheckRollout:
             self.longest_traces.append(np.array(trace))
 
     def _play(self, seeds: int, actions: int) -> Iterator[_Step]:
-        """Without end. The arguments choose the episodes' seeds and the actions."""
-        choices, rng = self._actions(actions), np.random.default_rng(derive_seed(self._seed, "legal", actions))
+        """Yields steps without end. `seeds` and `actions` select the random streams of episode seeds and of actions."""
+        choices = self._actions(actions)
+        rng = np.random.default_rng(derive_seed(self._seed, "legal", actions))
         seeded_steps = math.inf
         for episode in itertools.count():
-            is_due = seeded_steps >= self.env_batch.steps_per_seed  # as in training, so that the pace is training's
+            is_due = seeded_steps >= self.env_batch.steps_per_seed  # as in training, so that the timing is the same
             seed = derive_seed(self._seed, "check", seeds, episode) if is_due else None
-            observation, stats = self._call(self._env.reset, seed), EpisodeStats()
-            seeded_steps, info = 0 if is_due else seeded_steps, self.env_batch.start_info(0)
+            observation = self._call(self._env.reset, seed)
+            stats = EpisodeStats()
+            seeded_steps = 0 if is_due else seeded_steps
+            info = self.env_batch.start_info(0)
             yield _Step(self._read(observation, 0))
             for number in itertools.count(1):
-                choice, legal = next(choices), self._legal(observation, info, number - 1)
+                choice = next(choices)
+                legal = self._legal(observation, info, number - 1)
                 if legal is not None and not legal[choice]:
                     choice = sample_index(len(legal), legal, rng)
-                action, seeded_steps = self.env_batch.spaces.actions.decode(choice), seeded_steps + 1
+                action = self.env_batch.spaces.actions.decode(choice)
+                seeded_steps += 1
                 observation, reward, terminated, truncated, info = self._call(self._env.step, action)
-                reward = self._count(stats, reward, info, number)
+                reward = self._add_step(stats, reward, info, number=number)
                 ending = Ending(number, stats.total_reward, bool(terminated)) if terminated or truncated else None
-                yield _Step(self._read(observation, number), number, reward, ending)
+                yield _Step(self._read(observation, number), number=number, reward=reward, ending=ending)
                 if ending:
                     break
 
@@ -158,16 +181,18 @@ class CheckRollout:
             legal = masks.read(0, observation, info)
         except ReliveError as error:
             problem = from_error("action_mask", error, "Mend it, or go without masks: --set action_masks=false")
-            self._note(problem.kind, _placed(problem.message, number), problem.remedy)
-            raise _Unplayable from None
+            self._record_fault(problem.kind, _with_step(problem.message, number), problem.remedy)
+            raise _FatalFault from None
         if not self.mask_source:
             masks.keep_idle_envs_legal()
-            self.mask_source, self.mask_caveat = masks.source(info), masks.caveat(info)
+            self.mask_source = masks.source(info)
+            self.mask_caveat = masks.caveat(info)
         return legal
 
     def _actions(self, stream: int) -> Iterator[Any]:
-        """Plain random ones. If those find nothing, they are held for a while, as training's exploration does."""
-        rng, actions = np.random.default_rng(derive_seed(self._seed, "actions", stream)), self.env_batch.spaces.actions
+        """Yields uniform random actions. If those find nothing, each is repeated, as in extended ε-greedy."""
+        rng = np.random.default_rng(derive_seed(self._seed, "actions", stream))
+        actions = self.env_batch.spaces.actions
         while True:
             choice = actions.sample(None, rng)
             for _ in range(min(rng.zipf(2), 100) if self.steps >= USUAL_STEPS else 1):
@@ -179,23 +204,25 @@ class CheckRollout:
             return method(argument)
         except ReliveError as error:
             self.faults["interface"] = from_error("interface", error)
-            raise _Unplayable from None
+            raise _FatalFault from None
         finally:
             self.env_seconds += perf_counter() - began
 
-    def _count(self, stats: EpisodeStats, reward: Any, info: Any, number: int) -> float:
+    def _add_step(self, stats: EpisodeStats, reward: Any, info: Any, number: int) -> float:
         if not isinstance(info, dict):
-            self._note("info", f"step returned a {type(info).__name__} as info.", "Return a dict, if only {}.")
+            self._record_fault("info", f"step returned a {type(info).__name__} as info.", "Return a dict, if only {}.")
             info = {}
         try:
             EpisodeStats().add(0.0, info, self.keys)
         except ReliveError as error:
-            self._note("info", str(error), "Choose only keys that hold numbers for info_sum and info_last.")
+            self._record_fault("info", str(error), "Choose only keys that hold numbers for info_sum and info_last.")
             info = {}
         try:
             counted = stats.add(reward, info, self.keys)
         except ReliveError as error:
-            self._note("reward", _placed(str(error), number), "Return one finite number. Training stops on any other.")
+            self._record_fault(
+                "reward", _with_step(str(error), number), "Return one finite number. Training stops on any other."
+            )
             return math.nan
         self.info_seen.update(stats.info)
         return counted
@@ -207,16 +234,17 @@ class CheckRollout:
             except ReliveError as error:
                 if "NaN" in str(error):
                     remedy = "Look for a division by zero or a missing value in your data. Training stops on this."
-                    self._note("not_finite", _placed(str(error), number), remedy)
+                    self._record_fault("not_finite", _with_step(str(error), number), remedy)
                 else:
                     remedy = "Make reset and step return what observation_space declares. Training stops on this."
-                    self._note("outside_space", _placed(str(error), number), remedy)
+                    self._record_fault("outside_space", _with_step(str(error), number), remedy)
             else:
                 self._check_bounds(writer.fields[0].name, number)
         return np.concatenate([array.ravel() for array in self._arrays.values()], dtype=np.float64)
 
     def _check_bounds(self, name: str, number: int) -> None:
-        box, values = self._boxes.get(name), self._arrays[name][0]
+        box = self._boxes.get(name)
+        values = self._arrays[name][0]
         if (
             box is None
             or "outside_bounds" in self.faults
@@ -227,23 +255,23 @@ class CheckRollout:
         element = f"{name}{list(index) or ''}"
         message = f"{element} is {values[index]:g}, outside its space's {box.low[index]:g} to {box.high[index]:g}."
         remedy = (
-            "If the value is right, widen the Box. If not, mend what computes it: it would be learned from as it is."
+            "If the value is right, widen the Box. If not, fix what computes it: it would be learned from as it is."
         )
-        self._note("outside_bounds", _placed(message, number), remedy)
+        self._record_fault("outside_bounds", _with_step(message, number), remedy)
 
-    def _note(self, kind: str, message: str, remedy: str) -> None:
+    def _record_fault(self, kind: str, message: str, remedy: str) -> None:
         self.faults.setdefault(kind, Problem(kind, message, remedy))
 
 
 def from_error(
     kind: str, error: ReliveError, otherwise: str = "Follow Gymnasium's interface for environments."
 ) -> Problem:
-    """relive's errors give the cause in their first sentence, and then the remedy."""
+    """Returns a Problem from an error, whose first sentence is the cause and whose rest, if any, is the remedy."""
     cause, _, remedy = str(error).partition(". ")
     return Problem(kind, f"{cause.rstrip('.')}.", remedy or otherwise)
 
 
-def _placed(message: str, number: int) -> str:
+def _with_step(message: str, number: int) -> str:
     return f"{f'At step {number:,} of an episode' if number else 'After a reset'}: {message}"
 
 

@@ -1,4 +1,4 @@
-"""Tells which parts of an observation are images, and how to store them. docs/pixels.md states these rules."""
+"""Decides which parts of an observation are images, and how to store them. docs/pixels.md states these rules."""
 
 import dataclasses
 import math
@@ -25,6 +25,7 @@ class AmbiguousImage(ReliveError):
 
 
 def is_picture(size: tuple[int, ...]) -> bool:
+    """Returns whether an image of this (height, width) is large enough to be a picture rather than a grid."""
     return min(size[:2]) >= PICTURE_SIDE
 
 
@@ -36,9 +37,10 @@ def find_images(
     names: Collection[str] = (),
     is_rounded: bool = False,
 ) -> tuple[Image, ...]:
-    """All fields with an image's shape, or those in `names`. `layout` is that of any with channels.
+    """Returns how to store each field that has an image's shape, or only those in `names`.
 
-    With `is_rounded`, means of whole numbers stay whole, and pictures of floats from 0 to 1 or to 255 become bytes.
+    `layout` applies to any that have channels. With `is_rounded`, resized or greyed integer images stay integers, and
+    float pictures from 0 to 1 or to 255 are stored as bytes.
     """
     images = []
     for field in (field for field in spaces.fields if not names or field.name in names):
@@ -47,7 +49,7 @@ def find_images(
             _, height, width, channels = image_axes(field.shape, found)
             if grayscale and channels not in (1, 3):
                 raise ReliveError(f"grayscale needs red, green and blue, but {field.name} has {channels} channels.")
-            image = Image(field.name, found, _resized(height, width, resize), grayscale and channels == 3)
+            image = Image(field.name, found, _resized(height, width, resize), grayscale=grayscale and channels == 3)
             if full_scale and is_picture((height, width)):
                 to_bytes = 255 / full_scale if is_rounded else 0.0
                 image = dataclasses.replace(image, to_bytes=to_bytes, has_byte_range=full_scale == 255 and not to_bytes)
@@ -58,20 +60,23 @@ def find_images(
 
 
 def drawn_fields(spaces: Spaces, layout: Layout | None, first: Arrays, notices: list[str]) -> tuple[str, ...]:
-    """The fields that are images by their shapes and by their values in `first`, an observation if one is known.
+    """Returns the names of the fields that are images, by their shapes and their values in `first`.
 
-    A `layout` says that there is an image, so then the shapes decide if the values show none.
+    `first` is an observation, or empty if none is known. A `layout` implies that there is an image, so then the shapes
+    decide if the values show none. Doubtful cases are appended to `notices`.
     """
-    names, tables = list[str](), list[tuple[Field, Layout]]()
+    names = list[str]()
+    tables = list[tuple[Field, Layout]]()
     for field in spaces.fields:
-        space, frame = spaces.part(field), first.get(field.name, np.zeros(field.shape))
+        space = spaces.part(field)
+        frame = first.get(field.name, np.zeros(field.shape))
         try:
             found = _layout(field, layout, _full_scale(space))
-        except AmbiguousImage as question:
-            if any(_is_drawn(field, space, frame, one) for one in ("channels_first", "channels_last")):
-                notices.append(f"{question} For now it is read as plain numbers.")
+        except AmbiguousImage as ambiguity:
+            if any(_looks_like_image(field, space, frame, layout=one) for one in ("channels_first", "channels_last")):
+                notices.append(f"{ambiguity} For now it is read as plain numbers.")
             continue
-        if found and _is_drawn(field, space, frame, found):
+        if found and _looks_like_image(field, space, frame, layout=found):
             names.append(field.name)
         elif found:
             tables.append((field, found))
@@ -87,12 +92,12 @@ def drawn_fields(spaces: Spaces, layout: Layout | None, first: Arrays, notices: 
 
 
 def naming_only(names: tuple[str, ...], spaces: Spaces) -> tuple[str, ...]:
-    """As `image_keys` has them: empty if no other field could be taken for an image."""
+    """Returns the value of `image_keys` that selects `names`: empty if no other field could pass for an image."""
     others = [field for field in spaces.fields if field.name not in names]
     return names if any(_layout(one, "channels_last", _full_scale(spaces.part(one))) for one in others) else ()
 
 
-def _is_drawn(field: Field, space: Any, frame: Array, layout: Layout) -> bool:
+def _looks_like_image(field: Field, space: Any, frame: Array, layout: Layout) -> bool:
     if field.binary or field.dtype == "uint8":
         return True
     _, height, width, channels = image_axes(field.shape, layout)
@@ -102,13 +107,13 @@ def _is_drawn(field: Field, space: Any, frame: Array, layout: Layout) -> bool:
 
 
 def bears_rounding(spaces: Spaces, images: tuple[Image, ...], first: Arrays) -> bool:
-    """Whether rounding would change nothing but the means of bytes that use their range, as a camera's do.
+    """Returns whether the images may be rounded to bytes: only averaged pixels of high contrast would change.
 
-    `images` are stored without rounding, and `first` is an observation if one is known.
+    `images` describe storage without rounding. `first` is an observation, or empty if none is known.
     """
     fields = {field.name: field for field in spaces.fields}
 
-    def bears(image: Image) -> bool:
+    def is_roundable(image: Image) -> bool:
         field = fields[image.name]
         space = spaces.part(field)
         if not image.to_floats:
@@ -118,11 +123,11 @@ def bears_rounding(spaces: Spaces, images: tuple[Image, ...], first: Arrays) -> 
         values = first.get(field.name, np.array([space.low.min(), space.high.max()]))
         return bool(np.ptp(values) >= _LEAST_CONTRAST)
 
-    return all(map(bears, images))
+    return all(map(is_roundable, images))
 
 
 def are_code_grids(spaces: Spaces, names: Collection[str]) -> bool:
-    """Whether each of these images is a few bytes that say what kind of thing is in a cell, as in MiniGrid."""
+    """Returns whether every one of these images is a small grid of category codes, as in MiniGrid."""
     images = [field for field in spaces.fields if field.name in names]
     return bool(images) and all(
         field.dtype == "uint8" and not field.binary and math.prod(field.shape) <= MOST_CODES for field in images
@@ -130,20 +135,21 @@ def are_code_grids(spaces: Spaces, names: Collection[str]) -> bool:
 
 
 def _full_scale(space: Any) -> float:
-    """1 or 255 for floats with the bounds of a picture, and otherwise 0."""
+    """Returns 1 or 255 for a float Box from 0 to that bound, and otherwise 0."""
     if space.dtype.kind != "f" or np.any(space.low):
         return 0
     return next((scale for scale in (1, 255) if np.all(space.high == scale)), 0)
 
 
 def _layout(field: Field, stated: Layout | None, full_scale: float) -> Layout | None:
-    shape, is_bytes = field.shape, field.binary or field.dtype == "uint8"
+    """Returns the field's channel layout, or None if its shape is not an image's. Raises if it is ambiguous."""
+    shape = field.shape
+    is_bytes = field.binary or field.dtype == "uint8"
     if field.counts or field.path[:1] == (MASK_KEY,) or len(shape) not in (2, 3, 4):
         return None
     if len(shape) == 2:  # other matrices are more often tables, whose neighbouring cells have nothing in common
-        return (
-            "no_channels" if min(shape) >= SMALLEST_SIDE and (is_bytes or (full_scale and is_picture(shape))) else None
-        )
+        has_pixel_values = is_bytes or (full_scale and is_picture(shape))
+        return "no_channels" if min(shape) >= SMALLEST_SIDE and has_pixel_values else None
     if stated:
         return stated
     first, middle, last = shape[-3:]  # an axis before these is a stack of frames
@@ -162,5 +168,5 @@ def _layout(field: Field, stated: Layout | None, full_scale: float) -> Layout | 
 def _resized(height: int, width: int, resize: int | tuple[int, int] | None) -> tuple[int, int]:
     if isinstance(resize, tuple):
         return resize
-    share = min(1.0, resize / max(height, width)) if resize else 1.0
-    return max(1, round(height * share)), max(1, round(width * share))
+    scale = min(1.0, resize / max(height, width)) if resize else 1.0
+    return max(1, round(height * scale)), max(1, round(width * scale))

@@ -1,4 +1,4 @@
-"""The source that some classes and functions depend on: their own, and what they use from the user's modules.
+"""Collects the source of an environment's classes and functions, and of what they use from the user's modules.
 
 Comments, layout and the rest of a file are left out, so a script may change its call of `train` freely.
 """
@@ -19,10 +19,12 @@ from relive.envs.provenance.file_access import is_installed
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _VERSIONED = ("relive", "gymnasium", "pettingzoo", "ale_py")  # whose ids change when their tasks do
-_FILLERS = ("append", "extend", "insert", "add", "update", "setdefault")
+_MUTATING_METHODS = ("append", "extend", "insert", "add", "update", "setdefault")
 
 
 class Definitions:
+    """The normalised source of some classes and functions, and of the definitions that they refer to."""
+
     def __init__(self) -> None:
         self.sources: dict[str, set[str]] = defaultdict(set)  # by the name that is defined, wherever its file lies
         self.strings: set[tuple[str, Path]] = set()  # each literal, which may name a file, and its source's folder
@@ -30,6 +32,7 @@ class Definitions:
         self._followed: set[tuple[ModuleType, str]] = set()
 
     def add(self, code: Any) -> None:
+        """Adds a class or function and all that it uses, except lambdas and the code of Python and `_VERSIONED`."""
         if not (inspect.isclass(code) or inspect.isfunction(code)) or "<lambda>" in code.__qualname__:
             return
         module = sys.modules.get(code.__module__)
@@ -44,10 +47,10 @@ class Definitions:
                 if getattr(outer, "name", "") == code.__qualname__.partition(".")[0]:
                     for node in ast.walk(outer):
                         if isinstance(node, _DEFINITIONS) and node.name == code.__name__:
-                            self._take(module, code.__name__, node)
+                            self._add_statement(module, code.__name__, node)
 
     def _add_from_notebook(self, code: Any) -> None:
-        """Only its functions can say what their source is."""
+        """Adds code that has no file. `inspect` finds the source of its functions, but not of a class."""
         for function in filter(inspect.isfunction, vars(code).values() if inspect.isclass(code) else [code]):
             with contextlib.suppress(OSError, SyntaxError):
                 tree = _parsed(textwrap.dedent(inspect.getsource(function)))
@@ -61,26 +64,35 @@ class Definitions:
             if isinstance(statement, ast.ImportFrom):
                 self._follow_import(module, name, statement)
             elif name in _names_set(statement):
-                self._take(module, name, statement)
+                self._add_statement(module, name, statement)
 
     def _follow_import(self, module: ModuleType, name: str, statement: ast.ImportFrom) -> None:
         with contextlib.suppress(ImportError):
-            place = importlib.util.resolve_name("." * statement.level + (statement.module or ""), module.__package__)
-            for alias in statement.names if _is_users(origin := sys.modules.get(place)) else ():
-                if origin and (alias.asname or alias.name) in (name, "*"):
+            module_name = importlib.util.resolve_name(
+                "." * statement.level + (statement.module or ""), module.__package__
+            )
+            origin = sys.modules.get(module_name)
+            if not (origin and _is_user_module(origin)):
+                return
+            for alias in statement.names:
+                if (alias.asname or alias.name) in (name, "*"):
                     self._follow(origin, name if alias.name == "*" else alias.name)
 
-    def _take(self, module: ModuleType, name: str, statement: ast.stmt) -> None:
+    def _add_statement(self, module: ModuleType, name: str, statement: ast.stmt) -> None:
         self.sources[name].add(ast.unparse(statement))
         nodes = list(ast.walk(statement))
         own = {node.arg for node in nodes if isinstance(node, ast.arg)}
         own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         for node in nodes:
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and _is_users(module):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and _is_user_module(module):
                 self.strings.add((node.value, Path(str(module.__file__)).parent))
             elif isinstance(node, ast.Name) and node.id not in own:
                 self._follow(module, node.id)
-            elif isinstance(node, ast.Attribute) and (other := _module_named(node.value, module)) and _is_users(other):
+            elif (
+                isinstance(node, ast.Attribute)
+                and (other := _module_named(node.value, module))
+                and _is_user_module(other)
+            ):
                 self._follow(other, node.attr)
             elif isinstance(node, ast.ImportFrom):
                 for alias in node.names:
@@ -103,22 +115,24 @@ def _parsed(source: str | bytes) -> ast.Module:
 
 
 def _unconditional(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yields the statements with `if`, `try` and `with` blocks flattened. `with x as y` becomes `y = x`."""
     for statement in statements:
         if isinstance(statement, ast.If | ast.Try | ast.With):
-            yield from (ast.Assign([one.optional_vars], one.context_expr, lineno=0)
-                        for one in getattr(statement, "items", ()) if one.optional_vars)  # fmt: skip
+            for item in getattr(statement, "items", ()):
+                if item.optional_vars:
+                    yield ast.Assign([item.optional_vars], item.context_expr, lineno=0)
             yield from _unconditional([*statement.body, *getattr(statement, "orelse", ())])
         else:
             yield statement
 
 
 def _names_set(statement: ast.stmt) -> set[str]:
-    """Those that it binds, or whose objects it fills, as in `PRICES[0] = 1` or `PRICES.append(1)`."""
+    """Returns the names that a statement binds or mutates, as in `PRICES[0] = 1` or `PRICES.append(1)`."""
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     names = set()
     for node in ast.walk(statement):
-        if isinstance(getattr(node, "ctx", None), ast.Store) or getattr(node, "attr", "") in _FILLERS:
+        if isinstance(getattr(node, "ctx", None), ast.Store) or getattr(node, "attr", "") in _MUTATING_METHODS:
             while isinstance(node, ast.Attribute | ast.Subscript):
                 node = node.value
             names.add(getattr(node, "id", ""))
@@ -131,6 +145,6 @@ def _module_named(node: ast.expr, within: ModuleType) -> ModuleType | None:
     return found if isinstance(found, ModuleType) else None
 
 
-def _is_users(module: ModuleType | None) -> bool:
+def _is_user_module(module: ModuleType | None) -> bool:
     file = vars(module).get("__file__") if module else None
     return isinstance(file, str) and not is_installed(file)

@@ -1,4 +1,4 @@
-"""Tells which environments are made, and which files they open, without touching them."""
+"""Reports which environments are made, and which files they open, through an audit hook that leaves them unchanged."""
 
 import contextlib
 import functools
@@ -19,9 +19,13 @@ _NOT_THE_ENVIRONMENT = (
 
 
 class Listener(Protocol):
-    def made(self, setting: str, makers: list[Any], env: Any) -> None: ...
+    """Receives the reports, inside `listening`."""
 
-    def opened(self, path: str, is_written: bool) -> None: ...
+    def made(self, setting: str, makers: list[Any], env: Any) -> None:
+        """Called with each new environment, and the classes or functions that made it and its wrappers."""
+
+    def opened(self, path: str, is_written: bool) -> None:
+        """Called when an environment opens a file, other than Python source."""
 
 
 _LISTENERS: list[Listener] = []
@@ -29,6 +33,7 @@ _LISTENERS: list[Listener] = []
 
 @contextlib.contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """A context in which `listener` receives the reports."""
     _install_hook()
     _LISTENERS.append(listener)
     try:
@@ -38,12 +43,13 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def announce(setting: str, makers: list[Any], env: Any) -> None:
+    """Tells every listener that an environment was made."""
     for listener in _LISTENERS:
         listener.made(setting, makers, env)
 
 
 def is_installed(path: str) -> bool:
-    """Whether it belongs to Python or to a library."""
+    """Returns whether `path` belongs to Python or to an installed library."""
     return os.path.realpath(path).startswith(_installed_folders())
 
 
@@ -56,23 +62,24 @@ def _installed_folders() -> tuple[str, ...]:
 
 @functools.cache
 def _install_hook() -> None:
-    sys.addaudithook(_hear)
+    sys.addaudithook(_audit_hook)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or not _LISTENERS or not isinstance(arguments[0], str | os.PathLike):
         return
     path = os.fsdecode(arguments[0])
-    if not path.endswith(".py") and "__pycache__" not in path and _is_environment(sys._getframe()):
+    if not path.endswith(".py") and "__pycache__" not in path and _is_called_by_env(sys._getframe()):
         for listener in tuple(_LISTENERS):
             with contextlib.suppress(OSError, ValueError):  # an error here would fail the environment's own call
                 listener.opened(path, bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
 
 
-def _is_environment(frame: FrameType) -> bool:
-    """Every call of an environment passes through this package."""
+def _is_called_by_env(frame: FrameType) -> bool:
+    """Returns whether an environment is on the stack. Every call of one passes through `relive.envs`."""
     while caller := frame.f_back:
-        frame, module = caller, str(caller.f_globals.get("__name__"))
+        frame = caller
+        module = str(caller.f_globals.get("__name__"))
         if module.startswith("relive.envs."):
             return module not in _NOT_THE_ENVIRONMENT
     return False

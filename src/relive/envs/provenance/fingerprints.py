@@ -1,4 +1,4 @@
-"""What an environment is made from: its source, arguments and data files. Two of these tell whether a task changed."""
+"""Fingerprints of an environment's source, arguments and data files, which tell whether its task has changed."""
 
 import contextlib
 import dataclasses
@@ -20,17 +20,18 @@ from relive.envs.provenance.file_access import is_installed
 
 _MOST_FILES = 200
 _MOST_VERSIONS = 3  # a file that changes more often in one start is a live feed
-_BLOCK_BYTES, _MOST_BLOCKS = 2**20, 256  # a larger file is sampled evenly
+_BLOCK_BYTES = 2**20
+_MOST_BLOCKS = 256  # a larger file is sampled evenly
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/usr/", "/lib/", "/var/run/", "/run/", "C:\\Windows\\")
 # Libraries open these without Python's knowledge, so they are looked for in a folder that an argument names.
 _READ_NATIVELY = (".safetensors", ".parquet", ".feather", ".h5", ".hdf5", ".nc", ".onnx", ".xml")
 _NOT_THE_TASK = re.compile(r"render_mode|verbose|device|host|port|.*(password|secret|token|api_key).*")
-_LOOKERS_ON = re.compile(r"OrderEnforcing.*|PassiveEnvChecker|Record.*|.*Render.*|Monitor")
+_MONITORING_WRAPPERS = re.compile(r"OrderEnforcing.*|PassiveEnvChecker|Record.*|.*Render.*|Monitor")
 
 
 @dataclasses.dataclass
 class Fingerprint:
-    """Numbers are kept as they are, and all else as a digest."""
+    """What an environment was built from. Numbers are kept as they are, and all else as a digest."""
 
     arguments: dict[str, str] = dataclasses.field(default_factory=dict)  # by setting, as in env_kwargs.year
     definitions: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -40,10 +41,11 @@ class Fingerprint:
 
 
 class Fingerprinter:
-    """Listens while environments are made and used. `home` is the folder that they work in."""
+    """Builds a Fingerprint by listening while environments are made and used. `home` is their working folder."""
 
     def __init__(self, home: Path, outputs: list[str]) -> None:
-        self.home, self.fingerprint = home, Fingerprint(outputs=list(outputs))
+        self.home = home
+        self.fingerprint = Fingerprint(outputs=list(outputs))
         self.on_news: Callable[[], None] = lambda: None  # called when a file is found later
         self._made: dict[str, tuple[list[Any], Any]] = {}
         self._is_taken = False
@@ -52,10 +54,12 @@ class Fingerprinter:
         self._paths: dict[str, Path] = {}  # of the arguments that are paths
 
     def made(self, setting: str, makers: list[Any], env: Any) -> None:
+        """Records a new environment, until `take` is called."""
         if not self._is_taken:
             self._made[setting] = makers, env
 
     def opened(self, path: str, is_written: bool) -> None:
+        """Records a file as an input, or as an output if it is written or keeps changing."""
         key = self._key(os.path.abspath(path), is_relative=not os.path.isabs(path))
         if key in self.fingerprint.outputs or not (key in self._stamps or is_written or self._has_room()):
             return
@@ -69,8 +73,10 @@ class Fingerprinter:
             self.on_news()
 
     def take(self, arguments: dict[str, Any]) -> None:
-        """Once the environments are made."""
-        self._is_taken, definitions, fingerprint = True, Definitions(), self.fingerprint
+        """Fingerprints the source, `arguments` and named files. Call it once the environments are made."""
+        self._is_taken = True
+        definitions = Definitions()
+        fingerprint = self.fingerprint
         for makers, env in self._made.values():
             for code in [
                 *map(_unwrapped_function, makers),
@@ -85,7 +91,7 @@ class Fingerprinter:
                 fingerprint.arguments[name] = text
             if isinstance(value, str | PurePath) and os.path.exists(path := self.home / os.path.expanduser(value)):
                 self._paths[name] = path
-        for text in _texts([arguments, attributes]):
+        for text in _strings_in([arguments, attributes]):
             self._add_named(text, is_folder_meant=True)
         for text, folder in sorted(definitions.strings):
             if PurePath(text).suffix:
@@ -93,8 +99,9 @@ class Fingerprinter:
         self._drop_open_files()
 
     def finish(self) -> None:
-        """What has changed in use is the environment's state or output, and no part of its task."""
-        now, fingerprint = {name: _summary(value) for name, value in self._attributes()}, self.fingerprint
+        """Drops attributes and files that changed during use, as they are state or output and not the task."""
+        now = {name: _summary(value) for name, value in self._attributes()}
+        fingerprint = self.fingerprint
         fingerprint.attributes = {name: text for name, text in fingerprint.attributes.items() if now.get(name) == text}
         for key in self._stamps.keys() - self._read.keys():
             with contextlib.suppress(OSError):
@@ -103,12 +110,12 @@ class Fingerprinter:
         self._made.clear()
 
     def changes(self, saved: Fingerprint, ignored: Callable[[str], bool] = lambda name: False) -> list[str]:
-        """In words. Arguments for which `ignored` is true are not named."""
+        """Returns a phrase for each difference from `saved`, except in arguments for which `ignored` is true."""
         now = self.fingerprint
         names = sorted(saved.arguments | now.arguments)
         differing = [name for name in names if saved.arguments.get(name) != now.arguments.get(name)]
         changes = [
-            _worded(name, saved.arguments.get(name), now.arguments.get(name))
+            _describe_change(name, saved.arguments.get(name), now.arguments.get(name))
             for name in differing
             if not (ignored(name) or (name in saved.arguments and self._has_only_moved(name, saved)))
         ]
@@ -118,14 +125,14 @@ class Fingerprinter:
                 changes.append(f"the file {key}")
         if not (changes or differing):  # or an attribute would say the same again
             attributes = _differing(saved.attributes, now.attributes)
-            changes += [_worded(name, saved.attributes[name], now.attributes[name]) for name in attributes]
+            changes += [_describe_change(name, saved.attributes[name], now.attributes[name]) for name in attributes]
         if not (changes or differing) and saved.files.keys() - now.files.keys() and len(saved.files) < _MOST_FILES:
             others = (key for key, digest in now.files.items() if digest not in saved.files.values())
             changes += [f"the file {key}, which it did not read before" for key in others if key in self._read]
         return changes
 
     def carry_over(self, saved: Fingerprint) -> None:
-        """The files that it read at an earlier start, and may read again."""
+        """Adds the files that were read before a resume and may be read again, if the arguments are unchanged."""
         if saved.arguments == self.fingerprint.arguments:
             self._read |= {key: set() for key in saved.files.keys() - self._stamps.keys() if self._add_file(key)}
 
@@ -137,14 +144,14 @@ class Fingerprinter:
         files = self.fingerprint.files
         if key in files or (is_surely_used and os.path.isfile(self.home / key)):
             return files.get(key) or file_digest(self.home / key)
-        namesakes = [digest for other, digest in files.items() if PurePath(other).name == PurePath(key).name]
-        return namesakes[0] if len(namesakes) == 1 and not os.path.exists(self.home / key) else None
+        same_name = [digest for other, digest in files.items() if PurePath(other).name == PurePath(key).name]
+        return same_name[0] if len(same_name) == 1 and not os.path.exists(self.home / key) else None
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
-        """Of a lambda or an instance, only what it keeps under the names of its arguments can be known."""
+        """Yields the attributes named after constructor arguments: all that can be known of a lambda or an instance."""
         for setting, (makers, env) in self._made.items():
             layers = [one for one in _layers(env) if not type(one).__module__.startswith("relive.")]
-            layers = [one for one in layers if not _LOOKERS_ON.fullmatch(type(one).__name__)]
+            layers = [one for one in layers if not _MONITORING_WRAPPERS.fullmatch(type(one).__name__)]
             yield f"the class or wrappers of {setting}", [type(one).__name__ for one in layers]
             for layer in (one for one in layers if type(one) is not makers[0]):
                 kept = getattr(layer, "__dict__", {})
@@ -153,31 +160,38 @@ class Fingerprinter:
                 for name in _parameters(type(layer)):
                     found = [kept[one] for one in (name, f"_{name}") if one in kept]
                     if found and name != "seed" and not _NOT_THE_TASK.fullmatch(name):
-                        yield f"{type(layer).__name__}'s {name}" + " in validation" * (setting != "env"), found[0]
+                        suffix = "" if setting == "env" else " in validation"
+                        yield f"{type(layer).__name__}'s {name}{suffix}", found[0]
 
     def _add_named(self, text: str, is_folder_meant: bool = False) -> None:
         with contextlib.suppress(OSError, ValueError):  # most text is no path
             path = self.home / (text := os.path.expanduser(text))
             is_folder = is_folder_meant and text.strip("./") and path.is_dir()
-            for file in sorted(one for one in path.iterdir() if one.suffix in _READ_NATIVELY) if is_folder else [path]:
+            files = sorted(one for one in path.iterdir() if one.suffix in _READ_NATIVELY) if is_folder else [path]
+            for file in files:
                 self._add_file(self._key(os.path.abspath(file), is_relative=not os.path.isabs(text)))
 
     def _add_file(self, key: str) -> bool:
-        """Returns whether it counts."""
+        """Adds a file's digest if it may be task data, and returns whether the file is tracked."""
         path = self.home / key
         is_foreign = os.path.isabs(key) and (key.startswith(_SYSTEM) or f"{os.sep}." in key)
         if key in self._stamps or key in self.fingerprint.outputs or is_foreign or not self._has_room():
             return key in self._stamps
         if not os.path.isfile(path) or is_installed(str(path)) or not (digest := file_digest(path)):
             return False
-        self.fingerprint.files[key], self._stamps[key] = digest, _stamp(path)
+        self._stamps[key] = _stamp(path)
+        self.fingerprint.files[key] = digest
         return True
 
     def _drop_open_files(self) -> None:
-        """A log that was opened before we listened."""
+        """Counts as outputs the files that are open for writing, such as a log opened before listening began."""
+        if not self._stamps.keys() - self._read.keys():
+            return
         with contextlib.suppress(psutil.Error, OSError):
-            for file in psutil.Process().open_files() if self._stamps.keys() - self._read.keys() else ():
-                for key in self._stamps.keys() - self._read.keys() if getattr(file, "mode", "r") != "r" else ():
+            for file in psutil.Process().open_files():
+                if getattr(file, "mode", "r") == "r":
+                    continue
+                for key in self._stamps.keys() - self._read.keys():
                     if os.path.realpath(self.home / key) == file.path:
                         self._count_as_output(key)
 
@@ -197,6 +211,7 @@ class Fingerprinter:
 
 
 def file_digest(path: Path) -> str | None:
+    """Returns a short digest of a file, sampled evenly if it is large, or None if it cannot be read."""
     try:
         size = path.stat().st_size
         digest = hashlib.sha256(str(size).encode())
@@ -219,7 +234,7 @@ def _digest(content: str | bytes) -> str:
 
 
 def _summary(value: Any) -> str:
-    """Empty for an object whose content cannot be told."""
+    """Returns a number's repr, a digest of other data, or "" for an object whose content is unknown."""
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, int | float):
         return repr(value)
@@ -244,7 +259,7 @@ def _cell(value: Any) -> str:
     return value.isoformat() if hasattr(value, "isoformat") else _summary(value)
 
 
-def _worded(name: str, old: str | None, new: str | None) -> str:
+def _describe_change(name: str, old: str | None, new: str | None) -> str:
     is_plain = not any(text and text.startswith("#") for text in (old, new))
     return f"{name} (was {old or 'not set'}, now {new or 'not set'})" if is_plain else name
 
@@ -253,23 +268,24 @@ def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
     return sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _strings_in(value: Any) -> Iterator[str]:
     if isinstance(value, str | PurePath):
         yield str(value)
     elif isinstance(value, dict | list | tuple) and len(value) <= _MOST_FILES:
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _texts(child)
+        children = value.values() if isinstance(value, dict) else value
+        for child in children:
+            yield from _strings_in(child)
 
 
 def _layers(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper inwards, and on into a vector environment's first lane."""
+    """Yields each wrapper from the outermost inwards, and on into a vector environment's first sub-environment."""
     seen = set()
     while hasattr(env, "step") and id(env) not in seen:
         yield env
         seen.add(id(env))
         kept = getattr(env, "__dict__", {})
-        env_batch = kept.get("envs")
-        env = env_batch[0] if isinstance(env_batch, list) and env_batch else kept.get("env")
+        sub_envs = kept.get("envs")
+        env = sub_envs[0] if isinstance(sub_envs, list) and sub_envs else kept.get("env")
 
 
 def _unwrapped_function(maker: Any) -> Any:

@@ -17,7 +17,7 @@ HOME: ContextVar[Path | None] = ContextVar("home", default=None)
 
 @contextlib.contextmanager
 def at_home(folder: Path | None) -> Iterator[None]:
-    """Environments that are described meanwhile belong in `folder`, and its modules come before any namesakes."""
+    """A context in which each new EnvSource has `folder` as its working folder, and imports look there first."""
     token = HOME.set(folder)
     if folder:
         sys.path[:] = [str(folder), *sys.path, *{str(folder), os.getcwd()} - set(sys.path)]
@@ -30,20 +30,22 @@ def at_home(folder: Path | None) -> Iterator[None]:
 
 
 def is_away(home: Path | None) -> bool:
+    """Returns whether `home` is an existing folder other than the current working folder."""
     return home is not None and home.is_dir() and not home.samefile(os.curdir)
 
 
 @contextlib.contextmanager
 def working_in(home: Path | None) -> Iterator[None]:
-    with contextlib.ExitStack() as leaving:
+    """A context that changes to the folder `home`, and imports from it, if that is not the working folder already."""
+    with contextlib.ExitStack() as stack:
         if home and is_away(home):
-            leaving.enter_context(at_home(home))
-            leaving.enter_context(contextlib.chdir(home))
+            stack.enter_context(at_home(home))
+            stack.enter_context(contextlib.chdir(home))
         yield
 
 
 def stay_here(env: Any) -> None:
-    """It may open files at any time, so each call returns to this folder. The caller's own code stays where it is."""
+    """Makes `env` reset, step, render and close in the current working folder, wherever its caller is by then."""
     for name in ("reset", "step", "render", "close"):
         with contextlib.suppress(AttributeError):
             setattr(env, name, functools.partial(_call_in, os.getcwd(), getattr(env, name)))
@@ -69,6 +71,6 @@ def anchored(value: Any, folder: Path) -> Any:
         if any(sign in value for sign in (".", "/", os.sep)):
             return str(folder / value)
         warnings.warn(f"{value!r} is passed on as text. For the path in this folder, write ./{value}.", stacklevel=2)
-    return (
-        import_paths.anchored(value, folder) if isinstance(value, str) and import_paths.is_reference(value) else value
-    )
+    if isinstance(value, str) and import_paths.is_reference(value):
+        return import_paths.anchored(value, folder)
+    return value

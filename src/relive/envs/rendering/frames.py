@@ -1,4 +1,4 @@
-"""Gets pictures out of an environment."""
+"""Renders an environment to RGB frames."""
 
 import contextlib
 import os
@@ -19,10 +19,14 @@ _MODE = "rgb_array"
 
 
 def with_pictures(source: EnvSource, plain: EnvBatch, closing: contextlib.ExitStack) -> EnvBatch:
-    """`plain`, which `source` made, or a copy of it, that has been seen to give a picture."""
+    """Returns an EnvBatch that is checked to render RGB frames: `plain`, or a new one from `source`.
+
+    `plain` was made by `source`. A new one is closed by `closing`.
+    """
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or an environment that draws with pygame swallows SIGTERM
-    env_batch, env = plain, plain.envs[0]
+    env_batch = plain
+    env = plain.envs[0]
     modes = _metadata(plain).get("render_modes")
     if getattr(env, "render_mode", None) != _MODE:
         if modes and _MODE not in modes:
@@ -30,7 +34,8 @@ def with_pictures(source: EnvSource, plain: EnvBatch, closing: contextlib.ExitSt
         if remade := modes and _open_in_mode(source):
             env_batch = closing.enter_context(contextlib.closing(remade))
         else:  # its maker takes no render_mode, but most environments read it only when they draw
-            for one in getattr(innermost(env), "envs", [env]) if isinstance(env, gym.vector.VectorEnv) else [env]:
+            envs = getattr(innermost(env), "envs", [env]) if isinstance(env, gym.vector.VectorEnv) else [env]
+            for one in envs:
                 with contextlib.suppress(AttributeError):
                     innermost(one).render_mode = _MODE
     SingleEnv(env_batch).reset(0)
@@ -48,29 +53,30 @@ def _open_in_mode(source: EnvSource) -> EnvBatch | None:
 
 
 def picture(env_batch: EnvBatch) -> Array:
-    """What the first lane looks like now: a new uint8 array of [height, width, 3]."""
+    """Returns the first environment's current frame, as a new uint8 array of [height, width, 3]."""
     env = env_batch.envs[0]
     if not callable(getattr(env, "render", None)):
         raise _cannot_render("it has no render method")
     try:
         with installing_extras():
-            drawn = env.render()
+            rendered = env.render()
     except NotImplementedError:
         raise _cannot_render("it has no render method") from None
     except ModuleNotFoundError as error:
         if error.name != "pygame":
             raise
         raise missing_extra("Rendering", "render") from error
-    if isinstance(env, gym.vector.VectorEnv) and drawn is not None:
-        drawn = drawn[0]
-    pixels, scale = _as_rgb(drawn), _metadata(env_batch).get(SCALE)
+    if isinstance(env, gym.vector.VectorEnv) and rendered is not None:
+        rendered = rendered[0]
+    pixels = _as_rgb(rendered)
+    scale = _metadata(env_batch).get(SCALE)
     return pixels.repeat(scale, 0).repeat(scale, 1) if scale else pixels
 
 
-def _as_rgb(drawn: Any) -> Array:
-    pixels = np.asarray(drawn)
+def _as_rgb(rendered: Any) -> Array:
+    pixels = np.asarray(rendered)
     if pixels.dtype.kind not in "biuf":
-        raise _cannot_render(f"its render() returned {'None' if drawn is None else f'a {type(drawn).__name__}'}")
+        raise _cannot_render(f"its render() returned {'None' if rendered is None else f'a {type(rendered).__name__}'}")
     if not pixels.size or pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in (1, 3, 4):
         raise _cannot_render(f"its render() returned an array of shape {pixels.shape}")
     pixels = np.atleast_3d(pixels)[:, :, :3]
@@ -82,6 +88,7 @@ def _as_rgb(drawn: Any) -> Array:
 
 
 def natural_fps(env_batch: EnvBatch) -> float:
+    """Returns the environment's `render_fps`, or DEFAULT_FPS if it declares none."""
     return float(_metadata(env_batch).get("render_fps") or DEFAULT_FPS)
 
 

@@ -1,4 +1,4 @@
-"""A window that shows pictures, each at its own time."""
+"""A window that shows rendered frames, each at a given time."""
 
 import contextlib
 import importlib.util
@@ -14,11 +14,11 @@ from typing import IO
 from relive.core.errors import ReliveError, missing_extra
 from relive.core.types import Array
 
-_MOST_UNSENT = 100  # pictures; a window that falls further behind misses some
+_MOST_UNSENT = 100  # frames; a window that falls further behind misses some
 
 
 class Window:
-    """It has its own process, so it answers while this one computes, and no environment's pygame.quit() closes it."""
+    """A pygame window in its own process, so it stays responsive and no environment's pygame.quit() closes it."""
 
     def __init__(self, without_screen: str) -> None:
         """`without_screen` is the remedy to offer if no window can be opened."""
@@ -45,12 +45,15 @@ class Window:
         return self._process.poll() is None
 
     def show(self, picture: Array, title: str, at: float) -> None:
-        """Returns at once. `at` is by time.time(), the one clock that every system shares among processes."""
+        """Queues a uint8 frame, [height, width, 3], to be shown at the time `at`, and returns at once.
+
+        `at` is by time.time(), the only clock that processes share on every system.
+        """
         if self._unsent.qsize() < _MOST_UNSENT:
             self._unsent.put((picture, title, at))
 
     def _send(self, pipe: IO[bytes]) -> None:
-        """In a thread, as a picture is larger than a pipe, and writing one waits for the reader."""
+        """Writes queued frames to the pipe. It runs in a thread, as a frame is larger than the pipe's buffer."""
         with contextlib.suppress(OSError), pipe:  # the window was closed
             while frame := self._unsent.get():
                 picture, title, at = frame
@@ -59,6 +62,7 @@ class Window:
                 pipe.flush()
 
     def close(self) -> None:
+        """Closes the window and waits for its process, which is killed if it takes over 5 seconds."""
         self._unsent.put(None)
         try:
             self._process.wait(timeout=5)

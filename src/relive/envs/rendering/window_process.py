@@ -1,4 +1,4 @@
-"""The program behind Window. It reads pictures from standard input, and ends when that does or the window is closed."""
+"""The process behind Window. It shows frames from standard input, until that ends or the window is closed."""
 
 import json
 import os
@@ -12,15 +12,16 @@ from typing import Any
 import pygame
 
 _SMALLEST_SIDE = 400  # pixels; a smaller picture is enlarged
-_UNSEEN_DRIVERS = ("offscreen", "dummy", "evdev")
+_HEADLESS_DRIVERS = ("offscreen", "dummy", "evdev")
 
 
 def main() -> None:
+    """Prints "ready", or why there can be no window, and then shows frames."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides
     try:
         pygame.display.init()
         # With no screen SDL falls back to drawing in memory, which will do only if it was asked for.
-        has_screen = pygame.display.get_driver() not in _UNSEEN_DRIVERS or "SDL_VIDEODRIVER" in os.environ
+        has_screen = pygame.display.get_driver() not in _HEADLESS_DRIVERS or "SDL_VIDEODRIVER" in os.environ
         answer = "ready" if has_screen else "there is no screen"
     except pygame.error as error:
         answer = f"there is no screen ({error})"
@@ -61,13 +62,13 @@ def _is_closing(event: pygame.event.Event) -> bool:
 
 
 def _draw(frame: dict[str, Any]) -> None:
-    picture = pygame.image.frombuffer(frame["pixels"], frame["size"], "RGB")
-    zoom = max(1, _SMALLEST_SIDE // max(picture.get_size()))
-    size = [zoom * side for side in picture.get_size()]
+    surface = pygame.image.frombuffer(frame["pixels"], frame["size"], "RGB")
+    zoom = max(1, _SMALLEST_SIDE // max(surface.get_size()))
+    size = [zoom * side for side in surface.get_size()]
     screen = pygame.display.get_surface() or pygame.display.set_mode(size, pygame.RESIZABLE)
-    place = picture.get_rect().fit(screen.get_rect())
+    rect = surface.get_rect().fit(screen.get_rect())
     screen.fill("black")
-    screen.blit(pygame.transform.scale(picture, place.size), place)
+    screen.blit(pygame.transform.scale(surface, rect.size), rect)
     pygame.display.set_caption(frame["title"])
     pygame.display.flip()
 

@@ -1,4 +1,4 @@
-"""A task as a finite automaton over events, with rewards on its edges: a reward machine (Toro Icarte et al., 2018)."""
+"""Reward machines: finite automata over events, with rewards on their edges (Toro Icarte et al., 2018)."""
 
 import itertools
 import os
@@ -18,23 +18,26 @@ from relive.settings.toml import read_toml, setting_name
 if TYPE_CHECKING:
     from relive.envs.reward_machine.wrapper import RewardMachineWrapper
 
-MOST_STATES, _MOST_EVENTS_AT_ONE_STATE = 255, 20
+MOST_STATES = 255
+_MOST_EVENTS_AT_ONE_STATE = 20
 _KEYS = ("events", "states", "start", "accept", "fail", "edges", "detector", "exclusive_events", "env_reward_weight")
 _EDGE_KEYS = ("from", "when", "to", "reward")
 ANY_STATE = "*"
 
 
 class Edge(NamedTuple):
+    """A transition between two machine states, by index, which is taken when `formula` holds and pays `reward`."""
+
     source: int
     target: int
     formula: Formula
     text: str
     reward: float
-    place: str  # in messages
+    place: str  # how messages refer to it
 
 
 class Automaton:
-    """A task: in which order things must happen. docs/task-logic.md has examples.
+    """A reward machine: a task given by the order in which events must happen. docs/task-logic.md has examples.
 
     events: their names. Each step's `info` says which happened, or else `detector(env, observation, info)` does.
     states: their names. An episode begins in `start`, by default the first, and ends in one of `accept` or `fail`.
@@ -57,32 +60,34 @@ class Automaton:
         exclusive_events: bool = False,
         env_reward_weight: float = 1.0,
     ) -> None:
-        self.events, self.states = _names(events, "events"), _names(states, "states")
+        self.events = _names(events, "events")
+        self.states = _names(states, "states")
         if bad := [name for name in self.events if not re.fullmatch(NAME, name) or name.lower() in WORDS]:
             raise ReliveError(f"In events, {bad[0]!r} cannot stand in a formula. Use letters, digits and _.")
         if not 1 < len(self.states) <= MOST_STATES or ANY_STATE in self.states:
             raise ReliveError(f"states must name from 2 to {MOST_STATES}, and none of them {ANY_STATE}.")
-        self.start = self._number(self.states[0] if start is None else start, "start")
-        self.accept = [self._number(name, "accept") for name in _names(accept, "accept")]
-        self.fail = [self._number(name, "fail") for name in _names(fail, "fail")]
+        self.start = self._state_index(self.states[0] if start is None else start, "start")
+        self.accept = [self._state_index(name, "accept") for name in _names(accept, "accept")]
+        self.fail = [self._state_index(name, "fail") for name in _names(fail, "fail")]
         self.final = {*self.accept, *self.fail}
         if not (detector is None or isinstance(detector, str) or callable(detector)):
             raise ReliveError(
                 f"detector must be a function of (env, observation, info), or file.py:name: {detector!r}."
             )
-        self.detector, self.exclusive_events = detector, _typed(exclusive_events, bool, "exclusive_events")
+        self.detector = detector
+        self.exclusive_events = _typed(exclusive_events, bool, "exclusive_events")
         self.env_reward_weight = _typed(env_reward_weight, float, "env_reward_weight")
         if not isinstance(edges, list | tuple):
             raise ReliveError("edges must be a list. In TOML, start each with [[edges]], in double brackets.")
         self.edges = [edge for number, given in enumerate(edges, 1) for edge in self._edges(given, number)]
-        self._check_ends()
+        self._check_final_states()
         for state in range(len(self.states)):
             self._check_edges_from(state)
-        self._check_reach()
+        self._check_reachable()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Automaton":
-        """From a TOML file with the same keys. A detector's file is looked for beside it."""
+        """Returns the reward machine in a TOML file with the same keys. A detector's file is looked for beside it."""
         path = Path(os.path.expanduser(path))
         table = read_toml(path)
         detector = table.get("detector")
@@ -91,13 +96,16 @@ class Automaton:
         return _from_table(table, str(path))
 
     def wrap(self, env: Any) -> "RewardMachineWrapper":
-        """The environment with this task: its observation gains `logic_state`. A trained policy plays in that."""
+        """Returns `env` with this task. Its observation gains the machine state, as `logic_state`.
+
+        A policy that was trained on the task acts in this wrapped environment.
+        """
         from relive.envs.reward_machine.wrapper import RewardMachineWrapper
 
         return RewardMachineWrapper(env, self)
 
     def _stored(self) -> dict[str, Any]:
-        """As a run's config.toml holds it, so that the run needs no other file."""
+        """Returns the table that a run's config.toml holds, so that the run needs no other file."""
         names = self.states
         table = {"events": list(self.events), "states": list(names), "start": names[self.start]}
         ends = {"accept": [names[one] for one in self.accept], "fail": [names[one] for one in self.fail]}
@@ -107,11 +115,11 @@ class Automaton:
         return table | ends | {"edges": [dict(zip(_EDGE_KEYS, row, strict=True)) for row in rows]} | options | detector
 
     def _taken(self, happened: Collection[str]) -> list[Edge]:
-        """The edges that hold, which is at most one from each state."""
+        """Returns the edges whose formulas hold for these events: at most one from each state."""
         values = {name: name in happened for name in self.events}
         return [edge for edge in self.edges if edge.formula.holds(values)]
 
-    def _number(self, name: Any, place: str) -> int:
+    def _state_index(self, name: Any, place: str) -> int:
         if str(name) not in self.states:
             raise ReliveError(
                 f"In {place}, there is no state {name}.{suggestion(str(name), self.states)} "
@@ -136,11 +144,12 @@ class Automaton:
             raise ReliveError(f"In {place}, {error}") from None
         sources = [state for state in range(len(self.states)) if state not in self.final]
         if table["from"] != ANY_STATE:
-            sources = [self._number(name, place) for name in _names(table["from"], f"from of {place}")]
-        target, reward = self._number(table["to"], place), _typed(table.get("reward", 0), float, f"reward of {place}")
-        return [Edge(source, target, formula, text, reward, place) for source in sources]
+            sources = [self._state_index(name, place) for name in _names(table["from"], f"from of {place}")]
+        target = self._state_index(table["to"], place)
+        reward = _typed(table.get("reward", 0), float, f"reward of {place}")
+        return [Edge(source, target, formula, text=text, reward=reward, place=place) for source in sources]
 
-    def _check_ends(self) -> None:
+    def _check_final_states(self) -> None:
         if not self.accept:
             raise ReliveError("accept is empty. Name the state in which the task is done.")
         if both := set(self.accept) & set(self.fail):
@@ -151,6 +160,7 @@ class Automaton:
             raise ReliveError(f"In {edge.place}, {self.states[edge.source]} ends the episode, so no edge leaves it.")
 
     def _check_edges_from(self, state: int) -> None:
+        """Raises if an edge from `state` can never hold, or two can hold at once, by trying every set of events."""
         edges = [edge for edge in self.edges if edge.source == state]
         events = sorted({name for edge in edges for name in edge.formula.events})
         if len(events) > _MOST_EVENTS_AT_ONE_STATE and not self.exclusive_events:
@@ -158,7 +168,7 @@ class Automaton:
                 f"The edges from {self.states[state]} name {len(events)} events, too many to check for conflicts. "
                 f"Use at most {_MOST_EVENTS_AT_ONE_STATE}, or set exclusive_events."
             )
-        cases = np.eye(len(events) + 1, len(events), -1, bool)
+        cases = np.eye(len(events) + 1, len(events), k=-1, dtype=bool)
         if not self.exclusive_events:
             cases = np.arange(2 ** len(events))[:, None] >> np.arange(len(events)) & 1 > 0
         happened = dict(zip(events, cases.T, strict=True))
@@ -166,17 +176,17 @@ class Automaton:
         for edge, when in zip(edges, holds, strict=True):
             if not when.any():
                 cause = ", as events are exclusive" if self.exclusive_events else ""
-                raise ReliveError(f"In {edge.place}, the formula can never hold{cause}. Mend it, or remove the edge.")
+                raise ReliveError(f"In {edge.place}, the formula can never hold{cause}. Fix it, or remove the edge.")
         for (first, one), (second, other) in itertools.combinations(zip(edges, holds, strict=True), 2):
             if (one & other).any():
                 case = [name for name, is_on in zip(events, cases[(one & other).argmax()], strict=True) if is_on]
-                remedy = "; or set exclusive_events, if two never happen in one step" * (len(case) > 1)
+                remedy = "; or set exclusive_events, if two never happen in one step" if len(case) > 1 else ""
                 raise ReliveError(
                     f"From {self.states[state]}, {first.place} and {second.place} conflict: both hold on "
                     f"{' and '.join(case) or 'no event'}. Make one '({first.text}) and not ({second.text})'{remedy}."
                 )
 
-    def _check_reach(self) -> None:
+    def _check_reachable(self) -> None:
         reached = {self.start}
         for _ in self.states:
             reached |= {edge.target for edge in self.edges if edge.source in reached}
@@ -191,7 +201,7 @@ class Automaton:
 
 
 def automaton_of(task: Any) -> Automaton:
-    """From any form that the setting `task` takes."""
+    """Returns the reward machine for the setting `task`: an Automaton, a table, a TOML file or file.py:Name."""
     if isinstance(task, str) and (task == import_paths.UNNAMED or import_paths.is_reference(task)):
         task = import_paths.load(task, "task")
     task = task() if callable(task) else task
