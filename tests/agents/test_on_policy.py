@@ -1,5 +1,7 @@
 """Learning from fresh segments: n-step Q-learning and the advantage actor-critic."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from torch import distributions
 
 import relive
 from relive.agents.distributions import SquashedGaussian
+from relive.engine.pytree import map_leaves
 from relive.ops.targets import v_trace
-from relive.training.learner import Learner
+from relive.training.executor import Executor
 
 FRESH = dict(warmup_steps=..., replay_capacity=...)
 
@@ -20,16 +23,18 @@ FRESH = dict(warmup_steps=..., replay_capacity=...)
 @pytest.fixture
 def batches(monkeypatch):
     """What each update learned from."""
-    seen, draw = [], Learner.draw
+    seen, run = [], Executor.run
 
-    def noting(learner, beta):
-        batch = draw(learner, beta)
-        greedy = learner.compiled.engine.probe(learner.compiled.agent.act, batch.observation)["action"]
-        parts = {name: part["observation"] if isinstance(part, dict) else part for name, part in vars(batch).items()}
-        seen.append({name: np.copy(part) for name, part in parts.items()} | {"greedy": greedy})
-        return batch
+    def noting(executor, count, counters):
+        for _ in range(count):
+            batch = executor.plan.samplers[0].sample()  # the latest steps, which the update draws again
+            agent = executor.plan.updaters[0].update.loss.__self__
+            greedy = agent.act(map_leaves(torch.from_numpy, batch.observation))["action"].numpy()
+            sides = {side: getattr(batch, side)["observation"] for side in ("observation", "next_observation")}
+            seen.append(copy.deepcopy(vars(batch) | sides | batch.extras | {"greedy": greedy}))
+            run(executor, 1, counters)
 
-    monkeypatch.setattr(Learner, "draw", noting)
+    monkeypatch.setattr(Executor, "run", noting)
     return seen
 
 
