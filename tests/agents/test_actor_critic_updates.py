@@ -190,7 +190,7 @@ def test_updates_agree_with_plain_pytorch(name, executor):
 
 
 @pytest.mark.parametrize("center", [0.0, 1.5, -4.0, 9.0, -30.0, 200.0])
-@pytest.mark.parametrize("log_spread", [-8.0, -1.0, 1.0])
+@pytest.mark.parametrize("log_std", [-8.0, -1.0, 1.0])
 def test_the_squashed_density_is_torchs_even_where_tanh_has_rounded_to_its_bound(center, log_std):
     draws = torch.linspace(-3, 3, 12).reshape(6, 2)
     ours = [torch.full((6, 2), value, requires_grad=True) for value in (center, log_std)]
