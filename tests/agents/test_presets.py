@@ -10,7 +10,7 @@ from run_tools import Drift, differences, resume, train, train_until
 from switches import Scene
 
 import relive
-from relive.agents import default_rules
+from relive.agents.default_values import suited_preprocessing
 from relive.agents.dqn.presets import PRESETS
 from relive.builder.config import configure, parse_assignments
 from relive.cli.help import settings_help
@@ -126,13 +126,11 @@ def test_any_one_setting_at_its_plain_default_overrides_a_preset(agent):
     "stated, following",
     [
         (dict(tau=0.02), dict(target_sync_updates="none")),
-        (dict(history=1, resize="none", updates_per_step=0.5, epsilon_end=0.02), dict(target_sync_updates=9)),
-        (dict(noisy=True), dict(epsilon=0, epsilon_end=None, history=2)),
+        (dict(history=1, resize="none", updates_per_step=0.5, epsilon_end=0.02), dict(target_sync_updates=100)),
+        (dict(noisy=True), dict(epsilon=0, epsilon_end=None, history=4)),
     ],
 )
-def test_what_is_stated_overrides_the_defaults_for_images(stated, following, monkeypatch):
-    recipe = dict(history=2, resize=30, updates_per_step=0.25, target_sync_updates=9, epsilon_end=0.1)
-    monkeypatch.setattr(default_rules, "for_images", lambda *_: recipe)
+def test_what_is_stated_overrides_the_defaults_for_images(stated, following):
     train("run", **BRIEF | PICTURES | stated, image_encoder="der")
     assert part(stored("run"), stated | following) == stated | following
     relive.train(config="run/config.toml", out="again", progress=False)
@@ -205,7 +203,7 @@ def test_a_papers_preprocessing_applies_as_far_as_it_suits(shape, layout, names)
     obs_spec = ObservationSpec(
         (Field("observation", (), shape, "uint8"),), images=(Image("observation", layout, (0, 0)),)
     )
-    assert PRESETS["der"].for_images(obs_spec).keys() == names
+    assert suited_preprocessing(PRESETS["der"].images, obs_spec).keys() == names
 
 
 def test_help_lists_the_presets():

@@ -1,5 +1,6 @@
 """Joins settings from a file, the command line and Python into those of one run."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,10 +9,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from relive.agents.default_rules import resolve_run
 from relive.agents.dqn.presets import PRESETS
+from relive.agents.facts import RunFacts
 from relive.agents.registry import AGENTS, USUAL, USUAL_FOR_DATA, agent_name, find_agent, preset_name
 from relive.agents.settings.base import AgentSettings
-from relive.builder.preset_layer import blaming, preset_under, without_inherited
+from relive.builder.layers import Entries, agent_layers, run_layers
+from relive.builder.layers import Given as Given
+from relive.builder.sources_file import read_sources
 from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.core.run_dir import as_path
@@ -19,29 +24,56 @@ from relive.envs.reward_machine.machine import automaton_of
 from relive.envs.spaces import Spaces
 from relive.settings.base import Settings, unknown_setting
 from relive.settings.convert import Code, File, parse_literal
+from relive.settings.resolve import CONFIG_FILE, GIVEN, Layers, Sources
 from relive.settings.toml import read_toml, setting_name, storable, toml_text
 from relive.training.settings import RunSettings
 
-Given = dict[str, Any]  # settings by name, not yet checked
-
 FOR_ONE_START = ("max_minutes", "watch")
+BY_ACTIONS = "action space"  # the source of an agent that nothing names
 _LARGEST_STORED_TABLE = 10_000
+
+
+class ConfigFile(dict[str, Any]):
+    """A config file's settings, not yet checked. `sources` says where each came from, if it is a run's."""
+
+    def __init__(self, values: Given, sources: Sources | None) -> None:
+        super().__init__(values)
+        self.sources = sources
 
 
 @dataclass(frozen=True)
 class Config:
+    """The settings of a run and of its agent, and where each value came from."""
+
     run: RunSettings
     agent: AgentSettings
     preset: str = ""
+    sources: Sources = Sources()
     unsettled: tuple[Given, Given] | None = None  # what it was made from, while the spaces have yet to choose the agent
 
     def for_actions(self, are_continuous: bool, is_offline: bool = False) -> "Config":
+        """Returns the config with the usual agent for that kind of action, if it names none."""
         if self.unsettled is None:
             return self
         base, given = self.unsettled
         agent = (USUAL_FOR_DATA if is_offline else USUAL)[are_continuous]
         check_names(base | given, AGENTS[agent], are_continuous)
-        return configure(base, given | {"agent": agent})
+        chosen = configure(base, given | {"agent": agent}).with_agent_source(BY_ACTIONS)
+        of_run = {name: source for name, source in self.sources.by_name.items() if name in self.run.describe()}
+        return dataclasses.replace(chosen, run=self.run, sources=chosen.sources | Sources(of_run))
+
+    def with_agent_source(self, source: str) -> "Config":
+        """Returns the config with that source for the choice of agent."""
+        return dataclasses.replace(self, sources=self.sources | Sources({"agent": source}))
+
+    def with_run_defaults(self, facts: RunFacts) -> "Config":
+        """Returns the config with the run's defaults that these facts decide."""
+        run, sources = resolve_run(Layers(self.run, self.sources), facts)
+        return dataclasses.replace(self, run=run, sources=sources)
+
+    def with_run(self, **changes: Any) -> "Config":
+        """Returns the config with some of the run's settings replaced."""
+        return dataclasses.replace(self, run=self.run.replace(**changes))
 
     @property
     def is_offline(self) -> bool:
@@ -79,19 +111,22 @@ class Config:
 
 def configure(base: Given, given: Given) -> Config:
     """`given` overrides `base`, and both a preset. Either may hold `agent`: a name, a settings class or settings."""
+    saved = base.sources if isinstance(base, ConfigFile) else None
     base, given = spread_agent(base), spread_agent(given)
     base_agent = base.pop("agent", None)
-    agent = given.pop("agent", None) or base_agent
-    if not agent:
+    given_agent = given.pop("agent", None)
+    if not (agent := given_agent or base_agent):
         return _unsettled(base, given)
     kind, preset = find_agent(agent), preset_name(agent)
     check_names(base | given, kind)
-    if base_agent:
-        base = without_inherited(kind, base, preset_name(base_agent), preset, given)
-    under = preset_under(kind, preset, base | given)
-    run = layered(RunSettings, base, given)
-    with blaming(preset, under):
-        return Config(run, layered(kind, under | base, given), preset)
+    # What that run was given is now what a file says.
+    known = saved and {name: CONFIG_FILE if source == GIVEN else source for name, source in saved.by_name.items()}
+    of_run = run_layers(RunSettings, base, given, known or {})
+    of_agent = agent_layers(
+        kind, preset, base, given, file_preset=preset_name(base_agent) if base_agent else None, saved=known
+    )
+    sources = Sources({"agent": GIVEN if given_agent else CONFIG_FILE}) | of_run.sources | of_agent.sources
+    return Config(of_run.settings, of_agent.settings, preset, sources)
 
 
 def _unsettled(base: Given, given: Given) -> Config:
@@ -105,7 +140,7 @@ def _unsettled(base: Given, given: Given) -> Config:
             config = configure(base, given | {"agent": usual[1]})
         except ReliveError:
             raise error from None
-    return Config(config.run, config.agent, unsettled=(base, given))
+    return dataclasses.replace(config, unsettled=(base, given))
 
 
 def spread_agent(given: Given) -> Given:
@@ -140,57 +175,6 @@ def _takes(kind: type[AgentSettings], are_continuous: bool) -> bool:
     return True
 
 
-def layered(kind: Any, base: Given, given: Given) -> Any:
-    """A `kind` of Settings from those of its names in `base` and `given`."""
-    values = {}
-    unnamed = [name for name in kind.describe() if is_unnamed(base.get(name))]
-    if lacking := [name for name in unnamed if name not in given or isinstance(given[name], _Entries)]:
-        raise import_paths.passed_in_python(*lacking)
-    for name, description in kind.describe().items():
-        if name in given:
-            is_merged = isinstance(given[name], _Entries)
-            values[name] = _merged(_as_table(kind, name, base), given[name]) if is_merged else given[name]
-        elif name in base:
-            values[name] = kind.converted(name, base[name])
-            # A saved config lists defaults too, and those give way to an override that takes their place.
-            if (values[name] == description.default or description.auto) and is_displaced(kind, name, given):
-                del values[name]
-    return kind(**values)
-
-
-def is_unnamed(stored: Any) -> bool:
-    """Whether a stored value stands for a Python object, wholly or in part."""
-    if isinstance(stored, dict | list):
-        return any(map(is_unnamed, stored.values() if isinstance(stored, dict) else stored))
-    return isinstance(stored, str) and stored == import_paths.UNNAMED
-
-
-def is_displaced(kind: type[Settings], name: str, given: Given) -> bool:
-    """Whether something in `given` takes the setting's place, or leaves it with no effect."""
-    description = kind.describe()[name]
-    others = {other: kind.converted(other, given[other]) for other in given.keys() & kind.describe().keys()}
-    return any(others.get(other) is not None for other in description.without) or any(
-        others.get(other, values[0]) not in values for other, values in description.only_with.items()
-    )
-
-
-class _Entries(dict[str, Any]):
-    """Entries to add to a table, from `--set table.key=value`."""
-
-
-def _as_table(kind: type[Settings], name: str, base: Given) -> Given:
-    table = kind.converted(name, base[name]) if name in base else {}
-    return table if isinstance(table, dict) else {}
-
-
-def _merged(table: Mapping[str, Any], entries: Mapping[str, Any]) -> Given:
-    merged = dict(table)
-    for key, value in entries.items():
-        old = table.get(key)
-        merged[key] = _merged(old if isinstance(old, dict) else {}, value) if isinstance(value, _Entries) else value
-    return merged
-
-
 def parse_assignments(assignments: Iterable[str]) -> Given:
     """Reads `--set KEY=VALUE`. A value stays text until its setting's type is known."""
     given: Given = {}
@@ -202,8 +186,8 @@ def parse_assignments(assignments: Iterable[str]) -> Given:
         *tables, last = [setting_name(name), *(part.strip() for part in path)]
         target = given
         for table in tables:
-            target = target.setdefault(table, _Entries())
-            if not isinstance(target, _Entries):
+            target = target.setdefault(table, Entries())
+            if not isinstance(target, Entries):
                 raise ReliveError(f"{table} is set both whole and by its entries. Keep one way.")
         if last in target:
             raise ReliveError(f"{key.strip()} is set twice. Keep one.")
@@ -214,8 +198,8 @@ def parse_assignments(assignments: Iterable[str]) -> Given:
     return given
 
 
-def read_config(path: str | os.PathLike[str]) -> Given:
-    """A file named in it is looked for beside it first, and then in the working folder."""
+def read_config(path: str | os.PathLike[str]) -> ConfigFile:
+    """Returns a file's settings. A file named in it is looked for beside it first, and then in the working folder."""
     path = as_path(path, "config")
 
     def beside(value: Any, is_file: bool) -> Any:
@@ -232,6 +216,7 @@ def read_config(path: str | os.PathLike[str]) -> Given:
         return str(path.parent / value) if is_file else import_paths.anchored(value, path.parent)
 
     given = read_toml(path)
+    sources = read_sources(path, given) if path.name == "config.toml" else None
     for name in ("env", "agent"):
         if isinstance(given.get(name), dict):
             raise ReliveError(
@@ -240,10 +225,11 @@ def read_config(path: str | os.PathLike[str]) -> Given:
     files = [name for name, kind in (RunSettings.kinds() | AgentSettings.kinds()).items() if kind == File | None]
     if isinstance(task := given.get("task"), dict) and "detector" in task:
         task["detector"] = beside(task["detector"], False)
-    return {
+    values = {
         name: value if name.endswith(import_paths.TABLES) else beside(value, name in files)
         for name, value in given.items()
     }
+    return ConfigFile(values, sources)
 
 
 def stored_form(kind: type[Settings], name: str, value: Any) -> Any:

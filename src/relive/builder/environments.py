@@ -6,10 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.agents.default_rules import ATARI_ENVS, FRESH_ENVS
+from relive.agents.default_rules import ON_POLICY_ENVS
 from relive.agents.dqn.presets import PRESETS
+from relive.agents.facts import RunFacts
 from relive.agents.offline.settings import IQL
-from relive.builder.config import Config, Given, layered, read_config
+from relive.builder.config import Config, Given, read_config
+from relive.builder.layers import layered
 from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
@@ -26,9 +28,20 @@ from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.spaces_only import read_spaces, spaces_only_env
 from relive.envs.threshold import departure, registered_threshold
 from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch, innermost, open_env_batch
-from relive.training.settings import DEFAULT_OFFLINE_UPDATES, RunSettings
+from relive.training.settings import RunSettings
 
 ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "task", "atari", "other_players")
+_NEED_AN_ENVIRONMENT = (
+    "env_kwargs",
+    "wrappers",
+    "task",
+    "atari",
+    "stop_at",
+    "watch",
+    "video_every_steps",
+    "info_sum",
+    "info_last",
+)
 
 
 def training_source(settings: RunSettings) -> EnvSource:
@@ -50,19 +63,23 @@ def validation_source(settings: RunSettings) -> EnvSource:
 
 
 def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
+    """Returns the run's settings with the defaults for Atari, which decide how the environment is made."""
+    return _with_atari_defaults(config, notices).run
+
+
+def _with_atari_defaults(config: Config, notices: list[str]) -> Config:
     settings, source = config.run, training_source(config.run)
     if not source.names_atari:
         if settings.atari:
             raise ReliveError("atari cannot apply: env is no Atari id, as ALE/Pong-v5 is. Remove it.")
-        return settings
+        return config
     obstacle = source.atari_obstacle()
     if obstacle and settings.atari is None:
         notices.append(
             f"The game gets none of the standard Atari preprocessing, as {obstacle}. "
             "Set atari=true for it, or atari=false to go without this notice."
         )
-    settings = settings.filled(atari=not obstacle)
-    return settings.filled(envs=ATARI_ENVS) if settings.atari and not (config.is_paper or settings.actors) else settings
+    return config.with_run_defaults(RunFacts(is_paper=config.is_paper, takes_atari_preprocessing=not obstacle))
 
 
 class Environments:
@@ -84,34 +101,43 @@ class Environments:
                     f"{config.agent_name} goes on learning in an environment, so name one. "
                     "To learn from the data alone, leave the agent out, or name cql or iql."
                 )
-            settings = with_atari_settled(config, self.notices) if settings.env is not None else settings
-            self.training = self._open_training(settings := self._without_idle_settings(settings), config.agent.fresh)
+            config = _with_atari_defaults(config, self.notices) if settings.env is not None else config
+            config = self._for_offline(config)
+            self.training = self._open_training(config.run, config.agent.fresh)
             spaces = self.training.spaces
         if settings.data is not None and saved is None:
             spaces = self._read_data(config, spaces)
-            settings = settings.replace(data=located(settings.data))
+            config = config.with_run(data=located(settings.data))
         if not is_real:
             has_masks = config.agent.action_masks or (self.dataset and self.dataset.mask is not None)
             self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
-            settings = self._without_environment(self._without_idle_settings(settings))
+            config = _without_environment(self._for_offline(config))
         spaces = self.training.spaces
         self.config = config.for_actions(spaces.actions.is_continuous, self.is_offline)
         self.config.agent.check_actions(spaces)
+        settings = config.run
         if self.config.agent.learns_offline and settings.data is None and settings.warm_start is None:
             self.notices.append(
                 f"{self.config.agent_name} is made for logged data. Without --data it learns from its own play, slowly."
             )
 
-        settings = settings.filled(success_rate=is_real and _tells_success(self.training))
         self.validation: EnvBatch | None = None
         self.is_shared = False  # whether validation plays in an instance of the training's
         if settings.validation:
-            settings = self._open_validation(settings)
-        if settings.other_players and not isinstance(self.training.envs[0], PettingZooAdapter):
+            self._open_validation(settings)
+        game = self.validation.envs[0] if self.validation else None
+        facts = RunFacts(
+            envs=self.training.count,
+            is_offline=self.is_offline,
+            preset_steps=PRESETS[config.preset].steps if config.preset else None,
+            threshold=self._threshold(settings),
+            tells_success=is_real and _tells_success(self.training),
+            other_players=game.others if isinstance(game, PettingZooAdapter) else None,
+        )
+        self.config = self.config.with_run_defaults(facts)
+        self.settings = self.config.run
+        if self.settings.other_players and not isinstance(self.training.envs[0], PettingZooAdapter):
             raise ReliveError("other_players cannot apply: the environment is not a PettingZoo one. Remove it.")
-        usual_steps = PRESETS[config.preset].steps if config.preset else None
-        usual_steps = DEFAULT_OFFLINE_UPDATES if self.is_offline else usual_steps
-        self.settings = settings.resolved(self.training.count, self._threshold(settings), usual_steps)
 
     def _open_training(self, settings: RunSettings, is_fresh: bool) -> EnvBatch:
         """From data alone, it is only validated in. With actors it only shows what theirs are like."""
@@ -120,7 +146,7 @@ class Environments:
             raise ReliveError("ray_address cannot apply without actors. Set that too, as in actors=4.")
         if settings.actors:
             source.check_remakeable()
-        usual = FRESH_ENVS if is_fresh and not settings.actors else 1
+        usual = ON_POLICY_ENVS if is_fresh and not settings.actors else 1
         env_batch = open_env_batch(source, None if settings.actors else settings.envs, usual)
         if (
             settings.envs is None
@@ -133,15 +159,10 @@ class Environments:
             env_batch = open_env_batch(source)
         return self.closing.enter_context(contextlib.closing(env_batch))
 
-    def _open_validation(self, settings: RunSettings) -> RunSettings:
+    def _open_validation(self, settings: RunSettings) -> None:
         self.validation = env_batch = self.training if self.is_offline else self._validation_batch(settings)
         spaces = self.training.spaces
         check_same_spaces(env_batch.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
-        return (
-            settings.filled(other_players=game.others)
-            if isinstance(game := env_batch.envs[0], PettingZooAdapter)
-            else settings
-        )
 
     def _validation_batch(self, settings: RunSettings) -> EnvBatch:
         """Another instance where one can be made, so that nothing which outlasts an episode reaches the training."""
@@ -182,9 +203,10 @@ class Environments:
         self.notices.append(" ".join([f"Read {data_name(data)}: {dataset.summary()}.", *dataset.notes]))
         return spaces
 
-    def _without_idle_settings(self, settings: RunSettings) -> RunSettings:
+    def _for_offline(self, config: Config) -> Config:
         if not self.is_offline:
-            return settings
+            return config
+        settings = config.run
         if settings.episodes or ((settings.envs or 1) > 1 and not settings.atari):
             name = "episodes" if settings.episodes else "envs"
             raise ReliveError(
@@ -192,23 +214,7 @@ class Environments:
             )
         if settings.actors:
             raise ReliveError("actors cannot apply to learning from data alone, which collects nothing. Remove it.")
-        return settings.replace(envs=None)
-
-    def _without_environment(self, settings: RunSettings) -> RunSettings:
-        needy = (
-            "env_kwargs",
-            "wrappers",
-            "task",
-            "atari",
-            "stop_at",
-            "watch",
-            "video_every_steps",
-            "info_sum",
-            "info_last",
-        )
-        if asked := [name for name in settings.changed() if name in needy or "validation_" in name]:
-            raise ReliveError(f"{asked[0]} cannot apply without an environment. Name one, or remove it.")
-        return settings.replace(validation=False)
+        return config.with_run(envs=None)
 
     def _threshold(self, settings: RunSettings) -> float | None:
         judge = (self.validation or self.training).envs[0]
@@ -221,6 +227,12 @@ class Environments:
                 f"{reason}. Set stop_at to stop early."
             )
         return None
+
+
+def _without_environment(config: Config) -> Config:
+    if asked := [name for name in config.run.changed() if name in _NEED_AN_ENVIRONMENT or "validation_" in name]:
+        raise ReliveError(f"{asked[0]} cannot apply without an environment. Name one, or remove it.")
+    return config.with_run_defaults(RunFacts(has_env=False))
 
 
 def _tells_success(env_batch: EnvBatch) -> bool:

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from relive.agents.registry import AGENTS, find_agent
-from relive.builder.config import Given, check_names, layered, read_config
+from relive.builder.config import Given, check_names, read_config
+from relive.builder.layers import layered
 from relive.core.errors import ReliveError
 from relive.core.files import DamagedFile
 from relive.core.run_dir import RunFolder, as_path

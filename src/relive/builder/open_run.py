@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relive.builder.config import Config, Given, configure, is_unnamed, read_config
+from relive.builder.config import Config, ConfigFile, Given, configure, read_config
+from relive.builder.layers import is_unnamed
 from relive.builder.provenance import arguments_of, from_here, is_own_env, read_provenance, write_provenance
 from relive.builder.resume import resumed_config
+from relive.builder.sources_file import write_sources
 from relive.core import locked_files
 from relive.core.errors import ReliveError
 from relive.core.files import write_atomically
@@ -19,6 +21,7 @@ from relive.core.types import State
 from relive.envs.provenance.file_access import listening
 from relive.envs.provenance.fingerprints import Fingerprinter
 from relive.envs.provenance.working_dir import at_home
+from relive.settings.resolve import Sources
 
 if TYPE_CHECKING:
     from relive.builder.build import RunComponents
@@ -98,12 +101,20 @@ def open_run(
             loop.save()  # before the fingerprint is replaced, so that a kill cannot hide the change
         if earlier:
             taken.carry_over(earlier.fingerprint)
-    write_atomically(folder.config, parts.config.toml(read_config(folder.config) if is_resumed else None).encode())
+    _save_config(folder, parts.config, read_config(folder.config) if is_resumed else None)
     if not is_live:
         _keep_provenance(folder, taken, closing)
     if saved is None:
         loop.start()
     return Opened(loop, parts.config, saved is None)
+
+
+def _save_config(folder: RunFolder, config: Config, earlier: ConfigFile | None) -> None:
+    write_atomically(folder.config, config.toml(earlier).encode())
+    if earlier is None:
+        write_sources(folder.config, config.stored(), config.sources)
+    elif earlier.sources:  # an older run's can only be guessed, and a guess is no record
+        write_sources(folder.config, config.stored(), Sources(config.sources.by_name, earlier.sources.dropped))
 
 
 def _is_at_home(given: Given, stored: Given, is_resumed: bool) -> bool:

@@ -1,5 +1,6 @@
 """Which settings a resumed run goes on with."""
 
+import dataclasses
 import json
 from pathlib import PurePath
 from typing import Any
@@ -9,20 +10,21 @@ from relive.agents.settings.base import AgentSettings
 from relive.builder.config import (
     FOR_ONE_START,
     Config,
+    ConfigFile,
     Given,
     check_names,
     configure,
-    is_displaced,
-    is_unnamed,
     read_config,
     spread_agent,
     stored_form,
 )
+from relive.builder.layers import is_displaced, is_unnamed
 from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
 from relive.core.types import State
 from relive.settings.convert import Code, File
+from relive.settings.resolve import Sources, is_from_rule
 from relive.training.settings import RunSettings
 
 _LIMITS = ("steps", "episodes", "stop_at")
@@ -67,7 +69,8 @@ def resumed_config(folder: RunFolder, base: Given, given: Given) -> tuple[Config
     asked = _without_automatic(asked, kind)
 
     displaced = {name for name in CHANGEABLE if is_displaced(RunSettings, name, asked)}
-    config = configure({name: stored[name] for name in stored if name not in displaced}, asked | {"agent": agent})
+    kept = ConfigFile({name: stored[name] for name in stored if name not in displaced}, stored.sources)
+    config = configure(kept, asked | {"agent": agent})
     for part in (config.run, config.agent):
         settings = type(part)
         for name, description in part.describe().items():
@@ -76,6 +79,10 @@ def resumed_config(folder: RunFolder, base: Given, given: Given) -> tuple[Config
                 new = stored_form(settings, name, getattr(part, name))
                 if not _is_same(part.kinds()[name], new, old):
                     raise _conflict(folder, name, old, new)
+    for dropped in config.sources.dropped:
+        if is_from_rule(dropped.source):
+            raise _conflict(folder, dropped.name, dropped.value, f"another, as {dropped.why}")
+    config = _with_saved_sources(config, stored.sources, asked)
     if not folder.has_progress:
         return config, None
 
@@ -84,7 +91,15 @@ def resumed_config(folder: RunFolder, base: Given, given: Given) -> tuple[Config
     state = Checkpoints(folder.checkpoints).load(None)[0]
     _check_unedited(folder, config, state["settings"])
     run = config.run if "ledger" in state["actor"] else _extended(config.run, state, asked)  # a live run has no end
-    return Config(run, config.agent, config.preset), state["actor"]
+    return dataclasses.replace(config, run=run), state["actor"]
+
+
+def _with_saved_sources(config: Config, saved: Sources | None, asked: Given) -> Config:
+    """Saying a fixed setting again does not change where it came from."""
+    if saved is None:
+        return config
+    kept = {name: source for name, source in saved.by_name.items() if not (name in asked and name in CHANGEABLE)}
+    return dataclasses.replace(config, sources=Sources({**config.sources.by_name, **kept}, saved.dropped))
 
 
 def fixed_settings(config: Config) -> State:

@@ -16,6 +16,7 @@ from relive.core.errors import ReliveError, suggestion
 UNNAMED = "<passed in Python>"  # stands in a config file for what has no name to be rebuilt from
 
 TABLES = ("kwargs", "columns")  # how the names of settings that are dicts end
+_PACKAGE = "relive"
 _PATHS = ("data", "probe_states")
 
 LOADED_PREFIX = "_relive_user_"  # of a module that was loaded as file.py
@@ -91,6 +92,9 @@ def name_of(code: Any) -> str:
         return UNNAMED
     if getattr(module, name, None) is not code:
         return UNNAMED
+    package = sys.modules[_PACKAGE]
+    if code.__module__.startswith(f"{_PACKAGE}.") and name in package.__all__ and getattr(package, name) is code:
+        return f"{_PACKAGE}:{name}"  # inner modules may move
     place = code.__module__ if getattr(module, "__package__", "") else Path(file).resolve()
     return f"{place}:{name}"
 

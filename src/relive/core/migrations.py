@@ -1,17 +1,70 @@
 """Brings what earlier releases saved up to today's format, so that no other module knows of the earlier ones.
 
 Format 1 has no images, history, masks or priorities. Format 2 has no continuous actions, goals, games, data, actors or
-reward machines. Format 3 has no score, extra replay columns or live hyperparameters.
+reward machines. Format 3 has no score, extra replay columns, live hyperparameters or sources of settings.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from relive.core.types import State
 
 _PANEL_NOT_YET_SIZED = 2560  # validation's largest panel, which it shrinks once it has seen an episode
+
+# What a config.toml or a sweep of each format meant by saying nothing, where these are now automatic.
+UNSAID: dict[int, State] = {3: {}}
+UNSAID[2] = {"hindsight": False, "success_rate": False, "logic_keys": [], "counterfactual": False}
+UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
+
+# Up to format 3, a public class or function was stored under the inner module that defined it.
+_INNER_MODULES = {
+    "relive.agents.a3c_settings": ("A3C",),
+    "relive.agents.actor_critic_settings": ("DDPG", "SAC", "TD3"),
+    "relive.agents.algorithm_settings": ("Algorithm",),
+    "relive.agents.dqn_settings": ("DQN",),
+    "relive.agents.offline_settings": ("CQL", "IQL"),
+    "relive.agents.planner_settings": ("Lookahead", "Tabular"),
+    "relive.api.simulation": ("Simulated",),
+    "relive.envs.atari": ("make_atari",),
+    "relive.envs.automaton": ("Automaton",),
+    "relive.envs.bundled.bit_flipping": ("BitFlipping",),
+    "relive.envs.bundled.grid_world": ("GridWorld",),
+}
+_PUBLIC_NAMES = {f"{module}:{name}": f"relive:{name}" for module, names in _INNER_MODULES.items() for name in names}
+
+
+def upgraded_config(version: int, settings: State) -> State:
+    """Returns the settings of a run's config.toml of that format, with all that it implied spelled out."""
+    # Before there was round_images, pictures were always rounded. Since then, a run with images always states it.
+    rounding = {"round_images": True} if settings.get("pixels") is True else {}
+    return UNSAID[version] | rounding | with_public_names(settings)
+
+
+def with_public_names(settings: State) -> State:
+    """Returns the settings with each inner path of a public class replaced by `relive:Name`."""
+    return {
+        name: _PUBLIC_NAMES.get(value, value) if isinstance(value, str) else value for name, value in settings.items()
+    }
+
+
+def guessed_sources(
+    values: State, *, defaults: Mapping[str, Any], automatic: Collection[str], preset: str, preset_values: State
+) -> dict[str, str]:
+    """Returns a likely source for each of an agent's `values`, for a config that was saved without its sources."""
+
+    def source(name: str, value: Any) -> str:
+        if name in preset_values:
+            return f"preset {preset}" if value == preset_values[name] else "config file"
+        if name == "epsilon" and value == 0 and values.get("noisy"):
+            return "rule noisy_nets"
+        if value is None if defaults[name] is None else value == defaults[name]:
+            return "default"
+        return "earlier run" if name in automatic else "config file"
+
+    return {name: source(name, value) for name, value in values.items()}
 
 
 def upgraded(kind: str, version: int, state: State) -> State:

@@ -22,7 +22,7 @@ from relive.builder.environments import Environments
 from relive.builder.resume import fixed_settings
 from relive.core.errors import ReliveError
 from relive.core.files import FORMAT, NewerFile
-from relive.core.migrations import upgraded
+from relive.core.migrations import upgraded, with_public_names
 from relive.core.output_paths import output_path
 from relive.core.schedules import Counters
 from relive.core.types import Batch, State
@@ -67,7 +67,7 @@ class AgentModule(LightningModule):
         if theirs := [name for name in (*_LIGHTNINGS_OWN, "out") if name in given]:
             raise ReliveError(f"{theirs[0]} cannot apply under Lightning, whose Trainer sees to that. Remove it.")
         with contextlib.ExitStack() as closing:
-            environments = Environments(configure(base, given | {"device": "cpu"}), closing)
+            environments = Environments(configure(base, with_public_names(given) | {"device": "cpu"}), closing)
             self._parts = parts = assemble(environments, is_new=True)
             weakref.finalize(self, closing.pop_all().close)
         for notice in filter(None, parts.notices):

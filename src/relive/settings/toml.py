@@ -11,13 +11,11 @@ import tomli_w
 
 from relive.core.errors import ReliveError
 from relive.core.import_paths import UNNAMED
+from relive.core.migrations import UNSAID as UNSAID
+from relive.core.migrations import upgraded_config
 from relive.settings.convert import parse_literal
 
 FORMAT = 3
-# What a run's config of each format meant by saying nothing, where these are now automatic.
-UNSAID: dict[int, dict[str, Any]] = {3: {}}
-UNSAID[2] = {"hindsight": False, "success_rate": False, "logic_keys": [], "counterfactual": False}
-UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 
 # Strings and comments come first, so that the words are matched only outside them.
 _PYTHON_WORDS = re.compile(
@@ -58,9 +56,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     is_from_a_run, version = "format" in settings, settings.pop("format", FORMAT)
     if version not in list(UNSAID):
         raise ReliveError(f"{path} has format {version}, and this relive reads up to format {FORMAT}. Upgrade relive.")
-    if version <= 3 and is_from_a_run and settings.get("pixels") is True:  # which always rounded its pictures
-        settings.setdefault("round_images", True)
-    return UNSAID[version] | settings
+    return upgraded_config(version, settings) if is_from_a_run else settings
 
 
 def _as_toml_word(match: re.Match[str]) -> str:

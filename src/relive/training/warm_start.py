@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from relive.agents.settings.base import AgentSettings
+from relive.agents.settings.weights import SHAPING, STORING
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import ObservationSpec
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import Array, State, nest
 from relive.envs.spaces import check_same_spaces
 from relive.policy.file import PolicyFile
-from relive.policy.file_kinds import read_policy
 from relive.policy.policy import Policy, policy_from_graph
 from relive.replay.kernels import NO_ROW
 from relive.settings.toml import read_toml
@@ -19,51 +19,6 @@ from relive.training.compiled_agent import CompiledAgent
 from relive.training.learner import Learner
 from relive.training.settings import RunSettings
 from relive.training.storage.checkpoints import Checkpoints
-
-# The settings that decide what a replay holds, and those that decide which weights a network has.
-_STORING = ("pixels", "image_layout", "grayscale", "resize", "image_keys", "round_images", "action_masks")
-_SHAPING = (
-    *_STORING[:-1], "image_encoder", "history", "history_actions", "hidden", "layer_norm", "normalize_observations",
-    "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy", "clamp_targets", "critics", "actor_hidden",
-    "batch_norm", "conditioning", "logic_epsilon", "vae", "vae_latents", "vae_hidden", "latent_goals", "model_hidden",
-    "bins", "heuristic",
-)  # fmt: skip
-# Those that give its weights their meaning. One that names code is never taken from a run's files.
-_INHERITED = {*_SHAPING, "activation", "gamma", "reward_clip", "normalize_rewards", "value_min", "value_max", "noise"}
-_INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges"}
-_INHERITED -= {"heuristic", "image_keys", "round_images"}  # the last two follow from the policy's own view
-
-
-def source_config(settings: RunSettings) -> State:
-    """That of the run to start from. Empty for a policy file that has left its run."""
-    source = as_path(settings.warm_start, "warm_start")
-    try:
-        return read_toml(RunFolder(source if source.is_dir() else source.parent).config)
-    except ReliveError:
-        return {}
-
-
-def with_source_settings(agent: AgentSettings, settings: RunSettings) -> AgentSettings:
-    """With the source run's network, discount and scales as defaults."""
-    stored = source_config(settings)
-    try:
-        theirs = {
-            name: agent.converted(name, stored[name]) for name in agent.describe() if name in _INHERITED & {*stored}
-        }
-    except ReliveError:  # it is another kind of agent's
-        return agent
-    differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
-    # Twice, as one may apply only once a later one is set.
-    return agent.with_defaults(differing).with_defaults(differing)
-
-
-def source_policy(settings: RunSettings) -> PolicyFile:
-    source = as_path(settings.warm_start, "warm_start")
-    if not source.exists():
-        raise ReliveError(f"There is no {source} to start from. Give a run's folder or a policy file as warm_start.")
-    if source.is_file() and (settings.warm_start_optimizer or settings.warm_start_replay):
-        raise ReliveError("A policy file holds no optimiser or replay. Give its run's folder as warm_start.")
-    return read_policy(source if source.is_file() else RunFolder.existing(source).policy)
 
 
 def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, policy: PolicyFile) -> list[str]:
@@ -73,7 +28,7 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
     try:
         compiled.set_weights(policy.weights, f"warm_start {source}")
     except ReliveError as error:
-        raise ReliveError(f"{error}{_what_differs(source, agent, _SHAPING)}") from None
+        raise ReliveError(f"{error}{_what_differs(source, agent, SHAPING)}") from None
     check_same_spaces(
         compiled.spaces, policy.obs_spec.given, policy.actions, "This environment", f"the run in {source}"
     )
@@ -84,7 +39,7 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         notices.append(
             f"The weights of {source} fit, but this network computes other values with them than that run's did. "
             "Use the same activation, and the same code for a network of your own."
-            + _what_differs(source, agent, ("activation", *_SHAPING))
+            + _what_differs(source, agent, ("activation", *SHAPING))
         )
     if agent.heuristic is not None and (other := _what_differs(source, agent, ("heuristic", "heuristic_weight"))):
         notices.append(f"Those weights give values less that run's heuristic, so another one shifts them.{other}")
@@ -100,7 +55,7 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
     if settings.warm_start_replay and not _stores_alike(compiled.spaces.obs_spec, policy.obs_spec):
         raise ReliveError(
             f"warm_start_replay cannot apply: the replay of {source} holds other images or masks than this run stores."
-            f"{_what_differs(source, agent, _STORING)} Set the same, or leave warm_start_replay out."
+            f"{_what_differs(source, agent, STORING)} Set the same, or leave warm_start_replay out."
         )
     if settings.warm_start_replay and (agent.keep_latents or read_toml(RunFolder(source).config).get("keep_latents")):
         raise ReliveError(

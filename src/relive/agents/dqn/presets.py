@@ -4,10 +4,7 @@ docs/presets.md names the sources in full. The papers count emulator frames, fou
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from relive.core.observation_spec import ObservationSpec
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,19 +14,6 @@ class Preset:
     # For a paper's agent: what it does with images. relive's own defaults for images then do not apply.
     images: dict[str, Any] | None = None
     steps: int | None = None
-
-    def for_images(self, obs_spec: "ObservationSpec") -> dict[str, Any]:
-        """As much of `images` as suits these: a grid is no screen, and frames that come stacked need no history."""
-        from relive.core.observation_spec import image_axes
-        from relive.envs.observations.images import is_picture
-
-        shapes = {field.name: field.shape for field in obs_spec.given}
-        axes = [image_axes(shapes[image.name], image.layout) for image in obs_spec.images]
-        if not all(is_picture((height, width)) for _, height, width, _ in axes):
-            return {}
-        suits = {"grayscale": all(channels in (1, 3) for *_, channels in axes)}
-        suits["history"] = suits["grayscale"] and all(frames == 1 for frames, *_ in axes)
-        return {name: value for name, value in (self.images or {}).items() if suits.get(name, True)}
 
 
 # A preset's number holds only while the setting that gives it its meaning is the preset's too.

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from relive.core.observation_spec import Layout, ObservationSpec
     from relive.envs.spaces import Spaces
 
+LARGEST_SIDE = 4096
 _PIXELS = {"pixels": (True, None)}
 IMAGE_SETTINGS = (
     "image_keys", "image_layout", "grayscale", "resize", "round_images", "random_shift_pixels", "image_encoder",
@@ -34,7 +35,7 @@ class ObservationSettings(Settings):
     grayscale: bool = setting(False, "Turn colour images grey.", only_with=_PIXELS)
     resize: int | tuple[int, int] | None = setting(
         None, "Shrink images until no side is longer than this; or give [height, width].",
-        unit="pixels", at_least=1, at_most=4096, only_with=_PIXELS,
+        unit="pixels", at_least=1, at_most=LARGEST_SIDE, only_with=_PIXELS,
     )  # fmt: skip
     round_images: bool | None = setting(
         None, "Save memory by storing pictures from 0 to 1 or to 255 as bytes, and shrunk whole numbers as whole.",

@@ -1,7 +1,6 @@
 """The run behind an `Online`: its folder, its loop, and the work that is done under its lock."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 from typing import Any
@@ -13,6 +12,7 @@ from relive.api.online.tickets import TicketFile
 from relive.builder.config import Config, Given
 from relive.builder.environments import Environments
 from relive.builder.open_run import Request, open_run
+from relive.builder.warm_start import with_source_agent
 from relive.core.errors import ReliveError
 from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.spaces_only import read_spaces
@@ -45,7 +45,7 @@ class OnlineSettings(Settings):
 class LiveRun:
     def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
         from relive.builder.actors import stream_policy_for
-        from relive.builder.build import assemble, with_source_agent
+        from relive.builder.build import assemble
 
         def make_actor(compiled: Any, agent: Any, seed: int) -> ExternalActor:
             if agent.fresh:
@@ -64,7 +64,6 @@ class LiveRun:
             if saved:
                 earlier = read_spaces(saved["spaces"])
                 check_same_spaces(spaces, earlier.fields, earlier.actions, "This program", "the run")
-            config = dataclasses.replace(config, run=config.run.replace(validation=False))
             return assemble(Environments(config, closing, saved, spaces), saved is None, make_actor)
 
         action = spaces.actions.stored_field

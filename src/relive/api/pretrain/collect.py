@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from relive.agents.auxiliary.pretrain_settings import SourceSettings
-from relive.builder.config import Given, layered
+from relive.builder.config import Given
 from relive.builder.environments import ENV_SETTINGS, playing_source
+from relive.builder.layers import layered
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relive.agents import default_rules
 from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
+from relive.agents.default_values import usual_size
 from relive.api.pretrain.collect import ENV_NAMES, PretrainingData
 from relive.builder.config import Given
 from relive.core.errors import ReliveError, suggestion
@@ -84,7 +84,7 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
 
     path, gathered = new_file(out), PretrainingData(env, asked, given, check=images_in)
     spaces, (images, layout) = gathered.spaces, images_in(gathered)
-    resize = asked.resize or default_rules.usual_size(dataclasses.replace(spaces.obs_spec, images=images))
+    resize = asked.resize or usual_size(dataclasses.replace(spaces.obs_spec, images=images))
     images = find_images(spaces, layout, asked.grayscale, resize)
     if bears_rounding(spaces, images, gathered.dataset.observation):
         images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)

@@ -1,15 +1,15 @@
 """Turns a grid of settings into a list of runs, and refuses it if any of them could not start."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from relive.builder.config import FOR_ONE_START, Config, Given, configure, is_unnamed, parse_assignments
+from relive.builder.config import FOR_ONE_START, Config, Given, configure, parse_assignments
 from relive.builder.environments import ENV_SETTINGS, Environments
+from relive.builder.layers import is_unnamed
 from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.data.load import located
@@ -126,7 +126,7 @@ def _settings_to_pass(config: Config) -> Given:
     """As plain data, so that a config file edited during the sweep changes none of its runs."""
     if config.run.watch:
         raise ReliveError("watch cannot apply to a sweep. Use video_every_steps, or `relive play` on one of its runs.")
-    stored = dataclasses.replace(config, run=config.run.replace(data=located(config.run.data))).stored()
+    stored = config.with_run(data=located(config.run.data)).stored()
     # An agent's setting that is stated at its default still overrides a preset, or a default for images.
     settings = {name: stored[name] for name in ("agent", "seed", *config.run.changed(), *config.agent.stated())}
     if config.unsettled:  # its environment could not be made here

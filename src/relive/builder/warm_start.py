@@ -1,0 +1,60 @@
+"""What a new run takes from the one that it starts from, before its networks are built: the agent and its settings."""
+
+from relive.agents.registry import AGENTS, USUAL
+from relive.agents.settings.base import AgentSettings
+from relive.agents.settings.weights import INHERITED
+from relive.builder.config import Config, configure
+from relive.core.errors import ReliveError
+from relive.core.run_dir import RunFolder, as_path
+from relive.core.types import State
+from relive.policy.file import PolicyFile
+from relive.policy.file_kinds import read_policy
+from relive.settings.resolve import WARM_START, Layers, Sources
+from relive.settings.toml import read_toml
+from relive.training.settings import RunSettings
+
+
+def with_source_agent(config: Config) -> Config:
+    """Returns the config with the source run's agent, if it names none and that is no kind of DQN."""
+    if config.unsettled is None or config.run.warm_start is None or config.run.data is not None:
+        return config
+    name = str(source_config(config.run).get("agent"))
+    if name not in AGENTS or issubclass(AGENTS[name], AGENTS[USUAL[0]]):
+        return config
+    base, given = config.unsettled
+    return configure(base, given | {"agent": name}).with_agent_source(WARM_START)
+
+
+def with_source_settings(layers: Layers[AgentSettings], run: RunSettings) -> Layers[AgentSettings]:
+    """Returns the layers over the source run's network, discount and scales."""
+    stored = source_config(run)
+    agent = layers.settings
+    try:
+        theirs = {
+            name: agent.converted(name, stored[name]) for name in agent.describe() if name in INHERITED & {*stored}
+        }
+    except ReliveError:  # it is another kind of agent's
+        return layers
+    differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
+    # Twice, as one may apply only once a later one is set. So only the second time's drops count.
+    first = layers.over(WARM_START, differing)
+    return Layers(first.settings, Sources(first.sources.by_name, layers.sources.dropped)).over(WARM_START, differing)
+
+
+def source_config(settings: RunSettings) -> State:
+    """Returns the config of the run to start from; empty for a policy file that has left its run."""
+    source = as_path(settings.warm_start, "warm_start")
+    try:
+        return read_toml(RunFolder(source if source.is_dir() else source.parent).config)
+    except ReliveError:
+        return {}
+
+
+def source_policy(settings: RunSettings) -> PolicyFile:
+    """Returns the policy to start from."""
+    source = as_path(settings.warm_start, "warm_start")
+    if not source.exists():
+        raise ReliveError(f"There is no {source} to start from. Give a run's folder or a policy file as warm_start.")
+    if source.is_file() and (settings.warm_start_optimizer or settings.warm_start_replay):
+        raise ReliveError("A policy file holds no optimiser or replay. Give its run's folder as warm_start.")
+    return read_policy(source if source.is_file() else RunFolder.existing(source).policy)
