@@ -13,7 +13,7 @@ import relive
 from relive.cli import check, evaluate, export, play, pretrain, record, report, sweep, train, tune
 from relive.cli.help import setting_groups, settings_help
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, using_command_line
 from relive.settings.foreign_names import STABLE_BASELINES3, SYNONYMS
 
 _COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, pretrain)
@@ -77,6 +77,7 @@ def _unexpected(extras: list[str], flags: list[str]) -> ReliveError:
     return ReliveError(f"Did not expect {' '.join(extras)}. Add --help to see what this command takes.")
 
 
+@using_command_line()
 def main(words: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a narrow encoding should not fail on a path's accents
