@@ -116,6 +116,11 @@ class Settings(metaclass=_Checked):
                 raise ReliveError(f"{name} must be {bound.replace('_', ' ')} {limit}, not {given!r}.")
         return value
 
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        """Returns whether `name` may be given to this class."""
+        return name in cls.describe() and name not in cls.idle
+
     def check(self) -> None:
         """Raises ReliveError for values that do not fit together."""
 
