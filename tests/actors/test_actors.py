@@ -1,4 +1,4 @@
-"""Actors in other processes: what they deliver, that runs repeat, and how their faults end."""
+"""Actors in other processes: the steps that they send, that runs repeat, and how their faults end."""
 
 import functools
 import os
@@ -19,13 +19,13 @@ from small_runs import Run, refusal
 
 import relive
 
-BRIEF = dict(steps=200, warmup_steps=40, actor_request_steps=16, validation=False, tensorboard=False)
+SHORT = dict(steps=200, warmup_steps=40, actor_request_steps=16, validation=False, tensorboard=False)
 TRACED = dict(executor="auto")  # so that actors start without torch
 NO_VALIDATION = ["last.safetensors", "episodes.csv"]
 
 
 def survivors(wait_seconds=0):
-    """Of the processes that stepped a Counter, or that it started."""
+    """Returns those still alive of the processes that stepped a Counter, or that it started."""
 
     def is_alive(pid):
         try:
@@ -47,7 +47,7 @@ def assert_all_true(run, count):
         assert (next_ids, reward, end) == ([name, step + 1, action], action, "truncated" * (step == 9))
 
 
-def test_actors_deliver_true_steps_at_the_configured_pace_and_are_logged_apart():
+def test_actors_deliver_true_steps_at_the_configured_replay_ratio_and_are_logged_apart():
     run = Run(
         Counter,
         actors=3,
@@ -99,7 +99,7 @@ CASES = {
 @pytest.mark.parametrize("settings", CASES.values(), ids=CASES)
 def test_a_run_repeats_and_resumes_exactly(settings):
     """The broken run's first part is a second run with the same seed."""
-    settings = BRIEF | settings | dict(checkpoint_every_steps=133)
+    settings = SHORT | settings | dict(checkpoint_every_steps=133)
     assert train("unbroken", **settings).updates > 10
     assert train_until(133, "broken", **settings).steps == 133
     assert resume("broken") == []
@@ -141,13 +141,13 @@ def test_a_lost_actor_is_replaced_and_its_open_episode_is_cut_short(fault, words
 def test_after_the_stated_replacements_the_run_is_saved_and_stops():
     settings = dict(env_kwargs=dict(fault="kill", times=2), actors=1, actor_restarts=1, actor_request_steps=8)
     with pytest.raises(relive.ReliveError, match=r"Actor 0 was killed by SIGKILL, and actor_restarts=1"):
-        train("run", Counter, **BRIEF | settings)
+        train("run", Counter, **SHORT | settings)
     assert survivors() == []
     assert relive.load("run", "last").step == 48
 
 
 def test_an_exception_in_an_actor_comes_with_its_traceback_after_a_checkpoint():
-    settings = BRIEF | dict(env_kwargs=dict(fault="raise"), actors=1, actor_request_steps=8)
+    settings = SHORT | dict(env_kwargs=dict(fault="raise"), actors=1, actor_request_steps=8)
     with pytest.raises(ZeroDivisionError, match="the simulator broke") as raised:
         train("run", Counter, **settings)
     assert "in _misbehave" in str(raised.value.__cause__)
@@ -203,7 +203,7 @@ def test_a_large_batch_is_acted_on_in_chunks_with_the_same_result(settings):
         (Drift, dict(agent="PPO"), "relive has no PPO. Leave the agent out"),
     ],
 )
-def test_what_cannot_be_spread_is_refused(env, settings, words):
+def test_what_cannot_be_distributed_is_refused(env, settings, words):
     assert words in refusal(env, **settings)
     assert not Path("runs").exists()
 
@@ -212,7 +212,7 @@ def test_a_long_replay_on_resume_is_no_hang_and_the_executor_may_change():
     def slow():
         return gym.wrappers.TransformReward(Counter(), lambda reward: time.sleep(0.03) or reward)
 
-    train("run", slow, **BRIEF | dict(actors=1, envs=16, steps=128, actor_timeout_seconds=3))
+    train("run", slow, **SHORT | dict(actors=1, envs=16, steps=128, actor_timeout_seconds=3))
     assert [one for one in resume("run", env=slow, steps=150, executor="eager") if "rounding" not in one] == []
 
 

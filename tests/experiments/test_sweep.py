@@ -19,26 +19,37 @@ from relive.experiments.sweep.plan import make_plan, parse_grid
 from relive.reporting.sweep_index import SweepFolder
 
 GAME = """
-import os, sys, time
+import atexit, os, subprocess, sys, time
 import gymnasium as gym
+
+IN_WORKER = sys.argv[0].endswith("processes.py")  # the sweep itself makes each environment once, to check it
 
 class Game(gym.Wrapper):
     def __init__(self, mood="fine", size=1):
         super().__init__(gym.make("CartPole-v1"))
-        self.mood, self.age = mood, 0
+        self.mood = mood
+        self.age = 0
         if os.path.exists("mended"):
             self.mood = "fine"
         if self.mood == "raises":
             raise RuntimeError("no <b>licence</b>")
-        if self.mood == "dies" and "sweep_child" in sys.argv[0]:
+        if self.mood == "dies" and IN_WORKER:
+            simulator = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+            print("last words of", simulator.pid)
             os._exit(9)
-        if self.mood == "spoils" and "sweep_child" in sys.argv[0]:
+        if self.mood == "exits" and IN_WORKER:
+            sys.exit(0)
+        if self.mood == "spoils" and IN_WORKER:
             self.env.unwrapped.reset = lambda: None
 
     def step(self, action):
         self.age += 1
         if self.age == 150:
             print("chatter")
+            atexit.register(print, "exit function")
+        if self.mood == "hangs" and IN_WORKER:
+            print("hanging")
+            time.sleep(300)
         if self.mood == "slow":
             time.sleep(0.1)
         return self.env.step(action)
@@ -75,9 +86,12 @@ def test_values_are_split_outside_brackets_and_quotes(option, values):
 
 def test_a_plan_is_the_whole_grid_for_each_seed():
     plan = plan_of(
-        "hidden=[64,64],[128]", "env-kwargs.size=1,2", seeds=2, base={"gamma": 0.5},
+        "hidden=[64,64],[128]",
+        "env-kwargs.size=1,2",
+        seeds=2,
+        base={"gamma": 0.5},
         assignments=["seed=7", "env_kwargs.mood=calm"],
-    )  # fmt: skip
+    )
     assert [
         (run["seed"], run["hidden"], run["env_kwargs"], run["gamma"], run["threads"]) for run in plan.runs.values()
     ] == [
@@ -179,16 +193,21 @@ def test_failures_are_shown_and_retried_and_stop_nothing_else():
         "--seed",
         3,
         "--over",
-        "env_kwargs.mood=raises,dies,spoils,fine",
+        "env_kwargs.mood=raises,dies,exits,spoils,fine",
         *FLAGS,
     ]
     done = command(*words, "--json")
-    assert (done.status, statuses(done)) == (1, ["failed"] * 3 + ["finished"])
-    raises, dies, spoils, fine = done.json["runs"]
+    assert (done.status, statuses(done)) == (1, ["failed"] * 4 + ["finished"])
+    raises, dies, exits, spoils, fine = done.json["runs"]
     assert raises["error"] == "RuntimeError: no <b>licence</b>" and 'game.py", line' in done.err
     assert "status 9" in dies["error"] and "old Gym interface" in spoils["error"]
     assert "no &lt;b&gt;licence&lt;/b&gt;" in Path("sweep/report.html").read_text(encoding="utf-8")
-    assert "chatter" in Path(fine["log"]).read_text()
+    assert exits["error"] == "SystemExit: 0"
+    assert 'game.py", line' in Path(raises["log"]).read_text()
+    assert re.search("chatter.*exit function", Path(fine["log"]).read_text(), re.DOTALL)
+    simulator = int(Path(dies["log"]).read_text().rpartition("last words of")[2])
+    if os.name == "posix" and psutil.pid_exists(simulator):
+        assert not is_alive(psutil.Process(simulator))
     assert all(Path(picture).read_bytes().startswith(b"\x89PNG") for picture in done.json["pictures"])
 
     run = Path(fine["run"])
@@ -198,8 +217,8 @@ def test_failures_are_shown_and_retried_and_stop_nothing_else():
 
     written = (run / "policy.safetensors").stat().st_mtime_ns
     again = command(*words, "--max-minutes", "0.005")  # too short for a child to begin
-    assert "skipping 1 finished run, resuming 0 and starting 3" in again.err
-    assert "4_mood=fine_seed=3" in again.out and "run the same command again" in again.out
+    assert "skipping 1 finished run, resuming 0 and starting 4" in again.err
+    assert "5_mood=fine_seed=3" in again.out and "run the same command again" in again.out
     assert (run / "policy.safetensors").stat().st_mtime_ns == written
     assert not psutil.Process().children()
 
@@ -252,6 +271,26 @@ def test_a_sweep_that_is_interrupted_or_killed_saves_its_runs_and_ends_as_if_unb
     assert Path("sweep/seed=0/episodes.csv").read_bytes() == Path("alone/episodes.csv").read_bytes()
     (group,) = done.json["groups"]
     assert group["validation"]["return"]["iqm"] == read_rows("alone/validation.csv")[-1]["validation_best"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
+def test_a_second_interrupt_kills_a_run_that_hangs():
+    words = ["sweep", "game.py:Game", "--seeds", "1", "--set", "env_kwargs.mood=hangs", *FLAGS]
+    log = Path("sweep/logs/seed=0.log")
+    with subprocess.Popen([sys.executable, "-m", "relive", *words]) as sweep:
+        try:
+            while not (log.exists() and "hanging" in log.read_text()):
+                assert sweep.poll() is None
+                time.sleep(0.05)
+            (run,) = psutil.Process(sweep.pid).children()
+            sweep.send_signal(signal.SIGINT)
+            with pytest.raises(subprocess.TimeoutExpired):  # it waits for the run to save
+                sweep.wait(1)
+            sweep.send_signal(signal.SIGINT)
+            assert sweep.wait() == 130
+        finally:
+            sweep.kill()
+    assert not is_alive(run)
 
 
 def is_alive(process):

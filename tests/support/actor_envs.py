@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Counter(gym.Env):
-    """Sees [a number drawn for the episode, its step, the last action], and never ends before 10 steps.
+    """Observes [a number drawn for the episode, its step, the last action], and never ends before 10 steps.
 
     The first `times` processes to take their 25th step meet the `fault`.
     """
@@ -21,15 +21,20 @@ class Counter(gym.Env):
     action_space = gym.spaces.Discrete(4)
 
     def __init__(self, fault="", times=1, has_helper=False):
-        self.fault, self.times, self.has_helper, self.total_steps = fault, times, has_helper, 0
+        self.fault = fault
+        self.times = times
+        self.has_helper = has_helper
+        self.total_steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.name, self.time = self.np_random.integers(10**6), 0
+        self.name = self.np_random.integers(10**6)
+        self.time = 0
         return np.float32([self.name, 0, 0]), {}
 
     def step(self, action):
-        self.total_steps, self.time = self.total_steps + 1, self.time + 1
+        self.total_steps += 1
+        self.time += 1
         if self.total_steps == 1:
             Path(f"{os.getpid()}.pid").write_text(str("torch" in sys.modules))
             if self.has_helper:  # as a simulator that runs apart

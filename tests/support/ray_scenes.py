@@ -93,13 +93,16 @@ def sweep(address, steps):
 def train_and_lose_a_node(address, node, steps):
     """Once the run has begun, its files are gone, as they would be absent on another machine."""
     training = relive.Training("code/pole.py:make", actors=4, ray_address=address, steps=steps, out="run")
-    notices, used = [], nodes_used()
+    notices = []
+    used = nodes_used()
     for file in Path("code").glob("*.py"):
         file.unlink()
     for event in training:
-        notices += [event.message] * (event.kind == "notice")
+        if event.kind == "notice":
+            notices.append(event.message)
         if node and event.step >= steps / 3:
-            node, _ = None, node.kill_all_processes(check_alive=False)
+            node.kill_all_processes(check_alive=False)
+            node = None
     score = relive.evaluate(training.result.policy, "CartPole-v1").mean_return
     found = {"steps": training.result.steps, "stored": training._loop.learner.buffer.transitions}
     return found | {"nodes": used, "notices": notices, "score": score}

@@ -1,4 +1,4 @@
-"""Takes the user's own source files to a worker on another machine."""
+"""Sends the user's own source files to a worker on another machine."""
 
 import atexit
 import os
@@ -18,26 +18,30 @@ from relive.core import import_paths
 
 @dataclass(frozen=True)
 class CodeBundle:
-    """Calling it, in the worker, unpacks the files and then makes the worker."""
+    """A worker's factory with the source files that it needs. Calling it unpacks them and returns the worker."""
 
-    files: dict[str, bytes]  # by their paths where they came from
+    files: dict[str, bytes]  # by their paths on the sender
     search_paths: list[str]
     working_folder: str
-    start: bytes  # pickled apart, since unpickling it may import the files
+    factory: bytes  # pickled separately, since unpickling it may import the files
 
     @classmethod
-    def around(cls, start: bytes) -> "CodeBundle":
-        """With every Python file that has been imported from outside the installed packages."""
+    def around(cls, factory: bytes) -> "CodeBundle":
+        """Returns `factory` with every Python file imported from outside the installed packages."""
         installed = [*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages()]
         installed.append(str(Path(__file__).parents[2]))
-        foreign = tuple(os.path.join(Path(path).resolve(), "") for path in installed)
+        installed_prefixes = tuple(os.path.join(Path(path).resolve(), "") for path in installed)
         modules = [module for name, module in list(sys.modules.items()) if name != "__main__"]
-        named = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
-        paths = {Path(file).resolve() for file in named if isinstance(file, str) and file.endswith(".py")}
-        files = {str(path): path.read_bytes() for path in paths if not str(path).startswith(foreign) and path.is_file()}
+        module_files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+        paths = {Path(file).resolve() for file in module_files if isinstance(file, str) and file.endswith(".py")}
+        files = {
+            str(path): path.read_bytes()
+            for path in paths
+            if not str(path).startswith(installed_prefixes) and path.is_file()
+        }
         searched = [str(Path(path).resolve()) for path in sys.path]
-        folders = [one for one in searched if any(file.startswith(os.path.join(one, "")) for file in files)]
-        return cls(files, folders, os.getcwd(), start)
+        folders = [folder for folder in searched if any(file.startswith(os.path.join(folder, "")) for file in files)]
+        return cls(files=files, search_paths=folders, working_folder=os.getcwd(), factory=factory)
 
     def __call__(self) -> Any:
         folders = self.search_paths
@@ -46,10 +50,11 @@ class CodeBundle:
         sys.path += [folder for folder in folders if folder not in sys.path]
         if os.path.isdir(self.working_folder):  # a shared disk has the environment's data files too
             os.chdir(self.working_folder)
-        make_worker: Callable[[], Any] = pickle.loads(self.start)
+        make_worker: Callable[[], Any] = pickle.loads(self.factory)
         return make_worker()
 
     def _unpack(self) -> list[str]:
+        """Writes the files to a temporary folder, and returns the search paths as they are within it."""
         root = Path(tempfile.mkdtemp(prefix="relive_"))
         atexit.register(shutil.rmtree, root, ignore_errors=True)
 

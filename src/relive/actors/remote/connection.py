@@ -5,7 +5,6 @@ with any number of heartbeats and then its result. It may answer either with a `
 bytes: `ChildProcess` on this machine, or `RayActor`.
 """
 
-import contextlib
 import functools
 import pickle
 import queue
@@ -16,7 +15,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import cloudpickle
 
@@ -79,27 +78,33 @@ class Ready:
 class Failure:
     """An exception that was raised in a worker."""
 
-    pickled: bytes  # empty if it cannot be raised again as it is
-    summary: str  # its type and message
+    kind: Literal["mistake", "exception", "exit"]  # a ReliveError; any other Exception; SystemExit or Ctrl-C
+    message: str  # led by the exception's type, unless it is a mistake
     traceback: str
+    pickled: bytes = b""  # empty if it cannot be raised again as it is
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         """Returns `error` in a form that can always be pickled."""
-        pickled = b""
-        if isinstance(error, Exception):  # a worker's SystemExit must not end the parent
-            with contextlib.suppress(Exception):
-                pickled = cloudpickle.dumps(error)
-        return cls(pickled, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+        text = "".join(traceback.format_exception(error))
+        message = f"{type(error).__name__}: {error}"
+        if isinstance(error, ReliveError):
+            return cls("mistake", str(error), text)
+        if not isinstance(error, Exception):  # a worker's SystemExit must not end the parent
+            return cls("exit", message, text)
+        try:
+            return cls("exception", message, text, pickled=cloudpickle.dumps(error))
+        except Exception:
+            return cls("exception", message, text)
 
     def exception(self, where: str) -> Exception:
         """Returns the exception to raise in the parent. `where` names the worker, such as "actor 2"."""
+        if self.kind == "mistake":
+            return ReliveError(f"In {where}: {self.message}")
         try:
             error: Exception = pickle.loads(self.pickled)
         except Exception:  # its class may need arguments that it did not keep
-            error = RuntimeError(self.summary)
-        if isinstance(error, ReliveError):
-            return ReliveError(f"In {where}: {error}")
+            error = RuntimeError(self.message)
         error.__cause__ = RemoteTraceback(f"in {where}\n{self.traceback}")
         return error
 

@@ -1,11 +1,15 @@
-"""Workers as child processes: python -m relive.actors.remote.processes.
+"""Workers as child processes: python -m relive.actors.remote.processes GRACE_SECONDS.
 
-Each is a fresh Python that never imports the user's script, so that needs no `if __name__` guard. Its standard input
-and output carry the messages. That pipe closes when the learner ends, however it does, and the worker then ends too.
+Each is a fresh Python that never imports the user's script, so the script needs no `if __name__` guard, as it would
+with `multiprocessing`. Standard input and output carry the messages. The input closes when the parent asks the worker
+to close or itself ends, however it does, and the worker then has GRACE_SECONDS to close.
 """
 
+import atexit
 import contextlib
+import io
 import os
+import pickle
 import queue
 import signal
 import subprocess
@@ -13,71 +17,96 @@ import sys
 import threading
 import time
 import weakref
-from typing import IO, NoReturn
+from collections.abc import Mapping
+from typing import IO, cast
 
 import psutil
 
 from relive.actors.remote.connection import WorkerHost, WorkerLost
 from relive.core.hardware import THREAD_LIMITS
 
-_CLOSING_SECONDS = 2.0
+_PIPE_ERRORS = (OSError, ValueError, EOFError, pickle.UnpicklingError)  # broken, closed, at its end, or cut short
+_CHILDREN: "weakref.WeakSet[ChildProcess]" = weakref.WeakSet()
 
 
 class ChildProcess:
-    def __init__(self) -> None:
-        paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
+    """The transport to a worker on this machine."""
+
+    def __init__(
+        self, *, grace_seconds: int = 2, variables: Mapping[str, str] | None = None, output: IO[bytes] | None = None
+    ) -> None:
+        """`variables` are added to its environment. What it prints goes to `output`, or to our standard error."""
+        env = dict.fromkeys(THREAD_LIMITS, "1") | os.environ | dict(variables or {})
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            # -P: a file in the working folder replaces a module only if it does so in this process.
+            [sys.executable, "-P", "-m", __name__, str(grace_seconds)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            bufsize=0,
-            env=dict.fromkeys(THREAD_LIMITS, "1") | os.environ | {"PYTHONPATH": paths},
-            start_new_session=True,  # Ctrl-C is for the learner, which saves first
+            stderr=output,
+            env=env | {"PYTHONPATH": python_path()},
+            start_new_session=True,  # Ctrl-C is for the parent, which decides when its workers end
         )
+        self._requests = cast(io.BufferedWriter, self.process.stdin)
+        self._replies = cast(io.BufferedReader, self.process.stdout)
         _CHILDREN.add(self)
 
     def call(self, message: bytes) -> bytes:
-        assert self.process.stdin and self.process.stdout
+        """Returns the worker's reply, or raises `WorkerLost` once its process has ended."""
         try:
-            _write(self.process.stdin, message)
-            return _read(self.process.stdout)
-        except (OSError, ValueError, EOFError):
-            raise WorkerLost(describe_end(self.process.wait())) from None
+            _send(self._requests, message)
+            reply: bytes = pickle.load(self._replies)
+        except _PIPE_ERRORS:
+            raise WorkerLost(_describe_exit(self.process.wait())) from None
+        return reply
 
     def ask_to_close(self) -> None:
-        assert self.process.stdin
+        """Closes the worker's input."""
         with contextlib.suppress(OSError):
-            self.process.stdin.close()
+            self._requests.raw.close()  # the buffer's own `close` would wait for a blocked write
 
     def close(self, grace_seconds: float) -> None:
-        family = _descendants(self.process.pid)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(grace_seconds)
-        self.process.kill()
-        self.process.wait()
-        _kill(family)
-        if hasattr(os, "killpg"):  # a killed worker's own children are no longer its descendants
-            with contextlib.suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        assert self.process.stdout
-        self.process.stdout.close()
+        """Waits that long for the worker to end, and then kills it and every process that it started."""
+        if self._replies.closed:
+            return
+        descendants = _descendants(self.process.pid) if self.process.poll() is None else []
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(grace_seconds)
+        finally:
+            self.process.kill()
+            self.process.wait()
+            _kill(descendants)
+            if hasattr(os, "killpg"):  # the children of a worker that died are no longer its descendants
+                with contextlib.suppress(OSError):
+                    os.killpg(self.process.pid, signal.SIGKILL)
+            self._replies.raw.close()
 
 
-def _let_go_in_fork() -> None:
-    """A process that the learner forks would otherwise hold the pipes open."""
+def python_path() -> str:
+    """Returns the PYTHONPATH with which another process imports what this one does."""
+    return os.pathsep.join(path or os.getcwd() for path in sys.path)
+
+
+def _close_inputs_in_fork() -> None:
+    """A fork of the parent would otherwise hold its workers' inputs open."""
     for child in _CHILDREN:
         child.ask_to_close()
 
 
-_CHILDREN: "weakref.WeakSet[ChildProcess]" = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_in_fork)
+    os.register_at_fork(after_in_child=_close_inputs_in_fork)
 
 
-def describe_end(status: int) -> str:
+def _send(pipe: IO[bytes], message: bytes) -> None:
+    pickle.dump(message, pipe)  # a pickle marks its own end
+    pipe.flush()
+
+
+def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"ended with status {status}"
-    return f"was killed by {next((one.name for one in signal.Signals if one == -status), f'signal {-status}')}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
 
 
 def _descendants(pid: int) -> list[psutil.Process]:
@@ -93,79 +122,73 @@ def _kill(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
-def _write(pipe: IO[bytes], message: bytes) -> None:
-    left = memoryview(len(message).to_bytes(8, "little") + message)
-    while left:
-        left = left[pipe.write(left) :]
-
-
-def _read(pipe: IO[bytes]) -> bytes:
-    def exactly(count: int) -> bytes:
-        parts = []
-        while count:
-            if not (part := pipe.read(count)):
-                raise EOFError
-            parts.append(part)
-            count -= len(part)
-        return b"".join(parts)
-
-    return exactly(int.from_bytes(exactly(8), "little"))
-
-
-def _end() -> NoReturn:
-    _kill(_descendants(os.getpid()))
-    sys.stderr.flush()
-    os._exit(0)
-
-
-def _listen(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes | None]") -> None:
-    """Apart from the work, so that the learner's end is heard even while an environment hangs."""
-    with contextlib.suppress(OSError, EOFError):
-        while True:
-            messages.put(_read(pipe))
-    messages.put(None)
-    time.sleep(_CLOSING_SECONDS)
-    _end()
-
-
-def _start_watchdog() -> None:
-    """Code that hangs while it holds Python's lock stops `_listen` too. Then this ends the worker's whole group."""
-    if os.name == "posix" and os.getpgrp() == os.getpid():
-        script = f"while kill -0 {os.getppid()}; do sleep 1; done; sleep {2 * _CLOSING_SECONDS:.0f}; kill -9 0"
-        with contextlib.suppress(OSError):
-            subprocess.Popen(["sh", "-c", script], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
-def main() -> None:
-    # A scheduler signals every process, and it is the learner that ends us, once it has saved.
+def _take_streams_and_signals() -> tuple[IO[bytes], IO[bytes]]:
+    """Returns the pipes from and to the parent, moved off the standard streams, which the user's code may use."""
+    # A scheduler signals every process, but it is the parent that ends this one, once it has saved.
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
-    usual = {number: signal.signal(number, lambda *_: None) for number in numbers}
-    incoming, outgoing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    usual_handlers = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
 
-    def leave_in_fork() -> None:
+    def undo_in_fork() -> None:
         """An environment's own processes must neither hold the pipes open nor ignore `terminate`."""
-        incoming.close()
-        outgoing.close()
-        for number, handler in usual.items():
+        requests.raw.close()
+        replies.raw.close()
+        for number, handler in usual_handlers.items():
             signal.signal(number, handler)
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=leave_in_fork)
-    _start_watchdog()
-    host, messages = WorkerHost(), queue.SimpleQueue[bytes | None]()
-    threading.Thread(target=_listen, args=(incoming, messages), daemon=True).start()
+        os.register_at_fork(after_in_child=undo_in_fork)
+    return requests, replies
+
+
+def _start_watchdog(grace_seconds: int) -> None:
+    """Starts a shell that kills this process group once the worker has ended, or has outlived its parent too long.
+
+    No thread could do that while an extension hangs with the GIL held.
+    """
+    if os.name == "posix" and os.getpgrp() == os.getpid():
+        script = (
+            f"left={grace_seconds + 2}; while kill -0 {os.getpid()} && [ $left -gt 0 ]; "
+            f"do sleep 1; kill -0 {os.getppid()} || left=$((left - 1)); done; kill -9 0"
+        )
+        with contextlib.suppress(OSError):  # in the background, where it is not among our descendants
+            subprocess.run(["sh", "-c", f"({script}) &"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _serve(grace_seconds: int) -> None:
+    """The child's main function: answers messages until its input closes."""
+    requests, replies = _take_streams_and_signals()
+    _start_watchdog(grace_seconds)
+    atexit.register(lambda: _kill(_descendants(os.getpid())))  # runs after the user's own exit functions
+    host = WorkerHost()
+    messages = queue.SimpleQueue[bytes | None]()
+
+    def listen() -> None:
+        """In a thread, so that the parent's end is noticed even while an environment hangs."""
+        with contextlib.suppress(*_PIPE_ERRORS):
+            while True:
+                messages.put(pickle.load(requests))
+        messages.put(None)
+        host.worker.interrupt()
+        time.sleep(grace_seconds)
+        _kill(_descendants(os.getpid()))
+        os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
     while (message := messages.get()) is not None:
         reply = host.answer(message)
-        with contextlib.suppress(OSError):
-            _write(outgoing, reply)
-    try:
-        host.worker.close()
-    finally:
-        _end()
+        try:
+            _send(replies, reply)
+        except OSError:  # the parent is gone
+            break
+    with contextlib.suppress(OSError):
+        replies.close()
+    host.worker.close()
 
 
 if __name__ == "__main__":
-    main()
+    _serve(int(sys.argv[1]))

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.actors.remote.connection import WorkerHost, WorkerLost
+from relive.actors.remote.processes import python_path
 from relive.core.errors import ReliveError, import_extra
 from relive.core.hardware import THREAD_LIMITS
 
@@ -27,7 +28,10 @@ _recent_claims: list[tuple[float, dict[str, float]]] = []
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A connection that the user's program has already made is used as it is, and left open."""
+    """Connects to the Ray cluster at `address`, or with "local" starts one, for the length of the context.
+
+    A connection that the user's program has already made is used as it is, and left open.
+    """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     ray = import_extra("ray", "ray_address", "ray")
     if ray.is_initialized():
@@ -38,7 +42,7 @@ def connected(address: str) -> Iterator[None]:
             closing.enter_context(_on_loopback())
         closing.callback(ray.shutdown)
         try:
-            with _signals_kept():
+            with _sigterm_handler_kept():
                 if address == LOCAL:
                     _start_local(ray, closing)
                 else:
@@ -53,7 +57,7 @@ def connected(address: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_loopback() -> Iterator[None]:
-    """Otherwise Ray probes a public address to learn its own, and listens there.
+    """Keeps Ray on loopback. Otherwise it probes a public address to learn its own, and listens there.
 
     The variable tells the processes that Ray starts. This one read it at the import, which may be long past.
     """
@@ -63,9 +67,10 @@ def _on_loopback() -> Iterator[None]:
             "ray_address=local cannot keep this version of Ray off the network. "
             'Start the cluster yourself and give its HOST:PORT, or: pip install "ray==2.61.*"'
         )
-    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+    before = constants.ENABLE_RAY_CLUSTER
+    constants.ENABLE_RAY_CLUSTER = False
     try:
-        with _variables({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
+        with _environment_variables({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
             yield
     finally:
         constants.ENABLE_RAY_CLUSTER = before
@@ -73,7 +78,7 @@ def _on_loopback() -> Iterator[None]:
 
 @functools.cache
 def _private_home() -> Path:
-    """For Ray's token, logs and sockets. Its own /tmp/ray is open to every user."""
+    """Returns a private folder for Ray's token, logs and sockets. Its own /tmp/ray is open to every user."""
     # The path is short, since a socket's may not pass about 100 bytes, and macOS's own folder takes half of that.
     parent = os.environ.get("RAY_TMPDIR") or ("/tmp" if sys.platform == "darwin" else None)
     home = Path(tempfile.mkdtemp(prefix="ray", dir=parent))
@@ -87,20 +92,20 @@ def _start_local(ray: Any, closing: contextlib.ExitStack) -> None:
     def point_to_token(home: Path) -> None:
         """Ray keeps the cluster's token in the home folder, and whoever joins needs it."""
         if (token := home / ".ray" / "auth_token").is_file() and "RAY_AUTH_TOKEN_PATH" not in os.environ:
-            closing.enter_context(_variables({"RAY_AUTH_TOKEN_PATH": str(token)}))
+            closing.enter_context(_environment_variables({"RAY_AUTH_TOKEN_PATH": str(token)}))
 
     point_to_token(Path.home())
     variables = dict.fromkeys(THREAD_LIMITS, "1")
     variables |= dict.fromkeys(("HOME", "USERPROFILE", "RAY_TMPDIR"), str(_private_home()))
     variables["RELIVE_HOME"] = str(Path.home())
-    variables["PYTHONPATH"] = os.pathsep.join(path or os.getcwd() for path in sys.path)  # some are under the real home
-    with _variables(variables):
+    variables["PYTHONPATH"] = python_path()  # some are under the real home
+    with _environment_variables(variables):
         ray.init(LOCAL, include_dashboard=False, object_store_memory=2**28, logging_level=logging.ERROR)
     point_to_token(_private_home())
 
 
 @contextlib.contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
+def _environment_variables(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -112,8 +117,8 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals_kept() -> Iterator[None]:
-    """Ray would have SIGTERM exit at once."""
+def _sigterm_handler_kept() -> Iterator[None]:
+    """Restores our handler of SIGTERM, which Ray replaces with one that exits at once."""
     handler = signal.getsignal(signal.SIGTERM)
     yield
     if handler is not None and threading.current_thread() is threading.main_thread():
@@ -125,33 +130,45 @@ def _version() -> str:
 
 
 def cluster_cpus() -> int:
+    """Returns the number of CPUs in the connected cluster."""
     return max(1, int(sys.modules["ray"].cluster_resources().get("CPU", 1)))
 
 
 class _RayHost(WorkerHost):
-    def version(self) -> str:
+    """The Ray actor's class."""
+
+    def __init__(self) -> None:
+        super().__init__()
         if home := os.environ.get("RELIVE_HOME"):  # the user's own, for their environment
             os.environ["HOME"] = home
+
+    def version(self) -> str:
+        """Returns relive's version on this node."""
         return _version()
 
-    def leave(self) -> None:
+    def close(self) -> None:
+        """Closes the worker."""
         self.worker.close()
 
 
 class RayActor:
+    """The transport to a worker on a Ray cluster, which must be `connected`."""
+
     def __init__(self, cpus: float, gpus: float = 0) -> None:
-        self._ray, self._wanted = sys.modules["ray"], {"CPU": cpus, "GPU": gpus}
-        self._leaving: Any = None
+        self._ray = sys.modules["ray"]
+        self._wanted = {"CPU": cpus, "GPU": gpus}
+        self._closing: Any = None  # Ray's reference to the call of `close`
         self._is_closed = False
         self._is_checked = False
         self._handle = self._new_handle()
 
     def _new_handle(self) -> Any:
-        """It claims only what is free, since waiting for more could last for ever."""
-        free, now = self._ray.available_resources(), time.monotonic()
-        _recent_claims[:] = [claim for claim in _recent_claims if now - claim[0] < _CLAIM_SECONDS]
+        """Starts a Ray actor. It claims only resources that are free, since waiting for more could last for ever."""
+        free = self._ray.available_resources()
+        now = time.monotonic()
+        _recent_claims[:] = [(when, claim) for when, claim in _recent_claims if now - when < _CLAIM_SECONDS]
         claims = {
-            kind: count * (free.get(kind, 0) - sum(claim[1][kind] for claim in _recent_claims) >= count)
+            kind: count if free.get(kind, 0) - sum(claim[kind] for _, claim in _recent_claims) >= count else 0
             for kind, count in self._wanted.items()
         }
         _recent_claims.append((now, claims))
@@ -171,6 +188,7 @@ class RayActor:
             raise WorkerLost(f"runs relive {theirs}, not {_version()}; install the same on every node")
 
     def call(self, message: bytes) -> bytes:
+        """Returns the worker's reply, or raises `WorkerLost`."""
         if not self._is_checked:
             self._check_version()
             self._is_checked = True
@@ -186,10 +204,12 @@ class RayActor:
             raise WorkerLost(f"was lost by Ray ({cause})") from None
 
     def ask_to_close(self) -> None:
-        self._leaving = self._handle.leave.remote()
+        """Asks the worker to close, after any job in progress."""
+        self._closing = self._closing or self._handle.close.remote()
 
     def close(self, grace_seconds: float) -> None:
+        """Waits that long for the worker to close, and then kills it."""
         self._is_closed = True
-        if self._leaving is not None and grace_seconds:
-            self._ray.wait([self._leaving], timeout=grace_seconds)
+        if self._closing is not None and grace_seconds:
+            self._ray.wait([self._closing], timeout=grace_seconds)
         self._ray.kill(self._handle)

@@ -1,107 +1,144 @@
-"""Keeps a number of a sweep's runs going at once, each in a new process so that none can affect another."""
+"""Schedules a sweep's runs, a few at a time, each in a new process so that none can affect another."""
 
-import os
-import re
-import subprocess
-import sys
+import functools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from relive.actors.remote.processes import describe_end
+from relive.actors.remote.connection import Failure, Ready, WorkerConnection, WorkerLost, close_all, pickle_factory
+from relive.actors.remote.processes import ChildProcess
 from relive.core.files import writing
 from relive.core.hardware import THREAD_LIMITS
-from relive.experiments.sweep.worker import GRACE_SECONDS, MISTAKE_STATUS
+from relive.experiments.sweep.worker import LocalTrainer
 from relive.reporting.sweep_index import FORMAT, SweepFolder
 
+_GRACE_SECONDS = 60  # for a run to save in; one that hangs is then killed
 _POLL_SECONDS = 0.05
-_TAIL_BYTES = 20_000
 
 
 @dataclass(frozen=True)
 class Change:
+    """A change in a run's status."""
+
     name: str
     kind: Literal["started", "resumed", "finished", "failed", "stopped"]
-    cause: str = ""  # of a failure, in a line or so
+    cause: str = ""  # of a failure, in about a line
     traceback: str = ""
 
 
 class Run(Protocol):
+    """A run that has been started, as `run_all` sees it."""
+
     name: str
 
-    def has_ended(self) -> bool: ...
-
-    def ask_to_stop(self) -> None: ...
-
-    def kill(self) -> None: ...
-
-    def ending(self, was_asked_to_stop: bool) -> Change: ...
-
-
-class LocalRun:
-    def __init__(self, folder: SweepFolder, name: str, threads: int) -> None:
-        self.name, self._folder, self._log = name, folder, folder.log(name)
-        folder.forget_end(name)
-        with writing(self._log):
-            self._log.parent.mkdir(exist_ok=True)
-            with self._log.open("ab") as log:
-                log.write(f"# relive sweep log, format {FORMAT}: started {time.strftime('%F %T')}\n".encode())
-                log.flush()
-                self._log_start = log.tell()
-                # -P: a file in the working folder must not stand in for a module, as it does not for `relive`.
-                self.process = subprocess.Popen(
-                    [sys.executable, "-P", "-u", "-m", "relive.experiments.sweep.worker", str(folder.shown), name],
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    env=os.environ | dict.fromkeys(THREAD_LIMITS, str(threads)) | {"PYTHONIOENCODING": "utf-8"},
-                )
+    def has_ended(self) -> bool:
+        """Returns whether it has ended, without waiting."""
 
     def ask_to_stop(self) -> None:
-        assert self.process.stdin is not None
-        self.process.stdin.close()
-
-    def has_ended(self) -> bool:
-        return self.process.poll() is not None
+        """Asks it to save and stop, without waiting."""
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        """Ends it at once, if it has not ended."""
 
     def ending(self, was_asked_to_stop: bool) -> Change:
-        if self._folder.is_finished(self.name):
-            return Change(self.name, "finished")
-        status, output = self.process.returncode, self._output()
-        _, heading, frames = output.rpartition("Traceback (most recent call last):\n")
-        # The exception is on the first line that is not indented as the frames are.
-        raised = re.search(r"^\S.*", frames, re.MULTILINE) if heading and status == 1 else None
-        if raised:
-            change = Change(self.name, "failed", raised[0], heading + frames)
-        elif status == MISTAKE_STATUS and "Error: " in output:
-            change = Change(self.name, "failed", f"\n{output}".rpartition("\nError: ")[2].strip())
+        """Returns how it ended, and records a failure in the sweep's folder."""
+
+
+class WorkerRun:
+    """The base class of a `Run` that is trained by a worker: reads the worker's replies, and says how it ended."""
+
+    def __init__(self, folder: SweepFolder, name: str, threads: int) -> None:
+        self.name = name
+        self._folder = folder
+        self._threads = threads
+        self._outcome: Change | Failure | WorkerLost | None = None
+        folder.forget_end(name)
+        self._connection = self._start_worker()
+
+    def _start_worker(self) -> WorkerConnection:
+        raise NotImplementedError
+
+    def _receive(self, reply: Any) -> None:
+        """Handles `Ready`, or a job's result."""
+        raise NotImplementedError
+
+    def _end(self, outcome: Change | Failure | WorkerLost) -> None:
+        self._outcome = outcome
+        if isinstance(outcome, Change) and outcome.kind == "finished":
+            self._folder.note_end(self.name)
+        self._connection.ask_to_close()
+
+    def has_ended(self) -> bool:
+        """Handles the worker's next reply, if one has come. Returns whether the run has ended."""
+        if self._outcome is None:
+            try:
+                reply = self._connection.poll(0)
+            except WorkerLost as lost:
+                reply = lost
+            if isinstance(reply, Failure | WorkerLost):
+                self._end(reply)
+            elif reply is not None:
+                self._receive(reply)
+        return self._outcome is not None
+
+    def kill(self) -> None:
+        """Ends the worker at once, with every process that it started."""
+        close_all([self._connection], grace_seconds=0)
+
+    def ending(self, was_asked_to_stop: bool) -> Change:
+        """Returns how the run ended, and records a failure. An exit that was not asked for is a failure."""
+        outcome = self._outcome
+        if isinstance(outcome, Change):
+            return outcome
+        if isinstance(outcome, Failure) and outcome.kind == "mistake":
+            change = Change(self.name, "failed", outcome.message)
+        elif isinstance(outcome, Failure) and (outcome.kind == "exception" or not was_asked_to_stop):
+            change = Change(self.name, "failed", outcome.message.splitlines()[0], outcome.traceback.rstrip())
         elif was_asked_to_stop:
             return Change(self.name, "stopped")
         else:
-            change = Change(self.name, "failed", _sudden_end(status))
+            remedy = " If memory ran out, lower --jobs." if str(outcome).endswith("SIGKILL") else ""
+            change = Change(self.name, "failed", f"The run was cut short: its process {outcome}.{remedy}")
         self._folder.note_end(self.name, change.cause)
         return change
 
-    def _output(self) -> str:
-        try:
-            with self._log.open("rb") as log:
-                log.seek(max(self._log_start, self._log.stat().st_size - _TAIL_BYTES))
-                return log.read().decode(errors="replace").replace("\r\n", "\n").rstrip()
-        except OSError:
-            return ""
 
+class LocalRun(WorkerRun):
+    """A run in a child process, whose output goes to the run's log."""
 
-def _sudden_end(status: int) -> str:
-    if status >= 0:
-        return f"Its process ended with status {status} before the run was over."
-    end = describe_end(status)
-    return f"Its process {end}." + " If memory ran out, lower --jobs." * end.endswith("SIGKILL")
+    def _start_worker(self) -> WorkerConnection:
+        run = self._folder.run(self.name)
+        settings = None if run.is_run else self._folder.read_plan().settings(self.name)
+        factory = pickle_factory(functools.partial(LocalTrainer, run.shown, settings))
+        variables = dict.fromkeys(THREAD_LIMITS, str(self._threads))
+        variables |= {"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
+        path = self._folder.log(self.name)
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab", buffering=0) as log:
+                log.write(f"# relive sweep log, format {FORMAT}: started {time.strftime('%F %T')}\n".encode())
+                self._child = ChildProcess(grace_seconds=_GRACE_SECONDS, variables=variables, output=log)
+        connection = WorkerConnection(self._child, factory, math.inf)
+        connection.submit(None)
+        return connection
+
+    def _receive(self, reply: Ready | bool) -> None:
+        if not isinstance(reply, Ready):
+            self._end(Change(self.name, "finished"))
+
+    def has_ended(self) -> bool:
+        """Returns whether the run has ended and its process has exited, so that its memory is free."""
+        if not super().has_ended() or self._child.process.poll() is None:
+            return False
+        self.kill()  # whatever it left running
+        return True
+
+    def ask_to_stop(self) -> None:
+        """Asks the run to save and stop. It does the same if this process is killed."""
+        self._connection.ask_to_close()
 
 
 def run_all(
@@ -111,32 +148,35 @@ def run_all(
     must_stop: Callable[[], bool],
     start: Callable[[SweepFolder, str, int], Run],
 ) -> Generator[Change, None, None]:
-    """Runs each name in `threads`, on that many. No child is left when this ends, however it does."""
-    waiting, running = deque(threads), list[Run]()
+    """Trains the runs named in `threads`, each on that many threads and `jobs` at a time, and yields their changes.
+
+    No process is left when the generator ends, however it does.
+    """
+    waiting = deque(threads)
+    running: list[Run] = []
     try:
         while (waiting or running) and not must_stop():
             while waiting and len(running) < jobs:
                 name = waiting.popleft()
-                kind: Literal["started", "resumed"] = "resumed" if folder.run(name).is_run else "started"
+                change = Change(name, "resumed" if folder.run(name).is_run else "started")
                 running.append(start(folder, name, threads[name]))
-                yield Change(name, kind)
+                yield change
             time.sleep(_POLL_SECONDS)
-            for child in [child for child in running if child.has_ended()]:
-                running.remove(child)
-                child.ask_to_stop()  # only to close the pipe
-                yield child.ending(must_stop())
+            for run in [run for run in running if run.has_ended()]:
+                running.remove(run)
+                yield run.ending(must_stop())
     finally:
         _stop(running)
-    yield from (child.ending(was_asked_to_stop=True) for child in running)
+    yield from (run.ending(was_asked_to_stop=True) for run in running)
 
 
-def _stop(children: list[Run]) -> None:
+def _stop(runs: list[Run]) -> None:
     try:
-        for child in children:
-            child.ask_to_stop()
-        deadline = time.monotonic() + GRACE_SECONDS
-        while [child for child in children if not child.has_ended()] and time.monotonic() < deadline:
+        for run in runs:
+            run.ask_to_stop()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while [run for run in runs if not run.has_ended()] and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-    finally:  # also on a second Ctrl-C; the last checkpoints still serve
-        for child in children:
-            child.kill()
+    finally:  # also on a second Ctrl-C, after which the runs resume from their last checkpoints
+        for run in runs:
+            run.kill()

@@ -1,6 +1,7 @@
 """Trains every combination of a grid of settings with several seeds, and reports on them together."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from time import perf_counter
 from typing import Literal
 
 from relive.actors.remote import ray_cluster
+from relive.actors.remote.launcher import Launcher
 from relive.builder.config import Given, read_config
 from relive.core.errors import ReliveError
 from relive.core.hardware import usable_cpus
@@ -29,6 +31,8 @@ Status = Literal["finished", "failed", "unfinished"]
 
 @dataclass(frozen=True)
 class SweepResult:
+    """How a sweep and each of its runs ended."""
+
     folder: SweepFolder
     plan: Plan
     statuses: dict[str, Status]
@@ -48,28 +52,34 @@ def sweep(
     jobs: int | None = None,
     notify: Callable[[str], object] = print,
 ) -> SweepResult:
-    """`given` holds settings as for `train`, and `over` texts such as "gamma=0.9,0.99". It goes on where it stopped."""
+    """Runs a sweep, or resumes the same one where it stopped.
+
+    `given` holds settings as for `train`, and `over` the grid, in texts such as "gamma=0.9,0.99".
+    """
     base, given, out, deadline, address = read_request(given, config)
     plan = make_plan(base, given, parse_grid(over), seeds)
     folder = SweepFolder.for_plan(plan) if out is None else SweepFolder(out)
     is_resumed = folder.is_sweep
+    launcher = Launcher(address)
 
-    with ray_cluster.connected(address) if address else contextlib.nullcontext(), folder.claimed(plan) as plan:
+    with launcher.connected(), folder.claimed(plan) as plan:
         skipped = [name for name in plan.runs if folder.is_finished(name)]
         threads = {name: settings["threads"] for name, settings in plan.runs.items() if name not in skipped}
         cores = max((count + plan.runs[name].get("actors", 0) for name, count in threads.items()), default=1)
-        jobs = min(len(threads), jobs or max(1, (ray_cluster.cluster_cpus() if address else usable_cpus()) // cores))
-        notify(_opening_words(folder, len(plan.runs), list(threads), jobs, is_resumed))
-        narrator = _Narrator(folder, len(skipped), len(plan.runs), notify)
+        cpus = ray_cluster.cluster_cpus() if address else usable_cpus()
+        jobs = min(len(threads), jobs or max(1, cpus // cores))
+        notify(_opening_message(folder, total=len(plan.runs), left=list(threads), jobs=jobs, is_resumed=is_resumed))
+        progress = _ProgressMessages(folder, ended=len(skipped), total=len(plan.runs), notify=notify)
         with Interrupts() as interrupts:
 
             def must_stop() -> bool:
                 return bool(interrupts.received) or perf_counter() > deadline
 
-            changes = run_all(folder, threads, jobs, must_stop, RayRun if address else LocalRun)
+            start = functools.partial(RayRun, launcher) if address else LocalRun
+            changes = run_all(folder, threads, jobs=jobs, must_stop=must_stop, start=start)
             with contextlib.closing(changes):
                 for change in changes:
-                    narrator.notify(change)
+                    progress.show(change)
 
         failures = folder.failures()
         statuses: dict[str, Status] = {
@@ -82,12 +92,22 @@ def sweep(
         # Whoever sent a signal is waiting, and may soon send one that cannot be put off.
         has_report = not interrupts.received and any(folder.run(name).episodes.exists() for name in plan.runs)
         report = write_report([folder.shown]) if has_report else None
-    return SweepResult(folder, plan, statuses, failures, skipped, stopped, interrupts.received, report)
+    return SweepResult(
+        folder=folder,
+        plan=plan,
+        statuses=statuses,
+        failures=failures,
+        skipped=skipped,
+        stopped=stopped,
+        signal=interrupts.received,
+        report=report,
+    )
 
 
 def read_request(given: Given, config: str | None) -> tuple[Given, Given, Path | None, float, str | None]:
-    """The file's settings and those given, less what holds for all the runs: out, the deadline and ray_address."""
-    base, given = {} if config is None else read_config(config), dict(given)
+    """Returns the config file's settings, those given, and what is taken out of both: out, deadline, ray_address."""
+    base = {} if config is None else read_config(config)
+    given = dict(given)
     out, minutes, address = (given.pop(name, base.pop(name, None)) for name in ("out", "max_minutes", "ray_address"))
     if not isinstance(out, str | os.PathLike | None):
         raise ReliveError(f"out must be a folder's path, not {out!r}.")
@@ -96,7 +116,7 @@ def read_request(given: Given, config: str | None) -> tuple[Given, Given, Path |
     return base, given, path, deadline, RunSettings.converted("ray_address", address)
 
 
-def _opening_words(folder: SweepFolder, total: int, left: list[str], jobs: int, is_resumed: bool) -> str:
+def _opening_message(folder: SweepFolder, *, total: int, left: list[str], jobs: int, is_resumed: bool) -> str:
     if not is_resumed:
         return f"Starting a sweep of {counted(total, 'run')}, {jobs} at a time, in {folder.shown}."
     if not left:
@@ -105,26 +125,33 @@ def _opening_words(folder: SweepFolder, total: int, left: list[str], jobs: int, 
         )
     begun = sum(folder.run(name).is_run for name in left)
     return (
-        f"Going on with {folder.shown}: skipping {counted(total - len(left), 'finished run')}, "
+        f"Resuming {folder.shown}: skipping {counted(total - len(left), 'finished run')}, "
         f"resuming {begun:,} and starting {len(left) - begun:,}, {jobs} at a time."
     )
 
 
-class _Narrator:
-    def __init__(self, folder: SweepFolder, ended: int, total: int, notify: Callable[[str], object]) -> None:
-        self._folder, self._ended, self._total, self._notify = folder, ended, total, notify
+class _ProgressMessages:
+    """Tells the user of each change in a run's status."""
+
+    def __init__(self, folder: SweepFolder, *, ended: int, total: int, notify: Callable[[str], object]) -> None:
+        self._folder = folder
+        self._ended = ended
+        self._total = total
+        self._notify = notify
         self._causes_shown: set[str] = set()
 
-    def notify(self, change: Change) -> None:
-        self._ended += change.kind in ("finished", "failed")
-        words = f"[{self._ended}/{self._total}] {change.name} {change.kind}"
+    def show(self, change: Change) -> None:
+        """Shows one change, with a failure's traceback the first time that its cause is seen."""
+        if change.kind in ("finished", "failed"):
+            self._ended += 1
+        message = f"[{self._ended}/{self._total}] {change.name} {change.kind}"
         if change.kind == "finished":
             record = read_record(self._folder.run(change.name))
             score = record.validated("return") if len(record.validations) else record.final("return")
-            words += f": return {number(score)} after {record.steps:,} steps, in {duration(record.seconds)}"
+            message += f": return {number(score)} after {record.steps:,} steps, in {duration(record.seconds)}"
         elif change.kind == "failed":
-            words += f": {change.cause}"
+            message += f": {change.cause}"
             if change.traceback and change.cause not in self._causes_shown:  # each seed tends to fail alike
                 self._causes_shown.add(change.cause)
-                words += f"\n{change.traceback}"
-        self._notify(words)
+                message += f"\n{change.traceback}"
+        self._notify(message)

@@ -1,57 +1,46 @@
-"""One run of a sweep, in a process of its own: python -m relive.experiments.sweep.worker FOLDER NAME.
+"""The worker that trains one of a sweep's runs in a child process."""
 
-Its standard input is a pipe from the sweep, which never writes to it. The pipe closes when the sweep asks the run to
-stop or is itself killed, on any system, and the run then saves and ends.
-"""
-
-import os
 import signal
 import sys
-import threading
-import time
+import traceback
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
 
-GRACE_SECONDS = 60  # to save in; an environment that hangs gets no longer
-MISTAKE_STATUS, STOPPED_STATUS = 2, 75
-
-
-def _stop_when_closed(pipe: int) -> None:
-    os.read(pipe, 1)
-    signal.raise_signal(signal.SIGTERM)
-    time.sleep(GRACE_SECONDS)
-    os._exit(STOPPED_STATUS)
+from relive.actors.remote.connection import RemoteWorker
+from relive.core.errors import ReliveError
 
 
-def _watch_the_sweep() -> None:
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # until training takes it: the sweep hears Ctrl-C too, and passes it on
-    # On a copy, since the user's code may read standard input, and Windows stalls imports while a thread does.
-    pipe = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_stop_when_closed, args=(pipe,), daemon=True).start()
+class LocalTrainer(RemoteWorker):
+    """Trains a run in the folder `out`: a new one with `settings`, or with None the one that is there."""
 
+    def __init__(self, out: Path, settings: dict[str, Any] | None) -> None:
+        self._out = out
+        self._settings = settings
+        self._is_interrupted = False
 
-def main(path: str, name: str) -> int:
-    _watch_the_sweep()
-    from relive.api.train import resume, train
-    from relive.core.errors import ReliveError
-    from relive.reporting.sweep_index import SweepFolder
+    def work(self, job: None) -> Generator[None, None, bool]:
+        """Trains to the end, and returns True. An error is also printed, for the run's log."""
+        yield
+        # Until training takes over the signal there is nothing to save, so it may end the process at once.
+        handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        try:
+            if self._is_interrupted:
+                raise KeyboardInterrupt
+            from relive.api.train import resume, train
 
-    sweep = SweepFolder(path)
-    run = sweep.run(name)
-    try:
-        if run.is_run:
-            resume(run.shown)
-        else:
-            train(out=run.shown, **sweep.read_plan().settings(name))
-        sweep.note_end(name)
-    except ReliveError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return MISTAKE_STATUS
-    except KeyboardInterrupt:
-        return STOPPED_STATUS
-    return 0
+            if self._settings is None:
+                resume(self._out)
+            else:
+                train(out=self._out, **self._settings)
+        except Exception as error:
+            print(f"Error: {error}" if isinstance(error, ReliveError) else traceback.format_exc(), file=sys.stderr)
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+        return True
 
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    def interrupt(self) -> None:
+        """Makes the training save and stop after its current step."""
+        self._is_interrupted = True
+        signal.raise_signal(signal.SIGTERM)
