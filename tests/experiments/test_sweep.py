@@ -184,7 +184,7 @@ def test_a_sweep_of_the_first_format_goes_on_with_its_meaning():
     assert (settings["pixels"], settings["action_masks"], settings["atari"]) == (False, False, False)
 
 
-def test_failures_are_shown_and_retried_and_stop_nothing_else():
+def test_failures_are_shown_and_retried_and_stop_nothing_else(monkeypatch):
     words = [
         "sweep",
         "game.py:Game",
@@ -216,7 +216,9 @@ def test_failures_are_shown_and_retried_and_stop_nothing_else():
     assert (run / "episodes.csv").read_bytes() == Path("alone/episodes.csv").read_bytes()
 
     written = (run / "policy.safetensors").stat().st_mtime_ns
-    again = command(*words, "--max-minutes", "0.005")  # too short for a child to begin
+    times = iter([0, 0])  # time is up just after the runs have been started
+    monkeypatch.setattr("relive.experiments.sweep.run.perf_counter", lambda: next(times, 61))
+    again = command(*words, "--max-minutes", 1, "--jobs", 4)
     assert "skipping 1 finished run, resuming 0 and starting 4" in again.err
     assert "5_mood=fine_seed=3" in again.out and "run the same command again" in again.out
     assert (run / "policy.safetensors").stat().st_mtime_ns == written
@@ -265,7 +267,8 @@ def test_a_sweep_that_is_interrupted_or_killed_saves_its_runs_and_ends_as_if_unb
     Path("mended").touch()
     done = command(*words, "--resume", "--json")
     assert (done.status, statuses(done)) == (0, ["finished"]) and "resuming 1 and starting 0" in done.err
-    saved, resumed = (re.findall(rf"{phrase} step (\d+)", log.read_text()) for phrase in ("saved at", "from"))
+    saved = re.findall(r"saved at step (\d+)", log.read_text())
+    resumed = re.findall(r"Resuming \S+ from step (\d+)", log.read_text())
     assert len(saved) == 2 and resumed == saved
     quick_train("CartPole-v1", "alone", executor="eager")
     assert Path("sweep/seed=0/episodes.csv").read_bytes() == Path("alone/episodes.csv").read_bytes()
