@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import command, quick_flags, quick_train, read_rows
+from helpers import command, quick_flags, quick_train
 
 from relive.builder.config import parse_assignments
 from relive.experiments.sweep.plan import make_plan, parse_grid
@@ -273,7 +273,7 @@ def test_a_sweep_that_is_interrupted_or_killed_saves_its_runs_and_ends_as_if_unb
     quick_train("CartPole-v1", "alone", executor="eager")
     assert Path("sweep/seed=0/episodes.csv").read_bytes() == Path("alone/episodes.csv").read_bytes()
     (group,) = done.json["groups"]
-    assert group["validation"]["return"]["iqm"] == read_rows("alone/validation.csv")[-1]["validation_best"]
+    assert group["validation"]["return"]["iqm"] == json.loads(Path("alone/score.json").read_text())["return"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
