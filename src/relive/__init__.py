@@ -1,4 +1,4 @@
-"""Deep reinforcement learning from replayed experience. docs/python.md describes each public name."""
+"""Deep reinforcement learning from replayed experience. docs/reference/python.md describes each public name."""
 
 import importlib
 import os
@@ -12,10 +12,13 @@ if TYPE_CHECKING:
     from relive.agents.offline.settings import CQL, IQL
     from relive.agents.on_policy.settings import A3C
     from relive.agents.planning.settings import Lookahead, Tabular
+    from relive.api.check import CheckResult, check
+    from relive.api.export import ExportResult, export
     from relive.api.model_env import Simulated
     from relive.api.online.agent import Online
     from relive.api.pretrain.train import Pretrained, train_model, train_vae
     from relive.api.replay import Replay
+    from relive.api.report import report
     from relive.api.train import Result, Training, resume, train
     from relive.builder.load_policy import load
     from relive.core.errors import ReliveError
@@ -23,10 +26,12 @@ if TYPE_CHECKING:
     from relive.envs.atari import make_atari
     from relive.envs.bundled.bit_flipping import BitFlipping
     from relive.envs.bundled.grid_world import GridWorld
+    from relive.envs.checker.rollout import Problem
     from relive.envs.reward_machine.machine import Automaton
     from relive.evaluation.evaluate import Evaluation, evaluate
     from relive.evaluation.record import Recording, record
     from relive.policy.policy import Policy
+    from relive.reporting.write import Report
     from relive.settings.base import setting
     from relive.training.events import Event
 
@@ -46,25 +51,32 @@ __all__ = [
     "Automaton",
     "Batch",
     "BitFlipping",
+    "CheckResult",
     "Evaluation",
     "Event",
+    "ExportResult",
     "GridWorld",
     "Lookahead",
     "Online",
     "Policy",
     "Pretrained",
+    "Problem",
     "Recording",
     "ReliveError",
     "Replay",
+    "Report",
     "Result",
     "Simulated",
     "Tabular",
     "Ticket",
     "Training",
+    "check",
     "evaluate",
+    "export",
     "load",
     "make_atari",
     "record",
+    "report",
     "resume",
     "setting",
     "train",
@@ -89,6 +101,11 @@ _HOMES = {
     "evaluation.record": ("Recording", "record"),
     "evaluation.evaluate": ("Evaluation", "evaluate"),
     "builder.load_policy": ("load",),
+    "api.check": ("CheckResult", "check"),
+    "api.export": ("ExportResult", "export"),
+    "api.report": ("report",),
+    "envs.checker.rollout": ("Problem",),
+    "reporting.write": ("Report",),
     "api.replay": ("Replay",),
     "api.train": ("Result", "Training", "resume", "train"),
     "envs.atari": ("make_atari",),

@@ -15,7 +15,20 @@ from relive.training.settings import RunSettings
 
 PINNED = Path(__file__).with_name("surface.txt")
 FOR_AN_ALGORITHM = ("continuous", "networks", "losses", "act", "dense")
-MADE_BY_RELIVE = ("Evaluation", "Event", "Policy", "Pretrained", "Recording", "Result", "Ticket", "Batch")
+MADE_BY_RELIVE = (
+    "Evaluation",
+    "Event",
+    "Policy",
+    "Pretrained",
+    "Recording",
+    "Result",
+    "Ticket",
+    "Batch",
+    "CheckResult",
+    "ExportResult",
+    "Problem",
+    "Report",
+)
 
 
 def arguments_of(name, function):
@@ -67,7 +80,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 def test_the_manual_lists_every_public_name():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"`(?:[\w.]+\.)?(\w+)`", "".join(re.findall(r"(?m)^\| `.*?\|", page.split("\n## ")[0]))))
     assert listed == {*relive.__all__, *relive.lightning.__all__}
 

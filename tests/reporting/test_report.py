@@ -21,11 +21,11 @@ from PIL import Image
 
 from relive.builder.config import configure
 from relive.core.run_dir import RunFolder
-from relive.reporting.charts.chart import COLOURS, Chart, Series
-from relive.reporting.charts.svg import chart_svg
+from relive.reporting.charts.chart import COLOURS, Chart, Section, Series
 from relive.reporting.contents import gather
 from relive.reporting.groups import BOOKKEEPING
 from relive.reporting.load_runs import read_records
+from relive.reporting.notebook import Summary
 from relive.reporting.page import page_html
 from relive.reporting.statistics import estimate, estimate_curve
 from relive.reporting.write import write_run_report
@@ -205,10 +205,11 @@ def test_environments_do_not_share_charts_and_a_repeated_seed_is_noted():
 
 
 def test_a_point_is_drawn_where_the_axes_say():
-    svg = chart_svg(Chart("", "", [Series("", np.array([0.0, 40, 100]), np.array([-2.0, 4, 6]))]), 500, 300)
+    chart = Chart("", "", [Series("", np.array([0.0, 40, 100]), np.array([-2.0, 4, 6]))])
+    svg = Summary("", sections=[Section("", "", "", [chart])]).html()
     x, y = map(float, re.search(r'class="line" d="M[^L]+L([^L]+)L', svg)[1].split())
     assert x == float(re.search(r'<text x="([\d.]+)"[^>]*>40<', svg)[1])
-    assert f'{y}H486"/><text' in svg and re.search(rf'y="{y + 4:.1f}" text-anchor="end">4<', svg)
+    assert re.search(rf'class="grid" d="M\d+ {y}H\d+"/>\s*<text [^>]*y="{y}"[^>]*>4<', svg)
 
 
 @pytest.mark.parametrize("count", [30, 30_000])
@@ -353,3 +354,13 @@ def test_a_browser_logs_no_error_and_fetches_nothing(marked_up_pages, tmp_path):
                 check_is_text(document)
         finally:
             server.shutdown()
+
+
+def test_help_loads_no_template_engine():
+    script = "import sys; sys.modules['jinja2'] = None; from relive.cli.main import main; main(['--help'])"
+    assert "report" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_a_name_that_is_not_utf8_still_gives_a_page():
+    write_run("run", [1, 2])
+    assert "caf?" in Page(page_html(gather(read_records(["run"]), "caf\udce9"))).texts

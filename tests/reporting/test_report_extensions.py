@@ -26,9 +26,11 @@ def test_each_new_column_is_charted_under_a_title():
     drawn = {chart.title: chart.series[0].y[-1] for chart in sections["learning"].charts}
     assert not drawn.keys() & rows[-1].keys()  # no column's bare name
     titles = {
-        "temperature": "Exploration, temperature", "priority": "Mean priority of what was drawn",
-        "priority_beta": "Importance weights, β", "value_max": "Highest return of the head",
-    }  # fmt: skip
+        "temperature": "Exploration, temperature",
+        "priority": "Mean priority of sampled transitions",
+        "priority_beta": "Importance weights, β",
+        "value_max": "Highest atom of the value distribution",
+    }
     assert [drawn[title] for title in titles.values()] == pytest.approx([rows[-1][name] for name in titles])
     assert "Signal-to-noise ratio" in Path("run/report.html").read_text(encoding="utf-8")
 

@@ -1,43 +1,88 @@
-"""Writes a saved policy as an ONNX file. It needs no torch, and imports none of the user's code."""
+"""`relive.export`: writes a policy as an ONNX file. It needs no torch, and imports none of the user's code."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import onnx
 
 from relive.builder.config import Given, read_config
 from relive.builder.load_policy import find_policy
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_option
 from relive.core.observation_spec import ObservationSpec
 from relive.core.output_paths import explaining, output_path, replacing
+from relive.core.run_dir import as_path
 from relive.policy.export import standalone_model
+from relive.policy.file import PolicyFile
+from relive.policy.policy import Policy
 
 
-@dataclass(frozen=True)
-class Exported:
-    step: int
+@dataclass(frozen=True, repr=False)
+class ExportResult:
+    """An exported ONNX file, and how to call it."""
+
+    path: Path
+    step: int  # of training, when the weights were taken
     inputs: list[dict[str, Any]]  # each one's name, dtype and shape
     outputs: list[dict[str, Any]]
     notes: list[str]  # what a caller of the model must know, beyond its inputs and outputs
 
+    def __repr__(self) -> str:
+        lines = [f"Wrote the policy from step {self.step:,} to {self.path}."]
+        for side, ports in (("input ", self.inputs), ("output", self.outputs)):
+            for port in ports:
+                lines.append(f"  {side} {port['name']}: {port['dtype']} [{', '.join(map(str, port['shape']))}]")
+        return "\n".join([*lines, *self.notes])
 
-def export(run: str, out: str, which: str | int) -> Exported:
-    file, folder = find_policy(run, which)
+
+def export(
+    run: str | os.PathLike[str] | Policy, out: str | os.PathLike[str], *, which: str | int = "best"
+) -> ExportResult:
+    """Writes a policy as one ONNX file, which needs only onnxruntime to act.
+
+    run: a Result, a run's folder, a policy file or a Policy.
+    out: the file to write, ending in .onnx.
+    which: "best", "last", or the step of a validation whose weights were kept.
+    """
+    file, config = _policy_and_config(run, which)
     if not file.graph:
         raise ReliveError(
             "This policy cannot be exported, as its network could not be saved as a graph. Training said why when it "
             "started. Replace that operation in your network, and train again with warm_start set to this run."
         )
-    notes = list(_notes(file.obs_spec, read_config(folder.config) if folder else {}))
-    path, model = output_path(out, "--out", ".onnx"), standalone_model(file)
+    path = output_path(out, as_option("out"), ".onnx")
+    model = standalone_model(file)
     with replacing(path) as partial, explaining(path):
         partial.write_bytes(model.SerializeToString())
-    inputs, outputs = (list(map(_described, ports)) for ports in (model.graph.input, model.graph.output))
-    return Exported(file.step, inputs, outputs, notes)
+    return ExportResult(
+        path=as_path(out, "out"),
+        step=file.step,
+        inputs=[_describe_port(port) for port in model.graph.input],
+        outputs=[_describe_port(port) for port in model.graph.output],
+        notes=list(_notes(file.obs_spec, config)),
+    )
 
 
-def _notes(obs_spec: ObservationSpec, config: Given) -> Iterator[str]:
+def _policy_and_config(run: object, which: str | int) -> tuple[PolicyFile, Given | None]:
+    """Returns the saved policy, and its run's settings if those are known."""
+    if isinstance(run, str | os.PathLike):
+        file, folder = find_policy(run, which)
+        return file, read_config(folder.config) if folder else None
+    if not isinstance(run, Policy):
+        raise ReliveError(f"run must be a Result, a run's folder, a policy file or a Policy, not {run!r}.")
+    if which != "best":
+        raise ReliveError("which cannot apply to a policy that is already loaded. Give the Result or the run's folder.")
+    if run._file is None:
+        raise ReliveError(
+            "This policy has no saved graph to export: it follows a training's live weights, or acts through PyTorch. "
+            'Export the Result or the run\'s folder instead, with which="last" for the latest saved weights.'
+        )
+    return run._file, None
+
+
+def _notes(obs_spec: ObservationSpec, config: Given | None) -> Iterator[str]:
     if obs_spec.history > 1:
         yield (
             f"It takes the latest {obs_spec.history} observations, oldest first, on the axis after the batch. "
@@ -53,6 +98,9 @@ def _notes(obs_spec: ObservationSpec, config: Given) -> Iterator[str]:
             "Each past action is the one that led to the observation in the same place. Give it as its position in "
             f"the values, or as {obs_spec.actions} for an episode's first observation."
         )
+    if config is None:
+        yield "If the policy was trained with wrappers or Atari preprocessing, they are not in the file."
+        return
     if config.get("atari") is True:
         yield "The Atari preprocessing is not in the file: it takes frames as relive.make_atari gives them."
     if config.get("wrappers"):
@@ -62,7 +110,7 @@ def _notes(obs_spec: ObservationSpec, config: Given) -> Iterator[str]:
         )
 
 
-def _described(port: onnx.ValueInfoProto) -> dict[str, Any]:
+def _describe_port(port: onnx.ValueInfoProto) -> dict[str, Any]:
     tensor = port.type.tensor_type
     shape = [dim.dim_param or dim.dim_value for dim in tensor.shape.dim]
     return {"name": port.name, "dtype": str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)), "shape": shape}

@@ -1,4 +1,4 @@
-"""The replay, for people who write their own training loop."""
+"""A replay buffer for people who write their own training loop."""
 
 import dataclasses
 from collections.abc import Hashable
@@ -17,7 +17,9 @@ from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.settings.base import Settings, setting
 
-ALPHA, BETA, PRIORITY_FLOOR = 0.6, 0.4, 1e-6
+ALPHA = 0.6
+BETA = 0.4
+PRIORITY_FLOOR = 1e-6
 
 
 class _Arguments(Settings):
@@ -32,10 +34,11 @@ class _Arguments(Settings):
 
 
 class Replay:
-    """Keeps the latest `capacity` observations, each once, and samples n-step transitions from them.
+    """A replay buffer that stores the latest `capacity` observations, each once, and samples n-step transitions.
 
     Each `stream`, such as one of several environments, has its own episode: `start` it, then `add` each step.
-    If `prioritized`, a transition is drawn in proportion to its priority to the power `alpha`, by default 0.6.
+    If `prioritized`, a transition is drawn in proportion to its priority to the power `alpha`, by default 0.6
+    (Schaul et al., 2016).
     """
 
     def __init__(
@@ -48,7 +51,8 @@ class Replay:
         prioritized: bool = False,
         alpha: float | None = None,
     ) -> None:
-        fields, action_fields = fields_of(observation_space), fields_of(action_space, "action")
+        fields = fields_of(observation_space)
+        action_fields = fields_of(action_space, "action")
         if action_fields[0].path:
             raise ReliveError("Replay stores an action as one array. Flatten it with gymnasium.spaces.flatten.")
         checked = _Arguments(capacity=capacity, seed=seed, prioritized=prioritized, alpha=alpha)
@@ -59,12 +63,14 @@ class Replay:
         )
         self._generator = new_generator(checked.seed)
         self._row = Steps.empty(1, fields, action_fields[0])
-        self._observations, self._actions = SpaceWriter(fields), SpaceWriter(action_fields, "action")
+        self._observations = SpaceWriter(fields)
+        self._actions = SpaceWriter(action_fields, "action")
         self._open: dict[Hashable, int] = {}
-        self._free: list[int] = []  # the ring's stream numbers are used again, so that memory stays flat
+        self._free: list[int] = []  # the buffer's stream indices are reused, so that memory stays flat
 
     @property
     def capacity(self) -> int:
+        """The most observations that the buffer holds."""
         return self._buffer.capacity
 
     def __len__(self) -> int:
@@ -77,7 +83,8 @@ class Replay:
         if stream not in self._open:
             self._open[stream] = self._free.pop() if self._free else len(self._open)
             self._buffer.allow_streams(len(self._open))
-        self._row.reward[0] = self._row.action[0] = 0
+        self._row.reward[0] = 0
+        self._row.action[0] = 0
         self._append(stream, FIRST)
 
     def add(
@@ -98,16 +105,16 @@ class Replay:
         self._actions.write(action, {"action": self._row.action}, 0)
         self._row.reward[0] = checked_reward(reward)
         end = TERMINATED if terminated else TRUNCATED if truncated else 0
-        self._append(stream, end | EXPLORED * bool(explored))
+        self._append(stream, end | (EXPLORED if explored else 0))
         if end:
             self._free.append(self._open.pop(stream))
 
     def sample(self, batch_size: int, *, gamma: float = 0.99, n_step: int = 1, beta: float | None = None) -> Batch:
-        """Transitions drawn with replacement, as new NumPy arrays in the shape of their spaces.
+        """Returns transitions drawn with replacement, as new NumPy arrays in the shape of their spaces.
 
         A prioritised replay draws one from each equal share of the total priority, and also gives `ids` and `weight`.
-        Weights are the chances to the power -`beta`, over the batch's largest. Raise `beta` from its default of 0.4
-        to 1 as you train.
+        The importance weights are the sampling probabilities to the power -`beta`, over the batch's largest. Raise
+        `beta` from its default of 0.4 to 1 as you train.
         """
         size = _Arguments.converted("batch_size", batch_size)
         n_step_spec = NStepSpec(_Arguments.converted("gamma", gamma), _Arguments.converted("n_step", n_step), True)
@@ -118,7 +125,8 @@ class Replay:
         if self._priorities:
             self._priorities.beta = BETA if beta is None else _Arguments.converted("beta", beta)
         sampler = Sampler(NStepReader(self._buffer, size, n_step_spec), self._generator, self._priorities)
-        batch, fields = sampler.sample(), self._buffer.fields
+        batch = sampler.sample()
+        fields = self._buffer.fields
         return dataclasses.replace(
             batch,
             observation=nest(fields, batch.observation),
@@ -136,7 +144,8 @@ class Replay:
             raise ReliveError("This replay has no priorities. Make it with prioritized=True.")
         errors = errors.detach().cpu().double() if hasattr(errors, "detach") else errors
         try:
-            ids, errors = np.asarray(ids), np.asarray(errors, float)
+            ids = np.asarray(ids)
+            errors = np.asarray(errors, float)
         except (TypeError, ValueError):
             raise ReliveError("update_priorities takes a batch's ids, and an array with an error for each.") from None
         if ids.ndim != 1 or errors.shape not in (ids.shape, (*ids.shape, 1)):
@@ -156,7 +165,8 @@ class Replay:
             self._priorities.on_refill()
 
     def _append(self, stream: Hashable, flags: int) -> None:
-        self._row.stream[0], self._row.flags[0] = self._open[stream], flags
+        self._row.stream[0] = self._open[stream]
+        self._row.flags[0] = flags
         self._buffer.add(self._row)
         if self._priorities:
             self._priorities.on_add(self._row)

@@ -1,4 +1,4 @@
-"""`train`, `resume` and `Training`."""
+"""`train`, `resume` and `Training`: the ways to run a training from Python."""
 
 import contextlib
 import gc
@@ -6,7 +6,6 @@ import inspect
 import itertools
 import math
 import os
-import sys
 import weakref
 from collections.abc import Callable, Generator, Iterator, MutableMapping
 from dataclasses import dataclass, field
@@ -15,19 +14,22 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from relive.api.progress import Display
+from relive.api.progress import ProgressDisplay, print_status
 from relive.builder.config import Config
 from relive.builder.environments import Environments
 from relive.builder.open_run import Request, open_run
 from relive.core import import_paths
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_command
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
 from relive.core.types import State
 from relive.envs.global_generators import PrivateGenerators, seed_globals
 from relive.evaluation.monitor import RenderMonitor
 from relive.policy.policy import Policy, policy_from_graph
-from relive.reporting.formatting import number
+from relive.reporting import load_runs
+from relive.reporting.contents import Card, score_card
+from relive.reporting.formatting import counted, duration, number
+from relive.reporting.notebook import run_summary
 from relive.reporting.write import write_run_report
 from relive.training.events import Event
 from relive.training.signals import Interrupts
@@ -39,26 +41,55 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
+_UNFINISHED = ("max_minutes", "interrupted", "caller")
+_STOP_REMARKS = {"stop_at": "reached stop_at"} | dict.fromkeys(_UNFINISHED, "stopped early, and can be resumed")
+
 
 @dataclass(frozen=True)
 class Result:
-    """How a training ended. Counts and `seconds` cover the whole run, over all its starts."""
+    """The outcome of a training. Counts and `seconds` cover the whole run, including any earlier starts.
+
+    It can be passed wherever a run's folder is taken. A notebook shows its score and learning curve.
+    """
 
     run: Path
     steps: int
     episodes: int
     updates: int
     seconds: float
-    executor: str  # of the updates: "onnx", "cuda_graph" or "eager"
+    executor: str  # what ran the updates: "onnx", "cuda_graph" or "eager"
     stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
     validation_return: float | None  # the saved policy's mean, on episodes that took no part in choosing it
     validation_error: float | None  # that mean's standard error
     _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
+    _folder: RunFolder = field(repr=False, compare=False)
+    _score: "Score | None" = field(repr=False, compare=False)
 
     @cached_property
     def policy(self) -> Policy:
         """The policy that validation kept, or the last where nothing was validated."""
         return self._make_policy()
+
+    def __fspath__(self) -> str:
+        """Returns the run's folder, in full if the working folder has changed since the training."""
+        return os.fspath(self.run if self.run.absolute() == self._folder.path else self._folder.path)
+
+    def _repr_html_(self) -> str:
+        cards = [
+            Card("Steps", f"{self.steps:,}", _STOP_REMARKS.get(self.stopped, "")),
+            Card("Episodes", f"{self.episodes:,}", counted(self.updates, "update")),
+            Card("Time", duration(self.seconds)),
+        ]
+        if score := self._score:
+            shown = load_runs.Score(
+                mean=score.mean,
+                standard_error=score.standard_error or math.nan,
+                episodes=score.episodes,
+                policy_step=score.policy_step,
+                cut_at=score.cut_at,
+            )
+            cards.insert(0, score_card(shown))
+        return run_summary(self._folder, self.steps, cards).html()
 
 
 class Training:
@@ -92,6 +123,7 @@ class Training:
 
     @property
     def result(self) -> Result:
+        """The Result of the latest loop over this training."""
         if self._result is None:
             raise ReliveError("The training has no result yet. Loop over it first: `for event in training: ...`.")
         return self._result
@@ -115,36 +147,38 @@ class Training:
         return events
 
     def _run(self) -> Generator[Event, None, None]:
-        unseen: list[Event] = []
+        pending: list[Event] = []
         if self._closing is None:
-            unseen += self._loop.drain()  # left over from a `break`
+            pending += self._loop.drain()  # left over from a `break`
             self._open(resume=True)
-        closing, self._closing = self._closing, None
+        closing = self._closing
+        self._closing = None
         assert closing is not None
-        loop, self._interrupts = self._loop, Interrupts()
+        loop = self._loop
+        self._interrupts = Interrupts()
         deadline = self._opened + 60 * (loop.settings.max_minutes or math.inf)
         with closing, self._interrupts:
-            start = Event("start", loop.counters.steps, message=self._opening)
-            for event in itertools.chain([start], unseen, self._events(deadline)):
+            start = Event("start", loop.counters.steps, message=self._start_text)
+            for event in itertools.chain([start], pending, self._events(deadline)):
                 try:
                     if self._monitor:
-                        self._monitor.see(event, loop.folder)
+                        self._monitor.on_event(event, loop.folder)
                     yield event
                 except BaseException:  # the caller left the loop, which happens only between steps
                     self._finish()
                     raise
             self._finish()
         yield from loop.drain()
-        yield Event("end", loop.counters.steps, message=self._closing_words())
+        yield Event("end", loop.counters.steps, message=self._end_message())
         self._interrupts.pass_on()
 
     def _events(self, deadline: float) -> Iterator[Event]:
-        """The loop saves after an environment's error. Most others leave the parts at odds, and nothing is saved."""
+        """Yields the loop's events. After an environment's error the run is saved; after most others it cannot be."""
         loop = self._loop
         try:
             events = loop.run(self._interrupts, deadline)
             while True:
-                with self._generators:  # not while the caller has an event, and may draw too
+                with self._generators:  # not while the caller has an event, since its code may draw from them too
                     event = next(events, None)
                 if event is None:
                     return
@@ -152,15 +186,16 @@ class Training:
         except ReliveError:
             raise  # it names its own remedy
         except (Exception, KeyboardInterrupt) as error:
-            error.add_note(f"The run was last saved at step {loop.saved_step:,}. {_to_go_on(loop.folder)}")
+            error.add_note(f"The run was last saved at step {loop.saved_step:,}. {_resume_hint(loop.folder)}")
             raise
 
     def _open(self, resume: bool) -> None:
-        self._opened, self._live_policy = perf_counter(), None
+        self._opened = perf_counter()
+        self._live_policy = None
         with contextlib.ExitStack() as closing, self._generators:
             opened = open_run(self._request, resume, closing, self._build)
             self._loop: Loop = opened.loop
-            self._opening = self._opening_words(opened.config, opened.is_new, resume)
+            self._start_text = self._start_message(opened.config, opened.is_new, resume)
             self._closing = closing.pop_all()
             weakref.finalize(self, self._closing.close)  # if it is never looped over
 
@@ -172,7 +207,7 @@ class Training:
             config = with_source_agent(config)
         environments = Environments(config, closing, saved)
 
-        with _without_collection():
+        with _gc_paused():
             from relive.builder.build import assemble  # loads torch, so mistakes above are reported at once
 
             parts = assemble(environments, is_new=saved is None)
@@ -185,26 +220,32 @@ class Training:
     def _finish(self) -> None:
         loop = self._loop
         loop.close()
-        compiled, counters, score = loop.compiled, loop.counters, loop.score
+        compiled = loop.compiled
+        counters = loop.counters
+        score = loop.score
         file = loop.saved_policy
         make_policy = partial(policy_from_graph if file.graph else compiled.policy_with, file)
         self._result = Result(
-            self.run,
-            counters.steps,
-            counters.episodes,
-            counters.updates,
-            loop.logger.seconds,
-            compiled.engine.executor,
-            loop.stopped,
-            score.mean if score else None,
-            score.standard_error if score else None,
-            make_policy,
+            run=self.run,
+            steps=counters.steps,
+            episodes=counters.episodes,
+            updates=counters.updates,
+            seconds=loop.logger.seconds,
+            executor=compiled.engine.executor,
+            stopped=loop.stopped,
+            validation_return=score.mean if score else None,
+            validation_error=score.standard_error if score else None,
+            _make_policy=make_policy,
+            _folder=loop.folder,
+            _score=score,
         )
-        for warning in write_run_report(loop.folder) if loop.settings.report else ():
-            loop.notify(warning)
+        if loop.settings.report:
+            for warning in write_run_report(loop.folder):
+                loop.notify(warning)
 
-    def _opening_words(self, config: Config, is_new: bool, was_resume_asked: bool) -> str:
-        loop, run = self._loop, config.run
+    def _start_message(self, config: Config, is_new: bool, was_resume_asked: bool) -> str:
+        loop = self._loop
+        run = config.run
         if not is_new:
             return f"Resuming {self.run} from step {loop.counters.steps:,}."
         name = import_paths.name_of("" if run.env is None else run.env)
@@ -217,32 +258,34 @@ class Training:
         device = "" if loop.compiled.engine.device.type == "cpu" else f" It uses {loop.compiled.engine.device}."
         return f"{start}Training {what} for {' or '.join(limits)}{goal}.{device} The run is {self.run}."
 
-    def _closing_words(self) -> str:
-        result, settings, folder = self.result, self._loop.settings, self._loop.folder
+    def _end_message(self) -> str:
+        result = self.result
+        settings = self._loop.settings
+        folder = self._loop.folder
         where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
-        if result.stopped in ("max_minutes", "interrupted", "caller"):
-            return f"Stopped and saved at {where}.{_score_words(self._loop.score)} {_to_go_on(folder)}"
+        if result.stopped in _UNFINISHED:
+            return f"Stopped and saved at {where}.{_describe_score(self._loop.score)} {_resume_hint(folder)}"
         words = f"Finished at {where}."
         if result.stopped == "stop_at":
             words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
         elif settings.stop_at is not None:
             words += f" The mean return was not confirmed to reach {number(settings.stop_at)}."
-        return words + _score_words(self._loop.score)
+        return words + _describe_score(self._loop.score)
 
 
-def _score_words(score: "Score | None") -> str:
+def _describe_score(score: "Score | None") -> str:
     if score is None:
         return ""
     words = f" The saved policy, from step {score.policy_step:,}, scored {number(score.mean)}"
     if score.standard_error:
         words += f" (standard error {number(score.standard_error)})"
-    words += f" on {score.episodes:,} fresh episode{'s' * (score.episodes > 1)}" if score.episodes else " in validation"
+    words += f" on {counted(score.episodes, 'fresh episode')}" if score.episodes else " in validation"
     return words + (f", cut off at {score.cut_at:,} steps." if score.cut_at else ".")
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Importing torch and Numba makes many objects that stay. Searching them for garbage is a tenth of the wait."""
+def _gc_paused() -> Iterator[None]:
+    """Pauses garbage collection, which would add a tenth to the time that importing torch and Numba takes."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -257,15 +300,15 @@ def _close_if_alive(reference: Callable[[], Generator[Event, None, None] | None]
         events.close()
 
 
-def _to_go_on(folder: RunFolder) -> str:
-    return f"To go on: relive resume {folder.quoted}"
+def _resume_hint(folder: RunFolder) -> str:
+    return f"To go on: {as_command('resume', folder.shown)}"
 
 
 def follow(training: Training, progress: bool, on_event: Callable[[Event], object] | None = None) -> Iterator[Event]:
-    """The training's events, shown as they pass."""
+    """Yields the training's events, and shows its progress meanwhile."""
     loop = training._loop
     with (
-        Display(loop.settings, lambda: loop.counters.steps, progress) as display,
+        ProgressDisplay(loop.settings, lambda: loop.counters.steps, progress) as display,
         contextlib.closing(iter(training)) as run,
     ):
         for event in run:
@@ -294,7 +337,7 @@ def train(
     config: a TOML file of settings, which the other arguments override.
     out: the run's folder; by default the next runs/run_N. With `resume`, a run already there goes on.
     on_event: called with each Event.
-    settings: any that `relive train --help` lists, such as steps=30_000 or seed=1.
+    settings: any that `relive settings` lists, such as steps=30_000 or seed=1.
 
     Ctrl-C saves the run, and then raises KeyboardInterrupt as usual.
     """
@@ -303,7 +346,7 @@ def train(
     training = Training(env, agent, config=config, out=out, resume=resume, **settings)
     for event in follow(training, progress, on_event):
         if event.kind == "end" and (progress or training.result.stopped == "interrupted"):
-            print(event.message, file=sys.stderr)
+            print_status(event.message)
     return training.result
 
 
@@ -314,8 +357,9 @@ def resume(
     progress: bool = True,
     **settings: Any,
 ) -> Result:
-    """Goes on with a run from its last checkpoint. `steps` is a new total, which extends a finished run.
+    """Resumes a run, given as a folder or a Result, from its last checkpoint.
 
+    `steps` is a new total, which extends a finished run.
     Code that has no name to be rebuilt from, such as a lambda or an instance, is passed again: `env=...`.
     This imports the environment and network files that the run's config.toml names.
     """

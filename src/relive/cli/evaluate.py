@@ -16,9 +16,10 @@ _FLAGS = {"episodes", "steps", "seed", "max_steps", "which", "epsilon", "noise",
 
 
 def add_commands(commands: Any) -> None:
+    """Adds the command and its flags to the parser."""
     parser = commands.add_parser("eval", help="score a run's policy on fresh episodes")
     add_playing_arguments(parser, "100", "play it to its end")
-    parser.add_argument("--epsilon", metavar="P", default=0.0, help="the chance of a random action (default: 0)")
+    parser.add_argument("--epsilon", metavar="P", default=0.0, help="the probability of a random action (default: 0)")
     parser.add_argument(
         "--baseline",
         metavar="RULE",
@@ -30,6 +31,7 @@ def add_commands(commands: Any) -> None:
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds RUN and --which, which choose a saved policy."""
     parser.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
     parser.add_argument(
         "--which", metavar="WEIGHTS", default="best", help="best (the default), last, or the step of kept weights"
@@ -41,6 +43,7 @@ def add_playing_arguments(
     default_episodes: str | None,
     default_cap: str = "the environment's time limit, or 10,000",
 ) -> None:
+    """Adds the arguments that choose a policy, an environment and the episodes to play."""
     add_policy_arguments(parser)
     parser.add_argument("env", nargs="?", metavar="ENV", help=f"another environment: {ENV_HELP}")
     parser.add_argument("--env", dest="env_flag", metavar="ENV", help="the same, as a flag")
@@ -52,6 +55,7 @@ def add_playing_arguments(
 
 
 def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
+    """Returns the environment that the command line names, if any, and the settings given by --set."""
     from relive.builder.config import parse_assignments
 
     given = parse_assignments(arguments.set)
@@ -65,20 +69,23 @@ def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[st
 
 
 def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.evaluation.evaluate import EvaluationSettings, score
+    from relive.evaluation.evaluate import EvaluationSettings, run_evaluation
+    from relive.reporting.formatting import counted
 
     env, given = env_and_settings(arguments)
-    asked = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})
-    result, notices = score(arguments.run, env, arguments.which, asked, arguments.baseline, arguments.csv, given)
+    options = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})
+    result, notices = run_evaluation(
+        arguments.run, env, options, which=arguments.which, baseline=arguments.baseline, csv=arguments.csv, given=given
+    )
 
-    output.data = _data(result) | {"step": result.step, "max_steps": result.max_steps, "epsilon": asked.epsilon}
+    output.data = _data(result) | {"step": result.step, "max_steps": result.max_steps, "epsilon": options.epsilon}
     output.data["warnings"] = notices
     is_cut = any(one.capped for one in (result, *result.baselines.values()))
-    count = f"{asked.episodes:,} episode{'s' * (asked.episodes > 1)}"
+    count = counted(options.episodes, "episode")
     length = f"of at most {result.max_steps:,} steps"
-    probability = f", with epsilon {asked.epsilon:g}" if asked.epsilon else ""
-    span = f" over the first {result.max_steps:,} steps" * is_cut
-    output.lines = [f"The policy from step {result.step:,} played {count} {length}{probability}."]
+    exploration = f", with epsilon {options.epsilon:g}" if options.epsilon else ""
+    span = f" over the first {result.max_steps:,} steps" if is_cut else ""
+    output.lines = [f"The policy from step {result.step:,} played {count} {length}{exploration}."]
     output.lines += _lines(f"Mean return{span}", result)
     for name, baseline in result.baselines.items():
         comparison = dict(zip(("difference", "difference_interval"), result.compare(baseline), strict=True))
@@ -106,24 +113,24 @@ def _data(result: "Evaluation") -> dict[str, Any]:
 
 
 def _mean_info(result: "Evaluation") -> dict[str, float]:
-    """Over the episodes that reported each key."""
+    """Returns each info key's mean over the episodes that reported it."""
     known = {key: [value for value in values if math.isfinite(value)] for key, values in result.info.items()}
     return {key: statistics.fmean(values or [math.nan]) for key, values in known.items()}
 
 
 def _lines(title: str, result: "Evaluation") -> list[str]:
-    spread = f"returns from {_number(min(result.returns))} to {_number(max(result.returns))}"
+    extremes = f"returns from {_number(min(result.returns))} to {_number(max(result.returns))}"
     return [
         f"{title} {_number(result.mean_return)}{_interval(result.interval)}",
-        f"  {spread}, mean length {_number(statistics.fmean(result.lengths))}",
-        *_sameness(result),
-        *_whole_and_cut(result),
+        f"  {extremes}, mean length {_number(statistics.fmean(result.lengths))}",
+        *_distinct_episode_lines(result),
+        *_cut_off_lines(result),
         *([] if result.success_rate is None else [f"  success rate {result.success_rate:.1%}, at the last step"]),
         *(f"  mean {key} {_number(mean)}" for key, mean in _mean_info(result).items()),
     ]
 
 
-def _sameness(result: "Evaluation") -> list[str]:
+def _distinct_episode_lines(result: "Evaluation") -> list[str]:
     if result.distinct_episodes == len(result.returns):
         return []
     if result.distinct_episodes > 1:
@@ -131,7 +138,7 @@ def _sameness(result: "Evaluation") -> list[str]:
     return ["  There was one distinct episode, whatever the seed, so there is no interval."]
 
 
-def _whole_and_cut(result: "Evaluation") -> list[str]:
+def _cut_off_lines(result: "Evaluation") -> list[str]:
     if result.capped in (0, len(result.returns)):
         return []
     pairs = list(zip(result.returns, result.is_whole, strict=True))
@@ -142,7 +149,8 @@ def _whole_and_cut(result: "Evaluation") -> list[str]:
 def _verdict(result: "Evaluation", baseline: "Evaluation") -> str:
     difference, interval = result.compare(baseline)
     if interval is None:
-        words = f"One {'distinct ' * (len(result.returns) > 1)}episode cannot show which is better."
+        episode = "distinct episode" if len(result.returns) > 1 else "episode"
+        words = f"One {episode} cannot show which is better."
     elif interval[0] > 0 or interval[1] < 0:
         words = f"The {'policy' if interval[0] > 0 else 'baseline'} is better."
     else:

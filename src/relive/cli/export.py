@@ -1,4 +1,4 @@
-"""`relive export`."""
+"""`relive export`: writes a policy as an ONNX file."""
 
 import argparse
 from typing import Any
@@ -8,6 +8,7 @@ from relive.cli.output import Output
 
 
 def add_commands(commands: Any) -> None:
+    """Adds the command and its flags to the parser."""
     parser = commands.add_parser("export", help="write a policy as one ONNX file, for onnxruntime alone")
     add_policy_arguments(parser)
     parser.add_argument("--out", metavar="FILE.onnx", required=True, help="the file to write")
@@ -17,11 +18,12 @@ def add_commands(commands: Any) -> None:
 def _export(arguments: argparse.Namespace, output: Output) -> None:
     from relive.api.export import export
 
-    done = export(arguments.run, arguments.out, arguments.which)
-    output.data = {"out": arguments.out, "step": done.step, "inputs": done.inputs, "outputs": done.outputs}
-    output.lines = [f"Wrote the policy from step {done.step:,} to {arguments.out}."]
-    for side, ports in (("input ", done.inputs), ("output", done.outputs)):
-        for port in ports:
-            output.lines.append(f"  {side} {port['name']}: {port['dtype']} [{', '.join(map(str, port['shape']))}]")
-    output.data["notes"] = done.notes
-    output.lines += done.notes
+    result = export(arguments.run, arguments.out, which=arguments.which)
+    output.data = {
+        "out": arguments.out,
+        "step": result.step,
+        "inputs": result.inputs,
+        "outputs": result.outputs,
+        "notes": result.notes,
+    }
+    output.lines = [str(result)]

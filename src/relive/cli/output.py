@@ -10,13 +10,14 @@ from typing import Any
 
 
 class Output:
-    """A command says its outcome both ways, and the one that was asked for is printed."""
+    """A command's outcome as `lines` of text and as JSON `data`. It fills in both."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.data: dict[str, Any] = {}
 
     def show(self, as_json: bool) -> None:
+        """Prints the lines; or, with `as_json`, the data, with the lines on standard error."""
         if as_json and self.data:
             print(json.dumps(_json_safe(self.data)))
         for line in self.lines:

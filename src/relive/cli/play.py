@@ -1,4 +1,4 @@
-"""`relive play`."""
+"""`relive play`: shows a policy in a window, or writes a video of it."""
 
 import argparse
 from typing import Any
@@ -8,6 +8,7 @@ from relive.cli.output import Output
 
 
 def add_commands(commands: Any) -> None:
+    """Adds the command and its flags to the parser."""
     parser = commands.add_parser("play", help="show a run's policy in a window, or as a video")
     add_playing_arguments(parser, "5 in a window, 1 in a video")
     parser.add_argument("--video", metavar="FILE", help="write an .mp4 or a .gif, which needs no screen")
@@ -16,26 +17,26 @@ def add_commands(commands: Any) -> None:
 
 
 def _play(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.evaluation.play import ShowSettings, show
+    from relive.evaluation.play import PlaySettings, play_policy
 
     env, given = env_and_settings(arguments)
-    asked = ShowSettings(**{name: getattr(arguments, name) for name in ShowSettings.describe()})
-    shown = show(arguments.run, env, arguments.which, asked, arguments.video, given)
+    options = PlaySettings(**{name: getattr(arguments, name) for name in PlaySettings.describe()})
+    result = play_policy(arguments.run, env, options, which=arguments.which, video=arguments.video, given=given)
 
     output.data = {
-        "returns": [ending.total_reward for ending in shown.endings],
-        "lengths": [ending.step for ending in shown.endings],
-        "capped": sum(ending.capped for ending in shown.endings),
-        "max_steps": shown.max_steps,
-        "fps": shown.fps,
+        "returns": [ending.total_reward for ending in result.endings],
+        "lengths": [ending.step for ending in result.endings],
+        "capped": sum(ending.capped for ending in result.endings),
+        "max_steps": result.max_steps,
+        "fps": result.fps,
         "video": arguments.video,
     }
-    for ending in shown.endings:
+    for ending in result.endings:
         cut = " It was cut off there; --max-steps sets this cap." if ending.capped else ""
         output.lines.append(
             f"Episode {ending.episode}: return {ending.total_reward:.6g} in {ending.step:,} steps.{cut}"
         )
-    if shown.was_closed:
+    if result.was_closed:
         output.lines.append("The window was closed.")
     if arguments.video:
-        output.lines.append(f"Wrote {arguments.video}, at {shown.fps:g} steps a second.")
+        output.lines.append(f"Wrote {arguments.video}, at {result.fps:g} steps a second.")

@@ -1,8 +1,6 @@
-"""`relive report`."""
+"""`relive report`: charts a run, or compares several."""
 
 import argparse
-import textwrap
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from relive.cli.output import Output
@@ -12,59 +10,37 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Any) -> None:
-    report = commands.add_parser("report", help="chart a run or compare several, and say what looks wrong")
-    report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, a sweep's, or a folder of runs")
-    report.add_argument(
+    """Adds the command and its flags to the parser."""
+    parser = commands.add_parser("report", help="chart a run or compare several, and say what looks wrong")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, a sweep's, or a folder of runs")
+    parser.add_argument(
         "--out",
         metavar="FILE.html",
         help="the page, with PNG files beside it (default: report.html in RUN, or here if there are several)",
     )
-    report.set_defaults(command=_report)
+    parser.set_defaults(command=_report)
 
 
 def _report(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.reporting.write import write_report
+    from relive.api.report import report
 
-    report = write_report(arguments.runs, arguments.out)
-    output.data = {"runs": [record.folder.shown for record in report.contents.records]} | report_data(report)
-    output.lines = report_lines(report)
-    output.lines += [f"{name} failed: {cause}" for name, cause in report.contents.failures.items()]
+    result = report(arguments.runs, out=arguments.out)
+    output.data = {"runs": result.runs} | report_data(result)
+    output.lines = report_lines(result)
+    output.lines += [f"{name} failed: {cause}" for name, cause in result.failures.items()]
 
 
 def report_data(report: "Report") -> dict[str, Any]:
-    from relive.reporting.charts.curves import all_scores
-
-    contents = report.contents
-    scores = all_scores(contents.groups)
-    groups = [
-        {
-            "label": group.label,
-            "settings": group.settings,
-            "runs": [record.folder.shown for record in group.records],
-            "validation": {score: asdict(group.validated(score)) for score in scores},
-            "training": {score: asdict(group.final(score)) for score in scores},
-        }
-        for group in contents.groups
-    ]
-    warnings = [
-        {"run": record.folder.shown, "kind": finding.kind, "message": str(finding)}
-        for record, finding in contents.findings
-    ]
-    return dict(report=report.page, pictures=report.pictures, groups=groups, warnings=warnings, notes=contents.notes)
+    """Returns what --json says of a report."""
+    return {
+        "report": report.page,
+        "pictures": report.pictures,
+        "groups": report.groups,
+        "warnings": report.warnings,
+        "notes": report.notes,
+    }
 
 
 def report_lines(report: "Report") -> list[str]:
-    from relive.reporting.contents import table_caption
-
-    contents, is_lone = report.contents, len(report.contents.records) == 1
-    rows = contents.run_table() if is_lone else contents.group_table()
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += [] if is_lone else textwrap.wrap(table_caption(contents.groups), 100)
-    lines += contents.notes
-    told: set[str] = set()
-    for record, finding in contents.findings:  # the page has them all in full
-        lines.append(f"Warning for {record.name}: {f'{finding.title}.' if finding.kind in told else finding}")
-        told.add(finding.kind)
-    pictures = f", with {', '.join(picture.name for picture in report.pictures)} beside it" if report.pictures else ""
-    return [*lines, f"The report is {report.page}{pictures}"]
+    """Returns what a command prints of a report: its table, its warnings and where it is."""
+    return str(report).split("\n")

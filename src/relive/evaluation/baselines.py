@@ -1,4 +1,4 @@
-"""What a policy is compared with: random play, another policy, or a rule of the user's."""
+"""Baselines to compare a policy with: random actions, another policy, or a rule of the user's."""
 
 import copy
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 
 from relive.builder.load_policy import load
 from relive.core import import_paths
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, for_interface
 from relive.core.types import nest
 from relive.envs.multi_agent import PettingZooAdapter
 from relive.envs.spaces import Spaces, SpaceWriter
@@ -16,18 +16,16 @@ from relive.envs.vector import EnvBatch
 from relive.policy.policy import Policy
 from relive.policy.rollout import Player, Rule, random_player
 
-_FORMS = (
-    '"random", or a function from an observation to an action, a class with such an act method '
-    "(file.py:Name on the command line), or another run"
-)
-
 
 def named_baselines(given: Any) -> dict[str, Any]:
-    """From none, one, a list, or a dict by name."""
+    """Returns the baselines by name, given None, one baseline, a list or a dict."""
     if isinstance(given, Mapping):
         return {str(name): baseline for name, baseline in given.items()}
+    if given is None:
+        return {}
+    baselines = given if isinstance(given, list | tuple) else [given]
     named: dict[str, Any] = {}
-    for baseline in given if isinstance(given, list | tuple) else [] if given is None else [given]:
+    for baseline in baselines:
         is_text = isinstance(baseline, str | os.PathLike)
         name = os.fspath(baseline) if is_text else getattr(baseline, "__name__", type(baseline).__name__)
         named[f"{name} ({len(named) + 1})" if name in named else name] = baseline
@@ -35,6 +33,7 @@ def named_baselines(given: Any) -> dict[str, Any]:
 
 
 def baseline_player(baseline: Any, env_batch: EnvBatch, is_masked: bool) -> Player:
+    """Returns the Player for a baseline, in any form that `evaluate` takes."""
     if isinstance(baseline, str) and baseline.lower() == "random":
         return random_player(env_batch.spaces.actions, is_masked)
     if isinstance(baseline, str | os.PathLike) and os.path.exists(baseline):
@@ -53,16 +52,27 @@ def baseline_player(baseline: Any, env_batch: EnvBatch, is_masked: bool) -> Play
 
 
 def _episode_starter(baseline: Any, is_shared: bool) -> Callable[[int], Callable[[Any], Any]]:
-    """From an episode's seed to a rule with no memory of other episodes. `is_shared`: several are played at once."""
+    """Returns a function from an episode's seed to a rule that has no memory of other episodes.
+
+    `is_shared` means that several episodes or players act at once.
+    """
     kind = baseline if inspect.isclass(baseline) else None
     if kind and not import_paths.takes(kind, 0):
+        remedy = for_interface(
+            python=f"baseline={kind.__name__}(...)",
+            command_line=f"write `rule = {kind.__name__}(...)` in its file, and name that",
+        )
         raise ReliveError(
             f"The baseline {kind.__name__} needs the arguments {inspect.signature(kind)}. "
-            f"Give an instance instead: write `rule = {kind.__name__}(...)` in its file, and name that."
+            f"Give an instance instead: {remedy}."
         )
     first = kind() if kind else baseline
     if not callable(act := _acting_part(first)):
-        raise ReliveError(f"baseline must be {_FORMS}, not {baseline!r}.")
+        naming = for_interface(python="", command_line=" (each as file.py:Name)")
+        raise ReliveError(
+            'baseline must be "random", or a function from an observation to an action, a class with such an act '
+            f"method{naming}, or another run, not {baseline!r}."
+        )
     if not import_paths.takes(act, 1):
         raise ReliveError(
             f"The baseline takes {inspect.signature(act)}, but is called with one argument. "
@@ -110,7 +120,8 @@ def _checked(rule: Callable[[Any], Any], spaces: Spaces) -> Rule:
     writer = SpaceWriter(fields, "action")
 
     def checked_rule(observation: Any, legal: Any) -> Any:
-        chosen, rows = rule(observation), {field.name: field.zeros(1) for field in fields}
+        chosen = rule(observation)
+        rows = {field.name: field.zeros(1) for field in fields}
         try:
             writer.write(chosen, rows, 0)
             if spaces.action_space.contains(action := nest(fields, {name: row[0] for name, row in rows.items()})):

@@ -1,4 +1,4 @@
-"""How well a model predicts steps that it has not seen, one step ahead and many."""
+"""A dynamics model's prediction error on held-out transitions, one step ahead and many."""
 
 from typing import Any
 
@@ -10,82 +10,100 @@ from relive.core.types import TERMINATED, Array, Arrays, Field
 from relive.engine.executors import Engine
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.kernels import NO_ROW
-from relive.reporting.figures.model_predictions import Comparison
+from relive.reporting.figures.model_predictions import PredictionPlot
 
 HORIZONS = (1, 10)
-_MOST_ROWS, _MOST_BYTES, _MOST_PLOTTED = 5000, 2**25, 6
+_MAX_ROWS = 5000
+_MAX_BYTES = 2**25
+_MAX_PLOTTED = 6
 
 
 def judge(
     dynamics: Dynamics, engine: Engine, held_out: ReplayBuffer, known: ReplayBuffer
-) -> tuple[dict[str, float], list[Comparison]]:
-    """An element's error is its squared error in standard scores, by `known`; or for a category, whether it is wrong.
+) -> tuple[dict[str, float], list[PredictionPlot]]:
+    """Returns the model's errors on `held_out` by name, and plots of its predictions against the truth.
 
-    Beyond one step, the model is given the real actions and its own observations.
+    An element's error is its squared error in z-scores, normalised by the training data in `known`. For a category,
+    it is whether the prediction is wrong. Beyond one step, the model gets the real actions and its own observations.
     """
 
     def step(inputs: dict[str, Any]) -> dict[str, Any]:
-        following, reward, ending = dynamics.advance(inputs, inputs[ACTION], is_drawn=False)
-        return {f"next/{name}": values for name, values in following.items()} | {"reward": reward, "ending": ending}
+        next_observation, reward, ending = dynamics.advance(inputs, inputs[ACTION], is_drawn=False)
+        return {f"next/{name}": values for name, values in next_observation.items()} | {
+            "reward": reward,
+            "ending": ending,
+        }
 
-    fields, buffer = dynamics.obs_spec.given, held_out
+    fields = dynamics.obs_spec.given
+    buffer = held_out
     starts = np.flatnonzero(buffer.next_ids[: buffer.rows] != NO_ROW)
-    count = min(len(starts), _MOST_ROWS, max(1, _MOST_BYTES // buffer.row_bytes))
-    starts = rows = starts[np.linspace(0, len(starts) - 1, count).astype(int)]
-    spreads = {
-        field.name: known.observation[field.name][: known.rows][: _MOST_ROWS * 4].std(0, dtype=float)
-        for field in fields
+    count = min(len(starts), _MAX_ROWS, max(1, _MAX_BYTES // buffer.row_bytes))
+    starts = starts[np.linspace(0, len(starts) - 1, count).astype(int)]
+    rows = starts
+    stds = {
+        field.name: known.observation[field.name][: known.rows][: _MAX_ROWS * 4].std(0, dtype=float) for field in fields
     }
-    seen = {name: column[rows] for name, column in buffer.observation.items()}
+    observation = {name: column[rows] for name, column in buffer.observation.items()}
     errors: dict[str, float] = {}
-    comparisons = []
+    plots = []
     for ahead in range(1, max(HORIZONS) + 1):
-        goes_on = buffer.next_ids[rows] != NO_ROW
-        if not goes_on.any():
+        continues = buffer.next_ids[rows] != NO_ROW
+        if not continues.any():
             break
-        starts, rows = starts[goes_on], buffer.next_ids[rows[goes_on]]
-        inputs = {name: values[goes_on] for name, values in seen.items()} | {ACTION: buffer.action[rows]}
+        starts = starts[continues]
+        rows = buffer.next_ids[rows[continues]]
+        inputs = {name: values[continues] for name, values in observation.items()} | {ACTION: buffer.action[rows]}
         outputs = engine.probe(step, inputs)
-        seen = {name: outputs[f"next/{name}"] for name in seen}
+        observation = {name: outputs[f"next/{name}"] for name in observation}
         if ahead in HORIZONS:
             first, real = ({name: column[at] for name, column in buffer.observation.items()} for at in (starts, rows))
-            own, still = (_errors(fields, guess, real, spreads) for guess in (seen, first))
-            errors |= {f"step_{ahead}": float(own.mean()), f"step_{ahead}_no_change": float(still.mean())}
-            errors[f"step_{ahead}_worst_share"] = float((own[still > 0] / still[still > 0]).max(initial=0))
-            comparisons += _comparisons(fields, ahead, first, real, seen, still)
+            model_errors, no_change_errors = (
+                _errors(fields, predicted, real, stds) for predicted in (observation, first)
+            )
+            errors |= {
+                f"step_{ahead}": float(model_errors.mean()),
+                f"step_{ahead}_no_change": float(no_change_errors.mean()),
+            }
+            errors[f"step_{ahead}_worst_share"] = float(
+                (model_errors[no_change_errors > 0] / no_change_errors[no_change_errors > 0]).max(initial=0)
+            )
+            plots += _plots(fields, ahead, first, real, observation, no_change_errors)
         if ahead == 1:
-            has_ended, rewards = buffer.flags[rows] & TERMINATED > 0, buffer.reward[rows]
+            has_ended = buffer.flags[rows] & TERMINATED > 0
+            rewards = buffer.reward[rows]
             errors["reward"] = float(np.square(outputs["reward"] - rewards, dtype=float).mean())
             errors["ending"] = float(((outputs["ending"] > 0.5) != has_ended).mean())
             errors["ending_never"] = float(has_ended.mean())
-            comparisons.append(Comparison("reward", ahead, rewards, outputs["reward"]))
-    return errors, comparisons
+            plots.append(PredictionPlot("reward", ahead, rewards, outputs["reward"]))
+    return errors, plots
 
 
-def _errors(fields: tuple[Field, ...], guess: Arrays, real: Arrays, spreads: Arrays) -> Array:
-    """For each element."""
+def _errors(fields: tuple[Field, ...], predicted: Arrays, real: Arrays, stds: Arrays) -> Array:
+    """Returns the mean error of each element of the observation, [elements]."""
 
     def of(field: Field) -> Array:
-        ours, theirs, spread = guess[field.name], real[field.name], spreads[field.name]
+        ours = predicted[field.name]
+        theirs = real[field.name]
+        std = stds[field.name]
         if field.counts or field.binary:
             return np.ravel((ours != theirs).mean(0))
-        return np.ravel(np.square((ours.astype(float) - theirs) / np.where(spread > 0, spread, np.inf)).mean(0))
+        return np.ravel(np.square((ours.astype(float) - theirs) / np.where(std > 0, std, np.inf)).mean(0))
 
     return np.concatenate([of(field) for field in fields])
 
 
-def _comparisons(
-    fields: tuple[Field, ...], ahead: int, first: Arrays, real: Arrays, guess: Arrays, still: Array
-) -> list[Comparison]:
-    """Of changes, since a plot of the values themselves flatters any model."""
-    elements = [(field, place) for field in fields for place in range(field.size)]
-    moving = np.flatnonzero(still > 0)
-    shown = moving[np.linspace(0, len(moving) - 1, min(len(moving), _MOST_PLOTTED)).astype(int)]
-    comparisons = []
-    for field, place in (elements[number] for number in shown):
+def _plots(
+    fields: tuple[Field, ...], ahead: int, first: Arrays, real: Arrays, predicted: Arrays, no_change_errors: Array
+) -> list[PredictionPlot]:
+    """Returns plots of changes, since a plot of the values themselves flatters any model."""
+    elements = [(field, index) for field in fields for index in range(field.size)]
+    moving = np.flatnonzero(no_change_errors > 0)
+    shown = moving[np.linspace(0, len(moving) - 1, min(len(moving), _MAX_PLOTTED)).astype(int)]
+    plots = []
+    for field, index in (elements[number] for number in shown):
         before, after, ours = (
-            one[field.name].reshape(-1, field.size)[:, place].astype(float) for one in (first, real, guess)
+            one[field.name].reshape(-1, field.size)[:, index].astype(float) for one in (first, real, predicted)
         )
-        name = f"{field.name}[{place}]" if field.size > 1 else field.name
-        comparisons.append(Comparison(f"change in {name}", ahead, after - before, ours - before))
-    return comparisons
+        name = f"{field.name}[{index}]" if field.size > 1 else field.name
+        plots.append(PredictionPlot(f"change in {name}", ahead, after - before, ours - before))
+    return plots

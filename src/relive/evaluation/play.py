@@ -1,4 +1,4 @@
-"""Shows a saved policy at play, in a window or as a video."""
+"""Renders a saved policy's episodes, in a window or as a video."""
 
 import contextlib
 import time
@@ -11,15 +11,18 @@ from relive.core.output_paths import output_path
 from relive.envs.rendering.frames import natural_fps, picture
 from relive.envs.rendering.window import Window
 from relive.envs.vector import EnvBatch
-from relive.evaluation.play_steps import PlayState, scenes
+from relive.evaluation.play_steps import PlayState, play_steps
 from relive.evaluation.session import episodes_seed, open_match
 from relive.reporting.video import SUFFIXES, write_video
 from relive.settings.base import Settings, setting
 
-WINDOW_EPISODES, VIDEO_EPISODES = 5, 1
+WINDOW_EPISODES = 5
+VIDEO_EPISODES = 1
 
 
-class ShowSettings(Settings):
+class PlaySettings(Settings):
+    """The checked arguments of `relive play`."""
+
     episodes: int | None = setting(None, "How many episodes to show.", at_least=1)
     seed: int = setting(0, "The same seed gives the episodes that it gives an evaluation.", at_least=0)
     fps: float | None = setting(None, "Steps shown each second.", at_least=0.01, at_most=10_000)
@@ -27,41 +30,49 @@ class ShowSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Showing:
+class PlayResult:
+    """What was shown."""
+
     endings: list[PlayState]  # of the episodes that were shown to their end
     fps: float
     max_steps: int
     was_closed: bool  # the user closed the window before the end
 
 
-def show(run: str, env: Any, which: str | int, asked: ShowSettings, video: str | None, given: Given) -> Showing:
-    with open_match(run, env, which, asked.max_steps, given, rendered=True) as match:
-        env_batch, fps = match.env_batch, asked.fps or natural_fps(match.env_batch)
-        episodes = asked.episodes or (WINDOW_EPISODES if video is None else VIDEO_EPISODES)
+def play_policy(
+    run: str, env: Any, options: PlaySettings, *, which: str | int, video: str | None, given: Given
+) -> PlayResult:
+    """Shows greedy episodes in a window, or writes them to `video`."""
+    with open_match(run, env, which, max_steps=options.max_steps, given=given, rendered=True) as session:
+        env_batch = session.env_batch
+        fps = options.fps or natural_fps(session.env_batch)
+        episodes = options.episodes or (WINDOW_EPISODES if video is None else VIDEO_EPISODES)
         endings = []
 
         def played() -> Iterator[PlayState]:
-            for scene in scenes(env_batch, match.policy._player(), episodes_seed(asked.seed), match.cap, episodes):
-                if scene.is_last:
-                    endings.append(scene)
-                yield scene
+            for state in play_steps(
+                env_batch, session.policy._player(), episodes_seed(options.seed), cap=session.cap, episodes=episodes
+            ):
+                if state.is_last:
+                    endings.append(state)
+                yield state
 
         if video is None:
             _show_in_window(played(), env_batch, fps)
         else:
             write_video(output_path(video, "--video", *SUFFIXES), (picture(env_batch) for _ in played()), fps)
-    return Showing(endings, fps, match.cap, len(endings) < episodes)
+    return PlayResult(endings, fps, max_steps=session.cap, was_closed=len(endings) < episodes)
 
 
 def _show_in_window(played: Iterable[PlayState], env_batch: EnvBatch, fps: float) -> None:
     with contextlib.closing(Window("Write a video instead: add --video play.mp4")) as window:
         due = time.time()
-        for scene in played:
+        for state in played:
             pixels = picture(env_batch)
             _wait(window, due)
             if not window.is_open:
                 return
-            window.show(pixels, f"relive: {scene.caption}", due)
+            window.show(pixels, f"relive: {state.caption}", due)
             due = max(due + 1 / fps, time.time())  # after a delay, do not rush to catch up
         _wait(window, due)
 

@@ -1,4 +1,4 @@
-"""Plays episodes a step at a time, so that each step can be looked at."""
+"""Plays episodes one step at a time, so that each step can be rendered."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from relive.policy.rollout import Player
 
 @dataclass(frozen=True, slots=True)
 class PlayState:
-    """Where an episode stands. The environment is in that state until the next scene is asked for."""
+    """Where an episode stands. The environment stays in that state until the next one is asked for."""
 
     episode: int  # from 1
     step: int  # 0 before the first action
@@ -24,16 +24,22 @@ class PlayState:
 
     @property
     def caption(self) -> str:
+        """The episode, the step and the return so far, for a window's title."""
         return f"episode {self.episode}, step {self.step}, return {self.total_reward:.6g}"
 
 
-def scenes(env_batch: EnvBatch, player: Player, seed: int, cap: int, episodes: int | None) -> Iterator[PlayState]:
-    """Each episode's start, and then each of its steps. With `episodes` None, there is no end."""
-    env, keys = SingleEnv(env_batch), InfoKeys()
+def play_steps(
+    env_batch: EnvBatch, player: Player, seed: int, *, cap: int, episodes: int | None
+) -> Iterator[PlayState]:
+    """Yields each episode's start, and then each of its steps. With `episodes` None, it never ends."""
+    env = SingleEnv(env_batch)
+    keys = InfoKeys()
     masks = player.masks(env_batch)
     for episode in itertools.islice(itertools.count(1), episodes):
-        observation, stats = env.reset(derive_seed(seed, episode - 1)), EpisodeStats()
-        rule, info = player.for_episode(env_batch, derive_seed(seed, episode - 1)), env_batch.start_info(0)
+        observation = env.reset(derive_seed(seed, episode - 1))
+        stats = EpisodeStats()
+        rule = player.for_episode(env_batch, derive_seed(seed, episode - 1))
+        info = env_batch.start_info(0)
         yield PlayState(episode, 0, 0.0)
         for step in range(1, cap + 1):
             try:
@@ -43,6 +49,8 @@ def scenes(env_batch: EnvBatch, player: Player, seed: int, cap: int, episodes: i
             except ReliveError as error:
                 raise ReliveError(f"At step {step:,} of a played episode: {error}") from None
             is_over = bool(terminated or truncated)
-            yield PlayState(episode, step, stats.total_reward, is_over or step == cap, step == cap and not is_over)
+            yield PlayState(
+                episode, step, stats.total_reward, is_last=is_over or step == cap, capped=step == cap and not is_over
+            )
             if is_over:
                 break

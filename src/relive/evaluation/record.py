@@ -1,4 +1,4 @@
-"""Records a policy's play as a Minari data set."""
+"""Records a policy's episodes as a Minari data set, for offline RL."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 from relive.builder.config import Given
-from relive.core.errors import ReliveError, import_extra
+from relive.core.errors import Placeholder, ReliveError, as_command, as_option, import_extra
 from relive.core.output_paths import explaining
 from relive.core.run_dir import as_path
 from relive.core.seeds import derive_seed
@@ -36,20 +36,25 @@ from relive.settings.base import Settings, setting
 
 
 class RecordingSettings(Settings):
+    """The checked arguments of a recording."""
+
     steps: int = setting(1, "How many to record.", at_least=1)
     seed: int = setting(0, "The same seed gives the same data.", at_least=0)
-    epsilon: float | None = setting(None, "The chance of a random action.", at_least=0, at_most=1)
-    noise: float | None = setting(None, "The spread of what is added to a continuous action, from -1 to 1.", at_least=0)
-    explore: bool = setting(False, "Explore as training had come to.")
+    epsilon: float | None = setting(None, "The probability of a random action.", at_least=0, at_most=1)
+    noise: float | None = setting(None, "The standard deviation of action noise, for actions in -1 to 1.", at_least=0)
+    explore: bool = setting(False, "Explore as at the end of training.")
     max_steps: int | None = setting(None, "Cut an episode off here.", at_least=1)
 
     def check(self) -> None:
+        """Raises if `explore` is combined with a stated epsilon or noise."""
         if self.explore and (self.epsilon is not None or self.noise is not None):
             raise ReliveError("explore takes its epsilon and noise from the training. Leave it out, or those two.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
+    """A data set that has been recorded."""
+
     path: Path
     steps: int
     episodes: int
@@ -72,58 +77,74 @@ def record(
 ) -> Recording:
     """Plays a policy for `steps`, and writes them to the new folder `out` as a Minari data set.
 
-    epsilon: the chance that an action is replaced by a random one.
-    noise: the standard deviation of what is added to a continuous action, whose range counts as -1 to 1.
-    explore: depart from the best action as training had come to, instead.
+    epsilon: the probability that an action is replaced by a random one.
+    noise: the standard deviation of Gaussian noise on continuous actions, whose range counts as -1 to 1.
+    explore: explore as at the end of training, instead.
     The other arguments are those of `evaluate`.
     """
-    asked = RecordingSettings(
+    options = RecordingSettings(
         steps=steps, seed=seed, epsilon=epsilon, noise=noise, explore=explore, max_steps=max_steps
     )
-    return write_recording(run, env, which, asked, out, settings)
+    return write_recording(run, env, options, which=which, out=out, given=settings)
 
 
 def write_recording(
-    run: Any, env: Any, which: str | int, asked: RecordingSettings, out: Any, given: Given
+    run: Any, env: Any, options: RecordingSettings, *, which: str | int, out: Any, given: Given
 ) -> Recording:
+    """Writes the data set, and returns its summary. `record` and the command share it."""
     shown = as_path(out, "out")
     path = shown.absolute()
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
-        raise ReliveError(f"{shown} exists and is not an empty folder. Choose another --out.")
+        raise ReliveError(f"{shown} exists and is not an empty folder. Choose another {as_option('out')}.")
     if path.suffix.lower() in (".csv", ".npz"):
-        raise ReliveError("A recording is a Minari data set, which is a folder. For a table, use `relive eval --csv`.")
+        remedy = as_command("eval", Placeholder("RUN"), csv="steps.csv")
+        raise ReliveError(f"A recording is a Minari data set, which is a folder. For a table, use `{remedy}`.")
     import_extra("minari", "Recording", "data")
-    with open_match(run, env, which, asked.max_steps, given, reports_info=False) as match, explaining(path):
-        if asked.noise is not None and match.env_batch.spaces.actions.is_discrete:
+    with (
+        open_match(run, env, which, max_steps=options.max_steps, given=given, reports_info=False) as session,
+        explaining(path),
+    ):
+        if options.noise is not None and session.env_batch.spaces.actions.is_discrete:
             raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
-        policy, chosen = match.policy, ExplorationLevel(asked.epsilon or 0.0, noise=asked.noise or 0.0)
-        exploration = policy._exploration if asked.explore else chosen
+        policy = session.policy
+        chosen = ExplorationLevel(options.epsilon or 0.0, noise=options.noise or 0.0)
+        exploration = policy._exploration if options.explore else chosen
         recorder = Recorder(
-            match.env_batch, match.cap, policy._explorer(exploration, asked.explore), asked.steps, asked.seed
+            session.env_batch,
+            session.cap,
+            policy._explorer(exploration, options.explore),
+            steps=options.steps,
+            seed=options.seed,
         )
         description = f"Recorded by relive from a policy of step {policy.step}, with {exploration}."
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _whole_or_absent(path) as folder:
-            spec = _recoverable_spec(match.env_batch.envs[0]) if match.env_batch.seeds_each_episode else None
-            write_data_set(folder, path.name, match.env_batch.spaces, recorder.trajectories(), spec, description)
+        with _atomic_folder(path) as folder:
+            spec = _recoverable_spec(session.env_batch.envs[0]) if session.env_batch.seeds_each_episode else None
+            write_data_set(folder, path.name, session.env_batch.spaces, recorder.trajectories(), spec, description)
     returns = recorder.whole_returns or recorder.returns
-    return Recording(shown, asked.steps, len(recorder.returns), statistics.fmean(returns))
+    return Recording(
+        path=shown, steps=options.steps, episodes=len(recorder.returns), mean_return=statistics.fmean(returns)
+    )
 
 
 def _recoverable_spec(env: Any) -> Any:
-    """What Gymnasium can make this very environment from, or None. Minari would recover another without a word."""
+    """Returns the spec from which Gymnasium makes exactly this environment, or None.
+
+    Given any other spec, Minari would silently recover a different environment.
+    """
     if not isinstance(env, gym.Env) or env.spec is None:  # any other wrapper may pass on the spec of what it wraps
         return None
-    # Those of relive's that only mend a game change nothing that is recorded.
+    # relive's own compatibility wrappers change nothing that is recorded.
     wrappers = tuple(one for one in env.spec.additional_wrappers if not one.entry_point.startswith(mended.__module__))
-    if any(wrapper.kwargs is None for wrapper in wrappers):  # it kept no note of its arguments
+    if any(wrapper.kwargs is None for wrapper in wrappers):  # its arguments were not recorded
         return None
     spec = dataclasses.replace(env.spec, additional_wrappers=wrappers)
     return env.unwrapped.preprocessed_spec(spec) if isinstance(env.unwrapped, AtariGame) else spec
 
 
 @contextlib.contextmanager
-def _whole_or_absent(path: Path) -> Iterator[Path]:
+def _atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields a scratch folder, which takes the place of `path` only if all goes well."""
     scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
     try:
         (folder := scratch / "set").mkdir()  # with the usual permissions, which a temporary folder lacks
@@ -135,21 +156,27 @@ def _whole_or_absent(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-class _Notes:
+class _EpisodeBuffer:
     """One player's episode so far."""
 
     def __init__(self, spaces: Spaces) -> None:
         self._writers = SpaceWriter(spaces.fields), SpaceWriter(spaces.actions.fields, "action")
-        self.observations, self.actions = list[Arrays](), list[Arrays]()
-        self.rewards, self.masks = list[float](), list[Array]()
+        self.observations = list[Arrays]()
+        self.actions = list[Arrays]()
+        self.rewards = list[float]()
+        self.masks = list[Array]()
 
-    def see(self, turn: Turn, legal: Array | None) -> None:
-        is_blind = turn.observation is None and turn.has_left
-        self.observations.append(self.observations[-1] if is_blind else _row(self._writers[0], turn.observation))
-        self.rewards += [turn.reward] if self.actions else []
-        self.masks += [] if legal is None else [legal]
+    def add_turn(self, turn: Turn, legal: Array | None) -> None:
+        has_no_observation = turn.observation is None and turn.has_left
+        self.observations.append(
+            self.observations[-1] if has_no_observation else _row(self._writers[0], turn.observation)
+        )
+        if self.actions:
+            self.rewards.append(turn.reward)
+        if legal is not None:
+            self.masks.append(legal)
 
-    def act(self, action: Any) -> None:
+    def add_action(self, action: Any) -> None:
         self.actions.append(_row(self._writers[1], action))
 
     def trajectory(self, terminated: bool) -> Trajectory:
@@ -168,23 +195,35 @@ def _row(writer: SpaceWriter, value: Any) -> Arrays:
 
 
 class Recorder:
+    """Plays a fixed number of steps, and collects them as trajectories."""
+
     def __init__(self, env_batch: EnvBatch, cap: int, player: Player, steps: int, seed: int) -> None:
-        self._env_batch, self._cap, self._player, self._seed = env_batch, cap, player, seed
-        self._env, self._masks, self._steps_left = SingleEnv(env_batch), player.masks(env_batch), steps
-        self.returns, self.whole_returns = list[float](), list[float]()
+        self._env_batch = env_batch
+        self._cap = cap
+        self._player = player
+        self._seed = seed
+        self._env = SingleEnv(env_batch)
+        self._masks = player.masks(env_batch)
+        self._steps_left = steps
+        self.returns = list[float]()
+        self.whole_returns = list[float]()
 
     def trajectories(self) -> Iterator[Trajectory]:
+        """Yields a trajectory for each player of each episode, until the steps are used up."""
         for number in itertools.count():
             for trajectory, is_whole in self._episode(derive_seed(self._seed, "recording", number)):
                 self.returns.append(float(trajectory.reward.sum()))
-                self.whole_returns += self.returns[-1:] * is_whole
+                if is_whole:
+                    self.whole_returns.append(self.returns[-1])
                 yield trajectory
             if not self._steps_left:
                 return
 
     def _episode(self, seed: int) -> Iterator[tuple[Trajectory, bool]]:
-        env_batch, rule = self._env_batch, self._player.for_episode(self._env_batch, seed)
-        outcome, players = (self._env.reset(seed), 0.0, False, False, env_batch.start_info(0)), dict[int, _Notes]()
+        env_batch = self._env_batch
+        rule = self._player.for_episode(self._env_batch, seed)
+        outcome = (self._env.reset(seed), 0.0, False, False, env_batch.start_info(0))
+        players = dict[int, _EpisodeBuffer]()
         for step in range(self._cap + 1):
             game = env_batch.envs[0]
             turns = (
@@ -193,18 +232,18 @@ class Recorder:
                 else [Turn(0, outcome[0], checked_reward(outcome[1]), *outcome[2:])]
             )
             for turn in (turn for turn in turns if turn.player in players or not turn.has_left):
-                notes = players.setdefault(turn.player, _Notes(env_batch.spaces))
-                notes.see(turn, legal := self._legal(turn))
-                self._steps_left -= bool(notes.actions)
+                episode = players.setdefault(turn.player, _EpisodeBuffer(env_batch.spaces))
+                episode.add_turn(turn, legal := self._legal(turn))
+                self._steps_left -= bool(episode.actions)
                 if turn.has_left:
                     yield players.pop(turn.player).trajectory(bool(turn.terminated)), True
                 if not self._steps_left:
                     break
             if outcome[2] or outcome[3] or not self._steps_left or step == self._cap:
                 break
-            notes.act(action := rule(outcome[0], legal, outcome[4]))
+            episode.add_action(action := rule(outcome[0], legal, outcome[4]))
             outcome = self._env.step(action)
-        yield from ((notes.trajectory(False), False) for notes in players.values() if notes.rewards)
+        yield from ((episode.trajectory(False), False) for episode in players.values() if episode.rewards)
 
     def _legal(self, turn: Turn) -> Array | None:
         if not self._masks:

@@ -1,4 +1,4 @@
-"""Sets a policy up to play in an environment: what `eval` and `play` share."""
+"""Opens a saved policy and an environment for it: what evaluating, playing and recording share."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from relive.builder.config import Given, read_config
 from relive.builder.environments import playing_settings, playing_source
 from relive.builder.load_policy import find_policy, rebuild_policy
 from relive.builder.provenance import arguments_of, from_here, is_own_env, read_provenance
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, for_interface
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
 from relive.envs.episode_stats import InfoKeys
@@ -31,6 +31,8 @@ _NETWORK_SETTINGS = ("agent", "encoder", "network", "model_network")
 
 @dataclass(frozen=True)
 class EvalSession:
+    """A policy, and an open environment that it fits."""
+
     policy: Policy
     env_batch: EnvBatch
     keys: InfoKeys
@@ -40,13 +42,14 @@ class EvalSession:
     notices: list[str]
 
     def longest_training_episode(self) -> int:
+        """Returns the length of the run's longest logged episode, or 0 if none is known."""
         with contextlib.suppress(ReliveError):  # a damaged log need not stand in the way
             return int(max(read_columns(self.folder.episodes).points("length")[1], default=0)) if self.folder else 0
         return 0
 
 
 def episodes_seed(seed: int) -> int:
-    """So that `play` shows the episodes that `eval` scores, and training sees none of them."""
+    """Returns the seed of the episodes that `eval` scores and `play` shows, and that training never sees."""
     return derive_seed(seed, "evaluation")
 
 
@@ -57,15 +60,19 @@ def open_match(
     which: str | int,
     max_steps: int | None,
     given: Given,
+    *,
     rendered: bool = False,
     reports_info: bool = True,
 ) -> Iterator[EvalSession]:
-    """Rebuilds the run's environment unless `env` is given, and so imports the code that its config.toml names."""
+    """Yields the policy with its environment, and closes the environment afterwards.
+
+    Without `env`, it rebuilds the run's own, and so imports the code that its config.toml names.
+    """
     code = {name: value for name, value in given.items() if name in _NETWORK_SETTINGS}
     given = {name: value for name, value in given.items() if name not in code}
     if not isinstance(run, str | os.PathLike | Policy):
         raise ReliveError(
-            f"run must be a run's folder or a policy, not a {type(run).__name__}. Of a Result, pass .run or .policy."
+            f"run must be a Result, a run's folder, a policy file or a Policy, not a {type(run).__name__}."
         )
     if isinstance(run, Policy) and which != "best":
         raise ReliveError("which cannot apply to a policy that is already loaded. Give the run's folder.")
@@ -74,21 +81,23 @@ def open_match(
         raise ReliveError("A policy alone does not say where to play. Give an environment too, as env.")
     if code and (file is None or file.graph):
         raise ReliveError(f"{min(code)} cannot apply: this policy has all it needs to act. Leave it out.")
-    also = ("info_sum", "info_last") * (reports_info and not rendered)
-    earlier, stored = read_provenance(folder), read_config(folder.config) if folder else {}
+    extra_settings = ("info_sum", "info_last") if reports_info and not rendered else ()
+    provenance = read_provenance(folder)
+    stored = read_config(folder.config) if folder else {}
     is_own = is_own_env(given.get("env", env), stored.get("env"))
-    settings = playing_settings(folder, env, given, also)
+    settings = playing_settings(folder, env, given, extra_settings)
     if settings.env is None:
-        raise ReliveError("This run had no environment, so it does not say where to play. Name one after the run.")
-    home = earlier.home if earlier and (is_own or (settings.env_kwargs and "env_kwargs" not in given)) else None
+        remedy = for_interface(python="Give one as env.", command_line="Name one after the run.")
+        raise ReliveError(f"This run had no environment, so it does not say where to play. {remedy}")
+    home = provenance.home if provenance and (is_own or (settings.env_kwargs and "env_kwargs" not in given)) else None
     if is_away(home):
-        settings = playing_settings(folder, env, from_here(given, home), also)
-    elif earlier and is_away(earlier.home) and "wrappers" not in given:  # the run's, around another environment
-        settings = settings.replace(wrappers=anchored(settings.wrappers, earlier.home))
+        settings = playing_settings(folder, env, from_here(given, home), extra_settings)
+    elif provenance and is_away(provenance.home) and "wrappers" not in given:  # the run's, around another environment
+        settings = settings.replace(wrappers=anchored(settings.wrappers, provenance.home))
 
     with contextlib.ExitStack() as closing:
-        taken = Fingerprinter(home or Path.cwd(), earlier.fingerprint.outputs if earlier else [])
-        with at_home(home), listening(taken):
+        fingerprinter = Fingerprinter(home or Path.cwd(), provenance.fingerprint.outputs if provenance else [])
+        with at_home(home), listening(fingerprinter):
             source = playing_source(settings)
             env_batch = closing.enter_context(contextlib.closing(open_env_batch(source)))
             if isinstance(run, Policy):
@@ -100,21 +109,30 @@ def open_match(
                 policy = (
                     policy_from_graph(file)
                     if file.graph
-                    else rebuild_policy(file, folder, env_batch.spaces, code, True)
+                    else rebuild_policy(file, folder, env_batch.spaces, code, trust_config=True)
                 )
-        notices = _changes(taken, earlier.fingerprint, settings, given) if earlier and is_own else []
+        notices = _changes(fingerprinter, provenance.fingerprint, settings, given) if provenance and is_own else []
         if rendered:
             env_batch = with_pictures(source, env_batch, closing)
-        limit, keys = max_steps or time_limit(env_batch), InfoKeys(settings.info_sum, settings.info_last, success=True)
-        yield EvalSession(policy, env_batch, keys, limit or DEFAULT_CAP_STEPS, bool(limit), folder, notices)
+        limit = max_steps or time_limit(env_batch)
+        keys = InfoKeys(settings.info_sum, settings.info_last, success=True)
+        yield EvalSession(
+            policy=policy,
+            env_batch=env_batch,
+            keys=keys,
+            cap=limit or DEFAULT_CAP_STEPS,
+            is_limited=bool(limit),
+            folder=folder,
+            notices=notices,
+        )
 
 
-def _changes(taken: Fingerprinter, saved: Fingerprint, settings: RunSettings, given: Given) -> list[str]:
-    """What the caller has set is no news."""
+def _changes(fingerprinter: Fingerprinter, saved: Fingerprint, settings: RunSettings, given: Given) -> list[str]:
+    """Returns a warning if the environment differs from training's, other than by what the caller set."""
     stated = {"validation_env_kwargs"} | (given.keys() & {"env_kwargs", "wrappers"})
-    taken.take(arguments_of(settings))
+    fingerprinter.take(arguments_of(settings))
     if len(stated) > 1 or given.keys() & {"task", "atari"}:
-        taken.fingerprint.attributes.clear()
-    if changes := taken.changes(saved, ignored=lambda name: name.startswith(tuple(stated))):
+        fingerprinter.fingerprint.attributes.clear()
+    if changes := fingerprinter.changes(saved, ignored=lambda name: name.startswith(tuple(stated))):
         return [f"The environment is not as it was in training. These have changed: {'; '.join(changes)}."]
     return []

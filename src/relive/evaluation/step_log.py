@@ -1,4 +1,4 @@
-"""Every step of played episodes, as CSV."""
+"""Writes every step of an evaluation to a CSV file."""
 
 import csv
 import functools
@@ -19,17 +19,23 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class StepTable:
-    """Rows wait in a temporary file, since a new `info` key, and so a new column, may come at any step."""
+    """A CSV file of steps, written by `save`.
+
+    Until then rows wait in a temporary file, since a new `info` key, and so a new column, may come at any step.
+    """
 
     def __init__(self, path: Path, spaces: Spaces) -> None:
-        self._path, self._player, self._cap, self._begun_at = path, "", 0, 0
+        self._path = path
+        self._player = ""
+        self._cap = 0
+        self._begun_at = 0
         self._writer = SpaceWriter(spaces.fields)
         self._observation = {field.name: field.zeros(1) for field in spaces.fields}
         self._action_fields = spaces.actions.fields
         self._columns = ["player", "episode", "step"]
-        for whole, fields in (("observation", spaces.fields), ("action", self._action_fields)):
+        for prefix, fields in (("observation", spaces.fields), ("action", self._action_fields)):
             for field in fields:
-                self._columns += _element_names(".".join(map(str, (whole, *field.path))), field.shape)
+                self._columns += _element_names(".".join(map(str, (prefix, *field.path))), field.shape)
         self._columns += ["reward", "terminated", "truncated", "capped"]
         self._info_columns: dict[str, None] = {}
         self._moves: dict[int, tuple[int, list[str]]] = {}  # by episode, until their consequences come
@@ -37,33 +43,37 @@ class StepTable:
             self._rows = tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent)  # noqa: SIM115
 
     def begin(self, player: str, cap: int) -> None:
-        """The steps that follow are this player's."""
+        """Marks the steps that follow as this player's."""
         with explaining(self._path):
-            self._player, self._cap, self._begun_at = player, cap, self._rows.tell()
+            self._player = player
+            self._cap = cap
+            self._begun_at = self._rows.tell()
 
-    def take_back(self) -> None:
+    def discard(self) -> None:
         """Drops the steps since `begin`."""
         with explaining(self._path):
             self._rows.seek(self._begun_at)
             self._rows.truncate()
 
-    def add(self, happening: Move | Consequence) -> None:
-        if isinstance(happening, Move):
-            self._writer.write(happening.observation, self._observation, 0)
-            parts = (functools.reduce(operator.getitem, one.path, happening.action) for one in self._action_fields)
+    def add(self, record: Move | Consequence) -> None:
+        """Takes an action or its outcome. A row is written once both have come."""
+        if isinstance(record, Move):
+            self._writer.write(record.observation, self._observation, 0)
+            parts = (functools.reduce(operator.getitem, one.path, record.action) for one in self._action_fields)
             arrays = (*self._observation.values(), *parts)
-            self._moves[happening.episode] = happening.step + 1, [cell for one in arrays for cell in _numbers(one)]
+            self._moves[record.episode] = record.step + 1, [cell for one in arrays for cell in _numbers(one)]
             return
-        step, cells = self._moves.pop(happening.episode)
-        ends = [happening.terminated, happening.truncated]
+        step, cells = self._moves.pop(record.episode)
+        ends = [record.terminated, record.truncated]
         ends.append(step == self._cap and not any(ends))
-        info = {name: cell for key, value in happening.info.items() for name, cell in _cells(f"info_{key}", value)}
+        info = {name: cell for key, value in record.info.items() for name, cell in _cells(f"info_{key}", value)}
         self._info_columns |= dict.fromkeys(info)
-        row = [self._player, happening.episode + 1, step, *cells, happening.reward, *map(int, ends)]
+        row = [self._player, record.episode + 1, step, *cells, record.reward, *map(int, ends)]
         with explaining(self._path):
             print(json.dumps([row, info]), file=self._rows)
 
     def save(self) -> None:
+        """Writes the CSV file, atomically."""
         with (
             replacing(self._path) as partial,
             explaining(self._path),
@@ -76,6 +86,7 @@ class StepTable:
                 table.writerow([*row, *(info.get(column, "") for column in self._info_columns)])
 
     def close(self) -> None:
+        """Deletes the temporary file."""
         with explaining(self._path):
             self._rows.close()
 
@@ -85,7 +96,7 @@ def _element_names(name: str, shape: tuple[int, ...]) -> list[str]:
 
 
 def _numbers(values: Any) -> list[str]:
-    """Each with the fewest digits that give it back in its own dtype."""
+    """Returns each element with the fewest digits that give it back in its own dtype."""
     flat = np.ravel(values)
     return list(map(str, flat.astype(np.uint8) if flat.dtype == bool else flat))
 

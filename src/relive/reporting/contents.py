@@ -1,24 +1,42 @@
-"""What a report says about one run or several, before it is laid out."""
+"""What a report says about one run or several, before a template lays it out."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from relive.core.errors import as_command
 from relive.reporting.charts.chart import Section
 from relive.reporting.charts.curves import all_scores, group_sections, run_sections
 from relive.reporting.diagnosis import Finding, diagnose
 from relive.reporting.figures.load import ReportFigure, read_figures
-from relive.reporting.formatting import UNKNOWN, counted, duration, number, rounded_error, score_name
+from relive.reporting.formatting import UNKNOWN, Rows, counted, duration, number, rounded_error, score_name
 from relive.reporting.groups import Group, group_runs, shown_setting
 from relive.reporting.load_runs import Record, Score
 
 _FEW_RUNS = 5
 
-Rows = list[list[str]]  # the first holds the headings
+
+class Card(NamedTuple):
+    """One of the main figures at the top of a page."""
+
+    name: str
+    value: str
+    remark: str = ""
+
+
+class Alert(NamedTuple):
+    """A box that warns of something."""
+
+    title: str
+    paragraphs: list[tuple[str, str]]  # each is a name to show in bold, or "", and the text
+    is_failure: bool = False
 
 
 @dataclass(frozen=True)
 class Contents:
+    """Everything that a report shows. `gather` makes one."""
+
     title: str
     records: Sequence[Record]
     groups: list[Group]
@@ -26,49 +44,83 @@ class Contents:
     sections: list[Section]
     notes: list[str]
     failures: dict[str, str]  # the cause, for each of a sweep's runs that failed
-    exhibits: list[ReportFigure]
+    figures: list[ReportFigure]
+
+    @property
+    def is_single_run(self) -> bool:
+        """Whether the report is on one run, and so is no comparison."""
+        return len(self.records) == 1
 
     @property
     def subtitle(self) -> str:
-        def listed(name: str) -> str:
-            return ", ".join(dict.fromkeys(shown_setting(record, name, self.records) for record in self.records))
+        """The agents, the environments, and the seed or the number of runs."""
+        subtitle = runs_subtitle(self.records)
+        return subtitle if self.is_single_run else f"{subtitle} in {counted(len(self.groups), 'group')}"
 
-        what = f"{listed('agent')} on {listed('env')}"
-        if len(self.records) == 1:
-            return f"{what}, seed {listed('seed')}"
-        return f"{what}: {counted(len(self.records), 'run')} in {counted(len(self.groups), 'group')}"
+    @property
+    def table_caption(self) -> str:
+        """How to read `group_table`."""
+        caption = (
+            "Interquartile mean over runs [95% bootstrap interval]. "
+            "Training figures are of each run's last 100 episodes, and the others of its saved policy."
+        )
+        if any(1 < len(group.records) < _FEW_RUNS for group in self.groups):
+            caption += f" With fewer than {_FEW_RUNS} runs, an interval understates the uncertainty."
+        return caption
 
-    def headline(self) -> list[tuple[str, str, str]]:
-        """A lone run's main figures, each with its name and a remark."""
+    @property
+    def no_alerts_text(self) -> str:
+        """What to say when `alerts` is empty."""
+        return "No warnings." if self.sections else "Nothing is logged yet."
+
+    @property
+    def run_styles(self) -> list[int]:
+        """For each run in `run_table`, the style of its group's line."""
+        return [style for style, group in enumerate(self.groups) for _ in group.records]
+
+    def headline(self) -> list[Card]:
+        """Returns a single run's main figures."""
         (record,) = self.records
-        episodes, limit = record.episodes.last("episode"), record.number("steps")
-        figures = []
+        episodes = record.episodes.last("episode")
+        cards = []
         for score in record.scores:
             if score == "return" and record.score:
-                figures.append(_score_figure(record.score))
+                cards.append(score_card(record.score))
             elif len(record.validations):
                 name = "Best validation return" if score == "return" else f"Validation {score_name(score)}"
                 remark = f"step {number(record.policy_step)}, on the episodes that chose it"
-                figures.append((name, number(record.validated(score)), remark))
+                cards.append(Card(name, number(record.validated(score)), remark))
             window = f"last {min(100, episodes):.0f}, while exploring" if episodes > 0 else "no episode has ended"
-            figures.append((f"Training {score_name(score)}", number(record.final(score)), window))
-        speed = f"{number(round(record.steps / record.seconds, 1))} steps a second" if record.seconds > 0 else ""
+            cards.append(Card(f"Training {score_name(score)}", number(record.final(score)), window))
+        limit = record.number("steps")
+        is_timed = record.seconds > 0
+        speed = f"{number(round(record.steps / record.seconds, 1))} steps a second" if is_timed else ""
         return [
-            *figures,
-            ("Steps", f"{record.steps:,}", f"of {limit:,.0f}" if limit and record.steps < limit else ""),
-            ("Episodes", number(episodes), f"{number(record.progress.last('updates'))} updates" * bool(speed)),
-            ("Time", duration(record.seconds), speed),
+            *cards,
+            Card("Steps", f"{record.steps:,}", f"of {limit:,.0f}" if limit and record.steps < limit else ""),
+            Card("Episodes", number(episodes), f"{number(record.progress.last('updates'))} updates" if speed else ""),
+            Card("Time", duration(record.seconds), speed),
         ]
 
+    def alerts(self) -> list[Alert]:
+        """Returns one alert for all the failed runs, and one for each kind of finding."""
+        alerts = finding_alerts(self.findings, with_names=not self.is_single_run)
+        if self.failures:
+            title = f"{counted(len(self.failures), 'run')} failed"
+            alerts.insert(0, Alert(title, list(self.failures.items()), is_failure=True))
+        return alerts
+
     def group_table(self) -> Rows:
+        """Returns a row of scores for each group."""
         scores = all_scores(self.groups)
         rows = [["settings", "runs", *self._score_headings(scores)]]
         for group in self.groups:
             estimates = [str(one) for score in scores for one in (group.validated(score), group.final(score))]
             rows.append([group.label, str(len(group.records)), *estimates])
-        return _without_empty_columns(rows)
+        return without_empty_columns(rows)
 
     def run_table(self) -> Rows:
+        """Returns a row of scores for each run."""
         scores = all_scores(self.groups)
         first, *others = self._score_headings(scores)
         rows = [["run", "seed", "steps", "time", first, "standard error", "policy's step", *others]]
@@ -78,54 +130,92 @@ class Contents:
             values[1:1] = [error, number(record.policy_step)]
             seed = str(record.settings.get("seed", UNKNOWN))
             rows.append([record.name, seed, f"{record.steps:,}", duration(record.seconds), *values])
-        return _without_empty_columns(rows)
+        return without_empty_columns(rows)
+
+    def settings_by_group(self) -> dict[str, dict[str, Any]]:
+        """Returns each group's own settings by its label, and then those that all runs share."""
+        shared = {
+            name: value
+            for name, value in self.records[0].settings.items()
+            if all(record.settings.get(name) == value for record in self.records)
+        }
+        own = {group.label: group.settings for group in self.groups if len(self.groups) > 1}
+        return own | {"Of this run" if self.is_single_run else "Shared by all runs": shared}
 
     def _score_headings(self, scores: list[str]) -> list[str]:
-        is_biased = not any(record.score for record in self.records)  # of a mixture, a note names the biased
+        is_biased = not any(record.score for record in self.records)  # if only some are, a note names them
         headings = [f"{phase} {score_name(score)}" for score in scores for phase in ("validation", "training")]
         return ["best validation return" if is_biased else "policy's return", *headings[1:]]
 
 
-def _score_figure(score: Score) -> tuple[str, str, str]:
-    has_error = score.standard_error > 0
-    value = number(score.mean) + (f" ± {rounded_error(score.standard_error)}" if has_error else "")
-    remark = f"step {score.policy_step:,}, on {counted(score.episodes, 'fresh episode')}"
-    remark += f" cut at {score.cut_at:,} steps" if score.cut_at else ""
-    return "Saved policy's return", value, remark + ("; ± is one standard error" if has_error else "")
-
-
 def gather(
-    records: Sequence[Record], title: str, varied: Collection[str] = (), failures: dict[str, str] | None = None
+    records: Sequence[Record], title: str, *, varied: Collection[str] = (), failures: dict[str, str] | None = None
 ) -> Contents:
-    groups, is_lone = group_runs(records, varied), len(records) == 1
-    findings = [(record, finding) for record in records for finding in diagnose(record)]
-    notes = [note if is_lone else f"{record.name}: {note}" for record in records for note in record.notes]
+    """Returns a report's contents. `varied` names the settings that a sweep compared; `failures`, its failed runs."""
+    groups = group_runs(records, varied)
+    is_single_run = len(records) == 1
+    notes = [note if is_single_run else f"{record.name}: {note}" for record in records for note in record.notes]
     if unfinished := [record.name for record in records if not record.is_finished]:
         notes.append(f"Unfinished, and shown as far as the logs go: {', '.join(unfinished)}.")
     if biased := [record.name for record in records if record.is_score_biased]:
         notes.append(
-            f"Not scored on fresh episodes: {', '.join(biased)}. The best validation return stands in, and includes "
-            "the luck that chose it. `relive eval` gives a fair score."
+            f"Not scored on fresh episodes: {', '.join(biased)}. The best validation return stands in, and is biased "
+            f"upwards, since it chose the policy. `{as_command('eval')}` gives an unbiased score."
         )
     for group in groups:
         seeds = Counter(str(record.settings.get("seed")) for record in group.records)
         if repeated := [seed for seed, count in seeds.items() if count > 1]:
             notes.append(f"Runs share seed {', '.join(repeated)} ({group.label}), so their interval is too narrow.")
-    sections = run_sections(records[0]) if is_lone else group_sections(groups)
-    exhibits, faults = read_figures(records[0].folder) if is_lone else ([], [])
-    return Contents(title, records, groups, findings, sections, notes + faults, failures or {}, exhibits)
-
-
-def table_caption(groups: Sequence[Group]) -> str:
-    caption = (
-        "Interquartile mean over runs [95% bootstrap interval]. "
-        "Training figures are of each run's last 100 episodes, and the others of its saved policy."
+    figures, figure_notes = read_figures(records[0].folder) if is_single_run else ([], [])
+    return Contents(
+        title=title,
+        records=records,
+        groups=groups,
+        findings=[(record, finding) for record in records for finding in diagnose(record)],
+        sections=run_sections(records[0]) if is_single_run else group_sections(groups),
+        notes=notes + figure_notes,
+        failures=failures or {},
+        figures=figures,
     )
-    if any(1 < len(group.records) < _FEW_RUNS for group in groups):
-        caption += f" With fewer than {_FEW_RUNS} runs, an interval understates the uncertainty."
-    return caption
 
 
-def _without_empty_columns(rows: Rows) -> Rows:
+def runs_subtitle(records: Sequence[Record]) -> str:
+    """Returns words such as "dqn on CartPole-v1, seed 0", or "dqn on CartPole-v1: 5 runs"."""
+
+    def listed(name: str) -> str:
+        return ", ".join(dict.fromkeys(shown_setting(record, name, records) for record in records))
+
+    what = f"{listed('agent')} on {listed('env')}"
+    return f"{what}, seed {listed('seed')}" if len(records) == 1 else f"{what}: {counted(len(records), 'run')}"
+
+
+def score_card(score: Score) -> Card:
+    """Returns the card for the saved policy's mean return."""
+    value = number(score.mean)
+    remark = f"step {score.policy_step:,}, "
+    remark += f"on {counted(score.episodes, 'fresh episode')}" if score.episodes else "in validation"
+    if score.cut_at:
+        remark += f" cut at {score.cut_at:,} steps"
+    if score.standard_error > 0:
+        value += f" ± {rounded_error(score.standard_error)}"
+        remark += "; ± is one standard error"
+    return Card("Saved policy's return", value, remark)
+
+
+def finding_alerts(findings: Sequence[tuple[Record, Finding]], *, with_names: bool) -> list[Alert]:
+    """Returns an alert for each kind of finding, with each run's evidence and then the remedies."""
+    by_kind: dict[str, list[tuple[Record, Finding]]] = {}
+    for record, finding in findings:
+        by_kind.setdefault(finding.kind, []).append((record, finding))
+    alerts = []
+    for found in by_kind.values():
+        evidence = [(record.name if with_names else "", finding.evidence) for record, finding in found]
+        remedies = dict.fromkeys(("", finding.remedy) for _, finding in found)
+        alerts.append(Alert(found[0][1].title, [*evidence, *remedies]))
+    return alerts
+
+
+def without_empty_columns(rows: Rows) -> Rows:
+    """Returns the table without the columns in which nothing is known."""
     kept = [index for index in range(len(rows[0])) if not index or any(row[index] != UNKNOWN for row in rows[1:])]
     return [[row[index] for index in kept] for row in rows]

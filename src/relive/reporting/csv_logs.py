@@ -3,7 +3,7 @@
 import csv
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,16 +34,23 @@ class Columns:
         return self.by_name[name] if name in self.by_name else np.full(len(self), np.nan)
 
     def points(self, name: str) -> tuple[Numbers, Numbers]:
-        """The steps at which the column has a value, and those values."""
+        """Returns the steps at which the column has a value, and those values."""
         is_known = np.isfinite(self[name])
         return self["step"][is_known], self[name][is_known]
 
+    def until(self, step: int) -> "Columns":
+        """Returns the rows up to and including `step`."""
+        is_kept = self["step"] <= step
+        return replace(self, by_name={name: column[is_kept] for name, column in self.by_name.items()})
+
     def last(self, name: str) -> float:
+        """Returns the column's latest value, or NaN if it has none."""
         values = self.points(name)[1]
         return float(values[-1]) if len(values) else math.nan
 
 
 def read_columns(path: Path) -> Columns:
+    """Returns a log's columns, in order of step. A missing file gives none, and a large one is sampled."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size

@@ -1,10 +1,11 @@
-"""Says what looks wrong in a run. Each test has wide margins, since a false alarm teaches people to ignore them all."""
+"""Finds what looks wrong in a run's logs. Margins are wide, since a false alarm teaches people to ignore them all."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from relive.core.errors import as_setting
 from relive.reporting.csv_logs import Numbers
 from relive.reporting.formatting import number
 from relive.reporting.load_runs import Record
@@ -14,25 +15,33 @@ _BLOW_UP = 10  # times that margin, for values that have since come back
 _NETWORK_NOISE = 3  # what an untrained network may give, in the units that it learns in
 _UNDISCOUNTED_EPISODES = 2  # values look past a time limit, so they may rightly span more than one episode
 
-_MOST_ENTROPY = math.log(100)  # of a policy, since the logs do not say how many actions there are
-_PRESSED_SHARE = 0.05  # of a categorical head's range: a mean value this near to an end is held back by it
+_MAX_ENTROPY = math.log(100)  # of a policy, since the logs do not say how many actions there are
+_EDGE_SHARE = 0.05  # of a categorical head's range: a mean value this near to an end is held back by it
 
-_SAME_RETURN_STEPS, _SAME_RETURN_EPISODES = 30_000, 100
+_SAME_RETURN_STEPS = 30_000
+_SAME_RETURN_EPISODES = 100
 
 # An episode this short ends at once. One up to the second length does if random play soon ends it too, unlike a goal.
-_INSTANT_STEPS, _BRIEF_STEPS, _EASY_END_RATIO = 3, 20, 5
-_SHORTENED_SHARE, _COMPARED_EPISODES = 0.7, 20
+_INSTANT_STEPS = 3
+_BRIEF_STEPS = 20
+_EASY_END_RATIO = 5
+_SHORTENED_SHARE = 0.7
+_COMPARED_EPISODES = 20
 
-_WINDOW_SHARE, _WINDOW_ROWS = 0.1, 5
+_WINDOW_SHARE = 0.1
+_WINDOW_ROWS = 5
 _LOST_SHARE = 0.6
 _STANDARD_ERRORS = 5
 
 _ENV_SHARE = 0.8
-_SLOW_STEP_SECONDS, _SLOW_TOTAL_SECONDS = 0.0005, 1.0
+_SLOW_STEP_SECONDS = 0.0005
+_SLOW_TOTAL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A warning about a run: what is wrong, the evidence for it, and what to try."""
+
     kind: str  # for programs
     title: str
     evidence: str
@@ -43,12 +52,21 @@ class Finding:
 
 
 def diagnose(record: Record) -> list[Finding]:
-    tests = (_impossible_values, _narrow_range, _no_reward, _same_return, _quitting, _collapse, _slow_environment)
-    return [finding for test in tests if (finding := test(record))]
+    """Returns what looks wrong in the run, if anything."""
+    checks = (
+        _diverged_values,
+        _narrow_range,
+        _no_reward,
+        _same_return,
+        _early_termination,
+        _collapse,
+        _slow_environment,
+    )
+    return [finding for check in checks if (finding := check(record))]
 
 
 def _learned_rewards(record: Record) -> Numbers:
-    """The lowest and the highest."""
+    """Returns the lowest and the highest reward, after any clipping."""
     clip = record.number("reward_clip") or math.inf
     return np.clip([record.progress.last("reward_min"), record.progress.last("reward_max")], -clip, clip)
 
@@ -68,20 +86,24 @@ def _more_exploration(record: Record) -> str:
     return "longer exploration (epsilon_decay_steps)"
 
 
-def _impossible_values(record: Record) -> Finding | None:
-    gamma, clip = record.number("gamma"), record.number("reward_clip") or math.inf
-    rewards, (steps, values) = _learned_rewards(record), record.progress.points("value")
+def _diverged_values(record: Record) -> Finding | None:
+    """Finds value estimates beyond any return that the rewards allow."""
+    gamma = record.number("gamma")
+    clip = record.number("reward_clip") or math.inf
+    rewards = _learned_rewards(record)
+    (steps, values) = record.progress.points("value")
     if gamma is None or not len(values) or not np.isfinite(rewards).all() or not rewards.any():
         return None
     if record.settings.get("hindsight"):  # other goals bring other rewards than were logged
         return None
     horizon = _horizon(record, gamma)
     # An episode may end at any step, so a return near 0 is possible whatever the rewards' sign.
-    low, high = min(rewards[0], 0) * horizon, max(rewards[1], 0) * horizon
+    low = min(rewards[0], 0) * horizon
+    high = max(rewards[1], 0) * horizon
     unit = np.abs(rewards).max() if record.settings.get("normalize_rewards") else 1
     margin = (high - low) * (_VALUE_MARGIN if gamma < 1 else _UNDISCOUNTED_EPISODES) + _NETWORK_NOISE * unit
     # Munchausen's soft values rightly count the policy's entropy as a reward.
-    margin += (record.number("munchausen_temperature") or 0) * unit * _MOST_ENTROPY * horizon
+    margin += (record.number("munchausen_temperature") or 0) * unit * _MAX_ENTROPY * horizon
     if record.settings.get("entropy_in_targets"):  # and so do SAC's
         temperatures, entropies = (np.abs(record.progress.points(name)[1]) for name in ("temperature", "entropy"))
         margin += temperatures.max(initial=0) * entropies.max(initial=0) * horizon
@@ -94,47 +116,50 @@ def _impossible_values(record: Record) -> Finding | None:
     if not is_beyond_now and excess.max() <= _BLOW_UP * max(margin, excess[0]):
         return None
     shown = -1 if is_beyond_now else int(excess.argmax())
-    paid = f"{'clipped ' * (clip < math.inf)}rewards of {' to '.join(dict.fromkeys(map(number, rewards)))}"
+    reward_range = (
+        f"{'clipped ' if clip < math.inf else ''}rewards of {' to '.join(dict.fromkeys(map(number, rewards)))}"
+    )
     why = f"gamma = {gamma}" if gamma < 1 else f"episodes of up to {horizon:,.0f} steps"
     remedies = ["a lower learning_rate", "a slower target network (a lower tau, or rarer syncs)"]
-    remedies += [f"{name} = true" for name in ("double", "layer_norm") if record.settings.get(name) is False]
+    remedies += [as_setting(name, True) for name in ("double", "layer_norm") if record.settings.get(name) is False]
     remedies += ["gamma below 1, as values go on adding up past a time limit"] if gamma == 1 else []
     return Finding(
         "impossible_values",
         "Values are beyond any possible return",
-        f"At step {steps[shown]:,.0f} the network expected {number(values[shown])}, but with {paid} and {why}, "
+        f"At step {steps[shown]:,.0f} the network expected {number(values[shown])}, but with {reward_range} and {why}, "
         f"every return is between {number(low)} and {number(high)}.",
         f"Learning has diverged. Try {', '.join(remedies[:-1])} or {remedies[-1]}.",
     )
 
 
 def _narrow_range(record: Record) -> Finding | None:
-    """Only an end that was stated: one that is left automatic moves out of the way."""
-    gamma, values = record.number("gamma"), record.progress.points("value")[1]
+    """Finds values at a stated end of C51's support. An automatic end moves out of the way, so it is not checked."""
+    gamma = record.number("gamma")
+    values = record.progress.points("value")[1]
     ends = record.progress.last("value_min"), record.progress.last("value_max")
     if gamma is None or not len(values):
         return None
-    value, near = float(np.median(values[-3:])), _PRESSED_SHARE * (ends[1] - ends[0])
+    value = float(np.median(values[-3:]))
+    near = _EDGE_SHARE * (ends[1] - ends[0])
     extremes = _learned_rewards(record) * _horizon(record, gamma)
     for name, sign, end, extreme in zip(("value_min", "value_max"), (-1, 1), ends, extremes, strict=True):
         # Values near 0 are what rare rewards give, whatever the range.
-        is_pressed = sign * (end - value) < min(near, abs(end) / 4)
-        if record.number(name) is not None and is_pressed and sign * (extreme - end) > near:
+        is_at_edge = sign * (end - value) < min(near, abs(end) / 4)
+        if record.number(name) is not None and is_at_edge and sign * (extreme - end) > near:
             return Finding(
                 "narrow_range",
                 "Values are held back by the categorical head's range",
                 f"The mean value ended at {number(value)}, with {name} = {number(end)}, and these rewards allow "
                 f"returns as far as {number(extreme)}. Actions whose returns lie beyond the range all look alike.",
-                f"Widen the range, or set {name}=auto so that it follows the rewards.",
+                f"Widen the range, or use {as_setting(name, 'auto')} so that it follows the rewards.",
             )
     return None
 
 
 def _no_reward(record: Record) -> Finding | None:
     is_zero = record.progress.last("reward_min") == record.progress.last("reward_max") == 0
-    if (
-        not is_zero or record.settings.get("hindsight") or record.episodes.points("return")[1].any()
-    ):  # episodes.csv may go further than progress.csv
+    # episodes.csv may go further than progress.csv.
+    if not is_zero or record.settings.get("hindsight") or record.episodes.points("return")[1].any():
         return None
     return Finding(
         "no_reward",
@@ -146,8 +171,9 @@ def _no_reward(record: Record) -> Finding | None:
 
 
 def _same_return(record: Record) -> Finding | None:
-    """No reward in disguise: a cost for each step, and a goal that is never reached."""
-    reward, returns = record.progress.last("reward_max"), record.outcomes("return")[1]
+    """Finds a constant reward with a constant return, as when a goal is never reached."""
+    reward = record.progress.last("reward_max")
+    returns = record.outcomes("return")[1]
     is_long = record.steps >= _SAME_RETURN_STEPS and record.episodes.last("episode") >= _SAME_RETURN_EPISODES
     if not (is_long and len(returns) and reward == record.progress.last("reward_min") != 0):
         return None
@@ -164,17 +190,22 @@ def _same_return(record: Record) -> Finding | None:
     )
 
 
-def _quitting(record: Record) -> Finding | None:
-    """Where steps cost, ending the episode is the cheapest way out."""
-    lengths, returns = record.episodes.points("length")[1], record.episodes.points("return")[1]
+def _early_termination(record: Record) -> Finding | None:
+    """Finds a policy that ends its episodes at once, to avoid negative rewards."""
+    lengths = record.episodes.points("length")[1]
+    returns = record.episodes.points("return")[1]
     if len(lengths) < 2 * _COMPARED_EPISODES or not record.progress.last("reward_min") < 0:
         return None
-    early, late = slice(_COMPARED_EPISODES), slice(-_COMPARED_EPISODES, None)
-    length, total = record.validated("length"), record.validated("return")
+    early = slice(_COMPARED_EPISODES)
+    late = slice(-_COMPARED_EPISODES, None)
+    length = record.validated("length")
+    total = record.validated("return")
     if not math.isfinite(length):
-        length, total = float(np.median(lengths[late])), float(np.median(returns[late]))
+        length = float(np.median(lengths[late]))
+        total = float(np.median(returns[late]))
     # Exploration may end the first episodes at once too, so the longest shows how long one can last.
-    first_length, longest = float(lengths[early].mean()), float(lengths.max())
+    first_length = float(lengths[early].mean())
+    longest = float(lengths.max())
     is_instant = length <= _INSTANT_STEPS and length <= _SHORTENED_SHARE * longest
     is_easy_way_out = length <= min(_BRIEF_STEPS, _SHORTENED_SHARE * first_length)
     is_easy_way_out &= first_length <= _EASY_END_RATIO * length
@@ -203,7 +234,7 @@ def _collapse(record: Record) -> Finding | None:
             step, peak, end = fall
             saved_step = record.policy_step
             slower = "a lower tau" if "tau" in record.settings else "rarer syncs of the target network"
-            slower = "batch_norm = false" if record.settings.get("batch_norm") else slower
+            slower = as_setting("batch_norm", False) if record.settings.get("batch_norm") else slower
             saved = "Nothing was validated, so the saved policy is the last one."
             if math.isfinite(saved_step):
                 saved = f"The saved policy is the best validated one, from step {saved_step:,.0f}."
@@ -218,12 +249,13 @@ def _collapse(record: Record) -> Finding | None:
 
 
 def _fall_from_peak(steps: Numbers, returns: Numbers) -> tuple[float, float, float] | None:
-    """The peak's step, its height and the final level, if most of a clear gain was clearly lost."""
+    """Returns the peak's step, its height and the final level, if most of a clear gain was clearly lost."""
     if len(returns) < 3 * _WINDOW_ROWS:
         return None
     ends = np.arange(_WINDOW_ROWS, len(returns) + 1)
     starts = np.minimum(np.searchsorted(steps, steps[ends - 1] - _WINDOW_SHARE * steps[-1]), ends - _WINDOW_ROWS)
-    counts, centre = ends - starts, returns.mean()
+    counts = ends - starts
+    centre = returns.mean()
 
     def window_means(values: Numbers) -> Numbers:
         sums = np.append(0, np.cumsum(values))
@@ -247,10 +279,12 @@ def _fall_from_peak(steps: Numbers, returns: Numbers) -> tuple[float, float, flo
 
 
 def _slow_environment(record: Record) -> Finding | None:
-    progress, validations = record.progress, record.validations
+    progress = record.progress
+    validations = record.validations
     first = int(len(progress) > 2)  # the first row also times loading and compiling
     row_steps, row_seconds = (np.diff(progress[name], prepend=0)[first:] for name in ("step", "seconds"))
-    steps, seconds = row_steps.sum(), row_seconds.sum()
+    steps = row_steps.sum()
+    seconds = row_seconds.sum()
     if not (progress.last("updates") > 0 and steps > 0 and seconds > 0):
         return None
     env_seconds = np.nansum(progress["env_time_share"][first:] * row_seconds)

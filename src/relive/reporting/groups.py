@@ -1,4 +1,4 @@
-"""Puts together the runs that differ only in their seed."""
+"""Groups the runs that differ only in their seed."""
 
 import itertools
 from collections.abc import Collection, Sequence
@@ -15,35 +15,61 @@ from relive.settings.base import Settings
 from relive.training.settings import RunSettings
 
 # These change how a run is computed, logged or saved, and not what it learns or which policy it keeps.
-BOOKKEEPING = frozenset({
-    "seed", "executor", "threads", "keep_validation_weights", "checkpoint_every_seconds", "checkpoint_every_steps",
-    "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report", "return_smoothing",
-    "info_sum", "info_last", "probe_states", "video_every_steps", "video_episodes", "device", "precision",
-    "success_rate", "actor_restarts", "actor_timeout_seconds", "actor_devices", "ray_address",
-})  # fmt: skip
+BOOKKEEPING = frozenset(
+    {
+        "seed",
+        "executor",
+        "threads",
+        "keep_validation_weights",
+        "checkpoint_every_seconds",
+        "checkpoint_every_steps",
+        "replay_on_resume",
+        "log_every_steps",
+        "histogram_every_steps",
+        "tensorboard",
+        "report",
+        "return_smoothing",
+        "info_sum",
+        "info_last",
+        "probe_states",
+        "video_every_steps",
+        "video_episodes",
+        "device",
+        "precision",
+        "success_rate",
+        "actor_restarts",
+        "actor_timeout_seconds",
+        "actor_devices",
+        "ray_address",
+    }
+)
 _SHORT_LABEL_SETTINGS = 3
 
 
 @dataclass(frozen=True)
 class Group:
+    """Runs with the same settings, but for the seed and other bookkeeping."""
+
     label: str
     settings: dict[str, Any]  # those in which groups differ
     records: list[Record]
 
     def final(self, score: str) -> Estimate:
+        """Returns the estimate over runs of a score's mean in the last 100 training episodes."""
         return estimate(record.final(score) for record in self.records)
 
     def validated(self, score: str) -> Estimate:
+        """Returns the estimate over runs of the saved policy's score."""
         return estimate(record.validated(score) for record in self.records)
 
 
 def group_runs(records: Sequence[Record], varied: Collection[str] = ()) -> list[Group]:
-    """`varied` names settings that a sweep compared, and so count even if they are bookkeeping."""
+    """Returns the groups, in order of their settings. Those in `varied` count even if they are bookkeeping."""
     names = dict.fromkeys(name for record in records for name in record.settings)
     differing = [
         name for name in names if (name in varied or name not in BOOKKEEPING) and len(_split(records, [name])) > 1
     ]
-    labelled = _telling_apart(records, differing, varied)
+    labelled = _distinguishing_settings(records, differing, varied)
     groups = [
         Group(
             _label(members[0], labelled, records), {name: members[0].settings.get(name) for name in differing}, members
@@ -54,7 +80,7 @@ def group_runs(records: Sequence[Record], varied: Collection[str] = ()) -> list[
 
 
 def shown_setting(record: Record, name: str, among: Sequence[Record]) -> str:
-    """With a file's folders left out, unless they are what tells it from another's."""
+    """Returns a setting as text, without a file's folders unless only they tell it from another run's."""
     texts = {setting_text(other.settings.get(name)) for other in among}
     text = setting_text(record.settings.get(name))
     return without_folders(text) if len(set(map(without_folders, texts))) == len(texts) else text
@@ -67,8 +93,8 @@ def _split(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]
     return list(parts.values())
 
 
-def _telling_apart(records: Sequence[Record], differing: list[str], varied: Collection[str]) -> list[str]:
-    """Leaves out settings that only follow from others, as a schedule's length does from the run's."""
+def _distinguishing_settings(records: Sequence[Record], differing: list[str], varied: Collection[str]) -> list[str]:
+    """Returns the settings for labels, without those derived from others, such as a schedule's length."""
     kinds: list[type[Settings]] = [RunSettings, *AGENTS.values()]
     automatic = {name for kind in kinds for name, description in kind.describe().items() if description.auto}
 
@@ -85,12 +111,12 @@ def _telling_apart(records: Sequence[Record], differing: list[str], varied: Coll
     if "noisy" in differing:
         automatic.add("epsilon")
 
-    def may_follow(name: str) -> bool:
+    def may_be_derived(name: str) -> bool:
         is_always_there = "." in name or all(name in record.settings for record in records)
         return name not in (*varied, "steps") and (name in automatic or not is_always_there)
 
-    chosen = [name for name in differing if not may_follow(name)]
-    for name in filter(may_follow, differing):
+    chosen = [name for name in differing if not may_be_derived(name)]
+    for name in filter(may_be_derived, differing):
         if len(_split(records, [*chosen, name])) > len(_split(records, chosen)):
             chosen.append(name)
     return chosen

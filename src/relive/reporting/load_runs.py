@@ -5,14 +5,13 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from relive.agents.registry import AGENTS
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, for_interface
 from relive.core.files import MALFORMED
 from relive.core.run_dir import RunFolder
 from relive.reporting.csv_logs import Columns, Numbers, read_columns
@@ -38,6 +37,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Record:
+    """One run's settings and logs."""
+
     name: str
     folder: RunFolder
     settings: dict[str, Any]  # as config.toml has them, with a table's entries as table.key
@@ -48,16 +49,17 @@ class Record:
 
     @property
     def steps(self) -> int:
-        """As far as the logs go, which for a stopped run may be a little short of its checkpoint."""
+        """The last logged step, which for a stopped run may be a little short of its checkpoint."""
         return int(max(log["step"].max(initial=0) for log in (self.episodes, self.progress, self.validations)))
 
     @property
     def seconds(self) -> float:
+        """The wall time at `steps`, or NaN if none was logged."""
         return float(self.seconds_at(np.array([self.steps], np.float64))[0])
 
     @property
     def is_finished(self) -> bool:
-        """Whether the logs show that the run met one of its limits. A live run has none to meet."""
+        """Whether the logs show that the run met one of its limits. An `Online` run has none to meet."""
         if "waiting_steps" in self.progress.by_name:
             return True
         score = self.validations.last("validation_return") if len(self.validations) else self.final("return")
@@ -73,23 +75,37 @@ class Record:
 
     @property
     def notes(self) -> list[str]:
+        """What is missing or unreadable among the run's files."""
         folder = self.folder
         logs = {folder.episodes: self.episodes, folder.progress: self.progress, folder.validations: self.validations}
         notes = [f"{path.name} is missing." for path in logs if not path.exists()]
-        if self.score is None and _score_path(folder).exists():
-            notes.append(f"{_score_path(folder).name} cannot be read, and is left out.")
+        if self.score is None and folder.score.exists():
+            notes.append(f"{folder.score.name} cannot be read, and is left out.")
         return notes + [
             f"{path.name} has rows that cannot be read, and are left out: {log.unreadable_rows:,}."
             for path, log in logs.items()
             if log.unreadable_rows
         ]
 
+    def until(self, step: int) -> "Record":
+        """Returns the record as it stood at `step`."""
+        if self.steps <= step:
+            return self
+        return replace(
+            self,
+            episodes=self.episodes.until(step),
+            progress=self.progress.until(step),
+            validations=self.validations.until(step),
+            score=None,  # it is of a later policy
+        )
+
     def number(self, setting: str) -> float | None:
+        """Returns a numeric setting's value, or None if it has none."""
         value = self.settings.get(setting)
         return float(value) if isinstance(value, int | float) else None
 
     def seconds_at(self, steps: Numbers) -> Numbers:
-        """Only progress.csv has the time. Past its last row, the run is taken to keep its mean speed."""
+        """Returns the wall time at each step. Past the last row of progress.csv, the mean speed is assumed."""
         known_steps, seconds = self.progress.points("seconds")
         if not len(seconds) or not known_steps[-1]:
             return np.full(len(steps), np.nan)
@@ -97,7 +113,7 @@ class Record:
         return np.asarray(np.interp(steps, np.append(0, known_steps), np.append(0, seconds)) + beyond)
 
     def outcomes(self, column: str) -> tuple[Numbers, Numbers, Numbers]:
-        """Steps, the mean of an episode's column there, and how many episodes each mean stands for."""
+        """Returns steps, the mean of an episode's column at each, and how many episodes each mean stands for."""
         is_known = np.isfinite(self.progress[column])
         if self.episodes.is_sampled and is_known.sum() > 1:  # then only progress.csv counts every episode
             counts = np.fmax(np.diff(self.progress["episodes"], prepend=0), 1)
@@ -106,11 +122,12 @@ class Record:
         return steps, values, np.ones(len(steps))
 
     def final(self, score: str) -> float:
-        """The mean over the last 100 training episodes."""
+        """Returns a score's mean over the last 100 training episodes."""
         return self.episodes.last(f"{score}_mean100")
 
     @property
     def policy_step(self) -> float:
+        """The step at which the saved policy's weights were taken, or NaN."""
         return self.score.policy_step if self.score else self.validations.last("policy_step")
 
     @property
@@ -119,7 +136,7 @@ class Record:
         return self.score is None and len(self.validations) > 0
 
     def validated(self, score: str) -> float:
-        """How the saved policy did: on fresh episodes if that is known, and otherwise on those that chose it."""
+        """Returns the saved policy's score: on fresh episodes if that is known, or else on those that chose it."""
         if score == "return":
             return self.score.mean if self.score else self.validations.last("validation_best")
         values = self.validations[f"validation_{score}"]
@@ -128,28 +145,37 @@ class Record:
 
 
 def read_record(folder: RunFolder, name: str | None = None) -> Record:
+    """Returns one run's record, named after its folder unless `name` is given."""
     episodes, progress, validations = map(read_columns, (folder.episodes, folder.progress, folder.validations))
     settings = dict(_flattened(_with_later_settings(read_toml(folder.config))))
     name = name or folder.path.resolve().name
-    return Record(name, folder, settings, episodes, progress, validations, _read_score(folder))
-
-
-def _score_path(folder: RunFolder) -> Path:
-    return folder.path / "score.json"
+    return Record(
+        name=name,
+        folder=folder,
+        settings=settings,
+        episodes=episodes,
+        progress=progress,
+        validations=validations,
+        score=_read_score(folder),
+    )
 
 
 def _read_score(folder: RunFolder) -> Score | None:
     try:
-        saved = json.loads(_score_path(folder).read_bytes())
-        error, cut_at = saved["standard_error"], saved["cut_at"]
-        counts = int(saved["episodes"]), int(saved["policy_step"]), int(cut_at) if cut_at else None
-        return Score(float(saved["return"]), math.nan if error is None else float(error), *counts)
+        saved = json.loads(folder.score.read_bytes())
+        return Score(
+            mean=float(saved["return"]),
+            standard_error=math.nan if saved["standard_error"] is None else float(saved["standard_error"]),
+            episodes=int(saved["episodes"]),
+            policy_step=int(saved["policy_step"]),
+            cut_at=int(saved["cut_at"]) if saved["cut_at"] else None,
+        )
     except (OSError, *MALFORMED):
         return None
 
 
 def read_records(paths: Sequence[str | os.PathLike[str]]) -> list[Record]:
-    """Each path is a run, or a folder with runs in it. A run that is named twice counts once."""
+    """Returns the records of all runs in `paths`, each a run or a folder of runs. A run named twice counts once."""
     folders = {folder.path.resolve(): folder for path in paths for folder in _runs_in(RunFolder(path))}
     uses = Counter(path.name for path in folders)
     return [read_record(folder, str(folder.shown) if uses[path.name] > 1 else None) for path, folder in folders.items()]
@@ -164,9 +190,12 @@ def _runs_in(folder: RunFolder) -> list[RunFolder]:
     except OSError as error:
         raise ReliveError(f"Could not read {error.filename}: {error.strerror}. Check its permissions.") from None
     if not runs:
+        remedy = for_interface(
+            python="Give the Result of `relive.train`, or its folder.",
+            command_line="Give the folder that `relive train` or `relive sweep` named.",
+        )
         raise ReliveError(
-            f"{folder.shown} is not a run and holds none: a run has a config.toml beside its logs. "
-            "Give the folder that `relive train` or `relive sweep` named."
+            f"{folder.shown} is not a run and holds none: a run has a config.toml beside its logs. {remedy}"
         )
     return runs
 
@@ -182,7 +211,7 @@ def _search(folder: RunFolder, depth: int) -> Iterator[RunFolder]:
 
 
 def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
-    """As today's config would have it, so that a run from before a setting existed is grouped with its like."""
+    """Fills in the settings added since the run was saved, so that it is grouped with its like."""
     settings = stored | {"atari": stored.get("atari") is True}
     known = {name: None if value == "none" else value for name, value in stored.items()}
     kinds: list[type[Settings] | None] = [RunSettings, AGENTS.get(str(stored.get("agent")))]

@@ -16,7 +16,7 @@ _PERCENTILES = (2.5, 97.5)
 
 @dataclass(frozen=True)
 class Estimate:
-    """All NaN for no runs. One run gives no interval."""
+    """An interquartile mean and its 95% interval. One run gives no interval, and no runs give all NaN."""
 
     iqm: float = math.nan
     low: float = math.nan
@@ -27,14 +27,15 @@ class Estimate:
 
 
 def estimate(scores: Iterable[float]) -> Estimate:
-    """From one score for each run. NaN marks a run that has none."""
+    """Returns the estimate from one score for each run. NaN marks a run that has none."""
     known = [[score] for score in scores if math.isfinite(score)]
     return Estimate(*(float(part[0]) for part in estimate_curve(np.array(known)))) if known else Estimate()
 
 
 def estimate_curve(values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-    """values: [runs, points]. Returns the interquartile mean and its interval's two ends, each [points]."""
-    runs, ordered = len(values), np.sort(values, axis=0)
+    """Returns the interquartile mean of `values`, [runs, points], and its interval's two ends, each [points]."""
+    runs = len(values)
+    ordered = np.sort(values, axis=0)
     iqm = ordered[_middle(runs)].mean(axis=0)
     if runs == 1:
         return iqm, np.full_like(iqm, np.nan), np.full_like(iqm, np.nan)

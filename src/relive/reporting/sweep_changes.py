@@ -1,4 +1,4 @@
-"""Notices that the environment has been edited since a sweep's runs finished, which makes their results stale."""
+"""Detects that the environment has been edited since a sweep's runs finished, which makes their results stale."""
 
 import contextlib
 from collections.abc import Iterable
@@ -13,24 +13,24 @@ from relive.envs.provenance.working_dir import at_home
 
 
 def task_changes(runs: Iterable[RunFolder]) -> list[str]:
-    """In words, for the first run that has any. Each distinct environment is made once."""
+    """Returns what has changed, for the first run where anything has. Each distinct environment is made once."""
     checked: list[Provenance] = []
     for run in runs:
-        if (earlier := read_provenance(run)) and earlier not in checked:
-            checked.append(earlier)
-            if changes := _changes(run, earlier):
+        if (provenance := read_provenance(run)) and provenance not in checked:
+            checked.append(provenance)
+            if changes := _changes(run, provenance):
                 return changes
     return []
 
 
-def _changes(run: RunFolder, earlier: Provenance) -> list[str]:
-    taken = Fingerprinter(earlier.home, earlier.fingerprint.outputs)
+def _changes(run: RunFolder, provenance: Provenance) -> list[str]:
+    fingerprinter = Fingerprinter(provenance.home, provenance.fingerprint.outputs)
     try:
-        with listening(taken), contextlib.ExitStack() as closing:
-            with at_home(earlier.home):
+        with listening(fingerprinter), contextlib.ExitStack() as closing:
+            with at_home(provenance.home):
                 config = configure(read_config(run.config), {})
                 Environments(config, closing)
-            taken.take(arguments_of(config.run))
+            fingerprinter.take(arguments_of(config.run))
     except (Exception, SystemExit):  # as when only a cluster's nodes can make it
         return []
-    return taken.changes(earlier.fingerprint)
+    return fingerprinter.changes(provenance.fingerprint)

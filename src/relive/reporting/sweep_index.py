@@ -21,15 +21,18 @@ FORMAT = 3
 
 @dataclass(frozen=True)
 class Plan:
+    """A sweep's runs, and the settings that vary between them."""
+
     varied: list[str]
     runs: dict[str, dict[str, Any]]  # by folder name, each run's stated settings
     format: int = FORMAT
 
     def settings(self, name: str) -> dict[str, Any]:
+        """Returns the settings of the run with this name."""
         return UNSAID[self.format] | self.runs[name]
 
     def difference(self, other: "Plan") -> str:
-        """One way in which `other` is not this sweep; empty if it is. The order of the runs does not count."""
+        """Returns one way in which `other` is a different sweep, or "". The order of the runs does not count."""
         if self.format == 1:
             other = Plan(other.varied, {name: _as_in_format_1(settings) for name, settings in other.runs.items()})
         for name in sorted({name for plan in (self, other) for settings in plan.runs.values() for name in settings}):
@@ -43,21 +46,25 @@ class Plan:
 
 
 def _as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
-    """It left out whatever was at its default."""
+    """Returns the settings without those at their defaults, which format 1 left out."""
     unsaid = {name: description.default for name, description in find_agent(settings["agent"]).describe().items()}
     unsaid |= UNSAID[1]
     return {name: value for name, value in settings.items() if name not in unsaid or value != unsaid[name]}
 
 
 class SweepFolder:
+    """A sweep's folder: its plan, its runs, and their logs."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._folder = folder = RunFolder(path)
-        self.shown, self.path, self.quoted = folder.shown, folder.path, folder.quoted
+        self.shown = folder.shown
+        self.path = folder.path
+        self.quoted = folder.quoted
         self._plan = self.path / "sweep.json"
 
     @classmethod
     def for_plan(cls, plan: Plan, parent: Path = Path("runs")) -> "SweepFolder":
-        """The sweep_N that already holds this plan, so that the same command goes on, or else a new one."""
+        """Returns the sweep_N that already holds this plan, so that the same command resumes it, or a new one."""
         for folder in map(cls, sorted(parent.glob("sweep_*"))):
             with contextlib.suppress(ReliveError):  # a damaged or stale sweep is no obstacle to a new one
                 if folder.is_sweep and not folder.read_plan().difference(plan):
@@ -73,12 +80,15 @@ class SweepFolder:
 
     @property
     def is_sweep(self) -> bool:
+        """Whether the folder holds a plan."""
         return self._plan.is_file()
 
     def run(self, name: str) -> RunFolder:
+        """Returns the folder of the run with this name."""
         return RunFolder(self.shown / name)
 
     def log(self, name: str) -> Path:
+        """Returns the file that takes the run's output."""
         return self.shown / "logs" / f"{name}.log"
 
     @contextlib.contextmanager
@@ -102,7 +112,7 @@ class SweepFolder:
             lock.release()
 
     def check_task(self) -> None:
-        """Finished runs are skipped, so they must be of today's environment."""
+        """Raises if the environment has changed since the finished runs, which a resumed sweep skips."""
         names = self.read_plan().runs if self.is_sweep else ()
         if changes := task_changes(self.run(name) for name in names if self.is_finished(name)):
             raise ReliveError(
@@ -111,9 +121,11 @@ class SweepFolder:
             )
 
     def save_plan(self, plan: Plan) -> None:
+        """Writes sweep.json."""
         save_json(self._plan, asdict(plan))
 
     def read_plan(self) -> Plan:
+        """Returns the plan in sweep.json."""
         content = load_json(self._plan, {"varied": list, "runs": dict}, "Restore it, or sweep into another --out.")
         if not all(Path(name).name == name and isinstance(run, dict) for name, run in content["runs"].items()):
             raise ReliveError(f"{self._plan} has been altered. Restore it, or sweep into another --out.")
@@ -124,13 +136,16 @@ class SweepFolder:
         save_json(self._end(name), {"cause": cause})
 
     def forget_end(self, name: str) -> None:
+        """Deletes the record of how a run ended, before it is started again."""
         with writing(self._end(name)):
             self._end(name).unlink(missing_ok=True)
 
     def is_finished(self, name: str) -> bool:
+        """Returns whether the run finished, and is still there."""
         return self._cause(name) == "" and self.run(name).is_run
 
     def failures(self) -> dict[str, str]:
+        """Returns the cause of each failed run, by its name."""
         return {name: cause for name in self.read_plan().runs if (cause := self._cause(name))}
 
     def _end(self, name: str) -> Path:
@@ -145,10 +160,12 @@ class SweepFolder:
 
 
 def save_json(path: Path, content: dict[str, Any]) -> None:
+    """Writes a sweep's or a search's JSON file atomically, with its format number."""
     write_atomically(path, json.dumps({"format": FORMAT} | content, indent=1).encode())
 
 
 def load_json(path: Path, fields: dict[str, type], remedy: str) -> dict[str, Any]:
+    """Returns a file that `save_json` wrote. If it lacks one of `fields`, raises an error that ends in `remedy`."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -19,6 +19,7 @@ _FASTEST_GIF_FPS = 50  # browsers slow a faster one right down
 
 
 def find_ffmpeg() -> str:
+    """Returns the path of ffmpeg, or raises an error that says how to install it."""
     module = import_extra("imageio_ffmpeg", "Writing a video", "render")
     try:
         return str(module.get_ffmpeg_exe())
@@ -27,19 +28,20 @@ def find_ffmpeg() -> str:
 
 
 def write_video(path: Path, pictures: Iterable[Array], fps: float) -> None:
-    """`pictures` are uint8 [height, width, 3]. Any of another size than the first is scaled to it."""
-    ffmpeg, pictures = find_ffmpeg(), iter(pictures)
+    """Writes uint8 frames, each [height, width, 3], as a video. Any of another size than the first is scaled."""
+    ffmpeg = find_ffmpeg()
+    pictures = iter(pictures)
     first = next(pictures)
     size = (first.shape[1], first.shape[0])
     source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[0]}x{size[1]}", "-framerate", str(fps), "-i", "-"]
     with explaining(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, tempfile.TemporaryFile() as warnings:
+    with replacing(path) as partial, tempfile.TemporaryFile() as error_log:
         encoder = subprocess.Popen(
             [ffmpeg, "-v", "error", "-y", *source, *_encoding(path, size, fps), f"file:{partial}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            stderr=warnings,
+            stderr=error_log,
             # Out of reach of Ctrl-C, which a training puts off until it can save. Each system ignores the other's flag.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -58,9 +60,9 @@ def write_video(path: Path, pictures: Iterable[Array], fps: float) -> None:
                 encoder.stdin.close()
             encoder.wait()
         if encoder.returncode:
-            warnings.seek(0)
-            warning = warnings.readline().decode(errors="replace").strip().rstrip(".")
-            raise unwritable(path, f"ffmpeg failed ({warning or f'status {encoder.returncode}'})")
+            error_log.seek(0)
+            error = error_log.readline().decode(errors="replace").strip().rstrip(".")
+            raise unwritable(path, f"ffmpeg failed ({error or f'status {encoder.returncode}'})")
 
 
 def _encoding(path: Path, size: tuple[int, int], fps: float) -> list[str]:

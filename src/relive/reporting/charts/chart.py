@@ -17,6 +17,8 @@ _FEW_POINTS = 30
 
 @dataclass(frozen=True)
 class Series:
+    """One curve or cloud of points, with an optional confidence band. `x` and `y` are [points]."""
+
     label: str
     x: Numbers
     y: Numbers
@@ -26,24 +28,29 @@ class Series:
 
     @property
     def colour(self) -> str:
+        """Its colour, as #rrggbb."""
         return COLOURS[-1 if self.kind == "rule" else self.style % len(COLOURS)]
 
     @property
     def dashes(self) -> tuple[int, ...]:
+        """The lengths of its dashes and gaps; empty for a solid line."""
         return DASHES[1 if self.kind == "rule" else self.style // len(COLOURS) % len(DASHES)]
 
     @property
     def has_markers(self) -> bool:
-        """A line through one point would not show."""
+        """Whether its points are marked too, as a line through very few would hardly show."""
         return self.kind == "line" and len(self.x) <= _FEW_POINTS
 
     @property
     def opacity(self) -> float:
+        """How solid it is drawn. Dots are fainter the more there are."""
         return 1 if self.kind != "dots" else 0.5 if len(self.x) < 300 else 0.25
 
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis's range, and the label of each tick by its value."""
+
     low: float
     high: float
     ticks: dict[float, str]
@@ -51,15 +58,17 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
-    """Its series are not empty, and hold finite numbers only."""
+    """One plot. Its series are not empty, and hold finite numbers only."""
 
     title: str
     x_label: str
     series: list[Series]
 
     def axes(self) -> tuple[Axis, Axis]:
+        """Returns the x and y axes, which span all the series."""
         values = np.concatenate([part for series in self.series for part in (series.y, *(series.band or ()))])
-        low, high = float(values.min()), float(values.max())
+        low = float(values.min())
+        high = float(values.max())
         padding = 0.05 * (high - low) if high - low > 1e-6 * abs(high) else 0.1 * abs(high) or 1
         end = max(float(series.x.max()) for series in self.series) or 1
         return _axis(0, 1.01 * end), _axis(low - padding, high + padding)
@@ -77,6 +86,7 @@ class Section:
 
     @property
     def legend(self) -> list[Series]:
+        """One series for each distinct label."""
         return list({series.label: series for chart in self.charts for series in chart.series if series.label}.values())
 
 

@@ -16,12 +16,16 @@ from relive.training.logging.running_stats import SUMMARIES
 
 Points = tuple[Numbers, Numbers]
 
-_MOST_DOTS, _LINE_POINTS, _EPISODE_BINS, _GRID_POINTS = 1500, 250, 50, 101
-_FEWEST_EPISODES, _MOST_ACTORS = 10, 6
+_MAX_DOTS = 1500
+_LINE_POINTS = 250
+_EPISODE_BINS = 50
+_GRID_POINTS = 101
+_MIN_EPISODES = 10
+_MAX_ACTORS = 6
 _TITLES = {
     "length": "Episode length",
-    "value": "Mean best value of fixed states",
-    "target": "Mean target",
+    "value": "Mean value of fixed probe states",
+    "target": "Mean TD target",
     "loss": "Loss",
     "td_error": "TD error, signed",
     "gradient_norm": "Gradient norm",
@@ -29,8 +33,8 @@ _TITLES = {
     "actor_gradient_norm": "Actor's gradient norm",
     "entropy": "Policy's entropy",
     "importance_ratio": "Importance ratio, for the actors' lag",
-    "conservative_gap": "Best values over the logged action's",
-    "imitation_error": "Actor's distance from the logged actions",
+    "conservative_gap": "Conservative gap: Q over the dataset action's",
+    "imitation_error": "Actor's distance from the dataset's actions",
     "users": "Users",
     "waiting_steps": "Steps waiting",
     "dropped_steps": "Steps dropped so far",
@@ -38,42 +42,52 @@ _TITLES = {
     "epsilon": "Exploration, ε",
     "temperature": "Exploration, temperature",
     "learning_rate": "Learning rate",
-    "priority": "Mean priority of what was drawn",
+    "priority": "Mean priority of sampled transitions",
     "priority_beta": "Importance weights, β",
-    "value_min": "Lowest return of the head",
-    "value_max": "Highest return of the head",
-    "replay_fill": "Share of the replay in use",
+    "value_min": "Lowest atom of the value distribution",
+    "value_max": "Highest atom of the value distribution",
+    "replay_fill": "Share of the replay buffer in use",
     "steps_per_second": "Steps per second",
     "env_time_share": "Share of time in the environment",
 }
-# Each aid's own losses stand apart.
-_AIDS = {
-    ("model", "The model"): {
-        "model_loss": "Loss", "model_observation_loss": "Next observation's part", "model_reward_loss": "Reward's part",
-        "model_ending_loss": "Termination's part", "model_gradient_norm": "Gradient norm",
+# Each auxiliary module's metrics get a section of their own, by its key and heading.
+_AUXILIARY_TITLES = {
+    ("model", "The dynamics model"): {
+        "model_loss": "Loss",
+        "model_observation_loss": "Next-observation loss",
+        "model_reward_loss": "Reward loss",
+        "model_ending_loss": "Termination loss",
+        "model_gradient_norm": "Gradient norm",
     },
     ("vae", "The VAE"): {
-        "vae_loss": "Loss", "vae_reconstruction": "Reconstruction error", "vae_kl": "KL divergence, nats",
+        "vae_loss": "Loss",
+        "vae_reconstruction": "Reconstruction error",
+        "vae_kl": "KL divergence, nats",
         "vae_gradient_norm": "Gradient norm",
     },
-    ("predictor", "Predicting the next logic state"): {
-        "logic_loss": "Loss", "logic_accuracy": "Accuracy", "logic_change_share": "Share of steps that change it",
-        "logic_change_loss": "Loss on those steps", "logic_change_accuracy": "Accuracy on those steps",
+    ("predictor", "Predicting the next machine state"): {
+        "logic_loss": "Loss",
+        "logic_accuracy": "Accuracy",
+        "logic_change_share": "Share of steps that change it",
+        "logic_change_loss": "Loss on those steps",
+        "logic_change_accuracy": "Accuracy on those steps",
         "logic_gradient_norm": "Gradient norm",
     },
     ("heuristic", "The policy's copy of the heuristic"): {
-        "heuristic_copy_loss": "Loss", "heuristic_copy_gradient_norm": "Gradient norm",
+        "heuristic_copy_loss": "Loss",
+        "heuristic_copy_gradient_norm": "Gradient norm",
     },
-}  # fmt: skip
+}
 _NOT_CHARTED = {"step", "episodes", "updates", "seconds", "reward_min", "reward_max", "actions"}
 _COMPARED = ("length", "value", "loss", "gradient_norm", "epsilon", "temperature", "steps_per_second")
-_NOISE = "snr_layer_"
+_SNR_PREFIX = "snr_layer_"
 
 
 def run_sections(record: Record) -> list[Section]:
-    sections = [_score_section(record, score) for score in record.scores]
+    """Returns all the charts of one run: its scores, and then what it logged while learning."""
+    sections = score_sections(record)
     scores = {f"{score}{end}" for score in record.scores for end in ("", *(f"_{name}" for name in SUMMARIES))}
-    layers = [name for name in record.progress.by_name if re.fullmatch(rf"{_NOISE}\d+", name)]
+    layers = [name for name in record.progress.by_name if re.fullmatch(rf"{_SNR_PREFIX}\d+", name)]
     actors = [name for name in record.progress.by_name if re.fullmatch(r"actor_\d+_(return|epsilon)", name)]
     elsewhere = {
         *_TITLES,
@@ -81,59 +95,67 @@ def run_sections(record: Record) -> list[Section]:
         *scores,
         *layers,
         *actors,
-        *(name for auxiliary in _AIDS.values() for name in auxiliary),
+        *(name for titles in _AUXILIARY_TITLES.values() for name in titles),
     }
     others = [name for name in record.progress.by_name if name not in elsewhere]
     lines = {name: Series("", *_logged(record, name)) for name in (*_TITLES, *others)}
     charts = [Chart(_TITLES.get(name, name), "steps", [line]) for name, line in lines.items() if len(line.x)]
     sections += [Section("learning", "Learning", "", charts, columns=3), _noise_section(record, layers)]
-    for (key, heading), titles in _AIDS.items():
+    for (key, heading), titles in _AUXILIARY_TITLES.items():
         lines = {title: Series("", *_logged(record, name)) for name, title in titles.items()}
         charts = [Chart(title, "steps", [line]) for title, line in lines.items() if len(line.x)]
         sections.append(Section(key, heading, "", charts, columns=3))
-    return _filled([*sections, _actors_section(record, len(actors) // 2)])
+    return _without_empty([*sections, _actors_section(record, len(actors) // 2)])
+
+
+def score_sections(record: Record) -> list[Section]:
+    """Returns one run's learning curves: of the return, of success and of each chosen info key."""
+    return _without_empty([_score_section(record, score) for score in record.scores])
 
 
 def _actors_section(record: Record, count: int) -> Section:
-    shown = np.linspace(0, count - 1, min(count, _MOST_ACTORS) * (count > 1)).round().astype(int).tolist()
+    shown = np.linspace(0, count - 1, min(count, _MAX_ACTORS) if count > 1 else 0).round().astype(int).tolist()
     charts = []
     for name, title in (("return", "Mean training return"), ("epsilon", _TITLES["epsilon"])):
         lines = [
-            Series(f"actor {actor}", *_logged(record, f"actor_{actor}_{name}"), style=place)
-            for place, actor in enumerate(shown)
+            Series(f"actor {actor}", *_logged(record, f"actor_{actor}_{name}"), style=style)
+            for style, actor in enumerate(shown)
         ]
         charts.append(Chart(title, "steps", [line for line in lines if len(line.x)]))
-    note = f"{len(shown)} of the {count} actors, evenly spaced." if count > _MOST_ACTORS else ""
+    note = f"{len(shown)} of the {count} actors, evenly spaced." if count > _MAX_ACTORS else ""
     return Section("actors", "Actors", note, [chart for chart in charts if chart.series])
 
 
 def group_sections(groups: Sequence[Group]) -> list[Section]:
-    """Returns of different environments do not share a scale, so each has charts of its own."""
+    """Returns the charts that compare groups of runs. Each environment has its own, as returns differ in scale."""
     records = [record for group in groups for record in group.records]
     by_env: dict[str, dict[int, Group]] = {}
     for style, group in enumerate(groups):
         by_env.setdefault(shown_setting(group.records[0], "env", records), {})[style] = group
-    return _filled([
-        dataclasses.replace(section, key=f"{safe_name(env, 40)}_{section.key}", title=f"{env}: {section.title}")
-        if len(by_env) > 1
-        else section
-        for env, styled in by_env.items()
-        for section in _compared_sections(styled)
-    ])  # fmt: skip
+    return _without_empty(
+        [
+            dataclasses.replace(section, key=f"{safe_name(env, 40)}_{section.key}", title=f"{env}: {section.title}")
+            if len(by_env) > 1
+            else section
+            for env, styled in by_env.items()
+            for section in _compared_sections(styled)
+        ]
+    )
 
 
 def all_scores(groups: Sequence[Group]) -> list[str]:
+    """Returns the score columns that any run in the groups has."""
     return list(dict.fromkeys(score for group in groups for record in group.records for score in record.scores))
 
 
 def _score_section(record: Record, score: str) -> Section:
     steps, values = record.episodes.points(score)
-    is_sampled = record.episodes.is_sampled or len(steps) > _MOST_DOTS
+    is_sampled = record.episodes.is_sampled or len(steps) > _MAX_DOTS
     series = [
         Series(
-            f"{'sample of ' if is_sampled else ''}training episodes", *_thinned(steps, values, _MOST_DOTS), 0, "dots"
+            f"{'sample of ' if is_sampled else ''}training episodes", *_thinned(steps, values, _MAX_DOTS), 0, "dots"
         ),
-        Series("mean of the last 100", *_thinned(*record.episodes.points(f"{score}_mean100"), _MOST_DOTS)),
+        Series("mean of the last 100", *_thinned(*record.episodes.points(f"{score}_mean100"), _MAX_DOTS)),
         Series("validation", *_binned(*record.validations.points(f"validation_{score}"), _LINE_POINTS), 1),
     ]
     series = [one for one in series if len(one.x)]
@@ -148,7 +170,9 @@ def _score_section(record: Record, score: str) -> Section:
 
 
 def _noise_section(record: Record, layers: list[str]) -> Section:
-    lines = [Series(f"layer {name.removeprefix(_NOISE)}", *_logged(record, name), i) for i, name in enumerate(layers)]
+    lines = [
+        Series(f"layer {name.removeprefix(_SNR_PREFIX)}", *_logged(record, name), i) for i, name in enumerate(layers)
+    ]
     caption = "The RMS of each layer's mean weights over the RMS of their σ. As it rises, that layer explores less."
     chart = Chart("Signal-to-noise ratio", "steps", [line for line in lines if len(line.x)])
     return Section("noise", "Noisy layers", caption, [chart])
@@ -184,8 +208,12 @@ def _compared_sections(groups: dict[int, Group]) -> list[Section]:
 
 
 def _aggregated(label: str, style: int, curves: list[Points]) -> Series:
-    """Dropping a run where it ends would leave only the slow learners, since stop_at ends the quick ones."""
-    start, end = max(x[0] for x, _ in curves), max(x[-1] for x, _ in curves)
+    """Returns the runs' interquartile mean and its interval, with a run that ended early held at its last value.
+
+    Dropping it instead would leave only the slow learners, since stop_at ends the quick ones.
+    """
+    start = max(x[0] for x, _ in curves)
+    end = max(x[-1] for x, _ in curves)
     grid = np.unique(np.concatenate([x[x >= start] for x, _ in curves]))
     grid = grid if len(grid) <= _GRID_POINTS else np.linspace(start, end, _GRID_POINTS)
     iqm, low, high = estimate_curve(np.array([np.interp(grid, x, y) for x, y in curves]))
@@ -194,7 +222,7 @@ def _aggregated(label: str, style: int, curves: list[Points]) -> Series:
 
 def _trained(record: Record, column: str) -> Points:
     steps, values, counts = record.outcomes(column)
-    return _binned(steps, values, _EPISODE_BINS, counts, _FEWEST_EPISODES)
+    return _binned(steps, values, _EPISODE_BINS, counts, _MIN_EPISODES)
 
 
 def _validated(record: Record, column: str) -> Points:
@@ -205,8 +233,8 @@ def _logged(record: Record, column: str) -> Points:
     return _trained(record, column) if column == "length" else _binned(*record.progress.points(column), _LINE_POINTS)
 
 
-def _binned(steps: Numbers, values: Numbers, bins: int, counts: Numbers | None = None, fewest: int = 1) -> Points:
-    """Means over equal stretches of steps, each placed at its last step and reaching back for `fewest` counts."""
+def _binned(steps: Numbers, values: Numbers, bins: int, counts: Numbers | None = None, min_count: int = 1) -> Points:
+    """Returns means over equal ranges of steps, each at its last step and widened back to hold `min_count` values."""
     if not len(steps):
         return steps, values
     counts = np.ones(len(steps)) if counts is None else counts
@@ -214,14 +242,14 @@ def _binned(steps: Numbers, values: Numbers, bins: int, counts: Numbers | None =
     starts = np.unique(stretches, return_index=True)[1]
     ends = np.append(starts[1:], len(steps))
     totals = np.append(0, np.cumsum(counts))
-    starts = np.clip(np.searchsorted(totals, totals[ends] - fewest, side="right") - 1, 0, starts)
+    starts = np.clip(np.searchsorted(totals, totals[ends] - min_count, side="right") - 1, 0, starts)
     # Summed apart, as a running sum would lose every later value to one huge loss.
     sums = np.add.reduceat(np.append(values * counts, 0), np.column_stack([starts, ends]).ravel())[::2]
     return steps[ends - 1], sums / (totals[ends] - totals[starts])
 
 
-def _thinned(steps: Numbers, values: Numbers, most: int) -> Points:
-    kept = np.linspace(0, len(steps) - 1, min(most, len(steps))).round().astype(int)
+def _thinned(steps: Numbers, values: Numbers, max_points: int) -> Points:
+    kept = np.linspace(0, len(steps) - 1, min(max_points, len(steps))).round().astype(int)
     return steps[kept], values[kept]
 
 
@@ -229,7 +257,7 @@ def _heading(score: str) -> str:
     return {"return": "Return", "success": "Success at the last step"}.get(score, score_name(score))
 
 
-def _filled(sections: list[Section]) -> list[Section]:
-    """Without the charts that have nothing to show."""
+def _without_empty(sections: list[Section]) -> list[Section]:
+    """Returns the sections without the charts that have nothing to show."""
     sections = [dataclasses.replace(one, charts=[chart for chart in one.charts if chart.series]) for one in sections]
     return [section for section in sections if section.charts]

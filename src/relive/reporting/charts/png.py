@@ -13,7 +13,8 @@ from matplotlib.lines import Line2D
 
 from relive.reporting.charts.chart import Chart, Section, Series
 
-_WIDTH_INCHES, _DPI = 11, 130
+_WIDTH_INCHES = 11
+_DPI = 130
 _LEGEND_CHARACTERS = 130
 STYLE = {
     "text.parse_math": False,  # a $ in a user's name is a dollar sign
@@ -32,6 +33,7 @@ STYLE = {
 
 
 def section_png(section: Section, title: str) -> bytes:
+    """Returns the section as a PNG file's bytes, headed by the report's `title`."""
     columns = min(section.columns, len(section.charts))
     rows = math.ceil(len(section.charts) / columns)
     labels = [textwrap.fill(series.label, _LEGEND_CHARACTERS) for series in section.legend]

@@ -1,95 +1,182 @@
-"""Draws logic states in a row, with the edges that skip ahead arched above it and those that go back below."""
+"""Lays out a reward machine. templates/reward_machine.html draws it.
+
+The states stand in a row. Edges that skip ahead arch above it, and those that go back or fail arch below.
+"""
 
 import textwrap
-from html import escape
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from relive.core.types import State
-from relive.reporting.formatting import number
+from relive.reporting.formatting import Rows, number
 
-_MOST_STATES, _MOST_EDGES = 24, 60
-_WIDTH, _HEIGHT, _STRIDE, _MARGIN, _RISE = 104, 46, 206, 34, 26
+_MAX_STATES = 24
+_MAX_EDGES = 60
 
-Edge = tuple[int, int, str]
+# In pixels.
+_BOX_WIDTH = 104
+_BOX_HEIGHT = 46
+_STRIDE = 206  # from one box to the next
+_MARGIN = 34
+_ARCH_SPACING = 26
 
 
-def automaton_svg(logic: State) -> str:
-    """Empty if it would be too large to read."""
-    edges, names = _edges(logic), [str(name) for name in logic["states"]]
-    if len(names) > _MOST_STATES or len(edges) > _MOST_EDGES:
-        return ""
-    place = {state: rank for rank, state in enumerate(_order(logic, edges))}
-    fails = set(logic.get("fail", ()))
-    spans = [(place[source], place[target], text, target in fails) for source, target, text in edges]
-    below = [span for span in spans if span[1] < span[0] or (span[3] and span[1] != span[0] + 1)]
-    above = [span for span in spans if span not in below and span[1] != span[0] + 1]
-    top, parts = 14 + _RISE * len(above) + _HEIGHT / 2, []
+class _Edge(NamedTuple):
+    source: int
+    target: int
+    text: str
 
-    def middle(rank: int) -> float:
-        return _MARGIN + _WIDTH / 2 + rank * _STRIDE
 
-    for source, _, text, _ in (span for span in spans if span not in above + below):
-        start = middle(source) + _WIDTH / 2
-        parts += [
-            _arrow(f"M{start} {top}h{_STRIDE - _WIDTH - 2}"),
-            _text(start + (_STRIDE - _WIDTH) / 2, top - 7, text, 17),
-        ]
-    for side, group in ((-1, above), (1, below)):
-        for level, (source, target, text, _) in enumerate(sorted(group, key=lambda span: abs(span[1] - span[0])), 1):
-            edge, env_index = top + side * _HEIGHT / 2, top + side * (_HEIGHT / 2 + _RISE * level)
-            out, back = middle(source) + 20 - 4 * (level % 8), middle(target) - 24 + 7 * (level % 8)
-            out, back = (middle(source) - 30, middle(source) + 30) if source == target else (out, back)
-            parts.append(_arrow(f"M{out} {edge}V{env_index}H{back}V{edge + 2 * side}"))
-            parts.append(
-                _text((out + back) / 2 if source == target else out + np.sign(back - out) * 85, env_index - 5, text, 26)
-            )
-    parts.append(_arrow(f"M4 {top}H{_MARGIN - 2}") if "start" in logic else "")
-    for state, rank in place.items():
-        kind = "fail" if state in fails else "accept" if state in logic.get("accept", ()) else ""
-        share, left = logic["reached"][state] / max(1, logic["episodes"]), middle(rank) - _WIDTH / 2
-        box = f'x="{left}" y="{top - _HEIGHT / 2}" height="{_HEIGHT}"'
-        parts.append(f'<rect class="reached" {box} width="{share * _WIDTH:.1f}"/>')
-        parts.append(f'<rect class="state {kind}" {box} width="{_WIDTH}" rx="3"/>')
-        parts += [
-            _text(middle(rank), top - 3, names[state], 14, "name"),
-            _text(middle(rank), top + 14, f"{share:.1%}", 9),
-        ]
-    width, height = middle(len(names) - 1) + _WIDTH / 2 + 8, top + _HEIGHT / 2 + _RISE * len(below) + 10
-    tip = '<marker id="tip" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto">'
-    tip += '<path class="tip" d="M0 0L8 4L0 8z"/></marker>'
-    return (
-        f'<svg class="automaton" viewBox="0 0 {width} {height}" width="{width}" role="img">{tip}{"".join(parts)}</svg>'
+@dataclass(frozen=True)
+class Box:
+    """A state. It is filled from the left to the share of episodes that `reached` it."""
+
+    x: float
+    y: float
+    kind: str  # "accept", "fail" or ""
+    reached: float
+    width: int = _BOX_WIDTH
+    height: int = _BOX_HEIGHT
+
+
+@dataclass(frozen=True)
+class Label:
+    """Text centred on `x`, whose last line is at `y`. All of it shows as a tooltip."""
+
+    x: float
+    y: float
+    text: str
+    max_characters: int = 26
+    max_lines: int = 1
+    kind: str = ""
+
+    @property
+    def lines(self) -> list[str]:
+        """As much of the text as fits."""
+        return textwrap.wrap(self.text, self.max_characters, max_lines=self.max_lines, placeholder="…")
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """The shapes of a reward machine, in pixels."""
+
+    width: float
+    height: float
+    boxes: list[Box] = field(default_factory=list)
+    arrows: list[str] = field(default_factory=list)  # SVG path data
+    labels: list[Label] = field(default_factory=list)
+
+
+class MachineDrawing(NamedTuple):
+    """The diagram, unless it would be too large to read, and a table of how often each state was visited."""
+
+    diagram: Diagram | None
+    table: Rows
+
+
+def machine_drawing(machine: State) -> MachineDrawing:
+    """Returns the drawing for what a run with machine states saved."""
+    edges = _edges(machine)
+    is_readable = len(machine["states"]) <= _MAX_STATES and len(edges) <= _MAX_EDGES
+    return MachineDrawing(_diagram(machine, edges) if is_readable else None, _visits(machine))
+
+
+def _visits(machine: State) -> Rows:
+    episodes = max(1, int(machine["episodes"]))
+    epsilons = machine["epsilons"]
+    rows = [["state", "episodes that reached it", "share", "steps taken in it"]]
+    if epsilons is not None:
+        rows[0].append("ε")
+    for state, name in enumerate(machine["states"]):
+        reached = int(machine["reached"][state])
+        steps = int(machine["visits"][state])
+        rows.append([str(name), f"{reached:,}", f"{reached / episodes:.1%}", f"{steps:,}"])
+        if epsilons is not None:
+            rows[-1].append(f"{epsilons[state]:.3g}" if steps else "")
+    return rows
+
+
+def _diagram(machine: State, edges: list[_Edge]) -> Diagram:
+    positions = {state: position for position, state in enumerate(_order(machine, edges))}
+    failures = set(machine.get("fail", ()))
+    straight: list[_Edge] = []
+    above: list[_Edge] = []
+    below: list[_Edge] = []
+    for edge in edges:
+        placed = _Edge(positions[edge.source], positions[edge.target], edge.text)
+        if placed.target == placed.source + 1:
+            straight.append(placed)
+        elif placed.target < placed.source or edge.target in failures:
+            below.append(placed)
+        else:
+            above.append(placed)
+
+    y = 14 + _ARCH_SPACING * len(above) + _BOX_HEIGHT / 2  # of the boxes' centres
+    diagram = Diagram(
+        width=_centre(len(positions) - 1) + _BOX_WIDTH / 2 + 8,
+        height=y + _BOX_HEIGHT / 2 + _ARCH_SPACING * len(below) + 10,
     )
+    gap = _STRIDE - _BOX_WIDTH
+    for edge in straight:
+        x = _centre(edge.source) + _BOX_WIDTH / 2
+        diagram.arrows.append(f"M{x} {y}h{gap - 2}")
+        diagram.labels.append(Label(x + gap / 2, y - 7, edge.text, max_characters=17, max_lines=2))
+    _add_arches(diagram, above, y, direction=-1)
+    _add_arches(diagram, below, y, direction=1)
+    if "start" in machine:
+        diagram.arrows.append(f"M4 {y}H{_MARGIN - 2}")
+
+    for state, position in positions.items():
+        kind = "fail" if state in failures else "accept" if state in machine.get("accept", ()) else ""
+        reached = float(machine["reached"][state] / max(1, machine["episodes"]))
+        x = _centre(position)
+        diagram.boxes.append(Box(x - _BOX_WIDTH / 2, y - _BOX_HEIGHT / 2, kind=kind, reached=reached))
+        diagram.labels.append(Label(x, y - 3, str(machine["states"][state]), max_characters=14, kind="name"))
+        diagram.labels.append(Label(x, y + 14, f"{reached:.1%}"))
+    return diagram
 
 
-def _edges(logic: State) -> list[Edge]:
-    """At most one between two states."""
-    if "edges" not in logic:
-        moves = logic["moves"]
-        return [(one, other, f"{moves[one, other]:,}") for one, other in np.argwhere(moves).tolist() if one != other]
+def _add_arches(diagram: Diagram, edges: list[_Edge], y: float, direction: int) -> None:
+    """Adds edges above the row (direction -1) or below it (1), with the shortest nearest to it."""
+    foot = y + direction * _BOX_HEIGHT / 2
+    for level, edge in enumerate(sorted(edges, key=lambda edge: abs(edge.target - edge.source)), 1):
+        top = foot + direction * _ARCH_SPACING * level
+        if edge.source == edge.target:
+            label_x = _centre(edge.source)
+            start = label_x - 30
+            end = label_x + 30
+        else:  # each level is shifted a little, so that the arches' legs do not overlap
+            start = _centre(edge.source) + 20 - 4 * (level % 8)
+            end = _centre(edge.target) - 24 + 7 * (level % 8)
+            label_x = start + (85 if end > start else -85)
+        diagram.arrows.append(f"M{start} {foot}V{top}H{end}V{foot + 2 * direction}")
+        diagram.labels.append(Label(label_x, top - 5, edge.text))
+
+
+def _centre(position: int) -> float:
+    return _MARGIN + _BOX_WIDTH / 2 + position * _STRIDE
+
+
+def _edges(machine: State) -> list[_Edge]:
+    """Returns at most one edge from each state to each other: the declared ones, or else those that were taken."""
+    if "edges" not in machine:
+        counts = machine["moves"]
+        taken = [(source, target) for source, target in np.argwhere(counts).tolist() if source != target]
+        return [_Edge(source, target, f"{counts[source, target]:,}") for source, target in taken]
     texts: dict[tuple[int, int], list[str]] = {}
-    for source, target, formula, reward in logic["edges"]:
-        pay = f" / {'+' * (reward > 0)}{number(reward)}" if reward else ""
-        texts.setdefault((int(source), int(target)), []).append(f"{formula}{pay}")
-    return [(*ends, "; ".join(parts)) for ends, parts in texts.items()]
+    for source, target, formula, reward in machine["edges"]:
+        sign = "+" if reward > 0 else ""
+        text = f"{formula} / {sign}{number(reward)}" if reward else str(formula)
+        texts.setdefault((int(source), int(target)), []).append(text)
+    return [_Edge(source, target, "; ".join(parts)) for (source, target), parts in texts.items()]
 
 
-def _order(logic: State, edges: list[Edge]) -> list[int]:
-    """Breadth first from the start, and then the final states."""
-    order = [int(logic.get("start", np.argmax(logic["reached"])))]
+def _order(machine: State, edges: list[_Edge]) -> list[int]:
+    """Returns the states breadth first from the start, with the terminal ones last."""
+    order = [int(machine.get("start", np.argmax(machine["reached"])))]
     for state in order:
-        order += [target for source, target, _ in edges if source == state and target not in order]
-    order += [state for state in range(len(logic["states"])) if state not in order]
-    return sorted(order, key=lambda state: (state in logic.get("fail", ()), state in logic.get("accept", ())))
-
-
-def _arrow(path: str) -> str:
-    return f'<path class="edge" marker-end="url(#tip)" d="{path}"/>'
-
-
-def _text(x: float, y: float, text: str, most: int, kind: str = "") -> str:
-    """Upward from `y`, on up to two lines. The whole of it shows when it is pointed at."""
-    lines = textwrap.wrap(text, most, max_lines=1 if kind or most > 20 else 2, placeholder="…")
-    spans = "".join(f'<tspan x="{x}" y="{y - 13 * up}">{escape(line)}</tspan>' for up, line in enumerate(lines[::-1]))
-    return f'<text class="{kind}"><title>{escape(text)}</title>{spans}</text>'
+        order += [edge.target for edge in edges if edge.source == state and edge.target not in order]
+    order += [state for state in range(len(machine["states"])) if state not in order]
+    return sorted(order, key=lambda state: (state in machine.get("fail", ()), state in machine.get("accept", ())))
