@@ -90,8 +90,7 @@ def outputs(monkeypatch):
         return types.SimpleNamespace(update=lambda bundle, raw: history.append(bundle))
 
     shell = types.SimpleNamespace(kernel=object())
-    monkeypatch.setattr(progress, "sys", types.SimpleNamespace(modules={}, stdout=sys.stdout, stderr=sys.stderr))
-    progress.sys.modules["IPython"] = types.SimpleNamespace(get_ipython=lambda: shell)
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
     monkeypatch.setitem(sys.modules, "IPython.display", types.SimpleNamespace(display=display))
     return outputs
 

@@ -65,7 +65,7 @@ def test_check_returns_a_fault_and_raises_for_a_mistaken_argument():
     (problem,) = checked.problems
     assert not checked.ok and isinstance(problem, relive.Problem)
     assert f"1. {problem.message}\n   Remedy: {problem.remedy}" in repr(checked)
-    assert [problem.kind for problem in relive.check(coin_class(), agent="sac").problems] == ["space"]
+    assert [problem.kind for problem in relive.check("Pendulum-v1", agent="dqn").problems] == ["space"]
     with pytest.raises(relive.ReliveError, match="steps cannot apply to a check"):
         relive.check(coin_class(), steps=5)
     with pytest.raises(relive.ReliveError, match="Name an environment"):

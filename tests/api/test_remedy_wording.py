@@ -22,7 +22,12 @@ MISTAKES = [
     (lambda: relive.report("run", out="a.txt"), "report run --out a.txt", 'out="report.html"', "--out report.html"),
     (lambda: relive.report("empty"), "report empty", "Result of `relive.train`", "`relive train`"),
     (lambda: relive.evaluate("run", csv="empty"), "eval run --csv empty", "csv is the folder", "--csv is the folder"),
-    (lambda: relive.record("run", steps=1, out="run"), "record run --steps 1 --out run", "another out", "another --out"),
+    (
+        lambda: relive.record("run", steps=1, out="run"),
+        "record run --steps 1 --out run",
+        "another out",
+        "another --out",
+    ),
     (
         lambda: relive.record("run", steps=1, out="a.csv"),
         "record run --steps 1 --out a.csv",
