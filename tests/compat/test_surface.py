@@ -69,7 +69,7 @@ def surface():
     yield from (f"--agent {name}" for name in AGENTS)
     kinds = [RunSettings, ModelTraining, VaeTraining, relive.Algorithm, *dict.fromkeys(AGENTS.values())]
     for name in dict.fromkeys(name for kind in kinds for name in kind.describe()):
-        owners = [kind.__name__ for kind in kinds if name in kind.describe() and name not in kind.idle]
+        owners = [kind.__name__ for kind in kinds if kind.accepts(name)]
         yield f"setting {name} of {' '.join(owners)}"
 
 

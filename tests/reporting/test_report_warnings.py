@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from html import escape
+from html import unescape
 from pathlib import Path
 
 import gymnasium as gym
@@ -47,8 +47,8 @@ def warnings_of(env, **settings):
     findings = diagnose(read_record(RunFolder("run")))
     told = [event.message for event in events if event.message.startswith("Warning")]
     assert told == [f"Warning: {finding}" for finding in findings]
-    page = Path("run/report.html").read_text(encoding="utf-8")
-    assert all(escape(finding.evidence) in page and escape(finding.remedy) in page for finding in findings)
+    page = unescape(Path("run/report.html").read_text(encoding="utf-8"))
+    assert all(finding.evidence in page and finding.remedy in page for finding in findings)
     assert ("No warnings." in page) == (not findings)
     return [finding.kind for finding in findings]
 

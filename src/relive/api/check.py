@@ -1,7 +1,6 @@
 """`relive.check`: finds faults in an environment before any time is spent training in it. It needs no torch."""
 
 import contextlib
-import dataclasses
 import os
 import textwrap
 from dataclasses import dataclass, field
@@ -9,9 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.agents.settings.base import Budget
 from relive.builder.config import Config, configure, read_config
-from relive.builder.defaults import fit_agent, reads_codes
+from relive.builder.defaults import preview_obs_spec, reads_codes
 from relive.builder.environments import ENV_SETTINGS, playing_source, with_atari_settled
 from relive.core.errors import ReliveError, as_setting
 from relive.envs.checker import checks
@@ -22,7 +20,6 @@ from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch
 from relive.reporting.contents import Alert
 from relive.reporting.formatting import counted
 from relive.reporting.notebook import Summary
-from relive.training.settings import DEFAULT_STEPS
 
 _OBSERVATION_SETTINGS = (
     "action_masks",
@@ -158,8 +155,7 @@ def _unusable_spaces(env: Any, error: ReliveError) -> CheckResult:
 
 
 def _describe_images(config: Config, env_batch: EnvBatch, notices: list[str]) -> list[str]:
-    unmasked = dataclasses.replace(config, agent=config.agent.with_defaults({"action_masks": False}))
-    _, obs_spec = fit_agent(unmasked, env_batch, Budget(config.run.steps or DEFAULT_STEPS, None), None, notices)
+    obs_spec = preview_obs_spec(config, env_batch, notices)
     layouts = {image.name: image.layout.replace("_", " ") for image in obs_spec.images}
     history = f", and seen {obs_spec.history} at a time" if obs_spec.history > 1 else ""
     if not obs_spec.images and reads_codes(config.agent, env_batch):

@@ -18,6 +18,7 @@ from relive.api.progress import ProgressDisplay, print_status
 from relive.builder.config import Config
 from relive.builder.environments import Environments
 from relive.builder.open_run import Request, open_run
+from relive.builder.warm_start import with_source_agent
 from relive.core import import_paths
 from relive.core.errors import ReliveError, as_command
 from relive.core.run_dir import RunFolder
@@ -202,8 +203,6 @@ class Training:
     def _build(self, config: Config, closing: contextlib.ExitStack, saved: State | None) -> "RunComponents":
         seed_globals(derive_seed(config.run.seed, "global generators"))
         if config.run.warm_start is not None:
-            from relive.builder.build import with_source_agent
-
             config = with_source_agent(config)
         environments = Environments(config, closing, saved)
 

@@ -118,7 +118,7 @@ class Evaluation:
             )
             percentiles = np.linspace(0, 100, min(len(one.returns), _MAX_CHART_POINTS))
             series.append(Series(name, percentiles, np.percentile(one.returns, percentiles), style=style))
-        notes = ["Brackets hold 95% intervals. One distinct episode gives none."]
+        notes = ["Brackets hold 95% intervals." if self.interval else "One distinct episode gives no interval."]
         if any(one.capped for _, one in players):
             notes.append(f"Some episodes were cut off, so every return is of the first {self.max_steps:,} steps.")
         chart = Chart("Episodes from worst to best", "percentile", series)

@@ -12,9 +12,9 @@ from typing import Any
 from relive.agents.registry import find_agent
 from relive.core.errors import ReliveError
 from relive.core.files import write_atomically, writing
+from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder
 from relive.reporting.sweep_changes import task_changes
-from relive.settings.toml import UNSAID
 
 FORMAT = 3
 
