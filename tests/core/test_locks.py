@@ -23,9 +23,9 @@ def refuse(*_):
     raise OSError(errno.ENOSYS, "Function not implemented")
 
 fcntl.flock = refuse
-from relive.run import folder
-folder._LEASE_SECONDS = {LEASE_SECONDS}
-lock = folder.RunFolder("run").lock()
+from relive.core import run_dir
+run_dir._LEASE_SECONDS = {LEASE_SECONDS}
+lock = run_dir.RunFolder("run").lock()
 os._exit(0)
 """
 

@@ -15,7 +15,6 @@ from small_runs import Run, refusal
 from toy_envs import AnySpaces
 
 import relive
-from relive.api.check import check
 from relive.core.observation_spec import MASK
 from relive.data.dataset import Dataset
 from relive.data.match_spaces import fitted
@@ -224,7 +223,7 @@ def test_a_mask_by_element_allows_just_the_combinations_of_legal_choices():
     actions, parts = action_spec_of(spaces.MultiDiscrete([2, 3, 2])), ([1, 1], [0, 1, 1], [1, 0])
     allowed = [[0, 1, 0], [0, 2, 0], [1, 1, 0], [1, 2, 0]]
     for mask in (parts, np.concatenate(parts)):
-        assert actions.table[legal_actions(mask, actions)].tolist() == allowed
+        assert actions.discrete[0].table[legal_actions(mask, actions)].tolist() == allowed
 
 
 @pytest.mark.parametrize("form", [np.concatenate, np.stack])
@@ -255,8 +254,8 @@ def test_check_finds_a_mask_that_training_would_miss(brief_check):
         env.step = lambda action: Strict.step(env, int(marks(env.state).argmax()) - 1)
         return env
 
-    assert "Give one on every reset too" in check(None, {"env": late}).problems[0].remedy
-    assert check(None, {"env": late, "action_masks": False}).action_masks is None
+    assert "Give one on every reset too" in relive.check(late).problems[0].remedy
+    assert relive.check(late, action_masks=False).action_masks is None
 
 
 def test_a_mask_that_cannot_be_read_is_an_error_unless_masks_are_off():

@@ -164,10 +164,10 @@ def test_a_bad_value_is_an_error_that_names_its_field_and_step(space, index, val
     assert words in message
 
 
-def test_the_last_good_checkpoint_outlives_a_nan():
+def test_a_nan_reward_leaves_the_run_saved_at_the_step_before():
     refusal(Spoiled(Counter(), 1, np.nan), checkpoint_every_steps=10, out="run")
     policy = relive.load("run")
-    assert policy.step == 30
+    assert policy.step == 36
     assert np.isfinite(policy.values(np.zeros(3))).all()
 
 
