@@ -10,7 +10,7 @@ CORE_TESTS := api/test_training cli/test_cli core/test_kernel_cache core/test_lo
 # Nothing is compiled at install, so without a cache each new process would compile PyTorch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint floors benchmarks scorecard
+.PHONY: demo test lint docs floors benchmarks scorecard
 
 demo: .venv/core.installed
 	$(BIN)/relive train CartPole-v1
@@ -23,6 +23,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 floors: $(FLOORS)/installed
 	PYTHONPATH=$(CURDIR)/src $(FLOORS)/bin/python -m pytest -q -rfEs $(CORE_TESTS:%=tests/%.py)
@@ -39,6 +42,11 @@ $(BIN)/python:
 .venv/core.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
+
+# The dev extra holds the docs extra.
+.venv/dev.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev]"
+	touch .venv/docs.installed $@
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
