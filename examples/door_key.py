@@ -1,4 +1,4 @@
-"""An automaton for MiniGrid's DoorKey, whose own reward comes only at the very end. Needs `pip install minigrid`.
+"""A reward machine for MiniGrid's DoorKey, whose own reward comes only at the end. Needs `pip install minigrid`.
 
 python examples/door_key.py [--steps N]
 """
@@ -44,7 +44,7 @@ TASK = relive.Automaton(
 )
 # The observation is a grid of codes, and no picture; and to hold a turn or a toggle is of no use.
 FOR_MINIGRID = dict(pixels=False, normalize_observations=False, hold_max_steps=1, gamma=0.95)
-# Its logic states follow from the world's, so most counterfactual steps could never happen.
+# Its machine states follow from the world's, so most counterfactual steps could never happen.
 FOR_TASK = dict(task=TASK, counterfactual=False, logic_epsilon=True)
 
 

@@ -1,4 +1,4 @@
-"""Learns to see from random play, and then to act on what it sees.
+"""Pretrains a VAE on random play, and then trains an agent on its latents.
 
 python examples/latent_vision.py [--share 0.1] [--out FOLDER]
 """

@@ -1,4 +1,4 @@
-"""A rough guess at each cell's value, as a heuristic for a maze that pays only at its goal.
+"""A rough guess at each cell's value, as potential-based reward shaping for a maze that pays only at its goal.
 
 relive train examples/maze_heuristic.py:maze --set heuristic=examples/maze_heuristic.py:nearness --steps 20000
 """

@@ -15,7 +15,7 @@ from gymnasium import spaces
 import relive
 
 RADIOS, CHANNELS, WAIT = 4, 3, 0  # any other action is a channel's number
-LONGEST_DELAY_SLOTS, LOSS_CHANCE = 12, 0.1
+LONGEST_DELAY_SLOTS, LOSS_PROBABILITY = 12, 0.1
 DELIVERED, COLLIDED = 1.0, -0.5  # a collision wastes battery
 
 OBSERVATIONS = spaces.Dict(radio=spaces.Discrete(RADIOS), was_busy=spaces.MultiBinary(CHANNELS))
@@ -34,7 +34,7 @@ def train(agent, slots, rng):
         senders = np.bincount([action for action, _ in answers], minlength=1 + CHANNELS)
         for action, ticket in answers:
             reward = 0.0 if action == WAIT else DELIVERED if senders[action] == 1 else COLLIDED
-            if rng.random() >= LOSS_CHANCE:
+            if rng.random() >= LOSS_PROBABILITY:
                 on_the_way[slot + rng.integers(LONGEST_DELAY_SLOTS + 1)].append((ticket, reward))
         for ticket, reward in on_the_way.pop(slot, ()):
             agent.reward(ticket, reward)
@@ -63,9 +63,9 @@ def main(words=None):
     )
     with relive.Online(OBSERVATIONS, ACTIONS, steps=steps, seed=arguments.seed, out=arguments.out, **settings) as agent:
         train(agent, arguments.slots, rng)
-    learned, by_chance = throughput(agent.policy.act), throughput(lambda seen: rng.integers(ACTIONS.n))
+    learned, at_random = throughput(agent.policy.act), throughput(lambda seen: rng.integers(ACTIONS.n))
     print(f"{agent.counts['dropped_steps']:,} of {steps:,} steps were dropped, as their rewards never came.")
-    print(f"Packets a slot: {learned:.2f} learned, {by_chance:.2f} at random, {CHANNELS} at best.")
+    print(f"Packets a slot: {learned:.2f} learned, {at_random:.2f} at random, {CHANNELS} at best.")
     return learned
 
 
