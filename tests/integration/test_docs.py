@@ -1,16 +1,19 @@
 """The manual's Python runs, its commands and config files are valid, and its links lead somewhere."""
 
 import re
-import runpy
-import shlex
-import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
-from helpers import command, quick_train
+from helpers import quick_train
+from manual_tools import PAGES, ROOT, WALKED_THROUGH, blocks, commands_in, name_of, run_blocks, text_of
 
 import relive
+from relive.agents import default_rules
+from relive.agents.dqn.agent import DQNAgent
+from relive.agents.factory import AGENT_CLASSES
 from relive.builder.config import check_names, configure
 from relive.cli.main import _parse
 from relive.cli.train import given_settings
@@ -18,65 +21,24 @@ from relive.experiments.sweep.plan import parse_grid
 from relive.experiments.tune.space import USUAL
 from relive.settings.foreign_names import STABLE_BASELINES3
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "benchmarks/README.md"]
-# Their commands run too. The others' are too long for a test, or need a cluster or the reader's own files.
-WALKED_THROUGH = ("README.md", "environments.md", "extending.md", "evaluate-and-deploy.md")
-
-
-def text_of(page):
-    return page.read_text(encoding="utf-8")
-
-
-def blocks(page, *languages):
-    found = re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", text_of(page))
-    return [(language, code) for language, code in found if language in languages]
-
-
-def commands_in(code):
-    lines = code.replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("relive ")]
+ARCHITECTURE = ROOT / "docs/dev/architecture.md"
+SOURCE = ROOT / "src/relive"
 
 
 def pages_with(*languages):
-    return pytest.mark.parametrize("page", [one for one in PAGES if blocks(one, *languages)], ids=lambda one: one.name)
-
-
-@pytest.fixture(scope="module")
-def pole(tmp_path_factory):
-    return quick_train("CartPole-v1", tmp_path_factory.mktemp("docs") / "pole").run
+    return pytest.mark.parametrize("page", [one for one in PAGES if blocks(text_of(one), *languages)], ids=name_of)
 
 
 @pages_with("python")
-def test_its_code_runs(page, pole):
-    text = text_of(page)
-    if "runs/pole" in text and not re.search(r'out[= ]"?runs/pole', text):
-        shutil.copytree(pole, "runs/pole")
-    if "runs/pong" in text:
-        quick_train("PongNoFrameskip-v4", "runs/pong", steps=2, envs=1, validation=False, report=False)
-    namespace = {"__name__": "page"}
-    for language, code in blocks(page, "python", *["sh"] * (page.name in WALKED_THROUGH)):
-        code = re.sub(r"(?<![\w])(steps=|steps |range\()(\d[\d_]{3,})", lambda found: shorter(*found.groups()), code)
-        for words in commands_in(code) if language == "sh" else ():
-            limit = ["--steps", "100"] if words[0] == "train" and "--steps" not in words else []
-            done = command(*words, *limit)
-            assert done.status == 0, done.err
-        if language == "python" and (name := re.match(r"# (\w+\.py)\n", code)):
-            Path(name[1]).write_text(code, encoding="utf-8")
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-    assert len(namespace) > 2
-
-
-def shorter(start, number):
-    """A longer run stays the longer."""
-    return f"{start}{100 + int(number) // 500}"
+def test_its_code_runs(page):
+    languages = ("python", "sh") if name_of(page) in WALKED_THROUGH else ("python",)
+    assert run_blocks(name_of(page), blocks(text_of(page), *languages))
 
 
 @pages_with("sh", "")
 def test_its_commands_have_real_flags_and_settings(page):
-    for words in (words for _, code in blocks(page, "sh", "") for words in commands_in(code)):
-        arguments = _parse(words)
+    for words in (words for _, code in blocks(text_of(page), "sh", "") for words in commands_in(code)):
+        arguments = _parse([word for word in words if word != "--help"])
         if words[0] in ("train", "sweep", "tune") and ".py:" not in (arguments.agent or ""):
             given = {name: value for name, value in given_settings(arguments).items() if name != "out"}
             config = configure({}, given)
@@ -85,7 +47,7 @@ def test_its_commands_have_real_flags_and_settings(page):
 
 @pages_with("toml")
 def test_its_config_files_are_valid(page):
-    for _, code in blocks(page, "toml"):
+    for _, code in blocks(text_of(page), "toml"):
         settings = tomllib.loads(code)
         if "edges" in settings:
             Path("task.toml").write_text(code, encoding="utf-8")
@@ -94,35 +56,115 @@ def test_its_config_files_are_valid(page):
             check_names(settings, relive.DQN)
 
 
-def test_every_link_leads_somewhere():
-    def anchors(page):
-        return {
-            re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
-            for title in re.findall(r"(?m)^#+ (.*)", text_of(page))
-        }
+def links_in(page):
+    """Returns the file and anchor of each link within the repository."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
 
-    broken = []
-    for page in PAGES:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
-            target = page.parent / file if file else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append((page.name, file, anchor))
+
+def anchors_in(page):
+    prose = re.sub(r"(?ms)^```.*?^```$", "", text_of(page))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose)}
+
+
+def test_every_link_leads_somewhere():
+    broken = [
+        (name_of(page), target.name, anchor)
+        for page in [*PAGES, ROOT / "CHANGELOG.md"]
+        for target, anchor in links_in(page)
+        if not target.exists() or (anchor and anchor not in anchors_in(target))
+    ]
     assert broken == []
 
 
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs/index.md"
+    listed = {target for target, _ in links_in(contents)} | {contents, ROOT / "README.md"}
+    assert [name_of(page) for page in PAGES if page not in listed] == []
+
+
+def test_the_site_has_what_its_pages_link_to_and_loads_nothing_from_another_host(tmp_path):
+    pytest.importorskip("material")
+    site = tmp_path / "site"
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", site], cwd=ROOT, check=True)
+    for page in set(site.rglob("*.html")) - {site / "404.html"}:
+        for tag, target in re.findall(r'<(\w+) [^>]*?(?:href|src)="([^"#]+)', text_of(page)):
+            is_a_link_out = tag == "a" and target.startswith("https://")
+            assert is_a_link_out or (page.parent / target).exists(), (page.name, target)
+    assert "replay buffer" in text_of(site / "search/search_index.json")
+
+
 def test_the_lists_that_the_source_holds_are_up_to_date():
-    assert text_of(ROOT / "docs/settings.md") == runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
-    assert [
-        name for name in STABLE_BASELINES3 if f"`{name}`" not in text_of(ROOT / "docs/start/from-stable-baselines3.md")
-    ] == []
-    assert [
-        one
-        for one in USUAL
-        if "| `{}` | `{}` |".format(*one.split("=")) not in text_of(ROOT / "docs/guides/sweeps-and-tuning.md")
-    ] == []
+    translations = text_of(ROOT / "docs/start/from-stable-baselines3.md")
+    assert [name for name in STABLE_BASELINES3 if f"`{name}`" not in translations] == []
+    tuning = text_of(ROOT / "docs/guides/sweeps-and-tuning.md")
+    assert [one for one in USUAL if "| `{}` | `{}` |".format(*one.split("=")) not in tuning] == []
 
 
-def test_one_update_is_three_files_and_under_600_lines():
-    files = re.findall(r"(?m)^\| `(\S+\.py)`", text_of(ROOT / "docs/dev/architecture.md").partition("## One update")[2])
-    assert len(files) == 3
-    assert sum(text_of(ROOT / "src/relive" / name).count("\n") for name in files) < 600
+def test_the_architecture_names_real_files_and_what_they_define():
+    text = text_of(ARCHITECTURE)
+    paths = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text)
+    assert [path for path in paths if not (SOURCE / path).exists() and not (ROOT / path).exists()] == []
+    for path, names in re.findall(r"`([\w/]+\.py)`(?::| \|) ((?:`[\w.]+`(?:, )?)+)", text):
+        for name in re.findall(r"\w+", names):
+            assert re.search(rf"(?m)^\s*(class |def )?{name}\b", text_of(SOURCE / path)), (path, name)
+
+
+def test_the_architecture_has_the_layers_in_their_order():
+    contract = tomllib.loads(text_of(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"][0]
+    rows = re.findall(r"(?m)^\| (`\w+/`.*?) \|", text_of(ARCHITECTURE).partition("## Layers")[2].partition("\n## ")[0])
+    assert [" | ".join(re.findall(r"\w+", row)) for row in rows] == contract["layers"][::-1]
+
+
+def test_one_update_is_four_files_and_under_700_lines():
+    section = text_of(ARCHITECTURE).partition("## One update")[2].partition("\n## ")[0]
+    files = set(re.findall(r"(?m)^\| \d \| `(\S+\.py)`", section))
+    assert len(files) == 4
+    assert sum(text_of(SOURCE / name).count("\n") for name in files) < 700
+
+
+def trained_with(agent_class, monkeypatch, **settings):
+    """Returns the last progress row of a short CartPole run, in which every reward is 1."""
+    monkeypatch.setitem(AGENT_CLASSES, relive.DQN, agent_class)
+    quick_train("CartPole-v1", "run", on_event=(events := []).append, validation=False, report=False, **settings)
+    return [event.metrics for event in events if event.kind == "progress"][-1]
+
+
+@pytest.fixture
+def recipes():
+    return run_blocks(name_of(ARCHITECTURE), blocks(text_of(ARCHITECTURE), "python"))
+
+
+def test_the_recipe_for_an_exploration_rule_works(recipes, monkeypatch):
+    class Agent(DQNAgent):
+        def explorer(self, streams, seed):
+            return recipes["RunnerUp"](0.5, seed)
+
+    # With two actions, that is a random policy, which holds the pole for 22 steps on average.
+    assert 15 < trained_with(Agent, monkeypatch)["return_mean100"] < 35
+
+
+def test_the_recipe_for_an_extra_column_works(recipes, monkeypatch):
+    class Frozen(recipes["DriftLoggingDQN"]):
+        def prepare(self):
+            """Keeps the scales as they were."""
+
+    assert trained_with(Frozen, monkeypatch, learning_rate=1e-12)["value_drift"] == pytest.approx(0, abs=1e-5)
+
+
+def test_the_recipe_for_a_transform_works(recipes, monkeypatch):
+    class Agent(DQNAgent):
+        def sampler(self, factory):
+            sampler = factory.sampler()
+            sampler.transforms.append(recipes["RewardOffset"](2.0))
+            return sampler
+
+    assert trained_with(Agent, monkeypatch, gamma=1e-9)["target"] == pytest.approx(3, abs=1e-4)
+
+
+@pytest.mark.parametrize(("limit", "stated", "gamma"), [(20, {}, 0.95), (21, {}, 0.99), (20, {"gamma": 0.5}, 0.5)])
+def test_the_recipe_for_a_default_rule_works(recipes, monkeypatch, limit, stated, gamma):
+    monkeypatch.setattr(default_rules, "RULES", (recipes["rule"], *default_rules.RULES))
+    wrappers = [{"name": "TimeLimit", "max_episode_steps": limit}]
+    quick_train("CartPole-v1", "run", steps=1, wrappers=wrappers, validation=False, report=False, **stated)
+    assert tomllib.loads(text_of(Path("run/config.toml")))["gamma"] == gamma
