@@ -22,6 +22,8 @@ _DEFAULT_TIME_LIMIT = 1000
 
 
 class _Options(Settings):
+    """The valid range of each of Simulated's arguments."""
+
     observations: Literal["free", "one_step"] = setting("free", "")
     rewards: Literal["predicted", "real"] = setting("predicted", "")
     margin: float | None = setting(0.05, "", at_least=0)
@@ -33,12 +35,12 @@ class Simulated(gym.Env[Any, Any]):
     """A learned dynamics model as an environment. Its id is relive/Simulated-v0.
 
     model: a file that `train_model` wrote, or a run that learned a model.
-    observations: "free" goes on from the model's own predictions. "one_step" predicts each from the real one before.
+    observations: "free" feeds the model its own predictions. "one_step" predicts each from the real one before.
     rewards: "predicted" or "real".
     env, env_kwargs: the real environment, which "one_step" and "real" need. It then says when episodes end, too.
         Without it, episodes begin at first observations that the model has kept.
     margin: running free, an episode ends this share of an element's range beyond what the model has seen. It then pays
-        for all its remaining steps at the lowest reward seen, if that is negative. None lets it go on.
+        for all its remaining steps at the lowest reward seen, if that is negative. None never ends it.
     max_steps: the time limit; by default the real one's.
     """
 

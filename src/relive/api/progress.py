@@ -16,6 +16,8 @@ _SECONDS_BETWEEN_NOTEBOOK_UPDATES = 0.5
 
 
 class _Status(NamedTuple):
+    """What the display says at one moment."""
+
     fraction: float  # of the run that is done
     counts: str  # steps, speed and time left
     scores: str

@@ -23,6 +23,8 @@ PRIORITY_FLOOR = 1e-6
 
 
 class _Arguments(Settings):
+    """The valid range of each of Replay's arguments."""
+
     capacity: int = setting(2, "", at_least=2)
     seed: int | None = setting(None, "", at_least=0)
     prioritized: bool = setting(False, "")
@@ -159,7 +161,7 @@ class Replay:
         self._priorities.update_priorities(ids.astype(np.int64), errors.ravel())
 
     def clear(self) -> None:
-        """Forgets every transition. Open episodes go on from their latest observations."""
+        """Forgets every transition. Open episodes continue from their latest observations."""
         self._buffer.clear()
         if self._priorities:
             self._priorities.on_refill()

@@ -94,7 +94,7 @@ class Result:
 
 
 class Training:
-    """A run under the caller's control: iterate over it for its events. `break` saves, and a new loop goes on.
+    """A run under the caller's control: iterate over it for its events. `break` saves, and a new loop resumes.
 
     It takes the arguments of `train`. `result` is set when a loop over it ends.
     """
@@ -334,7 +334,7 @@ def train(
         a vector environment.
     agent: a name, or settings such as `relive.DQN(gamma=0.9)`.
     config: a TOML file of settings, which the other arguments override.
-    out: the run's folder; by default the next runs/run_N. With `resume`, a run already there goes on.
+    out: the run's folder; by default the next runs/run_N. With `resume`, a run already there is resumed.
     on_event: called with each Event.
     settings: any that `relive settings` lists, such as steps=30_000 or seed=1.
 

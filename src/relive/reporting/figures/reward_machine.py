@@ -24,6 +24,8 @@ _ARCH_SPACING = 26
 
 
 class _Edge(NamedTuple):
+    """An edge and its label. Its ends are states, or once placed, their positions in the row."""
+
     source: int
     target: int
     text: str
