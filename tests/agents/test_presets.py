@@ -13,7 +13,6 @@ import relive
 from relive.agents.default_values import suited_preprocessing
 from relive.agents.dqn.presets import PRESETS
 from relive.builder.config import configure, parse_assignments
-from relive.cli.help import settings_help
 from relive.core.observation_spec import Image, ObservationSpec
 from relive.core.types import Field
 from relive.experiments.sweep.plan import make_plan, parse_grid
@@ -207,7 +206,7 @@ def test_a_papers_preprocessing_applies_as_far_as_it_suits(shape, layout, names)
 
 
 def test_help_lists_the_presets():
-    text = settings_help()
+    text = command("settings").out
     assert all(f"  {name:<15}{preset.help}" in text for name, preset in PRESETS.items())
     assert "or none" not in text
 

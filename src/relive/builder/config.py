@@ -1,4 +1,4 @@
-"""Joins settings from a file, the command line and Python into those of one run."""
+"""A run's config: the settings from a file, the command line and Python, and how they are stored."""
 
 import dataclasses
 import os
@@ -16,10 +16,11 @@ from relive.agents.registry import AGENTS, USUAL, USUAL_FOR_DATA, agent_name, fi
 from relive.agents.settings.base import AgentSettings
 from relive.builder.layers import Entries, agent_layers, run_layers
 from relive.builder.layers import Given as Given
+from relive.builder.project_folder import relocated
 from relive.builder.sources_file import read_sources
 from relive.core import import_paths
-from relive.core.errors import ReliveError
-from relive.core.run_dir import as_path
+from relive.core.errors import ReliveError, as_option
+from relive.core.run_dir import RunFolder, as_path
 from relive.envs.reward_machine.machine import automaton_of
 from relive.envs.spaces import Spaces
 from relive.settings.base import Settings, unknown_setting
@@ -77,6 +78,7 @@ class Config:
 
     @property
     def is_offline(self) -> bool:
+        """Whether the agent learns from a dataset alone."""
         return self.run.data is not None and self.agent.learns_offline
 
     @property
@@ -86,17 +88,18 @@ class Config:
 
     @property
     def agent_name(self) -> str:
+        """The name that config.toml gives the agent."""
         return agent_name(self.preset or type(self.agent))
 
     def stored(self) -> Given:
-        """Every setting as config.toml holds it."""
+        """Returns every setting as config.toml holds it."""
         stored = {"agent": self.agent_name}
         for part in (self.run, self.agent):
             stored |= {name: stored_form(type(part), name, getattr(part, name)) for name in part.describe()}
         return {name: value for name, value in stored.items() if name not in FOR_ONE_START}
 
     def toml(self, earlier: Given | None = None) -> str:
-        """Code that was passed as an object this time keeps the name that it has in `earlier`."""
+        """Returns config.toml's text. Code that was passed as an object this time keeps its name in `earlier`."""
         stored = self.stored()
         for name, value in (earlier or {}).items():
             if stored.get(name) == import_paths.UNNAMED and isinstance(value, str) and value != "none":
@@ -110,7 +113,10 @@ class Config:
 
 
 def configure(base: Given, given: Given) -> Config:
-    """`given` overrides `base`, and both a preset. Either may hold `agent`: a name, a settings class or settings."""
+    """Returns `given` over `base` over any preset, checked but with no default rule applied yet.
+
+    Either may hold `agent`: a name, a settings class or settings.
+    """
     saved = base.sources if isinstance(base, ConfigFile) else None
     base, given = spread_agent(base), spread_agent(given)
     base_agent = base.pop("agent", None)
@@ -144,12 +150,13 @@ def _unsettled(base: Given, given: Given) -> Config:
 
 
 def spread_agent(given: Given) -> Given:
+    """Returns `given` with an agent that is a settings object replaced by its class and its stated settings."""
     agent = given.get("agent")
     return agent.stated() | given | {"agent": type(agent)} if isinstance(agent, AgentSettings) else dict(given)
 
 
 def check_names(given: Given, kind: type[AgentSettings], are_continuous: bool | None = None) -> None:
-    """`are_continuous` is given where the actions chose the agent."""
+    """Raises ReliveError for an unknown name. `are_continuous` is given where the actions chose the agent."""
     known = [*RunSettings.describe(), *kind.describe(), "agent", "out"]
     for name, value in given.items():
         if name not in known:
@@ -159,7 +166,9 @@ def check_names(given: Given, kind: type[AgentSettings], are_continuous: bool | 
                 actions = "continuous" if are_continuous else "discrete"
                 role = "" if are_continuous is None else f", the agent for {actions} actions"
                 able = [one for one in owners if are_continuous is None or _takes(AGENTS[one], are_continuous)]
-                remedy = f"Remove it, or name that agent, as in --agent {able[0]}." if able else "Remove it."
+                remedy = (
+                    f"Remove it, or name that agent, as in {as_option('agent', able[0])}." if able else "Remove it."
+                )
                 raise ReliveError(
                     f"{name} is a setting of {', '.join(owners)}, not of {agent_name(kind)}{role}. {remedy}"
                 )
@@ -216,7 +225,10 @@ def read_config(path: str | os.PathLike[str]) -> ConfigFile:
         return str(path.parent / value) if is_file else import_paths.anchored(value, path.parent)
 
     given = read_toml(path)
-    sources = read_sources(path, given) if path.name == "config.toml" else None
+    sources = None
+    if path.name == "config.toml":  # a run's, with its records beside it
+        sources = read_sources(path, given)
+        given = relocated(given, RunFolder(path.parent))
     for name in ("env", "agent"):
         if isinstance(given.get(name), dict):
             raise ReliveError(
@@ -233,6 +245,7 @@ def read_config(path: str | os.PathLike[str]) -> ConfigFile:
 
 
 def stored_form(kind: type[Settings], name: str, value: Any) -> Any:
+    """Returns a value as config.toml holds it: code by its name, and a file by its absolute path."""
     declared = kind.kinds()[name]
     if value is None:
         return None

@@ -1,4 +1,4 @@
-"""Which settings a resumed run goes on with."""
+"""The settings of a resumed run: its own, with the few that may change."""
 
 import dataclasses
 import json
@@ -20,7 +20,7 @@ from relive.builder.config import (
 )
 from relive.builder.layers import is_displaced, is_unnamed
 from relive.core import import_paths
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_option, as_setting
 from relive.core.run_dir import RunFolder
 from relive.core.types import State
 from relive.settings.convert import Code, File
@@ -47,7 +47,7 @@ _FILLED_UNLESS = {
 
 
 def resumed_config(folder: RunFolder, base: Given, given: Given) -> tuple[Config, State | None]:
-    """The run's own settings, and the state of its actor if it has saved one.
+    """Returns the run's own settings, and the state of its actor if it has saved one.
 
     Settings that are asked for must agree with the run's, but for the changeable and the user's code.
     """
@@ -55,7 +55,7 @@ def resumed_config(folder: RunFolder, base: Given, given: Given) -> tuple[Config
     if not stored.keys() >= {"agent", "seed", "envs"}:
         raise ReliveError(
             f"{folder.config} is cut short, or is not a run's own. Restore it from a backup; "
-            "or, if it is a file of your settings, give it as --config with another --out."
+            f"or, if it is a file of your settings, give it as {as_option('config')} with another {as_option('out')}."
         )
     asked = {name: value for name, value in spread_agent(base).items() if not is_unnamed(value)} | spread_agent(given)
     agent = asked.pop("agent", None) or stored["agent"]
@@ -103,7 +103,7 @@ def _with_saved_sources(config: Config, saved: Sources | None, asked: Given) -> 
 
 
 def fixed_settings(config: Config) -> State:
-    """Those that a run keeps for life. Any that may hold a path are left out, since files move."""
+    """Returns the settings that a run keeps for life. Any that may hold a path are left out, since files move."""
     kinds = config.run.kinds() | config.agent.kinds()
     with_paths = (Code | None, File | None, tuple[Code, ...], dict[str, Any])
     stored = config.stored()
@@ -117,7 +117,7 @@ def _check_unedited(folder: RunFolder, config: Config, saved: State) -> None:
     if edited := [f"{name} = {json.dumps(old)}" for name, old in saved.items() if now.get(name, old) != old]:
         raise ReliveError(
             f"{folder.config} has been changed since the run was saved. Put back {', '.join(edited)}. "
-            f"To train on with other settings, start a new run with --set warm_start={folder.quoted}."
+            f"To train on with other settings, start a new run with {as_setting('warm_start', folder.shown)}."
         )
 
 
@@ -164,7 +164,7 @@ def _is_same_code(new: Any, old: Any) -> bool:
 def _conflict(folder: RunFolder, name: str, old: Any, new: Any) -> ReliveError:
     return ReliveError(
         f"{folder.shown} was trained with {name} = {old}, and cannot resume with {new}. "
-        f"Leave {name} out, or start a new run from it with --set warm_start={folder.quoted}."
+        f"Leave {name} out, or start a new run from it with {as_setting('warm_start', folder.shown)}."
     )
 
 

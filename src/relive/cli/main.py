@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import relive
-from relive.cli import check, evaluate, export, play, pretrain, record, report, sweep, train, tune
-from relive.cli.help import setting_groups, settings_help
+from relive.cli import check, evaluate, export, play, pretrain, record, report, settings, sweep, train, tune
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
 from relive.core.errors import ReliveError, using_command_line
 from relive.settings.foreign_names import STABLE_BASELINES3, SYNONYMS
 
-_COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, pretrain)
+_COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, settings, pretrain)
 _SINGLE_INPUTS = ("--config", "--data", "--env", "--policy", "--which")  # a second would silently replace the first
 
 
@@ -26,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")  # so that --stop-at -1e2 is a value, not a flag
 
     def format_help(self) -> str:
-        if callable(self.epilog):  # the list of settings is slow to make, so only the help that is shown has one
+        if callable(self.epilog):  # settings are slow to import, so only the help that is shown loads them
             self.epilog = self.epilog()
         return super().format_help()
 
@@ -37,8 +36,8 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="relive",
-        description="Deep reinforcement learning from replayed experience. Start with: relive train CartPole-v1",
-        epilog=settings_help,
+        description="Deep reinforcement learning. Start with: relive train CartPole-v1",
+        epilog="`relive COMMAND --help` describes a command, and `relive settings WORD` finds a setting.",
     )
     parser.add_argument("--version", action="version", version=f"relive {relive.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -67,8 +66,10 @@ def _unexpected(extras: list[str], flags: list[str]) -> ReliveError:
     name = typed.lstrip("-").replace("-", "_")
     if name in STABLE_BASELINES3:
         return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
+    from relive.cli.help import entries, plain_agents
+
     # A flag comes last, so that it wins over the setting of the same name.
-    known = {name: "" for group in setting_groups().values() for name in group} if "--set" in flags else {}
+    known = {entry.name: "" for entry in entries(plain_agents())} if "--set" in flags else {}
     known |= {flag.lstrip("-").replace("-", "_"): flag for flag in flags}
     is_named = typed.startswith("-") or "=" in extras[0]
     for nearest in difflib.get_close_matches(SYNONYMS.get(name, name), known, n=1, cutoff=0.75) if is_named else ():
@@ -79,10 +80,12 @@ def _unexpected(extras: list[str], flags: list[str]) -> ReliveError:
 
 @using_command_line()
 def main(words: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a narrow encoding should not fail on a path's accents
             stream.reconfigure(errors="backslashreplace")
-    output, as_json = Output(), False
+    output = Output()
+    as_json = False
     try:
         arguments = _parse(words)
         as_json = arguments.json

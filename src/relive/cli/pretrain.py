@@ -5,8 +5,6 @@ import dataclasses
 import functools
 from typing import Any
 
-from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
-from relive.cli.help import own_settings_help
 from relive.cli.output import Output
 from relive.cli.train import ENV_HELP, add_set_flag
 from relive.core.errors import ReliveError
@@ -15,23 +13,30 @@ _FLAGS = ("env", "steps", "seed", "policy", "data")
 
 
 def add_commands(commands: Any) -> None:
+    """Adds `relive model` and `relive vae`."""
     purposes = {
-        "model": "learn a model of an environment, alone",
-        "vae": "learn a VAE of an environment's images, alone",
+        "model": "pretrain a dynamics model of an environment",
+        "vae": "pretrain a VAE on an environment's images",
     }
     for name, purpose in purposes.items():
-        kind = ModelTraining if name == "model" else VaeTraining
-        parser = commands.add_parser(name, help=purpose, epilog=own_settings_help(kind))
+        parser = commands.add_parser(name, help=purpose, epilog=functools.partial(_settings_help, name))
         parser.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
         parser.add_argument(
             "--out", metavar="FILE.safetensors", required=True, help="the new file; a .png goes beside it"
         )
-        parser.add_argument("--steps", metavar="N", help="how many real steps to play (default: 20,000)")
+        parser.add_argument("--steps", metavar="N", help="environment steps to collect (default: 20,000)")
         parser.add_argument("--policy", metavar="RUN", help="play this run's policy, in place of random actions")
-        parser.add_argument("--data", metavar="PATH", help="learn from logged steps, in place of play")
+        parser.add_argument("--data", metavar="PATH", help="learn from an offline dataset, in place of rollouts")
         parser.add_argument("--seed", metavar="N", help="the same seed gives the same result (default: 0)")
         add_set_flag(parser, "a setting below, or of the environment, as in --set env_kwargs.year=2023")
         parser.set_defaults(command=functools.partial(_pretrain, name))
+
+
+def _settings_help(name: str) -> str:
+    from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
+    from relive.cli.help import own_settings_help
+
+    return own_settings_help(ModelTraining if name == "model" else VaeTraining)
 
 
 def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:

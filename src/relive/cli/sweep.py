@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 _DESCRIPTION = """\
 Trains each combination of settings with each seed, on all allotted cores, and writes one report.
 --seed is the first seed, --out the sweep's folder, and --max-minutes bounds the whole sweep.
-The same command again goes on where the sweep stopped. `relive train --help` lists the settings."""
+The same command again resumes the sweep. `relive settings` lists the settings."""
 
 
 def add_commands(commands: Any) -> None:
+    """Adds `relive sweep`."""
     sweep = commands.add_parser("sweep", help="train over seeds and a grid of settings", description=_DESCRIPTION)
     sweep.add_argument("--seeds", default="3", metavar="N", help="runs of each combination (default: 3)")
     sweep.add_argument(
@@ -32,11 +33,12 @@ def add_commands(commands: Any) -> None:
     )
     sweep.add_argument("--jobs", metavar="N", help="runs at a time (default: one for each allotted core)")
     add_training_flags(sweep)
-    sweep.add_argument("--resume", action="store_true", help="as for train; a sweep goes on without it too")
+    sweep.add_argument("--resume", action="store_true", help="as for train; a sweep resumes without it too")
     sweep.set_defaults(command=_sweep)
 
 
 def count(flag: str, text: str) -> int:
+    """Returns a flag's value as a whole number of at least 1."""
     try:
         number: int = convert(text, int)
     except Mismatch:

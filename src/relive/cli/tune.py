@@ -18,11 +18,12 @@ _DESCRIPTION = """\
 Searches for better settings with Optuna, and stops the trials that fall behind. It then tries the winner
 against the settings as given, on fresh seeds, writes the better to best.toml, and measures it on more.
 --steps is each trial's length (default: 30,000), --out the search's folder, and --max-minutes bounds the whole.
-The same command again goes on where it stopped, and a higher --trials extends it."""
+The same command again resumes it, and a higher --trials extends it."""
 
 
 def add_commands(commands: Any) -> None:
-    tune = commands.add_parser("tune", help="search for better settings", description=_DESCRIPTION)
+    """Adds `relive tune`."""
+    tune = commands.add_parser("tune", help="search for better hyperparameters", description=_DESCRIPTION)
     tune.add_argument("--trials", default="20", metavar="N", help="how many settings to try in all (default: 20)")
     tune.add_argument(
         "--over",
@@ -34,7 +35,7 @@ def add_commands(commands: Any) -> None:
     tune.add_argument("--seeds", default="3", metavar="N", help="fresh seeds for the winner (default: 3)")
     tune.add_argument("--jobs", metavar="N", help="runs at a time (default: one for each allotted core)")
     add_training_flags(tune)
-    tune.add_argument("--resume", action="store_true", help="as for train; a search goes on without it too")
+    tune.add_argument("--resume", action="store_true", help="as for train; a search resumes without it too")
     tune.set_defaults(command=_tune)
 
 

@@ -18,6 +18,8 @@ _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le
 
 @dataclass(frozen=True)
 class Description:
+    """What a setting declares beside its type: its default, help, bounds and dependence on other settings."""
+
     default: Any
     help: str
     unit: str = ""
@@ -28,7 +30,8 @@ class Description:
     below: float | None = None
     only_with: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # values that others must have
     without: tuple[str, ...] = ()  # settings that take its place
-    why: str = ""  # they do, where that is not plain
+    why: str = ""  # why they take its place, where that is not obvious
+    actions: str = ""  # "discrete" or "continuous", if it needs that kind of action
 
 
 def setting(default: Any, help: str, **details: Any) -> Any:
@@ -40,10 +43,11 @@ def setting(default: Any, help: str, **details: Any) -> Any:
 
 
 def unknown_setting(name: str, known: Iterable[str]) -> ReliveError:
+    """Returns the error for a name that is no setting, with the nearest one."""
     if name in STABLE_BASELINES3:
         return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
     nearest = suggestion(SYNONYMS.get(name.lower(), name.lower()), known)
-    return ReliveError(f"There is no setting {name}.{nearest} `relive train --help` lists them all.")
+    return ReliveError(f"There is no setting {name}.{nearest} `relive settings WORD` searches them all.")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -67,11 +71,15 @@ class _Checked(type):
 
 
 class Settings(metaclass=_Checked):
+    """A frozen, flat set of settings. A subclass lists its groups as bases, and declares its own with `setting`."""
+
+    title: ClassVar[str] = ""  # the heading under which help lists the settings that this class declares
     idle: ClassVar[Mapping[str, str]] = {}  # the inherited settings that it has no use for, and why
 
     @classmethod
     @functools.cache
     def describe(cls) -> dict[str, Description]:
+        """Returns each setting's description, by name."""
         fields = dataclasses.fields(cls)
         described = {one.name: one.metadata.get("description") or Description(one.default, "") for one in fields}
         # A shared setting may depend on one that only some of its classes have.
@@ -93,12 +101,19 @@ class Settings(metaclass=_Checked):
     @classmethod
     @functools.cache
     def kinds(cls) -> dict[str, Any]:
+        """Returns each setting's declared type, by name."""
         hints = typing.get_type_hints(cls, include_extras=True)
         return {name: hints[name] for name in cls.describe()}
 
     @classmethod
+    def title_of(cls, name: str) -> str:
+        """Returns the title of the group that first declares the setting."""
+        groups = [base for base in reversed(cls.__mro__) if issubclass(base, Settings) and name in base.describe()]
+        return groups[0].title
+
+    @classmethod
     def converted(cls, name: str, given: Any) -> Any:
-        """`given` as the type of the setting `name`, and within its bounds."""
+        """Returns `given` as the type of the setting `name`, and within its bounds."""
         if name not in cls.describe():
             if name in OF_THE_RUN:
                 raise ReliveError(f"{cls.__name__} has no setting {name}. It is the run's: give it to relive.train.")
@@ -125,18 +140,18 @@ class Settings(metaclass=_Checked):
         """Raises ReliveError for values that do not fit together."""
 
     def obstacle(self, name: str) -> str:
-        """Why the setting `name` has no effect here; empty if it has one."""
+        """Returns why the setting `name` is inactive here; empty if it is active."""
         return self.obstacle_among(vars(self), name)
 
     @classmethod
     def obstacle_among(cls, values: Mapping[str, Any], name: str) -> str:
-        """The same for settings that have these converted values, and otherwise their defaults."""
+        """Returns `obstacle(name)` for settings that have these converted values, and otherwise their defaults."""
         described = cls.describe()
         if name in cls.idle:
             return cls.idle[name]
         for other, allowed in described[name].only_with.items():
             if (value := values.get(other, described[other].default)) not in allowed:
-                # None stands for "not settled yet", which is no value to ask the user for.
+                # None stands for "not resolved yet", which is no value to ask the user for.
                 wanted = " or ".join(str(one).lower() for one in allowed if one is not None or len(allowed) == 1)
                 return f"it needs {other} = {wanted}, but {other} is {str(value).lower()}"
         for other in described[name].without:
@@ -145,18 +160,20 @@ class Settings(metaclass=_Checked):
         return ""
 
     def changed(self) -> dict[str, Any]:
-        """The settings that are not at their defaults."""
+        """Returns the settings that are not at their defaults."""
         values = {name: getattr(self, name) for name in self.describe()}
         return {name: value for name, value in values.items() if not _same(value, self.describe()[name].default)}
 
     def stated(self) -> dict[str, Any]:
-        """The settings that were given, even if at their defaults."""
+        """Returns the settings that were given, even if at their defaults."""
         return {name: getattr(self, name) for name in vars(self)["_stated"]}
 
     def in_effect(self) -> dict[str, Any]:
+        """Returns the settings that are active."""
         return {name: getattr(self, name) for name in self.describe() if not self.obstacle(name)}
 
     def replace(self, **changes: Any) -> Self:
+        """Returns a copy with these changes."""
         return type(self)(**self.changed() | changes)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:

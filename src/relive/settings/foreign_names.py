@@ -23,6 +23,27 @@ SYNONYMS = {
     "episodic_life": "end_on_life_loss",
 }
 
+# The field's terms that a setting's name and help may not hold, for `relive settings WORD`. The main setting is first.
+TERMS = {
+    "replay buffer": ("replay_capacity", "batch_size", "prioritized", "warmup_steps", "updates_per_step"),
+    "experience replay": ("replay_capacity", "prioritized", "hindsight"),
+    "target update": ("tau", "target_sync_steps", "target_sync_updates", "target_sync_episodes"),
+    "step size": ("learning_rate",),
+    "horizon": ("gamma", "n_step"),
+    "multi step": ("n_step", "cut_n_step"),
+    "utd": ("updates_per_step",),
+    "timesteps": ("steps",),
+    "architecture": ("hidden", "activation", "layer_norm", "image_encoder", "encoder", "network"),
+    "evaluation": ("validation", "validation_every_steps", "validation_episodes", "validation_env"),
+    "gpu": ("device", "precision", "actor_devices"),
+    "distributed": ("actors", "ray_address"),
+    "off policy": ("fresh", "importance_clip", "cut_n_step"),
+    "partial observability": ("history", "history_actions"),
+    "imitation": ("advantage_weight", "data"),
+    "transfer": ("warm_start",),
+    "world model": ("dyna", "model_file"),
+}
+
 # Other libraries' agents take these. Here they belong to the run.
 OF_THE_RUN = ("env", "envs", "steps", "episodes", "seed")
 

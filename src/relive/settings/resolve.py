@@ -139,7 +139,8 @@ class Layers(Generic[S]):
         try:
             settings = type(settings)(**stated | {name: value})
         except ReliveError as clash:
-            return self._without(Dropped(name, value, source, str(clash).partition(". ")[0].rstrip(".")))
+            cause = str(clash).partition(". ")[0].rstrip(".")  # without the remedy, which is not the user's to take
+            return self._without(Dropped(name, value, source, cause.removeprefix(f"{name} cannot apply: ")))
         return Layers(settings, self.sources | Sources({name: source}))
 
     def _without(self, dropped: Dropped) -> "Layers[S]":

@@ -1,7 +1,7 @@
 """The settings of a run, whatever its agent."""
 
 import re
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from relive.core.errors import ReliveError
 from relive.settings.base import Settings, setting
@@ -18,13 +18,19 @@ _VALIDATED = {"validation": (True,)}
 
 
 class _Environments(Settings):
+    title: ClassVar[str] = "Environment and data"
+
     env: Code | None = setting(None, "The environment: a Gymnasium id, module:Id or file.py:Name.")
-    env_kwargs: dict[str, Any] = setting({}, "Its arguments, as in env_kwargs.year=2023.")
+    env_kwargs: dict[str, Any] = setting({}, "The environment's arguments, as in env_kwargs.year=2023.")
     wrappers: tuple[Code, ...] = setting(
-        (), 'Applied in order: a name in gymnasium.wrappers, file.py:Name, or {name="TimeLimit", max_episode_steps=99}.'
+        (),
+        'Environment wrappers, applied in order: a name in gymnasium.wrappers, file.py:Name, or {name="TimeLimit", '
+        "max_episode_steps=99}.",
     )
     task: File | None = setting(
-        None, "An automaton over the environment's events, as a TOML file or file.py:Name. It follows the wrappers."
+        None,
+        "A reward machine (relive.Automaton) over the environment's events, as a TOML file or file.py:Name. It is "
+        "applied after the wrappers.",
     )
     atari: bool | None = setting(
         None,
@@ -32,44 +38,63 @@ class _Environments(Settings):
         auto="unless there are wrappers",
     )
     other_players: Literal["policy", "random"] | None = setting(
-        None, "Who takes a game's other seats in validation and evaluation: the policy itself, or random players.",
-        auto="random if one player's gain is another's loss",
-    )  # fmt: skip
+        None,
+        "The opponents in validation and evaluation of a multi-agent game: the policy itself (self-play), or random"
+        " players.",
+        auto="random in a zero-sum game",
+    )
     data: File | None = setting(
-        None, "Logged steps, as a Minari data set or an HDF5, NPZ or CSV table. cql and iql learn from them alone, "
-        "and any other agent starts with them in its replay.",
-    )  # fmt: skip
+        None,
+        "An offline dataset: a Minari dataset, or an HDF5, NPZ or CSV table. cql and iql learn from it alone "
+        "(offline RL), and any other agent starts with it in its replay buffer.",
+    )
     data_columns: dict[str, Any] = setting(
-        {}, 'Its columns, if their names are not the usual ones, as in data_columns.observation=["speed", "angle"].'
+        {},
+        'The dataset\'s columns, if their names are not the usual ones, as in data_columns.observation=["speed", '
+        '"angle"].',
     )
     envs: int | None = setting(
-        None, "Copies stepped together, in each actor if there are any.",
-        auto="1, 8 for Atari or fresh steps, or a vector environment's own", at_least=1, at_most=65_536,
-    )  # fmt: skip
+        None,
+        "Parallel (vectorised) environments, in each actor if there are any.",
+        auto="1, 8 for Atari or on-policy learning, or a vector environment's own",
+        at_least=1,
+        at_most=65_536,
+    )
 
 
-class RunSettings(ScalingSettings, _Environments):
+class _Length(Settings):
+    title: ClassVar[str] = "Length and seed"
+
     steps: int | None = setting(
         None,
-        "The run's length, over all copies. From data alone, the number of updates.",
+        "Total environment steps, over all parallel environments. In offline RL, the number of gradient updates.",
         unit="steps",
-        auto="200,000, a paper's own, or 30,000 from data alone, unless episodes is set",
+        auto="200,000, a paper's own, or 30,000 offline, unless episodes is set",
         at_least=1,
     )
-    episodes: int | None = setting(None, "End the run after this many.", unit="episodes", at_least=1)
+    episodes: int | None = setting(None, "End the run after this many episodes.", unit="episodes", at_least=1)
     stop_at: float | None = setting(
-        None, "End the run once the mean return is confirmed to reach this.",
-        unit="reward", auto="the environment's threshold, unless steps or episodes is set",
-    )  # fmt: skip
-    seed: int = setting(0, "The same seed gives the same run.", at_least=0, below=2**63)
+        None,
+        "Early stopping: end the run once the mean return is confirmed to reach this.",
+        unit="reward",
+        auto="the environment's threshold, unless steps or episodes is set",
+    )
+    seed: int = setting(0, "Random seed. The same seed gives the same run.", at_least=0, below=2**63)
+
+
+class _Hardware(Settings):
+    title: ClassVar[str] = "Hardware"
+
     executor: Literal["auto", "onnx", "cuda_graph", "eager"] = setting(
-        "auto", "onnx runs a traced graph on the CPU, cuda_graph one on a GPU, and eager plain PyTorch on either."
+        "auto",
+        "How updates run: onnx as a traced graph on the CPU, cuda_graph as one on a GPU, and eager as plain PyTorch"
+        " on either.",
     )
     device: str = setting(
         "auto", "Where the networks run: cpu, cuda or cuda:N. auto takes a GPU for images and for large networks."
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "The arithmetic of updates. auto takes bfloat16 for large convolutions, if the CPU has it."
+        "auto", "Floating-point precision of updates. auto takes bfloat16 for large convolutions, if the CPU has it."
     )
     threads: int | None = setting(
         None,
@@ -78,68 +103,112 @@ class RunSettings(ScalingSettings, _Environments):
         at_least=1,
     )
 
-    validation: bool = setting(True, "Try the greedy policy at intervals, and keep the best.")
+
+class _Validation(Settings):
+    title: ClassVar[str] = "Validation"
+
+    validation: bool = setting(True, "Evaluate the greedy policy at intervals during training, and keep the best.")
     validation_env: Code | None = setting(None, "A different environment to validate on.", only_with=_VALIDATED)
     validation_env_kwargs: dict[str, Any] = setting(
-        {}, "Override env_kwargs for validation, or are validation_env's arguments.", only_with=_VALIDATED
+        {}, "Overrides of env_kwargs for validation, or validation_env's arguments.", only_with=_VALIDATED
     )
     validation_every_steps: int | None = setting(
-        None, "Time between validations.",
-        unit="steps", auto="a hundredth of the run, at least 1,000", at_least=1, only_with=_VALIDATED,
-    )  # fmt: skip
+        None,
+        "Steps between validations.",
+        unit="steps",
+        auto="a hundredth of the run, at least 1,000",
+        at_least=1,
+        only_with=_VALIDATED,
+    )
     validation_share: float | None = setting(
-        None, "Skip validations while they have taken more than this share of the training steps.",
-        auto="0.15, or no limit if validation_every_steps is set", above=0, only_with=_VALIDATED,
-    )  # fmt: skip
+        None,
+        "Skip validations while they have taken more than this fraction of the training steps.",
+        auto="0.15, or no limit if validation_every_steps is set",
+        above=0,
+        only_with=_VALIDATED,
+    )
     validation_episodes: int | None = setting(
-        None, "How many each policy plays in a validation.",
-        unit="episodes", auto="5, and more if they are short or the race is close", at_least=1, only_with=_VALIDATED,
-    )  # fmt: skip
+        None,
+        "Episodes that each policy plays in a validation.",
+        unit="episodes",
+        auto="5, and more if they are short or the race is close",
+        at_least=1,
+        only_with=_VALIDATED,
+    )
     validation_epsilon: float = setting(
-        0.0, "The chance of a random action in validation.", at_least=0, at_most=1, only_with=_VALIDATED
+        0.0, "Probability of a random action in validation.", at_least=0, at_most=1, only_with=_VALIDATED
     )
     validation_max_steps: int | None = setting(
-        None, "Cut a validation episode off here.",
-        unit="steps", auto="wherever episodes end, or 1,000 if none ever does",
-        at_least=1, only_with=_VALIDATED,
-    )  # fmt: skip
+        None,
+        "Truncate a validation episode after this many steps.",
+        unit="steps",
+        auto="wherever episodes end, or 1,000 if none ever does",
+        at_least=1,
+        only_with=_VALIDATED,
+    )
     keep_validation_weights: bool = setting(False, "Save the policy at each validation.", only_with=_VALIDATED)
 
-    checkpoint_every_seconds: float = setting(60.0, "Time between checkpoints.", unit="seconds", above=0)
-    checkpoint_every_steps: int | None = setting(None, "Also write one this often.", unit="steps", at_least=1)
+
+class _Saving(Settings):
+    title: ClassVar[str] = "Checkpoints and warm start"
+
+    checkpoint_every_seconds: float = setting(60.0, "Seconds between checkpoints.", unit="seconds", above=0)
+    checkpoint_every_steps: int | None = setting(
+        None, "Also write a checkpoint once in this many steps.", unit="steps", at_least=1
+    )
     max_minutes: float | None = setting(
-        None, "Save and stop after this long. It holds for one start, and is not kept.", unit="minutes", above=0
+        None,
+        "Time limit: save and stop after this long. It holds for one start, and is not stored.",
+        unit="minutes",
+        above=0,
     )
     replay_on_resume: bool = setting(
         True, "On resume, repeat the open episode's actions to get back to its state. Turn off for real hardware."
     )
-    warm_start: File | None = setting(None, "Start from the weights of this run folder or policy file.")
-    warm_start_optimizer: bool = setting(False, "Also take that run's optimiser, with its last weights.")
-    warm_start_replay: bool = setting(False, "Also take that run's replay.")
+    warm_start: File | None = setting(None, "Fine-tune: start from the weights of this run folder or policy file.")
+    warm_start_optimizer: bool = setting(False, "Also take the warm start's optimiser state, with its last weights.")
+    warm_start_replay: bool = setting(False, "Also take the warm start's replay buffer.")
 
-    log_every_steps: int = setting(1000, "Time between rows of progress.csv.", unit="steps", at_least=1)
+
+class _Logging(Settings):
+    title: ClassVar[str] = "Logging and video"
+
+    log_every_steps: int = setting(1000, "Steps between rows of progress.csv.", unit="steps", at_least=1)
     histogram_every_steps: int = setting(
-        10_000, "Time between TensorBoard's weight histograms.",
-        unit="steps", at_least=1, only_with={"tensorboard": (True,)},
-    )  # fmt: skip
+        10_000,
+        "Steps between TensorBoard's weight histograms.",
+        unit="steps",
+        at_least=1,
+        only_with={"tensorboard": (True,)},
+    )
     tensorboard: bool = setting(True, "Write TensorBoard events.")
     report: bool = setting(True, "Write report.html when the run ends.")
     return_smoothing: float = setting(
-        0.05, "The newest episode's weight in the exponential mean of returns.", above=0, at_most=1
+        0.05, "The newest episode's weight in the exponential moving average of returns.", above=0, at_most=1
     )
     info_sum: tuple[str, ...] = setting((), "Keys of info to add up over each episode, and report beside return.")
     info_last: tuple[str, ...] = setting((), "Keys of info to report as they stand at each episode's end.")
     success_rate: bool | None = setting(
-        None, "Report whether info held a true is_success or success at each episode's last step.",
+        None,
+        "Report the success rate: whether info held a true is_success or success at each episode's last step.",
         auto="in a goal environment",
-    )  # fmt: skip
+    )
     probe_states: File | None = setting(
-        None, "Observations whose mean best value is logged: an .npy or .npz file, or a list in Python.",
-        auto="1,000 from the replay, fixed after the warm-up",
-    )  # fmt: skip
-    watch: bool = setting(False, "Show the policy in a window as it trains. It holds for one start, and is not kept.")
-    video_every_steps: int | None = setting(None, "Record greedy episodes this often.", unit="steps", at_least=1)
-    video_episodes: int = setting(2, "How many go in each video.", unit="episodes", at_least=1)
+        None,
+        "Held-out observations whose mean maximum Q-value is logged: an .npy or .npz file, or a list in Python.",
+        auto="1,000 from the replay buffer, fixed after the warm-up",
+    )
+    watch: bool = setting(
+        False, "Render the policy in a window as it trains. It holds for one start, and is not stored."
+    )
+    video_every_steps: int | None = setting(
+        None, "Record a video of greedy episodes once in this many steps.", unit="steps", at_least=1
+    )
+    video_episodes: int = setting(2, "Episodes in each video.", unit="episodes", at_least=1)
+
+
+class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSettings, _Environments):
+    """The settings of a run, whatever its agent."""
 
     def check(self) -> None:
         super().check()
@@ -163,6 +232,7 @@ class RunSettings(ScalingSettings, _Environments):
             raise ReliveError(f"{', '.join(sorted(both))} is in both info_sum and info_last. Choose one.")
 
     def info_keys(self) -> "InfoKeys":
+        """Returns the keys of info that episodes report."""
         from relive.envs.episode_stats import InfoKeys
 
         return InfoKeys(self.info_sum, self.info_last, bool(self.success_rate))

@@ -1,7 +1,7 @@
-"""The settings of DDPG, TD3 and SAC. docs/actor-critics.md gives the reasons for the defaults."""
+"""The settings of DDPG, TD3 and SAC. docs/algorithms/actor-critics.md gives the reasons for the defaults."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from relive.agents.settings.base import Budget
 from relive.agents.settings.exploration import EpsilonSettings
@@ -10,21 +10,18 @@ from relive.core.errors import ReliveError
 from relive.settings.base import setting
 
 if TYPE_CHECKING:
-    from relive.envs.spaces import Spaces
+    pass
 
 # Parts of equal size whose memories grow by a constant factor have, together, a spectrum of 1 / frequency.
 _PINK_DECAYS = tuple(math.exp(-1 / steps) for steps in (0.25, 1, 4, 16, 64, 256))
-_FEW_CONTROLS = 2
-_CROSS_Q = {"batch_norm": True, "adam_betas": (0.5, 0.999), "actor_every_updates": 3}
 _LEARNED = {"learn_temperature": (True,)}
-_FOR_CONTINUOUS = (
-    "action_noise", "action_noise_sigma", "ou_theta", "target_noise_sigma", "target_noise_clip",
-    "target_entropy_per_element",
-)  # fmt: skip
-_FOR_DISCRETE = ("target_entropy_share",)
 
 
 class ActorCriticSettings(NetworkSettings, EpsilonSettings):
+    """What the off-policy actor-critics share."""
+
+    title: ClassVar[str] = "Actor-critics"
+
     n_step: int = NetworkSettings.override("n_step", 3)
     batch_size: int = NetworkSettings.override("batch_size", 128)
     updates_per_step: float = NetworkSettings.override("updates_per_step", 1.0)
@@ -33,76 +30,91 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
     epsilon_start: float = EpsilonSettings.override("epsilon_start", 0.0)
     epsilon_end: float = EpsilonSettings.override("epsilon_end", 0.0)
 
-    critics: int = setting(2, "How many estimate the values. Targets take the lowest.", at_least=1, at_most=32)
+    critics: int = setting(
+        2,
+        "Number of critics (Q-networks). TD targets take their minimum, as in clipped double Q-learning.",
+        at_least=1,
+        at_most=32,
+    )
     actor_hidden: tuple[int, ...] | None = setting(
-        None, "Widths of the actor's dense layers; hidden is the critics'.", unit="units", auto="hidden", at_least=1
+        None, "Widths of the actor's hidden layers; hidden is the critics'.", unit="units", auto="hidden", at_least=1
     )
     actor_learning_rate: float | None = setting(
-        None, "The actor's, which falls as the critics' does.", auto="learning_rate", above=0
+        None, "The actor's learning rate, which decays as the critics' does.", auto="learning_rate", above=0
     )
     actor_every_updates: int = setting(
-        2, "The actor learns once in this many of the critics' updates.", unit="updates", at_least=1
+        2, "Policy delay: the actor is updated once in this many critic updates.", unit="updates", at_least=1
     )
     action_penalty: float = setting(
-        0.0, "The actor pays this times the mean square of its action, from -1 to 1, or of a softmax's logits.",
-        unit="scaled reward", at_least=0,
-    )  # fmt: skip
+        0.0,
+        "Weight of an L2 penalty on the actor's action (from -1 to 1), or on a softmax's logits.",
+        unit="scaled reward",
+        at_least=0,
+    )
     action_noise: Literal["gaussian", "ou", "pink"] = setting(
-        "gaussian", "Exploration's noise: new at each step, Ornstein-Uhlenbeck, or slow and quick in equal parts."
+        "gaussian",
+        "Exploration noise on continuous actions: Gaussian, Ornstein-Uhlenbeck or pink.",
+        actions="continuous",
     )
     action_noise_share: float = setting(
-        1.0, "The share of steps that get that noise, or a draw from the actor. The rest take its best action.",
-        at_least=0, at_most=1,
-    )  # fmt: skip
-    ou_theta: float = setting(
-        0.15, "The share of that noise which fades in a step.", above=0, at_most=1, only_with={"action_noise": ("ou",)}
+        1.0,
+        "Fraction of steps that get exploration noise, or a sample from the policy. The rest take its best action.",
+        at_least=0,
+        at_most=1,
     )
-
-    def check_actions(self, spaces: "Spaces") -> None:
-        kind, idle = ("discrete", _FOR_CONTINUOUS) if spaces.actions.is_discrete else ("continuous", _FOR_DISCRETE)
-        if name := next((name for name in idle if name in self.changed()), None):
-            raise ReliveError(f"{name} cannot apply: the actions, {spaces.action_space}, are {kind}. Remove it.")
-
-    def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
-        # Held actions take one or two controls far. A body with many joints they only topple.
-        return {"hold_max_steps": 1} if spaces.actions.size > _FEW_CONTROLS else {}
+    ou_theta: float = setting(
+        0.15,
+        "θ of Ornstein-Uhlenbeck noise: the fraction that fades in a step.",
+        actions="continuous",
+        above=0,
+        at_most=1,
+        only_with={"action_noise": ("ou",)},
+    )
 
     def resolved(self, budget: Budget) -> Self:
         warmup_steps = 0 if budget.has_experience or self.fresh else min(5000, (budget.steps or 10_000) // 10)
         return super(ActorCriticSettings, self.filled(warmup_steps=warmup_steps)).resolved(budget)
 
     def noise(self) -> tuple[tuple[float, ...], float]:
-        """How each part of exploration's noise fades, and its size apart from the actor's own spread."""
+        """Returns the decay of each part of the exploration noise, and its std beyond the policy's own."""
         return {"gaussian": (0.0,), "ou": (1 - self.ou_theta,), "pink": _PINK_DECAYS}[self.action_noise], 0.0
 
 
 class DDPG(ActorCriticSettings):
-    """Settings of a deterministic actor with one critic. `relive train --help` lists them."""
+    """Settings of DDPG (Lillicrap et al., 2016): a deterministic actor and one critic. `relive settings` lists them."""
 
     critics: int = ActorCriticSettings.override("critics", 1)
     actor_every_updates: int = ActorCriticSettings.override("actor_every_updates", 1)
     epsilon_start: float = EpsilonSettings.override("epsilon_start", 0.3)
     epsilon_end: float = EpsilonSettings.override("epsilon_end", 0.01)
 
-    action_noise_sigma: float = setting(0.2, "The noise's standard deviation, for actions from -1 to 1.", at_least=0)
-    target_noise_sigma: float = setting(0.0, "That of the noise on the target's action.", at_least=0)
-    target_noise_clip: float = setting(0.5, "The largest size of that noise.", above=0)
+    action_noise_sigma: float = setting(
+        0.2,
+        "Standard deviation of the exploration noise, for continuous actions from -1 to 1.",
+        actions="continuous",
+        at_least=0,
+    )
+    target_noise_sigma: float = setting(
+        0.0,
+        "Target policy smoothing: the standard deviation of the noise on the target action.",
+        actions="continuous",
+        at_least=0,
+    )
+    target_noise_clip: float = setting(
+        0.5, "Clip target policy smoothing's noise to plus or minus this.", actions="continuous", above=0
+    )
 
     def check(self) -> None:
         super().check()
         if not self.target_noise_sigma and "target_noise_clip" in self.changed():
             raise ReliveError("target_noise_clip cannot apply: target_noise_sigma is 0. Remove one of the two.")
 
-    def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
-        # With no entropy to hold it back, a softmax would soon saturate, and then get no gradient.
-        return {"action_penalty": 1e-3} if spaces.actions.is_discrete else super().suited_to(spaces)
-
     def noise(self) -> tuple[tuple[float, ...], float]:
         return super().noise()[0], self.action_noise_sigma
 
 
 class TD3(DDPG):
-    """Settings of DDPG with two critics, a slower actor and smoothed targets. `relive train --help` lists them."""
+    """Settings of TD3 (Fujimoto et al., 2018): DDPG with twin critics, policy delay and target smoothing."""
 
     critics: int = DDPG.override("critics", 2)
     actor_every_updates: int = DDPG.override("actor_every_updates", 2)
@@ -110,31 +122,38 @@ class TD3(DDPG):
 
 
 class SAC(ActorCriticSettings):
-    """Settings of the soft actor-critic, the default for continuous actions. `relive train --help` lists them."""
+    """Settings of soft actor-critic (Haarnoja et al., 2018), the default for continuous actions."""
 
     tau: float = ActorCriticSettings.override("tau", only_with={"batch_norm": (False,)})
-    temperature_start: float = setting(1.0, "What a unit of entropy is worth at first.", unit="scaled reward", above=0)
-    learn_temperature: bool = setting(True, "Adjust it so that the policy keeps a target entropy.")
-    temperature_learning_rate: float = setting(1e-3, "For its logarithm.", above=0, only_with=_LEARNED)
-    target_entropy_per_element: float = setting(
-        -0.5, "For each element of a continuous action, from -1 to 1. A uniform one has 0.69.",
-        unit="nats", below=math.log(2), only_with=_LEARNED,
-    )  # fmt: skip
-    target_entropy_share: float = setting(
-        0.3, "For discrete actions, as a share of a uniform choice's.", above=0, below=1, only_with=_LEARNED
+    temperature_start: float = setting(
+        1.0, "SAC's initial temperature α, or entropy coefficient.", unit="scaled reward", above=0
     )
-    entropy_in_targets: bool = setting(True, "The critics count future entropy as a reward too.")
+    learn_temperature: bool = setting(
+        True, "Automatic entropy tuning: adjust α so that the policy keeps a target entropy."
+    )
+    temperature_learning_rate: float = setting(1e-3, "Learning rate of log α.", above=0, only_with=_LEARNED)
+    target_entropy_per_element: float = setting(
+        -0.5,
+        "Target entropy for each dimension of a continuous action, from -1 to 1. A uniform one has 0.69.",
+        actions="continuous",
+        unit="nats",
+        below=math.log(2),
+        only_with=_LEARNED,
+    )
+    target_entropy_share: float = setting(
+        0.3,
+        "Target entropy for discrete actions, as a fraction of a uniform policy's.",
+        actions="discrete",
+        above=0,
+        below=1,
+        only_with=_LEARNED,
+    )
+    entropy_in_targets: bool = setting(True, "Soft TD targets: the critics count future entropy as a reward too.")
     batch_norm: bool = setting(
         False,
-        "CrossQ's critics: batch norm in place of layer norm and of target networks. They are the default for "
-        "over two controls, without images or goals.",
+        "CrossQ: batch normalisation in the critics, in place of layer normalisation and target networks. It is the"
+        " default for over two continuous actions, without images or goals.",
     )
-
-    def suited_to(self, spaces: "Spaces") -> dict[str, Any]:
-        is_body = spaces.actions.size > _FEW_CONTROLS and not (self.hindsight or self.pixels or self.encoder)
-        if is_body and self.with_defaults({"batch_norm": True}).batch_norm:
-            return super().suited_to(spaces) | _CROSS_Q
-        return super().suited_to(spaces)
 
     def check(self) -> None:
         super().check()

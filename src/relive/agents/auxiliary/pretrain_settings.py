@@ -1,4 +1,4 @@
-"""The settings of a model, and of a VAE, that is trained alone."""
+"""The settings of pretraining a dynamics model or a VAE."""
 
 from typing import Any, Literal
 
@@ -10,12 +10,20 @@ from relive.settings.convert import File
 
 
 class SourceSettings(Settings):
-    policy: File | None = setting(None, "Learn from the play of this run or policy file, in place of random play.")
-    epsilon: float | None = setting(None, "That policy's chance of a random action.", auto="0.2", at_least=0, at_most=1)
-    data: File | None = setting(None, "Or learn from logged steps.", without=("policy",))
-    data_columns: dict[str, Any] = setting({}, "Their columns, if the names are not the usual ones.")
-    steps: int | None = setting(None, "How many to play.", unit="steps", auto="20,000", at_least=20, without=("data",))
-    seed: int = setting(0, "The same seed gives the same result.", at_least=0)
+    """Where the experience for pretraining comes from."""
+
+    policy: File | None = setting(
+        None, "Learn from the rollouts of this run or policy file, in place of random actions."
+    )
+    epsilon: float | None = setting(
+        None, "That policy's probability of a random action.", auto="0.2", at_least=0, at_most=1
+    )
+    data: File | None = setting(None, "Learn from an offline dataset, in place of rollouts.", without=("policy",))
+    data_columns: dict[str, Any] = setting({}, "The dataset's columns, if their names are not the usual ones.")
+    steps: int | None = setting(
+        None, "Environment steps to collect.", unit="steps", auto="20,000", at_least=20, without=("data",)
+    )
+    seed: int = setting(0, "Random seed. The same seed gives the same result.", at_least=0)
 
     def check(self) -> None:
         for name, other in (("epsilon", "policy"), ("data_columns", "data")):
@@ -24,18 +32,24 @@ class SourceSettings(Settings):
 
 
 class ModelTraining(ModelSettings, SourceSettings):
-    updates: int = setting(20_000, "How many the model gets.", unit="updates", at_least=1)
+    """The settings of `relive model`."""
+
+    updates: int = setting(20_000, "Number of gradient updates.", unit="updates", at_least=1)
 
 
 class VaeTraining(VaeSettings, SourceSettings):
-    updates: int = setting(8000, "How many the VAE gets.", unit="updates", at_least=1)
+    """The settings of `relive vae`."""
+
+    updates: int = setting(8000, "Number of gradient updates.", unit="updates", at_least=1)
     resize: int | tuple[int, int] | None = setting(
         None, "Shrink images until no side is longer than this.", auto="as a run would", at_least=1, at_most=4096
     )
-    grayscale: bool = setting(False, "Turn colour images grey.")
+    grayscale: bool = setting(False, "Convert colour images to grayscale.")
     image_layout: Literal["channels_first", "channels_last"] | None = setting(
-        None, "Where the channels are.", auto="by shape"
+        None, "Where an image's channels are: channels_first or channels_last.", auto="by shape"
     )
     image_encoder: Literal["small", "grid", "nature", "der", "impala"] | None = setting(
-        None, "The encoder's convolutions.", auto="small, or grid if a side is under 24"
+        None,
+        "The encoder's convolutional network: small, grid, nature, der or impala.",
+        auto="small, or grid if a side is under 24",
     )

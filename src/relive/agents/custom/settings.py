@@ -1,4 +1,4 @@
-"""The base of an algorithm that is written outside relive. docs/extending.md has the rules."""
+"""The base of an algorithm that is written outside relive. docs/guides/extending.md has the rules."""
 
 import dataclasses
 import inspect
@@ -19,7 +19,7 @@ _WRITTEN_BY_THE_USER = ("networks", "losses", "act")
 
 
 class Algorithm(NetworkSettings, EpsilonSettings):
-    """Subclass it, declare your settings with `relive.setting`, and write `networks`, `losses` and `act`."""
+    """The base of a custom algorithm: declare settings with `relive.setting`; write `networks`, `losses`, `act`."""
 
     continuous: ClassVar[bool] = False  # the kind of action that it takes
     idle: ClassVar[Mapping[str, str]] = {
@@ -27,8 +27,13 @@ class Algorithm(NetworkSettings, EpsilonSettings):
         "conditioning": "the layers are the algorithm's own",
     }
 
-    action_noise_sigma: float = setting(0.2, "Exploration's noise, for continuous actions from -1 to 1.", at_least=0)
-    action_noise_share: float = setting(1.0, "The share of steps that get that noise.", at_least=0, at_most=1)
+    action_noise_sigma: float = setting(
+        0.2,
+        "Standard deviation of the exploration noise, for continuous actions from -1 to 1.",
+        actions="continuous",
+        at_least=0,
+    )
+    action_noise_share: float = setting(1.0, "Fraction of steps that get exploration noise.", at_least=0, at_most=1)
 
     def __init_subclass__(cls) -> None:
         """One of relive's settings that is declared again keeps its type and its limits, and may gain more."""
@@ -42,19 +47,22 @@ class Algorithm(NetworkSettings, EpsilonSettings):
             cls.__annotations__ = inspect.get_annotations(cls) | {name: parent.kinds()[name]}
 
     def networks(self, features: int, actions: int) -> dict[str, "nn.Module"]:
-        """By name. Each gets an optimiser and a target copy. `actions` is their number, or a continuous one's size."""
+        """Returns the networks by name. Each gets an optimiser and a target network.
+
+        `actions` is the number of discrete actions, or a continuous action's size.
+        """
         raise NotImplementedError
 
     def losses(self, online: Any, target: Any, batch: Any) -> dict[str, "Tensor"]:
-        """Under each network's name, the loss that it minimises: [batch]. Any other entry is logged."""
+        """Returns each network's loss under its name, [batch]. Any other entry is logged."""
         raise NotImplementedError
 
     def act(self, online: Any, observation: "Tensor") -> "Tensor":
-        """Each action's value: [batch, actions]. Or, if `continuous`, the action from -1 to 1: [batch, size]."""
+        """Returns the Q-values, [batch, actions]; or, if `continuous`, the action from -1 to 1, [batch, size]."""
         raise NotImplementedError
 
     def dense(self, inputs: int, outputs: int) -> "nn.Module":
-        """The layers that hidden, activation and layer_norm describe, and then a linear one."""
+        """Returns the MLP that hidden, activation and layer_norm describe, with a linear output layer."""
         from torch import nn
 
         from relive.nets.mlp import dense_layers
@@ -65,14 +73,15 @@ class Algorithm(NetworkSettings, EpsilonSettings):
     def check_actions(self, spaces: "Spaces") -> None:
         name = type(self).__name__
         if missing := [one for one in _WRITTEN_BY_THE_USER if getattr(type(self), one) is getattr(Algorithm, one)]:
-            raise ReliveError(f"{name} has no method {' or '.join(missing)}. docs/extending.md says what to write.")
+            raise ReliveError(
+                f"{name} has no method {' or '.join(missing)}. docs/guides/extending.md says what to write."
+            )
         if self.continuous != spaces.actions.is_continuous:
             raise ReliveError(
                 f"{name} takes {'continuous' if self.continuous else 'discrete'} actions, but the space is "
                 f"{spaces.action_space}. Use another agent, or give the class continuous = {not self.continuous}."
             )
-        if not self.continuous and "action_noise_sigma" in self.changed():
-            raise ReliveError("action_noise_sigma cannot apply: the actions are discrete. Remove it.")
+        super().check_actions(spaces)
 
 
 def _additions(name: str, own: Description, inherited: Description) -> dict[str, Any]:

@@ -1,12 +1,11 @@
-"""The Q-learner's settings. docs/dqn.md gives the reasons for the defaults."""
+"""DQN's settings, with Rainbow's extensions. docs/algorithms/dqn.md gives the reasons for the defaults."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from relive.agents.settings.base import Budget
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.network import NetworkSettings
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.schedules import Schedule
 from relive.settings.base import setting
 from relive.settings.convert import Code
@@ -14,109 +13,175 @@ from relive.settings.convert import Code
 if TYPE_CHECKING:
     from relive.envs.spaces import Spaces
 
+DISCRETIZE = [{"name": "DiscretizeAction", "bins": 5}]
 _OURS = ("network",)
 _BOLTZMANN = {"exploration": ("boltzmann",)}
-_CATEGORICAL, _QUANTILES = {"head": ("categorical",)}, {"head": ("quantile", "implicit")}
-_MUNCHAUSEN, _NOISY = {"munchausen": (True,)}, {"noisy": (True,)}
+_CATEGORICAL = {"head": ("categorical",)}
+_QUANTILES = {"head": ("quantile", "implicit")}
+_MUNCHAUSEN = {"munchausen": (True,)}
+_NOISY = {"noisy": (True,)}
 
 
 class DQN(NetworkSettings, EpsilonSettings):
-    """Settings of the deep Q-learner, for discrete actions. `relive train --help` lists them."""
+    """Settings of DQN (Mnih et al., 2015), for discrete actions. `relive settings --agent dqn` lists them."""
 
-    double: bool = setting(True, "The online network picks the next action, and the target network prices it.")
+    title: ClassVar[str] = "DQN and Rainbow"
+
+    double: bool = setting(
+        True, "Double DQN: the online network selects the next action, and the target network evaluates it."
+    )
     dueling: bool = setting(
-        True, "Learn a state's value apart from its actions' advantages.",
-        without=_OURS, why="it gives only the sums of a state's value and its actions' advantages",
-    )  # fmt: skip
+        True,
+        "Dueling network: separate outputs for the state value and the actions' advantages.",
+        without=_OURS,
+        why="it gives only the sums of a state's value and its actions' advantages",
+    )
     dueling_streams: bool = setting(
-        False, "Give each of the two its own last hidden layer.", only_with={"dueling": (True,)}, without=_OURS
+        False,
+        "Give the value and the advantage streams each their own last hidden layer.",
+        only_with={"dueling": (True,)},
+        without=_OURS,
     )
     head: Literal["scalar", "categorical", "quantile", "implicit"] = setting(
-        "scalar", "What is learned for each action: its value, or its returns' distribution as in C51, QR-DQN or IQN."
+        "scalar",
+        "Q-value head: scalar, or distributional RL with categorical (C51), quantile (QR-DQN) or implicit (IQN).",
     )
     loss: Literal["squared", "huber"] = setting(
-        "squared", "Huber loss underrates rare large rewards and penalties.", only_with={"head": ("scalar",)}
+        "squared",
+        "Loss on the TD error. Huber loss underrates rare large rewards and penalties.",
+        only_with={"head": ("scalar",)},
     )
     huber_delta: float = setting(
-        1.0, "The error beyond which the loss is linear.", unit="scaled reward", above=0, only_with={"loss": ("huber",)}
+        1.0,
+        "The TD error beyond which Huber loss is linear.",
+        unit="scaled reward",
+        above=0,
+        only_with={"loss": ("huber",)},
     )
-    atoms: int = setting(51, "How many returns get a chance.", at_least=2, at_most=1001, only_with=_CATEGORICAL)
+    atoms: int = setting(
+        51, "Number of atoms in C51's return distribution.", at_least=2, at_most=1001, only_with=_CATEGORICAL
+    )
     value_min: float | None = setting(
-        None, "The lowest of them.", unit="reward", auto="follows the rewards", only_with=_CATEGORICAL
+        None,
+        "C51's V_min: the lowest atom of the support.",
+        unit="reward",
+        auto="follows the rewards",
+        only_with=_CATEGORICAL,
     )
     value_max: float | None = setting(
-        None, "The highest.", unit="reward", auto="follows the rewards", only_with=_CATEGORICAL
+        None,
+        "C51's V_max: the highest atom of the support.",
+        unit="reward",
+        auto="follows the rewards",
+        only_with=_CATEGORICAL,
     )
     quantiles: int | None = setting(
-        None, "How many are learned, or for an implicit head drawn in each update.",
-        auto="32, or 16 drawn", at_least=1, at_most=1000, only_with=_QUANTILES,
-    )  # fmt: skip
+        None,
+        "Number of quantiles that QR-DQN learns, or that IQN samples in each update.",
+        auto="32, or 16 for IQN",
+        at_least=1,
+        at_most=1000,
+        only_with=_QUANTILES,
+    )
     quantile_kappa: float = setting(
-        0.1, "The error within which their loss is smooth. A larger one blurs the distribution.",
-        unit="scaled reward", at_least=0, only_with=_QUANTILES,
-    )  # fmt: skip
-    munchausen: bool = setting(False, "Add the policy's own log chance to each reward, and back up soft values.")
-    munchausen_alpha: float = setting(0.9, "The weight of that bonus.", at_least=0, at_most=1, only_with=_MUNCHAUSEN)
+        0.1,
+        "κ of the quantile Huber loss. A larger one blurs the distribution.",
+        unit="scaled reward",
+        at_least=0,
+        only_with=_QUANTILES,
+    )
+    munchausen: bool = setting(
+        False, "Munchausen DQN: add the policy's scaled log-probability to each reward, and bootstrap from soft values."
+    )
+    munchausen_alpha: float = setting(
+        0.9, "Munchausen's α: the weight of the log-probability bonus.", at_least=0, at_most=1, only_with=_MUNCHAUSEN
+    )
     munchausen_temperature: float = setting(
-        0.03, "The policy's temperature.", unit="scaled reward", at_least=1e-6, only_with=_MUNCHAUSEN
+        0.03,
+        "Munchausen's τ: the temperature of the softmax policy.",
+        unit="scaled reward",
+        at_least=1e-6,
+        only_with=_MUNCHAUSEN,
     )
     munchausen_clip: float = setting(
-        1.0, "The bonus's largest size, before its weight.", unit="scaled reward", above=0, only_with=_MUNCHAUSEN
+        1.0,
+        "Largest size of the Munchausen bonus, before its weight.",
+        unit="scaled reward",
+        above=0,
+        only_with=_MUNCHAUSEN,
     )
     conservatism: float = setting(
-        0.0, "How hard the values of actions that were not taken are pushed down, as in CQL.",
-        unit="scaled reward", at_least=0,
-    )  # fmt: skip
+        0.0,
+        "CQL's α: the weight of the penalty on the Q-values of actions that were not taken.",
+        unit="scaled reward",
+        at_least=0,
+    )
     extra_loss: Code | None = setting(
-        None, "Your own loss terms: f(network, batch, values) returns a scalar tensor, or a dict of them."
+        None, "Custom loss terms: f(network, batch, values) returns a scalar tensor, or a dict of them."
     )
 
-    network: Code | None = setting(None, "Your nn.Module, from observations to one value for each action.")
+    network: Code | None = setting(
+        None, "Custom Q-network: your nn.Module, from observations to one Q-value for each action."
+    )
 
     exploration: Literal["epsilon", "boltzmann"] = setting(
-        "epsilon", "Take a random action now and then, or draw each action by its value."
+        "epsilon", "Exploration strategy: ε-greedy, or Boltzmann (softmax over the Q-values)."
     )
     epsilon_max_regret: float | None = setting(
-        None, "A random action whose Q-value is n times this below the best is taken only one time in n.",
-        unit="scaled reward", above=0, only_with={"exploration": ("epsilon",)},
-    )  # fmt: skip
+        None,
+        "Safer ε-greedy: a random action whose Q-value is n times this below the best is taken only one time in n.",
+        unit="scaled reward",
+        above=0,
+        only_with={"exploration": ("epsilon",)},
+    )
     temperature_start: float = setting(
-        1.0, "An action worth this much less is drawn 1 / e times as often.",
-        unit="scaled reward", above=0, only_with=_BOLTZMANN,
-    )  # fmt: skip
+        1.0, "Initial temperature of Boltzmann exploration.", unit="scaled reward", above=0, only_with=_BOLTZMANN
+    )
     temperature_end: float = setting(
-        0.02, "What that falls to, exponentially.", unit="scaled reward", above=0, only_with=_BOLTZMANN
+        0.02,
+        "Final temperature of Boltzmann exploration. It decays exponentially.",
+        unit="scaled reward",
+        above=0,
+        only_with=_BOLTZMANN,
     )
     temperature_decay_steps: int | None = setting(
-        None, "How long it falls.",
-        unit="steps", auto="half the run", at_least=1, only_with=_BOLTZMANN, without=("temperature_decay_episodes",),
-    )  # fmt: skip
-    temperature_decay_episodes: int | None = setting(
-        None, "The same, in episodes.", unit="episodes", at_least=1, only_with=_BOLTZMANN
+        None,
+        "Steps over which the Boltzmann temperature decays.",
+        unit="steps",
+        auto="half the run",
+        at_least=1,
+        only_with=_BOLTZMANN,
+        without=("temperature_decay_episodes",),
     )
-    noisy: bool = setting(False, "Explore through noise on the dense layers' weights, whose size is learned.")
+    temperature_decay_episodes: int | None = setting(
+        None, "Episodes over which the Boltzmann temperature decays.", unit="episodes", at_least=1, only_with=_BOLTZMANN
+    )
+    noisy: bool = setting(
+        False, "Noisy networks (NoisyNet): explore through learned noise on the linear layers' weights."
+    )
     noise: Literal["factorized", "independent"] = setting(
-        "factorized", "One draw for each input and each output, or one for each weight.", only_with=_NOISY
+        "factorized",
+        "NoisyNet's noise: one sample for each input and each output, or one for each weight.",
+        only_with=_NOISY,
     )
     noise_sigma: float | None = setting(
-        None, "Its size at first; if factorized, over the root of the layer's inputs.",
-        auto="0.5, or 0.017 if independent", above=0, only_with=_NOISY,
-    )  # fmt: skip
+        None,
+        "NoisyNet's initial σ; if factorized, it is divided by the square root of the layer's inputs.",
+        auto="0.5, or 0.017 if independent",
+        above=0,
+        only_with=_NOISY,
+    )
 
     def check_actions(self, spaces: "Spaces") -> None:
         if not spaces.actions.is_discrete:
             raise ReliveError(
                 f"The action space is {spaces.action_space}, and a Q-learner takes Discrete, MultiDiscrete or "
                 "MultiBinary actions. Leave the agent out, or name sac, td3 or ddpg. To choose among evenly spaced "
-                """values of a Box instead, add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
+                f"values of a Box instead, add: {as_setting('wrappers', DISCRETIZE)}"
             )
 
     def has_own_layers(self) -> bool:
         return self.encoder is not None or self.network is not None
-
-    @classmethod
-    def implied_by(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"epsilon": 0.0} if values.get("noisy") else {}
 
     def check(self) -> None:
         super().check()
@@ -153,4 +218,5 @@ class DQN(NetworkSettings, EpsilonSettings):
         return settings.filled(**automatic)
 
     def temperatures(self) -> Schedule:
+        """Returns the Boltzmann temperature's schedule."""
         return self.schedule("temperature_decay", self.temperature_start, self.temperature_end, "exponential")

@@ -1,17 +1,14 @@
-"""The settings of CQL and IQL, which learn from logged data alone. docs/logged-data.md gives the reasons."""
+"""The settings of CQL and IQL, for offline RL. docs/guides/offline-rl.md gives the reasons for the defaults."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from relive.agents.actor_critic.settings import ActorCriticSettings
 from relive.agents.dqn.settings import DQN
 from relive.settings.base import setting
 
-if TYPE_CHECKING:
-    pass
-
 
 class CQL(DQN):
-    """Settings of conservative Q-learning, for logged discrete actions. `relive train --help` lists them."""
+    """Settings of conservative Q-learning (Kumar et al., 2020): offline RL with discrete actions."""
 
     learns_offline: ClassVar[bool] = True
 
@@ -22,22 +19,33 @@ class CQL(DQN):
 
 
 class IQL(ActorCriticSettings):
-    """Settings of implicit Q-learning, for logged continuous actions. `relive train --help` lists them."""
+    """Settings of implicit Q-learning (Kostrikov et al., 2022): offline RL with continuous actions."""
 
+    title: ClassVar[str] = "Offline RL"
     learns_offline: ClassVar[bool] = True
 
     n_step: int = ActorCriticSettings.override("n_step", 3)
     cut_n_step: bool = ActorCriticSettings.override("cut_n_step", False)
     tau: float = ActorCriticSettings.override("tau", 0.02)
     expectile: float = setting(
-        0.8, "How far a state's value leans to its best logged actions: 0.5 is their mean, and near 1 their best.",
-        at_least=0.5, below=1,
-    )  # fmt: skip
+        0.8,
+        "IQL's expectile τ: how far a state's value leans to its best logged actions. 0.5 is their mean, and near 1"
+        " their best.",
+        at_least=0.5,
+        below=1,
+    )
     advantage_weight: float = setting(
-        3.0, "The actor copies an action exp(this) times as keenly for each standard deviation that it is better by. "
-        "0 copies all alike, which is behaviour cloning.", at_least=0,
-    )  # fmt: skip
-    action_noise_sigma: float = setting(0.2, "The noise's standard deviation, for actions from -1 to 1.", at_least=0)
+        3.0,
+        "IQL's inverse temperature β for advantage-weighted regression, per standard deviation of the advantage. 0 "
+        "is behaviour cloning.",
+        at_least=0,
+    )
+    action_noise_sigma: float = setting(
+        0.2,
+        "Standard deviation of the exploration noise, for continuous actions from -1 to 1.",
+        actions="continuous",
+        at_least=0,
+    )
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         return super().noise()[0], self.action_noise_sigma

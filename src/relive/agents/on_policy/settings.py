@@ -1,13 +1,10 @@
-"""The settings of the advantage actor-critic. docs/fresh-segments.md gives the reasons for the defaults."""
+"""The settings of A2C and A3C. docs/algorithms/on-policy.md gives the reasons for the defaults."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
 from relive.settings.base import setting
-
-if TYPE_CHECKING:
-    pass
 
 _NO_TARGETS = "it has no target network"
 _NO_USE = {
@@ -21,7 +18,9 @@ _NO_USE = {
 
 
 class A3C(NetworkSettings):
-    """Settings of the advantage actor-critic, which keeps no replay. `relive train --help` lists them."""
+    """Settings of the on-policy advantage actor-critic (A2C, A3C). `relive settings --agent a3c` lists them."""
+
+    title: ClassVar[str] = "A2C and A3C"
 
     is_on_policy: ClassVar[bool] = True
 
@@ -30,12 +29,13 @@ class A3C(NetworkSettings):
     batch_size: int = NetworkSettings.override("batch_size", 64)
     hidden: tuple[int, ...] = NetworkSettings.override("hidden", (64, 64))
     entropy_weight: float = setting(
-        0.01, "What a unit of the policy's entropy is worth, beside advantages whose RMS is 1.", at_least=0
+        0.01,
+        "Entropy coefficient: the weight of the entropy bonus, beside advantages whose root mean square is 1.",
+        at_least=0,
     )
     importance_clip: float = setting(
-        1.0, "The most that a step counts for when the policy has come to like its action more than the actor did.",
-        at_least=1,
-    )  # fmt: skip
+        1.0, "V-trace's truncation of the importance weights, which correct for an actor's older policy.", at_least=1
+    )
 
     def check(self) -> None:
         super().check()

@@ -1,11 +1,13 @@
-"""The settings of the agents that plan: one step ahead with a model, or in a table. See docs/models.md, tables.md."""
+"""The settings of one-step lookahead and of tabular Q-learning. See docs/algorithms/model-based.md."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from relive.agents.dqn.settings import DISCRETIZE
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.network import NetworkSettings
-from relive.core.errors import ReliveError
+from relive.agents.settings.target_network import TargetNetworkSettings
+from relive.core.errors import ReliveError, as_setting
 from relive.settings.base import setting
 from relive.settings.convert import Points
 
@@ -19,17 +21,17 @@ def _refuse_continuous(name: str, spaces: "Spaces") -> None:
     if not spaces.actions.is_discrete:
         raise ReliveError(
             f"The action space is {spaces.action_space}, and {name} tries each action in turn, so it needs discrete "
-            """ones. Leave the agent out, or add: --set 'wrappers=[{name="DiscretizeAction", bins=5}]'"""
+            f"ones. Leave the agent out, or add: {as_setting('wrappers', DISCRETIZE)}"
         )
 
 
 class Lookahead(NetworkSettings, EpsilonSettings):
-    """Settings of the agent that learns state values, and chooses through a model. `relive train --help` lists them."""
+    """Settings of one-step lookahead: it learns state values, and chooses actions through a dynamics model."""
 
     idle: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("n_step", "cut_n_step"), "lookahead backs up one step of its model"),
         **dict.fromkeys(("dyna", "imagined_share", "imagined_steps"), "all of lookahead's targets are imagined"),
-        "fresh": "lookahead's model needs a replay",
+        "fresh": "lookahead's model needs a replay buffer",
     }
 
     n_step: int = NetworkSettings.override("n_step", 1)
@@ -52,23 +54,21 @@ class Lookahead(NetworkSettings, EpsilonSettings):
             )
 
 
-_NO_GRADIENTS = (
-    "optimizer", "weight_decay", "gradient_clip_norm", "gradient_clip_value", "adam_betas", "adam_epsilon",
-)  # fmt: skip
-_NO_TARGETS = ("tau", "target_sync_steps", "target_sync_updates", "target_sync_episodes")
-
-
 class Tabular(EpsilonSettings):
-    """Settings of Q-learning in a table. `relive train --help` lists them."""
+    """Settings of tabular Q-learning and Dyna-Q. `relive settings --agent tabular` lists them."""
 
+    title: ClassVar[str] = "Tabular Q-learning"
     idle: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(_NO_GRADIENTS, "a table's entries move straight toward their targets"),
-        **dict.fromkeys(_NO_TARGETS, "a table needs no target network"),
+        **dict.fromkeys(
+            ("optimizer", "weight_decay", "gradient_clip_norm", "gradient_clip_value", "adam_betas", "adam_epsilon"),
+            "a table's entries move straight toward their targets",
+        ),
+        **dict.fromkeys(TargetNetworkSettings.describe(), "a table needs no target network"),
         **dict.fromkeys(
             ("batch_size", "updates_per_step", "fresh"), "each real step is learned once; see planning_steps"
         ),
         **dict.fromkeys(("dyna", "prioritized"), "a table plans evenly over what it has tried; see planning_steps"),
-        "conditioning": "a table has entries of its own for each logic state",
+        "conditioning": "a table has entries of its own for each machine state",
     }
 
     n_step: int = EpsilonSettings.override("n_step", 1, at_most=1000)
@@ -77,18 +77,22 @@ class Tabular(EpsilonSettings):
     learning_rate_end_share: float = EpsilonSettings.override("learning_rate_end_share", 0.01)
     warmup_steps: int | None = EpsilonSettings.override("warmup_steps", 0, auto="")
 
-    double: bool = setting(False, "Keep two tables: one picks the next action, and the other prices it.")
+    double: bool = setting(False, "Double Q-learning: one Q-table selects the next action, and the other evaluates it.")
     planning_steps: int = setting(
-        16, "Remembered steps that are learned again after each real one, as in Dyna-Q.", at_least=0, at_most=2000
+        16,
+        "Dyna-Q's planning: remembered transitions that are learned again after each real step.",
+        at_least=0,
+        at_most=2000,
     )
-    initial_value: float = setting(0.0, "What each entry starts at. A high one explores.", unit="reward")
+    initial_value: float = setting(0.0, "Initial Q-value of each entry. An optimistic one explores.", unit="reward")
     bins: tuple[int, ...] = setting(
-        (10,), "How many equal parts each element of a Box is cut into: one number, or one for each.", at_least=1
+        (10,), "Discretisation: equal bins for each element of a Box; one number, or one for each.", at_least=1
     )
     bin_ranges: Points | None = setting(
-        None, "The [low, high] that they cover, for each element; the outer bins take what lies beyond. "
-        "By default the Box's bounds.",
-    )  # fmt: skip
+        None,
+        "The [low, high] that the bins cover, for each element; the outer bins take what lies beyond. By default "
+        "the Box's bounds.",
+    )
 
     def check_actions(self, spaces: "Spaces") -> None:
         _refuse_continuous("tabular", spaces)

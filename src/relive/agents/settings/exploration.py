@@ -1,8 +1,8 @@
-"""The settings of random actions: how likely they are as a run goes on, and how long they are held."""
+"""The settings of ε-greedy exploration: ε's schedule, and how long a random action is repeated."""
 
 import itertools
 import random
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from relive.agents.settings.base import AgentSettings, Budget
 from relive.core.errors import ReliveError
@@ -16,7 +16,7 @@ _OWN = ("epsilon_ladder", "epsilon_schedules")
 _UNSIZED_DECAY_STEPS = 40_000  # for one of epsilon_schedules, in a run that is limited by episodes
 LADDER_EXPONENT = 7  # Horgan et al. (2018)
 _EPSILON = {"exploration": ("epsilon",)}
-_FALLING_EPSILON: dict[str, Any] = {"only_with": _EPSILON, "without": (*_STATED, *_OWN)}
+_DECAYING: dict[str, Any] = {"only_with": _EPSILON, "without": (*_STATED, *_OWN)}
 
 
 class _Entry(Settings):
@@ -39,50 +39,81 @@ def _entry(table: dict[str, Any]) -> _Entry:
 
 
 class EpsilonSettings(AgentSettings):
+    """An agent that explores with random actions."""
+
+    title: ClassVar[str] = "ε-greedy exploration"
+
     epsilon_start: float = setting(
-        1.0, "The chance of starting a random action, at first.", at_least=0, at_most=1, **_FALLING_EPSILON
+        1.0,
+        "Initial ε of ε-greedy exploration: the probability of starting a random action.",
+        at_least=0,
+        at_most=1,
+        **_DECAYING,
     )
-    epsilon_end: float = setting(0.02, "Its floor.", at_least=0, at_most=1, **_FALLING_EPSILON)
-    epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How it falls.", **_FALLING_EPSILON)
+    epsilon_end: float = setting(0.02, "Final ε of ε-greedy exploration.", at_least=0, at_most=1, **_DECAYING)
+    epsilon_decay: Literal["linear", "exponential"] = setting("linear", "Shape of ε's decay.", **_DECAYING)
     epsilon_decay_steps: int | None = setting(
-        None, "How long it falls.",
-        unit="steps", auto="the warm-up and a fifth of the run", at_least=1,
-        only_with=_EPSILON, without=(*_STATED, *_OWN, "epsilon_decay_episodes"),
-    )  # fmt: skip
+        None,
+        "Steps over which ε decays.",
+        unit="steps",
+        auto="the warm-up and a fifth of the run",
+        at_least=1,
+        only_with=_EPSILON,
+        without=(*_STATED, *_OWN, "epsilon_decay_episodes"),
+    )
     epsilon_decay_episodes: int | None = setting(
-        None, "The same, in episodes.", unit="episodes", at_least=1, **_FALLING_EPSILON
+        None, "Episodes over which ε decays.", unit="episodes", at_least=1, **_DECAYING
     )
     epsilon: float | Points | None = setting(
-        None, "A constant chance instead, or [step, chance] points to join with lines. With noisy layers, 0.",
-        at_least=0, at_most=1, only_with=_EPSILON, without=_OWN,
-    )  # fmt: skip
+        None,
+        "A constant ε, or [step, ε] points of a piecewise-linear schedule. With noisy networks, 0.",
+        at_least=0,
+        at_most=1,
+        only_with=_EPSILON,
+        without=_OWN,
+    )
     epsilon_by_episode: Points | None = setting(
-        None, "The same with [episode, chance] points.", only_with=_EPSILON, without=("epsilon", *_OWN)
+        None, "[episode, ε] points of a piecewise-linear schedule.", only_with=_EPSILON, without=("epsilon", *_OWN)
     )
     epsilon_ladder: float | None = setting(
-        None, "Ape-X's constant chances instead: this (theirs is 0.4) for the first actor or environment, down to its "
-        "eighth power for the last.", above=0, at_most=1, only_with=_EPSILON, without=("epsilon_schedules",),
-    )  # fmt: skip
+        None,
+        "Ape-X's constant ε for each actor or environment: this (theirs is 0.4) for the first, down to its eighth "
+        "power for the last.",
+        above=0,
+        at_most=1,
+        only_with=_EPSILON,
+        without=("epsilon_schedules",),
+    )
     epsilon_schedules: tuple[dict[str, Any], ...] | None = setting(
-        None, "Or one of these for each: tables of end, and optionally start, steps, and a weight to be drawn by or a "
-        "number of actors, as in [{end=0.1, weight=2}, {end=0.5, steps=9000, weight=1}].", only_with=_EPSILON,
-    )  # fmt: skip
+        None,
+        "An ε schedule for each actor or environment: tables of end, and optionally start, steps, and a sampling "
+        "weight or a number of actors, as in [{end=0.1, weight=2}, {end=0.5, steps=9000, weight=1}].",
+        only_with=_EPSILON,
+    )
     hold_max_steps: int = setting(
-        100, "The longest that a random action is held. 1 gives plain epsilon-greedy.",
-        unit="steps", at_least=1, at_most=1_000_000, only_with=_EPSILON,
-    )  # fmt: skip
+        100,
+        "Temporally extended ε-greedy (εz-greedy): the most steps for which a random action is repeated. 1 gives "
+        "plain ε-greedy.",
+        unit="steps",
+        at_least=1,
+        at_most=1_000_000,
+        only_with=_EPSILON,
+    )
     hold_exponent: float = setting(
-        2.0, "A hold of n steps has a chance in proportion to 1 / n^this.", at_least=0, only_with=_EPSILON
+        2.0,
+        "A random action is repeated for n steps with probability proportional to 1 / n^this.",
+        at_least=0,
+        only_with=_EPSILON,
     )
 
     def check(self) -> None:
         super().check()
         if self.epsilon_decay == "exponential" and 0 in (self.epsilon_start, self.epsilon_end):
-            raise ReliveError("An exponential fall never reaches 0. Set epsilon_start and epsilon_end above 0.")
+            raise ReliveError("An exponential decay never reaches 0. Set epsilon_start and epsilon_end above 0.")
         if self.epsilon_end > self.epsilon_start:
             raise ReliveError(f"epsilon_end, {self.epsilon_end}, is above epsilon_start. Lower it, or set epsilon.")
         if self.logic_epsilon and (reason := self.obstacle("epsilon_start")):
-            raise ReliveError(f"logic_epsilon falls from epsilon_start, which cannot apply: {reason}. Remove one.")
+            raise ReliveError(f"logic_epsilon decays from epsilon_start, which cannot apply: {reason}. Remove one.")
         if self.hold_max_steps == 1 and "hold_exponent" in self.changed():
             raise ReliveError("hold_exponent cannot apply: hold_max_steps is 1. Remove one of the two.")
         if self.epsilon_schedules is not None:
@@ -98,7 +129,7 @@ class EpsilonSettings(AgentSettings):
                     points and is_rising and all(count >= 0 and 0 <= probability <= 1 for count, probability in points)
                 ):
                     raise ReliveError(
-                        f"{name} needs points with rising counts and chances from 0 to 1, "
+                        f"{name} needs points with rising counts and probabilities from 0 to 1, "
                         "such as [[0, 1.0], [5000, 0.1], [50000, 0.01]]."
                     )
 
@@ -122,21 +153,23 @@ class EpsilonSettings(AgentSettings):
             return []
         entries = list(map(_entry, self.epsilon_schedules))
         chosen = [entry for entry in entries for _ in range(entry.actors or 0)]
-        drawn = [entry for entry in entries if not entry.actors]
-        if len(chosen) > count or (len(chosen) < count and not drawn):
+        sampled = [entry for entry in entries if not entry.actors]
+        if len(chosen) > count or (len(chosen) < count and not sampled):
             raise ReliveError(
                 f"epsilon_schedules are given to {len(chosen)} actors, but there are {count} actors, or environments "
                 "if there are no more actors than one. Make the two agree."
             )
         if len(chosen) < count:
             rng = random.Random(derive_seed(seed, "epsilon schedules"))
-            chosen += rng.choices(drawn, [entry.weight for entry in drawn], k=count - len(chosen))
+            chosen += rng.choices(sampled, [entry.weight for entry in sampled], k=count - len(chosen))
         return [Schedule([(0, entry.start), (entry.steps or 1, entry.end or 0.0)]) for entry in chosen]
 
     def hold_weights(self) -> list[float]:
+        """Returns the unnormalised probability of repeating a random action for 1, 2, ... steps."""
         return [steps**-self.hold_exponent for steps in range(1, self.hold_max_steps + 1)]
 
     def epsilons(self) -> Schedule:
+        """Returns ε's schedule."""
         if self.epsilon_by_episode:
             return Schedule(self.epsilon_by_episode, unit="episodes")
         if self.epsilon is not None:

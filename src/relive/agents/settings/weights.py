@@ -3,11 +3,33 @@
 # The settings that decide what a replay buffer holds, and those that decide which weights a network has.
 STORING = ("pixels", "image_layout", "grayscale", "resize", "image_keys", "round_images", "action_masks")
 SHAPING = (
-    *STORING[:-1], "image_encoder", "history", "history_actions", "hidden", "layer_norm", "normalize_observations",
-    "dueling", "dueling_streams", "head", "atoms", "quantiles", "noisy", "clamp_targets", "critics", "actor_hidden",
-    "batch_norm", "conditioning", "logic_epsilon", "vae", "vae_latents", "vae_hidden", "latent_goals", "model_hidden",
-    "bins", "heuristic",
-)  # fmt: skip
+    *STORING[:-1],
+    "image_encoder",
+    "history",
+    "history_actions",
+    "hidden",
+    "layer_norm",
+    "normalize_observations",
+    "dueling",
+    "dueling_streams",
+    "head",
+    "atoms",
+    "quantiles",
+    "noisy",
+    "clamp_targets",
+    "critics",
+    "actor_hidden",
+    "batch_norm",
+    "conditioning",
+    "logic_epsilon",
+    "vae",
+    "vae_latents",
+    "vae_hidden",
+    "latent_goals",
+    "model_hidden",
+    "bins",
+    "heuristic",
+)
 # Those that give its weights their meaning. One that names code is never taken from a run's files.
 INHERITED = {*SHAPING, "activation", "gamma", "reward_clip", "normalize_rewards", "value_min", "value_max", "noise"}
 INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges"}

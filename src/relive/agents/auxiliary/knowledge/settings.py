@@ -1,7 +1,7 @@
-"""The settings for what the user knows: a task's logic states, and a heuristic. See docs/task-logic.md."""
+"""The settings of reward machines and of potential-based shaping. See docs/algorithms/reward-machines.md."""
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from relive.core.errors import ReliveError, suggestion
 from relive.settings.base import Settings, setting
@@ -16,40 +16,58 @@ NEED_LOGIC = ("conditioning", "logic_epsilon", "logic_predictor", "counterfactua
 
 
 class KnowledgeSettings(Settings):
-    logic_keys: tuple[str, ...] | None = setting(
-        None, "The discrete parts of a Dict observation that say how far the task has come.",
-        auto="logic_state, if it has one",
-    )  # fmt: skip
-    conditioning: Literal["append", "scale_shift", "heads", "none"] = setting(
-        "append", "The network takes the logic state beside its features, as their scale and shift, as the choice of "
-        "its output layer, or not at all.",
-    )  # fmt: skip
-    logic_epsilon: bool = setting(False, "Give each logic state its own epsilon, which falls as that state is visited.")
-    logic_epsilon_visits: int | None = setting(
-        None, "How long each falls.",
-        unit="steps", auto="an equal share of epsilon_decay_steps", at_least=1, only_with={"logic_epsilon": (True,)},
-    )  # fmt: skip
-    logic_predictor: bool = setting(
-        False, "Train a separate network to predict the next logic state, and log how well."
-    )
-    logic_predictor_learning_rate: float = setting(1e-3, "Its own.", above=0, only_with={"logic_predictor": (True,)})
-    counterfactual: bool | None = setting(
-        None, "Also replay each step as if it had been taken from the automaton's other states.",
-        auto="if there is an automaton",
-    )  # fmt: skip
-    heuristic: File | None = setting(
-        None, "Your estimate of a state's value, used as potential-based shaping: a function of the observation, as "
-        "file.py:name; or for discrete observations a table, as a list or an .npy file.", unit="reward",
-    )  # fmt: skip
-    heuristic_weight: float = setting(1.0, "What that estimate is multiplied by.", at_least=0)
+    """What the user knows about the task: its machine states, and a heuristic value."""
 
-    def check_knowledge(self) -> None:
+    title: ClassVar[str] = "Reward machines and reward shaping"
+
+    logic_keys: tuple[str, ...] | None = setting(
+        None,
+        "The discrete parts of a Dict observation that hold the reward machine's state, or say how far the task has"
+        " come.",
+        auto="logic_state, if it has one",
+    )
+    conditioning: Literal["append", "scale_shift", "heads", "none"] = setting(
+        "append",
+        "How the network takes the machine state: appended to its features, as their scale and shift (FiLM), as the"
+        " choice of an output head, or not at all.",
+    )
+    logic_epsilon: bool = setting(False, "Give each machine state its own ε, which decays as that state is visited.")
+    logic_epsilon_visits: int | None = setting(
+        None,
+        "Visits over which each machine state's ε decays.",
+        unit="steps",
+        auto="an equal share of epsilon_decay_steps",
+        at_least=1,
+        only_with={"logic_epsilon": (True,)},
+    )
+    logic_predictor: bool = setting(
+        False, "Train a separate network to predict the next machine state, and log its accuracy."
+    )
+    logic_predictor_learning_rate: float = setting(
+        1e-3, "Learning rate of the machine state predictor.", above=0, only_with={"logic_predictor": (True,)}
+    )
+    counterfactual: bool | None = setting(
+        None,
+        "Counterfactual experiences for reward machines (CRM): also replay each step from the machine's other states.",
+        auto="if there is a reward machine",
+    )
+    heuristic: File | None = setting(
+        None,
+        "Potential-based reward shaping from your estimate of a state's value: a function of the observation, as "
+        "file.py:name; or for discrete observations a table, as a list or an .npy file.",
+        unit="reward",
+    )
+    heuristic_weight: float = setting(1.0, "Scale of the shaping potential.", at_least=0)
+
+    def check(self) -> None:
+        super().check()
         if isinstance(self.heuristic, str) and self.heuristic.startswith("["):  # as --set gives a list
             object.__setattr__(self, "heuristic", parse_literal(self.heuristic))
         if self.heuristic is None and self.heuristic_weight != 1:
             raise ReliveError("heuristic_weight cannot apply without heuristic. Set that too.")
 
     def logic_fields(self, obs_spec: "ObservationSpec") -> tuple["Field", ...]:
+        """Returns the observation's fields that `logic_keys` names."""
         by_name = {field.name: field for field in obs_spec.given if field.path}
         for key in self.logic_keys or ():
             if key not in by_name:
@@ -68,4 +86,5 @@ class KnowledgeSettings(Settings):
 
 
 def state_count(fields: tuple["Field", ...]) -> int:
+    """Returns how many machine states these fields can stand for."""
     return math.prod(count for field in fields for count in field.counts)

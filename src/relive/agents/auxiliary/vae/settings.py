@@ -1,7 +1,7 @@
-"""The settings of seeing through a VAE. docs/vae.md says when that helps."""
+"""The settings of a VAE that encodes the images. docs/algorithms/vae.md says when that helps."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 from relive.core.errors import ReliveError
 from relive.settings.base import Settings, setting
@@ -15,52 +15,76 @@ _LEARNED = _VAE | {"vae_frozen": (False, None)}
 
 
 class VaeSettings(Settings):
-    """Alone, these describe a VAE that is trained by itself."""
+    """A VAE's network and optimiser, whether it is trained alone or beside an agent."""
 
-    vae_latents: int = setting(16, "How many numbers stand for a frame.", at_least=1, at_most=4096, only_with=_VAE)
+    title: ClassVar[str] = "VAE and image goals"
+
+    vae_latents: int = setting(
+        16, "Size of the VAE's latent vector for one frame.", at_least=1, at_most=4096, only_with=_VAE
+    )
     vae_hidden: tuple[int, ...] = setting(
-        (128, 128), "Widths of the decoder's dense layers. The encoder has the first after its convolutions.",
-        unit="units", at_least=1, only_with=_VAE,
-    )  # fmt: skip
+        (128, 128),
+        "Widths of the VAE decoder's hidden layers. The encoder has the first after its convolutions.",
+        unit="units",
+        at_least=1,
+        only_with=_VAE,
+    )
     vae_beta: float = setting(
-        1.0, "The weight of the KL term. More gives smoother latents, and less keeps smaller things.",
-        at_least=0, only_with=_LEARNED,
-    )  # fmt: skip
-    vae_learning_rate: float = setting(2e-3, "The VAE's, at the start.", above=0, only_with=_LEARNED)
+        1.0,
+        "β-VAE's weight of the KL term. More gives smoother latents, and less keeps finer detail.",
+        at_least=0,
+        only_with=_LEARNED,
+    )
+    vae_learning_rate: float = setting(2e-3, "Initial learning rate of the VAE.", above=0, only_with=_LEARNED)
     vae_batch_size: int = setting(
-        32, "Frames in one of its updates.", at_least=1, at_most=1_000_000, only_with=_LEARNED
+        32, "Frames in one update of the VAE.", at_least=1, at_most=1_000_000, only_with=_LEARNED
     )
 
 
 class VisionSettings(VaeSettings):
-    vae: bool = setting(False, "Learn to see apart from learning to act: the agent gets a β-VAE's latent means.")
+    """How an agent uses a VAE."""
+
+    title: ClassVar[str] = "VAE and image goals"
+
+    vae: bool = setting(
+        False, "Representation learning: train a β-VAE on the images, and give the agent its latent means."
+    )
     vae_file: File | None = setting(None, "Start from this saved VAE.", only_with=_VAE)
-    vae_frozen: bool | None = setting(None, "Leave it as it is.", auto="if there is a vae_file", only_with=_VAE)
+    vae_frozen: bool | None = setting(None, "Freeze the VAE.", auto="if there is a vae_file", only_with=_VAE)
     vae_every_updates: int = setting(
-        4, "The VAE learns once in this many of the agent's updates.", unit="updates", at_least=1, only_with=_LEARNED
+        4,
+        "The VAE is updated once in this many of the agent's updates.",
+        unit="updates",
+        at_least=1,
+        only_with=_LEARNED,
     )
     keep_latents: bool | None = setting(
-        None, "The replay holds latents in place of frames, which is far smaller and quicker.",
-        auto="if the VAE is frozen and nothing needs the frames", only_with=_VAE | {"vae_frozen": (True, None)},
-    )  # fmt: skip
+        None,
+        "Store latents in the replay buffer in place of frames, which is far smaller and faster.",
+        auto="if the VAE is frozen and nothing needs the frames",
+        only_with=_VAE | {"vae_frozen": (True, None)},
+    )
     latent_goals: bool = setting(
-        False, "Reach the image desired_goal. The reward is minus the distance to it in latent space.", only_with=_VAE
+        False,
+        "Image goals, as in RIG: the reward is minus the distance to desired_goal in latent space.",
+        only_with=_VAE,
     )
     practice_goal_share: float = setting(
-        0.3, "The share of training episodes, and of each batch, whose goal is drawn from the VAE.",
-        at_least=0, at_most=1, only_with={"latent_goals": (True,)},
-    )  # fmt: skip
+        0.3,
+        "Fraction of training episodes, and of each batch, whose goal is sampled from the VAE.",
+        at_least=0,
+        at_most=1,
+        only_with={"latent_goals": (True,)},
+    )
 
-    def check_vision(self) -> None:
+    def check(self) -> None:
+        super().check()
         if self.vae_frozen and self.vae_file is None:
             raise ReliveError("vae_frozen cannot apply without vae_file: a new VAE sees nothing. Set that too.")
 
-    def vision_defaults(self) -> dict[str, Any]:
-        return {"vae_frozen": self.vae_file is not None}
-
     def latent_view(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
-        """What the agent behind the VAE sees."""
-        from relive.core.types import Latent  # which needs NumPy, and --help must not
+        """Returns the observation spec with each image replaced by its latent vector."""
+        from relive.core.types import Latent  # loads NumPy, which help must not
 
         images = {image.name for image in obs_spec.images}
         given = tuple(
@@ -70,4 +94,5 @@ class VisionSettings(VaeSettings):
         return dataclasses.replace(obs_spec, given=given, images=())
 
     def replay_spec(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
+        """Returns the spec of what the replay buffer stores."""
         return self.latent_view(obs_spec) if self.keep_latents else obs_spec
