@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import command, read_rows
 from run_tools import resume
-from shop_project import BRIEF, make_project
+from shop_project import BRIEF, edit, make_project
 
 import relive
 from relive.builder.config import read_config
@@ -60,10 +60,7 @@ def test_the_copys_data_is_read_and_named(project, is_absolute):
 def test_the_copys_code_is_run_and_named_from_any_folder(project):
     train()
     copy(project)
-    source = Path("shop.py").read_text()
-    Path("shop.py").write_text(
-        f"{source}\nclass Shop(Shop):\n    def step(self, action):\n        seen, _, *rest = super().step(action)\n        return seen, {EDITED}.0, *rest\n"
-    )
+    edit("shop.py", "self.price + self.bonus - FEE", f"{EDITED}.0")
     os.chdir(project)
     reward, warning = evaluated("../copy/runs/x")
     assert reward == EDITED and "the source of Shop" in warning
