@@ -1,4 +1,4 @@
-"""Agents by name. The conformance tests run over all of them."""
+"""The agents and presets by name. The conformance tests run over all of them."""
 
 import inspect
 
@@ -25,16 +25,18 @@ AGENTS: dict[str, type[AgentSettings]] = {
 }
 AGENTS |= dict.fromkeys(PRESETS, DQN)
 # Where none is named: for discrete actions, and for continuous ones.
-USUAL, USUAL_FOR_DATA = ("dqn", "sac"), ("cql", "iql")
+USUAL = ("dqn", "sac")
+USUAL_FOR_DATA = ("cql", "iql")
 
 Named = str | type[AgentSettings]
 
 
 def find_agent(agent: Named) -> type[AgentSettings]:
+    """Returns the settings class that a name, a `file.py:Name` or a class means."""
     if isinstance(agent, str) and ":" not in agent and agent != import_paths.UNNAMED:
         if _spelled(agent) in ("ppo", "trpo", "recurrentppo", "maskableppo"):
             raise ReliveError(
-                f"relive has no {agent.upper()}. Leave the agent out: the default learns from replay, and usually "
+                f"relive has no {agent.upper()}. Leave the agent out: the default is off-policy, and usually "
                 "needs far fewer steps. For a very quick environment, a3c is the nearest. For PPO itself, use "
                 "Stable-Baselines3 or CleanRL."
             )
@@ -50,11 +52,12 @@ def find_agent(agent: Named) -> type[AgentSettings]:
 
 
 def preset_name(agent: Named) -> str:
-    """Empty if `agent` is no preset."""
+    """Returns the preset's name, or an empty string if `agent` is no preset."""
     return _spelled(agent) if isinstance(agent, str) and _spelled(agent) in PRESETS else ""
 
 
 def agent_name(agent: Named) -> str:
+    """Returns the name that config.toml stores for an agent."""
     kind = find_agent(agent)
     known = next((name for name, other in AGENTS.items() if other is kind), None)
     return preset_name(agent) or known or import_paths.name_of(kind)

@@ -1,11 +1,11 @@
-"""Fits an agent's aids to an environment, and loads those that were saved. Each misfit is told before a run starts."""
+"""Loads a pretrained dynamics model or VAE, and checks that the auxiliary modules fit the environment."""
 
 from typing import TYPE_CHECKING, Any
 
 from relive.agents.auxiliary.files import ModelFile, VaeFile
 from relive.agents.default_values import image_settings
 from relive.agents.settings.base import AgentSettings
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_command
 from relive.core.observation_spec import ObservationSpec, image_axes
 from relive.core.types import DESIRED
 from relive.envs.goals import achieved_field
@@ -51,10 +51,12 @@ class PretrainedModules:
         return layers
 
     def check(self, obs_spec: ObservationSpec) -> None:
+        """Raises ReliveError unless images are stored as they were for the model and the VAE."""
         if self.model and self.model.spaces.obs_spec != obs_spec:
             raise ReliveError(f"{self._names['model']} stores its images in another way. Use the same image settings.")
-        for image in obs_spec.images if self.vae else ():
-            assert self.vae
+        if self.vae is None:
+            return
+        for image in obs_spec.images:
             given, frame = (
                 next(one for one in fields if one.name == image.name) for fields in (obs_spec.given, obs_spec.frames)
             )
@@ -63,11 +65,12 @@ class PretrainedModules:
                 raise ReliveError(
                     f"{self._names['vae']} is for images of {'×'.join(map(str, self.vae.given))}, stored as "
                     f"{self.vae.dtype}{list(self.vae.frame)}; but {image.name} is {'×'.join(map(str, ours[0]))}, "
-                    f"stored as {frame.dtype}{list(frame.shape)}. Train one for these with `relive vae`, or leave "
-                    "vae_file out."
+                    f"stored as {frame.dtype}{list(frame.shape)}. Train one for these with `{as_command('vae')}`, or "
+                    "leave vae_file out."
                 )
 
     def load_into(self, compiled: "CompiledAgent") -> None:
+        """Copies the loaded weights into the agent's auxiliary modules."""
         if self.model:
             compiled.set_auxiliary_weights("model", self.model.weights, self._names["model"])
         if self.vae:
@@ -86,6 +89,7 @@ def _needing(layers: Layers[AgentSettings], source: str, needs: dict[str, Any], 
 
 
 def check_auxiliaries(agent: AgentSettings, obs_spec: ObservationSpec) -> None:
+    """Raises ReliveError if the observation lacks what the machine states, the VAE or latent goals need."""
     agent.logic_fields(obs_spec)
     frames = {field.name: field for field in obs_spec.frames if field.is_image}
     if agent.vae:
@@ -93,11 +97,12 @@ def check_auxiliaries(agent: AgentSettings, obs_spec: ObservationSpec) -> None:
     if agent.latent_goals and not {DESIRED, achieved_field(obs_spec.given)} <= frames.keys():
         raise ReliveError(
             f"latent_goals needs a Dict observation with two images: observation (or achieved_goal) and {DESIRED}. "
-            f"This one has {', '.join(frames)}. See docs/vae.md."
+            f"This one has {', '.join(frames)}. See docs/algorithms/vae.md."
         )
 
 
 def check_alike(obs_spec: ObservationSpec) -> None:
+    """Raises ReliveError unless all images have one shape and dtype, as one VAE needs."""
     frames = [field for field in obs_spec.frames if field.is_image]
     if len({(field.shape, field.dtype) for field in frames}) > 1:
         shapes = ", ".join(f"{field.name} {field.dtype}{list(field.shape)}" for field in frames)

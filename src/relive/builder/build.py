@@ -14,7 +14,6 @@ from relive.builder.defaults import resolve_config
 from relive.builder.environments import Environments
 from relive.builder.prefill import fill_replay
 from relive.builder.resume import fixed_settings
-from relive.builder.warm_start import with_source_agent as with_source_agent
 from relive.core.run_dir import RunFolder
 from relive.envs.goals import goal_rules, image_goal_rules
 from relive.replay.buffer import ReplayBuffer
@@ -30,6 +29,8 @@ from relive.training.warm_start import warm_start
 
 @dataclass
 class RunComponents:
+    """The parts of a run, which `loop` joins once it has a folder."""
+
     config: Config  # resolved
     learner: Learner
     actor: Actor
@@ -39,6 +40,7 @@ class RunComponents:
     notices: list[str]
 
     def loop(self, folder: RunFolder) -> Loop:
+        """Returns the training loop that writes to `folder`."""
         logger = Logger(folder, self.config.run, self.learner, self.actor, self.probe)
         loop = Loop(
             self.config.run,

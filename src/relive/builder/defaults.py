@@ -77,13 +77,6 @@ def reads_codes(agent: AgentSettings, env_batch: EnvBatch) -> bool:
     return default_values.reads_codes(agent, env_batch.spaces, declared_layout(env_batch))
 
 
-def fit_agent(
-    config: Config, env_batch: EnvBatch, budget: object, earlier: None, notices: list[str]
-) -> tuple[AgentSettings, ObservationSpec]:
-    """Returns the agent's settings and `preview_obs_spec`."""
-    return config.agent, preview_obs_spec(config, env_batch, notices)
-
-
 def _resolved(
     layers: Layers[AgentSettings], facts: Facts, notices: list[str]
 ) -> tuple[AgentSettings, Sources, ObservationSpec]:
@@ -93,11 +86,10 @@ def _resolved(
     notices += [*sources.notices, *check_resolved(agent, asked, facts)]
     obs_spec = facts.obs_spec(agent)
     check_auxiliaries(agent, obs_spec)
-    found_no_masks = (
-        sources.of("action_masks") == "rule mask_detection" and asked.action_masks is None and not agent.action_masks
+    # Masks that appear only later would go unused, so then they are an error.
+    refuses_masks = (
+        facts.spaces.actions.is_discrete
+        and not (agent.action_masks or asked.action_masks is False)
+        and sources.of("action_masks") == "rule mask_detection"
     )
-    return (
-        agent,
-        sources,
-        dataclasses.replace(obs_spec, refuses_masks=found_no_masks and facts.spaces.actions.is_discrete),
-    )
+    return agent, sources, dataclasses.replace(obs_spec, refuses_masks=refuses_masks)

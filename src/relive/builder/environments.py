@@ -13,7 +13,7 @@ from relive.agents.offline.settings import IQL
 from relive.builder.config import Config, Given, read_config
 from relive.builder.layers import layered
 from relive.core import import_paths
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_option
 from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State
 from relive.data.dataset import Dataset
@@ -45,14 +45,17 @@ _NEED_AN_ENVIRONMENT = (
 
 
 def training_source(settings: RunSettings) -> EnvSource:
+    """Returns how to make the training environment."""
     return EnvSource(settings.env, settings.env_kwargs, settings.wrappers, atari=settings.atari, task=settings.task)
 
 
 def playing_source(settings: RunSettings) -> EnvSource:
+    """Returns how to make the environment that a saved policy is evaluated in."""
     return dataclasses.replace(training_source(settings), others=settings.other_players)
 
 
 def validation_source(settings: RunSettings) -> EnvSource:
+    """Returns how to make the validation environment."""
     env, kwargs, setting = settings.validation_env, settings.validation_env_kwargs, "validation_env"
     if env is None:
         env, kwargs, setting = settings.env, settings.env_kwargs | kwargs, "env"
@@ -83,7 +86,7 @@ def _with_atari_defaults(config: Config, notices: list[str]) -> Config:
 
 
 class Environments:
-    """A training's environments and data, closed when `closing` is. `settings` and `config`'s agent suit them.
+    """A training's environments and data, closed when `closing` is. `config` has the agent that suits them.
 
     `saved` is the state of a resumed run's actor. With `spaces`, the caller's program is the environment.
     """
@@ -91,7 +94,9 @@ class Environments:
     def __init__(
         self, config: Config, closing: contextlib.ExitStack, saved: State | None = None, spaces: Spaces | None = None
     ) -> None:
-        self.notices, self.closing, settings = list[str](), closing, config.run
+        self.notices: list[str] = []
+        self.closing = closing
+        settings = config.run
         self.is_offline = config.is_offline and spaces is None
         self.dataset: Dataset | None = None
         is_real = spaces is None and not (self.is_offline and settings.env is settings.validation_env is None)
@@ -118,7 +123,8 @@ class Environments:
         settings = config.run
         if self.config.agent.learns_offline and settings.data is None and settings.warm_start is None:
             self.notices.append(
-                f"{self.config.agent_name} is made for logged data. Without --data it learns from its own play, slowly."
+                f"{self.config.agent_name} is made for logged data. "
+                f"Without {as_option('data')} it learns from its own play, slowly."
             )
 
         self.validation: EnvBatch | None = None
@@ -139,14 +145,14 @@ class Environments:
         if self.settings.other_players and not isinstance(self.training.envs[0], PettingZooAdapter):
             raise ReliveError("other_players cannot apply: the environment is not a PettingZoo one. Remove it.")
 
-    def _open_training(self, settings: RunSettings, is_fresh: bool) -> EnvBatch:
-        """From data alone, it is only validated in. With actors it only shows what theirs are like."""
+    def _open_training(self, settings: RunSettings, is_on_policy: bool) -> EnvBatch:
+        """In offline RL it is used only for validation. With actors it only shows what theirs are like."""
         source = validation_source(settings) if self.is_offline else training_source(settings)
         if settings.ray_address and not (settings.actors or settings.validation_process):
             raise ReliveError("ray_address cannot apply without actors. Set that too, as in actors=4.")
         if settings.actors:
             source.check_remakeable()
-        usual = ON_POLICY_ENVS if is_fresh and not settings.actors else 1
+        usual = ON_POLICY_ENVS if is_on_policy and not settings.actors else 1
         env_batch = open_env_batch(source, None if settings.actors else settings.envs, usual)
         if (
             settings.envs is None
@@ -217,9 +223,9 @@ class Environments:
         return config.with_run(envs=None)
 
     def _threshold(self, settings: RunSettings) -> float | None:
-        judge = (self.validation or self.training).envs[0]
-        threshold = registered_threshold(judge)
-        if threshold is None or not (reason := departure(judge)):
+        env = (self.validation or self.training).envs[0]
+        threshold = registered_threshold(env)
+        if threshold is None or not (reason := departure(env)):
             return threshold
         if settings.steps is settings.episodes is settings.stop_at is None:
             self.notices.append(
@@ -241,8 +247,9 @@ def _tells_success(env_batch: EnvBatch) -> bool:
 
 
 def playing_settings(folder: RunFolder | None, env: Any, given: Given, also: tuple[str, ...] = ()) -> RunSettings:
-    """A saved run's environment, or `env` in its place. `given` may change it, and the settings named in `also`.
+    """Returns the settings of a saved run's environment, or of `env` in its place.
 
+    `given` may change those, and the settings named in `also`.
     The run's wrappers apply to another environment too. Its arguments do not, unless it has the same name.
     """
     names = (*ENV_SETTINGS, *also)

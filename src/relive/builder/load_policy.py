@@ -6,7 +6,7 @@ from typing import Any
 from relive.agents.registry import AGENTS, find_agent
 from relive.builder.config import Given, check_names, read_config
 from relive.builder.layers import layered
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_command
 from relive.core.files import DamagedFile
 from relive.core.run_dir import RunFolder, as_path
 from relive.envs.spaces import Spaces, action_space_of, space_of
@@ -17,7 +17,7 @@ from relive.settings.convert import Code
 
 
 def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple[PolicyFile, RunFolder | None]:
-    """The policy that a run folder or a file's path means, and the run it belongs to if that is there."""
+    """Returns the policy that a run folder or a file's path means, and the run it belongs to if that is there."""
     path = as_path(run, "The run")
     if path.is_file():
         if which != "best":
@@ -32,7 +32,9 @@ def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple
     except DamagedFile as fault:
         if which not in ("best", "last") or not folder.has_checkpoint:
             raise
-        raise DamagedFile(f"{fault} `relive resume {folder.quoted}` writes it again from the checkpoint.") from fault
+        raise DamagedFile(
+            f"{fault} `{as_command('resume', folder.shown)}` writes it again from the checkpoint."
+        ) from fault
 
 
 def load(
@@ -43,7 +45,7 @@ def load(
     network: Any = None,
     model_network: Any = None,
 ) -> Policy:
-    """The policy of a run folder or a policy file. Nothing named in the run's files is imported or run.
+    """Returns the policy of a run folder or a policy file. Nothing named in the run's files is imported or run.
 
     which: "best", "last", or the step of a validation whose weights were kept.
     encoder, network, model_network: needed only if training said that yours could not be saved as a graph.
@@ -67,7 +69,7 @@ def load(
 def rebuild_policy(
     file: PolicyFile, folder: RunFolder | None, spaces: Spaces, code: Given, trust_config: bool
 ) -> Policy:
-    """Acts with the user's own network: that in `code`, or with `trust_config` the one that the run names."""
+    """Returns a policy with the user's own network: that in `code`, or with `trust_config` the one the run names."""
     from relive.training.compiled_agent import CompiledAgent
 
     if folder is None:
@@ -83,6 +85,7 @@ def rebuild_policy(
     named = [name for name, declared in kind.kinds().items() if declared == Code | None]
     unloaded = [name for name in named if not trust_config or name == "extra_loss"]
     unused = {"heuristic": [0.0]} if stored.get("heuristic", "none") != "none" else {}  # the weights have its values
-    unloaded += ["model_network"] * bool(stored.get("dyna"))  # which acting does without
+    if stored.get("dyna"):  # acting does without its model
+        unloaded.append("model_network")
     settings = layered(kind, stored, dict.fromkeys(unloaded) | unused | code)
     return CompiledAgent(settings, spaces.seen_through(file.obs_spec), 0, "eager", 1).policy_with(file)

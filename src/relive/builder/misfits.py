@@ -102,7 +102,7 @@ def _check_hindsight(agent: AgentSettings, asked: AgentSettings, facts: Facts) -
         return []
     why = why_no_hindsight(agent, facts) or ("with fresh there is no replay buffer to relabel" if agent.fresh else "")
     if why and names:
-        raise ReliveError(f"{names[0]} cannot apply: {why}. Remove it, or see docs/goals.md.")
+        raise ReliveError(f"{names[0]} cannot apply: {why}. Remove it, or see docs/algorithms/her.md.")
     if why and has_goals(facts.spaces):
         return [f"Training without hindsight replay, as {why}. hindsight=false ends this notice."]
     return []

@@ -24,18 +24,18 @@ STAND_INS: dict[Path, Path] = {}  # on another machine: where each of the user's
 
 
 def split(reference: str) -> tuple[str, str]:
-    """The place and the name. The last colon parts them, since a Windows path has one too."""
+    """Returns the file or module, and the name. The last colon separates them, since a Windows path has one too."""
     place, _, name = reference.rpartition(":")
     return place, name
 
 
 def is_reference(text: str) -> bool:
-    """Whether it names code, where it might also be a path."""
+    """Returns whether the text names code, where it might also be a path."""
     return bool(re.fullmatch(r"(.*\.py|[^\W\d][\w.]+):[^\W\d][\w.]*", text)) and not os.path.exists(text)
 
 
 def anchored(reference: str, folder: Path) -> str:
-    """The same reference with its file's path made absolute, so that it works from any folder."""
+    """Returns the reference with its file's path made absolute, so that it works from any folder."""
     place, name = split(reference)
     if not place.endswith(".py"):
         return reference
@@ -43,6 +43,7 @@ def anchored(reference: str, folder: Path) -> str:
 
 
 def load_place(place: str) -> ModuleType:
+    """Returns the module that a `file.py` or a module name means."""
     return _load_file(Path(place).expanduser().resolve()) if place.endswith(".py") else _load_module(place)
 
 
@@ -63,11 +64,12 @@ def load(reference: str, setting: str) -> Any:
 
 
 def resolve(code: Any, setting: str) -> Any:
-    """`code` itself, or what it names."""
+    """Returns `code` itself, or what it names."""
     return load(code, setting) if isinstance(code, str) else code
 
 
 def passed_in_python(*settings: str) -> ReliveError:
+    """Returns the error for stored settings that were Python objects, with how to give them again."""
     in_python = ", ".join(f"{name}=..." for name in settings)
     flags = " ".join(f"--set {name}={'PATH' if name in _PATHS else 'file.py:Name'}" for name in settings)
     tables = [name for name in settings if name.endswith(TABLES)]
@@ -80,7 +82,7 @@ def passed_in_python(*settings: str) -> ReliveError:
 
 
 def name_of(code: Any) -> str:
-    """A reference that rebuilds `code` in another process, or UNNAMED."""
+    """Returns a reference that rebuilds `code` in another process, or UNNAMED."""
     if isinstance(code, str):
         return anchored(code, Path.cwd())
     if not (inspect.isclass(code) or inspect.isfunction(code)):
@@ -138,7 +140,7 @@ def _search_too(folder: str) -> None:
 
 
 def takes(function: Any, arguments: int) -> bool:
-    """Whether it can be called with that many."""
+    """Returns whether the function can be called with that many positional arguments."""
     try:
         inspect.signature(function).bind(*range(arguments))
     except TypeError:

@@ -1,4 +1,4 @@
-"""relive's agents and replay under PyTorch Lightning. docs/lightning.md describes both names."""
+"""relive's agents and replay buffer under PyTorch Lightning. docs/guides/lightning.md describes both names."""
 
 from relive.core.errors import import_extra
 

@@ -1,4 +1,4 @@
-"""A replay as a stream of batches."""
+"""A replay buffer as an iterable dataset of batches."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ _PATIENCE = 100_000  # calls of `collect` that add nothing
 
 
 class Source(Protocol):
-    """As relive.Replay is."""
+    """What batches are sampled from, such as a relive.Replay."""
 
     def __len__(self) -> int: ...
 
@@ -32,7 +32,7 @@ class _Arguments(Settings):
 class ReplayDataset(IterableDataset[dict[str, Any]]):
     """Whole batches, as dicts of tensors with a Batch's names. Use it with DataLoader(dataset, batch_size=None).
 
-    Each is drawn when it is asked for, so it has the latest steps and priorities. From a prioritised replay it has
+    Each is sampled when it is asked for, so it has the latest steps and priorities. From a prioritised replay it has
     `weight`, and the `ids` for update_priorities.
 
     samples_per_epoch: transitions in an epoch, rounded up to whole batches.
@@ -61,7 +61,7 @@ class ReplayDataset(IterableDataset[dict[str, Any]]):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         if get_worker_info():
-            raise ReliveError("A DataLoader's workers would each draw from a stale copy of the replay. Use none.")
+            raise ReliveError("A DataLoader's workers would each sample from a stale copy of the replay. Use none.")
         for _ in range(len(self)):
             self._warm_up()
             sampling = {name: value() if callable(value) else value for name, value in self._sampling.items()}

@@ -45,8 +45,9 @@ _LIGHTNINGS_OWN = (
 
 
 class AgentModule(LightningModule):
-    """`Trainer().fit(AgentModule("CartPole-v1"))`. It takes the environment, agent and settings of `relive.train`.
+    """An agent as a LightningModule: `Trainer().fit(AgentModule("CartPole-v1"))`.
 
+    It takes the environment, agent and settings of `relive.train`.
     Each training step is one update, followed by the environment steps that earn the next. The fit ends when the run
     would. An epoch is `samples_per_epoch` transitions, by default 500 batches, and ends with a validation.
     """
@@ -74,14 +75,16 @@ class AgentModule(LightningModule):
             warnings.warn(notice, stacklevel=2)
         self._compiled, self._settings = parts.learner.compiled, parts.config.run
         self.networks = self._compiled.agent.networks
-        self._counters, self._is_solved, self._has_episode_ended = parts.learner.hyperparameters.counters, False, False
+        self._counters = parts.learner.hyperparameters.counters
+        self._is_solved = False
+        self._has_episode_ended = False
         self._scores = RunningStats(self._settings.info_keys().columns, self._settings.return_smoothing)
         self._latest: dict[str, float] = {}  # of the last episode
         self._validated: dict[str, float] = {}  # the latest validation's means
         self._optimizer_states: list[dict[str, Any]] = []  # from a checkpoint, until the fit starts
         size = len(parts.learner.sampler.ids)
         self._dataset = ReplayDataset(
-            _Draws(parts.learner, self._counters), batch_size=size, collect=self._catch_up,
+            _LearnerSamples(parts.learner, self._counters), batch_size=size, collect=self._catch_up,
             samples_per_epoch=_BATCHES_PER_EPOCH * size if samples_per_epoch is None else samples_per_epoch,
         )  # fmt: skip
         self.configure_optimizers()  # refuses what torch.optim lacks
@@ -236,8 +239,8 @@ class AgentModule(LightningModule):
         progress = (counters.steps, self._parts.actor.level(counters), self._scores.longest_episode)
         is_last = is_due and self._is_finished()
         with failures_unwrapped():
-            for verdict in validator.finish(*progress) if is_last else validator.advance(*progress, is_due):
-                means = episode_means(list(verdict.panel))
+            for result in validator.finish(*progress) if is_last else validator.advance(*progress, is_due):
+                means = episode_means(list(result.panel))
                 self._validated = {f"validation_{name}": value for name, value in means.items()}
         self._is_solved = validator.selector.is_solved
 
@@ -288,8 +291,8 @@ class AgentModule(LightningModule):
             warnings.warn(f"The open episodes end here as truncated: {failure}.", stacklevel=2)
 
 
-class _Draws:
-    """The learner's replay, with its history, hindsight and priorities, as a ReplayDataset's source."""
+class _LearnerSamples:
+    """The learner's sampler, with its frame stacks, HER and priorities, as a ReplayDataset's source."""
 
     def __init__(self, learner: Learner, counters: Counters) -> None:
         self._learner, self._counters = learner, counters

@@ -10,10 +10,12 @@ from relive.engine.update import Update
 
 
 def trained_weights(update: Update) -> list[nn.Parameter]:
+    """Returns the parameters that an update changes."""
     return [weight for weight in update.trains.parameters() if weight.requires_grad]
 
 
 def torch_optimizer(update: Update) -> torch.optim.Optimizer:
+    """Returns the torch.optim equivalent of an update's optimiser."""
     own, weights, rate = update.optimizer, trained_weights(update), update.learning_rate(Counters())
     weight_decay = update.weight_decay(Counters())
     if isinstance(own, Adam):

@@ -1,6 +1,5 @@
 """Settings are frozen dataclasses that describe and check themselves."""
 
-import contextlib
 import dataclasses
 import functools
 import operator
@@ -66,6 +65,9 @@ class _Checked(type):
             if getattr(made, name) is not None and (reason := made.obstacle(name)):
                 remedy = "Remove it" if name in cls.idle else "Remove one of the two"
                 raise ReliveError(f"{name} cannot apply: {reason}. {remedy}.")
+        for name, reason in cls.idle.items():
+            if getattr(made, name) not in (None, cls.describe()[name].default):
+                raise ReliveError(f"{name} cannot apply: {reason}. Remove it.")
         made.check()
         return made
 
@@ -75,6 +77,7 @@ class Settings(metaclass=_Checked):
 
     title: ClassVar[str] = ""  # the heading under which help lists the settings that this class declares
     idle: ClassVar[Mapping[str, str]] = {}  # the inherited settings that it has no use for, and why
+    lists_idle: ClassVar[bool] = False  # its config files list those too, so they are accepted at their defaults
 
     @classmethod
     @functools.cache
@@ -134,7 +137,7 @@ class Settings(metaclass=_Checked):
     @classmethod
     def accepts(cls, name: str) -> bool:
         """Returns whether `name` may be given to this class."""
-        return name in cls.describe() and name not in cls.idle
+        return name in cls.describe() and (cls.lists_idle or name not in cls.idle)
 
     def check(self) -> None:
         """Raises ReliveError for values that do not fit together."""
@@ -147,7 +150,7 @@ class Settings(metaclass=_Checked):
     def obstacle_among(cls, values: Mapping[str, Any], name: str) -> str:
         """Returns `obstacle(name)` for settings that have these converted values, and otherwise their defaults."""
         described = cls.describe()
-        if name in cls.idle:
+        if not cls.accepts(name):
             return cls.idle[name]
         for other, allowed in described[name].only_with.items():
             if (value := values.get(other, described[other].default)) not in allowed:
@@ -175,16 +178,6 @@ class Settings(metaclass=_Checked):
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with these changes."""
         return type(self)(**self.changed() | changes)
-
-    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """A copy with these values for the settings that were not stated, as far as they fit those that were."""
-        settings, described = self, self.describe()
-        for name, value in defaults.items():
-            stated = {key: old for key, old in settings.stated().items() if old is not None or not described[key].auto}
-            if name in described and name not in stated:
-                with contextlib.suppress(ReliveError):
-                    settings = type(self)(**stated | {name: value})
-        return settings
 
     def filled(self, **automatic: Any) -> Self:
         """A copy with these values for the settings that apply and were left open."""

@@ -24,7 +24,7 @@ class Mismatch(Exception):
 
 
 def parse_literal(text: str) -> Any:
-    """Text as a TOML or Python literal, or as itself if it is neither."""
+    """Returns text as a TOML or Python literal, or as itself if it is neither."""
     with contextlib.suppress(tomllib.TOMLDecodeError):
         value = tomllib.loads(f"value = {text}")["value"]
         if isinstance(value, bool | int | float | str | list | dict):  # not a date: that stays text
@@ -35,7 +35,7 @@ def parse_literal(text: str) -> Any:
 
 
 def convert(value: Any, kind: Any) -> Any:
-    """`value` as a `kind`, or Mismatch."""
+    """Returns `value` as the type `kind`, or raises Mismatch."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return _convert_union(value, arguments)

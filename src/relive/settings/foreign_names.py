@@ -1,4 +1,4 @@
-"""What other libraries' names are called here."""
+"""The settings that other libraries' names, and the field's usual terms, stand for."""
 
 # Usual names that are spelled too differently from ours to be found as the nearest.
 SYNONYMS = {

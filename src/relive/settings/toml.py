@@ -11,8 +11,7 @@ import tomli_w
 
 from relive.core.errors import ReliveError
 from relive.core.import_paths import UNNAMED
-from relive.core.migrations import UNSAID as UNSAID
-from relive.core.migrations import upgraded_config
+from relive.core.migrations import UNSAID, upgraded_config
 from relive.settings.convert import parse_literal
 
 FORMAT = 3
@@ -28,11 +27,12 @@ _PATH = re.compile(r"[A-Za-z]:[\b\t\n\f\r\\].*|.*\w\.[A-Za-z]\w{0,10}(:\w+)?", r
 
 
 def setting_name(key: str) -> str:
+    """Returns a key as settings spell it: lower case, with underscores."""
     return key.strip().lower().replace("-", "_")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """The file's settings under their proper names, not yet checked."""
+    """Returns the file's settings under their proper names, not yet checked."""
     try:
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content))
@@ -53,7 +53,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         if setting_name(key) in settings:
             raise ReliveError(f"{path} sets {setting_name(key)} twice. Keep one.")
         settings[setting_name(key)] = _as_meant(value, f"In {path}, a backslash in {key}", is_nested=False)
-    is_from_a_run, version = "format" in settings, settings.pop("format", FORMAT)
+    is_from_a_run = "format" in settings
+    version = settings.pop("format", FORMAT)
     if version not in list(UNSAID):
         raise ReliveError(f"{path} has format {version}, and this relive reads up to format {FORMAT}. Upgrade relive.")
     return upgraded_config(version, settings) if is_from_a_run else settings
@@ -89,7 +90,7 @@ def _advice(text: str, error: Exception) -> str:
 
 
 def toml_text(sections: dict[str, dict[str, Any]], notes: dict[str, str]) -> str:
-    """One flat table under commented headings. A setting in `notes` is written as a comment."""
+    """Returns one flat table under commented headings. A setting in `notes` is written as a comment."""
     lines = [f"format = {FORMAT}"]
     for heading, settings in sections.items():
         lines += ["", f"# {heading}"]
@@ -99,7 +100,7 @@ def toml_text(sections: dict[str, dict[str, Any]], notes: dict[str, str]) -> str
 
 
 def storable(value: Any) -> Any:
-    """`value` if TOML can hold it, else as Python text that reads back the same, else UNNAMED."""
+    """Returns `value` if TOML can hold it, else as Python text that reads back the same, else UNNAMED."""
     if not _is_plain(value):
         return UNNAMED
     if _is_plain(value, toml_only=True):

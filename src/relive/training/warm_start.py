@@ -1,4 +1,4 @@
-"""Starts a new run from what another has learned."""
+"""Warm start: loads another run's weights, and optionally its optimiser and replay buffer, into a new run."""
 
 from pathlib import Path
 
@@ -22,8 +22,10 @@ from relive.training.storage.checkpoints import Checkpoints
 
 
 def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, policy: PolicyFile) -> list[str]:
-    """Counters and schedules start afresh. Returns notices."""
-    source, compiled, buffer = as_path(settings.warm_start, "warm_start"), learner.compiled, learner.buffer
+    """Loads the source run's state into the learner, and returns notices. Counters and schedules start afresh."""
+    source = as_path(settings.warm_start, "warm_start")
+    compiled = learner.compiled
+    buffer = learner.buffer
     needs_checkpoint = settings.warm_start_optimizer or settings.warm_start_replay
     try:
         compiled.set_weights(policy.weights, f"warm_start {source}")
@@ -69,13 +71,14 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         for sampler_part in learner.sampler.parts:
             sampler_part.on_refill()
         if (dropped := state["replay"]["end"] - state["replay"]["oldest"] - buffer.capacity) > 0:
-            notices.append(f"The oldest {dropped:,} rows of that replay did not fit in replay_capacity.")
+            notices.append(f"The oldest {dropped:,} rows of that replay buffer did not fit in replay_capacity.")
     if settings.warm_start_optimizer:
         _check_same_optimizer(state["settings"], agent)
+        # These stay this run's own, as they depend on its seed and its environments.
         own = {
             "generator": compiled.state_dict()["generator"].copy(),
             "agent": compiled.agent.state_dict(),
-        }  # for this run's streams
+        }
         compiled.load_state_dict(state["model"] | own, f"warm_start {source}")
         for updater in compiled.updaters:
             updater.syncs = 0
@@ -87,7 +90,7 @@ def _stores_alike(ours: ObservationSpec, theirs: ObservationSpec) -> bool:
 
 
 def _what_differs(source: Path, agent: AgentSettings, names: tuple[str, ...]) -> str:
-    """A sentence on those of these settings that are not as in the run's config, if it is at hand."""
+    """Returns a sentence on those of these settings that are not as in the run's config, if it is at hand."""
     names = tuple(name for name in names if name in agent.describe())
     try:
         stored = read_toml(RunFolder(source if source.is_dir() else source.parent).config)

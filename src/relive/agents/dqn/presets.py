@@ -1,6 +1,6 @@
-"""Named sets of the Q-learner's settings. Whatever the user states takes their place.
+"""Named sets of DQN's settings. Whatever the user states takes their place.
 
-docs/presets.md names the sources in full. The papers count emulator frames, four of which make a step.
+docs/algorithms/dqn.md names the sources in full. The papers count emulator frames, four of which make a step.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Preset:
+    """A named set of DQN's settings."""
+
     help: str
     settings: dict[str, Any]
     # For a paper's agent: what it does with images. relive's own defaults for images then do not apply.
@@ -60,22 +62,26 @@ _NATURE = _SHARED | {
     "rmsprop_epsilon_in_root": True,
 }
 # From the text of Hessel et al. (2018), where no other source is named.
-_RAINBOW_ATARI = _SHARED | _RAINBOW | {
-    "dueling_streams": True,
-    "n_step": 3,
-    "warmup_steps": 20_000,  # 80,000 frames
-    "target_sync_steps": 8_000,  # DQN Zoo: 32,000 frames
-    "learning_rate": 2.5e-4 / 4,
-    "adam_epsilon": 1.5e-4,
-    "gradient_clip_norm": 10.0,  # DQN Zoo
-    "priority_alpha": 0.5,
-    "priority_beta": 0.4,
-    "noise": "factorized",
-    "noise_sigma": 0.5,
-    "atoms": 51,  # DQN Zoo
-    "value_min": -10.0,
-    "value_max": 10.0,
-}  # fmt: skip
+_RAINBOW_ATARI = (
+    _SHARED
+    | _RAINBOW
+    | {
+        "dueling_streams": True,
+        "n_step": 3,
+        "warmup_steps": 20_000,  # 80,000 frames
+        "target_sync_steps": 8_000,  # DQN Zoo: 32,000 frames
+        "learning_rate": 2.5e-4 / 4,
+        "adam_epsilon": 1.5e-4,
+        "gradient_clip_norm": 10.0,  # DQN Zoo
+        "priority_alpha": 0.5,
+        "priority_beta": 0.4,
+        "noise": "factorized",
+        "noise_sigma": 0.5,
+        "atoms": 51,  # DQN Zoo
+        "value_min": -10.0,
+        "value_max": 10.0,
+    }
+)
 # What van Hasselt et al. (2019) changed, as Dopamine's DER.gin and Kaixhin's Rainbow have it.
 _DER = {name: value for name, value in _RAINBOW_ATARI.items() if name != "target_sync_steps"} | {
     "n_step": 20,  # Kaixhin; Dopamine notes that its own 10 is a later change
@@ -86,7 +92,7 @@ _DER = {name: value for name, value in _RAINBOW_ATARI.items() if name != "target
     "target_sync_updates": 2_000,  # both
     "learning_rate": 1e-4,  # both
 }
-# Ours, but for the three floors of epsilon and their chances, which are the paper's.
+# Ours, but for the three floors of epsilon and their probabilities, which are the paper's.
 _N_STEP_Q = {
     "fresh": True,
     "n_step": 5,
@@ -99,7 +105,7 @@ _ATARI_STEPS = 50_000_000  # 200 million frames
 
 PRESETS = {
     "rainbow": Preset("All six of Rainbow's extensions over relive's defaults.", _RAINBOW),
-    "n-step-q": Preset("Asynchronous n-step Q-learning, with no replay, after Mnih et al. (2016).", _N_STEP_Q),
+    "n-step-q": Preset("Asynchronous n-step Q-learning, with no replay buffer, after Mnih et al. (2016).", _N_STEP_Q),
     "nature-dqn": Preset("DQN as in Mnih et al. (2015).", _NATURE, _SCREEN, _ATARI_STEPS),
     "rainbow-atari": Preset("Rainbow as in Hessel et al. (2018).", _RAINBOW_ATARI, _SCREEN, _ATARI_STEPS),
     "der": Preset(

@@ -1,20 +1,11 @@
 """The settings of A2C and A3C. docs/algorithms/on-policy.md gives the reasons for the defaults."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from relive.agents.settings.network import NetworkSettings
-from relive.core.errors import ReliveError
+from relive.agents.settings.target_network import TargetNetworkSettings
 from relive.settings.base import setting
-
-_NO_TARGETS = "it has no target network"
-_NO_USE = {
-    **dict.fromkeys(("tau", "target_sync_steps", "target_sync_updates", "target_sync_episodes"), _NO_TARGETS),
-    "clamp_targets": _NO_TARGETS,
-    "cut_n_step": "importance weights end its returns",
-    "warmup_steps": "it learns only from its own policy's steps",
-    "logic_epsilon": "it explores by its own policy",
-    "fresh": "it learns only from the latest steps",
-}
 
 
 class A3C(NetworkSettings):
@@ -23,8 +14,17 @@ class A3C(NetworkSettings):
     title: ClassVar[str] = "A2C and A3C"
 
     is_on_policy: ClassVar[bool] = True
+    idle: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys((*TargetNetworkSettings.describe(), "clamp_targets"), "a3c has no target network"),
+        "cut_n_step": "importance weights end a3c's returns",
+        "warmup_steps": "a3c learns only from its own policy's steps",
+        "logic_epsilon": "a3c explores by its own policy",
+        "fresh": "a3c is always on-policy",
+    }
+    lists_idle: ClassVar[bool] = True
 
     fresh: bool = NetworkSettings.override("fresh", True)
+    warmup_steps: int | None = NetworkSettings.override("warmup_steps", 0)
     n_step: int = NetworkSettings.override("n_step", 8, at_most=256)
     batch_size: int = NetworkSettings.override("batch_size", 64)
     hidden: tuple[int, ...] = NetworkSettings.override("hidden", (64, 64))
@@ -36,11 +36,3 @@ class A3C(NetworkSettings):
     importance_clip: float = setting(
         1.0, "V-trace's truncation of the importance weights, which correct for an actor's older policy.", at_least=1
     )
-
-    def check(self) -> None:
-        super().check()
-        changed = self.changed()
-        if name := next(
-            (name for name in _NO_USE if name in changed and (name, changed[name]) != ("warmup_steps", 0)), None
-        ):
-            raise ReliveError(f"{name} cannot apply to a3c: {_NO_USE[name]}. Remove it.")

@@ -24,7 +24,8 @@ from relive.training.scaling_settings import ScalingSettings
 from relive.training.settings import RunSettings
 
 MOST_WAITING_STEPS = 100_000
-_WORRYING_SHARE, _ENOUGH_TO_JUDGE = 0.25, 1000  # of steps dropped
+_WORRYING_SHARE = 0.25  # of steps dropped
+_ENOUGH_TO_JUDGE = 1000
 _MOST_UNWRITTEN_EPISODES = 10_000
 _AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml holds
 _FOR_ENVIRONMENTS = (
@@ -35,6 +36,8 @@ _FOR_ENVIRONMENTS = (
 
 
 class OnlineSettings(Settings):
+    """The arguments that `relive.Online` has beyond a run's settings, declared here to be checked alike."""
+
     auto_learn: bool = setting(True, "")
     max_wait_steps: int | None = setting(None, "", at_least=1)
     max_wait_seconds: float | None = setting(None, "", above=0)
@@ -43,6 +46,8 @@ class OnlineSettings(Settings):
 
 
 class LiveRun:
+    """A run whose steps come from the caller's program. Hold `lock` around every call."""
+
     def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
         from relive.builder.actors import stream_policy_for
         from relive.builder.build import assemble
@@ -80,6 +85,7 @@ class LiveRun:
         self.lock = threading.RLock()
 
     def check_open(self) -> None:
+        """Raises ReliveError if the run is closed or has failed."""
         if self._closing is None or self._failure:
             raise ReliveError(
                 f"This agent {self._failure or 'is closed'}. To go on from its last checkpoint, "
@@ -87,12 +93,13 @@ class LiveRun:
             )
 
     def note_change(self) -> None:
-        """Before a user acts or leaves."""
+        """Records that the state has moved past the last checkpoint. Call it before a user acts or leaves."""
         if self.actor.is_as_saved:
             self._tickets.outrun()
             self.actor.is_as_saved = False
 
     def store(self) -> None:
+        """Moves the completed steps into the replay buffer, and logs the finished episodes."""
         pending, loop = self.actor.pending, self.loop
         buffer = loop.learner.buffer
         buffer.allow_streams(pending.counts.streams)
@@ -107,10 +114,11 @@ class LiveRun:
             loop.logger.state_dict()  # which writes the rows out
 
     def updates_due(self) -> int:
+        """Returns how many updates the replay ratio allows now."""
         return self.loop.learner.replay_ratio.updates_due(self.loop.counters, False)
 
     def learn_once(self) -> int:
-        """One update, if one is due."""
+        """Does one update if one is due, and returns how many were done."""
         counters, before = self.loop.counters, self.loop.counters.updates
         try:
             self.loop.learner.learn(counters, False, most=1)
@@ -120,6 +128,7 @@ class LiveRun:
         return counters.updates - before
 
     def keep_up(self) -> None:
+        """Does the periodic tasks that are due, such as logging and checkpoints."""
         counts, loop = self.actor.pending.counts, self.loop
         if counts.dropped > max(_ENOUGH_TO_JUDGE, _WORRYING_SHARE * counts.given):
             loop.notify(
@@ -129,6 +138,7 @@ class LiveRun:
         loop.keep_up()
 
     def policy(self) -> Policy:
+        """Returns the policy as of the latest update."""
         loop, compiled = self.loop, self.loop.compiled
         if not self._policy or self._policy[0] != loop.counters.updates:
             file = compiled.policy_file(compiled.weights(), self.actor.level(loop.counters), loop.counters.steps)
@@ -137,11 +147,12 @@ class LiveRun:
         return self._policy[1]
 
     def save(self) -> None:
+        """Writes a checkpoint."""
         self.store()
         self.loop.save()
 
     def rescue(self) -> None:
-        """When a signal may end the program. Its own handler must run whatever happens here."""
+        """Saves when a signal may end the program. It never raises, as the signal's own handler must still run."""
         if self._closing is not None and not self._failure and self.loop.folder.is_run:
             try:
                 self.save()
@@ -150,7 +161,7 @@ class LiveRun:
                     os.write(2, f"{self.loop.folder.shown} could not be saved. {error}\n".encode())
 
     def close(self, writes_report: bool = True) -> None:
-        """If saving fails it stays open, so that the cause can be mended."""
+        """Saves and closes. If saving fails it stays open, so that the cause can be fixed."""
         if self._closing is None:
             return
         if not self._failure:
@@ -163,7 +174,7 @@ class LiveRun:
                 self.loop.notify(warning)
 
     def abandon(self, process: int) -> None:
-        """When its Online is collected, or Python exits. Another thread may still be at work in it."""
+        """Closes when its Online is collected, or Python exits. Another thread may still be at work in it."""
         if process == os.getpid() and self.lock.acquire(timeout=60):
             try:
                 self._failure = self._failure or ("" if self.loop.folder.is_run else "has lost its folder")

@@ -33,7 +33,7 @@ _LONGEST_HOLD = 20
 
 
 class PretrainingData:
-    """`given` holds the settings of the environment. `logged` is fitted to `spaces`, which `check` sees before play."""
+    """A dataset for pretraining, and its spaces. `given` holds the environment's settings; `check` runs before play."""
 
     dataset: Dataset
     spaces: Spaces
@@ -87,7 +87,7 @@ class PretrainingData:
 
 
 def _held_random(env_batch: EnvBatch) -> Player:
-    """Half of the episodes hold each random action for a while, as single ones seldom get far from the start."""
+    """Returns a random policy that repeats its actions in half of the episodes, as single ones seldom get far."""
     actions, observation = env_batch.spaces.actions, env_batch.peek(0)
     is_masked = actions.is_discrete and Masks(env_batch).find(0, observation, env_batch.start_info(0)) is not None
 

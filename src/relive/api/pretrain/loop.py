@@ -1,4 +1,4 @@
-"""Trains one aid by itself, on gathered experience, with a part of that held out."""
+"""Pretrains one auxiliary module on collected experience, with a part of that held out."""
 
 import contextlib
 import dataclasses
@@ -29,31 +29,40 @@ from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import in_float32
 
-HELD_OUT_SHARE, _FEWEST_EPISODES, _FEWEST_STEPS = 0.1, 10, 20
-_WARMUP_SHARE, _LAST_RATE_SHARE, _SETTLED_SCALES_AT = 0.02, 0.002, 200
+HELD_OUT_SHARE = 0.1
+_FEWEST_EPISODES = 10
+_FEWEST_STEPS = 20
+_WARMUP_SHARE = 0.02
+_LAST_RATE_SHARE = 0.002
+_NORMALIZER_BATCHES = 200
 Kind = TypeVar("Kind", bound=Auxiliary)
 
 
 def new_file(out: Any) -> Path:
+    """Returns `out` as a path, unless it or its picture exists already."""
     path = output_path(out, "out", ".safetensors")
     for taken in filter(Path.exists, (path, path.with_suffix(".png"))):
         raise ReliveError(f"{taken} exists already. Remove it, or choose another out.")
     return path
 
 
-def falling_rates(start: float, updates: int) -> Schedule:
-    """A short rise lets the rate be high, and the long fall gives the last digits."""
+def cosine_with_warmup(start: float, updates: int) -> Schedule:
+    """Returns a learning rate schedule: a short warm-up allows a high rate, and a long decay gives precision."""
     return Schedule([(0, start / 10), (_WARMUP_SHARE * updates, start), (updates, _LAST_RATE_SHARE * start)], "cosine")
 
 
 class Pretraining(Generic[Kind]):
+    """An auxiliary module with its training steps in `buffer`, and the rest in `held_out`."""
+
     def __init__(self, dataset: Dataset, spaces: Spaces, make: Callable[[], Kind], seed: int) -> None:
         if (steps := int(dataset.is_step.sum())) < _FEWEST_STEPS:
             raise ReliveError(f"There are only {steps} steps, too few to hold any out. Give at least {_FEWEST_STEPS}.")
         with torch.random.fork_rng(devices=[]), in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             self.auxiliary = make()
-        self._updater, self._obs_spec, self._seed = Updater(self.auxiliary.updates[0]), spaces.obs_spec, seed
+        self._updater = Updater(self.auxiliary.updates[0])
+        self._obs_spec = spaces.obs_spec
+        self._seed = seed
         self.engine = Engine(self.auxiliary.networks, "auto", 1, derive_seed(seed, "network noise"))
         is_held_out = _held_out(dataset, seed)
         self.buffer = self._stored(_part(dataset, ~is_held_out), spaces, is_learned=True)
@@ -68,9 +77,10 @@ class Pretraining(Generic[Kind]):
         return buffer
 
     def run(self, updates: int, progress: bool) -> None:
+        """Fits the normalisers, and then does that many gradient updates."""
         generator, updater = new_generator(derive_seed(self._seed, "replay")), self._updater
         sampler = Sampler(NStepReader(self.buffer, updater.update.own_rows, NStepSpec(1.0), self._obs_spec), generator)
-        for _ in range(_SETTLED_SCALES_AT):
+        for _ in range(_NORMALIZER_BATCHES):
             self.auxiliary.see(sampler.sample())
         self.auxiliary.prepare()
         updater.compile(self.engine, sampler.batch)
@@ -82,6 +92,7 @@ class Pretraining(Generic[Kind]):
                 updater.step(Counters(steps=done, updates=done))
 
     def weights(self) -> Arrays:
+        """Returns a copy of the weights, by name."""
         return {name: tensor.detach().numpy().copy() for name, tensor in self.engine.tensors().items()}
 
 

@@ -1,4 +1,4 @@
-"""`train_model` and `train_vae`: the two aids that can be trained alone, and saved for later runs."""
+"""`train_model` and `train_vae`: pretrain a dynamics model or a VAE, and save it for later runs."""
 
 import dataclasses
 import os
@@ -28,7 +28,7 @@ class Pretrained:
     path: Path
     picture: Path  # of what it makes of the held-out steps
     steps: int  # real ones, those held out too
-    errors: dict[str, float]  # on the held-out steps; docs/models.md and vae.md name them
+    errors: dict[str, float]  # on the held-out steps; docs/algorithms/model-based.md and vae.md name them
 
 
 def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
@@ -37,30 +37,30 @@ def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **sett
     It learns from `steps` of random play in `env`, from the play of a saved `policy`, or from `data`.
     settings: any that `relive model --help` lists.
     """
-    asked, given = _parted(ModelTraining, settings)
+    asked, given = _split(ModelTraining, settings)
 
     from relive.agents.auxiliary.dynamics.data_range import survey
     from relive.agents.auxiliary.dynamics.model import Dynamics
     from relive.agents.auxiliary.files import ModelFile
-    from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
+    from relive.api.pretrain.loop import Pretraining, cosine_with_warmup, new_file
     from relive.evaluation.model_error import judge
     from relive.reporting.figures.model_predictions import predictions_png
 
-    path, gathered = new_file(out), PretrainingData(env, asked, given)
-    spaces = gathered.spaces.seen_through(
-        dataclasses.replace(gathered.spaces.obs_spec, masked=gathered.dataset.mask is not None)
+    path, collected = new_file(out), PretrainingData(env, asked, given)
+    spaces = collected.spaces.seen_through(
+        dataclasses.replace(collected.spaces.obs_spec, masked=collected.dataset.mask is not None)
     )
-    rates = falling_rates(asked.model_learning_rate, asked.updates)
-    work = Pretraining(gathered.dataset, spaces, lambda: Dynamics(asked, spaces, rates), asked.seed)
+    rates = cosine_with_warmup(asked.model_learning_rate, asked.updates)
+    work = Pretraining(collected.dataset, spaces, lambda: Dynamics(asked, spaces, rates), asked.seed)
     work.run(asked.updates, progress)
 
     weights, data_range = work.weights(), survey(work.buffer)
-    data_range = dataclasses.replace(data_range, time_limit=gathered.time_limit or data_range.time_limit)
+    data_range = dataclasses.replace(data_range, time_limit=collected.time_limit or data_range.time_limit)
     graph, hidden = work.auxiliary.graph(work.engine, weights), asked.model_hidden
     ModelFile(spaces, None if asked.model_network else hidden, weights, graph, data_range).save(path)
     errors, comparisons = judge(work.auxiliary, work.engine, work.held_out, work.buffer)
     write_atomically(picture := path.with_suffix(".png"), predictions_png(comparisons, path.stem))
-    return Pretrained(path, picture, int(gathered.dataset.is_step.sum()), errors)
+    return Pretrained(path, picture, int(collected.dataset.is_step.sum()), errors)
 
 
 def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
@@ -69,31 +69,31 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     It learns from `steps` of random play in `env`, from the play of a saved `policy`, or from `data`.
     settings: any that `relive vae --help` lists.
     """
-    asked, given = _parted(VaeTraining, settings)
+    asked, given = _split(VaeTraining, settings)
 
     from relive.agents.auxiliary.vae.module import SHOWN_FRAMES, VaeModule
-    from relive.api.pretrain.loop import Pretraining, falling_rates, new_file
+    from relive.api.pretrain.loop import Pretraining, cosine_with_warmup, new_file
     from relive.builder.auxiliary import check_alike
     from relive.reporting.figures.reconstructions import frames_png
 
     def images_in(source: PretrainingData) -> tuple[Any, Any]:
         layout, space = asked.image_layout or source.metadata.get("image_layout"), source.spaces.observation_space
         if not (images := find_images(source.spaces, layout)):
-            raise ReliveError(f"There is no image in {space}. docs/pixels.md says what counts as one.")
+            raise ReliveError(f"There is no image in {space}. docs/algorithms/images.md says what counts as one.")
         return images, layout
 
-    path, gathered = new_file(out), PretrainingData(env, asked, given, check=images_in)
-    spaces, (images, layout) = gathered.spaces, images_in(gathered)
+    path, collected = new_file(out), PretrainingData(env, asked, given, check=images_in)
+    spaces, (images, layout) = collected.spaces, images_in(collected)
     resize = asked.resize or usual_size(dataclasses.replace(spaces.obs_spec, images=images))
     images = find_images(spaces, layout, asked.grayscale, resize)
-    if bears_rounding(spaces, images, gathered.dataset.observation):
+    if bears_rounding(spaces, images, collected.dataset.observation):
         images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)
     obs_spec = dataclasses.replace(spaces.obs_spec, images=images)
     check_alike(obs_spec)
-    rates = falling_rates(asked.vae_learning_rate, asked.updates)
+    rates = cosine_with_warmup(asked.vae_learning_rate, asked.updates)
     spaces = spaces.seen_through(obs_spec)
     work = Pretraining(
-        gathered.dataset, spaces, lambda: VaeModule(asked, obs_spec, asked.image_encoder, rates), asked.seed
+        collected.dataset, spaces, lambda: VaeModule(asked, obs_spec, asked.image_encoder, rates), asked.seed
     )
     work.run(asked.updates, progress)
     work.auxiliary.file(work.weights()).save(path)
@@ -101,17 +101,17 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     frames = work.held_out.observation[work.auxiliary.frame.name][: work.held_out.rows]
     frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), _MOST_JUDGED_FRAMES)).astype(int)]
     pairs = work.auxiliary.reconstructions(work.engine, frames)
-    error, spread = (
+    error, variance = (
         float(np.square(frames - guess, dtype=float).mean()) for guess in (pairs["decoded"], frames.mean(0))
     )
     shown = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).astype(int)
     write_atomically(picture := path.with_suffix(".png"), frames_png(frames[shown], pairs["decoded"][shown]))
-    errors = {"reconstruction": error, "mean_frame": spread}
-    return Pretrained(path, picture, int(gathered.dataset.is_step.sum()), errors)
+    errors = {"reconstruction": error, "mean_frame": variance}
+    return Pretrained(path, picture, int(collected.dataset.is_step.sum()), errors)
 
 
-def _parted(kind: Any, settings: Given) -> tuple[Any, Given]:
-    """Its own settings, and the environment's."""
+def _split(kind: Any, settings: Given) -> tuple[Any, Given]:
+    """Returns the module's own settings, and the environment's."""
     own: type[Settings] = kind
     known = [*own.describe(), *ENV_NAMES]
     if unknown := sorted(settings.keys() - set(known)):

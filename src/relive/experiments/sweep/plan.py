@@ -70,7 +70,7 @@ def _split_values(text: str, option: str) -> Iterator[str]:
 
 
 def make_plan(base: Given, given: Given, grid: dict[str, list[str]], seeds: int) -> Plan:
-    """Seeds are the outer loop, so a sweep that is cut short has tried every combination alike."""
+    """Returns the runs of a sweep. Seeds are the outer loop, so one cut short has tried every combination alike."""
     count = math.prod(map(len, grid.values()))
     if count * seeds > _MOST_RUNS:
         raise ReliveError(
@@ -149,7 +149,7 @@ def _check_what_is_named(config: Config) -> None:
 
 
 def _fitted(config: Config, checked_environments: dict[str, Spaces | None]) -> Config:
-    """With the agent that the spaces choose."""
+    """Returns the config with the agent that the spaces choose."""
     names = (*ENV_SETTINGS, "validation", "validation_env", "validation_env_kwargs", "data", "data_columns")
     environment = repr([getattr(config.run, name) for name in names] + [config.is_offline])
     if environment not in checked_environments:

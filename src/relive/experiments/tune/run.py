@@ -34,7 +34,7 @@ def tune(
     jobs: int | None = None,
     notify: Callable[[str], object] = print,
 ) -> TuneResult:
-    """`given` holds settings as for `train`. It goes on where it stopped, and more `trials` extend it."""
+    """Runs or resumes a hyperparameter search. `given` holds settings as for `train`, and more `trials` extend it."""
     base, given, out, deadline, address = read_request(given, config)
     if address:
         raise ReliveError("ray_address cannot apply: tune runs on one machine. Remove it, or use relive sweep.")
@@ -71,7 +71,7 @@ def tune(
 
 
 def _is_pinned(key: str, start: Given) -> bool:
-    """Whether it varies the training environment alone."""
+    """Returns whether the key varies the training environment alone."""
     name, _, entry = key.partition(".")
     if "validation_env" in start:
         return name in ("env", "env_kwargs")

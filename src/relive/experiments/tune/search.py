@@ -39,11 +39,14 @@ class Confirmation:
 
     @property
     def mean_score(self) -> float:
+        """The mean over the seeds; minus infinity if any run failed."""
         return statistics.fmean(self.scores) if all(map(math.isfinite, self.scores)) else -math.inf
 
 
 @dataclass
 class TuneResult:
+    """How a search ended, and what it chose."""
+
     folder: Path
     trials: list[Trial]
     stopped: Literal["done", "max_minutes", "interrupted", "failed"]
@@ -57,18 +60,19 @@ class TuneResult:
 
 
 class Search:
-    """Its runs are those of a sweep whose plan grows."""
+    """Runs a study's trials, as a sweep whose plan grows."""
 
     def __init__(
         self, base: Given, given: Given, folder: RunFolder, study: Study, notify: Callable[[str], object]
     ) -> None:
         self._base, self._given, self._folder, self._study, self._notify = base, given, folder, study, notify
         self._runs, self._steps = SweepFolder(folder.shown / RUNS), study.start["steps"]
-        if study.best is None:  # all that failed may have had one cause, which has since been mended
+        if study.best is None:  # all that failed may have had one cause, which has since been fixed
             for trial in study.trials:
                 trial.status, trial.cause = "unfinished", ""
 
     def opening_words(self, trials: int, jobs: int) -> str:
+        """Returns the message that opens or resumes the search."""
         done = sum(trial.status != "unfinished" for trial in self._study.trials)
         space = "".join(f"\n  {key}={','.join(values)}" for key, values in self._study.space.items())
         start = f"Going on with {self._folder.shown}, after {done:,} of" if done else f"Tuning in {self._folder.shown}:"
@@ -76,10 +80,12 @@ class Search:
 
     @property
     def is_hopeless(self) -> bool:
+        """Whether several trials have failed and none has finished."""
         failures = sum(trial.status == "failed" for trial in self._study.trials)
         return self._study.best is None and failures >= _FAILURES_TO_GIVE_UP
 
     def try_settings(self, count: int, jobs: int, must_stop: Callable[[], bool]) -> None:
+        """Runs trials until there are `count`, `jobs` at a time."""
         trials = self._study.trials
         left = [
             one for one in range(max(count, len(trials))) if one >= len(trials) or trials[one].status == "unfinished"
@@ -128,7 +134,7 @@ class Search:
             self._notify(f"Trial {index} {outcome}: {described(trial)}{detail}")
 
     def confirm(self, best: int, seeds: int, jobs: int, must_stop: Callable[[], bool], result: TuneResult) -> None:
-        """The best of many scores is partly luck, so it must beat the first trial's settings again."""
+        """Fills in `result`. The best of many scores is partly luck, so it must beat the first trial on new seeds."""
         self._notify(f"Trying trial 0{f' and trial {best}' if best else ''} on {counted(seeds, 'fresh seed')}.")
         names = {one: self._plan_runs("confirm", one, FRESH_SEEDS, seeds) for one in sorted({0, best})}
         every_name = [name for runs in names.values() for name in runs]
@@ -194,6 +200,7 @@ class Search:
 
 
 def described(trial: Trial) -> str:
+    """Returns a trial's values in words."""
     return " ".join(f"{key}={text}" for key, text in trial.values.items()) or "the settings as given"
 
 

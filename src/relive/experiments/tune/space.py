@@ -27,16 +27,19 @@ _RANGE = re.compile(rf"({_NUMBER})\s*\.\.\s*({_NUMBER})")
 
 @dataclass(frozen=True)
 class Range:
+    """An interval to sample a setting from."""
+
     low: float
     high: float
     is_whole: bool
 
     @property
     def is_logarithmic(self) -> bool:
+        """Whether it is sampled log-uniformly."""
         return self.low > 0 and self.high >= 10 * self.low
 
     def text(self, value: float) -> str:
-        """Three digits, as more would only look precise, unless the range is too narrow for that."""
+        """Returns a value as `--set` takes it: to three digits, unless the range is too narrow for that."""
         digits = 3 + int(math.log10(max(1, abs(value) / (self.high - self.low))))
         return str(int(value)) if self.is_whole else repr(min(max(float(f"{value:.{digits}g}"), self.low), self.high))
 
@@ -45,6 +48,7 @@ Space = dict[str, list[str]]  # for each setting, its choices as they were typed
 
 
 def as_range(values: Sequence[str]) -> Range | None:
+    """Returns the range that `LOW..HIGH` means, or None if the values are choices."""
     found = _RANGE.fullmatch(values[0]) if len(values) == 1 else None
     if not found:
         return None
@@ -52,7 +56,7 @@ def as_range(values: Sequence[str]) -> Range | None:
 
 
 def make_space(base: Given, given: Given, over: Sequence[str]) -> Space:
-    """Refuses any value that no run could start with."""
+    """Returns the search space, and refuses any value that no run could start with."""
     if over:
         space = parse_grid(over)
         for key, values in space.items():

@@ -15,11 +15,15 @@ from relive.reporting.load_runs import Record
 from relive.reporting.sweep_index import load_json, save_json
 
 MARKS = 10  # a run is compared with the others at each tenth of its steps
-_FIRST_PRUNING_MARK, _FEWEST_TO_PRUNE_BY, _RANDOM_TRIALS = 2, 3, 5
+_FIRST_PRUNING_MARK = 2
+_FEWEST_TO_PRUNE_BY = 3
+_RANDOM_TRIALS = 5
 
 
 @dataclass
 class Trial:
+    """One set of values, and how its run went."""
+
     values: dict[str, str]  # as --set takes them. The first trial has none: it is the settings as they were given
     status: Literal["unfinished", "finished", "pruned", "failed"] = "unfinished"
     curve: list[float] = field(default_factory=list)
@@ -28,7 +32,7 @@ class Trial:
 
 
 def curve_of(record: Record, steps: int, is_over: bool) -> list[float]:
-    """The return at each mark that the run has passed. A run that reached stop_at keeps its final return."""
+    """Returns the return at each mark that the run has passed. A run that reached stop_at keeps its final return."""
     marks = np.arange(1, MARKS + 1) * steps / MARKS
     if record.settings["validation"]:
         logged_steps, returns = record.validations.points("validation_return")
@@ -43,17 +47,18 @@ def curve_of(record: Record, steps: int, is_over: bool) -> list[float]:
 
 
 def final_return(record: Record) -> float:
+    """Returns the saved policy's validation return, or the last training return if it had no validation."""
     return record.validated("return") if record.settings["validation"] else record.final("return")
 
 
 def score_of(record: Record, steps: int) -> float:
-    """Half where the run ended and half its mean on the way, so that of two that end alike the sooner wins."""
+    """Returns the mean of the final return and the learning curve's mean, so that faster learning breaks a tie."""
     curve = curve_of(record, steps, is_over=True)
     return (final_return(record) + float(np.mean(curve))) / 2 if curve else math.nan
 
 
 class Study:
-    """Optuna is told all the trials afresh for each question, so a resumed search is the same as an unbroken one."""
+    """A search's trials. Optuna is given them all anew each time, so a resumed search equals an unbroken one."""
 
     def __init__(self, path: Path, start: dict[str, Any], space: Space) -> None:
         try:
@@ -83,7 +88,7 @@ class Study:
                 if (new := own.get(name, "its default")) != (old := other.get(name, "its default")):
                     raise ReliveError(
                         f"{self._path.parent} holds a different search: it has {name} = {old}, not {new}. "
-                        "Repeat its command to go on with it, or choose another --out."
+                        "Repeat its command to resume it, or choose another --out."
                     )
         try:
             self.trials = [Trial(**trial) for trial in saved["trials"]]
@@ -92,22 +97,24 @@ class Study:
             raise ReliveError(f"{self._path} has been altered. {remedy}") from None
 
     def save(self) -> None:
+        """Writes the trials to the search's file."""
         save_json(self._path, {"start": self.start, "space": self.space, "trials": list(map(asdict, self.trials))})
 
     @property
     def best(self) -> int | None:
-        """The earlier of equals."""
+        """The number of the trial with the highest score; the earlier of equals."""
         scores = {number: trial.score for number, trial in enumerate(self.trials) if trial.score is not None}
         return max(scores, key=scores.__getitem__, default=None)
 
     def add_trial(self) -> None:
+        """Adds the values that Optuna suggests next. The first trial is the settings as given."""
         asked = self._told().ask(self._distributions).params if self.trials else {}
         spans = {key: as_range(self.space[key]) for key in asked}
         self.trials.append(Trial({key: span.text(asked[key]) if span else asked[key] for key, span in spans.items()}))
         self.save()
 
     def hopeless_part(self, curve: list[float]) -> list[float]:
-        """The curve up to where its best so far is first below the finished trials' median; empty if it never is."""
+        """Returns the curve up to where median pruning would stop it; empty if it never would."""
         trial = self._told().ask()
         for mark, value in enumerate(curve[: MARKS - 1]):
             trial.report(value, mark)
