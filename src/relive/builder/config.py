@@ -125,8 +125,9 @@ def configure(base: Given, given: Given) -> Config:
         return _unsettled(base, given)
     kind, preset = find_agent(agent), preset_name(agent)
     check_names(base | given, kind)
-    # What that run was given is now what a file says.
-    known = saved and {name: CONFIG_FILE if source == GIVEN else source for name, source in saved.by_name.items()}
+    known = None
+    if saved:  # what that run was given is now what a file says
+        known = {name: CONFIG_FILE if source == GIVEN else source for name, source in saved.by_name.items()}
     of_run = run_layers(RunSettings, base, given, known or {})
     of_agent = agent_layers(
         kind, preset, base, given, file_preset=preset_name(base_agent) if base_agent else None, saved=known

@@ -63,5 +63,6 @@ def _choices(config: Config) -> list[Choice]:
         for name in part.changed():
             source = config.sources.of(name)
             rule = RULES_BY_SOURCE.get(source)
-            choices.append(Choice(name, stored[name], part.describe()[name].default, source, rule and rule.reason))
+            default = part.describe()[name].default
+            choices.append(Choice(name, stored[name], default, source, reason=rule.reason if rule else None))
     return choices

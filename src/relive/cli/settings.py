@@ -23,7 +23,9 @@ def _settings(arguments: argparse.Namespace, output: Output) -> None:
     from relive.agents.registry import find_agent, preset_name
     from relive.cli import help
 
-    agents = help.plain_agents() if arguments.agent is None else {arguments.agent: find_agent(arguments.agent)}
+    agents = help.plain_agents()
+    if arguments.agent is not None:
+        agents = {arguments.agent: find_agent(arguments.agent)}
     preset = preset_name(arguments.agent or "")
     preset_values = PRESETS[preset].settings if preset else {}
     entries = help.entries(agents)
