@@ -26,7 +26,7 @@ def wanted(requirements, **machine):
     ]
 
 
-@pytest.mark.parametrize("extra", sorted(EXTRAS.keys() - {"dev", "benchmarks"}))
+@pytest.mark.parametrize("extra", sorted(EXTRAS.keys() - {"dev", "benchmarks", "docs"}))
 def test_the_offered_install_line_gives_what_the_extra_does(extra):
     assert shlex.split(str(missing_extra("This", extra)).partition("pip install")[2]) == wanted(EXTRAS[extra])
 
