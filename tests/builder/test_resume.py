@@ -280,7 +280,7 @@ def test_other_rounding_is_announced(half):
 def test_an_error_in_the_environment_saves_every_step_before_it(unbroken, step):
     with pytest.raises(ZeroDivisionError) as caught:
         train("run", lambda: Drift(fails_at=step), validation_env=Drift)
-    assert caught.value.__notes__ == [f"The run was last saved at step {step - 1}. To go on: relive resume run"]
+    assert caught.value.__notes__ == [f'The run was last saved at step {step - 1}. To go on: relive.resume("run")']
     assert checkpoint("run")["clock"]["steps"] == relive.load("run", "last").step == step - 1
     assert resume("run", env=Drift) == []
     assert differences(unbroken, "run") == []

@@ -115,7 +115,7 @@ def test_the_commands_that_a_run_offers_work():
 
 def test_a_setting_that_cannot_change_can_in_a_warm_start():
     train()
-    flag = re.search(r"--set warm_start='.*'", refused("resume", "my run", "--set", "gamma=0.5"))[0]
+    flag = re.search(r"--set 'warm_start=.*'", refused("resume", "my run", "--set", "gamma=0.5"))[0]
     done("train", "shop.py:Lazy", *FLAGS, "--set", "gamma=0.5", *shlex.split(flag))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from relive.core.errors import ReliveError, suggestion
+from relive.core.errors import ReliveError, for_interface, suggestion
 from relive.settings.convert import Mismatch, convert
 from relive.settings.foreign_names import OF_THE_RUN, STABLE_BASELINES3, SYNONYMS
 
@@ -46,7 +46,8 @@ def unknown_setting(name: str, known: Iterable[str]) -> ReliveError:
     if name in STABLE_BASELINES3:
         return ReliveError(f"{name} is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}.")
     nearest = suggestion(SYNONYMS.get(name.lower(), name.lower()), known)
-    return ReliveError(f"There is no setting {name}.{nearest} `relive settings WORD` searches them all.")
+    search = for_interface(python="In a shell, `relive settings WORD`", command_line="`relive settings WORD`")
+    return ReliveError(f"There is no setting {name}.{nearest} {search} searches them all.")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
