@@ -26,8 +26,9 @@ def fixed_memory(monkeypatch):
     monkeypatch.setattr("relive.replay.buffer.usable_memory_bytes", lambda: 2**34)
 
 
-def resolved(settings):
-    given = dict(settings)
+def resolved(case):
+    """The settings that are expected, and any others that are not at their class defaults."""
+    given = dict(CASES[case])
     base = read_config(given.pop("config")) if "config" in given else {}
     try:
         with contextlib.ExitStack() as closing:
@@ -35,7 +36,7 @@ def resolved(settings):
             config = resolve_config(environments, is_new=True).config
     except relive.ReliveError:
         return "refused"
-    names = {"agent", *config.run.changed(), *config.agent.changed()} - set(PATHS)
+    names = {*EXPECTED[case], *config.run.changed(), *config.agent.changed()} - set(PATHS)
     return json.loads(json.dumps({name: value for name, value in config.stored().items() if name in names}))
 
 
@@ -47,7 +48,7 @@ def needs_files(settings):
 def test_the_defaults_for_an_environment(case):
     if "Pong" in str(CASES[case]["env"]):
         pytest.importorskip("ale_py")
-    assert resolved(CASES[case]) == EXPECTED[case]
+    assert resolved(case) == EXPECTED[case]
 
 
 def test_the_defaults_with_data_and_earlier_runs():
@@ -56,4 +57,4 @@ def test_the_defaults_with_data_and_earlier_runs():
     for name, settings in SOURCES.items():
         relive.train(out=name, **BRIEF, **settings)
     cases = [case for case in CASES if needs_files(CASES[case])]
-    assert {case: resolved(CASES[case]) for case in cases} == {case: EXPECTED[case] for case in cases}
+    assert {case: resolved(case) for case in cases} == {case: EXPECTED[case] for case in cases}

@@ -792,7 +792,10 @@ def resolve_run(layers: Layers[S], facts: RunFacts) -> tuple[S, Sources]:
 
 
 def sized(settings: A, steps: int, replay_rows: int, spaces: Spaces | None = None) -> A:
-    """Returns the settings with only their automatic sizes and lengths chosen, to build an agent outside a run."""
+    """Returns the settings with only their automatic sizes and lengths chosen, to build an agent outside a run.
+
+    Only `logic_epsilon` needs `spaces`.
+    """
     first = RULES.index(RULES_BY_SOURCE["rule dataset_capacity"])
     facts = Facts(spaces, steps, None, lambda agent: replay_rows)  # type: ignore[arg-type]
     return apply_rules(RULES[first:], Layers(settings), facts, _agent_classes())[0]
