@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.core.types import FIRST, TERMINATED, Steps
 from relive.envs.spaces import Spaces
@@ -34,7 +34,7 @@ class Student:
         steps = Steps.empty(len(rows), task.fields, task.actions.stored_field)
         steps.flags[:], steps.action[:], steps.reward[:], steps.observation["observation"][:] = zip(*rows, strict=True)
         agent = relive.DQN(n_step=1, warmup_steps=0, updates_per_step=1, **settings)
-        agent = agent.resolved(Budget(updates, None, len(rows)))
+        agent = sized(agent, steps=updates, replay_rows=len(rows))
         self.compiled, self.counters = CompiledAgent(agent, task, seed, "auto", threads=1), Counters()
         self.learner = Learner(
             self.compiled, self.compiled.samplers(ReplayBuffer(task.fields, task.actions.stored_field, len(rows)), seed)

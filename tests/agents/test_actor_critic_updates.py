@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import distributions, nn
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.core.types import Steps
 from relive.envs.spaces import Spaces
@@ -145,7 +145,7 @@ def test_updates_agree_with_plain_pytorch(name, executor):
     kind, changes = CASES[name]
     is_discrete = "discrete" in changes
     settings = kind(**COMMON | {name: value for name, value in changes.items() if name != "discrete"})
-    settings = settings.resolved(Budget(1000, None, 100))
+    settings = sized(settings, steps=1000, replay_rows=100)
     task = Spaces(spaces.Box(-9, 9, (FEATURES,)), spaces.Discrete(SIZE) if is_discrete else spaces.Box(-1, 1, (SIZE,)))
     task = task.seen_through(settings.view(task))
     compiled = CompiledAgent(settings, task, 0, executor, 1)

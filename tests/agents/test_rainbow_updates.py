@@ -12,7 +12,7 @@ from torch.nn import functional
 from toy_envs import box
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.types import Batch, Steps
@@ -171,7 +171,7 @@ def assert_agree(masked=False, weighted=False, executor="eager", **switches):
     replay_ratio = dict(learning_rate=0.05, learning_rate_schedule="constant", tau=0.1)
     replay_ratio |= {} if "optimizer" in switches else dict(adam_epsilon=0.01)
     layers = dict(hidden=(WIDTH, WIDTH), activation="tanh", layer_norm=False, normalize_observations=False)
-    settings = relive.DQN(**replay_ratio, **layers, **switches).resolved(Budget(100, None, 100))
+    settings = sized(relive.DQN(**replay_ratio, **layers, **switches), steps=100, replay_rows=100)
     obs_spec = ObservationSpec(fields_of(box(FEATURES)), ACTIONS, masked=masked)
     compiled = CompiledAgent(
         settings, Spaces(box(FEATURES), spaces.Discrete(ACTIONS), obs_spec), 0, executor, threads=1

@@ -18,6 +18,24 @@ COMMAND_LINE_WORDS = re.compile(r"--[a-z]|relive (train|resume|eval|check|export
 
 # The call, the same mistake on the command line, and the remedy that each gets.
 MISTAKES = [
+    (relive.train, "train", 'relive.train("CartPole-v1")', "relive train CartPole-v1"),
+    (lambda: relive.train("CartPole-v1", out="run"), "train CartPole-v1 --out run", "resume=True", "--resume"),
+    (lambda: relive.train("CartPole-v1", resume=True), "train CartPole-v1 --resume", 'out="DIR"', "--out DIR"),
+    (lambda: relive.resume("run", gamma=0.5), "resume run --set gamma=0.5", 'warm_start="run"', "--set warm_start=run"),
+    (lambda: relive.resume("empty"), "resume empty", "`relive.train`", "`relive train`"),
+    (
+        lambda: relive.train("Pendulum-v1", "dqn"),
+        "train Pendulum-v1 --agent dqn",
+        'wrappers=[{"name": "DiscretizeAction", "bins": 5}]',
+        """--set 'wrappers=[{name="DiscretizeAction", bins=5}]'""",
+    ),
+    (
+        lambda: relive.train("CartPole-v1", "tabular"),
+        "train CartPole-v1 --agent tabular",
+        "as in bin_ranges=[[",
+        "as in --set 'bin_ranges=[[",
+    ),
+    (lambda: relive.train("CartPole-v1", bins=3), "train CartPole-v1 --set bins=3", 'agent="', "--agent "),
     (lambda: relive.export("run", out="a.txt"), "export run --out a.txt", "out must end in", "--out must end in"),
     (lambda: relive.report("run", out="a.txt"), "report run --out a.txt", 'out="report.html"', "--out report.html"),
     (lambda: relive.report("empty"), "report empty", "Result of `relive.train`", "`relive train`"),

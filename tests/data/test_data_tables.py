@@ -113,7 +113,7 @@ def test_npz_hdf5_and_a_dict_give_the_same_steps():
         ("0.25", "0,25", ["row 3 has 9 cells", "8 column names"]),
         ("9,1e-3,0,1", "9", ["row 4 has 5 cells"]),
         ("1e-3,0,1", "1e-3,0,2", ["row 4,", "'truncated'", "neither true nor false"]),
-        ("reward", "profit", ["no column holds the reward", "'profit'", "data_columns.reward"]),
+        ("reward", "profit", ["no column holds the reward", "'profit'", 'data_columns={"reward": "profit"}']),
         ("obs_1,action", "state_1,action", ["both 'obs_0' and 'state_1'"]),
         ("obs_1,action", "obs_0,action", ["two columns are named 'obs_0'"]),
         ("next_obs_1", "other", ["the next one in 'next_obs_0'"]),

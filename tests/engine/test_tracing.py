@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.engine import executors
 from relive.envs.spaces import Spaces
@@ -101,7 +101,7 @@ TRACEABLE = {
 
 
 def learner_for(encoder, executor):
-    settings = relive.DQN(encoder=encoder, hidden=(), batch_size=8).resolved(Budget(100, None, 100))
+    settings = sized(relive.DQN(encoder=encoder, hidden=(), batch_size=8), steps=100, replay_rows=100)
     compiled = CompiledAgent(settings, SPACES, seed=0, executor=executor, threads=1)
     return Learner(compiled, compiled.samplers(ReplayBuffer(SPACES.fields, SPACES.actions.stored_field, 10), 0))
 

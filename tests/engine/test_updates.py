@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.core.types import Batch, Steps
 from relive.envs.spaces import Spaces
@@ -191,7 +191,7 @@ def overwrite(batch, new):
 
 def ready_model(executor, **switches):
     layers = {} if "network" in switches else {"hidden": (12, 10)}
-    settings = relive.DQN(**layers | {"learning_rate": 3e-3} | switches).resolved(Budget(2 * UPDATES, None, 100))
+    settings = sized(relive.DQN(**layers | {"learning_rate": 3e-3} | switches), steps=2 * UPDATES, replay_rows=100)
     compiled, rng = CompiledAgent(settings, SPACES, seed=0, executor=executor, threads=1), np.random.default_rng(0)
     batch = random_batch(rng)
     compiled.updaters[0].compile(compiled.engine, batch)

@@ -92,7 +92,7 @@ def test_a_vector_environment_gets_the_vector_wrapper_of_that_name():
 
 
 def test_the_remedy_for_box_actions_works():
-    assert 'wrappers=[{name="DiscretizeAction", bins=5}]' in refusal("Pendulum-v1", "dqn")
+    assert 'wrappers=[{"name": "DiscretizeAction", "bins": 5}]' in refusal("Pendulum-v1", "dqn")
     policy = Run("Pendulum-v1", wrappers='[{name="DiscretizeAction", bins=5}]').result.policy
     assert len(policy.values([1, 0, 0])) == 5
 

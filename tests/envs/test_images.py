@@ -129,7 +129,7 @@ def test_an_ambiguous_shape_is_asked_about():
     assert not answered.notices
     assert_same_runs(plain, answered)
     for setting in ({"pixels": True}, {"resize": 5}, {"image_encoder": "grid"}, {"random_shift_pixels": 1}):
-        assert "image_layout=channels_first" in refusal(cube, **setting)
+        assert 'image_layout="channels_first"' in refusal(cube, **setting)
     for layout, axes in (("channels_last", (0, 1, 2, 3)), ("channels_first", (0, 2, 3, 1))):
         run = Run(env := cube(), image_layout=layout, **BRIEF)
         np.testing.assert_array_equal(stored(run), np.transpose(env.observations, axes))

@@ -262,7 +262,7 @@ def test_a_mask_that_cannot_be_read_is_an_error_unless_masks_are_off():
     def other():
         return gym.wrappers.TransformAction(Strict(fault="lenient"), lambda action: action, spaces.Discrete(2))
 
-    assert "each of the 2 actions" in refusal(other) and "set action_masks=false" in refusal(other)
+    assert "each of the 2 actions" in refusal(other) and "action_masks=False" in refusal(other)
     assert not Run(other, action_masks=False).notices
 
 

@@ -9,13 +9,13 @@ from run_tools import Drift, differences, train
 from small_runs import Run, refusal
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.core.types import EXPLORED, FIRST
 
 
 def probs(count, step=10**6, seed=0, **settings):
-    schedules = relive.DQN(**settings).resolved(Budget(1000, None, 1000)).own_epsilons(count, seed)
+    schedules = sized(relive.DQN(**settings), steps=1000, replay_rows=1000).own_epsilons(count, seed)
     return [schedule(Counters(step)) for schedule in schedules]
 
 

@@ -8,8 +8,8 @@ from small_runs import Run
 from toy_envs import Counter
 
 import relive
+from relive.agents.default_rules import sized
 from relive.agents.factory import build_agent
-from relive.agents.settings.base import Budget
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Steps
 from relive.envs.spaces import Spaces
 
@@ -20,7 +20,7 @@ def new_agent(**settings):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         settings = relive.DQN(**dict(head="categorical", hidden=(16,), gamma=0.5) | settings)
-        return build_agent(settings.resolved(Budget(10, None, 10)), TASK)
+        return build_agent(sized(settings, steps=10, replay_rows=10), TASK)
 
 
 def play(agent, *episodes, ending=TERMINATED, stream=0):

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from toy_envs import box
 
 import relive
+from relive.agents.default_rules import sized
 from relive.agents.factory import build_agent
-from relive.agents.settings.base import Budget
 from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.types import Batch
 from relive.engine.optimizers import RMSprop
@@ -91,7 +91,7 @@ def test_a_single_implicit_target_does_not_pick_the_lucky_draws():
             taus = taus.expand(len(observation["observation"]), -1)
             return torch.stack([0 * taus, torch.where(taus < 0.5, -11.0, 9.0)], 1)
 
-    settings = relive.DQN(head="implicit", double=False, hidden=(4,)).resolved(Budget(10, None, 10))
+    settings = sized(relive.DQN(head="implicit", double=False, hidden=(4,)), steps=10, replay_rows=10)
     agent, seen = build_agent(settings, Spaces(box(2), spaces.Discrete(2))), {"observation": torch.ones(200, 2)}
     agent.target = SafeOrRisky()
     batch = Batch(seen, torch.zeros(200, dtype=torch.int64), torch.zeros(200), torch.ones(200), seen)

@@ -8,7 +8,7 @@ from small_runs import Run
 from toy_envs import Constant, Counter, box
 
 import relive
-from relive.agents.settings.base import Budget
+from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.core.types import Batch
 from relive.envs.spaces import Spaces
@@ -43,7 +43,7 @@ def test_a_layer_and_its_gradients_follow_the_papers_formula(is_factorized):
 
 
 def new_model(executor="eager", **settings):
-    settings = relive.DQN(**dict(noisy=True, hidden=()) | settings).resolved(Budget(10, None, 10))
+    settings = sized(relive.DQN(**dict(noisy=True, hidden=()) | settings), steps=10, replay_rows=10)
     return CompiledAgent(settings, Spaces(box(100), spaces.Discrete(50)), 0, executor, threads=1)
 
 

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from relive.agents.default_rules import resolve_run
+from relive.agents.facts import RunFacts
 from relive.core.types import Episode
 from relive.exploration.base import GREEDY
+from relive.settings.resolve import Layers
 from relive.training.settings import RunSettings
 from relive.training.validation.selection import Candidate, Estimate, Selector
 
@@ -31,7 +34,7 @@ class Weeks:
 
 def choose(means, rollouts, seed, closes=True, **settings):
     """The selector after candidates with these true means, and the curve that they gave."""
-    settings = RunSettings(seed=seed, steps=200_000, **settings).resolved(1, None)
+    settings = resolve_run(Layers(RunSettings(seed=seed, steps=200_000, **settings)), RunFacts(envs=1))[0]
     selector, curve = Selector(settings, rollouts, rollouts.length, True), []
     for number, mean in enumerate(means, 1):
         candidate = Candidate(number * EVERY, {"mean": float(mean), "step": number}, GREEDY)

@@ -32,7 +32,7 @@ def test_a_signal_saves_says_how_to_go_on_and_then_acts(unbroken, names, raised,
     step = checkpoint("run")["clock"]["steps"]
     assert 233 <= step <= 234  # the next update is at an even step
     said = capsys.readouterr().err
-    assert f"saved at step {step}" in said and "To go on: relive resume run" in said
+    assert f"saved at step {step}" in said and 'To go on: relive.resume("run")' in said
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
     assert resume("run", env=Drift) == []
     assert differences(unbroken, "run") == []

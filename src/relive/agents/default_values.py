@@ -8,6 +8,7 @@ from relive.agents.facts import Facts
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.observation import IMAGE_SETTINGS, LARGEST_SIDE
+from relive.core.errors import as_setting
 from relive.core.observation_spec import ObservationSpec, image_axes
 from relive.core.types import DESIRED
 from relive.envs.actions.continuous import is_whole
@@ -92,7 +93,7 @@ def why_no_hindsight(agent: AgentSettings, facts: Facts) -> str:
     if facts.subtasks is not None:
         return "the rewards are an automaton's, which compute_reward does not know"
     if any(image.name == DESIRED for image in facts.obs_spec(agent).images):
-        return "the goals are images, which need latent_goals, or pixels=false to be stored as they are given"
+        return f"the goals are images, which need latent_goals, or {as_setting('pixels', False)} to be stored as given"
     return ""
 
 

@@ -13,7 +13,7 @@ from relive.agents.offline.settings import IQL
 from relive.builder.config import Config, Given, read_config
 from relive.builder.layers import layered
 from relive.core import import_paths
-from relive.core.errors import ReliveError, as_option
+from relive.core.errors import ReliveError, as_option, as_setting
 from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State
 from relive.data.dataset import Dataset
@@ -80,7 +80,7 @@ def _with_atari_defaults(config: Config, notices: list[str]) -> Config:
     if obstacle and settings.atari is None:
         notices.append(
             f"The game gets none of the standard Atari preprocessing, as {obstacle}. "
-            "Set atari=true for it, or atari=false to go without this notice."
+            f"Use {as_setting('atari', True)} for it, or {as_setting('atari', False)} to go without this notice."
         )
     return config.with_run_defaults(RunFacts(is_paper=config.is_paper, takes_atari_preprocessing=not obstacle))
 

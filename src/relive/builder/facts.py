@@ -6,7 +6,7 @@ from relive.agents.dqn.presets import PRESETS
 from relive.agents.facts import Facts
 from relive.agents.settings.base import AgentSettings
 from relive.builder.config import Config
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import Layout, ObservationSpec
 from relive.core.seeds import episode_seed
 from relive.core.types import LOGIC_STATE, Arrays
@@ -95,7 +95,7 @@ def _has_masks(env_batch: EnvBatch, seed: int, notices: list[str]) -> bool:
     try:
         is_found = masks.find(0, observation, info, is_first=True) is not None
     except ReliveError as error:
-        raise ReliveError(f"{error} If it is no action mask, set action_masks=false.") from None
+        raise ReliveError(f"{error} If it is no action mask, use {as_setting('action_masks', False)}.") from None
     if is_found and (caveat := masks.caveat(info)):
         notices.append(caveat)
     return is_found

@@ -8,7 +8,7 @@ from relive.agents.default_values import why_no_hindsight
 from relive.agents.facts import Facts
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.hindsight import GoalSettings
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.envs.goals import has_goals
 from relive.training.settings import RunSettings
 
@@ -104,5 +104,5 @@ def _check_hindsight(agent: AgentSettings, asked: AgentSettings, facts: Facts) -
     if why and names:
         raise ReliveError(f"{names[0]} cannot apply: {why}. Remove it, or see docs/algorithms/her.md.")
     if why and has_goals(facts.spaces):
-        return [f"Training without hindsight replay, as {why}. hindsight=false ends this notice."]
+        return [f"Training without hindsight replay, as {why}. {as_setting('hindsight', False)} ends this notice."]
     return []

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from relive.core import locked_files
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_command
 from relive.core.migrations import upgraded
 from relive.core.types import Arrays, State
 
@@ -39,7 +39,8 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise ReliveError(
             f"Could not write {path}: {error.strerror or error}. What was saved before is intact. "
-            "Free some disk space or fix the folder's permissions, then retry; a run continues with `relive resume`."
+            "Free some disk space or fix the folder's permissions, then retry; "
+            f"a run continues with `{as_command('resume')}`."
         ) from error
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from relive.core.errors import ReliveError, suggestion
+from relive.core.errors import ReliveError, for_interface, suggestion
 
 UNNAMED = "<passed in Python>"  # stands in a config file for what has no name to be rebuilt from
 
@@ -72,12 +72,12 @@ def passed_in_python(*settings: str) -> ReliveError:
     """Returns the error for stored settings that were Python objects, with how to give them again."""
     in_python = ", ".join(f"{name}=..." for name in settings)
     flags = " ".join(f"--set {name}={'PATH' if name in _PATHS else 'file.py:Name'}" for name in settings)
-    tables = [name for name in settings if name.endswith(TABLES)]
+    tables = "".join(f" For {name}, Name is the whole dict." for name in settings if name.endswith(TABLES))
+    remedy = for_interface(python=f"{in_python}.", command_line=f"{flags}{'.' if tables else ''}{tables}")
     many = len(settings) > 1
     return ReliveError(
         f"This run's {' and '.join(settings)} {'were' if many else 'was'} given in Python, with no name to rebuild "
-        f"{'them' if many else 'it'} from. Pass {'them' if many else 'it'} again: {in_python} in Python, or {flags} "
-        "on the command line." + "".join(f" For {name}, Name is the whole dict." for name in tables)
+        f"{'them' if many else 'it'} from. Pass {'them' if many else 'it'} again: {remedy}"
     )
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from relive.core.errors import as_command
+
 _REPLACE_ATTEMPTS = 20 if os.name == "nt" else 0  # a virus scanner or a reader lets go within moments
 
 
@@ -47,7 +49,7 @@ def defer(path: Path, retry: Callable[[], None], meanwhile: str) -> None:
         backlog.retries[path] = retry
         backlog.notify(
             f"{path.name} is open in another program, or is read-only. Training goes on, and {meanwhile}. "
-            "It is brought up to date once it is free; after the run's end, `relive resume` does that."
+            f"It is brought up to date once it is free; after the run's end, `{as_command('resume')}` does that."
         )
 
 

@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_command, as_option
 from relive.core.files import PARTIAL, writing
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class RunFolder:
         folder = cls(path)
         if not folder.is_run:
             inside = sorted(config.parent for config in folder.shown.glob("*/config.toml"))
-            hint = f"Did you mean {inside[-1]}?" if inside else "Give the folder that `relive train` named."
+            hint = f"Did you mean {inside[-1]}?" if inside else f"Give the folder that `{as_command('train')}` named."
             raise ReliveError(f"{folder.shown} is not a run folder: it has no config.toml. {hint}")
         return folder
 
@@ -105,11 +105,11 @@ class RunFolder:
         """Raises unless a new run may start in this folder."""
         if self.is_run:
             raise ReliveError(
-                f"{self.shown} already holds a run. Go on with it by `relive resume {self.quoted}` or --resume, "
-                "or choose another --out."
+                f"{self.shown} already holds a run. Go on with it by `{as_command('resume', self.shown)}` "
+                f"or {as_option('resume', True)}, or choose another {as_option('out')}."
             )
         if not self.is_vacant(self.config.name):
-            raise ReliveError(f"{self.shown} exists and is not an empty folder. Choose another --out.")
+            raise ReliveError(f"{self.shown} exists and is not an empty folder. Choose another {as_option('out')}.")
 
     def is_vacant(self, first_file: str) -> bool:
         """Returns whether the folder is absent, empty, or holds only locks and a partly written `first_file`."""

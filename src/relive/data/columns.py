@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from relive.core.errors import ReliveError, suggestion
+from relive.core.errors import ReliveError, as_setting, suggestion
 
 _OBSERVATION = "observations?|obs|states?"
 # Within a role, a name in a later pattern counts only if no earlier one is there.
@@ -64,10 +64,10 @@ def find_roles(names: Iterable[str], data_columns: Mapping[str, Any]) -> Roles:
 def check_roles(roles: Roles, names: Iterable[str]) -> None:
     """Raises if no column holds the observation, the action or the reward."""
     if missing := [role for role in NEEDED if role not in roles]:
-        example = {"observation": '["speed", "angle"]', "action": "valve", "reward": "profit"}[missing[0]]
+        example = {"observation": ["speed", "angle"], "action": "valve", "reward": "profit"}[missing[0]]
         raise ReliveError(
             f"no column holds the {' or the '.join(missing)}. There are: {listed(names)}. "
-            f"Rename them, or say which to use, as in --set 'data_columns.{missing[0]}={example}'."
+            f"Rename them, or say which to use, as in {as_setting(f'data_columns.{missing[0]}', example)}."
         )
 
 

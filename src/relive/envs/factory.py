@@ -15,7 +15,7 @@ import cloudpickle
 import gymnasium as gym
 
 from relive.core import import_paths
-from relive.core.errors import ReliveError, missing_extra, suggestion
+from relive.core.errors import ReliveError, as_command, missing_extra, suggestion
 from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
 from relive.envs.global_generators import PrivateGenerators
 from relive.envs.multi_agent import Others, PettingZooAdapter, has_players, registered_game
@@ -133,7 +133,7 @@ class EnvSource:
         """Returns what `env` refers to: an EnvSpec, a callable or an instance."""
         env = os.fspath(self.env) if isinstance(self.env, os.PathLike) else self.env
         if env is None or (isinstance(env, str) and not env.strip()):
-            raise ReliveError(f"Name an environment, as in `relive train CartPole-v1`. It may be {_FORMS}.")
+            raise ReliveError(f"Name an environment, as in `{as_command('train', 'CartPole-v1')}`. It may be {_FORMS}.")
         maker = _anchor_reference(Path.cwd(), env) if self.home else env
         with working_in(self.home):  # its file may read others as it is imported
             maker = _find(maker, self.setting) if isinstance(maker, str) else maker

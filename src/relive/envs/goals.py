@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.types import ACHIEVED, DESIRED, Array, Field
 from relive.envs.spaces import Spaces
 from relive.envs.vector import EnvBatch
@@ -110,7 +110,7 @@ class _BatchedGoalFunction:
         if not np.isfinite(values).all():
             raise ReliveError(
                 f"The environment's {self._name} gave NaN or infinity for another goal. It must hold for any goal "
-                "that can be achieved, the one just achieved too. Fix it, or set hindsight=false."
+                f"that can be achieved, the one just achieved too. Fix it, or use {as_setting('hindsight', False)}."
             )
         return values
 
@@ -125,7 +125,7 @@ class _BatchedGoalFunction:
         except (TypeError, ValueError):
             raise ReliveError(
                 f"The environment's {self._name} must give one number for one goal, not {values[0]!r}. "
-                "Fix it, or set hindsight=false."
+                f"Fix it, or use {as_setting('hindsight', False)}."
             ) from None
 
     def _supports_batches(self, achieved: Array, desired: Array, infos: Array) -> bool:

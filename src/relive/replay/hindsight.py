@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relive.core.errors import as_setting
 from relive.core.jit import kernel
 from relive.core.types import ACHIEVED, DESIRED, NO_TRANSITION, SUCCESS_KEYS, TERMINATED, Array, State, Steps
 from relive.replay.buffer import ReplayBuffer
@@ -163,7 +164,7 @@ class Hindsight(Transform):
         return (
             "The environment's compute_reward does not give the rewards that its step does, so hindsight replay "
             "learns from two different rewards. If a wrapper changes rewards or goals, give it a compute_reward "
-            "to match. Or set goal_reward=distance, or hindsight=false."
+            f"to match. Or use {as_setting('goal_reward', 'distance')}, or {as_setting('hindsight', False)}."
         )
 
     def state_dict(self) -> State:

@@ -10,7 +10,7 @@ from time import perf_counter
 from relive.actors.base import Actor, ActorFailure, failures_unwrapped
 from relive.actors.episode_record import actions_to_repeat
 from relive.core import locked_files
-from relive.core.errors import ReliveError
+from relive.core.errors import Placeholder, ReliveError, as_command, as_setting
 from relive.core.files import write_atomically, writing
 from relive.core.run_dir import RunFolder
 from relive.core.schedules import Counters, next_multiple
@@ -151,7 +151,8 @@ class Loop:
         self.reached = self.reached if self.stopped else None
         if self.stopped:
             self.notify(
-                f"The run has already finished. To extend it: relive resume {self.folder.quoted} --steps NEW_TOTAL"
+                "The run has already finished. To extend it: "
+                + as_command("resume", self.folder.shown, steps=Placeholder("NEW_TOTAL"))
             )
             self._validate(is_due=False)  # which plays only if an error cut the closing validation short
         else:
@@ -192,7 +193,7 @@ class Loop:
             if self.settings.replay_on_resume and (count := actions_to_repeat(self._unrestored["actor"])):
                 self.notify(
                     f"To bring the open episodes back, {count:,} of their actions will now be repeated. "
-                    "Where actions have real effects, set replay_on_resume=false."
+                    f"Where actions have real effects, use {as_setting('replay_on_resume', False)}."
                 )
                 yield from self.drain()
             if interrupts.received:
@@ -288,7 +289,8 @@ class Loop:
         if validator.waiting and not self.counters.episodes and self.counters.steps >= LONG_WAIT_STEPS:
             self.notify(
                 "Validation waits for a training episode to end, or the run, and none has ended yet. "
-                "If copies of the environment are independent, validation_process=true validates meanwhile."
+                "If copies of the environment are independent, "
+                f"{as_setting('validation_process', True)} validates meanwhile."
             )
 
     def _take_validations(self, validator: Validator, results: Callable[[], Iterator[ValidationResult]]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.weights import SHAPING, STORING
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import ObservationSpec
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import Array, State, nest
@@ -61,7 +61,8 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
         )
     if settings.warm_start_replay and (agent.keep_latents or read_toml(RunFolder(source).config).get("keep_latents")):
         raise ReliveError(
-            "warm_start_replay cannot apply to a replay of latents. Remove it, or set keep_latents=false."
+            "warm_start_replay cannot apply to a replay of latents. "
+            f"Remove it, or use {as_setting('keep_latents', False)}."
         )
     state, faults = Checkpoints(RunFolder(source).checkpoints).load(buffer if settings.warm_start_replay else None)
     if settings.warm_start_replay:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.planning.settings import Tabular
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.hardware import readable_bytes, usable_memory_bytes
 from relive.core.observation_spec import PAST_ACTIONS
 from relive.core.types import Array, Arrays, Field
@@ -90,7 +90,7 @@ def _cut(field: Field, place: int, low: Any, high: Any, bins: int, is_stated: bo
     if max(-low, high) > _WIDEST_BOUND:
         raise ReliveError(
             f"Element {place} of {field.name} has no finite bounds to cut into bins. Give [low, high] for each "
-            'element, as in --set "bin_ranges=[[-2.4, 2.4], [-3, 3]]"; or use dqn, which needs none.'
+            f"element, as in {as_setting('bin_ranges', [[-2.4, 2.4], [-3, 3]])}; or use dqn, which needs none."
         )
     if np.dtype(field.dtype).kind != "f" and (not is_stated or high - low < bins):
         return float(low), 1.0, int(high - low) + 1  # whole numbers keep their identity

@@ -12,7 +12,7 @@ from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
 from relive.agents.default_values import usual_size
 from relive.api.pretrain.collect import ENV_NAMES, PretrainingData
 from relive.builder.config import Given
-from relive.core.errors import ReliveError, suggestion
+from relive.core.errors import ReliveError, for_interface, suggestion
 from relive.core.files import write_atomically
 from relive.envs.observations.images import bears_rounding, find_images
 from relive.settings.base import Settings
@@ -116,8 +116,10 @@ def _split(kind: Any, settings: Given) -> tuple[Any, Given]:
     known = [*own.describe(), *ENV_NAMES]
     if unknown := sorted(settings.keys() - set(known)):
         command = "model" if kind is ModelTraining else "vae"
-        raise ReliveError(
-            f"There is no setting {unknown[0]} here.{suggestion(unknown[0], known)} See `relive {command} --help`."
+        remedy = for_interface(
+            python=f"These apply: {', '.join(known)}.",
+            command_line=f"See `relive {command} --help`.",
         )
+        raise ReliveError(f"There is no setting {unknown[0]} here.{suggestion(unknown[0], known)} {remedy}")
     of_env = {name: value for name, value in settings.items() if name in ENV_NAMES}
     return own(**{name: value for name, value in settings.items() if name not in of_env}), of_env

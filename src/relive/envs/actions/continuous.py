@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.types import Array, Arrays, Field
 
 _AS_GOOD_AS_INFINITE = 1e30  # some environments write the largest float
@@ -101,5 +101,5 @@ def refusal_of_parts(space: Any, fields: tuple[Field, ...]) -> ReliveError:
     code = [line for line in _ONE_BOX.format(choices=choices, whole=whole).splitlines() if "flat[[]]" not in line]
     return ReliveError(
         f"The action space {space} {what}, which no agent takes. {other}"
-        "Paste this into one_box.py, and add --set wrappers=one_box.py:OneBox\n" + "\n".join(code)
+        f"Paste this into one_box.py, and add {as_setting('wrappers', 'one_box.py:OneBox')}\n" + "\n".join(code)
     )

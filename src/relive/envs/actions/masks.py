@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array
 from relive.envs.actions.spec import ActionSpec
@@ -79,7 +79,7 @@ def refuse_late_mask(info: Any) -> None:
     if isinstance(info, dict) and info.get(MASK_KEY) is not None:
         raise ReliveError(
             "The environment gives an action mask, but gave none at first. "
-            "Give one on every reset too; or, if it is no action mask, set action_masks=false."
+            f"Give one on every reset too; or, if it is no action mask, use {as_setting('action_masks', False)}."
         )
 
 
@@ -141,7 +141,7 @@ class Masks:
         if legal is None:
             raise ReliveError(
                 f"The environment gave no action mask. On every reset and step it needs {SOURCES}; "
-                "or train with action_masks=false."
+                f"or train with {as_setting('action_masks', False)}."
             )
         if not legal.any():
             raise ReliveError(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from relive.core.errors import as_setting
 from relive.core.types import Array
 from relive.envs.atari import is_atari
 from relive.envs.checker.normalizers import running_normalizers
@@ -58,8 +59,8 @@ def _episode_end_problems(rollout: CheckRollout) -> Iterator[Problem]:
                 "no_episode_end",
                 f"No episode ended in {rollout.steps:,} steps, so training would have no returns to report, "
                 "and would never get back to a start.",
-                """Return truncated=True after a while, or add: --set 'wrappers=[{name="TimeLimit", """
-                """max_episode_steps=1000}]'""",
+                "Return truncated=True after a while, or add: "
+                + as_setting("wrappers", [{"name": "TimeLimit", "max_episode_steps": 1000}]),
             )
         return
     # A wide observation is not kept, so whether it shows the time is not known, and that is only noted.
@@ -137,7 +138,7 @@ def _speed_problems(rollout: CheckRollout) -> Iterator[Problem]:
             f"The environment is slow: a step takes {1000 * seconds:,.1f} ms, resets included, "
             f"so 100,000 steps would spend {100_000 * seconds / 60:,.0f} minutes in it.",
             "Profile step and reset: load data once, and do not draw or sleep there. "
-            "If it must be slow, step several copies at once with --set actors=4.",
+            f"If it must be slow, step several copies at once with {as_setting('actors', 4)}.",
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
 from relive.envs.actions.discrete import sample_index
@@ -180,7 +180,9 @@ class CheckRollout:
                 return None
             legal = masks.read(0, observation, info)
         except ReliveError as error:
-            problem = from_error("action_mask", error, "Mend it, or go without masks: --set action_masks=false")
+            problem = from_error(
+                "action_mask", error, f"Fix it, or go without masks: {as_setting('action_masks', False)}"
+            )
             self._record_fault(problem.kind, _with_step(problem.message, number), problem.remedy)
             raise _FatalFault from None
         if not self.mask_source:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.core.errors import ReliveError
+from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import MASK_KEY, Image, Layout, image_axes
 from relive.core.types import Array, Arrays, Field
 from relive.envs.actions.continuous import is_whole
@@ -84,7 +84,7 @@ def drawn_fields(spaces: Spaces, layout: Layout | None, first: Arrays, notices: 
         return tuple(field.name for field, _ in tables)
     notices += [
         f"{field.name} has a picture's shape, but neither its bounds nor its first values look like one, so it is "
-        "read as plain numbers. For convolutions, set pixels=true."
+        f"read as plain numbers. For convolutions, use {as_setting('pixels', True)}."
         for field, found in tables
         if is_picture(image_axes(field.shape, found)[1:])
     ]
@@ -161,7 +161,8 @@ def _layout(field: Field, stated: Layout | None, full_scale: float) -> Layout | 
         return "channels_first"
     raise AmbiguousImage(
         f"{field.name} has shape {shape}. Is that an image with its channels first or last? "
-        "Set image_layout=channels_first or image_layout=channels_last; or pixels=false if it is no image."
+        f"Use {as_setting('image_layout', 'channels_first')} or {as_setting('image_layout', 'channels_last')}; "
+        f"or {as_setting('pixels', False)} if it is no image."
     )
 
 
