@@ -19,7 +19,7 @@ class A3C(NetworkSettings):
         "cut_n_step": "importance weights end a3c's returns",
         "warmup_steps": "a3c learns only from its own policy's steps",
         "logic_epsilon": "a3c explores by its own policy",
-        "fresh": "a3c is always on-policy",
+        "fresh": "a3c learns only from the latest steps",
     }
     lists_idle: ClassVar[bool] = True
 
