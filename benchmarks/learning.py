@@ -17,7 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 import relive
-from relive.envs.registration import register_games
+from relive.envs.registration import register_on_demand
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Task:
 
     def make(self):
         if self.env_id not in gym.registry:
-            register_games(self.env_id)
+            register_on_demand(self.env_id)
         env = gym.make(self.env_id, disable_env_checker=True)
         if self.reward_factor != 1:
             env = gym.wrappers.TransformReward(env, lambda reward: reward * self.reward_factor)

@@ -3,7 +3,7 @@
 python benchmarks/scaling.py [waiting] [whole] [ray] [balanced] [lag] [fresh] [--seeds N]
 
 The first four are timed, so run them on an idle machine. `ray` starts a local
-cluster; on Linux, docs/development.md shows how to give it a network of its own.
+cluster; on Linux, docs/dev/development.md shows how to give it a network of its own.
 """
 
 import argparse

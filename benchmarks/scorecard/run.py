@@ -1,4 +1,4 @@
-"""Measures relive's defaults against its peers, and rewrites the tables and the figure of docs/scorecard.md.
+"""Measures relive's defaults against its peers, and rewrites the tables and the figure of docs/reference/scorecard.md.
 
 python benchmarks/scorecard/run.py [--seeds N] [--jobs N] [--tasks NAME...] [--entrants NAME...] [--results FILE]
 
@@ -20,7 +20,7 @@ from presenting import draw, tables, with_tables
 from tasks import ENTRANTS, TASKS
 
 HERE = Path(__file__).parent
-RESULTS, PAGE = HERE / "results.jsonl", HERE.resolve().parents[1] / "docs" / "scorecard.md"
+RESULTS, PAGE = HERE / "results.jsonl", HERE.resolve().parents[1] / "docs/reference/scorecard.md"
 FIRST_SEED = 100  # the defaults were chosen on lower ones
 PACKAGES = {"relive": "relive", "sbx-tuned": "sbx-rl", "random": "gymnasium"}
 

@@ -147,7 +147,7 @@ def test_updates_agree_with_plain_pytorch(name, executor):
     settings = kind(**COMMON | {name: value for name, value in changes.items() if name != "discrete"})
     settings = sized(settings, steps=1000, replay_rows=100)
     task = Spaces(spaces.Box(-9, 9, (FEATURES,)), spaces.Discrete(SIZE) if is_discrete else spaces.Box(-1, 1, (SIZE,)))
-    task = task.seen_through(settings.view(task))
+    task = task.seen_through(settings.obs_spec(task))
     compiled = CompiledAgent(settings, task, 0, executor, 1)
     learner = Learner(
         compiled, compiled.samplers(ReplayBuffer(task.obs_spec.stored, task.actions.stored_field, 100), 0)

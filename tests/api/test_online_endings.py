@@ -103,7 +103,7 @@ def test_ctrl_c_at_any_line_of_a_call_leaves_no_lock_held_and_loses_no_step():
 
     def trace(frame, event, argument):
         nonlocal lines
-        if not Path(frame.f_code.co_filename).name.startswith(("online.py", "online_signals.py")):
+        if Path(frame.f_code.co_filename).parts[-2:] not in (("online", "agent.py"), ("online", "signals.py")):
             return None
         if (lines := lines + 1) == target:
             signal.raise_signal(signal.SIGINT)

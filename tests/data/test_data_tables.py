@@ -14,7 +14,7 @@ from relive.core.errors import ReliveError
 from relive.core.types import FIRST, TERMINATED, TRUNCATED
 from relive.data import csv_file
 from relive.data.load import read_data
-from relive.data.match_spaces import fitted, spaces_for
+from relive.data.match_spaces import convert_to_spaces, infer_spaces
 from relive.envs.spaces import Spaces
 
 HEADER = "obs_0,obs_1,action,reward,next_obs_0,next_obs_1,terminated,truncated"
@@ -36,7 +36,7 @@ def read(content, encoding="utf-8", env=None, **columns):
         Path("log.csv").write_bytes(content.encode(encoding))
         content = "log.csv"
     logged = read_data(content, columns)
-    return fitted(logged, Spaces(*env) if env else spaces_for(logged, False))
+    return convert_to_spaces(logged, Spaces(*env) if env else infer_spaces(logged, False))
 
 
 def transitions(logged, field="observation"):

@@ -12,7 +12,7 @@ from run_tools import differences, resume, train
 from small_runs import Run, refusal
 
 import relive
-from relive.envs.observations.image_detection import looks_drawn
+from relive.envs.observations.image_detection import looks_like_image
 
 BRIEF = dict(steps=30, updates_per_step=0.5)
 
@@ -147,7 +147,7 @@ def test_tables_and_noisy_pictures_are_seldom_mistaken_for_each_other():
     rng, space = np.random.default_rng(0), box(-np.inf, np.inf, 1)
 
     def share_drawn(draw):
-        return np.mean([looks_drawn(draw().transpose(2, 0, 1), space, is_large=True) for _ in range(100)])
+        return np.mean([looks_like_image(draw().transpose(2, 0, 1), space, is_large=True) for _ in range(100)])
 
     assert share_drawn(lambda: prices(rng)) <= 0.02
     assert share_drawn(lambda: patch(rng, noise=0.3)) == 1

@@ -17,7 +17,7 @@ from toy_envs import AnySpaces
 import relive
 from relive.core.observation_spec import MASK
 from relive.data.dataset import Dataset
-from relive.data.match_spaces import fitted
+from relive.data.match_spaces import convert_to_spaces
 from relive.envs.actions.masks import legal_actions
 from relive.envs.spaces import Spaces, action_spec_of
 
@@ -298,7 +298,7 @@ def test_a_mask_by_combination_with_its_axes_swapped_is_refused():
 def test_offline_masks_may_be_padded():
     rows, space = np.int8([[0, 0, 1, 1, 0], [0, 1, 0, 0, 0]]), spaces.Dict(action_mask=spaces.MultiBinary((2, 5)))
     steps = {"action_mask": np.array([rows] * 2)}, {"": np.array([[0, 0], [2, 1]])}, np.zeros(2), np.uint8([1, 2])
-    logged = fitted(Dataset(*steps, None, str), Spaces(space, spaces.MultiDiscrete([5, 2])))
+    logged = convert_to_spaces(Dataset(*steps, None, str), Spaces(space, spaces.MultiDiscrete([5, 2])))
     assert np.flatnonzero(logged.mask[0]).tolist() == [2 * 2 + 1, 3 * 2 + 1]
 
 

@@ -14,7 +14,7 @@ import relive
 from relive.core.run_dir import RunFolder
 from relive.reporting.csv_logs import Columns
 from relive.reporting.diagnosis import diagnose
-from relive.reporting.load_runs import Record, read_record
+from relive.reporting.load_runs import RunLogs, read_record
 
 
 class Lever(gym.Env):
@@ -130,7 +130,7 @@ def columns(**values):
     return Columns({name: array.astype(float) for name, array in arrays.items()})
 
 
-EMPTY = Record("run", RunFolder("run"), {}, Columns(), Columns(), Columns())
+EMPTY = RunLogs("run", RunFolder("run"), {}, Columns(), Columns(), Columns())
 
 
 @pytest.mark.parametrize(

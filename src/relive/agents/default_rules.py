@@ -16,7 +16,7 @@ from relive.agents.registry import AGENTS
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.core.types import LOGIC_STATE
-from relive.envs.observations.images import naming_only
+from relive.envs.observations.images import image_keys_for
 from relive.envs.spaces import Spaces
 from relive.settings.base import Settings
 from relive.settings.resolve import SKIP, Computed, Layers, Mode, Rule, Sources, apply_rules
@@ -350,7 +350,7 @@ RULES: tuple[Rule, ...] = (
             ),
             "image_keys": Computed(
                 "those parts, if others have an image's shape too",
-                lambda agent, facts: naming_only(values.detected_images(agent, facts)[0], facts.spaces),
+                lambda agent, facts: image_keys_for(values.detected_images(agent, facts)[0], facts.spaces),
             ),
         },
         when=lambda agent, facts: agent.pixels is None,

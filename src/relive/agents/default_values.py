@@ -12,7 +12,13 @@ from relive.core.errors import as_setting
 from relive.core.observation_spec import ObservationSpec, image_axes
 from relive.core.types import DESIRED
 from relive.envs.actions.continuous import is_whole
-from relive.envs.observations.images import are_code_grids, bears_rounding, drawn_fields, is_picture, naming_only
+from relive.envs.observations.images import (
+    are_code_grids,
+    can_round_to_bytes,
+    detect_image_fields,
+    image_keys_for,
+    is_picture,
+)
 from relive.envs.spaces import Spaces
 from relive.settings.resolve import SKIP, Computed
 
@@ -105,7 +111,9 @@ def asks_for_images(agent: AgentSettings) -> bool:
 def reads_codes(agent: AgentSettings, spaces: Spaces, layout: Any) -> bool:
     """Returns whether the images are small grids of codes, as MiniGrid's are, and nothing asks for convolutions."""
     is_open = agent.pixels is None and not (agent.vae or asks_for_images(agent) or agent.has_own_layers())
-    return is_open and spaces.actions.is_discrete and are_code_grids(spaces, drawn_fields(spaces, layout, {}, []))
+    return (
+        is_open and spaces.actions.is_discrete and are_code_grids(spaces, detect_image_fields(spaces, layout, {}, []))
+    )
 
 
 def detected_images(agent: AgentSettings, facts: Facts) -> tuple[tuple[str, ...], list[str]]:
@@ -113,13 +121,13 @@ def detected_images(agent: AgentSettings, facts: Facts) -> tuple[tuple[str, ...]
     spaces = facts.spaces
     values = facts.first_observation() if any(len(field.shape) > 1 for field in spaces.fields) else {}
     doubts: list[str] = []
-    names = drawn_fields(spaces, agent.image_layout or facts.image_layout, values, doubts)
+    names = detect_image_fields(spaces, agent.image_layout or facts.image_layout, values, doubts)
     return names, doubts if names or not asks_for_images(agent) else []
 
 
 def rounds_images(agent: AgentSettings, facts: Facts) -> bool:
     """Returns whether storing the images as bytes loses nothing that matters."""
-    return facts.is_atari or bears_rounding(facts.spaces, facts.obs_spec(agent).images, facts.first_observation())
+    return facts.is_atari or can_round_to_bytes(facts.spaces, facts.obs_spec(agent).images, facts.first_observation())
 
 
 def image_settings(obs_spec: ObservationSpec, spaces: Spaces) -> dict[str, Any]:
@@ -132,7 +140,7 @@ def image_settings(obs_spec: ObservationSpec, spaces: Spaces) -> dict[str, Any]:
     frames = [field for field in obs_spec.frames if field.is_image]
     has_whole_means = any(is_whole(field) and field.size != sizes[field.name] for field in frames)
     is_rounded = has_whole_means or any(image.to_bytes for image in obs_spec.images) or all(map(is_whole, frames))
-    keys = naming_only(tuple(field.name for field in frames), spaces)
+    keys = image_keys_for(tuple(field.name for field in frames), spaces)
     return {"pixels": True, "image_keys": keys, "round_images": is_rounded}
 
 

@@ -12,7 +12,7 @@ from relive.builder.config import Given, read_config
 from relive.builder.load_policy import find_policy
 from relive.core.errors import ReliveError, as_option
 from relive.core.observation_spec import ObservationSpec
-from relive.core.output_paths import explaining, output_path, replacing
+from relive.core.output_paths import atomic_output, output_path, reporting_write_errors
 from relive.core.run_dir import as_path
 from relive.policy.export import standalone_model
 from relive.policy.file import PolicyFile
@@ -54,7 +54,7 @@ def export(
         )
     path = output_path(out, as_option("out"), ".onnx")
     model = standalone_model(file)
-    with replacing(path) as partial, explaining(path):
+    with atomic_output(path) as partial, reporting_write_errors(path):
         partial.write_bytes(model.SerializeToString())
     return ExportResult(
         path=as_path(out, "out"),

@@ -120,7 +120,7 @@ class Training:
     @property
     def run(self) -> Path:
         """The run's folder."""
-        return self._loop.folder.shown
+        return self._loop.folder.given_path
 
     @property
     def result(self) -> Result:
@@ -300,7 +300,7 @@ def _close_if_alive(reference: Callable[[], Generator[Event, None, None] | None]
 
 
 def _resume_hint(folder: RunFolder) -> str:
-    return f"To go on: {as_command('resume', folder.shown)}"
+    return f"To go on: {as_command('resume', folder.given_path)}"
 
 
 def follow(training: Training, progress: bool, on_event: Callable[[Event], object] | None = None) -> Iterator[Event]:
@@ -362,4 +362,4 @@ def resume(
     Code that has no name to be rebuilt from, such as a lambda or an instance, is passed again: `env=...`.
     This imports the environment and network files that the run's config.toml names.
     """
-    return train(out=RunFolder.existing(run).shown, resume=True, on_event=on_event, progress=progress, **settings)
+    return train(out=RunFolder.existing(run).given_path, resume=True, on_event=on_event, progress=progress, **settings)

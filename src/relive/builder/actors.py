@@ -26,7 +26,7 @@ from relive.exploration.base import GREEDY, Explorer
 from relive.policy.acting import ActingStep
 from relive.policy.replicas import ChunkedInference
 from relive.training.compiled_agent import CompiledAgent
-from relive.training.replica_factory import copier
+from relive.training.replica_factory import replica_factory
 from relive.training.settings import RunSettings
 from relive.training.validation.remote import RemoteRollouts, ValidationWorker
 from relive.training.validation.rollouts import LocalRollouts, Rollouts
@@ -112,7 +112,7 @@ class ActorFactory:
         run = self._run
         devices = run.actor_devices or (str(self._compiled.engine.device),)
         rows = min(run.acting_chunk_rows, math.ceil(self._envs / len(devices)))
-        replicas = copier(self._compiled, self._agent, run.executor, devices=devices, rows=rows)
+        replicas = replica_factory(self._compiled, self._agent, run.executor, devices=devices, rows=rows)
         self._notices.append(replicas.notice)
         inference = ChunkedInference([make() for make in replicas.makers], inputs, derive_seed(run.seed, "acting"))
         self._closing.callback(inference.close)
@@ -134,7 +134,7 @@ class ActorFactory:
         if run.ray_address:  # a Ray actor sees only the GPU that it has reserved
             devices = tuple(name.partition(":")[0] for name in devices)
         rows = 1 if self._players else min(self._envs, run.acting_chunk_rows)
-        replicas = copier(compiled, self._agent, run.executor, devices=devices, rows=rows)
+        replicas = replica_factory(compiled, self._agent, run.executor, devices=devices, rows=rows)
         source = training_source(run).portable()
         self._notices.append(replicas.notice)
         seeds = [derive_seed(run.seed, "actor", index) for index in range(run.actors)]
@@ -143,7 +143,7 @@ class ActorFactory:
         @functools.cache  # a restart must not depend on the user's files still being there
         def worker_factory(index: int) -> bytes:
             explorer = copy.copy(explorers[index])
-            explorer.follows = float  # the learner's would pickle its networks; each request brings the value
+            explorer.learned_parameter = float  # the learner's would pickle its networks; each request brings the value
             config = WorkerConfig(
                 source=source,
                 envs=self._envs,

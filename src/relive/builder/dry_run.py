@@ -12,7 +12,7 @@ from relive.builder.open_run import Request, find_origin, requested_config
 from relive.builder.warm_start import with_source_agent
 from relive.core.seeds import derive_seed
 from relive.envs.global_generators import PrivateGenerators, seed_globals
-from relive.envs.provenance.working_dir import at_home
+from relive.envs.provenance.working_dir import env_home
 from relive.settings.resolve import Dropped, Mode
 
 
@@ -47,7 +47,7 @@ class DryRun:
 def dry_run(request: Request, resume: bool) -> DryRun:
     """Returns the resolved settings. It makes the environment, but no folder and no network."""
     origin = find_origin(request, resume)
-    with contextlib.ExitStack() as closing, PrivateGenerators(), at_home(origin.home):
+    with contextlib.ExitStack() as closing, PrivateGenerators(), env_home(origin.home):
         config, saved = requested_config(request, origin)
         seed_globals(derive_seed(config.run.seed, "global generators"))
         resolution = resolve_config(Environments(with_source_agent(config), closing, saved), is_new=saved is None)

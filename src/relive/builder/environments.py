@@ -17,17 +17,17 @@ from relive.core.errors import ReliveError, as_option, as_setting
 from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State
 from relive.data.dataset import Dataset
-from relive.data.load import data_name, located, naming, read_data
-from relive.data.match_spaces import fitted, spaces_for
-from relive.envs.checker.independence import disturb_each_other
+from relive.data.load import data_name, read_data, reporting_dataset_errors, resolve_minari_id
+from relive.data.match_spaces import convert_to_spaces, infer_spaces
+from relive.envs.checker.independence import copies_share_state
 from relive.envs.factory import EnvSource
 from relive.envs.goals import has_goals
 from relive.envs.multi_agent import PettingZooAdapter
-from relive.envs.reward_machine.wrapper import find_task
+from relive.envs.reward_machine.wrapper import find_reward_machine
 from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.spaces_only import read_spaces, spaces_only_env
-from relive.envs.threshold import departure, registered_threshold
-from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch, innermost, open_env_batch
+from relive.envs.threshold import difference_from_registered, registered_threshold
+from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch, open_env_batch, unwrapped
 from relive.training.settings import RunSettings
 
 ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "task", "atari", "other_players")
@@ -72,11 +72,11 @@ def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
 
 def _with_atari_defaults(config: Config, notices: list[str]) -> Config:
     settings, source = config.run, training_source(config.run)
-    if not source.names_atari:
+    if not source.is_atari_id:
         if settings.atari:
             raise ReliveError("atari cannot apply: env is no Atari id, as ALE/Pong-v5 is. Remove it.")
         return config
-    obstacle = source.atari_obstacle()
+    obstacle = source.no_atari_preprocessing_reason()
     if obstacle and settings.atari is None:
         notices.append(
             f"The game gets none of the standard Atari preprocessing, as {obstacle}. "
@@ -112,7 +112,7 @@ class Environments:
             spaces = self.training.spaces
         if settings.data is not None and saved is None:
             spaces = self._read_data(config, spaces)
-            config = config.with_run(data=located(settings.data))
+            config = config.with_run(data=resolve_minari_id(settings.data))
         if not is_real:
             has_masks = config.agent.action_masks or (self.dataset and self.dataset.mask is not None)
             self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
@@ -158,7 +158,7 @@ class Environments:
             settings.envs is None
             and isinstance(env_batch, SyncEnvBatch)
             and env_batch.count > 1
-            and disturb_each_other(env_batch)
+            and copies_share_state(env_batch)
         ):
             self.notices.append("Training in one environment, as its copies disturb each other. For more, set actors.")
             env_batch.close()
@@ -184,7 +184,7 @@ class Environments:
                     f"Validation shares the training's environment, as a second could not be made ({error!r})."
                 )
             else:
-                if all(innermost(env_batch.envs[0]) is not innermost(env) for env in self.training.envs):
+                if all(unwrapped(env_batch.envs[0]) is not unwrapped(env) for env in self.training.envs):
                     return self.closing.enter_context(contextlib.closing(env_batch))
         self.is_shared = True
         if isinstance(first, gym.vector.VectorEnv):
@@ -196,16 +196,16 @@ class Environments:
     def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
         data = config.run.data
         dataset = read_data(data, config.run.data_columns)
-        with naming(data):
+        with reporting_dataset_errors(data):
             if spaces is None and dataset.spaces is None:
-                spaces = spaces_for(dataset, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
+                spaces = infer_spaces(dataset, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
                 dataset.notes.append(
                     f"With no environment to go by, observations are taken as {spaces.observation_space} and actions "
                     f"as {spaces.action_space}."
                 )
             spaces = spaces or dataset.spaces
             assert spaces is not None
-            self.dataset = dataset = fitted(dataset, spaces)
+            self.dataset = dataset = convert_to_spaces(dataset, spaces)
         self.notices.append(" ".join([f"Read {data_name(data)}: {dataset.summary()}.", *dataset.notes]))
         return spaces
 
@@ -225,7 +225,7 @@ class Environments:
     def _threshold(self, settings: RunSettings) -> float | None:
         env = (self.validation or self.training).envs[0]
         threshold = registered_threshold(env)
-        if threshold is None or not (reason := departure(env)):
+        if threshold is None or not (reason := difference_from_registered(env)):
             return threshold
         if settings.steps is settings.episodes is settings.stop_at is None:
             self.notices.append(
@@ -243,7 +243,7 @@ def _without_environment(config: Config) -> Config:
 
 def _tells_success(env_batch: EnvBatch) -> bool:
     has_image_goals = any(field.name == DESIRED for field in env_batch.spaces.fields)
-    return has_goals(env_batch.spaces) or has_image_goals or find_task(env_batch.envs[0]) is not None
+    return has_goals(env_batch.spaces) or has_image_goals or find_reward_machine(env_batch.envs[0]) is not None
 
 
 def playing_settings(folder: RunFolder | None, env: Any, given: Given, also: tuple[str, ...] = ()) -> RunSettings:

@@ -13,8 +13,8 @@ from relive.core.types import LOGIC_STATE, Arrays
 from relive.data.dataset import Dataset
 from relive.envs.actions.masks import Masks
 from relive.envs.atari import is_atari
-from relive.envs.goals import hindsight_obstacle
-from relive.envs.reward_machine.wrapper import find_task, meddler
+from relive.envs.goals import no_hindsight_reason
+from relive.envs.reward_machine.wrapper import find_reward_machine, reward_changing_wrapper
 from relive.envs.spaces import Spaces, SpaceWriter
 from relive.envs.spaces_only import SpacesOnlyEnv
 from relive.envs.vector import EnvBatch, time_limit
@@ -31,7 +31,7 @@ def gather_facts(
 ) -> Facts:
     """Returns the facts for a config whose run settings are resolved. `notices` gets any caveat about action masks."""
     run, spaces, env = config.run, env_batch.spaces, env_batch.envs[0]
-    machine = find_task(env)
+    machine = find_reward_machine(env)
     layout = declared_layout(env_batch)
     copies = max(1, run.actors) * (run.envs or 1)
     return Facts(
@@ -53,10 +53,10 @@ def gather_facts(
         image_layout=layout,
         first_observation=functools.cache(lambda: _first_observation(env_batch, dataset, run.seed)),
         has_masks=functools.cache(lambda: _has_masks(env_batch, run.seed, notices)),
-        why_no_hindsight=functools.cache(lambda needs_reward: hindsight_obstacle(env_batch, needs_reward)),
+        why_no_hindsight=functools.cache(lambda needs_reward: no_hindsight_reason(env_batch, needs_reward)),
         has_machine_state=any(field.name == LOGIC_STATE and field.path and field.counts for field in spaces.fields),
         subtasks=len(machine.states) - len(machine.final) if machine else None,
-        outer_wrapper=meddler(env) if machine else "",
+        outer_wrapper=reward_changing_wrapper(env) if machine else "",
     )
 
 

@@ -33,7 +33,7 @@ def find_policy(run: str | os.PathLike[str], which: str | int = "best") -> tuple
         if which not in ("best", "last") or not folder.has_checkpoint:
             raise
         raise DamagedFile(
-            f"{fault} `{as_command('resume', folder.shown)}` writes it again from the checkpoint."
+            f"{fault} `{as_command('resume', folder.given_path)}` writes it again from the checkpoint."
         ) from fault
 
 

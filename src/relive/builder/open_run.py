@@ -20,7 +20,7 @@ from relive.core.run_dir import RunFolder
 from relive.core.types import State
 from relive.envs.provenance.file_access import listening
 from relive.envs.provenance.fingerprints import Fingerprinter
-from relive.envs.provenance.working_dir import at_home
+from relive.envs.provenance.working_dir import env_home
 from relive.settings.resolve import Sources
 from relive.settings.toml import read_toml
 
@@ -116,7 +116,7 @@ def open_run(
     taken = Fingerprinter(origin.home or Path.cwd(), earlier.fingerprint.outputs if earlier else [])
     if not is_live:
         closing.enter_context(listening(taken))
-    with at_home(origin.home):
+    with env_home(origin.home):
         config, saved = requested_config(request, origin, is_live)
         parts = build(config, closing, saved)
     taken.take(arguments_of(config.run))
@@ -126,7 +126,7 @@ def open_run(
         closing.callback(folder.lock().release)
         folder.check_unused()  # another process may have been quicker
     loop = parts.loop(folder)
-    closing.enter_context(locked_files.deferring(folder.path, loop.notify))
+    closing.enter_context(locked_files.deferring_writes(folder.path, loop.notify))
     if saved is not None:
         loop.load_state_dict()
         if earlier and (changes := taken.changes(earlier.fingerprint)):
@@ -158,25 +158,25 @@ def _is_at_home(given: Given, stored: Given, is_resumed: bool) -> bool:
 
 def _keep_provenance(folder: RunFolder, taken: Fingerprinter, stored: Given, closing: contextlib.ExitStack) -> None:
     def finish() -> None:
-        taken.on_news = lambda: None
+        taken.on_change = lambda: None
         before = copy.deepcopy(taken.fingerprint)
         taken.finish()
         if taken.fingerprint != before or before.outputs:
             with contextlib.suppress(ReliveError):  # a full disk has been reported already
                 write_provenance(folder, taken, stored)
 
-    taken.on_news = lambda: write_provenance(folder, taken, stored)
-    taken.on_news()
+    taken.on_change = lambda: write_provenance(folder, taken, stored)
+    taken.on_change()
     closing.callback(finish)
 
 
 def _other_owner(folder: RunFolder, is_live: bool) -> ReliveError:
     if is_live:
         return ReliveError(
-            f"{folder.shown} was not made by relive.Online. To start from its policy, give it as warm_start, "
+            f"{folder.given_path} was not made by relive.Online. To start from its policy, give it as warm_start, "
             "with another out."
         )
     return ReliveError(
-        f"{folder.shown} has no environment: your program drives it. Resume it there, "
-        f"by relive.Online(..., out={str(folder.shown)!r}, resume=True)."
+        f"{folder.given_path} has no environment: your program drives it. Resume it there, "
+        f"by relive.Online(..., out={str(folder.given_path)!r}, resume=True)."
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.types import EXPLORED, Steps, nest
-from relive.data.dataset import Dataset, counted
+from relive.data.dataset import Dataset, count_noun
 from relive.policy.preprocessing import ObservationPreprocessor
 from relive.replay.buffer import ReplayBuffer, row_bytes
 from relive.training.learner import Learner
@@ -51,7 +51,7 @@ def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:
         notices.append("The data has no action masks, so every action counts as legal in its steps.")
     if dataset.rows > buffer.capacity:
         notices.append(
-            f"The oldest {counted(dataset.rows - buffer.capacity, 'row')} of the data did not fit. "
+            f"The oldest {count_noun(dataset.rows - buffer.capacity, 'row')} of the data did not fit. "
             f"replay_capacity={dataset.rows} would hold all."
         )
     return notices

@@ -16,7 +16,7 @@ RECORD = "environment.json"
 
 def read_record(folder: RunFolder) -> dict[str, Any]:
     """Returns a run's record of its environment. Raises OSError or one of MALFORMED if it has no whole one."""
-    record: dict[str, Any] = json.loads(locked_files.newest(folder.path / RECORD).read_bytes())
+    record: dict[str, Any] = json.loads(locked_files.latest_content(folder.path / RECORD).read_bytes())
     return record
 
 

@@ -13,7 +13,7 @@ from relive.core import import_paths
 from relive.core.files import FORMAT, MALFORMED, write_atomically
 from relive.core.run_dir import RunFolder
 from relive.envs.provenance.fingerprints import Fingerprint, Fingerprinter
-from relive.envs.provenance.working_dir import anchored, is_away
+from relive.envs.provenance.working_dir import anchored, is_other_folder
 from relive.settings.convert import parse_literal
 from relive.training.settings import RunSettings
 
@@ -51,7 +51,7 @@ def is_own_env(given: Any, stored: Any) -> bool:
 
 def from_here(given: Given, home: Path | None) -> Given:
     """Returns `given` with its paths starting from the working folder, though the environment works in `home`."""
-    names = ("env_kwargs", "validation_env_kwargs", "wrappers") if is_away(home) else ()
+    names = ("env_kwargs", "validation_env_kwargs", "wrappers") if is_other_folder(home) else ()
     tables = {name: parse_literal(one) if isinstance(one, str) else one for name in names if (one := given.get(name))}
     absolute: Given = anchored(tables, Path.cwd())
     return given | absolute

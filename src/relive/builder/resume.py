@@ -117,7 +117,7 @@ def _check_unedited(folder: RunFolder, config: Config, saved: State) -> None:
     if edited := [f"{name} = {json.dumps(old)}" for name, old in saved.items() if now.get(name, old) != old]:
         raise ReliveError(
             f"{folder.config} has been changed since the run was saved. Put back {', '.join(edited)}. "
-            f"To train on with other settings, start a new run with {as_setting('warm_start', folder.shown)}."
+            f"To train on with other settings, start a new run with {as_setting('warm_start', folder.given_path)}."
         )
 
 
@@ -163,8 +163,8 @@ def _is_same_code(new: Any, old: Any) -> bool:
 
 def _conflict(folder: RunFolder, name: str, old: Any, new: Any) -> ReliveError:
     return ReliveError(
-        f"{folder.shown} was trained with {name} = {old}, and cannot resume with {new}. "
-        f"Leave {name} out, or start a new run from it with {as_setting('warm_start', folder.shown)}."
+        f"{folder.given_path} was trained with {name} = {old}, and cannot resume with {new}. "
+        f"Leave {name} out, or start a new run from it with {as_setting('warm_start', folder.given_path)}."
     )
 
 

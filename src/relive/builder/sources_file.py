@@ -27,7 +27,7 @@ def write_sources(config: Path, stored: Mapping[str, Any], sources: Sources) -> 
 def read_sources(config: Path, values: Mapping[str, Any]) -> Sources | None:
     """Returns the sources of `values`, which were read from `config`; None if no whole record lies beside it."""
     with contextlib.suppress(OSError, *MALFORMED):
-        record = json.loads(locked_files.newest(config.with_name(_FILE)).read_bytes())
+        record = json.loads(locked_files.latest_content(config.with_name(_FILE)).read_bytes())
         entries = record["settings"]
         by_name = {name: _source(entries.get(name), value) for name, value in values.items()}
         return Sources(by_name, tuple(Dropped(**one) for one in record["dropped"]))

@@ -61,7 +61,7 @@ def _sweep(arguments: argparse.Namespace, output: Output) -> int:
     )
     runs = [
         {
-            "run": result.folder.run(name).shown,
+            "run": result.folder.run(name).given_path,
             "settings": settings,
             "status": result.statuses[name],
             "skipped": name in result.skipped,
@@ -71,7 +71,7 @@ def _sweep(arguments: argparse.Namespace, output: Output) -> int:
         for name, settings in result.plan.runs.items()
     ]
     no_report: dict[str, Any] = dict(report=None, pictures=[], groups=[], warnings=[], notes=[])
-    output.data = {"sweep": result.folder.shown, "stopped": result.stopped, "runs": runs}
+    output.data = {"sweep": result.folder.given_path, "stopped": result.stopped, "runs": runs}
     output.data |= report_data(result.report) if result.report else no_report
     output.lines = (report_lines(result.report) if result.report else []) + _closing_lines(result)
     return 128 + result.signal if result.signal else 1 if result.failures else 0
@@ -84,7 +84,7 @@ def _closing_lines(result: "SweepResult") -> list[str]:
     lines.append(f"Runs: {counts['finished']:,} of {len(result.statuses):,} finished{others}.")
     if result.stopped != "done":
         why = " at --max-minutes" if result.stopped == "max_minutes" else ""
-        lines.append(f"Stopped and saved{why}. To resume {result.folder.shown}, run the same command again.")
+        lines.append(f"Stopped and saved{why}. To resume {result.folder.given_path}, run the same command again.")
     elif result.failures:
         lines.append("The same command again retries those that failed.")
     return lines

@@ -131,7 +131,7 @@ def _resume(arguments: argparse.Namespace, output: Output) -> None:
     given = given_settings(arguments)
     if "out" in given:
         raise ReliveError("out cannot apply: a run resumes in its own folder. Move or copy the folder instead.")
-    _run(output, out=RunFolder.existing(arguments.run).shown, resume=True, **given)
+    _run(output, out=RunFolder.existing(arguments.run).given_path, resume=True, **given)
 
 
 def _run(output: Output, /, **arguments: Any) -> None:
@@ -147,4 +147,4 @@ def _run(output: Output, /, **arguments: Any) -> None:
             where = " ENV" if training._loop.settings.env is None else ""
             output.lines = [event.message, f"Score it with: relive eval {folder.quoted}{where}"]
             if folder.report.is_file():
-                output.lines.append(f"Its report is {folder.shown / folder.report.name}")
+                output.lines.append(f"Its report is {folder.given_path / folder.report.name}")

@@ -32,7 +32,7 @@ class NewerFile(ReliveError):
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def reporting_save_errors(path: Path) -> Iterator[None]:
     """A context that turns an OSError from writing a run's `path` into a ReliveError with a remedy."""
     try:
         yield
@@ -47,7 +47,7 @@ def writing(path: Path) -> Iterator[None]:
 def write_atomically(path: Path, content: bytes) -> None:
     """Writes `content` to `path` through a temporary file, so that a crash never leaves half a file."""
     partial = path.with_name(path.name + PARTIAL)
-    with writing(path):
+    with reporting_save_errors(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:

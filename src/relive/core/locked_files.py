@@ -24,7 +24,7 @@ _BACKLOGS: dict[Path, _Backlog] = {}  # by the folder of each run that is open
 
 
 @contextlib.contextmanager
-def deferring(folder: Path, notify: Callable[[str], None]) -> Iterator[None]:
+def deferring_writes(folder: Path, notify: Callable[[str], None]) -> Iterator[None]:
     """A context in which writes to locked files in `folder` are deferred. Each is retried once on exit."""
     backlog = _Backlog(notify)
     _BACKLOGS[folder] = backlog
@@ -53,14 +53,14 @@ def defer(path: Path, retry: Callable[[], None], meanwhile: str) -> None:
         )
 
 
-def waiting(path: Path) -> Path:
+def side_file(path: Path) -> Path:
     """Returns the side file that holds newer content while `path` is locked."""
     return path.with_suffix(f".waiting{path.suffix}")
 
 
-def newest(path: Path) -> Path:
+def latest_content(path: Path) -> Path:
     """Returns the file with the latest content for `path`: its side file if there is one, or else itself."""
-    return waiting(path) if path.name and waiting(path).is_file() else path
+    return side_file(path) if path.name and side_file(path).is_file() else path
 
 
 def replace(source: Path, target: Path) -> None:
@@ -69,7 +69,7 @@ def replace(source: Path, target: Path) -> None:
     if backlog:
         backlog.retries.pop(target, None)
         with contextlib.suppress(OSError):
-            waiting(target).unlink()
+            side_file(target).unlink()
     for _ in range(_REPLACE_ATTEMPTS):
         with contextlib.suppress(PermissionError):
             os.replace(source, target)
@@ -80,7 +80,7 @@ def replace(source: Path, target: Path) -> None:
     except PermissionError:
         if not (backlog and target.is_file()):
             raise
-        os.replace(source, aside := waiting(target))
+        os.replace(source, aside := side_file(target))
         defer(target, lambda: os.replace(aside, target), f"the newer content is in {aside.name}")
 
 

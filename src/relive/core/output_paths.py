@@ -27,7 +27,7 @@ def output_path(given: object, name: str, *suffixes: str) -> Path:
     run = RunFolder(path.parent)
     if run.is_run and path in vars(run).values():
         raise ReliveError(f"{given} is one of the run's own files. Choose another name for {name}.")
-    with explaining(path):
+    with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
         if os.name == "nt" and path.is_file():  # where a file that is open elsewhere cannot be replaced
@@ -36,7 +36,7 @@ def output_path(given: object, name: str, *suffixes: str) -> Path:
 
 
 @contextlib.contextmanager
-def explaining(path: Path) -> Iterator[None]:
+def reporting_write_errors(path: Path) -> Iterator[None]:
     """A context that turns an OSError from writing `path` into a ReliveError with a remedy."""
     try:
         yield
@@ -46,21 +46,21 @@ def explaining(path: Path) -> Iterator[None]:
                 f"Could not write {path}: {error.strerror}. If it is open in another program, close it there. "
                 "Or choose another place."
             ) from error
-        raise unwritable(path, error.strerror or str(error)) from error
+        raise write_error(path, error.strerror or str(error)) from error
 
 
-def unwritable(path: Path, cause: str) -> ReliveError:
+def write_error(path: Path, cause: str) -> ReliveError:
     """Returns the error for an output file that could not be written."""
     return ReliveError(f"Could not write {path}: {cause}. Free some disk space, or choose another place.")
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_output(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which replaces `path` only if the block succeeds."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         yield partial
-        with explaining(path):
+        with reporting_write_errors(path):
             with partial.open("ab") as file:
                 os.fsync(file.fileno())
             locked_files.replace(partial, path)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relive.core.errors import ReliveError, as_command, as_option
-from relive.core.files import PARTIAL, writing
+from relive.core.files import PARTIAL, reporting_save_errors
 
 if TYPE_CHECKING:
     import filelock
@@ -33,8 +33,8 @@ class RunFolder:
     """The paths of a run's files. Constructing one creates nothing on disk."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.shown = as_path(path, "The run")  # as the user gave it
-        path = self.shown.absolute()  # which holds even if their code changes the working folder
+        self.given_path = as_path(path, "The run")  # as the user gave it
+        path = self.given_path.absolute()  # which holds even if their code changes the working folder
         self.path = path
         self.config = path / "config.toml"
         self.policy = path / "policy.safetensors"
@@ -42,8 +42,8 @@ class RunFolder:
         self.score = path / "score.json"
         self.model = path / "model.safetensors"
         self.vae = path / "vae.safetensors"
-        self.exhibits = path / "exhibits.safetensors"
-        self.kept = path / "weights"
+        self.figures_file = path / "exhibits.safetensors"
+        self.weights_dir = path / "weights"
         self.checkpoints = path / "checkpoint"
         self.episodes = path / "episodes.csv"
         self.progress = path / "progress.csv"
@@ -55,7 +55,7 @@ class RunFolder:
     @classmethod
     def numbered(cls, parent: Path = Path("runs")) -> "RunFolder":
         """Creates and returns the next free run_N. Making a folder is atomic, so two runs never get the same."""
-        with writing(parent):
+        with reporting_save_errors(parent):
             parent.mkdir(parents=True, exist_ok=True)
             taken = [int(match[1]) for child in parent.iterdir() if (match := re.fullmatch(r"run_(\d+)", child.name))]
             for number in itertools.count(max(taken, default=0) + 1):
@@ -71,9 +71,9 @@ class RunFolder:
         """Returns the run folder at `path`, or raises with a hint if there is no run there."""
         folder = cls(path)
         if not folder.is_run:
-            inside = sorted(config.parent for config in folder.shown.glob("*/config.toml"))
+            inside = sorted(config.parent for config in folder.given_path.glob("*/config.toml"))
             hint = f"Did you mean {inside[-1]}?" if inside else f"Give the folder that `{as_command('train')}` named."
-            raise ReliveError(f"{folder.shown} is not a run folder: it has no config.toml. {hint}")
+            raise ReliveError(f"{folder.given_path} is not a run folder: it has no config.toml. {hint}")
         return folder
 
     @property
@@ -98,18 +98,20 @@ class RunFolder:
     @property
     def quoted(self) -> str:
         """The path as it would be typed in this system's shell."""
-        text = f"./{self.shown}" if str(self.shown).startswith("-") else str(self.shown)
+        text = f"./{self.given_path}" if str(self.given_path).startswith("-") else str(self.given_path)
         return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
 
     def check_unused(self) -> None:
         """Raises unless a new run may start in this folder."""
         if self.is_run:
             raise ReliveError(
-                f"{self.shown} already holds a run. Go on with it by `{as_command('resume', self.shown)}` "
+                f"{self.given_path} already holds a run. Go on with it by `{as_command('resume', self.given_path)}` "
                 f"or {as_option('resume', True)}, or choose another {as_option('out')}."
             )
         if not self.is_vacant(self.config.name):
-            raise ReliveError(f"{self.shown} exists and is not an empty folder. Choose another {as_option('out')}.")
+            raise ReliveError(
+                f"{self.given_path} exists and is not an empty folder. Choose another {as_option('out')}."
+            )
 
     def is_vacant(self, first_file: str) -> bool:
         """Returns whether the folder is absent, empty, or holds only locks and a partly written `first_file`."""
@@ -126,8 +128,8 @@ class RunFolder:
 
     def kept_weights(self) -> dict[int, Path]:
         """Returns the policy files that `keep_validation_weights` saved, by step, in ascending order."""
-        matches = (re.fullmatch(r"step_(\d+)\.safetensors", file.name) for file in self.kept.glob("*"))
-        return dict(sorted((int(match[1]), self.kept / match[0]) for match in matches if match))
+        matches = (re.fullmatch(r"step_(\d+)\.safetensors", file.name) for file in self.weights_dir.glob("*"))
+        return dict(sorted((int(match[1]), self.weights_dir / match[0]) for match in matches if match))
 
     def weights(self, which: str | int) -> Path:
         """Returns the policy file for "best", "last" or the step of a kept validation."""
@@ -137,7 +139,7 @@ class RunFolder:
         if str(which).isdecimal() and int(which) in kept:
             return kept[int(which)]
         others = f"or a kept step: {', '.join(map(str, kept))}" if kept else "as keep_validation_weights kept no others"
-        raise ReliveError(f"{self.shown} has no weights {which!r}. Choose best or last, {others}.")
+        raise ReliveError(f"{self.given_path} has no weights {which!r}. Choose best or last, {others}.")
 
 
 class RunLock:
@@ -149,13 +151,13 @@ class RunLock:
     def __init__(self, folder: RunFolder) -> None:
         import filelock
 
-        with writing(folder.path):
+        with reporting_save_errors(folder.path):
             folder.path.mkdir(parents=True, exist_ok=True)
             try:
                 self._lock = _system_lock(folder.path / LOCK) or _lease(folder.path / f"{LOCK}.lease")
             except filelock.Timeout:
                 raise ReliveError(
-                    f"{folder.shown} is in use by another training. Wait for it, stop it, or use another folder."
+                    f"{folder.given_path} is in use by another training. Wait for it, stop it, or use another folder."
                 ) from None
 
     def release(self) -> None:

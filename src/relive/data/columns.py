@@ -1,4 +1,4 @@
-"""Infers each column's role (observation, action, reward...) from its name. docs/logged-data.md lists the names."""
+"""Infers each column's role (observation, action, reward...) from its name (see docs/guides/offline-rl.md)."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -29,8 +29,8 @@ _ARRAY_PATTERNS = {
     "action": ("actions?|acts?", "a"),
 }
 ROLES = (*_ARRAY_PATTERNS, *_SCALAR_PATTERNS)
-NEEDED = ("observation", "action", "reward")
-NAMING = ("episode", "stream")  # identifiers, whose values may be text
+REQUIRED_ROLES = ("observation", "action", "reward")
+ID_ROLES = ("episode", "stream")  # identifiers, whose values may be text
 _INDEX = re.compile(r"(?:\[\d+\])+$|(?:^|[_.])\d+$")
 
 
@@ -49,7 +49,7 @@ def find_roles(names: Iterable[str], data_columns: Mapping[str, Any]) -> Roles:
     """Returns the columns of each role that has any. Those that the setting `data_columns` names come first."""
     names = list(names)
     roles = {role: _named_columns(role, wanted, names) for role, wanted in data_columns.items()}
-    known = {plain(name): name for name in names}
+    known = {normalize_name(name): name for name in names}
     for stem in ("obs", "s"):  # as Spinning Up has them
         if {stem, f"{stem}2"} <= known.keys():
             roles.setdefault("next_observation", [Column(known[f"{stem}2"])])
@@ -63,21 +63,21 @@ def find_roles(names: Iterable[str], data_columns: Mapping[str, Any]) -> Roles:
 
 def check_roles(roles: Roles, names: Iterable[str]) -> None:
     """Raises if no column holds the observation, the action or the reward."""
-    if missing := [role for role in NEEDED if role not in roles]:
+    if missing := [role for role in REQUIRED_ROLES if role not in roles]:
         example = {"observation": ["speed", "angle"], "action": "valve", "reward": "profit"}[missing[0]]
         raise ReliveError(
-            f"no column holds the {' or the '.join(missing)}. There are: {listed(names)}. "
+            f"no column holds the {' or the '.join(missing)}. There are: {quote_names(names)}. "
             f"Rename them, or say which to use, as in {as_setting(f'data_columns.{missing[0]}', example)}."
         )
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
+def quote_names(names: Iterable[str], most: int = 12) -> str:
     """Returns the first `most` names, quoted, and a count of the rest, for a message."""
     names = list(names)
     return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def plain(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Returns `name` in snake case, so that names compare regardless of case, spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name.strip())).lower()
 
@@ -86,19 +86,21 @@ def _named_columns(role: str, wanted: Any, names: list[str]) -> list[Column]:
     if role not in ROLES:
         raise ReliveError(f"data_columns has no {role}.{suggestion(role, ROLES)} It takes {', '.join(ROLES)}.")
     wanted = list(map(str, wanted)) if isinstance(wanted, list | tuple) else [str(wanted)]
-    known = {plain(name): name for name in names}
-    if absent := [one for one in wanted if plain(one) not in known]:
-        raise ReliveError(f"there is no column {absent[0]!r}, which data_columns names. There are: {listed(names)}.")
+    known = {normalize_name(name): name for name in names}
+    if absent := [one for one in wanted if normalize_name(one) not in known]:
+        raise ReliveError(
+            f"there is no column {absent[0]!r}, which data_columns names. There are: {quote_names(names)}."
+        )
     if role in _SCALAR_PATTERNS and len(wanted) > 1:
         raise ReliveError(f"data_columns.{role} takes one column, not {len(wanted)}.")
-    return [Column(known[plain(one)], element=(i,) if len(wanted) > 1 else ()) for i, one in enumerate(wanted)]
+    return [Column(known[normalize_name(one)], element=(i,) if len(wanted) > 1 else ()) for i, one in enumerate(wanted)]
 
 
 def _matches(role: str, pattern: str, names: list[str]) -> list[Column]:
     """Returns the columns whose names match one of a role's patterns. Raises if the match is ambiguous."""
     by_stem: dict[str, list[Column]] = {}
     for name in names:
-        text = plain(name)
+        text = normalize_name(name)
         if role == "next_observation":  # as in obs_0_next
             text = re.sub(rf"^((?:{_OBSERVATION}).+|[so]_?\d+)_next$", r"next_\1", text)
         rest = "" if role in _SCALAR_PATTERNS else r"(?:\d+|[_./\[].+)?"

@@ -14,7 +14,7 @@ import numpy as np
 
 from relive.core.errors import ReliveError
 from relive.core.types import Array
-from relive.data.columns import NAMING, NEEDED, Roles, check_roles, find_roles, plain
+from relive.data.columns import ID_ROLES, REQUIRED_ROLES, Roles, check_roles, find_roles, normalize_name
 from relive.data.episodes import StepColumns
 
 _DELIMITERS = ",;\t|"
@@ -54,7 +54,7 @@ def _read(file: TextIO, data_columns: Mapping[str, Any]) -> StepColumns:
     for rows, numbered in _chunks(reader, first_row=header_row + 1, names=names, needed=max(positions.values()) + 1):
         cells = list(zip(*rows, strict=False))
         for name, position in positions.items():
-            if used[name] in NAMING:
+            if used[name] in ID_ROLES:
                 known = [episodes.setdefault(one.strip(), len(episodes)) for one in cells[position]]
                 pieces[name].append(np.where(np.array(known) == episodes.get("", -1), math.nan, known))
             else:
@@ -82,7 +82,7 @@ def _find_header(file: TextIO, data_columns: Mapping[str, Any]) -> tuple[str, in
     candidates.sort(key=lambda candidate: candidate[0])
     for number, delimiter, names in candidates:
         with contextlib.suppress(ReliveError):
-            if (roles := find_roles(names, data_columns)).keys() >= set(NEEDED):
+            if (roles := find_roles(names, data_columns)).keys() >= set(REQUIRED_ROLES):
                 return delimiter, number, names, roles
 
     def words(names: list[str]) -> int:
@@ -100,7 +100,7 @@ def _chunks(
 ) -> Iterator[tuple[list[list[str]], Sequence[int]]]:
     """Yields chunks of rows with their row numbers, skipping empty rows and repeats of the header."""
     width = len(names)
-    header = list(map(plain, names))
+    header = list(map(normalize_name, names))
     for start in itertools.count(first_row, _CHUNK_ROWS):
         rows = list(itertools.islice(reader, _CHUNK_ROWS))
         if not rows:
@@ -110,7 +110,9 @@ def _chunks(
             yield rows, range(start, start + len(rows))
             continue
         kept = {number: row for number, row in enumerate(rows, start) if "".join(row).strip()}
-        kept = {n: row for n, row in kept.items() if row[0].strip() != names[0] or list(map(plain, row)) != header}
+        kept = {
+            n: row for n, row in kept.items() if row[0].strip() != names[0] or list(map(normalize_name, row)) != header
+        }
         for number, row in kept.items():
             if len(row) < needed or "".join(row[width:]).strip():
                 raise ReliveError(

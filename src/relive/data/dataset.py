@@ -42,7 +42,8 @@ class Dataset:
         """Returns a phrase with the numbers of steps and episodes, and the mean return."""
         steps = int(self.is_step.sum())
         mean = self.reward.sum(dtype=float) / (self.rows - steps)
-        return f"{counted(steps, 'step')} in {counted(self.rows - steps, 'episode')}, with a mean return of {mean:.4g}"
+        episodes = count_noun(self.rows - steps, "episode")
+        return f"{count_noun(steps, 'step')} in {episodes}, with a mean return of {mean:.4g}"
 
     def refuse(self, is_bad: Array, values: Array, what: str, fault: str) -> None:
         """Raises for the first row where any of `is_bad` is true, saying that its `what` has this `fault`."""
@@ -50,10 +51,10 @@ class Dataset:
         if len(rows):
             value = values[rows[0]]
             shown = f", {value.tolist()}," if value.size <= 8 else ""
-            others = f" So it is in {counted(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
+            others = f" So it is in {count_noun(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
             raise ReliveError(f"in {self.place(int(rows[0]))}, the {what}{shown} {fault}.{others}")
 
 
-def counted(count: int, noun: str) -> str:
+def count_noun(count: int, noun: str) -> str:
     """Returns a count with its noun, such as "1 step" or "2,000 steps"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -9,8 +9,8 @@ import numpy as np
 
 from relive.core.errors import ReliveError
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays
-from relive.data.columns import NAMING, Column, Roles, listed, plain
-from relive.data.dataset import Dataset, counted
+from relive.data.columns import ID_ROLES, Column, Roles, normalize_name, quote_names
+from relive.data.dataset import Dataset, count_noun
 
 _FLAGS = ("terminated", "truncated", "done", "start")
 
@@ -30,7 +30,7 @@ class StepColumns:
     def refuse(self, is_bad: Array, column: str, fault: str) -> None:
         """Raises for the first row where `is_bad` is true, saying that `column` has this `fault`."""
         if len(rows := np.flatnonzero(is_bad)):
-            others = f" So it is in {counted(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
+            others = f" So it is in {count_noun(len(rows) - 1, 'more row')}." if len(rows) > 1 else ""
             raise ReliveError(f"in {self.place(int(rows[0]))}, column {column!r} {fault}.{others}")
 
     def is_empty(self, *roles: str) -> Array:
@@ -86,7 +86,7 @@ def _join_elements(columns: list[tuple[Column, Array]]) -> Array:
     return np.concatenate(arrays, axis=1)
 
 
-def episodes_of(table: StepColumns) -> Dataset:
+def dataset_from_table(table: StepColumns) -> Dataset:
     """Returns the table's steps linked into episodes, with notes on what was dropped or assumed."""
     _check_lengths(table)
     count = len(table)
@@ -98,7 +98,7 @@ def episodes_of(table: StepColumns) -> Dataset:
     if (
         "start" in roles
         and "next_observation" not in roles
-        and [plain(one.name) for one in roles.get("done", ())] == ["is_last"]
+        and [normalize_name(one.name) for one in roles.get("done", ())] == ["is_last"]
     ):
         is_step &= ~done  # as in RLDS, whose last row has a made-up action
     for flags in (terminated, truncated, done):  # on such a row, they describe the step that led to it
@@ -132,7 +132,7 @@ def episodes_of(table: StepColumns) -> Dataset:
             )
     is_kept = is_step & (has_own | (successor >= 0) | terminated)
     if dropped := int((is_step & ~is_kept).sum()):
-        notes.append(f"Dropped {counted(dropped, 'step')} with no next observation and no termination.")
+        notes.append(f"Dropped {count_noun(dropped, 'step')} with no next observation and no termination.")
 
     steps = order[is_kept[order]]
     if not len(steps):
@@ -140,7 +140,7 @@ def episodes_of(table: StepColumns) -> Dataset:
     starts_episode = np.append(True, successor[steps[:-1]] != steps[1:])
     if breaks := int((starts_episode[1:] & ~ended[steps[:-1]] & has_own[steps[:-1]]).sum()):
         notes.append(
-            f"An episode ends with no end flag in {counted(breaks, 'place')}, where the next row is another's."
+            f"An episode ends with no end flag in {count_noun(breaks, 'place')}, where the next row is another's."
         )
     origin = np.repeat(steps, 1 + starts_episode)  # each row's step, twice for one that opens an episode
     is_first = np.append(origin[:-1] == origin[1:], False)
@@ -160,7 +160,7 @@ def episodes_of(table: StepColumns) -> Dataset:
         masks = rows(masks, linked if own is None else own.reshape(masks.shape))
     used = {column.name for columns in roles.values() for column in columns}
     if unused := [name for name in table.names if name not in used and name.strip()]:
-        notes.append(f"Not used: {listed(unused)}.")
+        notes.append(f"Not used: {quote_names(unused)}.")
     return Dataset(
         observation={part: rows(values, next_observation[part]) for part, values in observation.items()},
         action={part: values[origin] for part, values in table.parts("action", is_step).items()},
@@ -178,7 +178,7 @@ def _check_lengths(table: StepColumns) -> None:
     for name, values in table.columns.items():
         if len(values) != len(table):
             raise ReliveError(
-                f"{name!r} has {counted(len(values), 'row')}, but {table.roles['reward'][0].name!r} has "
+                f"{name!r} has {count_noun(len(values), 'row')}, but {table.roles['reward'][0].name!r} has "
                 f"{len(table):,}. Give each one row for each step, with last observations as next_observations."
             )
 
@@ -188,7 +188,7 @@ def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
     count = len(table)
     episode = np.zeros(count, int)
     step = np.arange(count)
-    for name in (table.roles[role][0].name for role in NAMING if role in table.roles):
+    for name in (table.roles[role][0].name for role in ID_ROLES if role in table.roles):
         names = table.columns[name].reshape(count, -1)[:, 0]
         table.refuse(names != names, name, "is empty. Fill it in each row")
         pairs = episode * count + np.unique(names, return_inverse=True)[1]
@@ -220,7 +220,9 @@ def _match_next_observation(next_observation: Arrays, observation: Arrays, table
     """Returns the next observation in the observation's shapes. Raises if their parts differ."""
     sizes = [{part: values.size for part, values in side.items()} for side in (observation, next_observation)]
     if sizes[0] != sizes[1]:
-        ours, theirs = (listed(one.name for one in table.roles[role]) for role in ("observation", "next_observation"))
+        ours, theirs = (
+            quote_names(one.name for one in table.roles[role]) for role in ("observation", "next_observation")
+        )
         raise ReliveError(f"the observation is in {ours}, but the next one in {theirs}. Give the two the same parts.")
     return {part: next_observation[part].reshape(values.shape) for part, values in observation.items()}
 

@@ -11,8 +11,8 @@ from relive.core.errors import ReliveError
 from relive.data.arrays import read_arrays, read_hdf5, read_npz
 from relive.data.csv_file import read_csv
 from relive.data.dataset import Dataset
-from relive.data.episodes import episodes_of
-from relive.data.minari_datasets import find_data_set, read_data_set
+from relive.data.episodes import dataset_from_table
+from relive.data.minari_datasets import find_minari_dataset, read_minari_dataset
 
 _KINDS = "a Minari data set, or a table in an HDF5, NPZ or CSV file"
 # By the magic bytes at the start of a file.
@@ -26,10 +26,10 @@ _UNSUPPORTED = {
 }
 
 
-def located(data: Any) -> Any:
+def resolve_minari_id(data: Any) -> Any:
     """Returns the folder of the local Minari dataset whose id is `data`, or else `data` unchanged."""
     is_id = isinstance(data, str) and not os.path.exists(os.path.expanduser(data))
-    return str(folder.parent) if is_id and (folder := find_data_set(Path(data))) else data
+    return str(folder.parent) if is_id and (folder := find_minari_dataset(Path(data))) else data
 
 
 def data_name(data: Any) -> str:
@@ -38,7 +38,7 @@ def data_name(data: Any) -> str:
 
 
 @contextlib.contextmanager
-def naming(data: Any) -> Iterator[None]:
+def reporting_dataset_errors(data: Any) -> Iterator[None]:
     """A context that puts the dataset's name before errors from reading it."""
     try:
         yield
@@ -57,16 +57,16 @@ def read_data(data: Any, columns: Mapping[str, Any]) -> Dataset:
     """
     if isinstance(data, str) and data == import_paths.UNNAMED:
         raise import_paths.passed_in_python("data")
-    with naming(data):
+    with reporting_dataset_errors(data):
         if not isinstance(data, str):
             if not hasattr(data, "keys"):
                 raise ReliveError(f"it is a {type(data).__name__}. Give the path of {_KINDS}; or a dict of arrays.")
-            return episodes_of(read_arrays(data, columns))
+            return dataset_from_table(read_arrays(data, columns))
         path = Path(os.path.expanduser(data))
-        if folder := find_data_set(path):
+        if folder := find_minari_dataset(path):
             if columns:
                 raise ReliveError("data_columns cannot apply to a Minari data set. Remove it.")
-            return read_data_set(folder)
+            return read_minari_dataset(folder)
         if not path.is_file():
             raise ReliveError(f"{'that folder is no data set' if path.exists() else 'it is not there'}. Give {_KINDS}.")
         with path.open("rb") as file:
@@ -74,4 +74,4 @@ def read_data(data: Any, columns: Mapping[str, Any]) -> Dataset:
         if cause := next((cause for magic, cause in _UNSUPPORTED.items() if start.startswith(magic)), None):
             raise ReliveError(cause)
         reader = next((reader for magic, reader in _READERS.items() if start.startswith(magic)), read_csv)
-        return episodes_of(reader(path, columns))
+        return dataset_from_table(reader(path, columns))

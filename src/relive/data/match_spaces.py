@@ -11,8 +11,8 @@ from gymnasium import spaces as gym_spaces
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array, Arrays, Field
-from relive.data.columns import listed, plain
-from relive.data.dataset import Dataset, counted
+from relive.data.columns import normalize_name, quote_names
+from relive.data.dataset import Dataset, count_noun
 from relive.envs.actions.masks import legal_actions
 from relive.envs.spaces import Spaces
 
@@ -20,7 +20,7 @@ MOST_CHOICES = 256  # whole-numbered actions with a wider range are taken as con
 _FLOAT32_EXACT = 2**20
 
 
-def spaces_for(dataset: Dataset, wants_continuous: bool) -> Spaces:
+def infer_spaces(dataset: Dataset, wants_continuous: bool) -> Spaces:
     """Returns spaces inferred from the data.
 
     Actions are discrete if they are integers with at most MOST_CHOICES combinations, unless `wants_continuous`.
@@ -53,7 +53,7 @@ def spaces_for(dataset: Dataset, wants_continuous: bool) -> Spaces:
     return Spaces(observation_space, gym_spaces.Discrete(count, start=int(starts[0])))
 
 
-def fitted(dataset: Dataset, spaces: Spaces) -> Dataset:
+def convert_to_spaces(dataset: Dataset, spaces: Spaces) -> Dataset:
     """Returns the dataset checked against `spaces` and converted to the replay buffer's format.
 
     Observations are keyed by field, and the encoded actions are one array with the name "".
@@ -83,15 +83,15 @@ def _flatten(parts: Mapping[Any, Array]) -> Array:
 
 def _by_field(parts: Arrays, fields: tuple[Field, ...], what: str) -> Arrays:
     """Returns the parts keyed by field: matched by name, or else in order if either side is one plain array."""
-    named = {plain(part): values for part, values in parts.items()}
-    if named.keys() == {plain(field.name) for field in fields} or len(parts) == len(fields) == 1:
-        chosen = [named.get(plain(field.name), next(iter(named.values()))) for field in fields]
+    named = {normalize_name(part): values for part, values in parts.items()}
+    if named.keys() == {normalize_name(field.name) for field in fields} or len(parts) == len(fields) == 1:
+        chosen = [named.get(normalize_name(field.name), next(iter(named.values()))) for field in fields]
     elif "" in parts or not fields[0].path:
         chosen = np.split(_flatten(parts), np.cumsum([field.size for field in fields])[:-1], axis=1)
     else:
         raise ReliveError(
-            f"its {what} has the parts {listed(parts)}, but the environment's has "
-            f"{listed(field.name for field in fields)}. Use the same names."
+            f"its {what} has the parts {quote_names(parts)}, but the environment's has "
+            f"{quote_names(field.name for field in fields)}. Use the same names."
         )
     for field, values in zip(fields, chosen, strict=True):
         shape = values.shape[1:]
@@ -139,7 +139,7 @@ def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
         flat = _flatten(parts).astype(float)
         dataset.refuse(~np.isfinite(flat), flat, what="action", fault="is NaN or infinite")
         if outside := int((np.abs(actions.continuous.rescale(parts)[is_step]) > 1.001).any(1).sum()):
-            dataset.notes.append(f"Clipped {counted(outside, 'action')} to the bounds of {spaces.action_space}.")
+            dataset.notes.append(f"Clipped {count_noun(outside, 'action')} to the bounds of {spaces.action_space}.")
     stored = actions.encode(parts)
     stored[~is_step] = 0  # no action leads to an episode's first row
     return stored
@@ -166,6 +166,8 @@ def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, i
     mask = mask | ~mask.any(1, keepdims=True)
     steps = np.flatnonzero(dataset.is_step)
     if illegal := int((~mask[steps - 1, action[steps]]).sum()):
-        dataset.notes.append(f"In {counted(illegal, 'step')} the mask forbids the action taken, which counts as legal.")
+        dataset.notes.append(
+            f"In {count_noun(illegal, 'step')} the mask forbids the action taken, which counts as legal."
+        )
         mask[steps - 1, action[steps]] = True
     return mask

@@ -16,7 +16,7 @@ import numpy as np
 from relive.core.errors import ReliveError, import_extra
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays, Field, nest
-from relive.data.dataset import Dataset, counted
+from relive.data.dataset import Dataset, count_noun
 from relive.envs.spaces import Spaces
 
 FORMAT = 1  # the version of the metadata that relive adds to Minari's
@@ -37,7 +37,7 @@ def _minari() -> ModuleType:
     return import_extra("minari.dataset.minari_storage", "A Minari data set", "data")
 
 
-def find_data_set(path: Path) -> Path | None:
+def find_minari_dataset(path: Path) -> Path | None:
     """Returns the folder with a Minari dataset's metadata, or None if `path` names no such dataset.
 
     `path` may be the dataset's folder, a file in it, or the id of a local dataset.
@@ -51,8 +51,8 @@ def find_data_set(path: Path) -> Path | None:
     return next((folder for folder in candidates if (folder / _METADATA).is_file()), None)
 
 
-def read_data_set(folder: Path) -> Dataset:
-    """Returns the Minari dataset in `folder`, which `find_data_set` gave. Its environment is never imported."""
+def read_minari_dataset(folder: Path) -> Dataset:
+    """Returns the Minari dataset in `folder`, which `find_minari_dataset` gave. Its environment is never imported."""
     import_extra("h5py", "A Minari data set", "data")
     storage_class = _minari().MinariStorage
     try:
@@ -81,7 +81,7 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
         )
 
 
-def logged_from(trajectories: Iterable[Trajectory], spaces: Spaces) -> Dataset:
+def dataset_from_trajectories(trajectories: Iterable[Trajectory], spaces: Spaces) -> Dataset:
     """Returns the Dataset that writing these trajectories and reading them back would give."""
     episodes = [
         {
@@ -107,7 +107,7 @@ def _dataset(episodes: list[dict[str, Any]], spaces: Spaces) -> Dataset:
         parts = [np.asarray(functools.reduce(operator.getitem, field.path if field else (), e[key])) for e in episodes]
         for episode, part, length in zip(episodes, parts, lengths, strict=True):
             if len(part) != length + extra_rows:
-                raise ReliveError(f"episode {episode['id']} has {counted(length, 'reward')}, but {len(part)} {key}.")
+                raise ReliveError(f"episode {episode['id']} has {count_noun(length, 'reward')}, but {len(part)} {key}.")
         values = np.concatenate(parts)
         return values if extra_rows else values[np.minimum(np.cumsum(is_step) - is_step, len(values) - 1)]
 
@@ -130,7 +130,7 @@ def _dataset(episodes: list[dict[str, Any]], spaces: Spaces) -> Dataset:
     )
 
 
-def write_data_set(
+def write_minari_dataset(
     folder: Path, name: str, spaces: Spaces, trajectories: Iterable[Trajectory], spec: Any, description: str
 ) -> None:
     """Writes trajectories as a Minari dataset. `spec` is the environment's EnvSpec, or None if it has none."""

@@ -292,7 +292,7 @@ class CudaUpdater(Updater):
         learning_rate = update.learning_rate(counters)
         self.count += 1
         self._numbers[0] = 1 - learning_rate * update.weight_decay(counters)
-        self._numbers[1:3] = update.optimizer.numbers(self.count, learning_rate)
+        self._numbers[1:3] = update.optimizer.step_scalars(self.count, learning_rate)
         self._numbers[3] = update.target.tau(counters) if update.target and update.target.tau else 0
         self._run()
         if not all(np.isfinite(values).all() for values in self._wanted.values()):

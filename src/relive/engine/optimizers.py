@@ -24,7 +24,7 @@ class Optimizer(Protocol):
 
     moments: ClassVar[int]  # how many running averages it keeps for each weight
 
-    def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
+    def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         """Returns the size of step number `count`, and what is added to its divisor."""
 
     def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None: ...
@@ -41,12 +41,12 @@ class Adam:
     epsilon: float = 1e-8
     moments: ClassVar[int] = 2
 
-    def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
+    def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         correction = math.sqrt(1 - self.betas[1] ** count)
         return learning_rate * correction / (1 - self.betas[0] ** count), self.epsilon * correction
 
     def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
-        size, floor = self.numbers(count, learning_rate)
+        size, floor = self.step_scalars(count, learning_rate)
         _adam(weights, gradient, moments, size, *self.betas, floor)
 
     def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
@@ -66,11 +66,11 @@ class RMSprop:
     epsilon_in_root: bool = False
     moments: ClassVar[int] = 3
 
-    def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
+    def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         return learning_rate, 0.0 if self.epsilon_in_root else self.epsilon
 
     def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
-        size, floor = self.numbers(count, learning_rate)
+        size, floor = self.step_scalars(count, learning_rate)
         inner = self.epsilon - floor
         _rmsprop(weights, gradient, moments, size, self.decay, inner, floor, self.momentum, self.centered)
 
@@ -88,7 +88,7 @@ class SGD:
 
     moments: ClassVar[int] = 0
 
-    def numbers(self, count: int, learning_rate: float) -> tuple[float, float]:
+    def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         return learning_rate, 0.0
 
     def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:

@@ -45,12 +45,12 @@ def is_atari(env: Any) -> bool:
     return _PREPROCESSED_KEY in (getattr(getattr(env, "unwrapped", env), "metadata", None) or {})
 
 
-def is_plain_screen(observation: Any, expected: tuple[Field, ...]) -> bool:
+def is_raw_screen(observation: Any, expected: tuple[Field, ...]) -> bool:
     """Returns whether `observation` looks like ALE's raw screen, where a preprocessed frame is expected."""
     return getattr(observation, "shape", ())[:2] == SCREEN and expected[0].shape[:2] == (FRAME_SIZE, FRAME_SIZE)
 
 
-def registered_obstacle(spec: Any) -> str:
+def registered_conflict(spec: Any) -> str:
     """Returns why the preprocessing cannot apply to an id that the user registered, or "" if it can."""
     asked = [*sorted(spec.kwargs.keys() & PLAIN_ATARI_ONLY)]
     asked += [name for name in ("max_episode_steps", "additional_wrappers") if getattr(spec, name)]
@@ -84,7 +84,7 @@ def make_atari(
     if spec is None or not is_atari_spec(spec):
         games = [name for name, known in gym.registry.items() if is_atari_spec(known)]
         raise ReliveError(f"{env_id} is no Atari id, as ALE/Pong-v5 is.{suggestion(str(env_id), games)}")
-    if obstacle := registered_obstacle(spec):
+    if obstacle := registered_conflict(spec):
         raise ReliveError(f"The Atari preprocessing cannot apply, as {obstacle}. Use one of ALE's own ids.")
     if render_mode not in (None, "rgb_array"):
         raise ReliveError(

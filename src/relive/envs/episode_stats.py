@@ -28,7 +28,7 @@ class InfoKeys:
         return [*columns, SUCCESS] if self.success else columns
 
 
-def never_held(key: str) -> str:
+def missing_info_message(key: str) -> str:
     """Returns the warning for a key of `info_sum` or `info_last` that no step's info had."""
     return f"The environment's info never held {key!r}. Check its spelling in info_sum or info_last."
 

@@ -16,12 +16,12 @@ import gymnasium as gym
 
 from relive.core import import_paths
 from relive.core.errors import ReliveError, as_command, missing_extra, suggestion
-from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_obstacle
+from relive.envs.atari import PLAIN_ATARI_ONLY, is_atari_spec, make_atari, registered_conflict
 from relive.envs.global_generators import PrivateGenerators
-from relive.envs.multi_agent import Others, PettingZooAdapter, has_players, registered_game
-from relive.envs.provenance.file_access import announce
-from relive.envs.provenance.working_dir import HOME, anchored, is_away, stay_here, working_in
-from relive.envs.registration import mended, register_games
+from relive.envs.multi_agent import Others, PettingZooAdapter, is_pettingzoo, registered_game
+from relive.envs.provenance.file_access import report_env_made
+from relive.envs.provenance.working_dir import HOME, anchored, is_other_folder, pin_working_dir, working_in
+from relive.envs.registration import register_on_demand, with_minatar_fixes
 from relive.envs.reward_machine.machine import automaton_of
 
 _FORMS = "a Gymnasium id, module:Id, file.py:Name, a function or class that makes an environment, or an environment"
@@ -44,16 +44,16 @@ class EnvSource:
     home: Path | None = field(default_factory=HOME.get)  # the folder that it works in; None: the working folder
 
     @property
-    def names_atari(self) -> bool:
+    def is_atari_id(self) -> bool:
         """Whether `env` is the id of an Atari game."""
         return is_atari_spec(self._maker())
 
-    def atari_obstacle(self) -> str:
+    def no_atari_preprocessing_reason(self) -> str:
         """Returns why Atari preprocessing is off by default for this source, or "" if it is on."""
         if self.wrappers:
             return "wrappers are given"
         others = self.kwargs.keys() & PLAIN_ATARI_ONLY
-        return f"{self.kwargs_setting}.{min(others)} is set" if others else registered_obstacle(self._maker())
+        return f"{self.kwargs_setting}.{min(others)} is set" if others else registered_conflict(self._maker())
 
     @property
     def is_instance(self) -> bool:
@@ -88,13 +88,13 @@ class EnvSource:
         """
         with PrivateGenerators():
             maker = self._maker()
-        changes_folder = is_away(self.home) and not self.is_instance
+        changes_folder = is_other_folder(self.home) and not self.is_instance
         wrappers = [_anchor_reference(Path.cwd(), wrapper) for wrapper in self.wrappers]
         task = anchored(self.task, Path.cwd()) if isinstance(self.task, str) else self.task
         with working_in(self.home if changes_folder else None), PrivateGenerators():
             env = self._make(maker, self.kwargs | extra_kwargs, wrappers=wrappers, task=task)
             if changes_folder:
-                stay_here(env)
+                pin_working_dir(env)
         return env
 
     def _make(self, maker: Any, kwargs: dict[str, Any], wrappers: list[Any], task: Any) -> Any:
@@ -106,23 +106,23 @@ class EnvSource:
                     "Give its id, or a function that makes it."
                 )
             env = maker
-        elif is_atari_spec(maker) and (not self.atari_obstacle() if self.atari is None else self.atari):
+        elif is_atari_spec(maker) and (not self.no_atari_preprocessing_reason() if self.atari is None else self.atari):
             self._check_arguments(make_atari, {"env_id": maker} | kwargs)
             env = make_atari(maker, **kwargs)
         elif isinstance(maker, gym.envs.registration.EnvSpec):
             env = self._from_registry(maker, kwargs)
         else:
             self._check_arguments(maker, kwargs)
-            with installing_extras():
+            with reporting_missing_extras():
                 env = maker(**kwargs)
         try:
             _check_interface(env, self.setting)
             for wrapper in wrappers:
                 _check_interface(wrapped := _wrap(env, wrapper, makers), "A wrapper")
                 env = wrapped
-            announce(self.setting, makers, env)
+            report_env_made(self.setting, makers, env)
             env = env if task is None else automaton_of(task).wrap(env)
-            env = PettingZooAdapter(env, self.others) if has_players(env) else env
+            env = PettingZooAdapter(env, self.others) if is_pettingzoo(env) else env
         except BaseException:
             if not _is_env(maker):
                 close_env(env)
@@ -142,7 +142,7 @@ class EnvSource:
         return maker
 
     def _from_registry(self, spec: Any, kwargs: dict[str, Any]) -> Any:
-        with installing_extras(), warnings.catch_warnings():
+        with reporting_missing_extras(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*pkg_resources is deprecated")
             warnings.filterwarnings("ignore", ".*MinAtar/.* is out of date")  # v0 has all actions, as in the paper
             creator = spec.entry_point
@@ -153,7 +153,7 @@ class EnvSource:
             # Gymnasium's checker is slow and warns vaguely; relive checks what matters on every step.
             with _reporting_bad_arguments(spec.id, kwargs, self.kwargs_setting):
                 env = gym.make(spec.id if spec.id in gym.registry else spec, disable_env_checker=True, **kwargs)
-        return mended(env)
+        return with_minatar_fixes(env)
 
     def _check_arguments(self, maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
         _check_call(maker, (), kwargs, remedy=f"Set its arguments as {self.kwargs_setting}.NAME=VALUE.")
@@ -170,7 +170,7 @@ OLD_STEP = (
 
 
 @contextlib.contextmanager
-def installing_extras() -> Iterator[None]:
+def reporting_missing_extras() -> Iterator[None]:
     """A context that turns Gymnasium's missing-dependency error into one that names the extra to install."""
     try:
         yield
@@ -246,7 +246,7 @@ def _find(name: str, setting: str) -> Any:
         if hasattr(module, env_id.partition(".")[0]) or (env_id.isidentifier() and not _versions(env_id)):
             return import_paths.load(name, setting)
     if env_id not in gym.registry and not _versions(env_id):
-        register_games(env_id)
+        register_on_demand(env_id)
     if env_id in gym.registry:
         return gym.registry[env_id]
     if game := registered_game(env_id):
@@ -289,7 +289,10 @@ def _wrap(env: Any, wrapper: Any, makers: list[Any]) -> Any:
         )
     makers.append(maker)
     _check_call(maker, (env,), kwargs, remedy="Put a wrapper's arguments in its table, beside its name.")
-    with installing_extras(), _reporting_bad_arguments(getattr(maker, "__name__", "A wrapper"), kwargs, "wrappers"):
+    with (
+        reporting_missing_extras(),
+        _reporting_bad_arguments(getattr(maker, "__name__", "A wrapper"), kwargs, "wrappers"),
+    ):
         return maker(env, **kwargs)
 
 

@@ -19,7 +19,7 @@ def has_goals(spaces: Spaces) -> bool:
     return {ACHIEVED, DESIRED} <= {field.path[0] for field in spaces.fields if field.path}
 
 
-def hindsight_obstacle(env_batch: EnvBatch, needs_reward: bool) -> str:
+def no_hindsight_reason(env_batch: EnvBatch, needs_reward: bool) -> str:
     """Returns why goals cannot be relabelled in this environment, or "" if they can."""
     fields = {field.name: field for field in env_batch.spaces.fields}
     if not has_goals(env_batch.spaces):

@@ -15,7 +15,7 @@ from relive.core.observation_spec import MASK_KEY
 from relive.envs.episode_stats import checked_reward
 
 Others = Literal["policy", "random"]
-MOVER = "player"  # in info: the index of the player whose observation this is
+PLAYER_KEY = "player"  # in info: the index of the player whose observation this is
 _PROBE_GAMES = 30
 _PROBE_STEPS = 3000
 _MOST_RESETS = 100
@@ -41,7 +41,7 @@ class Turn(NamedTuple):
 TurnGenerator = Generator[list[Turn], Any, None]
 
 
-def has_players(env: Any) -> bool:
+def is_pettingzoo(env: Any) -> bool:
     """Returns whether `env` is a PettingZoo environment."""
     library = sys.modules.get("pettingzoo")
     return library is not None and isinstance(env, library.AECEnv | library.ParallelEnv)
@@ -104,7 +104,7 @@ class PettingZooAdapter(gym.Env[Any, Any]):
             if self.turns and not self.turns[-1].has_left:
                 self._pending_reward = self._turns_reward()
                 self._latest = self.turns[-1]
-                return self._latest.observation, self._latest.info | {MOVER: self._latest.player}
+                return self._latest.observation, self._latest.info | {PLAYER_KEY: self._latest.player}
             seed = int(self.np_random.integers(2**31))
         raise ReliveError("The PettingZoo environment has no player to move after a reset. Its reset must fill agents.")
 
@@ -118,7 +118,7 @@ class PettingZooAdapter(gym.Env[Any, Any]):
         if turn.observation is None:
             turn = turn._replace(observation=self._latest.observation)
         self._latest = turn
-        return turn.observation, reward, turn.terminated, turn.truncated, turn.info | {MOVER: turn.player}
+        return turn.observation, reward, turn.terminated, turn.truncated, turn.info | {PLAYER_KEY: turn.player}
 
     @property
     def unwrapped(self) -> Any:

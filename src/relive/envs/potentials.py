@@ -18,7 +18,7 @@ _BYTES_PER_ENTRY = 120
 _USAGE = "a function of the observation, as file.py:name, or a table: a list, a dict, an array or an .npy file"
 
 
-class Listing:
+class StateIndex:
     """An index for every observation of a discrete space, in row-major order."""
 
     def __init__(self, fields: tuple[Field, ...]) -> None:
@@ -29,14 +29,14 @@ class Listing:
         self.size = math.prod(self.counts)
 
     @classmethod
-    def of(cls, fields: tuple[Field, ...], most: int = MOST_LISTED_STATES) -> "Listing | None":
+    def of(cls, fields: tuple[Field, ...], most: int = MOST_LISTED_STATES) -> "StateIndex | None":
         """Returns the index for these fields, or None unless they are discrete with at most `most` observations."""
         if not all(field.counts or (field.binary and field.size < 64) for field in fields):
             return None
         size = math.prod(math.prod(one.counts) * (2**one.size if one.binary else 1) for one in fields)
         return cls(fields) if size <= most else None
 
-    def numbers(self, observation: Arrays) -> Array:
+    def indices(self, observation: Arrays) -> Array:
         """Returns the index of each observation, [batch]."""
         parts = [observation[name].reshape(len(observation[name]), -1) for name in self.names]
         numbers: Array = (np.concatenate(parts, 1, dtype=np.int64, casting="unsafe") - self.starts) @ self.strides
@@ -54,9 +54,11 @@ class Heuristic:
         self._given = given
         self._weight = weight
         self._fields = fields
-        self.listing = Listing.of(fields)
-        self.listed = np.full(self.listing.size if self.listing else 0, np.nan, np.float32)  # NaN until evaluated
-        self.has_news = False  # whether `listed` has gained values
+        self.state_index = StateIndex.of(fields)
+        self.table = np.full(
+            self.state_index.size if self.state_index else 0, np.nan, np.float32
+        )  # NaN until evaluated
+        self.has_new_values = False  # whether `table` has gained values
         self._cache: dict[bytes, float] = {}
         self._most_cached = _CACHE_BYTES // (_BYTES_PER_ENTRY + sum(field.nbytes for field in fields))
 
@@ -65,17 +67,17 @@ class Heuristic:
         if callable(self._source) and not import_paths.takes(self._source, 1):
             raise ReliveError("heuristic must take one argument, the observation.")
         if (table := self._table) is not None:
-            self.listed[:] = self._weight * table.ravel()
-            self.has_news = True
+            self.table[:] = self._weight * table.ravel()
+            self.has_new_values = True
 
     def __call__(self, observation: Arrays) -> Array:
-        if self.listing:
-            numbers = self.listing.numbers(observation)
-            for row in np.flatnonzero(np.isnan(self.listed[numbers])).tolist():
-                if math.isnan(self.listed[numbers[row]]):
-                    self.listed[numbers[row]] = self._evaluate(observation, row)
-                    self.has_news = True
-            potentials: Array = self.listed[numbers]
+        if self.state_index:
+            numbers = self.state_index.indices(observation)
+            for row in np.flatnonzero(np.isnan(self.table[numbers])).tolist():
+                if math.isnan(self.table[numbers[row]]):
+                    self.table[numbers[row]] = self._evaluate(observation, row)
+                    self.has_new_values = True
+            potentials: Array = self.table[numbers]
             return potentials
         parts = [np.ascontiguousarray(observation[field.name]) for field in self._fields]
         rows = np.concatenate([part.reshape(len(part), -1).view(np.uint8) for part in parts], 1)
@@ -125,7 +127,7 @@ class Heuristic:
         source = self._source
         if callable(source):
             return None
-        if not self.listing:
+        if not self.state_index:
             raise ReliveError(
                 f"A table as heuristic needs a discrete observation of at most {MOST_LISTED_STATES:,} states. "
                 "Give a function instead."
@@ -136,8 +138,8 @@ class Heuristic:
             table = np.asarray(source, float)
         except (TypeError, ValueError):
             raise ReliveError(f"heuristic must be {_USAGE}, whose rows are numbers and equally long.") from None
-        counts = self.listing.counts
-        if list(table.shape) != counts and not (table.size == self.listing.size and 1 in (len(counts), table.ndim)):
+        counts = self.state_index.counts
+        if list(table.shape) != counts and not (table.size == self.state_index.size and 1 in (len(counts), table.ndim)):
             raise ReliveError(f"heuristic has shape {list(table.shape)}, but the observation has {counts} values.")
         if len(faults := np.argwhere(~(np.abs(self._weight * table) <= np.finfo(np.float32).max))):
             raise ReliveError(f"heuristic is not finite at {faults[0].tolist()}. Give a number there, even for a wall.")

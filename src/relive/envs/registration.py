@@ -11,10 +11,10 @@ import gymnasium as gym
 from relive.core.errors import import_extra
 from relive.envs.bundled import ENTRY_POINTS
 
-SCALE = "relive_render_scale"  # in metadata: how many times larger a rendered frame is shown
+RENDER_SCALE_KEY = "relive_render_scale"  # in metadata: how many times larger a rendered frame is shown
 
 
-def register_games(env_id: str) -> None:
+def register_on_demand(env_id: str) -> None:
     """Registers the bundled environments, and imports the package that an unknown `env_id` seems to be from."""
     for own_id in ENTRY_POINTS.keys() - gym.registry.keys():
         gym.register(own_id, ENTRY_POINTS[own_id])
@@ -28,7 +28,7 @@ def register_games(env_id: str) -> None:
         import_extra("ale_py", env_id, "atari")
 
 
-def mended(env: Any) -> Any:
+def with_minatar_fixes(env: Any) -> Any:
     """Returns `env`, wrapped to fix its seeding and metadata if it is a MinAtar game."""
     return _MinAtar(env) if type(env.unwrapped).__module__ == "minatar.gym" else env
 
@@ -36,7 +36,7 @@ def mended(env: Any) -> Any:
 class _MinAtar(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.metadata = env.metadata | {"render_fps": 10, SCALE: 32}  # it draws one pixel for each cell
+        self.metadata = env.metadata | {"render_fps": 10, RENDER_SCALE_KEY: 32}  # it draws one pixel for each cell
         # Seaquest's observation is a cube, whose shape does not show where the channels are. The other games'
         # layouts are inferred from their shapes, which stays right under a wrapper that moves the channels.
         if len(set(env.observation_space.shape)) == 1:

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.envs.vector import declared_limit, innermost
+from relive.envs.vector import declared_limit, unwrapped
 
 # These leave each episode's rewards and length as they are.
 _REWARD_PRESERVING = {
@@ -20,7 +20,7 @@ def registered_threshold(env: Any) -> float | None:
     return threshold
 
 
-def departure(env: Any) -> str:
+def difference_from_registered(env: Any) -> str:
     """Returns how an environment with a threshold differs from its registered task, or "" if it does not."""
     spec = _spec(env)
     registered = gym.registry.get(spec.id, spec)
@@ -34,11 +34,11 @@ def departure(env: Any) -> str:
         if type(env).__name__ not in own and not _preserves_rewards(type(env)):
             return f"{type(env).__name__} may change its rewards"
         env = env.env
-    return next(filter(None, map(departure, getattr(env, "envs", ()))), "")
+    return next(filter(None, map(difference_from_registered, getattr(env, "envs", ()))), "")
 
 
 def _spec(env: Any) -> Any:
-    return getattr(innermost(env), "spec", None)
+    return getattr(unwrapped(env), "spec", None)
 
 
 def _preserves_rewards(wrapper: type) -> bool:

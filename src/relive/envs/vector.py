@@ -73,11 +73,11 @@ def open_env_batch(source: EnvSource, count: int | None = None, usual: int = 1, 
             return GymVectorAdapter(first, is_ours)
         if count is None and is_ours:
             with contextlib.suppress(Exception):  # the first was made, so the cause is a limit such as one licence
-                while len(envs) < usual and innermost(env := make()) is not innermost(first):
+                while len(envs) < usual and unwrapped(env := make()) is not unwrapped(first):
                     envs.append(env)
         while len(envs) < (count or 1):
             envs.append(make())
-        if len({id(innermost(env)) for env in envs}) < len(envs):
+        if len({id(unwrapped(env)) for env in envs}) < len(envs):
             raise ReliveError(
                 f"envs={count} cannot apply to one environment that is already made. "
                 "Give its id, or a function that makes a new one on each call."
@@ -90,7 +90,7 @@ def open_env_batch(source: EnvSource, count: int | None = None, usual: int = 1, 
         raise
 
 
-def innermost(env: Any) -> Any:
+def unwrapped(env: Any) -> Any:
     """Returns `env.unwrapped`, or `env` if it has no such attribute."""
     return getattr(env, "unwrapped", env)
 
@@ -241,9 +241,9 @@ class GymVectorAdapter:
         # Gymnasium shares one metadata dict among environments of a class, so the attribute is the surer.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self.restarts_at_once = self._mode == AutoresetMode.SAME_STEP
+        self.is_same_step_autoreset = self._mode == AutoresetMode.SAME_STEP
         self._generators = EpisodeGenerators(1)
-        self.moves = 0  # how often it has been stepped or reset
+        self.call_count = 0  # how often it has been stepped or reset
         # The action of a sub-environment that was sent none, since all step together.
         self.idle_action: Callable[[int], Any] = lambda env_index: self.spaces.actions.decode(0)
         self.abandon()
@@ -298,7 +298,7 @@ class GymVectorAdapter:
         outcome = self._generators.step(0, _step, env=self._env, action=batch)
         observations, self._rewards, self._terminated, self._truncated, self._infos = outcome
         self._store(observations, [self._infos] * self.count)
-        if not self.restarts_at_once:
+        if not self.is_same_step_autoreset:
             self._ended = np.logical_or(self._terminated, self._truncated)
 
     def receive(self, env_index: int) -> Outcome:
@@ -307,7 +307,7 @@ class GymVectorAdapter:
         infos = self._infos
         terminated = self._terminated[env_index]
         truncated = self._truncated[env_index]
-        has_restarted = self.restarts_at_once and (terminated or truncated)
+        has_restarted = self.is_same_step_autoreset and (terminated or truncated)
         if isinstance(infos, list):  # from Gymnasium's DictInfoToList
             info = infos[env_index].get("final_info", {}) if has_restarted else infos[env_index]
             observation = infos[env_index]["final_obs"] if has_restarted else observation
@@ -320,7 +320,7 @@ class GymVectorAdapter:
     def _store(self, observations: Any, infos: list[Any]) -> None:
         self._observations = list(iterate(self._env.observation_space, observations))
         self._start_infos = infos
-        self.moves += 1
+        self.call_count += 1
 
     def close(self) -> None:
         """Closes the vector environment, unless the user made it."""

@@ -16,10 +16,10 @@ from relive.builder.config import Given
 from relive.core.errors import as_command, as_option
 from relive.core.output_paths import output_path
 from relive.core.types import Episode
-from relive.envs.episode_stats import SUCCESS, EpisodeStats, never_held
+from relive.envs.episode_stats import SUCCESS, EpisodeStats, missing_info_message
 from relive.envs.spaces import SpaceWriter
 from relive.evaluation.baselines import baseline_player, named_baselines
-from relive.evaluation.session import EvalSession, episodes_seed, open_match
+from relive.evaluation.session import EvalSession, episodes_seed, open_session
 from relive.evaluation.step_log import StepTable
 from relive.policy.policy import Policy
 from relive.policy.rollout import Consequence, Move, Player, play
@@ -181,7 +181,7 @@ def run_evaluation(
 ) -> tuple[Evaluation, list[str]]:
     """Returns the evaluation, and the warnings that go with it."""
     with (
-        open_match(run, env, which, max_steps=options.max_steps, given=given) as session,
+        open_session(run, env, which, max_steps=options.max_steps, given=given) as session,
         contextlib.ExitStack() as closing,
     ):
         baselines = named_baselines(baseline)
@@ -308,4 +308,4 @@ class _PlayerEpisodes:
         ]
 
     def unseen_keys(self) -> list[str]:
-        return [never_held(key) for key in self._keys if f"info_{key}" not in self._reported.info]
+        return [missing_info_message(key) for key in self._keys if f"info_{key}" not in self._reported.info]

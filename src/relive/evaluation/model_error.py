@@ -18,7 +18,7 @@ _MAX_BYTES = 2**25
 _MAX_PLOTTED = 6
 
 
-def judge(
+def prediction_errors(
     dynamics: Dynamics, engine: Engine, held_out: ReplayBuffer, known: ReplayBuffer
 ) -> tuple[dict[str, float], list[PredictionPlot]]:
     """Returns the model's errors on `held_out` by name, and plots of its predictions against the truth.

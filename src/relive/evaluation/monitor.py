@@ -9,9 +9,9 @@ from relive.builder.environments import training_source, validation_source
 from relive.core.errors import ReliveError, as_setting
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
-from relive.envs.rendering.frames import natural_fps, picture, with_pictures
+from relive.envs.rendering.frames import natural_fps, render_frame, with_rendering
 from relive.envs.rendering.window import Window
-from relive.envs.vector import EnvBatch, innermost, open_env_batch, time_limit
+from relive.envs.vector import EnvBatch, open_env_batch, time_limit, unwrapped
 from relive.evaluation.play_steps import PlayState, play_steps
 from relive.reporting.video import find_ffmpeg, write_video
 from relive.training.events import Event
@@ -51,7 +51,9 @@ class RenderMonitor:
         period = self._settings.video_every_steps
         if env_batch and period and event.kind == "progress" and event.step % period == 0:
             with self._compiled.preserve_rng():
-                pictures = (picture(env_batch) for _ in self._play(env_batch, "video", self._settings.video_episodes))
+                pictures = (
+                    render_frame(env_batch) for _ in self._play(env_batch, "video", self._settings.video_episodes)
+                )
                 write_video(folder.videos / f"step_{event.step}.mp4", pictures, natural_fps(env_batch))
         if self._live and self._live.needs_frames():
             with self._compiled.preserve_rng():
@@ -71,10 +73,10 @@ def _separate_environment(settings: RunSettings, purpose: str, closing: contextl
             continue
         first = open_env_batch(source)
         second = open_env_batch(source)
-        if innermost(first.envs[0]) is not innermost(second.envs[0]):  # a function may hand out the same one each time
+        if unwrapped(first.envs[0]) is not unwrapped(second.envs[0]):  # a function may hand out the same one each time
             closing.callback(first.close)
             closing.callback(second.close)
-            return with_pictures(source, first, closing)
+            return with_rendering(source, first, closing)
     raise ReliveError(
         f"{purpose} needs an environment of its own, but there is only one, already made. "
         "Give env as an id, or as a function that makes a new one on each call."
@@ -116,7 +118,7 @@ class _LiveView:
             if self._played_until >= self._drawing_due:
                 before = time.time()
                 title = f"relive, trained for {training_step:,} steps: {state.caption}"
-                self._window.show(picture(self._env_batch), title, self._played_until)
+                self._window.show(render_frame(self._env_batch), title, self._played_until)
                 pause = (time.time() - before) / _DRAWING_SHARE
                 self._drawing_due = self._played_until + min(pause, LONGEST_LEAD_SECONDS)
             self._played_until += self._step_seconds

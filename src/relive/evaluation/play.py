@@ -8,11 +8,11 @@ from typing import Any
 
 from relive.builder.config import Given
 from relive.core.output_paths import output_path
-from relive.envs.rendering.frames import natural_fps, picture
+from relive.envs.rendering.frames import natural_fps, render_frame
 from relive.envs.rendering.window import Window
 from relive.envs.vector import EnvBatch
 from relive.evaluation.play_steps import PlayState, play_steps
-from relive.evaluation.session import episodes_seed, open_match
+from relive.evaluation.session import episodes_seed, open_session
 from relive.reporting.video import SUFFIXES, write_video
 from relive.settings.base import Settings, setting
 
@@ -43,7 +43,7 @@ def play_policy(
     run: str, env: Any, options: PlaySettings, *, which: str | int, video: str | None, given: Given
 ) -> PlayResult:
     """Shows greedy episodes in a window, or writes them to `video`."""
-    with open_match(run, env, which, max_steps=options.max_steps, given=given, rendered=True) as session:
+    with open_session(run, env, which, max_steps=options.max_steps, given=given, rendered=True) as session:
         env_batch = session.env_batch
         fps = options.fps or natural_fps(session.env_batch)
         episodes = options.episodes or (WINDOW_EPISODES if video is None else VIDEO_EPISODES)
@@ -60,7 +60,7 @@ def play_policy(
         if video is None:
             _show_in_window(played(), env_batch, fps)
         else:
-            write_video(output_path(video, "--video", *SUFFIXES), (picture(env_batch) for _ in played()), fps)
+            write_video(output_path(video, "--video", *SUFFIXES), (render_frame(env_batch) for _ in played()), fps)
     return PlayResult(endings, fps, max_steps=session.cap, was_closed=len(endings) < episodes)
 
 
@@ -68,7 +68,7 @@ def _show_in_window(played: Iterable[PlayState], env_batch: EnvBatch, fps: float
     with contextlib.closing(Window("Write a video instead: add --video play.mp4")) as window:
         due = time.time()
         for state in played:
-            pixels = picture(env_batch)
+            pixels = render_frame(env_batch)
             _wait(window, due)
             if not window.is_open:
                 return

@@ -16,19 +16,19 @@ import numpy as np
 
 from relive.builder.config import Given
 from relive.core.errors import Placeholder, ReliveError, as_command, as_option, import_extra
-from relive.core.output_paths import explaining
+from relive.core.output_paths import reporting_write_errors
 from relive.core.run_dir import as_path
 from relive.core.seeds import derive_seed
 from relive.core.types import Array, Arrays
-from relive.data.minari_datasets import Trajectory, write_data_set
+from relive.data.minari_datasets import Trajectory, write_minari_dataset
 from relive.envs.atari import AtariGame
 from relive.envs.episode_stats import checked_reward
 from relive.envs.multi_agent import PettingZooAdapter, Turn
-from relive.envs.registration import mended
+from relive.envs.registration import with_minatar_fixes
 from relive.envs.single import SingleEnv
 from relive.envs.spaces import Spaces, SpaceWriter
 from relive.envs.vector import EnvBatch
-from relive.evaluation.session import open_match
+from relive.evaluation.session import open_session
 from relive.exploration.base import ExplorationLevel
 from relive.policy.policy import Policy
 from relive.policy.rollout import Player
@@ -101,8 +101,8 @@ def write_recording(
         raise ReliveError(f"A recording is a Minari data set, which is a folder. For a table, use `{remedy}`.")
     import_extra("minari", "Recording", "data")
     with (
-        open_match(run, env, which, max_steps=options.max_steps, given=given, reports_info=False) as session,
-        explaining(path),
+        open_session(run, env, which, max_steps=options.max_steps, given=given, reports_info=False) as session,
+        reporting_write_errors(path),
     ):
         if options.noise is not None and session.env_batch.spaces.actions.is_discrete:
             raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
@@ -120,7 +120,9 @@ def write_recording(
         path.parent.mkdir(parents=True, exist_ok=True)
         with _atomic_folder(path) as folder:
             spec = _recoverable_spec(session.env_batch.envs[0]) if session.env_batch.seeds_each_episode else None
-            write_data_set(folder, path.name, session.env_batch.spaces, recorder.trajectories(), spec, description)
+            write_minari_dataset(
+                folder, path.name, session.env_batch.spaces, recorder.trajectories(), spec, description
+            )
     returns = recorder.whole_returns or recorder.returns
     return Recording(
         path=shown, steps=options.steps, episodes=len(recorder.returns), mean_return=statistics.fmean(returns)
@@ -135,7 +137,9 @@ def _recoverable_spec(env: Any) -> Any:
     if not isinstance(env, gym.Env) or env.spec is None:  # any other wrapper may pass on the spec of what it wraps
         return None
     # relive's own compatibility wrappers change nothing that is recorded.
-    wrappers = tuple(one for one in env.spec.additional_wrappers if not one.entry_point.startswith(mended.__module__))
+    wrappers = tuple(
+        one for one in env.spec.additional_wrappers if not one.entry_point.startswith(with_minatar_fixes.__module__)
+    )
     if any(wrapper.kwargs is None for wrapper in wrappers):  # its arguments were not recorded
         return None
     spec = dataclasses.replace(env.spec, additional_wrappers=wrappers)

@@ -17,8 +17,8 @@ from relive.core.seeds import derive_seed
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.provenance.file_access import listening
 from relive.envs.provenance.fingerprints import Fingerprint, Fingerprinter
-from relive.envs.provenance.working_dir import anchored, at_home, is_away
-from relive.envs.rendering.frames import with_pictures
+from relive.envs.provenance.working_dir import anchored, env_home, is_other_folder
+from relive.envs.rendering.frames import with_rendering
 from relive.envs.spaces import check_playable
 from relive.envs.vector import EnvBatch, open_env_batch, time_limit
 from relive.policy.policy import Policy, policy_from_graph
@@ -54,7 +54,7 @@ def episodes_seed(seed: int) -> int:
 
 
 @contextlib.contextmanager
-def open_match(
+def open_session(
     run: str | os.PathLike[str] | Policy,
     env: Any,
     which: str | int,
@@ -90,14 +90,16 @@ def open_match(
         remedy = for_interface(python="Give one as env.", command_line="Name one after the run.")
         raise ReliveError(f"This run had no environment, so it does not say where to play. {remedy}")
     home = provenance.home if provenance and (is_own or (settings.env_kwargs and "env_kwargs" not in given)) else None
-    if is_away(home):
+    if is_other_folder(home):
         settings = playing_settings(folder, env, from_here(given, home), extra_settings)
-    elif provenance and is_away(provenance.home) and "wrappers" not in given:  # the run's, around another environment
+    elif (
+        provenance and is_other_folder(provenance.home) and "wrappers" not in given
+    ):  # the run's, around another environment
         settings = settings.replace(wrappers=anchored(settings.wrappers, provenance.home))
 
     with contextlib.ExitStack() as closing:
         fingerprinter = Fingerprinter(home or Path.cwd(), provenance.fingerprint.outputs if provenance else [])
-        with at_home(home), listening(fingerprinter):
+        with env_home(home), listening(fingerprinter):
             source = playing_source(settings)
             env_batch = closing.enter_context(contextlib.closing(open_env_batch(source)))
             if isinstance(run, Policy):
@@ -113,7 +115,7 @@ def open_match(
                 )
         notices = _changes(fingerprinter, provenance.fingerprint, settings, given) if provenance and is_own else []
         if rendered:
-            env_batch = with_pictures(source, env_batch, closing)
+            env_batch = with_rendering(source, env_batch, closing)
         limit = max_steps or time_limit(env_batch)
         keys = InfoKeys(settings.info_sum, settings.info_last, success=True)
         yield EvalSession(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.core.output_paths import explaining, replacing
+from relive.core.output_paths import atomic_output, reporting_write_errors
 from relive.envs.spaces import Spaces, SpaceWriter
 from relive.policy.rollout import Consequence, Move
 
@@ -39,19 +39,19 @@ class StepTable:
         self._columns += ["reward", "terminated", "truncated", "capped"]
         self._info_columns: dict[str, None] = {}
         self._moves: dict[int, tuple[int, list[str]]] = {}  # by episode, until their consequences come
-        with explaining(path):
+        with reporting_write_errors(path):
             self._rows = tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent)  # noqa: SIM115
 
     def begin(self, player: str, cap: int) -> None:
         """Marks the steps that follow as this player's."""
-        with explaining(self._path):
+        with reporting_write_errors(self._path):
             self._player = player
             self._cap = cap
             self._begun_at = self._rows.tell()
 
     def discard(self) -> None:
         """Drops the steps since `begin`."""
-        with explaining(self._path):
+        with reporting_write_errors(self._path):
             self._rows.seek(self._begun_at)
             self._rows.truncate()
 
@@ -69,14 +69,14 @@ class StepTable:
         info = {name: cell for key, value in record.info.items() for name, cell in _cells(f"info_{key}", value)}
         self._info_columns |= dict.fromkeys(info)
         row = [self._player, record.episode + 1, step, *cells, record.reward, *map(int, ends)]
-        with explaining(self._path):
+        with reporting_write_errors(self._path):
             print(json.dumps([row, info]), file=self._rows)
 
     def save(self) -> None:
         """Writes the CSV file, atomically."""
         with (
-            replacing(self._path) as partial,
-            explaining(self._path),
+            atomic_output(self._path) as partial,
+            reporting_write_errors(self._path),
             partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
         ):
             table = csv.writer(file)
@@ -87,7 +87,7 @@ class StepTable:
 
     def close(self) -> None:
         """Deletes the temporary file."""
-        with explaining(self._path):
+        with reporting_write_errors(self._path):
             self._rows.close()
 
 

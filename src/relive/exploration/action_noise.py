@@ -62,7 +62,7 @@ class ActionNoiseExplorer(Explorer):
         self._epsilons.schedules = list(epsilons)
 
     def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
-        return ExplorationLevel(self._epsilons.mean(counters, stream), self.follows(), self._sigma)
+        return ExplorationLevel(self._epsilons.mean(counters, stream), self.learned_parameter(), self._sigma)
 
     def choose(
         self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None

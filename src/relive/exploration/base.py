@@ -27,9 +27,9 @@ class Explorer:
     A stream is one environment, player or user. A copy is pickled for each actor in another process.
     """
 
-    def __init__(self, seed: int, follows: Callable[[], float] = float) -> None:
+    def __init__(self, seed: int, learned_parameter: Callable[[], float] = float) -> None:
         self.rng = np.random.default_rng(seed)
-        self.follows = follows  # returns the one number of the learner's that it goes by, such as a temperature
+        self.learned_parameter = learned_parameter  # reads a value that the learner tunes, such as a temperature
 
     def choose(
         self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None

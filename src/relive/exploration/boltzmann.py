@@ -25,7 +25,7 @@ class Boltzmann(Explorer):
 
     def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
         return ExplorationLevel(
-            float(counters.steps < self._warmup_steps), self._temperatures(counters) * self.follows()
+            float(counters.steps < self._warmup_steps), self._temperatures(counters) * self.learned_parameter()
         )
 
     def choose(

@@ -39,7 +39,7 @@ class EpsilonGreedy(Explorer):
         self._epsilons.schedules = list(epsilons)
 
     def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
-        return ExplorationLevel(self._epsilons.mean(counters, stream), self.follows())
+        return ExplorationLevel(self._epsilons.mean(counters, stream), self.learned_parameter())
 
     def choose(
         self, streams: list[int], counters: Counters, act: Callable[[], Arrays], masks: Array | None

@@ -32,12 +32,14 @@ _BY_SUFFIX = {
 def read_policy(path: Path) -> PolicyFile:
     """Returns a policy file's content. If it is another kind of file, the error says which."""
     try:
-        return PolicyFile.read(locked_files.newest(path))
+        return PolicyFile.read(locked_files.latest_content(path))
     except DamagedFile:
         if not (what := _what_it_is(path)):
             raise
     runs = [folder for folder in map(RunFolder, path.parents[:2]) if folder.is_run and folder.policy.is_file()]
-    remedy = f"Give the run's folder, {runs[0].shown}." if runs else "Give a run's folder, or its policy.safetensors."
+    remedy = (
+        f"Give the run's folder, {runs[0].given_path}." if runs else "Give a run's folder, or its policy.safetensors."
+    )
     raise ReliveError(f"{path} is {what}, not a relive policy file. {remedy}")
 
 

@@ -14,7 +14,7 @@ from relive.core.types import Array, Arrays
 from relive.engine.runtime import bind, open_session
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.actions.spec import ActionSpec
-from relive.envs.atari import is_plain_screen
+from relive.envs.atari import is_raw_screen
 from relive.envs.spaces import Spaces, check_playable
 from relive.exploration.base import GREEDY, ExplorationLevel, draw_by_value, perturbed
 from relive.policy.acting import ActingStep, PolicyState
@@ -144,7 +144,7 @@ class Policy:
         try:
             self._acting.preprocessor.store(observation, self._stored, 0)
         except ReliveError as error:
-            if is_plain_screen(observation, self._obs_spec.given):
+            if is_raw_screen(observation, self._obs_spec.given):
                 raise ReliveError(f"{error} An Atari policy takes the frames that relive.make_atari gives.") from None
             raise
         if self._obs_spec.masked:

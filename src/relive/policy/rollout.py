@@ -15,7 +15,7 @@ from relive.envs.actions.masks import Masks
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.episode_stats import EpisodeStats, InfoKeys
 from relive.envs.global_generators import PrivateGenerators
-from relive.envs.multi_agent import MOVER, PettingZooAdapter
+from relive.envs.multi_agent import PLAYER_KEY, PettingZooAdapter
 from relive.envs.vector import EnvBatch
 
 # From an observation and any legal actions to an action, as the environment gives and takes them.
@@ -37,7 +37,7 @@ class Player:
             rule = self.rule(seed)
             return lambda observation, legal, info: rule(observation, legal)
         rules = functools.cache(lambda number: self.rule(derive_seed(seed, "player", number)))
-        return lambda observation, legal, info: rules(info[MOVER])(observation, legal)
+        return lambda observation, legal, info: rules(info[PLAYER_KEY])(observation, legal)
 
     def masks(self, env_batch: EnvBatch) -> Masks | None:
         return Masks(env_batch).keep_idle_envs_legal() if self.is_masked else None

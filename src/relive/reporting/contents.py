@@ -12,7 +12,7 @@ from relive.reporting.diagnosis import Finding, diagnose
 from relive.reporting.figures.load import ReportFigure, read_figures
 from relive.reporting.formatting import UNKNOWN, Rows, counted, duration, number, rounded_error, score_name
 from relive.reporting.groups import Group, group_runs, shown_setting
-from relive.reporting.load_runs import Record, Score
+from relive.reporting.load_runs import RunLogs, Score
 
 _FEW_RUNS = 5
 
@@ -38,9 +38,9 @@ class Contents:
     """Everything that a report shows. `gather` makes one."""
 
     title: str
-    records: Sequence[Record]
+    records: Sequence[RunLogs]
     groups: list[Group]
-    findings: list[tuple[Record, Finding]]
+    findings: list[tuple[RunLogs, Finding]]
     sections: list[Section]
     notes: list[str]
     failures: dict[str, str]  # the cause, for each of a sweep's runs that failed
@@ -149,7 +149,7 @@ class Contents:
 
 
 def gather(
-    records: Sequence[Record], title: str, *, varied: Collection[str] = (), failures: dict[str, str] | None = None
+    records: Sequence[RunLogs], title: str, *, varied: Collection[str] = (), failures: dict[str, str] | None = None
 ) -> Contents:
     """Returns a report's contents. `varied` names the settings that a sweep compared; `failures`, its failed runs."""
     groups = group_runs(records, varied)
@@ -179,7 +179,7 @@ def gather(
     )
 
 
-def runs_subtitle(records: Sequence[Record]) -> str:
+def runs_subtitle(records: Sequence[RunLogs]) -> str:
     """Returns words such as "dqn on CartPole-v1, seed 0", or "dqn on CartPole-v1: 5 runs"."""
 
     def listed(name: str) -> str:
@@ -202,9 +202,9 @@ def score_card(score: Score) -> Card:
     return Card("Saved policy's return", value, remark)
 
 
-def finding_alerts(findings: Sequence[tuple[Record, Finding]], *, with_names: bool) -> list[Alert]:
+def finding_alerts(findings: Sequence[tuple[RunLogs, Finding]], *, with_names: bool) -> list[Alert]:
     """Returns an alert for each kind of finding, with each run's evidence and then the remedies."""
-    by_kind: dict[str, list[tuple[Record, Finding]]] = {}
+    by_kind: dict[str, list[tuple[RunLogs, Finding]]] = {}
     for record, finding in findings:
         by_kind.setdefault(finding.kind, []).append((record, finding))
     alerts = []

@@ -8,7 +8,7 @@ import numpy as np
 from relive.core.errors import as_setting
 from relive.reporting.csv_logs import Numbers
 from relive.reporting.formatting import number
-from relive.reporting.load_runs import Record
+from relive.reporting.load_runs import RunLogs
 
 _VALUE_MARGIN = 0.5  # of the range of possible returns
 _BLOW_UP = 10  # times that margin, for values that have since come back
@@ -51,7 +51,7 @@ class Finding:
         return f"{self.title}. {self.evidence} {self.remedy}"
 
 
-def diagnose(record: Record) -> list[Finding]:
+def diagnose(record: RunLogs) -> list[Finding]:
     """Returns what looks wrong in the run, if anything."""
     checks = (
         _diverged_values,
@@ -65,18 +65,18 @@ def diagnose(record: Record) -> list[Finding]:
     return [finding for check in checks if (finding := check(record))]
 
 
-def _learned_rewards(record: Record) -> Numbers:
+def _learned_rewards(record: RunLogs) -> Numbers:
     """Returns the lowest and the highest reward, after any clipping."""
     clip = record.number("reward_clip") or math.inf
     return np.clip([record.progress.last("reward_min"), record.progress.last("reward_max")], -clip, clip)
 
 
-def _horizon(record: Record, gamma: float) -> float:
+def _horizon(record: RunLogs, gamma: float) -> float:
     lengths = np.append(record.episodes.points("length")[1], record.validations.points("validation_length")[1])
     return 1 / (1 - gamma) if gamma < 1 else float(lengths.max()) if len(lengths) else record.steps
 
 
-def _more_exploration(record: Record) -> str:
+def _more_exploration(record: RunLogs) -> str:
     if record.settings.get("exploration") == "boltzmann":
         return "longer exploration (temperature_decay_steps)"
     if "critics" in record.settings:
@@ -86,7 +86,7 @@ def _more_exploration(record: Record) -> str:
     return "longer exploration (epsilon_decay_steps)"
 
 
-def _diverged_values(record: Record) -> Finding | None:
+def _diverged_values(record: RunLogs) -> Finding | None:
     """Finds value estimates beyond any return that the rewards allow."""
     gamma = record.number("gamma")
     clip = record.number("reward_clip") or math.inf
@@ -132,7 +132,7 @@ def _diverged_values(record: Record) -> Finding | None:
     )
 
 
-def _narrow_range(record: Record) -> Finding | None:
+def _narrow_range(record: RunLogs) -> Finding | None:
     """Finds values at a stated end of C51's support. An automatic end moves out of the way, so it is not checked."""
     gamma = record.number("gamma")
     values = record.progress.points("value")[1]
@@ -156,7 +156,7 @@ def _narrow_range(record: Record) -> Finding | None:
     return None
 
 
-def _no_reward(record: Record) -> Finding | None:
+def _no_reward(record: RunLogs) -> Finding | None:
     is_zero = record.progress.last("reward_min") == record.progress.last("reward_max") == 0
     # episodes.csv may go further than progress.csv.
     if not is_zero or record.settings.get("hindsight") or record.episodes.points("return")[1].any():
@@ -170,7 +170,7 @@ def _no_reward(record: Record) -> Finding | None:
     )
 
 
-def _same_return(record: Record) -> Finding | None:
+def _same_return(record: RunLogs) -> Finding | None:
     """Finds a constant reward with a constant return, as when a goal is never reached."""
     reward = record.progress.last("reward_max")
     returns = record.outcomes("return")[1]
@@ -190,7 +190,7 @@ def _same_return(record: Record) -> Finding | None:
     )
 
 
-def _early_termination(record: Record) -> Finding | None:
+def _early_termination(record: RunLogs) -> Finding | None:
     """Finds a policy that ends its episodes at once, to avoid negative rewards."""
     lengths = record.episodes.points("length")[1]
     returns = record.episodes.points("return")[1]
@@ -224,7 +224,7 @@ def _early_termination(record: Record) -> Finding | None:
     )
 
 
-def _collapse(record: Record) -> Finding | None:
+def _collapse(record: RunLogs) -> Finding | None:
     stop_at = record.number("stop_at")
     if stop_at is not None and record.validations.last("validation_return") >= stop_at:
         return None
@@ -278,7 +278,7 @@ def _fall_from_peak(steps: Numbers, returns: Numbers) -> tuple[float, float, flo
     return None
 
 
-def _slow_environment(record: Record) -> Finding | None:
+def _slow_environment(record: RunLogs) -> Finding | None:
     progress = record.progress
     validations = record.validations
     first = int(len(progress) > 2)  # the first row also times loading and compiling

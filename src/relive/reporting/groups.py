@@ -9,7 +9,7 @@ from relive.agents.default_rules import for_goals
 from relive.agents.dqn.presets import PRESETS
 from relive.agents.registry import AGENTS
 from relive.reporting.formatting import natural_order, setting_text, without_folders
-from relive.reporting.load_runs import Record
+from relive.reporting.load_runs import RunLogs
 from relive.reporting.statistics import Estimate, estimate
 from relive.settings.base import Settings
 from relive.training.settings import RunSettings
@@ -52,7 +52,7 @@ class Group:
 
     label: str
     settings: dict[str, Any]  # those in which groups differ
-    records: list[Record]
+    records: list[RunLogs]
 
     def final(self, score: str) -> Estimate:
         """Returns the estimate over runs of a score's mean in the last 100 training episodes."""
@@ -63,7 +63,7 @@ class Group:
         return estimate(record.validated(score) for record in self.records)
 
 
-def group_runs(records: Sequence[Record], varied: Collection[str] = ()) -> list[Group]:
+def group_runs(records: Sequence[RunLogs], varied: Collection[str] = ()) -> list[Group]:
     """Returns the groups, in order of their settings. Those in `varied` count even if they are bookkeeping."""
     names = dict.fromkeys(name for record in records for name in record.settings)
     differing = [
@@ -79,21 +79,21 @@ def group_runs(records: Sequence[Record], varied: Collection[str] = ()) -> list[
     return sorted(groups, key=lambda group: [_order(group.settings[name]) for name in labelled])
 
 
-def shown_setting(record: Record, name: str, among: Sequence[Record]) -> str:
+def shown_setting(record: RunLogs, name: str, among: Sequence[RunLogs]) -> str:
     """Returns a setting as text, without a file's folders unless only they tell it from another run's."""
     texts = {setting_text(other.settings.get(name)) for other in among}
     text = setting_text(record.settings.get(name))
     return without_folders(text) if len(set(map(without_folders, texts))) == len(texts) else text
 
 
-def _split(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]]:
-    parts: dict[str, list[Record]] = {}
+def _split(records: Sequence[RunLogs], names: Sequence[str]) -> list[list[RunLogs]]:
+    parts: dict[str, list[RunLogs]] = {}
     for record in records:
         parts.setdefault(repr([record.settings.get(name) for name in names]), []).append(record)
     return list(parts.values())
 
 
-def _distinguishing_settings(records: Sequence[Record], differing: list[str], varied: Collection[str]) -> list[str]:
+def _distinguishing_settings(records: Sequence[RunLogs], differing: list[str], varied: Collection[str]) -> list[str]:
     """Returns the settings for labels, without those derived from others, such as a schedule's length."""
     kinds: list[type[Settings]] = [RunSettings, *AGENTS.values()]
     automatic = {name for kind in kinds for name, description in kind.describe().items() if description.auto}
@@ -122,7 +122,7 @@ def _distinguishing_settings(records: Sequence[Record], differing: list[str], va
     return chosen
 
 
-def _label(record: Record, names: list[str], among: Sequence[Record]) -> str:
+def _label(record: RunLogs, names: list[str], among: Sequence[RunLogs]) -> str:
     if not names:
         return "all runs"
     if len(names) > _SHORT_LABEL_SETTINGS:  # then only what sets this group apart from most

@@ -36,7 +36,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Record:
+class RunLogs:
     """One run's settings and logs."""
 
     name: str
@@ -87,7 +87,7 @@ class Record:
             if log.unreadable_rows
         ]
 
-    def until(self, step: int) -> "Record":
+    def until(self, step: int) -> "RunLogs":
         """Returns the record as it stood at `step`."""
         if self.steps <= step:
             return self
@@ -144,12 +144,12 @@ class Record:
         return float(values[-1]) if len(values) else math.nan
 
 
-def read_record(folder: RunFolder, name: str | None = None) -> Record:
+def read_record(folder: RunFolder, name: str | None = None) -> RunLogs:
     """Returns one run's record, named after its folder unless `name` is given."""
     episodes, progress, validations = map(read_columns, (folder.episodes, folder.progress, folder.validations))
     settings = dict(_flattened(_with_later_settings(read_toml(folder.config))))
     name = name or folder.path.resolve().name
-    return Record(
+    return RunLogs(
         name=name,
         folder=folder,
         settings=settings,
@@ -174,17 +174,19 @@ def _read_score(folder: RunFolder) -> Score | None:
         return None
 
 
-def read_records(paths: Sequence[str | os.PathLike[str]]) -> list[Record]:
+def read_records(paths: Sequence[str | os.PathLike[str]]) -> list[RunLogs]:
     """Returns the records of all runs in `paths`, each a run or a folder of runs. A run named twice counts once."""
     folders = {folder.path.resolve(): folder for path in paths for folder in _runs_in(RunFolder(path))}
     uses = Counter(path.name for path in folders)
-    return [read_record(folder, str(folder.shown) if uses[path.name] > 1 else None) for path, folder in folders.items()]
+    return [
+        read_record(folder, str(folder.given_path) if uses[path.name] > 1 else None) for path, folder in folders.items()
+    ]
 
 
 def _runs_in(folder: RunFolder) -> list[RunFolder]:
     if not folder.path.is_dir():
         cause = "is a file, not a folder" if folder.path.exists() else "does not exist"
-        raise ReliveError(f"{folder.shown} {cause}. Give a run's folder, or a folder that holds runs.")
+        raise ReliveError(f"{folder.given_path} {cause}. Give a run's folder, or a folder that holds runs.")
     try:
         runs = list(_search(folder, _SEARCH_DEPTH))
     except OSError as error:
@@ -195,7 +197,7 @@ def _runs_in(folder: RunFolder) -> list[RunFolder]:
             command_line="Give the folder that `relive train` or `relive sweep` named.",
         )
         raise ReliveError(
-            f"{folder.shown} is not a run and holds none: a run has a config.toml beside its logs. {remedy}"
+            f"{folder.given_path} is not a run and holds none: a run has a config.toml beside its logs. {remedy}"
         )
     return runs
 
@@ -205,7 +207,7 @@ def _search(folder: RunFolder, depth: int) -> Iterator[RunFolder]:
     if folder.is_run and any(path.exists() for path in (folder.episodes, folder.progress, folder.checkpoints)):
         yield folder
     elif depth:
-        for child in sorted(folder.shown.iterdir(), key=lambda child: natural_order(child.name)):
+        for child in sorted(folder.given_path.iterdir(), key=lambda child: natural_order(child.name)):
             if child.is_dir() and not child.name.startswith("."):
                 yield from _search(RunFolder(child), depth - 1)
 

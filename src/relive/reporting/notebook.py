@@ -36,7 +36,7 @@ class Summary:
 
 def run_summary(folder: RunFolder, steps: int, headline: Sequence[Card]) -> Summary:
     """Returns a run's learning curves and warnings up to `steps`, even if it has been resumed since."""
-    summary = Summary(str(folder.shown), headline=headline)
+    summary = Summary(str(folder.given_path), headline=headline)
     try:
         record = read_record(folder).until(steps)
     except ReliveError as error:  # showing a result must not fail because its folder is gone

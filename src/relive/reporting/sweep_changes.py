@@ -9,7 +9,7 @@ from relive.builder.provenance import Provenance, arguments_of, read_provenance
 from relive.core.run_dir import RunFolder
 from relive.envs.provenance.file_access import listening
 from relive.envs.provenance.fingerprints import Fingerprinter
-from relive.envs.provenance.working_dir import at_home
+from relive.envs.provenance.working_dir import env_home
 
 
 def task_changes(runs: Iterable[RunFolder]) -> list[str]:
@@ -27,7 +27,7 @@ def _changes(run: RunFolder, provenance: Provenance) -> list[str]:
     fingerprinter = Fingerprinter(provenance.home, provenance.fingerprint.outputs)
     try:
         with listening(fingerprinter), contextlib.ExitStack() as closing:
-            with at_home(provenance.home):
+            with env_home(provenance.home):
                 config = configure(read_config(run.config), {})
                 Environments(config, closing)
             fingerprinter.take(arguments_of(config.run))

@@ -11,7 +11,7 @@ from typing import Any
 
 from relive.agents.registry import find_agent
 from relive.core.errors import ReliveError
-from relive.core.files import write_atomically, writing
+from relive.core.files import reporting_save_errors, write_atomically
 from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder
 from relive.reporting.sweep_changes import task_changes
@@ -57,7 +57,7 @@ class SweepFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._folder = folder = RunFolder(path)
-        self.shown = folder.shown
+        self.given_path = folder.given_path
         self.path = folder.path
         self.quoted = folder.quoted
         self._plan = self.path / "sweep.json"
@@ -70,7 +70,7 @@ class SweepFolder:
                 if folder.is_sweep and not folder.read_plan().difference(plan):
                     folder.check_task()
                     return folder
-        with writing(parent):
+        with reporting_save_errors(parent):
             parent.mkdir(parents=True, exist_ok=True)
             for number in itertools.count(1):
                 with contextlib.suppress(FileExistsError):
@@ -85,17 +85,19 @@ class SweepFolder:
 
     def run(self, name: str) -> RunFolder:
         """Returns the folder of the run with this name."""
-        return RunFolder(self.shown / name)
+        return RunFolder(self.given_path / name)
 
     def log(self, name: str) -> Path:
         """Returns the file that takes the run's output."""
-        return self.shown / "logs" / f"{name}.log"
+        return self.given_path / "logs" / f"{name}.log"
 
     @contextlib.contextmanager
     def claimed(self, plan: Plan) -> Iterator[Plan]:
         """Holds the folder's lock. Yields the plan as it was first saved, whose names the runs have."""
         if not self.is_sweep and not self._folder.is_vacant(self._plan.name):
-            raise ReliveError(f"{self.shown} exists and is neither a sweep nor an empty folder. Choose another --out.")
+            raise ReliveError(
+                f"{self.given_path} exists and is neither a sweep nor an empty folder. Choose another --out."
+            )
         lock = self._folder.lock()
         try:
             if not self.is_sweep:
@@ -103,7 +105,7 @@ class SweepFolder:
             saved = self.read_plan()
             if difference := saved.difference(plan):
                 raise ReliveError(
-                    f"{self.shown} holds a different sweep: {difference}. "
+                    f"{self.given_path} holds a different sweep: {difference}. "
                     "Repeat its command to go on with it, or choose another --out."
                 )
             self.check_task()
@@ -116,7 +118,7 @@ class SweepFolder:
         names = self.read_plan().runs if self.is_sweep else ()
         if changes := task_changes(self.run(name) for name in names if self.is_finished(name)):
             raise ReliveError(
-                f"The environment has changed since the runs in {self.shown} finished: {'; '.join(changes)}. "
+                f"The environment has changed since the runs in {self.given_path} finished: {'; '.join(changes)}. "
                 "Their results cannot be compared with new ones. Choose another --out."
             )
 
@@ -137,7 +139,7 @@ class SweepFolder:
 
     def forget_end(self, name: str) -> None:
         """Deletes the record of how a run ended, before it is started again."""
-        with writing(self._end(name)):
+        with reporting_save_errors(self._end(name)):
             self._end(name).unlink(missing_ok=True)
 
     def is_finished(self, name: str) -> bool:

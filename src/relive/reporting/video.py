@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from relive.core.errors import ReliveError, import_extra
-from relive.core.output_paths import explaining, replacing, unwritable
+from relive.core.output_paths import atomic_output, reporting_write_errors, write_error
 from relive.core.types import Array
 
 SUFFIXES = (".mp4", ".gif")
@@ -34,9 +34,9 @@ def write_video(path: Path, pictures: Iterable[Array], fps: float) -> None:
     first = next(pictures)
     size = (first.shape[1], first.shape[0])
     source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[0]}x{size[1]}", "-framerate", str(fps), "-i", "-"]
-    with explaining(path):
+    with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, tempfile.TemporaryFile() as error_log:
+    with atomic_output(path) as partial, tempfile.TemporaryFile() as error_log:
         encoder = subprocess.Popen(
             [ffmpeg, "-v", "error", "-y", *source, *_encoding(path, size, fps), f"file:{partial}"],
             stdin=subprocess.PIPE,
@@ -62,7 +62,7 @@ def write_video(path: Path, pictures: Iterable[Array], fps: float) -> None:
         if encoder.returncode:
             error_log.seek(0)
             error = error_log.readline().decode(errors="replace").strip().rstrip(".")
-            raise unwritable(path, f"ffmpeg failed ({error or f'status {encoder.returncode}'})")
+            raise write_error(path, f"ffmpeg failed ({error or f'status {encoder.returncode}'})")
 
 
 def _encoding(path: Path, size: tuple[int, int], fps: float) -> list[str]:

@@ -32,7 +32,7 @@ class Report:
     @property
     def runs(self) -> list[Path]:
         """The folders of the runs in the report."""
-        return [record.folder.shown for record in self._contents.records]
+        return [record.folder.given_path for record in self._contents.records]
 
     @property
     def groups(self) -> list[dict[str, Any]]:
@@ -45,7 +45,7 @@ class Report:
             {
                 "label": group.label,
                 "settings": group.settings,
-                "runs": [record.folder.shown for record in group.records],
+                "runs": [record.folder.given_path for record in group.records],
                 "validation": {score: asdict(group.validated(score)) for score in scores},
                 "training": {score: asdict(group.final(score)) for score in scores},
             }
@@ -56,7 +56,7 @@ class Report:
     def warnings(self) -> list[dict[str, Any]]:
         """What looks wrong, each with its `run`, `kind` and `message`."""
         return [
-            {"run": record.folder.shown, "kind": finding.kind, "message": str(finding)}
+            {"run": record.folder.given_path, "kind": finding.kind, "message": str(finding)}
             for record, finding in self._contents.findings
         ]
 

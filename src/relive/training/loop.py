@@ -11,11 +11,11 @@ from relive.actors.base import Actor, ActorFailure, failures_unwrapped
 from relive.actors.episode_record import actions_to_repeat
 from relive.core import locked_files
 from relive.core.errors import Placeholder, ReliveError, as_command, as_setting
-from relive.core.files import write_atomically, writing
+from relive.core.files import reporting_save_errors, write_atomically
 from relive.core.run_dir import RunFolder
 from relive.core.schedules import Counters, next_multiple
 from relive.core.types import Episode, State
-from relive.envs.episode_stats import SUCCESS, never_held
+from relive.envs.episode_stats import SUCCESS, missing_info_message
 from relive.exploration.base import ExplorationLevel
 from relive.training.events import Event
 from relive.training.learner import Learner
@@ -99,14 +99,14 @@ class Loop:
             self.notify(notice)
         for step, path in self.folder.kept_weights().items():
             if step > self.counters.steps:
-                with writing(path), contextlib.suppress(PermissionError):  # held by another program
+                with reporting_save_errors(path), contextlib.suppress(PermissionError):  # held by another program
                     path.unlink()
         self._saved_at = perf_counter()
 
     def change_task(self, changes: list[str]) -> None:
         """Forgets the checkpoint's scores, as the environment is no longer the one that they are from."""
         notice = f"The task has changed since the checkpoint: {'; '.join(changes)}."
-        earlier = locked_files.newest(self.folder.policy)
+        earlier = locked_files.latest_content(self.folder.policy)
         copy = self.folder.policy_before(self.counters.steps)
         if earlier.is_file():
             if not copy.exists():
@@ -152,7 +152,7 @@ class Loop:
         if self.stopped:
             self.notify(
                 "The run has already finished. To extend it: "
-                + as_command("resume", self.folder.shown, steps=Placeholder("NEW_TOTAL"))
+                + as_command("resume", self.folder.given_path, steps=Placeholder("NEW_TOTAL"))
             )
             self._validate(is_due=False)  # which plays only if an error cut the closing validation short
         else:
@@ -317,7 +317,7 @@ class Loop:
             )
         if self.settings.keep_validation_weights:
             file = self.compiled.policy_file(candidate.weights, candidate.exploration, step)
-            file.save(self.folder.kept / f"step_{step}.safetensors")
+            file.save(self.folder.weights_dir / f"step_{step}.safetensors")
 
     def _check_stop_at_in_training(self) -> None:
         scores = self.logger.scores
@@ -344,7 +344,7 @@ class Loop:
             )
         for key in (*self.settings.info_sum, *self.settings.info_last):
             if self.counters.episodes and f"info_{key}" not in self.actor.info_seen:
-                self.notify(never_held(key))
+                self.notify(missing_info_message(key))
         if self.settings.success_rate and self.counters.episodes and SUCCESS not in self.actor.info_seen:
             self.notify("There is no success rate, as the environment's info never held is_success or success.")
 

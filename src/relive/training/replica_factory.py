@@ -27,7 +27,7 @@ class ReplicaFactory:
     notice: str
 
 
-def copier(
+def replica_factory(
     compiled: CompiledAgent, settings: AgentSettings, executor: str, devices: tuple[str, ...], rows: int
 ) -> ReplicaFactory:
     """Returns a factory of replicas that act on `rows` observations at a time, on these devices."""

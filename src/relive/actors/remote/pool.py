@@ -171,7 +171,7 @@ class ActorPool(Actor):
         worker.request = RolloutRequest(
             steps=self._config.request_steps,
             counters=dataclasses.replace(counters, steps=self._requested_steps),
-            exploration_parameter=self._explorers[index].follows(),
+            exploration_parameter=self._explorers[index].learned_parameter(),
         )
         worker.request_version = max(versions)
         self._requested_steps += self._config.request_steps

@@ -105,7 +105,7 @@ class ActorWorker(RemoteWorker):
         if request.weights is not None:
             self._inference.load(request.weights)
         self._inference.counters = counters
-        self._explorer.follows = lambda: request.exploration_parameter
+        self._explorer.learned_parameter = lambda: request.exploration_parameter
         restore_failure = self._restore(request)
 
         parts: list[Steps] = []

@@ -78,7 +78,7 @@ class Online:
     @property
     def run(self) -> Path:
         """The run's folder."""
-        return self._run.loop.folder.shown
+        return self._run.loop.folder.given_path
 
     @property
     def policy(self) -> Policy:

@@ -89,7 +89,7 @@ class LiveRun:
         if self._closing is None or self._failure:
             raise ReliveError(
                 f"This agent {self._failure or 'is closed'}. To go on from its last checkpoint, "
-                f"make a new one with out={str(self.loop.folder.shown)!r}, resume=True."
+                f"make a new one with out={str(self.loop.folder.given_path)!r}, resume=True."
             )
 
     def note_change(self) -> None:
@@ -158,7 +158,7 @@ class LiveRun:
                 self.save()
             except Exception as error:
                 with contextlib.suppress(OSError):  # print may be what the signal interrupted
-                    os.write(2, f"{self.loop.folder.shown} could not be saved. {error}\n".encode())
+                    os.write(2, f"{self.loop.folder.given_path} could not be saved. {error}\n".encode())
 
     def close(self, writes_report: bool = True) -> None:
         """Saves and closes. If saving fails it stays open, so that the cause can be fixed."""

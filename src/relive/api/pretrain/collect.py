@@ -15,14 +15,14 @@ from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
 from relive.data.dataset import Dataset
-from relive.data.load import naming, read_data
-from relive.data.match_spaces import fitted, spaces_for
-from relive.data.minari_datasets import logged_from
+from relive.data.load import read_data, reporting_dataset_errors
+from relive.data.match_spaces import convert_to_spaces, infer_spaces
+from relive.data.minari_datasets import dataset_from_trajectories
 from relive.envs.actions.masks import Masks
 from relive.envs.spaces import Spaces
 from relive.envs.vector import EnvBatch, open_env_batch, time_limit
 from relive.evaluation.record import Recorder
-from relive.evaluation.session import open_match
+from relive.evaluation.session import open_session
 from relive.exploration.base import ExplorationLevel
 from relive.policy.rollout import DEFAULT_CAP_STEPS, Player, Rule
 from relive.training.settings import RunSettings
@@ -48,7 +48,7 @@ class PretrainingData:
         self._check = check
         self.time_limit, self.metadata = 0, dict[str, Any]()
         if source.policy is not None:
-            with open_match(source.policy, env, "best", None, given, reports_info=False) as match:
+            with open_session(source.policy, env, "best", None, given, reports_info=False) as match:
                 epsilon = 0.2 if source.epsilon is None else source.epsilon
                 self._play(match.env_batch, match.policy._explorer(ExplorationLevel(epsilon), is_noisy=False), source)
         elif env is not None:
@@ -76,14 +76,14 @@ class PretrainingData:
         recorder = Recorder(
             env_batch, self.time_limit or DEFAULT_CAP_STEPS, player, source.steps or USUAL_STEPS, source.seed
         )
-        self.dataset = fitted(logged_from(recorder.trajectories(), self.spaces), self.spaces)
+        self.dataset = convert_to_spaces(dataset_from_trajectories(recorder.trajectories(), self.spaces), self.spaces)
 
     def _read(self, source: SourceSettings, spaces: Spaces | None) -> None:
         data = os.fspath(source.data) if isinstance(source.data, os.PathLike) else source.data
         dataset = read_data(data, source.data_columns)
-        with naming(data):
-            self.spaces = spaces or dataset.spaces or spaces_for(dataset, wants_continuous=False)
-            self.dataset = fitted(dataset, self.spaces)
+        with reporting_dataset_errors(data):
+            self.spaces = spaces or dataset.spaces or infer_spaces(dataset, wants_continuous=False)
+            self.dataset = convert_to_spaces(dataset, self.spaces)
 
 
 def _held_random(env_batch: EnvBatch) -> Player:

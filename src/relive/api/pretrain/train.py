@@ -14,7 +14,7 @@ from relive.api.pretrain.collect import ENV_NAMES, PretrainingData
 from relive.builder.config import Given
 from relive.core.errors import ReliveError, for_interface, suggestion
 from relive.core.files import write_atomically
-from relive.envs.observations.images import bears_rounding, find_images
+from relive.envs.observations.images import can_round_to_bytes, find_images
 from relive.settings.base import Settings
 
 PathLike = str | os.PathLike[str]
@@ -43,7 +43,7 @@ def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **sett
     from relive.agents.auxiliary.dynamics.model import Dynamics
     from relive.agents.auxiliary.files import ModelFile
     from relive.api.pretrain.loop import Pretraining, cosine_with_warmup, new_file
-    from relive.evaluation.model_error import judge
+    from relive.evaluation.model_error import prediction_errors
     from relive.reporting.figures.model_predictions import predictions_png
 
     path, collected = new_file(out), PretrainingData(env, asked, given)
@@ -58,7 +58,7 @@ def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **sett
     data_range = dataclasses.replace(data_range, time_limit=collected.time_limit or data_range.time_limit)
     graph, hidden = work.auxiliary.graph(work.engine, weights), asked.model_hidden
     ModelFile(spaces, None if asked.model_network else hidden, weights, graph, data_range).save(path)
-    errors, comparisons = judge(work.auxiliary, work.engine, work.held_out, work.buffer)
+    errors, comparisons = prediction_errors(work.auxiliary, work.engine, work.held_out, work.buffer)
     write_atomically(picture := path.with_suffix(".png"), predictions_png(comparisons, path.stem))
     return Pretrained(path, picture, int(collected.dataset.is_step.sum()), errors)
 
@@ -86,7 +86,7 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     spaces, (images, layout) = collected.spaces, images_in(collected)
     resize = asked.resize or usual_size(dataclasses.replace(spaces.obs_spec, images=images))
     images = find_images(spaces, layout, asked.grayscale, resize)
-    if bears_rounding(spaces, images, collected.dataset.observation):
+    if can_round_to_bytes(spaces, images, collected.dataset.observation):
         images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)
     obs_spec = dataclasses.replace(spaces.obs_spec, images=images)
     check_alike(obs_spec)

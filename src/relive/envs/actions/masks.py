@@ -14,7 +14,7 @@ from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.spaces import as_numbers
-from relive.envs.vector import NOT_YET, EnvBatch, GymVectorAdapter, innermost
+from relive.envs.vector import NOT_YET, EnvBatch, GymVectorAdapter, unwrapped
 
 _METHOD = "action_masks"
 IN_INFO = f'info["{MASK_KEY}"]'
@@ -96,7 +96,7 @@ class Masks:
         self._actions = actions
         self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in env_batch.spaces.fields)
         self._method = None if self._is_observed else _mask_method(env_batch)
-        self._restarts_at_once = isinstance(env_batch, GymVectorAdapter) and env_batch.restarts_at_once
+        self._restarts_at_once = isinstance(env_batch, GymVectorAdapter) and env_batch.is_same_step_autoreset
         self._counts = counts = actions.discrete[0].counts
         self._is_length_ambiguous = sum(counts) == self._actions.count > max(counts)
 
@@ -183,7 +183,7 @@ def observed_mask(observation: Any) -> Any:
 def _mask_method(env_batch: EnvBatch) -> Callable[[int], Any] | None:
     envs = env_batch.envs
     if isinstance(env_batch, GymVectorAdapter):
-        vector = innermost(envs[0])
+        vector = unwrapped(envs[0])
         if callable(method := _attribute(envs[0])):
             return _asked_once(env_batch, method)
         if isinstance(vector, gym.vector.AsyncVectorEnv):
@@ -199,10 +199,10 @@ def _mask_method(env_batch: EnvBatch) -> Callable[[int], Any] | None:
 def _asked_once(env_batch: GymVectorAdapter, ask_all: Callable[[], Any]) -> Callable[[int], Any]:
     """Returns a cached reader. Each answer is for all copies, and holds until the vector environment moves."""
     answer = functools.lru_cache(1)(lambda moves: ask_all())
-    return lambda env_index: answer(env_batch.moves)[env_index]
+    return lambda env_index: answer(env_batch.call_count)[env_index]
 
 
 def _attribute(env: Any) -> Any:
-    while not hasattr(env, _METHOD) and env is not innermost(env) and hasattr(env, "env"):
+    while not hasattr(env, _METHOD) and env is not unwrapped(env) and hasattr(env, "env"):
         env = env.env
     return getattr(env, _METHOD, None)

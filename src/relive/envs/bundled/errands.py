@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 import gymnasium as gym
 import numpy as np
 
-from relive.envs.bundled.maps import FLOOR, WALL, cells_with, moved, painted
+from relive.envs.bundled.maps import FLOOR, WALL, cells_with, next_cell, render_map
 from relive.envs.reward_machine.machine import Automaton
 from relive.settings.base import Settings, setting
 
@@ -61,17 +61,17 @@ class Town(gym.Env[Any, Any]):
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._cell = moved(TOWN, self._cell, int(action))
+        self._cell = next_cell(TOWN, self._cell, int(action))
         self._steps += 1
         symbol = TOWN[self._cell[0]][self._cell[1]]
         events = [EVENTS[symbol]] if symbol in EVENTS else []
         return self._observe(), 0.0, False, self._steps >= TIME_LIMIT, {"events": events}
 
     def _observe(self) -> Any:
-        return painted(TOWN, _COLOURS, self._cell, side=1) if self._is_image else np.array(self._cell, np.float32)
+        return render_map(TOWN, _COLOURS, self._cell, side=1) if self._is_image else np.array(self._cell, np.float32)
 
     def render(self) -> Any:
-        return painted(TOWN, _COLOURS, self._cell, side=40)
+        return render_map(TOWN, _COLOURS, self._cell, side=40)
 
 
 def errands(observation: str = "vector", task: bool = True, render_mode: str | None = None) -> gym.Env[Any, Any]:

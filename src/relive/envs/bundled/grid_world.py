@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from relive.core.errors import ReliveError
-from relive.envs.bundled.maps import FLOOR, WALL, Cell, cells_with, moved, painted, read_map
+from relive.envs.bundled.maps import FLOOR, WALL, Cell, cells_with, next_cell, read_map, render_map
 from relive.settings.base import Settings, setting
 
 START = "S"
@@ -79,7 +79,7 @@ class GridWorld(gym.Env[Any, Any]):
         reached = set(frontier := cells_with(self.rows, GOAL))
         while frontier:
             cell = frontier.pop()
-            for y, x in {moved(self.rows, cell, action) for action in range(4)} - reached:
+            for y, x in {next_cell(self.rows, cell, action) for action in range(4)} - reached:
                 if self.rows[y][x] != PIT:
                     reached.add((y, x))
                     frontier.append((y, x))
@@ -103,7 +103,7 @@ class GridWorld(gym.Env[Any, Any]):
         rules = self._rules
         if rules.slip and (uniform := self.np_random.random()) < rules.slip:
             action += 1 if uniform < rules.slip / 2 else 3
-        self._cell = moved(self.rows, self._cell, int(action) % 4)
+        self._cell = next_cell(self.rows, self._cell, int(action) % 4)
         self._steps += 1
         symbol = self.rows[self._cell[0]][self._cell[1]]
         reward = rules.step_reward + {GOAL: rules.goal_reward, PIT: rules.pit_reward}.get(symbol, 0.0)
@@ -112,4 +112,4 @@ class GridWorld(gym.Env[Any, Any]):
 
     def render(self) -> Any:
         longest_side = max(len(self.rows), len(self.rows[0]))
-        return painted(self.rows, _COLOURS, self._cell, side=max(4, min(32, 640 // longest_side)))
+        return render_map(self.rows, _COLOURS, self._cell, side=max(4, min(32, 640 // longest_side)))

@@ -76,14 +76,14 @@ def cells_with(rows: list[str], symbols: str) -> list[Cell]:
     return [(y, x) for y, row in enumerate(rows) for x, symbol in enumerate(row) if symbol in symbols]
 
 
-def moved(rows: list[str], cell: Cell, action: int) -> Cell:
+def next_cell(rows: list[str], cell: Cell, action: int) -> Cell:
     """Returns the cell that `action` leads to, which is `cell` itself at a wall or the map's edge."""
     y = cell[0] + MOVES[action][0]
     x = cell[1] + MOVES[action][1]
     return (y, x) if 0 <= y < len(rows) and 0 <= x < len(rows[0]) and rows[y][x] != WALL else cell
 
 
-def painted(rows: list[str], colours: dict[str, Colour], agent: Cell, side: int) -> Array:
+def render_map(rows: list[str], colours: dict[str, Colour], agent: Cell, side: int) -> Array:
     """Returns the map as a uint8 image, [height × side, width × side, 3], with the agent in blue."""
     cells = np.array([[colours[symbol] for symbol in row] for row in rows], np.uint8)
     picture = cells.repeat(side, 0).repeat(side, 1)

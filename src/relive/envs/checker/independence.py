@@ -12,7 +12,7 @@ from relive.envs.vector import EnvBatch
 _STEPS = 3
 
 
-def disturb_each_other(env_batch: EnvBatch) -> bool:
+def copies_share_state(env_batch: EnvBatch) -> bool:
     """Returns whether one copy's steps, which are reproducible alone, change when another steps between them."""
     alone = _first_env_steps(env_batch, (0,))
     again = _first_env_steps(env_batch, (0,))

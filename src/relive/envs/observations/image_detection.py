@@ -11,7 +11,7 @@ _SHUFFLES = 2000
 _SIGNIFICANCE = 0.005
 
 
-def looks_drawn(planes: Array, space: Any, is_large: bool) -> bool:
+def looks_like_image(planes: Array, space: Any, is_large: bool) -> bool:
     """Returns whether `planes`, one observation of the Box `space` as [channels, height, width], is an image.
 
     A constant frame gives no evidence, so then the bounds decide.

@@ -1,4 +1,4 @@
-"""Decides which parts of an observation are images, and how to store them. docs/pixels.md states these rules."""
+"""Decides which parts of an observation are images, and how to store them (see docs/algorithms/images.md)."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import MASK_KEY, Image, Layout, image_axes
 from relive.core.types import Array, Arrays, Field
 from relive.envs.actions.continuous import is_whole
-from relive.envs.observations.image_detection import looks_drawn
+from relive.envs.observations.image_detection import looks_like_image
 from relive.envs.spaces import Spaces
 
 SMALLEST_SIDE = 5
@@ -59,7 +59,7 @@ def find_images(
     return tuple(images)
 
 
-def drawn_fields(spaces: Spaces, layout: Layout | None, first: Arrays, notices: list[str]) -> tuple[str, ...]:
+def detect_image_fields(spaces: Spaces, layout: Layout | None, first: Arrays, notices: list[str]) -> tuple[str, ...]:
     """Returns the names of the fields that are images, by their shapes and their values in `first`.
 
     `first` is an observation, or empty if none is known. A `layout` implies that there is an image, so then the shapes
@@ -91,7 +91,7 @@ def drawn_fields(spaces: Spaces, layout: Layout | None, first: Arrays, notices: 
     return tuple(names)
 
 
-def naming_only(names: tuple[str, ...], spaces: Spaces) -> tuple[str, ...]:
+def image_keys_for(names: tuple[str, ...], spaces: Spaces) -> tuple[str, ...]:
     """Returns the value of `image_keys` that selects `names`: empty if no other field could pass for an image."""
     others = [field for field in spaces.fields if field.name not in names]
     return names if any(_layout(one, "channels_last", _full_scale(spaces.part(one))) for one in others) else ()
@@ -103,10 +103,10 @@ def _looks_like_image(field: Field, space: Any, frame: Array, layout: Layout) ->
     _, height, width, channels = image_axes(field.shape, layout)
     if layout == "channels_last":
         frame = np.moveaxis(frame.reshape(-1, height, width, channels), 3, 1)
-    return looks_drawn(frame.reshape(-1, height, width), space, is_picture((height, width)))
+    return looks_like_image(frame.reshape(-1, height, width), space, is_picture((height, width)))
 
 
-def bears_rounding(spaces: Spaces, images: tuple[Image, ...], first: Arrays) -> bool:
+def can_round_to_bytes(spaces: Spaces, images: tuple[Image, ...], first: Arrays) -> bool:
     """Returns whether the images may be rounded to bytes: only averaged pixels of high contrast would change.
 
     `images` describe storage without rounding. `first` is an observation, or empty if none is known.

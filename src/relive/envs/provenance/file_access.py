@@ -42,7 +42,7 @@ def listening(listener: Listener) -> Iterator[None]:
         _LISTENERS.remove(listener)
 
 
-def announce(setting: str, makers: list[Any], env: Any) -> None:
+def report_env_made(setting: str, makers: list[Any], env: Any) -> None:
     """Tells every listener that an environment was made."""
     for listener in _LISTENERS:
         listener.made(setting, makers, env)

@@ -46,7 +46,7 @@ class Fingerprinter:
     def __init__(self, home: Path, outputs: list[str]) -> None:
         self.home = home
         self.fingerprint = Fingerprint(outputs=list(outputs))
-        self.on_news: Callable[[], None] = lambda: None  # called when a file is found later
+        self.on_change: Callable[[], None] = lambda: None  # called when a file is found later
         self._made: dict[str, tuple[list[Any], Any]] = {}
         self._is_taken = False
         self._stamps: dict[str, tuple[int, int]] = {}
@@ -70,7 +70,7 @@ class Fingerprinter:
                 self._count_as_output(key)
         elif key not in self._read and self._add_file(key):
             self._read[key] = {self._stamps[key]}
-            self.on_news()
+            self.on_change()
 
     def take(self, arguments: dict[str, Any]) -> None:
         """Fingerprints the source, `arguments` and named files. Call it once the environments are made."""
@@ -200,7 +200,7 @@ class Fingerprinter:
         self._read.pop(key, None)
         self._stamps.pop(key, None)
         if self.fingerprint.files.pop(key, None):
-            self.on_news()
+            self.on_change()
 
     def _has_room(self) -> bool:
         return len(self._stamps) < _MOST_FILES

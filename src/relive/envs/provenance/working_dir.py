@@ -16,7 +16,7 @@ HOME: ContextVar[Path | None] = ContextVar("home", default=None)
 
 
 @contextlib.contextmanager
-def at_home(folder: Path | None) -> Iterator[None]:
+def env_home(folder: Path | None) -> Iterator[None]:
     """A context in which each new EnvSource has `folder` as its working folder, and imports look there first."""
     token = HOME.set(folder)
     if folder:
@@ -29,7 +29,7 @@ def at_home(folder: Path | None) -> Iterator[None]:
             sys.path.remove(str(folder))
 
 
-def is_away(home: Path | None) -> bool:
+def is_other_folder(home: Path | None) -> bool:
     """Returns whether `home` is an existing folder other than the current working folder."""
     return home is not None and home.is_dir() and not home.samefile(os.curdir)
 
@@ -38,13 +38,13 @@ def is_away(home: Path | None) -> bool:
 def working_in(home: Path | None) -> Iterator[None]:
     """A context that changes to the folder `home`, and imports from it, if that is not the working folder already."""
     with contextlib.ExitStack() as stack:
-        if home and is_away(home):
-            stack.enter_context(at_home(home))
+        if home and is_other_folder(home):
+            stack.enter_context(env_home(home))
             stack.enter_context(contextlib.chdir(home))
         yield
 
 
-def stay_here(env: Any) -> None:
+def pin_working_dir(env: Any) -> None:
     """Makes `env` reset, step, render and close in the current working folder, wherever its caller is by then."""
     for name in ("reset", "step", "render", "close"):
         with contextlib.suppress(AttributeError):

@@ -9,16 +9,16 @@ import numpy as np
 
 from relive.core.errors import ReliveError, missing_extra
 from relive.core.types import Array
-from relive.envs.factory import EnvSource, installing_extras
-from relive.envs.registration import SCALE
+from relive.envs.factory import EnvSource, reporting_missing_extras
+from relive.envs.registration import RENDER_SCALE_KEY
 from relive.envs.single import SingleEnv
-from relive.envs.vector import EnvBatch, innermost, open_env_batch
+from relive.envs.vector import EnvBatch, open_env_batch, unwrapped
 
 DEFAULT_FPS = 30.0
 _MODE = "rgb_array"
 
 
-def with_pictures(source: EnvSource, plain: EnvBatch, closing: contextlib.ExitStack) -> EnvBatch:
+def with_rendering(source: EnvSource, plain: EnvBatch, closing: contextlib.ExitStack) -> EnvBatch:
     """Returns an EnvBatch that is checked to render RGB frames: `plain`, or a new one from `source`.
 
     `plain` was made by `source`. A new one is closed by `closing`.
@@ -34,12 +34,12 @@ def with_pictures(source: EnvSource, plain: EnvBatch, closing: contextlib.ExitSt
         if remade := modes and _open_in_mode(source):
             env_batch = closing.enter_context(contextlib.closing(remade))
         else:  # its maker takes no render_mode, but most environments read it only when they draw
-            envs = getattr(innermost(env), "envs", [env]) if isinstance(env, gym.vector.VectorEnv) else [env]
+            envs = getattr(unwrapped(env), "envs", [env]) if isinstance(env, gym.vector.VectorEnv) else [env]
             for one in envs:
                 with contextlib.suppress(AttributeError):
-                    innermost(one).render_mode = _MODE
+                    unwrapped(one).render_mode = _MODE
     SingleEnv(env_batch).reset(0)
-    picture(env_batch)
+    render_frame(env_batch)
     return env_batch
 
 
@@ -52,13 +52,13 @@ def _open_in_mode(source: EnvSource) -> EnvBatch | None:
         return None
 
 
-def picture(env_batch: EnvBatch) -> Array:
+def render_frame(env_batch: EnvBatch) -> Array:
     """Returns the first environment's current frame, as a new uint8 array of [height, width, 3]."""
     env = env_batch.envs[0]
     if not callable(getattr(env, "render", None)):
         raise _cannot_render("it has no render method")
     try:
-        with installing_extras():
+        with reporting_missing_extras():
             rendered = env.render()
     except NotImplementedError:
         raise _cannot_render("it has no render method") from None
@@ -69,7 +69,7 @@ def picture(env_batch: EnvBatch) -> Array:
     if isinstance(env, gym.vector.VectorEnv) and rendered is not None:
         rendered = rendered[0]
     pixels = _as_rgb(rendered)
-    scale = _metadata(env_batch).get(SCALE)
+    scale = _metadata(env_batch).get(RENDER_SCALE_KEY)
     return pixels.repeat(scale, 0).repeat(scale, 1) if scale else pixels
 
 

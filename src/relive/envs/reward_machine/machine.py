@@ -37,7 +37,9 @@ class Edge(NamedTuple):
 
 
 class Automaton:
-    """A reward machine: a task given by the order in which events must happen. docs/task-logic.md has examples.
+    """A reward machine: a task given by the order in which events must happen.
+
+    docs/algorithms/reward-machines.md has examples.
 
     events: their names. Each step's `info` says which happened, or else `detector(env, observation, info)` does.
     states: their names. An episode begins in `start`, by default the first, and ends in one of `accept` or `fail`.
@@ -217,7 +219,9 @@ def automaton_of(task: Any) -> Automaton:
 def _from_table(table: Mapping[str, Any], origin: str) -> Automaton:
     try:
         if unknown := sorted(map(str, table.keys() - set(_KEYS))):
-            raise ReliveError(f"There is no key {unknown[0]}.{suggestion(unknown[0], _KEYS)} See docs/task-logic.md.")
+            raise ReliveError(
+                f"There is no key {unknown[0]}.{suggestion(unknown[0], _KEYS)} See docs/algorithms/reward-machines.md."
+            )
         if missing := [key for key in ("events", "states", "edges", "accept") if key not in table]:
             raise ReliveError(f"It lacks {missing[0]}. In TOML, that must stand above the first [[edges]].")
         return Automaton(**table)

@@ -121,14 +121,14 @@ class RewardMachineWrapper(gym.Wrapper[Any, Any, Any, Any]):
         return self._outcomes[happened]
 
 
-def find_task(env: Any) -> Automaton | None:
+def find_reward_machine(env: Any) -> Automaton | None:
     """Returns the reward machine of the outermost RewardMachineWrapper in `env`, or None."""
     while isinstance(env, gym.Wrapper) and not isinstance(env, RewardMachineWrapper):
         env = env.env
     return env.automaton if isinstance(env, RewardMachineWrapper) else None
 
 
-def meddler(env: Any) -> str:
+def reward_changing_wrapper(env: Any) -> str:
     """Returns the name of a wrapper outside the reward machine's that may change rewards or terminations, or ""."""
     while isinstance(env, gym.Wrapper) and not isinstance(env, RewardMachineWrapper):
         if not (isinstance(env, _REWARD_PRESERVING) or type(env).step is gym.Wrapper.step):

@@ -12,7 +12,7 @@ from relive.builder.environments import ENV_SETTINGS, Environments
 from relive.builder.layers import is_unnamed
 from relive.core import import_paths
 from relive.core.errors import ReliveError
-from relive.data.load import located
+from relive.data.load import resolve_minari_id
 from relive.envs.spaces import Spaces
 from relive.reporting.formatting import safe_name
 from relive.reporting.sweep_index import Plan
@@ -126,7 +126,7 @@ def _settings_to_pass(config: Config) -> Given:
     """As plain data, so that a config file edited during the sweep changes none of its runs."""
     if config.run.watch:
         raise ReliveError("watch cannot apply to a sweep. Use video_every_steps, or `relive play` on one of its runs.")
-    stored = config.with_run(data=located(config.run.data)).stored()
+    stored = config.with_run(data=resolve_minari_id(config.run.data)).stored()
     # An agent's setting that is stated at its default still overrides a preset, or a default for images.
     settings = {name: stored[name] for name in ("agent", "seed", *config.run.changed(), *config.agent.stated())}
     if config.unsettled:  # its environment could not be made here
@@ -140,7 +140,7 @@ def _settings_to_pass(config: Config) -> Given:
 def _check_what_is_named(config: Config) -> None:
     for part in (config.run, config.agent):
         for name, value in part.changed().items():
-            value = located(value) if name == "data" else value
+            value = resolve_minari_id(value) if name == "data" else value
             if part.kinds()[name] == File | None and isinstance(value, str) and not Path(value).expanduser().exists():
                 raise ReliveError(f"{name} names {value}, which does not exist. Check its path.")
             if part is config.agent and part.kinds()[name] == Code | None:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 
 from relive.actors.remote.connection import Failure, Ready, WorkerConnection, WorkerLost, close_all, pickle_factory
 from relive.actors.remote.processes import ChildProcess
-from relive.core.files import writing
+from relive.core.files import reporting_save_errors
 from relive.core.hardware import THREAD_LIMITS
 from relive.experiments.sweep.worker import LocalTrainer
 from relive.reporting.sweep_index import FORMAT, SweepFolder
@@ -112,11 +112,11 @@ class LocalRun(WorkerRun):
     def _start_worker(self) -> WorkerConnection:
         run = self._folder.run(self.name)
         settings = None if run.is_run else self._folder.read_plan().settings(self.name)
-        factory = pickle_factory(functools.partial(LocalTrainer, run.shown, settings))
+        factory = pickle_factory(functools.partial(LocalTrainer, run.given_path, settings))
         variables = dict.fromkeys(THREAD_LIMITS, str(self._threads))
         variables |= {"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
         path = self._folder.log(self.name)
-        with writing(path):
+        with reporting_save_errors(path):
             path.parent.mkdir(exist_ok=True)
             with path.open("ab", buffering=0) as log:
                 log.write(f"# relive sweep log, format {FORMAT}: started {time.strftime('%F %T')}\n".encode())

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from relive.actors.remote.connection import Failure, Ready, RemoteWorker, WorkerConnection, WorkerLost, close_all
 from relive.actors.remote.launcher import Launcher
-from relive.core.files import PARTIAL, write_atomically, writing
+from relive.core.files import PARTIAL, reporting_save_errors, write_atomically
 from relive.core.run_dir import LOCK
 from relive.experiments.sweep.pool import Change, WorkerRun
 from relive.reporting.sweep_index import SweepFolder
@@ -59,7 +59,7 @@ class _FolderMirror:
             if (content := files[name]) is not None:
                 write_atomically(self.folder / name, content)
             else:
-                with writing(self.folder / name):
+                with reporting_save_errors(self.folder / name):
                     (self.folder / name).unlink(missing_ok=True)
 
 
@@ -139,7 +139,7 @@ class RayRun(WorkerRun):
         """Returns how the run ended, and writes that in its log."""
         change = super().ending(was_asked_to_stop)
         path = self._folder.log(self.name)
-        with writing(path):
+        with reporting_save_errors(path):
             path.parent.mkdir(exist_ok=True)
             with path.open("a", encoding="utf-8") as log:
                 print(f"{time.strftime('%F %T')} {change.kind} on Ray. {change.traceback or change.cause}", file=log)

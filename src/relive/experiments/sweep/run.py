@@ -91,7 +91,7 @@ def sweep(
             stopped = "interrupted" if interrupts.received else "max_minutes"
         # Whoever sent a signal is waiting, and may soon send one that cannot be put off.
         has_report = not interrupts.received and any(folder.run(name).episodes.exists() for name in plan.runs)
-        report = write_report([folder.shown]) if has_report else None
+        report = write_report([folder.given_path]) if has_report else None
     return SweepResult(
         folder=folder,
         plan=plan,
@@ -118,14 +118,15 @@ def read_request(given: Given, config: str | None) -> tuple[Given, Given, Path |
 
 def _opening_message(folder: SweepFolder, *, total: int, left: list[str], jobs: int, is_resumed: bool) -> str:
     if not is_resumed:
-        return f"Starting a sweep of {counted(total, 'run')}, {jobs} at a time, in {folder.shown}."
+        return f"Starting a sweep of {counted(total, 'run')}, {jobs} at a time, in {folder.given_path}."
     if not left:
         return (
-            f"Skipping {counted(total, 'finished run')}: {folder.shown} is complete. For new runs, give another --out."
+            f"Skipping {counted(total, 'finished run')}: {folder.given_path} is complete. "
+            "For new runs, give another --out."
         )
     begun = sum(folder.run(name).is_run for name in left)
     return (
-        f"Resuming {folder.shown}: skipping {counted(total - len(left), 'finished run')}, "
+        f"Resuming {folder.given_path}: skipping {counted(total - len(left), 'finished run')}, "
         f"resuming {begun:,} and starting {len(left) - begun:,}, {jobs} at a time."
     )
 

@@ -60,7 +60,7 @@ def tune(
             return bool(interrupts.received) or perf_counter() > deadline or search.is_hopeless
 
         search.try_settings(trials, jobs, must_stop)
-        result = TuneResult(folder.shown, study.trials, "done")
+        result = TuneResult(folder.given_path, study.trials, "done")
         if not must_stop() and study.best is not None:
             search.confirm(study.best, seeds, jobs, must_stop, result)
         if result.config is None:
@@ -83,7 +83,7 @@ def _claimed(out: Path | None, start: Given, space: Space) -> Iterator[tuple[Run
     """Holds the folder's lock. With no `out`, that is the tune_N which holds this search, or else a new one."""
     for path in [out] if out else (Path("runs", f"tune_{count}") for count in itertools.count(1)):
         folder = RunFolder(path)
-        study = Study(folder.shown / _STUDY, start, space)
+        study = Study(folder.given_path / _STUDY, start, space)
         try:
             _open(folder, study)
             break
@@ -100,6 +100,8 @@ def _claimed(out: Path | None, start: Given, space: Space) -> Iterator[tuple[Run
 def _open(folder: RunFolder, study: Study) -> None:
     if (folder.path / _STUDY).is_file():
         study.load()
-        SweepFolder(folder.shown / RUNS).check_task()
+        SweepFolder(folder.given_path / RUNS).check_task()
     elif not folder.is_vacant(_STUDY):
-        raise ReliveError(f"{folder.shown} exists and is neither a search nor an empty folder. Choose another --out.")
+        raise ReliveError(
+            f"{folder.given_path} exists and is neither a search nor an empty folder. Choose another --out."
+        )

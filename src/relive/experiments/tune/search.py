@@ -66,7 +66,7 @@ class Search:
         self, base: Given, given: Given, folder: RunFolder, study: Study, notify: Callable[[str], object]
     ) -> None:
         self._base, self._given, self._folder, self._study, self._notify = base, given, folder, study, notify
-        self._runs, self._steps = SweepFolder(folder.shown / RUNS), study.start["steps"]
+        self._runs, self._steps = SweepFolder(folder.given_path / RUNS), study.start["steps"]
         if study.best is None:  # all that failed may have had one cause, which has since been fixed
             for trial in study.trials:
                 trial.status, trial.cause = "unfinished", ""
@@ -75,7 +75,11 @@ class Search:
         """Returns the message that opens or resumes the search."""
         done = sum(trial.status != "unfinished" for trial in self._study.trials)
         space = "".join(f"\n  {key}={','.join(values)}" for key, values in self._study.space.items())
-        start = f"Going on with {self._folder.shown}, after {done:,} of" if done else f"Tuning in {self._folder.shown}:"
+        start = (
+            f"Resuming {self._folder.given_path}, after {done:,} of"
+            if done
+            else f"Tuning in {self._folder.given_path}:"
+        )
         return f"{start} {counted(max(trials, done), 'trial')} of {self._steps:,} steps, {jobs} at a time, over{space}"
 
     @property
@@ -141,8 +145,8 @@ class Search:
         if not self._train(every_name, jobs, must_stop):
             return
         result.start, result.winner = (self._confirmation(one, names[one]) for one in (0, best))
-        if finished := [self._runs.run(name).shown for name in every_name if self._runs.is_finished(name)]:
-            result.report = write_report(finished, self._folder.shown / "report.html").page
+        if finished := [self._runs.run(name).given_path for name in every_name if self._runs.is_finished(name)]:
+            result.report = write_report(finished, self._folder.given_path / "report.html").page
         if not math.isfinite(max(result.start.mean_score, result.winner.mean_score)):
             return
         chosen = best if result.winner.mean_score > result.start.mean_score else 0
@@ -186,7 +190,7 @@ class Search:
         self._runs.save_plan(Plan(list(self._study.space), runs | earlier))
 
     def _write_config(self, trial: int) -> Path:
-        settings, path = self._settings(trial, 0), self._folder.shown / _CONFIG
+        settings, path = self._settings(trial, 0), self._folder.given_path / _CONFIG
         del settings["seed"]
         if "threads" not in self._base | self._given:
             del settings["threads"]

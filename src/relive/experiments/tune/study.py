@@ -11,7 +11,7 @@ import numpy as np
 from relive.core.errors import ReliveError, missing_extra
 from relive.core.seeds import derive_seed
 from relive.experiments.tune.space import Space, as_range
-from relive.reporting.load_runs import Record
+from relive.reporting.load_runs import RunLogs
 from relive.reporting.sweep_index import load_json, save_json
 
 MARKS = 10  # a run is compared with the others at each tenth of its steps
@@ -31,7 +31,7 @@ class Trial:
     cause: str = ""
 
 
-def curve_of(record: Record, steps: int, is_over: bool) -> list[float]:
+def curve_of(record: RunLogs, steps: int, is_over: bool) -> list[float]:
     """Returns the return at each mark that the run has passed. A run that reached stop_at keeps its final return."""
     marks = np.arange(1, MARKS + 1) * steps / MARKS
     if record.settings["validation"]:
@@ -46,12 +46,12 @@ def curve_of(record: Record, steps: int, is_over: bool) -> list[float]:
     return [float(one) for one in np.interp(marks, logged_steps, returns, right=final_return(record))]
 
 
-def final_return(record: Record) -> float:
+def final_return(record: RunLogs) -> float:
     """Returns the saved policy's validation return, or the last training return if it had no validation."""
     return record.validated("return") if record.settings["validation"] else record.final("return")
 
 
-def score_of(record: Record, steps: int) -> float:
+def score_of(record: RunLogs, steps: int) -> float:
     """Returns the mean of the final return and the learning curve's mean, so that faster learning breaks a tie."""
     curve = curve_of(record, steps, is_over=True)
     return (final_return(record) + float(np.mean(curve))) / 2 if curve else math.nan

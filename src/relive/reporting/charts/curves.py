@@ -10,7 +10,7 @@ from relive.reporting.charts.chart import Chart, Section, Series
 from relive.reporting.csv_logs import Numbers
 from relive.reporting.formatting import number, safe_name, score_name, time_unit
 from relive.reporting.groups import Group, shown_setting
-from relive.reporting.load_runs import Record
+from relive.reporting.load_runs import RunLogs
 from relive.reporting.statistics import estimate_curve
 from relive.training.logging.running_stats import SUMMARIES
 
@@ -83,7 +83,7 @@ _COMPARED = ("length", "value", "loss", "gradient_norm", "epsilon", "temperature
 _SNR_PREFIX = "snr_layer_"
 
 
-def run_sections(record: Record) -> list[Section]:
+def run_sections(record: RunLogs) -> list[Section]:
     """Returns all the charts of one run: its scores, and then what it logged while learning."""
     sections = score_sections(record)
     scores = {f"{score}{end}" for score in record.scores for end in ("", *(f"_{name}" for name in SUMMARIES))}
@@ -108,12 +108,12 @@ def run_sections(record: Record) -> list[Section]:
     return _without_empty([*sections, _actors_section(record, len(actors) // 2)])
 
 
-def score_sections(record: Record) -> list[Section]:
+def score_sections(record: RunLogs) -> list[Section]:
     """Returns one run's learning curves: of the return, of success and of each chosen info key."""
     return _without_empty([_score_section(record, score) for score in record.scores])
 
 
-def _actors_section(record: Record, count: int) -> Section:
+def _actors_section(record: RunLogs, count: int) -> Section:
     shown = np.linspace(0, count - 1, min(count, _MAX_ACTORS) if count > 1 else 0).round().astype(int).tolist()
     charts = []
     for name, title in (("return", "Mean training return"), ("epsilon", _TITLES["epsilon"])):
@@ -148,7 +148,7 @@ def all_scores(groups: Sequence[Group]) -> list[str]:
     return list(dict.fromkeys(score for group in groups for record in group.records for score in record.scores))
 
 
-def _score_section(record: Record, score: str) -> Section:
+def _score_section(record: RunLogs, score: str) -> Section:
     steps, values = record.episodes.points(score)
     is_sampled = record.episodes.is_sampled or len(steps) > _MAX_DOTS
     series = [
@@ -169,7 +169,7 @@ def _score_section(record: Record, score: str) -> Section:
     return Section(safe_name(score, 40), _heading(score), "", charts)
 
 
-def _noise_section(record: Record, layers: list[str]) -> Section:
+def _noise_section(record: RunLogs, layers: list[str]) -> Section:
     lines = [
         Series(f"layer {name.removeprefix(_SNR_PREFIX)}", *_logged(record, name), i) for i, name in enumerate(layers)
     ]
@@ -182,7 +182,7 @@ def _compared_sections(groups: dict[int, Group]) -> list[Section]:
     records = [record for group in groups.values() for record in group.records]
     unit, size = time_unit(max((record.seconds for record in records if record.seconds > 0), default=0))
 
-    def chart(title: str, read: Callable[[Record, str], Points], column: str, is_timed: bool = False) -> Chart:
+    def chart(title: str, read: Callable[[RunLogs, str], Points], column: str, is_timed: bool = False) -> Chart:
         series = []
         for style, group in groups.items():
             curves = [(record, *read(record, column)) for record in group.records]
@@ -220,16 +220,16 @@ def _aggregated(label: str, style: int, curves: list[Points]) -> Series:
     return Series(label, grid, iqm, style, band=(low, high) if len(curves) > 1 else None)
 
 
-def _trained(record: Record, column: str) -> Points:
+def _trained(record: RunLogs, column: str) -> Points:
     steps, values, counts = record.outcomes(column)
     return _binned(steps, values, _EPISODE_BINS, counts, _MIN_EPISODES)
 
 
-def _validated(record: Record, column: str) -> Points:
+def _validated(record: RunLogs, column: str) -> Points:
     return _binned(*record.validations.points(f"validation_{column}"), _LINE_POINTS)
 
 
-def _logged(record: Record, column: str) -> Points:
+def _logged(record: RunLogs, column: str) -> Points:
     return _trained(record, column) if column == "length" else _binned(*record.progress.points(column), _LINE_POINTS)
 
 

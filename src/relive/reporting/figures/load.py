@@ -23,14 +23,14 @@ class ReportFigure(NamedTuple):
 
 def read_figures(folder: RunFolder) -> tuple[list[ReportFigure], list[str]]:
     """Returns the run's figures, and notes on any that cannot be shown."""
-    if not folder.exhibits.is_file():
+    if not folder.figures_file.is_file():
         return [], []
     try:
-        saved = load_state(folder.exhibits, "exhibits")
+        saved = load_state(folder.figures_file, "exhibits")
         readers = {"grid": _value_map, "frames": _reconstructions, "logic": _reward_machine}
         return [read(saved[name]) for name, read in readers.items() if name in saved], []
     except (ReliveError, *MALFORMED) as error:
-        return [], [f"The pictures in {folder.exhibits.name} are left out. {error}"]
+        return [], [f"The pictures in {folder.figures_file.name} are left out. {error}"]
 
 
 def _value_map(grid: State) -> ReportFigure:

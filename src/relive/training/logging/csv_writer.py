@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.core import locked_files
-from relive.core.files import write_atomically, writing
+from relive.core.files import reporting_save_errors, write_atomically
 from relive.core.types import State
 
 
@@ -52,7 +52,7 @@ class CsvWriter:
 
     def _write(self, durably: bool) -> str:
         notice = ""
-        with writing(self.path):
+        with reporting_save_errors(self.path):
             try:
                 if not self._is_checked:
                     notice = self._wind_back()
@@ -110,7 +110,7 @@ class CsvWriter:
             rows = (row for row in csv.DictReader(lines, delimiter=delimiter) if (row.get("step") or "").strip())
             found += map(self._cells, itertools.islice(rows, self._rows))
         write_atomically(self.path, content := _as_csv([self._columns, *found]))
-        if locked_files.newest(self.path) != self.path:
+        if locked_files.latest_content(self.path) != self.path:
             raise PermissionError  # it has been opened again since the check
         self._size, self._crc, self._rows = len(content), zlib.crc32(content), len(found)
 

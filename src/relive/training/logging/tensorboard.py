@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from relive.core.files import writing
+from relive.core.files import reporting_save_errors
 from relive.core.types import Array, Arrays
 
 _BINS = 24
@@ -27,7 +27,7 @@ class TensorBoardWriter:
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
     def _start_file(self, folder: Path) -> None:
-        with writing(folder):
+        with reporting_save_errors(folder):
             folder.mkdir(exist_ok=True)
             # TensorBoard reads files in the order of their names, and the last start's clock may have been ahead.
             matches = (re.fullmatch(r"events\.out\.tfevents\.(\d+)\.relive", file.name) for file in folder.iterdir())
@@ -66,7 +66,7 @@ class TensorBoardWriter:
         self._write(Event(step=step, summary=Summary(value=values)))
 
     def _write(self, event: Any) -> None:
-        with writing(self._path):
+        with reporting_save_errors(self._path):
             try:
                 self._append(event)
             except PermissionError:  # another program holds the file, and TensorBoard reads on in the next

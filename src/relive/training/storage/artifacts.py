@@ -23,7 +23,7 @@ class ArtifactWriter:
     def save(self, folder: RunFolder) -> None:
         self._agent.save_artifacts(folder, self._context)
         if figures := self._grid_values() | self._agent.figures(self._context):
-            save_state(folder.exhibits, "exhibits", figures)
+            save_state(folder.figures_file, "exhibits", figures)
 
     def warning(self) -> str:
         """Returns what the agent finds wrong at the run's end."""

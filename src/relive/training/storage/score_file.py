@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relive.core.files import FORMAT, write_atomically, writing
+from relive.core.files import FORMAT, reporting_save_errors, write_atomically
 from relive.core.types import State
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def save_score(path: Path, step: int, score: "Score | None") -> None:
     """Removes the file if there is no such score."""
     if not (score and score.episodes):
-        with writing(path), contextlib.suppress(PermissionError):  # held by another program
+        with reporting_save_errors(path), contextlib.suppress(PermissionError):  # held by another program
             path.unlink(missing_ok=True)
         return
     fields: State = {"format": FORMAT, "step": step, "policy_step": score.policy_step, "return": score.mean}

@@ -16,9 +16,9 @@ from relive.core.schedules import Counters, Schedule
 from relive.core.types import FIRST, Array, Batch, Field, State, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
-from relive.envs.potentials import Listing
+from relive.envs.potentials import StateIndex
 from relive.envs.reward_machine.machine import Automaton
-from relive.envs.reward_machine.wrapper import find_task
+from relive.envs.reward_machine.wrapper import find_reward_machine
 from relive.envs.spaces import Spaces
 from relive.nets.conditioning import joint_state
 from relive.nets.inputs import Inputs, OneHot
@@ -47,13 +47,14 @@ class MachineStateCounts(Auxiliary):
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         self._obs_spec = spaces.obs_spec
         fields = settings.logic_fields(spaces.obs_spec)
-        self._listing = Listing(fields)
+        self._state_index = StateIndex(fields)
         states = state_count(fields)
         self.visits, self.reached = np.zeros(states, np.int64), np.zeros(states, np.int64)  # in steps, and in episodes
         self.moves = np.zeros((states, states), np.int64)
         self.episodes = 0
         elements = [
-            range(start, start + count) for start, count in zip(self._listing.starts, self._listing.counts, strict=True)
+            range(start, start + count)
+            for start, count in zip(self._state_index.starts, self._state_index.counts, strict=True)
         ]
         self.names = [", ".join(map(str, values)) for values in itertools.product(*elements)]
         self._pasts: dict[int, list[int]] = {}  # the states of each stream's episode so far, the latest last
@@ -64,7 +65,7 @@ class MachineStateCounts(Auxiliary):
             ends = [(0, settings.epsilon_start), (settings.logic_epsilon_visits or 1, settings.epsilon_end)]
             self._schedule, self.mean_epsilon = Schedule(ends, settings.epsilon_decay), MeanEpsilon(ends[0][1])
             self._table = torch.full((states,), settings.epsilon_start)
-            self._numbering = torch.tensor(np.array([self._listing.starts, self._listing.strides]))
+            self._numbering = torch.tensor(np.array([self._state_index.starts, self._state_index.strides]))
             self.networks.register_buffer("epsilons", self._table)
             self.networks.register_buffer("numbering", self._numbering, persistent=False)
             self.epsilons, self._published = self._table.numpy(), self.visits.copy()
@@ -72,11 +73,11 @@ class MachineStateCounts(Auxiliary):
     def epsilon(self, observation: Observation) -> Tensor:
         latest = self._obs_spec.latest(observation)
         (starts, strides) = self._numbering.unbind()
-        parts = [latest[name].long().reshape(len(latest[name]), -1) for name in self._listing.names]
+        parts = [latest[name].long().reshape(len(latest[name]), -1) for name in self._state_index.names]
         return self._table.index_select(0, ((torch.cat(parts, 1) - starts) * strides).sum(1))
 
     def observe(self, steps: Steps) -> None:
-        states = self._listing.numbers(steps.observation).tolist() if len(steps.flags) else []
+        states = self._state_index.indices(steps.observation).tolist() if len(steps.flags) else []
         for stream, flags, state in zip(steps.stream.tolist(), steps.flags.tolist(), states, strict=True):
             if flags & FIRST or stream not in self._pasts:
                 self._pasts[stream], self.episodes = [], self.episodes + 1
@@ -118,7 +119,7 @@ class MachineStateCounts(Auxiliary):
 
     def _machine(self, context: RunContext) -> Automaton | None:
         """Returns the environment's reward machine, if its states are those that are counted."""
-        machine = find_task(context.env)
+        machine = find_reward_machine(context.env)
         return machine if machine is not None and len(machine.states) == len(self.visits) else None
 
     def state_dict(self) -> State:

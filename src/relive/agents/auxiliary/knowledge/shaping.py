@@ -18,7 +18,7 @@ from relive.core.observation_spec import ObservationSpec
 from relive.core.types import NO_TRANSITION, TERMINATED, Batch, State, Steps
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
-from relive.envs.potentials import Heuristic, Listing
+from relive.envs.potentials import Heuristic, StateIndex
 from relive.envs.spaces import Spaces
 from relive.nets.inputs import Inputs
 from relive.nets.mlp import dense_layers
@@ -39,13 +39,13 @@ class _Listed(nn.Module):
     strides: Tensor
     values: Tensor
 
-    def __init__(self, listing: Listing, obs_spec: ObservationSpec) -> None:
+    def __init__(self, state_index: StateIndex, obs_spec: ObservationSpec) -> None:
         super().__init__()
-        self._names = listing.names
+        self._names = state_index.names
         self._obs_spec = obs_spec
-        self.register_buffer("starts", torch.tensor(listing.starts), persistent=False)
-        self.register_buffer("strides", torch.tensor(listing.strides), persistent=False)
-        self.register_buffer("values", torch.zeros(listing.size))
+        self.register_buffer("starts", torch.tensor(state_index.starts), persistent=False)
+        self.register_buffer("strides", torch.tensor(state_index.strides), persistent=False)
+        self.register_buffer("values", torch.zeros(state_index.size))
         self.on_host = self.values.numpy()
 
     def forward(self, observation: Observation) -> Tensor:
@@ -88,8 +88,8 @@ class PotentialShaping(Auxiliary):
         self._gamma = settings.gamma
         self._clip = settings.reward_clip or np.inf
         self.heuristic = Heuristic(settings.heuristic, settings.heuristic_weight, obs_spec.frames)
-        listing = None if obs_spec.images else self.heuristic.listing
-        self.networks = self.potential = _Listed(listing, obs_spec) if listing else _Learned(spaces)
+        state_index = None if obs_spec.images else self.heuristic.state_index
+        self.networks = self.potential = _Listed(state_index, obs_spec) if state_index else _Learned(spaces)
         if isinstance(own := self.potential, _Learned):
             rates = settings.learning_rates(_LEARNING_RATE)
             self.updates = [
@@ -140,14 +140,14 @@ class PotentialShaping(Auxiliary):
         if isinstance(self.potential, _Learned):
             self.potential.inputs.publish()
             self.potential.spread.publish()
-        elif self.heuristic.has_news:
-            self.potential.on_host[:] = np.nan_to_num(self.heuristic.listed)
-            self.heuristic.has_news = False
+        elif self.heuristic.has_new_values:
+            self.potential.on_host[:] = np.nan_to_num(self.heuristic.table)
+            self.heuristic.has_new_values = False
 
     def state_dict(self) -> State:
-        return {"listed": self.heuristic.listed, "latest": sorted(self._latest.items())}
+        return {"listed": self.heuristic.table, "latest": sorted(self._latest.items())}
 
     def load_state_dict(self, state: State) -> None:
-        self.heuristic.listed[:] = state["listed"]
-        self.heuristic.has_news = True
+        self.heuristic.table[:] = state["listed"]
+        self.heuristic.has_new_values = True
         self._latest = dict(state["latest"])
