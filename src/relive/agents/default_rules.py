@@ -25,6 +25,7 @@ A = TypeVar("A", bound=AgentSettings)
 S = TypeVar("S", bound=Settings)
 
 DEFAULT_STEPS = 200_000
+VALIDATION_SHARE = 0.15
 ON_POLICY_ENVS = 8  # with no replay buffer to mix the steps, they must come from several episodes
 SHORT_RUN_STEPS = 100_000
 FEW_CONTINUOUS_ACTIONS = 2
@@ -173,7 +174,7 @@ RULES: tuple[Rule, ...] = (
             "validation_every_steps": Computed(
                 "a hundredth of the run, at least 1,000", lambda run, facts: max(1000, (run.steps or 0) // 100)
             ),
-            "validation_share": 0.15,
+            "validation_share": VALIDATION_SHARE,
         },
         when=lambda run, facts: run.validation_every_steps is None,
         mode=Mode.AUTOMATIC,

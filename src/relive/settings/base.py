@@ -180,11 +180,6 @@ class Settings(metaclass=_Checked):
         """Returns a copy with these changes."""
         return type(self)(**self.changed() | changes)
 
-    def filled(self, **automatic: Any) -> Self:
-        """A copy with these values for the settings that apply and were left open."""
-        is_open = {name for name, value in self.in_effect().items() if value is None}
-        return self.replace(**{name: value for name, value in automatic.items() if name in is_open})
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.changed().items())})"
 

@@ -1,7 +1,7 @@
 """The settings of a run, whatever its agent."""
 
 import re
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from relive.core.errors import ReliveError
 from relive.settings.base import Settings, setting
@@ -11,7 +11,6 @@ from relive.training.scaling_settings import ScalingSettings
 if TYPE_CHECKING:
     from relive.envs.episode_stats import InfoKeys
 
-DEFAULT_STEPS, DEFAULT_OFFLINE_UPDATES = 200_000, 30_000
 VALIDATION_SHARE = 0.15
 
 _VALIDATED = {"validation": (True,)}
@@ -236,13 +235,3 @@ class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSet
         from relive.envs.episode_stats import InfoKeys
 
         return InfoKeys(self.info_sum, self.info_last, bool(self.success_rate))
-
-    def resolved(self, envs: int, threshold: float | None, usual_steps: int | None = None) -> Self:
-        """With the automatic settings that depend on neither the agent nor the machine made absolute."""
-        is_open_ended = self.steps is None and self.episodes is None
-        settings = self.filled(steps=usual_steps or DEFAULT_STEPS, stop_at=threshold) if is_open_ended else self
-        return settings.filled(
-            envs=envs,
-            validation_every_steps=max(1000, (settings.steps or 0) // 100),
-            validation_share=None if self.validation_every_steps else VALIDATION_SHARE,
-        )

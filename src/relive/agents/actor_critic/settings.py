@@ -1,9 +1,8 @@
 """The settings of DDPG, TD3 and SAC. docs/algorithms/actor-critics.md gives the reasons for the defaults."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from relive.agents.settings.base import Budget
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
@@ -70,10 +69,6 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
         at_most=1,
         only_with={"action_noise": ("ou",)},
     )
-
-    def resolved(self, budget: Budget) -> Self:
-        warmup_steps = 0 if budget.has_experience or self.fresh else min(5000, (budget.steps or 10_000) // 10)
-        return super(ActorCriticSettings, self.filled(warmup_steps=warmup_steps)).resolved(budget)
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         """Returns the decay of each part of the exploration noise, and its std beyond the policy's own."""

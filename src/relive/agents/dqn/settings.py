@@ -1,8 +1,7 @@
 """DQN's settings, with Rainbow's extensions. docs/algorithms/dqn.md gives the reasons for the defaults."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from relive.agents.settings.base import Budget
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError, as_setting
@@ -206,16 +205,6 @@ class DQN(NetworkSettings, EpsilonSettings):
             raise ReliveError("dueling_streams cannot apply: hidden has no layer to make two of. Give it one.")
         if self.value_min is not None and self.value_max is not None and self.value_min >= self.value_max:
             raise ReliveError(f"value_min, {self.value_min}, must be below value_max, {self.value_max}.")
-
-    def resolved(self, budget: Budget) -> Self:
-        settings = super().resolved(budget)
-        automatic: dict[str, Any] = {
-            "quantiles": 16 if self.head == "implicit" else 32,
-            "noise_sigma": 0.5 if self.noise == "factorized" else 0.017,
-        }
-        if not self.length("temperature_decay"):
-            automatic |= budget.share(0.5, "temperature_decay")
-        return settings.filled(**automatic)
 
     def temperatures(self) -> Schedule:
         """Returns the Boltzmann temperature's schedule."""

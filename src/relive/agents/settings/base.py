@@ -1,7 +1,6 @@
 """The groups of settings that every agent has, joined into one flat class."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar
 
 from relive.agents.auxiliary.dynamics.settings import DynaSettings
 from relive.agents.auxiliary.knowledge.settings import KnowledgeSettings
@@ -19,28 +18,12 @@ from relive.settings.convert import Code
 if TYPE_CHECKING:
     from relive.envs.spaces import Spaces
 
-USUAL_CAPACITY = 1_000_000
 _NEED_REPLAY = ("prioritized", "hindsight", "dyna", "counterfactual", "latent_goals")
 _CLASHES = {
     ("counterfactual", "hindsight"): "each works a step's reward out again by its own rule",
     ("keep_latents", "heuristic"): "the heuristic reads the frames",
     ("latent_goals", "heuristic"): "a goal that is sampled in latent space has no observation to estimate",
 }
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What automatic settings are sized by. At least one limit is set."""
-
-    steps: int | None
-    episodes: int | None
-    replay_rows: int = 0  # how many fit comfortably in memory
-    has_experience: bool = False  # the replay starts filled
-
-    def share(self, fraction: float, prefix: str) -> dict[str, int]:
-        """That part of the run, as the setting `<prefix>_steps` or `<prefix>_episodes`."""
-        unit, total = ("steps", self.steps) if self.steps else ("episodes", self.episodes)
-        return {f"{prefix}_{unit}": max(1, round(fraction * (total or 1)))}
 
 
 class AgentSettings(
@@ -95,15 +78,3 @@ class AgentSettings(
             raise ReliveError("latent_goals relabels single steps, so it needs hindsight and n_step=1. Remove those.")
         if self.fresh and (name := next((one for one in _NEED_REPLAY if getattr(self, one)), None)):
             raise ReliveError(f"{name} cannot apply with fresh: it needs a replay buffer. Remove one of the two.")
-
-    def resolved(self, budget: Budget) -> Self:
-        """With every automatic setting an absolute number, so that extending the run stretches nothing."""
-        settings = self.filled(warmup_steps=0) if self.fresh else self
-        settings = settings.filled(
-            replay_capacity=min(USUAL_CAPACITY, budget.replay_rows),
-            warmup_steps=0 if budget.has_experience else min(1000, (budget.steps or 5000) // 5),
-        )
-        for prefix in ("learning_rate_decay", "priority_beta"):
-            if self.length(prefix) is None:
-                settings = settings.filled(**budget.share(1, prefix))
-        return settings

@@ -2,9 +2,9 @@
 
 import itertools
 import random
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from relive.agents.settings.base import AgentSettings, Budget
+from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError
 from relive.core.schedules import Schedule
 from relive.core.seeds import derive_seed
@@ -13,7 +13,6 @@ from relive.settings.convert import Points
 
 _STATED = ("epsilon", "epsilon_by_episode")
 _OWN = ("epsilon_ladder", "epsilon_schedules")
-_UNSIZED_DECAY_STEPS = 40_000  # for one of epsilon_schedules, in a run that is limited by episodes
 LADDER_EXPONENT = 7  # Horgan et al. (2018)
 _EPSILON = {"exploration": ("epsilon",)}
 _DECAYING: dict[str, Any] = {"only_with": _EPSILON, "without": (*_STATED, *_OWN)}
@@ -132,16 +131,6 @@ class EpsilonSettings(AgentSettings):
                         f"{name} needs points with rising counts and probabilities from 0 to 1, "
                         "such as [[0, 1.0], [5000, 0.1], [50000, 0.01]]."
                     )
-
-    def resolved(self, budget: Budget) -> Self:
-        settings = super().resolved(budget)
-        automatic = budget.share(0.2, "epsilon_decay")
-        if budget.steps:  # or in a short run the fall would be over before learning began
-            automatic["epsilon_decay_steps"] += settings.warmup_steps or 0
-        if self.epsilon_schedules:
-            steps = automatic.get("epsilon_decay_steps", _UNSIZED_DECAY_STEPS)
-            return settings.replace(epsilon_schedules=[{"steps": steps} | table for table in self.epsilon_schedules])
-        return settings if self.length("epsilon_decay") else settings.filled(**automatic)
 
     def own_epsilons(self, count: int, seed: int) -> list[Schedule]:
         if self.epsilon_ladder:
