@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from helpers import read_rows
 from online_tools import SEEN, online
+from relive.engine.executor import Executor
 from run_tools import checkpoint
 
 import relive
 from relive.actors.external.pending_steps import PendingSteps
-from relive.training.learner import Learner
 from relive.training.loop import Loop
 
 
@@ -81,7 +81,7 @@ def test_tickets_count_on_after_a_close():
             assert [ticket.sequence for ticket in take_steps(agent, 2)] == [first, first + 1]
 
 
-@pytest.mark.parametrize("owner, name", [(PendingSteps, "_open_stream"), (Learner, "draw"), (Loop, "save")])
+@pytest.mark.parametrize("owner, name", [(PendingSteps, "_open_stream"), (Executor, "run"), (Loop, "save")])
 def test_ctrl_c_in_a_call_waits_for_its_end_and_saves(owner, name, monkeypatch):
     original = getattr(owner, name)
 
@@ -94,7 +94,7 @@ def test_ctrl_c_in_a_call_waits_for_its_end_and_saves(owner, name, monkeypatch):
         monkeypatch.setattr(owner, name, interrupted)
         with pytest.raises(KeyboardInterrupt):
             take_steps(agent, 60)
-        steps = {"_open_stream": 1, "draw": 42, "save": 50}[name]
+        steps = {"_open_stream": 1, "run": 42, "save": 50}[name]
         assert saved_steps() == agent._run.loop.learner.buffer.transitions == agent.counts["steps"] == steps
 
 

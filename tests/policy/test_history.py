@@ -100,13 +100,14 @@ def diaries(kind, mode):
 @pytest.fixture
 def evaluated(monkeypatch):
     """Copies of what any policy's network is given."""
-    inputs, evaluate = [], relive.Policy._evaluate
+    inputs, evaluate = [], relive.Policy._step
 
     def spy(policy, *arguments):
-        evaluate(policy, *arguments)
-        inputs.append(copy.deepcopy(policy._inputs))
+        result = evaluate(policy, *arguments)
+        inputs.append(copy.deepcopy(policy._acting.inputs))
+        return result
 
-    monkeypatch.setattr(relive.Policy, "_evaluate", spy)
+    monkeypatch.setattr(relive.Policy, "_step", spy)
     return inputs
 
 
@@ -127,15 +128,17 @@ def test_the_actor_and_the_replay_see_the_true_past(kind, mode, history, past):
         batch_size=64, updates_per_step=0.05, replay_capacity=70, executor="eager", validation=False, report=False,
     )  # fmt: skip
     actor, checked = training._loop.actor, []
-    act, copies = actor._act, env.envs if mode else actor.env_batch.envs
+    act, copies = actor._acting.explore, env.envs if mode else actor.env_batch.envs
 
-    def spy():
+    def spy(*arguments):
         for env_index in actor._ready:
-            assert_sees(kind, actor._observation, env_index, copies[env_index].tag, copies[env_index].actions, history)
+            assert_sees(
+                kind, actor._acting.inputs, env_index, copies[env_index].tag, copies[env_index].actions, history
+            )
             checked.append(len(copies[env_index].actions))
-        return act()
+        return act(*arguments)
 
-    actor._act = spy
+    actor._acting.explore = spy
     list(training)
     assert len(checked) > 130 and set(checked) == set(range(5))
 

@@ -97,7 +97,7 @@ def test_a_damaged_segment_of_both_checkpoints_costs_only_the_rows_up_to_it(buff
     Path("saved/replay_000001_10.safetensors").write_bytes(b"junk")
     rows, [notice] = loaded_rows()
     assert rows == list(range(20, 70))
-    assert "replay_000001_10" in notice and "latest 50 rows" in notice and "not exact" in notice
+    assert "replay_000001_10" in notice and "last 50 rows" in notice and "not exact" in notice
 
 
 def test_a_run_whose_replay_wraps_over_many_segments_resumes_exactly(monkeypatch):

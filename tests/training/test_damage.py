@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import struct
 import tracemalloc
@@ -121,6 +122,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing_saved(made):
         "validation",
         "progress",
         "step",
+        "score",
         "replay",
         "state",
         "policy",
@@ -209,8 +211,8 @@ def test_a_newer_format_is_refused_and_left_alone(made, run):
 
 def test_a_newer_config_is_refused(run):
     text = (run / "config.toml").read_text()
-    (run / "config.toml").write_text(text.replace(f"format = {FORMAT}", f"format = {FORMAT + 1}"))
-    with pytest.raises(relive.ReliveError, match=rf"format {FORMAT + 1}.*Upgrade"):
+    (run / "config.toml").write_text(re.sub(r"format = \d+", "format = 99", text))
+    with pytest.raises(relive.ReliveError, match=r"format 99.*Upgrade"):
         resume(run)
 
 
@@ -241,7 +243,7 @@ ABSURD = {
     "observation": saved_again(lambda state: state["observation"][0].update(shape=[10**6, 10**6])),
     "large observation": saved_again(lambda state: state["observation"][0].update(shape=[10**7])),
     "negative observation": saved_again(lambda state: state["observation"][0].update(shape=[-(10**12)])),
-    "actions": saved_again(lambda state: state["action"].update(counts=[10**12])),
+    "actions": saved_again(lambda state: state["action"][0].update(counts=[10**12])),
     "graph": saved_again(with_huge_tensor),
     "missing weight": saved_again(lambda state: state["weights"].popitem()),
 }

@@ -100,6 +100,6 @@ def test_a_signal_cuts_the_closing_validation_short_and_a_resume_finishes_it(mon
         train_closing(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
     assert checkpoint("run")["clock"]["steps"] == 300
     assert Closing.steps < 400  # of 40 episodes
-    relive.resume("run", env=Drift, progress=False)
+    relive.resume("run", progress=False)
     train("unbroken", steps=300, validation_every_steps=1000, validation_episodes=40)
     assert differences("unbroken", "run") == []
