@@ -57,8 +57,8 @@ def main():
     parser.add_argument("--entrants", nargs="+", choices=ENTRANTS, default=list(ENTRANTS), metavar="NAME")
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
-    others = {row["cpu"] for row in saved_rows(arguments.results)} - {cpu_name()}
-    if others and arguments.seeds:
+    others = {row["cpu"] for row in saved_rows(arguments.results) if not TASKS[row["task"]].steps} - {cpu_name()}
+    if others and arguments.seeds and not all(TASKS[task].steps for task in arguments.tasks):
         parser.error(f"{arguments.results} was measured on {others.pop()}. Name a new file with --results.")
 
     keys = [

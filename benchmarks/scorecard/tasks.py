@@ -51,6 +51,6 @@ TASKS = {
     "LavaGap": Task("MiniGrid-LavaGapS6-v0", steps=20_000, package="minigrid", is_untouched=False),
     "Obstacles": Task("MiniGrid-Dynamic-Obstacles-Random-6x6-v0", steps=20_000, package="minigrid"),
     "Highway": Task("highway-fast-v0", steps=3_000, episodes=30, package="highway_env"),
-    "Seaquest": Task("MinAtar/Seaquest-v1", steps=50_000, package="minatar.gym", is_untouched=False),
+    "Seaquest": Task("MinAtar/Seaquest-v1", steps=50_000, package="minatar.gym"),
     "Asterix": Task("MinAtar/Asterix-v1", steps=50_000, package="minatar.gym"),
 }

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from helpers import read_rows
 from online_tools import SEEN, online
-from relive.engine.executor import Executor
 from run_tools import checkpoint
 
 import relive
 from relive.actors.external.pending_steps import PendingSteps
+from relive.training.executor import Executor
 from relive.training.loop import Loop
 
 

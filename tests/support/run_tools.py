@@ -33,8 +33,10 @@ class Drift(gym.Env):
         self.place += 0.2 * (float(np.sum(action)) - 1) + 0.1 * self.np_random.normal()
         if self.total_steps == self.fails_at:
             raise ZeroDivisionError("the simulator broke")
-        for name in self.signals if self.total_steps == self.signal_at else ():
-            signal.raise_signal(getattr(signal, name))
+        if self.total_steps == self.signal_at and not Path("signalled").exists():
+            Path("signalled").touch()  # so that validation's copy does not signal again
+            for name in self.signals:
+                signal.raise_signal(getattr(signal, name))
         self.time += 1
         info = {"cost": 2.0, "clock": {"time": self.time}}
         return self.observe(), 1 - abs(self.place), abs(self.place) > 1, self.time == 23, info

@@ -87,7 +87,7 @@ class FillingDisk:
                 if disk.room >= 0 or not content:
                     return self.file.write(content)
                 self.file.write(content[: len(content) // 2])
-                disk.failed_at = self.path.name
+                disk.failed_at = disk.failed_at or self.path.name
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         def open(path, mode="r", *arguments, **options):
@@ -121,6 +121,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing_saved(made):
         "episodes",
         "validation",
         "progress",
+        "sources",
         "step",
         "score",
         "replay",
@@ -243,7 +244,7 @@ ABSURD = {
     "observation": saved_again(lambda state: state["observation"][0].update(shape=[10**6, 10**6])),
     "large observation": saved_again(lambda state: state["observation"][0].update(shape=[10**7])),
     "negative observation": saved_again(lambda state: state["observation"][0].update(shape=[-(10**12)])),
-    "actions": saved_again(lambda state: state["action"][0].update(counts=[10**12])),
+    "actions": saved_again(lambda state: state["actions"]["fields"][0].update(counts=[10**12])),
     "graph": saved_again(with_huge_tensor),
     "missing weight": saved_again(lambda state: state["weights"].popitem()),
 }

@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from relive.builder.config import Config, configure, read_config
 from relive.builder.defaults import preview_obs_spec, reads_codes
-from relive.builder.environments import ENV_SETTINGS, playing_source, with_atari_settled
+from relive.builder.environments import ENV_SETTINGS, playing_source, resolve_atari
 from relive.core.errors import ReliveError, as_setting
 from relive.envs.checker import checks
 from relive.envs.checker.rollout import CheckRollout, Problem, from_error
@@ -106,7 +106,7 @@ def check(
 
 def _check(config: Config) -> CheckResult:
     notices: list[str] = []
-    run = with_atari_settled(config, notices)
+    run = resolve_atari(config, notices)
     source = playing_source(run)
     try:
         env = source.make()

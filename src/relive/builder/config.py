@@ -107,7 +107,10 @@ class Config:
         run = {name: stored.pop(name) for name in self.run.describe() if name in stored}
         parts = (self.run, self.agent)
         notes = {
-            name: f"not in use, as {why}" for part in parts for name in part.describe() if (why := part.obstacle(name))
+            name: f"not in use, as {why}"
+            for part in parts
+            for name in part.describe()
+            if (why := part.why_inapplicable(name))
         }
         return toml_text({"The run": run, "The agent": stored}, notes)
 

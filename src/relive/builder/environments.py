@@ -65,7 +65,7 @@ def validation_source(settings: RunSettings) -> EnvSource:
     )
 
 
-def with_atari_settled(config: Config, notices: list[str]) -> RunSettings:
+def resolve_atari(config: Config, notices: list[str]) -> RunSettings:
     """Returns the run's settings with the defaults for Atari, which decide how the environment is made."""
     return _with_atari_defaults(config, notices).run
 

@@ -159,7 +159,7 @@ def _still_inherited(
         elif name in rivals and values[name] is not None:
             why[name] = rivals[name]
         elif is_displaced(kind, name, own):
-            why[name] = kind.obstacle_among(now, name)
+            why[name] = kind.inapplicable_among(now, name)
     dropped = [Dropped(name, values[name], sources[name], why[name]) for name in why if is_from_rule(sources[name])]
     return {name: value for name, value in file.items() if name not in why}, dropped
 
@@ -181,7 +181,7 @@ def _inactive(kind: type[Settings], values: Given, others: Given) -> dict[str, s
     why: dict[str, str] = {}
     while True:
         left = {name: value for name, value in values.items() if name not in why}
-        found = {name: reason for name in left if (reason := kind.obstacle_among(left | others, name))}
+        found = {name: reason for name in left if (reason := kind.inapplicable_among(left | others, name))}
         if not found:
             return why
         why |= found

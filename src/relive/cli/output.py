@@ -18,10 +18,13 @@ class Output:
 
     def show(self, as_json: bool) -> None:
         """Prints the lines; or, with `as_json`, the data, with the lines on standard error."""
-        if as_json and self.data:
-            print(json.dumps(_json_safe(self.data)))
-        for line in self.lines:
-            print(line, file=sys.stderr if as_json else sys.stdout)
+        try:
+            if as_json and self.data:
+                print(json.dumps(_json_safe(self.data)), flush=True)
+            for line in self.lines:
+                print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
+        except BrokenPipeError:  # the reader, such as `head`, has enough; Python's last flush must not fail too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _json_safe(value: Any) -> Any:

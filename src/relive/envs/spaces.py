@@ -79,7 +79,8 @@ def space_of(fields: tuple[Field, ...], bounds: Mapping[str, tuple[float, float]
             counts, starts = (np.reshape(values, field.shape) for values in (field.counts, field.starts))
             return spaces.MultiDiscrete(counts, dtype, start=starts)
         if field.binary:
-            return spaces.MultiBinary(field.shape) if dtype == np.int8 else spaces.Box(0, 1, field.shape, dtype)
+            size = field.shape[0] if len(field.shape) == 1 else field.shape
+            return spaces.MultiBinary(size) if dtype == np.int8 else spaces.Box(0, 1, field.shape, dtype)
         low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         low, high = (bounds or {}).get(field.name, (low, high))
         return spaces.Box(low, high, field.shape, dtype)

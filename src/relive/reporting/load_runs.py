@@ -219,7 +219,7 @@ def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     kinds: list[type[Settings] | None] = [RunSettings, AGENTS.get(str(stored.get("agent")))]
     for kind in filter(None, kinds):
         for name, description in kind.describe().items():
-            if name not in settings and not kind.obstacle_among(known, name):
+            if name not in settings and not kind.inapplicable_among(known, name):
                 default = description.default
                 settings[name] = "none" if default is None else list(default) if isinstance(default, tuple) else default
     return settings

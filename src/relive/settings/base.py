@@ -63,7 +63,7 @@ class _Checked(type):
         # dataclasses.replace passes every field, needed or not; only its changes can be mistakes.
         object.__setattr__(made, "_stated", tuple(made.changed() if len(given) == len(cls.describe()) else given))
         for name in made.stated():
-            if getattr(made, name) is not None and (reason := made.obstacle(name)):
+            if getattr(made, name) is not None and (reason := made.why_inapplicable(name)):
                 remedy = "Remove it" if name in cls.idle else "Remove one of the two"
                 raise ReliveError(f"{name} cannot apply: {reason}. {remedy}.")
         for name, reason in cls.idle.items():
@@ -143,12 +143,12 @@ class Settings(metaclass=_Checked):
     def check(self) -> None:
         """Raises ReliveError for values that do not fit together."""
 
-    def obstacle(self, name: str) -> str:
+    def why_inapplicable(self, name: str) -> str:
         """Returns why the setting `name` is inactive here; empty if it is active."""
-        return self.obstacle_among(vars(self), name)
+        return self.inapplicable_among(vars(self), name)
 
     @classmethod
-    def obstacle_among(cls, values: Mapping[str, Any], name: str) -> str:
+    def inapplicable_among(cls, values: Mapping[str, Any], name: str) -> str:
         """Returns `obstacle(name)` for settings that have these converted values, and otherwise their defaults."""
         described = cls.describe()
         if not cls.accepts(name):
@@ -174,7 +174,7 @@ class Settings(metaclass=_Checked):
 
     def in_effect(self) -> dict[str, Any]:
         """Returns the settings that are active."""
-        return {name: getattr(self, name) for name in self.describe() if not self.obstacle(name)}
+        return {name: getattr(self, name) for name in self.describe() if not self.why_inapplicable(name)}
 
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with these changes."""

@@ -124,7 +124,7 @@ class Layers(Generic[S]):
         settings = self.settings
         described = settings.describe()
         stated = {key: old for key, old in settings.stated().items() if old is not None or not described[key].auto}
-        if mode is Mode.AUTOMATIC and (getattr(settings, name) is not None or settings.obstacle(name)):
+        if mode is Mode.AUTOMATIC and (getattr(settings, name) is not None or settings.why_inapplicable(name)):
             return self
         if mode is Mode.DEFAULT and name in stated:
             return self._without(Dropped(name, value, source, f"it is already set by {self.sources.of(name)}"))
@@ -132,7 +132,9 @@ class Layers(Generic[S]):
             values = vars(settings) | {name: value}
             changed = settings.changed()
             stated = {
-                key: old for key, old in stated.items() if key in changed or not settings.obstacle_among(values, key)
+                key: old
+                for key, old in stated.items()
+                if key in changed or not settings.inapplicable_among(values, key)
             }
             if name in stated and self.sources.of(name) != DEFAULT and not is_from_rule(self.sources.of(name)):
                 source = self.sources.of(name)

@@ -25,7 +25,7 @@ class ReplayRatio:
         self._burst_episodes = settings.update_every_episodes
         self._hyperparameters = hyperparameters
         hyperparameters.declare("updates_per_step", settings.updates_per_step).listeners.append(self._change)
-        if settings.obstacle("updates_per_step") or settings.fresh:
+        if settings.why_inapplicable("updates_per_step") or settings.fresh:
             hyperparameters.freeze("updates_per_step", "this agent learns from each step as it comes")
 
     def updates_due(self, counters: Counters, episode_ended: bool) -> int:

@@ -11,7 +11,6 @@ from relive.training.scaling_settings import ScalingSettings
 if TYPE_CHECKING:
     from relive.envs.episode_stats import InfoKeys
 
-VALIDATION_SHARE = 0.15
 
 _VALIDATED = {"validation": (True,)}
 

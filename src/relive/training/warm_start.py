@@ -99,7 +99,7 @@ def _what_differs(source: Path, agent: AgentSettings, names: tuple[str, ...]) ->
         unsaid = {name: agent.describe()[name].default for name in names if name not in stored}
     except (ReliveError, KeyError):  # or it is another kind of agent's
         return ""
-    theirs |= {name: value for name, value in unsaid.items() if not agent.obstacle_among(theirs, name)}
+    theirs |= {name: value for name, value in unsaid.items() if not agent.inapplicable_among(theirs, name)}
     ours = agent.in_effect()
     texts = [
         f"{name} = {list(value) if isinstance(value, tuple) else str(value).lower()}"

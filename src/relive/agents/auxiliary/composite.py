@@ -39,7 +39,7 @@ class CompositeAgent(Agent):
             encoder = getattr(settings, "image_encoder", None)
             self.vision = VaeModule(settings, obs_spec, encoder, rates, settings.vae_every_updates)
             self.goals = LatentGoals(settings, obs_spec, self.vision.vae) if settings.latent_goals else None
-            spaces = spaces.of_latents(settings.latent_view(obs_spec))
+            spaces = spaces.of_latents(settings.latent_obs_spec(obs_spec))
         # Rewards are clipped before they are shaped, so the agent's normaliser must not clip them again.
         is_clipped_first = settings.heuristic is not None and settings.reward_clip
         self.agent = make(settings.replace(reward_clip=None) if is_clipped_first else settings, spaces)

@@ -38,8 +38,8 @@ class Lookahead(NetworkSettings, EpsilonSettings):
     tau: float = NetworkSettings.override("tau", 0.05)
 
     @classmethod
-    def obstacle_among(cls, values: Mapping[str, Any], name: str) -> str:
-        return super().obstacle_among({**values, "dyna": True}, name)  # it has a model in any case
+    def inapplicable_among(cls, values: Mapping[str, Any], name: str) -> str:
+        return super().inapplicable_among({**values, "dyna": True}, name)  # it has a model in any case
 
     @property
     def has_model(self) -> bool:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from relive.agents.auxiliary.dynamics.settings import DynaSettings
 from relive.agents.auxiliary.knowledge.settings import KnowledgeSettings
-from relive.agents.auxiliary.vae.settings import VisionSettings
+from relive.agents.auxiliary.vae.settings import VaeEncoderSettings
 from relive.agents.settings.hindsight import GoalSettings
 from relive.agents.settings.observation import ObservationSettings
 from relive.agents.settings.optimizer import OptimizerSettings
@@ -32,7 +32,7 @@ class AgentSettings(
     ReplaySettings,
     ReturnSettings,
     KnowledgeSettings,
-    VisionSettings,
+    VaeEncoderSettings,
     DynaSettings,
     GoalSettings,
     ObservationSettings,

@@ -111,7 +111,7 @@ class EpsilonSettings(AgentSettings):
             raise ReliveError("An exponential decay never reaches 0. Set epsilon_start and epsilon_end above 0.")
         if self.epsilon_end > self.epsilon_start:
             raise ReliveError(f"epsilon_end, {self.epsilon_end}, is above epsilon_start. Lower it, or set epsilon.")
-        if self.logic_epsilon and (reason := self.obstacle("epsilon_start")):
+        if self.logic_epsilon and (reason := self.why_inapplicable("epsilon_start")):
             raise ReliveError(f"logic_epsilon decays from epsilon_start, which cannot apply: {reason}. Remove one.")
         if self.hold_max_steps == 1 and "hold_exponent" in self.changed():
             raise ReliveError("hold_exponent cannot apply: hold_max_steps is 1. Remove one of the two.")

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from relive.agents.default_rules import VALIDATION_SHARE
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays, Episode, State
 from relive.exploration.base import ExplorationLevel
-from relive.training.settings import VALIDATION_SHARE, RunSettings
+from relive.training.settings import RunSettings
 from relive.training.validation.rollouts import EpisodeRequest, Rollouts
 
 FEWEST_EPISODES = 5

@@ -41,7 +41,7 @@ class VaeSettings(Settings):
     )
 
 
-class VisionSettings(VaeSettings):
+class VaeEncoderSettings(VaeSettings):
     """How an agent uses a VAE."""
 
     title: ClassVar[str] = "VAE and image goals"
@@ -82,7 +82,7 @@ class VisionSettings(VaeSettings):
         if self.vae_frozen and self.vae_file is None:
             raise ReliveError("vae_frozen cannot apply without vae_file: a new VAE sees nothing. Set that too.")
 
-    def latent_view(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
+    def latent_obs_spec(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
         """Returns the observation spec with each image replaced by its latent vector."""
         from relive.core.types import Latent  # loads NumPy, which help must not
 
@@ -95,4 +95,4 @@ class VisionSettings(VaeSettings):
 
     def replay_spec(self, obs_spec: "ObservationSpec") -> "ObservationSpec":
         """Returns the spec of what the replay buffer stores."""
-        return self.latent_view(obs_spec) if self.keep_latents else obs_spec
+        return self.latent_obs_spec(obs_spec) if self.keep_latents else obs_spec
