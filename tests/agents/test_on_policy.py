@@ -14,7 +14,7 @@ from torch import distributions
 import relive
 from relive.agents.distributions import SquashedGaussian
 from relive.engine.pytree import map_leaves
-from relive.ops.targets import v_trace
+from relive.ops.td_targets import v_trace
 from relive.training.executor import Executor
 
 FRESH = dict(warmup_steps=..., replay_capacity=...)

@@ -10,7 +10,7 @@ from run_tools import Drift, differences, resume, train, train_until
 from switches import Scene
 
 import relive
-from relive.agents.default_values import suited_preprocessing
+from relive.agents.computed_defaults import suited_preprocessing
 from relive.agents.dqn.presets import PRESETS
 from relive.builder.config import configure, parse_assignments
 from relive.core.observation_spec import Image, ObservationSpec

@@ -12,8 +12,8 @@ from resolved_cases import CASES, SOURCES, write_log
 
 import relive
 from relive.builder.config import configure, read_config
-from relive.builder.defaults import resolve_config
 from relive.builder.environments import Environments
+from relive.builder.resolve_config import resolve_config
 from relive.builder.warm_start import with_source_agent
 
 EXPECTED = json.loads(Path(__file__).with_name("resolved_settings.json").read_text())

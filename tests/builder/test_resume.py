@@ -160,7 +160,7 @@ def test_one_lucky_episode_solves_nothing():
         (dict(wrappers=["FlattenObservation"]), "wrappers"),
         (dict(steps=150), "already taken 200 steps"),
         (dict(gama=0.5), "Did you mean gamma"),
-        (dict(env=lambda: Drift(shape=(5,))), "other observations"),
+        (dict(env=lambda: Drift(shape=(5,))), "differs from this run.s in observation"),
         (dict(env=lambda: Drift(actions=2)), "does not fit"),
     ],
 )

@@ -22,7 +22,7 @@ def test_it_names_each_values_source_and_writes_nothing():
 
 def test_its_text_gives_the_reason():
     text = command("train", *PICTURES, "--dry-run").out
-    assert "The agent is dqn (action space)" in text
+    assert "The agent is dqn, from: action space" in text
     assert "one frame shows no motion.\n    history = 4  (default: 1)" in text
     assert "target_sync_updates = 100 from rule pictures_discrete" in text
 

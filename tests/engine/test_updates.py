@@ -15,7 +15,7 @@ from relive.core.schedules import Counters
 from relive.core.types import Batch, Steps
 from relive.envs.spaces import Spaces
 from relive.ops.losses import huber_loss, td_error
-from relive.ops.targets import gather_action, masked_argmax
+from relive.ops.td_targets import gather_action, masked_argmax
 from relive.training.compiled_agent import CompiledAgent
 
 FEATURES, ACTIONS, ROWS, UPDATES = 5, 3, 16, 60

@@ -17,7 +17,7 @@ from relive.engine.optimizers import RMSprop
 from relive.envs.spaces import Spaces, fields_of
 from relive.nets.heads import ValueHead
 from relive.ops.distributional import categorical_projection, cross_entropy, projection_by_pairs, quantile_loss
-from relive.ops.targets import masked_argmax, munchausen_bonus, soft_policy
+from relive.ops.td_targets import masked_argmax, munchausen_bonus, soft_policy
 
 t = torch.tensor
 

@@ -13,10 +13,11 @@ from relive.core.run_dir import RunFolder
 from relive.core.types import Arrays, Field, State, Steps
 from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam, Optimizer, RMSprop
-from relive.engine.update import Target, Update
+from relive.engine.target_network import Target
+from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
-from relive.ops.targets import gather_action
+from relive.ops.td_targets import gather_action
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.sampler import Sampler
 

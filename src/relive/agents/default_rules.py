@@ -7,7 +7,7 @@ RULES. docs/make_settings.py writes the manual's page from this table.
 
 from typing import Any, TypeVar
 
-from relive.agents import default_values as values
+from relive.agents import computed_defaults as values
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.custom.settings import Algorithm
 from relive.agents.dqn.settings import DQN

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from relive.ops.sampling import gumbel, smoothed, squashed_gaussian, unsquashed
-from relive.ops.targets import gather_action, masked_argmax, soft_policy
+from relive.ops.td_targets import gather_action, masked_argmax, soft_policy
 
 _LOG_STD_RANGE = (-8.0, 1.0)
 _FIRST_LOG_STD = -0.2  # where tanh of the Gaussian is nearest to uniform

@@ -47,7 +47,10 @@ def find_agent(agent: Named) -> type[AgentSettings]:
         return AGENTS[_spelled(agent)]
     found = import_paths.resolve(agent, "agent")
     if not (inspect.isclass(found) and issubclass(found, AgentSettings)):
-        raise ReliveError(f'agent must be a name such as "dqn" or settings such as relive.DQN(), not {agent!r}.')
+        raise ReliveError(
+            f'agent must be a name such as "dqn" or settings such as relive.DQN(), not {agent!r}. '
+            "For an algorithm of your own, subclass relive.Algorithm."
+        )
     return found
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium as gym
 
 from relive.builder.config import Config, configure, read_config
-from relive.builder.defaults import preview_obs_spec, reads_codes
 from relive.builder.environments import ENV_SETTINGS, playing_source, resolve_atari
+from relive.builder.resolve_config import preview_obs_spec, reads_codes
 from relive.core.errors import ReliveError, as_setting
 from relive.envs.checker import checks
 from relive.envs.checker.rollout import CheckRollout, Problem, from_error
@@ -137,7 +137,7 @@ def _check(config: Config) -> CheckResult:
         return CheckResult(
             problems=checks.problems(rollout),
             notes=[*notices, *checks.notes(rollout)],
-            agent=config.agent_name,
+            agent=config.agent_title,
             observation_space=str(env_batch.spaces.observation_space),
             action_space=str(env_batch.spaces.action_space),
             steps=rollout.steps,

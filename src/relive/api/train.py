@@ -253,7 +253,7 @@ class Training:
         limits = [f"{limit:,} {unit}" for limit, unit in counts if limit]
         goal = "" if run.stop_at is None else f", or until its mean return is {number(run.stop_at)}"
         start = "There is nothing to resume, so starting a new run. " if was_resume_asked else ""
-        what = f"{config.agent_name} on {'logged data' if config.is_offline else import_paths.split(name)[1]}"
+        what = f"{config.agent_title} on {'logged data' if config.is_offline else import_paths.split(name)[1]}"
         device = "" if loop.compiled.engine.device.type == "cpu" else f" It uses {loop.compiled.engine.device}."
         return f"{start}Training {what} for {' or '.join(limits)}{goal}.{device} The run is {self.run}."
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from relive.agents.auxiliary.files import ModelFile, VaeFile
-from relive.agents.default_values import image_settings
+from relive.agents.computed_defaults import image_settings
 from relive.agents.settings.base import AgentSettings
 from relive.core.errors import ReliveError, as_command
 from relive.core.observation_spec import ObservationSpec, image_axes

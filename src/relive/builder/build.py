@@ -10,9 +10,9 @@ from relive.agents.facts import RunFacts
 from relive.agents.settings.base import AgentSettings
 from relive.builder.actors import ActorFactory
 from relive.builder.config import Config
-from relive.builder.defaults import resolve_config
 from relive.builder.environments import Environments
 from relive.builder.prefill import fill_replay
+from relive.builder.resolve_config import resolve_config
 from relive.builder.resume import fixed_settings
 from relive.core.run_dir import RunFolder
 from relive.envs.goals import goal_rules, image_goal_rules

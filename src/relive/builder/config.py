@@ -87,6 +87,11 @@ class Config:
         return bool(self.preset) and PRESETS[self.preset].images is not None
 
     @property
+    def agent_title(self) -> str:
+        """The agent's name in messages. A class that has no import path goes by its own name."""
+        return type(self.agent).__name__ if self.agent_name == import_paths.UNNAMED else self.agent_name
+
+    @property
     def agent_name(self) -> str:
         """The name that config.toml gives the agent."""
         return agent_name(self.preset or type(self.agent))

@@ -6,9 +6,9 @@ from typing import Any
 
 from relive.agents.default_rules import RULES_BY_SOURCE
 from relive.builder.config import FOR_ONE_START, Config
-from relive.builder.defaults import resolve_config
 from relive.builder.environments import Environments
 from relive.builder.open_run import Request, find_origin, requested_config
+from relive.builder.resolve_config import resolve_config
 from relive.builder.warm_start import with_source_agent
 from relive.core.seeds import derive_seed
 from relive.envs.global_generators import PrivateGenerators, seed_globals

@@ -3,8 +3,8 @@
 import math
 
 from relive.agents.auxiliary.knowledge.settings import NEED_LOGIC
+from relive.agents.computed_defaults import why_no_hindsight
 from relive.agents.default_rules import OFFLINE_REPLAY_RATIO
-from relive.agents.default_values import why_no_hindsight
 from relive.agents.facts import Facts
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.hindsight import GoalSettings

@@ -118,9 +118,11 @@ def search(text: str, among: list[Entry]) -> list[Entry]:
     meant = [key, SYNONYMS.get(key), *re.findall(r"\w+", STABLE_BASELINES3.get(key, ""))]
     meant += [name for term, names in TERMS.items() if _words(term) == words for name in names]
 
-    def rank(entry: Entry) -> int | None:
+    def rank(entry: Entry) -> float | None:
         if entry.name in meant:
             return meant.index(entry.name)
+        if _holds(entry.title, words) and _holds(f"{entry.name} {entry.description.help}", words):
+            return len(meant) - _holds(entry.name, words) / 2 - 0.25  # the subject's own settings come first
         places = (entry.name, f"{entry.name} {entry.description.help}", entry.title)
         return next((len(meant) + order for order, place in enumerate(places) if _holds(place, words)), None)
 

@@ -107,7 +107,7 @@ def _dry_run(arguments: argparse.Namespace, output: Output) -> None:
         "dropped": [vars(one) for one in result.dropped],
         "notices": result.notices,
     }
-    lines = [f"The agent is {config.agent_name} ({config.sources.of('agent')}). These differ from its plain defaults:"]
+    lines = [f"The agent is {config.agent_title}, from: {config.sources.of('agent')}. These differ from its defaults:"]
     sources = list(dict.fromkeys(one.source for one in result.choices))
     sources.sort(key=lambda source: source.startswith("rule "))  # the user's own come first
     notable = [one for one in result.choices if not one.is_left_off]
@@ -122,7 +122,11 @@ def _dry_run(arguments: argparse.Namespace, output: Output) -> None:
     if result.dropped:
         lines.append("Not used:")
         lines += [f"    {one.name} = {shown(one.value)} from {one.source}: {one.why}" for one in result.dropped]
-    output.lines = [*lines, *result.notices, "Nothing was trained or written. threads is chosen when a run starts."]
+    output.lines = [
+        *lines,
+        *result.notices,
+        "Nothing was trained or written. The thread count is chosen when a run starts.",
+    ]
 
 
 def _resume(arguments: argparse.Namespace, output: Output) -> None:

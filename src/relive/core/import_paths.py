@@ -73,7 +73,7 @@ def passed_in_python(*settings: str) -> ReliveError:
     in_python = ", ".join(f"{name}=..." for name in settings)
     flags = " ".join(f"--set {name}={'PATH' if name in _PATHS else 'file.py:Name'}" for name in settings)
     tables = "".join(f" For {name}, Name is the whole dict." for name in settings if name.endswith(TABLES))
-    remedy = for_interface(python=f"{in_python}.", command_line=f"{flags}{'.' if tables else ''}{tables}")
+    remedy = for_interface(python=in_python, command_line=f"{flags}{'.' if tables else ''}{tables}")
     many = len(settings) > 1
     return ReliveError(
         f"This run's {' and '.join(settings)} {'were' if many else 'was'} given in Python, with no name to rebuild "

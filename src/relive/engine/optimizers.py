@@ -106,7 +106,7 @@ def _descend(weights: Array, gradient: Array, size: float) -> None:
 
 
 @vector_kernel
-def _flushed(value: float32) -> float32:
+def flushed(value: float32) -> float32:
     return value if abs(value) > _TINY else _ZERO
 
 
@@ -122,8 +122,8 @@ def _adam(
     floor = float32(eps)
     for i in range(len(weights)):
         slope = gradient[i]
-        means[i] = mean = _flushed(means[i] + mean_rate * (slope - means[i]))
-        squares[i] = square = _flushed(squares[i] + square_rate * (slope * slope - squares[i]))
+        means[i] = mean = flushed(means[i] + mean_rate * (slope - means[i]))
+        squares[i] = square = flushed(squares[i] + square_rate * (slope * slope - squares[i]))
         weights[i] -= step * mean / (np.sqrt(square) + floor)
 
 
@@ -149,10 +149,10 @@ def _rmsprop(
     mean_rate = rate if center else _ZERO
     for i in range(len(weights)):
         slope = gradient[i]
-        means[i] = mean = _flushed(means[i] + mean_rate * (slope - means[i]))
-        squares[i] = square = _flushed(squares[i] + rate * (slope * slope - squares[i]))
+        means[i] = mean = flushed(means[i] + mean_rate * (slope - means[i]))
+        squares[i] = square = flushed(squares[i] + rate * (slope * slope - squares[i]))
         root = np.sqrt(max(square - mean * mean, _ZERO) + float32(inner_eps))
-        velocities[i] = velocity = _flushed(carry * velocities[i] + slope / (root + floor))
+        velocities[i] = velocity = flushed(carry * velocities[i] + slope / (root + floor))
         weights[i] -= step * velocity
 
 
@@ -175,12 +175,4 @@ def scale_(values: Array, factor: float) -> None:
     """Multiplies `values` by `factor`, in place."""
     kept = float32(factor)
     for i in range(len(values)):
-        values[i] = _flushed(kept * values[i])
-
-
-@vector_kernel
-def polyak_update(target: Array, weights: Array, tau: float) -> None:
-    """Moves the target network's weights the share `tau` of the way to the online network's, in place."""
-    rate = float32(tau)
-    for i in range(len(target)):
-        target[i] = _flushed(target[i] + rate * (weights[i] - target[i]))
+        values[i] = flushed(kept * values[i])

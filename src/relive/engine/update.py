@@ -10,22 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from relive.core.errors import ReliveError
-from relive.core.schedules import Counters, Period, Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Engine
-from relive.engine.optimizers import Optimizer, grad_norm, polyak_update, scale_
+from relive.engine.optimizers import Optimizer, grad_norm, scale_
+from relive.engine.target_network import Target, polyak_update
 from relive.nets.encoders import has_convolutions
 
 _NO_DECAY = Schedule.constant(0.0)
-
-
-@dataclass(frozen=True)
-class Target:
-    """A target network: updated softly, by Polyak averaging with `tau` at each update, or copied once a `period`."""
-
-    module: nn.Module
-    tau: Schedule | None = None
-    period: Period | None = None
 
 
 @dataclass(frozen=True)
@@ -157,17 +149,13 @@ class Updater:
             self.syncs = due
             self.copy_to_target()
 
-    @torch.no_grad()
     def copy_to_target(self) -> None:
         if target := self.update.target:
-            for weight, copy in zip(self.update.trains.parameters(), target.module.parameters(), strict=True):
-                copy.copy_(weight)
-            self._copy_buffers(target)
+            target.copy_from(self.update.trains)
 
     def _copy_buffers(self, target: Target) -> None:
         if self._has_buffers:
-            for buffer, copy in zip(self.update.trains.buffers(), target.module.buffers(), strict=True):
-                copy.copy_(buffer)
+            target.copy_buffers(self.update.trains)
 
     def state_dict(self) -> State:
         return {"moments": self.moments, "count": self.count, "syncs": self.syncs}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, Field
@@ -44,7 +45,10 @@ class ActingStep:
             return explorer.choose(rows, counters, self.forward, self.masks), {}
         outputs = self.forward()  # in the warm-up too, where an explorer would skip it
         choices = explorer.choose(rows, counters, lambda: outputs, self.masks)
-        return choices, {field.name: outputs[field.name] for field in extras}
+        try:
+            return choices, {field.name: outputs[field.name] for field in extras}
+        except KeyError as name:
+            raise ReliveError(f"The agent declares the extra column {name}. Return it from `explore` too.") from None
 
     def step(
         self,

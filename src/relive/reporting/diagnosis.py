@@ -83,7 +83,8 @@ def _more_exploration(record: RunLogs) -> str:
         return "more exploration (a longer warmup_steps, or a higher epsilon_start)"
     if record.settings.get("noisy") and record.number("epsilon") == 0:
         return "more exploration (a larger noise_sigma, or an epsilon above 0)"
-    return "longer exploration (epsilon_decay_steps)"
+    is_epsilon_greedy = record.settings.get("exploration", "epsilon") == "epsilon"
+    return "longer exploration (epsilon_decay_steps)" if is_epsilon_greedy else "more exploration"
 
 
 def _diverged_values(record: RunLogs) -> Finding | None:

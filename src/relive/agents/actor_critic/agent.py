@@ -29,7 +29,7 @@ from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.targets import gather_action
+from relive.ops.td_targets import gather_action
 
 
 def min_q_values(values: list[Tensor]) -> Tensor:

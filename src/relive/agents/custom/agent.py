@@ -24,7 +24,7 @@ from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer
 from relive.nets.user_module import copied
 from relive.ops.sampling import unsquashed
-from relive.ops.targets import gather_action, masked_argmax
+from relive.ops.td_targets import gather_action, masked_argmax
 
 
 @dataclass(frozen=True)

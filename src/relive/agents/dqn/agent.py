@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015). Its variants are settings."""
 
 import dataclasses
+from typing import assert_never
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import huber_loss, squared_loss, td_error
-from relive.ops.targets import (
+from relive.ops.td_targets import (
     conservative_penalty,
     expected_value,
     gather_action,
@@ -181,6 +182,8 @@ class DQNAgent(Agent):
         warmup_steps = settings.random_steps()
         if settings.exploration == "boltzmann":
             return Boltzmann(settings.temperatures(), self.scale.current_unit, warmup_steps, actions, seed)
+        if settings.exploration != "epsilon":
+            assert_never(settings.exploration)
         return EpsilonGreedy(settings.epsilons(), warmup_steps, settings.hold_weights(), actions, streams, seed)
 
     def observe(self, steps: Steps) -> None:

@@ -15,7 +15,7 @@ from relive.core.observation_spec import MASK
 from relive.core.types import Batch
 from relive.nets.actor_critic import Critics
 from relive.ops.losses import expectile_loss, squared_loss, td_error
-from relive.ops.targets import gather_action, soft_policy
+from relive.ops.td_targets import gather_action, soft_policy
 
 LARGEST_LOG_WEIGHT = 4.6  # so that no sample counts for more than 100
 

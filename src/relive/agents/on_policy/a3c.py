@@ -18,7 +18,7 @@ from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.targets import gather_action, v_trace
+from relive.ops.td_targets import gather_action, v_trace
 from relive.replay.sampler import Sampler
 from relive.replay.transforms import LinkSuccessors
 

@@ -19,7 +19,7 @@ from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
 from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.targets import gather_action, masked_argmax
+from relive.ops.td_targets import gather_action, masked_argmax
 from relive.replay.dyna_q import DynaQSelector
 from relive.replay.sampler import Sampler
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
-from relive.agents.default_values import usual_size
+from relive.agents.computed_defaults import usual_size
 from relive.api.pretrain.collect import ENV_NAMES, PretrainingData
 from relive.builder.config import Given
 from relive.core.errors import ReliveError, for_interface, suggestion

@@ -108,9 +108,10 @@ class Checkpoints:
             for side in (rows, buffer.read(0, 0))
         ]
         if layouts[0] != layouts[1]:
+            differing = sorted({name for name, _ in layouts[0].items() ^ layouts[1].items()})
             raise ReliveError(
-                f"The replay in {self._folder} holds other observations or actions than this environment's. "
-                "Use an environment with the spaces that the run had."
+                f"The replay in {self._folder} differs from this run's in {', '.join(differing)}. "
+                "Use the environment's spaces, and the agent's extra columns, that it was saved with."
             )
         if {len(one) for one in rows.values()} != {segment["end"] - segment["start"]}:
             raise DamagedFile(f"{path} does not hold the rows that its checkpoint declares.")

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from relive.agents import default_values
+from relive.agents import computed_defaults
 from relive.agents.default_rules import DEFAULT_STEPS, resolve
 from relive.agents.facts import Facts
 from relive.agents.settings.base import AgentSettings
@@ -74,7 +74,7 @@ def preview_obs_spec(config: Config, env_batch: EnvBatch, notices: list[str]) ->
 
 def reads_codes(agent: AgentSettings, env_batch: EnvBatch) -> bool:
     """Returns whether training would read the environment's small grids as plain numbers."""
-    return default_values.reads_codes(agent, env_batch.spaces, declared_layout(env_batch))
+    return computed_defaults.reads_codes(agent, env_batch.spaces, declared_layout(env_batch))
 
 
 def _resolved(
