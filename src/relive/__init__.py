@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from relive.agents.custom.settings import Algorithm
     from relive.agents.dqn.settings import DQN
     from relive.agents.offline.settings import CQL, IQL
+    from relive.agents.on_policy.ppo_settings import PPO
     from relive.agents.on_policy.settings import A3C
     from relive.agents.planning.settings import Lookahead, Tabular
     from relive.api.check import CheckResult, check
@@ -45,6 +46,7 @@ __all__ = [
     "DDPG",
     "DQN",
     "IQL",
+    "PPO",
     "SAC",
     "TD3",
     "Algorithm",
@@ -86,6 +88,7 @@ __all__ = [
 
 # Names load on first use, so that `relive --help` does not wait for torch.
 _HOMES = {
+    "agents.on_policy.ppo_settings": ("PPO",),
     "agents.on_policy.settings": ("A3C",),
     "agents.actor_critic.settings": ("DDPG", "SAC", "TD3"),
     "agents.custom.settings": ("Algorithm",),

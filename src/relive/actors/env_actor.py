@@ -183,8 +183,9 @@ class EnvActor(Actor):
             elif self._masks:
                 # No value follows a termination, and the environment may be in no state to say what is legal.
                 legal = None if flags & TERMINATED else self._masks.find(env_index, observation, info, is_over=True)
-                out.observation[MASK][row] = True if legal is None or not legal.any() else legal
-                if legal is not None and not legal.any():  # no action is left, so no value follows even a time limit
+                is_stuck = legal is not None and not self.env_batch.spaces.actions.allows_any(legal)
+                out.observation[MASK][row] = True if legal is None or is_stuck else legal
+                if is_stuck:  # no action is left, so no value follows even a time limit
                     return flags & ~TRUNCATED | TERMINATED
         except Exception as error:
             self._env_error = error

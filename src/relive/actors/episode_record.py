@@ -68,7 +68,7 @@ class OpenEpisode:
         return observation
 
     def state_dict(self) -> State:
-        dtype = np.float32 if self.actions and np.ndim(self.actions[0]) else np.int32
+        dtype = np.float32 if self.actions and np.asarray(self.actions[0]).dtype.kind == "f" else np.int32
         played = {"actions": np.array(self.actions, dtype), "earlier": np.array(self.earlier, dtype)}
         return {"seed": self.seed, "tally": asdict(self.stats)} | played
 

@@ -141,7 +141,9 @@ class SelfPlayActor(Actor):
             legal = self._masks.read(env_index, turn.observation, turn.info)
         elif self._masks and not turn.terminated:
             legal = self._masks.find(env_index, turn.observation, turn.info)
-        return self._stream_policy.row(turn.observation, legal if legal is not None and legal.any() else None)
+        return self._stream_policy.row(
+            turn.observation, legal if legal is not None and self._actions.allows_any(legal) else None
+        )
 
     def _forget(self, stream: int) -> None:
         for table in (self._latest, self._states, self._moves):

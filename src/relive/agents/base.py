@@ -94,6 +94,8 @@ class Agent(Component):
 
         A continuous `action`, [batch, size], is from -1 to 1. It is the tanh of `center`, which is the mean of a
         Gaussian whose standard deviation is `spread`. Those two take the place of `values`.
+        With several branches `action` is [batch, branches], and each choice's value is that of `action` with this
+        choice in its branch. A mixed action has all these outputs, and its columns are as `ActionSpec` stores them.
         """
         raise NotImplementedError
 
@@ -103,8 +105,7 @@ class Agent(Component):
 
     def value(self, observation: Observation) -> Tensor:
         """Returns the greedy action's Q-value, [batch], in unscaled reward units."""
-        outputs = self.act(observation)
-        return gather_action(outputs["values"], outputs["action"])
+        return greedy_value(self.act(observation))
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         """Returns the exploration rule for that many environments, players or users."""
@@ -122,7 +123,11 @@ class Agent(Component):
         if self.settings.fresh and spec.n_step > 1 and spec.stop_before_explored and self.spaces.actions.is_discrete:
             act = factory.engine.compile_with_outputs(self.act, sampler.batch.observation)
             sampler.rejudge_exploration(lambda: act()["action"])
+        self.bind_sampler(sampler, factory.engine)
         return [sampler] * len(self.updates)
+
+    def bind_sampler(self, sampler: Sampler, engine: Engine) -> None:
+        """Called once its sampler has all its transforms, and so the arrays that its batches will fill."""
 
     def to_stored(self, steps: Steps) -> Steps:
         """Returns new experience as the replay buffer should hold it."""
@@ -143,6 +148,12 @@ class Agent(Component):
             clip_value=settings.gradient_clip_value,
             target=None if target is None else Target(target, None if period else declare("tau", settings.tau), period),
         )
+
+
+def greedy_value(outputs: dict[str, Tensor]) -> Tensor:
+    """Returns the Q-value, [batch], of the action among the outputs of `Agent.act`, which has a discrete part."""
+    action = outputs["action"]
+    return gather_action(outputs["values"], action if action.ndim == 1 else action[:, 0].long())
 
 
 def _optimizer(settings: AgentSettings) -> Optimizer:

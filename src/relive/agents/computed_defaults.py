@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 from relive.agents.auxiliary.knowledge.settings import state_count
+from relive.agents.custom.settings import Algorithm
 from relive.agents.facts import Facts
+from relive.agents.planning.settings import Lookahead, Tabular
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.observation import IMAGE_SETTINGS, LARGEST_SIDE
@@ -26,6 +28,7 @@ USUAL_CAPACITY = 1_000_000
 LONGEST_SIDE = 64
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many
 UNSIZED_DECAY_STEPS = 40_000  # for a schedule in steps, in a run that is limited by episodes
+MOST_UNBRANCHED_ACTIONS = 256  # benchmarks/README.md has the measurement
 
 
 def share_of_run(prefix: str, fraction: float, text: str) -> dict[str, Computed]:
@@ -89,7 +92,9 @@ def dataset_capacity(agent: AgentSettings, facts: Facts) -> int:
 
 def rollout_capacity(agent: AgentSettings, facts: Facts) -> int:
     """Returns room for a few rollouts. A stored step and the one before it may lie a rotation of the actors apart."""
-    return max(1000, 4 * (agent.batch_size + facts.steps_per_rotation * (1 + agent.history)))
+    return max(
+        1000, 4 * (max(agent.batch_size, agent.update_schedule()[1]) + facts.steps_per_rotation * (1 + agent.history))
+    )
 
 
 def why_no_hindsight(agent: AgentSettings, facts: Facts) -> str:
@@ -180,3 +185,26 @@ def suited_preprocessing(values: dict[str, Any], obs_spec: ObservationSpec) -> d
     suits = {"grayscale": all(channels in (1, 3) for *_, channels in axes)}
     suits["history"] = suits["grayscale"] and all(frames == 1 for frames, *_ in axes)
     return {name: value for name, value in values.items() if suits.get(name, True)}
+
+
+def suits_branches(agent: AgentSettings, facts: Facts) -> bool:
+    """Returns whether the action's discrete elements get outputs of their own."""
+    discrete = facts.spaces.actions.discrete
+    if discrete is None or len(discrete.counts) == 1:
+        return False
+    return not discrete.is_joint or (
+        discrete.count > MOST_UNBRANCHED_ACTIONS and not getattr(agent, "network", None) and not why_no_branches(agent)
+    )
+
+
+def why_no_branches(agent: AgentSettings) -> str:
+    """Returns what needs an output for each combination of an action's elements, if anything does."""
+    if isinstance(agent, Algorithm | Lookahead | Tabular):
+        return "this agent has a value for each combination"
+    if agent.dyna:
+        return "dyna imagines one numbered action"
+    return (
+        "head=categorical cannot add its outputs up; quantile can"
+        if getattr(agent, "head", "") == "categorical"
+        else ""
+    )

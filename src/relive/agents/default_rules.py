@@ -12,6 +12,7 @@ from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.custom.settings import Algorithm
 from relive.agents.dqn.settings import DQN
 from relive.agents.facts import Facts, RunFacts
+from relive.agents.on_policy.ppo_settings import PPO
 from relive.agents.registry import AGENTS
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
@@ -95,7 +96,11 @@ def _reads_grids(agent: AgentSettings, facts: Facts) -> bool:
 
 
 def _suits_crossq(agent: SAC, facts: Facts) -> bool:
-    return facts.spaces.actions.size > FEW_CONTINUOUS_ACTIONS and not (agent.hindsight or agent.pixels or agent.encoder)
+    return (
+        facts.spaces.actions.is_continuous
+        and facts.spaces.actions.size > FEW_CONTINUOUS_ACTIONS
+        and not (agent.memory == "recurrent" or agent.hindsight or agent.pixels or agent.encoder)
+    )
 
 
 RULES: tuple[Rule, ...] = (
@@ -364,7 +369,7 @@ RULES: tuple[Rule, ...] = (
         values={
             "action_masks": Computed(
                 "on if the first reset gives a mask",
-                lambda agent, facts: facts.spaces.actions.is_discrete and facts.has_masks(),
+                lambda agent, facts: not facts.spaces.actions.is_continuous and facts.has_masks(),
             )
         },
         when=lambda agent, facts: agent.action_masks is None,
@@ -379,12 +384,41 @@ RULES: tuple[Rule, ...] = (
         switch="noisy",
     ),
     Rule(
+        name="action_branches",
+        condition="`action_branches` is not set",
+        reason="A sum of branches learns from fewer steps, but cannot say that two choices need each other.",
+        values={
+            "action_branches": Computed(
+                f"on above {values.MOST_UNBRANCHED_ACTIONS} combinations, where the head allows it",
+                values.suits_branches,
+            )
+        },
+        mode=Mode.AUTOMATIC,
+    ),
+    Rule(
+        name="recurrent_ppo",
+        condition="PPO with `memory=recurrent`",
+        reason="A minibatch needs several sequences.",
+        values={"batch_size": 256},
+        when=lambda agent, facts: agent.memory == "recurrent",
+        agents=(PPO,),
+    ),
+    Rule(
+        name="recurrent",
+        condition="`memory=recurrent`, off-policy",
+        reason="A batch needs several sequences, so updates are larger and fewer.",
+        values={"batch_size": 512, "updates_per_step": 0.1, "tau": 0.05, "hindsight": False, "counterfactual": False},
+        when=lambda agent, facts: agent.memory == "recurrent" and not agent.fresh,
+    ),
+    Rule(
         name="on_policy",
         condition="`fresh` is on",
         reason="Each step is learned from once, and there is no replay buffer to relabel.",
         values={
             "batch_size": Computed("the agent's own, even with images", lambda agent, facts: agent.batch_size),
-            "updates_per_step": Computed("1 / `batch_size`", lambda agent, facts: 1 / agent.batch_size),
+            "updates_per_step": Computed(
+                "1 / `batch_size`", lambda agent, facts: SKIP if agent.learns_in_epochs else 1 / agent.batch_size
+            ),
             "hindsight": False,
         },
         when=lambda agent, facts: agent.fresh,
@@ -422,7 +456,7 @@ RULES: tuple[Rule, ...] = (
         condition="the same, with continuous actions",
         reason="Robot arms learn best from large batches, few updates and some uniform actions.",
         values={"hidden": (256, 256), "layer_norm": False, "batch_size": 256, "updates_per_step": 0.25, "epsilon": 0.2},
-        when=lambda agent, facts: facts.spaces.actions.is_continuous,
+        when=lambda agent, facts: not facts.spaces.actions.is_discrete,
         after="goals",
     ),
     Rule(
@@ -430,7 +464,7 @@ RULES: tuple[Rule, ...] = (
         condition="the same, with discrete actions",
         reason="One wide layer compares the state with the goal.",
         values={"hidden": (256,), "batch_size": 128},
-        when=lambda agent, facts: not facts.spaces.actions.is_continuous,
+        when=lambda agent, facts: facts.spaces.actions.is_discrete,
         after="goals",
     ),
     # Images
@@ -475,14 +509,14 @@ RULES: tuple[Rule, ...] = (
             "epsilon_end": 0.01,
             "updates_per_step": values.replay_ratio(16),
         },
-        when=lambda agent, facts: _reads_grids(agent, facts) and not facts.spaces.actions.is_continuous,
+        when=lambda agent, facts: _reads_grids(agent, facts) and facts.spaces.actions.is_discrete,
     ),
     Rule(
         name="grids_continuous",
         condition="images with a side under 24, and continuous actions",
         reason="Convolutions make each update costly.",
         values={"updates_per_step": 0.5},
-        when=lambda agent, facts: _reads_grids(agent, facts) and facts.spaces.actions.is_continuous,
+        when=lambda agent, facts: _reads_grids(agent, facts) and not facts.spaces.actions.is_discrete,
     ),
     Rule(
         name="pictures_discrete",
@@ -499,7 +533,7 @@ RULES: tuple[Rule, ...] = (
             "resize": _RESIZE,
             "history": _FRAME_STACK,
         },
-        when=lambda agent, facts: _reads_pictures(agent, facts) and not facts.spaces.actions.is_continuous,
+        when=lambda agent, facts: _reads_pictures(agent, facts) and facts.spaces.actions.is_discrete,
     ),
     Rule(
         name="pictures_long_run",
@@ -519,7 +553,7 @@ RULES: tuple[Rule, ...] = (
         condition="larger images, and continuous actions",
         reason="Convolutions make each update costly, and one frame shows no motion.",
         values={"batch_size": 64, "updates_per_step": 0.5, "resize": _RESIZE, "history": _FRAME_STACK},
-        when=lambda agent, facts: _reads_pictures(agent, facts) and facts.spaces.actions.is_continuous,
+        when=lambda agent, facts: _reads_pictures(agent, facts) and not facts.spaces.actions.is_discrete,
     ),
     Rule(
         name="image_layout",

@@ -14,6 +14,8 @@ from relive.agents.dqn.settings import DQN
 from relive.agents.offline.iql import IQLAgent
 from relive.agents.offline.settings import IQL
 from relive.agents.on_policy.a3c import A3CAgent
+from relive.agents.on_policy.ppo import PPOAgent
+from relive.agents.on_policy.ppo_settings import PPO
 from relive.agents.on_policy.settings import A3C
 from relive.agents.planning.lookahead import LookaheadAgent
 from relive.agents.planning.settings import Lookahead, Tabular
@@ -27,6 +29,7 @@ AGENT_CLASSES: dict[type, Callable[[Any, Spaces], Agent]] = {
     ActorCriticSettings: ActorCriticAgent,
     IQL: IQLAgent,
     A3C: A3CAgent,
+    PPO: PPOAgent,
     Lookahead: LookaheadAgent,
     Tabular: TabularAgent,
     Algorithm: CustomAgent,
@@ -36,6 +39,7 @@ AGENT_CLASSES: dict[type, Callable[[Any, Spaces], Agent]] = {
 def build_agent(settings: AgentSettings, spaces: Spaces) -> Agent:
     """Returns the agent, joined with any auxiliary modules that the settings turn on."""
     make = next(AGENT_CLASSES[kind] for kind in type(settings).__mro__ if kind in AGENT_CLASSES)
-    if settings.vae or settings.has_model or settings.logic_keys or settings.heuristic is not None:
+    has_knowledge = settings.logic_keys or settings.heuristic is not None
+    if settings.vae or settings.has_model or has_knowledge or spaces.obs_spec.memory_fields:
         return CompositeAgent(settings, spaces, make)
     return make(settings, spaces)

@@ -6,6 +6,7 @@ from relive.agents.actor_critic.settings import DDPG, SAC, TD3
 from relive.agents.dqn.presets import PRESETS
 from relive.agents.dqn.settings import DQN
 from relive.agents.offline.settings import CQL, IQL
+from relive.agents.on_policy.ppo_settings import PPO
 from relive.agents.on_policy.settings import A3C
 from relive.agents.planning.settings import Lookahead, Tabular
 from relive.agents.settings.base import AgentSettings
@@ -19,6 +20,7 @@ AGENTS: dict[str, type[AgentSettings]] = {
     "sac": SAC,
     "cql": CQL,
     "iql": IQL,
+    "ppo": PPO,
     "a3c": A3C,
     "lookahead": Lookahead,
     "tabular": Tabular,
@@ -34,12 +36,8 @@ Named = str | type[AgentSettings]
 def find_agent(agent: Named) -> type[AgentSettings]:
     """Returns the settings class that a name, a `file.py:Name` or a class means."""
     if isinstance(agent, str) and ":" not in agent and agent != import_paths.UNNAMED:
-        if _spelled(agent) in ("ppo", "trpo", "recurrentppo", "maskableppo"):
-            raise ReliveError(
-                f"relive has no {agent.upper()}. Leave the agent out: the default is off-policy, and usually "
-                "needs far fewer steps. For a very quick environment, a3c is the nearest. For PPO itself, use "
-                "Stable-Baselines3 or CleanRL."
-            )
+        if _spelled(agent) in ("trpo", "recurrentppo", "maskableppo"):
+            raise ReliveError(f"There is no agent {agent}. Use ppo: it reads action masks, and takes memory=recurrent.")
         if _spelled(agent) in ("a2c", "impala"):
             raise ReliveError(f"There is no agent {agent}. Use a3c: it is A2C without actors, and IMPALA with them.")
         if _spelled(agent) not in AGENTS:

@@ -17,6 +17,7 @@ from relive.replay.prioritized import PrioritizedSelector
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.replay.selectors import LatestSelector, Selector, UniformSelector
+from relive.replay.sequences import SequenceReader, SequenceSelector
 from relive.replay.transforms import RandomShift, Transform
 
 
@@ -42,6 +43,7 @@ class SamplerFactory:
         self.engine = engine
         self._settings = settings
         self._hyperparameters = hyperparameters
+        self.sequence_steps = settings.sequence_steps if obs_spec.memory == "recurrent" else 0  # in a strip
         self._seed = seed
         self._hindsight = goal_rules and Hindsight(
             buffer,
@@ -68,7 +70,13 @@ class SamplerFactory:
             reward_clip=settings.reward_clip,
             end_on_life_loss=settings.end_on_life_loss,
         )
-        reader = self._reader(size or settings.batch_size, spec)
+        size = size or settings.batch_size
+        if steps := self.sequence_steps:
+            reader: NStepReader = SequenceReader(self.buffer, max(1, size // steps) * steps, spec, self.obs_spec, steps)
+            selector = selector or SequenceSelector(self._selector(), steps)
+        else:
+            reader = NStepReader(self.buffer, size, spec, self.obs_spec)
+        reader.fill_with_examples(np.random.default_rng(0))
         self._hyperparameters.declare("gamma", settings.gamma).listeners.append(reader.set_gamma)
         generator = new_generator(derive_seed(self._seed, "replay"))
         sampler = Sampler(reader, generator, selector or self._selector(), self._transforms(real_rows))
@@ -77,14 +85,11 @@ class SamplerFactory:
 
     def single_steps(self, size: int, name: str) -> Sampler:
         """Returns a uniform sampler of undiscounted single steps, relabelled as the agent's are."""
-        reader = self._reader(size, NStepSpec(1.0, end_on_life_loss=self._settings.end_on_life_loss))
-        generator = new_generator(derive_seed(self._seed, "replay", name))
-        return Sampler(reader, generator, transforms=self._transforms(real_rows=0))
-
-    def _reader(self, size: int, spec: NStepSpec) -> NStepReader:
+        spec = NStepSpec(1.0, end_on_life_loss=self._settings.end_on_life_loss)
         reader = NStepReader(self.buffer, size, spec, self.obs_spec)
         reader.fill_with_examples(np.random.default_rng(0))
-        return reader
+        generator = new_generator(derive_seed(self._seed, "replay", name))
+        return Sampler(reader, generator, transforms=self._transforms(real_rows=0))
 
     def _selector(self) -> Selector:
         settings = self._settings

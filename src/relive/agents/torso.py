@@ -7,16 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.auxiliary.knowledge.settings import state_count
+from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
 from relive.core.types import Field
 from relive.envs.observations.images import is_picture
 from relive.envs.spaces import Spaces, space_of
+from relive.nets.branches import Branches
 from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst
 from relive.nets.encoders import Encoders, ImageEncoder
 from relive.nets.frozen_normalizer import SteadyInputs
 from relive.nets.inputs import Inputs
+from relive.nets.memory.recurrent import RecurrentEncoder
+from relive.nets.memory.traces import Traces, WithTraces
 from relive.nets.mlp import ACTIVATIONS, MakeLinear, batch_normed_layers, dense_layers
+from relive.nets.sets import WithSets
 from relive.nets.user_module import Custom, as_users_see
 
 
@@ -24,7 +29,10 @@ def inputs_for(settings: NetworkSettings, spaces: Spaces) -> Inputs:
     """Returns the module that one-hot encodes and normalises stored observations."""
     kind = SteadyInputs if settings.keep_observation_scale else Inputs
     limits = (settings.observation_clip, settings.standard_score_clip)
-    return kind(spaces.obs_spec, settings.normalize_observations, settings.random_shift_pixels > 0, *limits)
+    inputs = kind(spaces.obs_spec, settings.normalize_observations, settings.random_shift_pixels > 0, *limits)
+    if spaces.obs_spec.memory == "traces":
+        inputs.traces = Traces(spaces.obs_spec)
+    return inputs
 
 
 def example_inputs(spaces: Spaces, inputs: Inputs) -> dict[str, Tensor]:
@@ -59,15 +67,34 @@ def encoder_for(
         encoder = own = Custom(settings.encoder, "encoder", fields, **known_to_users(spaces, fields))
         width = own.output_width(example)
     else:
-        encoder = plain_encoder(fields, settings.image_encoder, image_features)
+        encoder = plain_encoder(fields, settings.image_encoder, image_features, example)
         width = encoder(example).shape[1]
     if settings.conditioning in ("scale_shift", "heads"):
-        return StateFirst(encoder, logic), state_count(logic) + width
+        encoder = StateFirst(encoder, logic)
+        width += state_count(logic)
+    if spaces.obs_spec.memory == "traces":
+        return WithTraces(encoder), width + spaces.obs_spec.memory_size
+    if spaces.obs_spec.memory == "recurrent":
+        recurrent = RecurrentEncoder(encoder, width, spaces.obs_spec)
+        return recurrent, recurrent.width
     return encoder, width
 
 
-def plain_encoder(fields: tuple[Field, ...], kind: str | None = None, image_features: int | None = None) -> nn.Module:
-    """Returns an encoder that convolves each image and flattens the other fields."""
+def plain_encoder(
+    fields: tuple[Field, ...],
+    kind: str | None = None,
+    image_features: int | None = None,
+    example: dict[str, Tensor] | None = None,
+) -> nn.Module:
+    """Returns an encoder that convolves each image, pools each set, and flattens the other fields.
+
+    With an `example` of the inputs, the items of a set are encoded beside the flat fields.
+    """
+    if sets := [field for field in fields if field.items]:
+        others = tuple(field for field in fields if not field.items)
+        context = [field for field in others if example and not field.is_image]
+        width = sum(example[field.name][0].numel() for field in context) if example else 0
+        return WithSets(sets, plain_encoder(others, kind, image_features) if others else None, context, width)
     images: dict[str, nn.Module] = {}
     for field in (field for field in fields if field.is_image):
         usual = "small" if is_picture(field.shape) else "grid"
@@ -100,3 +127,11 @@ def dense_for(
     if is_conditioned and not hidden:
         raise ReliveError("conditioning=scale_shift needs a hidden layer to scale and shift. Give hidden one more.")
     return ScaleShift(layers, type(ACTIVATIONS[settings.activation]()), hidden, states) if states else layers, width
+
+
+def branches_for(settings: AgentSettings, spaces: Spaces) -> Branches:
+    """Returns the branches of the action's discrete part; with none, one branch of one choice."""
+    discrete = spaces.actions.discrete
+    if discrete is None:
+        return Branches((1,))
+    return Branches(discrete.branches, discrete.counts if discrete.is_joint and settings.action_branches else ())

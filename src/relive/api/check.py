@@ -124,7 +124,7 @@ def _check(config: Config) -> CheckResult:
             )
         except ReliveError as error:
             return _unusable_spaces(env, error)
-        config = config.for_actions(env_batch.spaces.actions.is_continuous)
+        config = config.for_actions(not env_batch.spaces.actions.is_discrete)
         try:
             config.agent.check_actions(env_batch.spaces)
         except ReliveError as error:

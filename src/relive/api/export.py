@@ -88,7 +88,18 @@ def _notes(obs_spec: ObservationSpec, config: Given | None) -> Iterator[str]:
             f"It takes the latest {obs_spec.history} observations, oldest first, on the axis after the batch. "
             "At an episode's start, repeat the first observation."
         )
-    if obs_spec.past_actions and obs_spec.has_continuous_actions:
+    if obs_spec.memory_fields:
+        yield "It has a memory. Give zeros as state at an episode's start, and then each step's next_state."
+    for field in (field for field in obs_spec.given if field.items):
+        parts = ", ".join(item.name for item in field.items)
+        yield f"Each row of {field.name} is one item's numbers ({parts}) and then 1. Fill the other rows with zeros."
+    if obs_spec.past_actions and obs_spec.branches and len(obs_spec.branches) + obs_spec.action_size > 1:
+        yield (
+            "Each past action is the one that led to the observation in the same place: its position in each branch "
+            f"of the values, then any continuous numbers from -1 to 1. "
+            f"For an episode's first observation, give {obs_spec.no_action}."
+        )
+    elif obs_spec.past_actions and obs_spec.has_continuous_actions:
         yield (
             "Each past action is the one that led to the observation in the same place, flattened, in the "
             "environment's units. For an episode's first observation, give the middle of the bounds."

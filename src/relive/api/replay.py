@@ -9,6 +9,7 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, Batch, Steps, nest
 from relive.envs.episode_stats import checked_reward
+from relive.envs.observations.sets import refuse_sets
 from relive.envs.spaces import SpaceWriter, fields_of
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.n_step import NStepReader, NStepSpec
@@ -55,6 +56,7 @@ class Replay:
     ) -> None:
         fields = fields_of(observation_space)
         action_fields = fields_of(action_space, "action")
+        refuse_sets((*fields, *action_fields), "Replay")
         if action_fields[0].path:
             raise ReliveError("Replay stores an action as one array. Flatten it with gymnasium.spaces.flatten.")
         checked = _Arguments(capacity=capacity, seed=seed, prioritized=prioritized, alpha=alpha)

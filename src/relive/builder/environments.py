@@ -118,7 +118,7 @@ class Environments:
             self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
             config = _without_environment(self._for_offline(config))
         spaces = self.training.spaces
-        self.config = config.for_actions(spaces.actions.is_continuous, self.is_offline)
+        self.config = config.for_actions(not spaces.actions.is_discrete, self.is_offline)
         self.config.agent.check_actions(spaces)
         settings = config.run
         if self.config.agent.learns_offline and settings.data is None and settings.warm_start is None:

@@ -72,7 +72,9 @@ def _replay_rows(spaces: Spaces, layout: Layout | None, agent: AgentSettings) ->
 
     obs_spec = agent.obs_spec(spaces, layout)
     outcomes = (outcomes_field(obs_spec.given),) if agent.counterfactual else ()
-    return rows_that_fit((*agent.replay_spec(obs_spec).stored, *outcomes), spaces.actions.stored_field, 1 / 3)
+    return rows_that_fit(
+        (*agent.replay_spec(obs_spec).stored, *outcomes, *obs_spec.memory_fields), spaces.actions.stored_field, 1 / 3
+    )
 
 
 def _first_observation(env_batch: EnvBatch, dataset: Dataset | None, seed: int) -> Arrays:

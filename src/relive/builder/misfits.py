@@ -5,11 +5,15 @@ import math
 from relive.agents.auxiliary.knowledge.settings import NEED_LOGIC
 from relive.agents.computed_defaults import why_no_hindsight
 from relive.agents.default_rules import OFFLINE_REPLAY_RATIO
+from relive.agents.computed_defaults import rollout_capacity, why_no_branches, why_no_hindsight
 from relive.agents.facts import Facts
+from relive.agents.planning.settings import Lookahead, Tabular
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.hindsight import GoalSettings
 from relive.core.errors import ReliveError, as_setting
+from relive.envs.actions.discrete import MOST_JOINT_ACTIONS
 from relive.envs.goals import has_goals
+from relive.envs.observations.sets import refuse_sets
 from relive.training.settings import RunSettings
 
 _EXPLORATION = ("epsilon", "hold_", "exploration", "temperature", "action_noise", "ou_", "noisy")
@@ -49,7 +53,12 @@ def check_asked(asked: AgentSettings, facts: Facts) -> list[str]:
 def check_resolved(agent: AgentSettings, asked: AgentSettings, facts: Facts) -> list[str]:
     """Checks what only the resolved settings show. Returns notices."""
     longest_burst = math.inf if agent.update_every_episodes else agent.update_every_steps
-    if agent.fresh and max(longest_burst, round(1 / agent.updates_per_step, 6)) > agent.batch_size:
+    _check_spaces(agent, facts)
+    if (
+        agent.fresh
+        and not agent.learns_in_epochs
+        and max(longest_burst, round(1 / agent.updates_per_step, 6)) > agent.batch_size
+    ):
         raise ReliveError(
             f"With fresh, an update learns from the latest {agent.batch_size} steps, so some would never be used. "
             f"Set updates_per_step=1/{agent.batch_size} or more, and save no updates up for longer than that."
@@ -62,12 +71,41 @@ def check_capacity(agent: AgentSettings, run: RunSettings, facts: Facts) -> None
     if agent.fresh and (facts.dataset_rows or facts.takes_replay):
         raise ReliveError("data and warm_start_replay cannot apply with fresh: there is no replay buffer to fill.")
     capacity = agent.replay_capacity or 0
+    if agent.learns_in_epochs and capacity < (needed := rollout_capacity(agent, facts)):
+        raise ReliveError(f"replay_capacity must be at least {needed}, to hold a rollout. Leave it out.")
     fewest = (1 + agent.history) * facts.copies
     if capacity <= fewest:
         times = "twice" if agent.history == 1 else "history + 1 times"
         raise ReliveError(f"replay_capacity must be above {times} the number of environments, so above {fewest}.")
     if run.actors and capacity <= 2 * run.request_steps(run.envs or 1):
         raise ReliveError("replay_capacity must be above twice actor_request_steps. Change one of the two.")
+
+
+def _check_spaces(agent: AgentSettings, facts: Facts) -> None:
+    """Refuses what cannot work with many combinations of actions, mixed actions, sets or a memory."""
+    actions = facts.spaces.actions
+    plans = isinstance(agent, Lookahead | Tabular)
+    if plans and agent.memory != "none":
+        raise ReliveError("memory cannot apply: this agent plans over observations. Use history, or another agent.")
+    for name, is_on in (("This agent", plans), ("dyna", agent.dyna), ("heuristic", agent.heuristic is not None)):
+        if is_on:
+            refuse_sets(facts.spaces.fields, name)
+    if actions.is_mixed and (clash := next((one for one in ("dyna", "batch_norm") if getattr(agent, one, False)), "")):
+        raise ReliveError(f"{clash} cannot apply to actions that mix discrete and continuous parts. Remove it.")
+    if len(actions.branches) > 1 and not agent.action_branches:
+        raise ReliveError(
+            f"action_branches=false cannot apply: the action has over {MOST_JOINT_ACTIONS:,} combinations. Remove it."
+        )
+    if (
+        agent.action_branches
+        and actions.discrete
+        and len(actions.discrete.counts) > 1
+        and (why := why_no_branches(agent))
+    ):
+        need = (
+            "action_branches is on" if actions.discrete.is_joint else f"it has over {MOST_JOINT_ACTIONS:,} combinations"
+        )
+        raise ReliveError(f"The action needs a branch for each element, as {need}, but {why}. Use the default agent.")
 
 
 def _check_counterfactual(asked: AgentSettings, facts: Facts) -> list[str]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relive.core.observation_spec import MASK, ObservationSpec
-from relive.core.types import EXPLORED, Steps, nest
+from relive.core.observation_spec import MASK, MEMORY, NEXT_MEMORY, ObservationSpec
+from relive.core.types import EXPLORED, FIRST, Steps, nest
 from relive.data.dataset import Dataset, count_noun
+from relive.policy.acting import ActingStep
 from relive.policy.preprocessing import ObservationPreprocessor
 from relive.replay.buffer import ReplayBuffer, row_bytes
 from relive.training.learner import Learner
@@ -43,7 +44,13 @@ def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:
     """Stores the dataset, and returns notices."""
     buffer = learner.buffer
     obs_spec = learner.compiled.spaces.obs_spec
+    acting = None
+    if obs_spec.memory_fields:
+        inputs = learner.compiled.examples(1)
+        acting = ActingStep(obs_spec, inputs, learner.compiled.acting(learner.compiled.agent.act, inputs))
     for steps in stored_steps(dataset, obs_spec, buffer):
+        if acting:
+            _add_memory(steps, acting)
         learner.store(steps)
 
     notices = []
@@ -55,3 +62,13 @@ def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:
             f"replay_capacity={dataset.rows} would hold all."
         )
     return notices
+
+
+def _add_memory(steps: Steps, acting: ActingStep) -> None:
+    """Gives each row the memory that the agent would have had, by showing it the episodes."""
+    memories = steps.extras[NEXT_MEMORY] = np.zeros((len(steps.flags), acting.inputs[MEMORY].shape[1]), np.float32)
+    for row, flags in enumerate(steps.flags):
+        memories[row] = acting.inputs[MEMORY][0]
+        acting.observe(0, steps.observation, row, None if flags & FIRST else steps.action[row])
+        acting.forward()
+        acting.carry_memory([0])

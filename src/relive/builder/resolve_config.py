@@ -88,7 +88,7 @@ def _resolved(
     check_auxiliaries(agent, obs_spec)
     # Masks that appear only later would go unused, so then they are an error.
     refuses_masks = (
-        facts.spaces.actions.is_discrete
+        not facts.spaces.actions.is_continuous
         and not (agent.action_masks or asked.action_masks is False)
         and sources.of("action_masks") == "rule mask_detection"
     )

@@ -1,5 +1,6 @@
 """What a new run takes from the one that it starts from, before its networks are built: the agent and its settings."""
 
+from relive.core.migrations import UNSAID
 from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.weights import INHERITED
@@ -45,7 +46,7 @@ def source_config(settings: RunSettings) -> State:
     """Returns the config of the run to start from; empty for a policy file that has left its run."""
     source = as_path(settings.warm_start, "warm_start")
     try:
-        return read_toml(RunFolder(source if source.is_dir() else source.parent).config)
+        return UNSAID[3] | read_toml(RunFolder(source if source.is_dir() else source.parent).config)
     except ReliveError:
         return {}
 

@@ -14,6 +14,10 @@ from relive.core.types import Field
 MASK = "@mask"
 PAST_ACTIONS = "@past_actions"
 ACTION = "@action"
+MEMORY = "@memory"  # the policy's state before an observation, as an input
+NEXT_MEMORY = "memory"  # and after it, as an output and as an extra replay column
+HEADS = "@heads"  # in a batch of sequences, [strips, steps]: the column at which each row's sequence starts
+ROWS = "@rows"  # and in its next observation, [batch]: the row that each transition ends at
 MASK_KEY = "action_mask"
 
 # Of one frame. With three axes, or with a fourth before them if the environment stacks frames itself.
@@ -46,12 +50,15 @@ class ObservationSpec:
     """The fields of an observation at each stage, with the frame stack, past actions and action mask."""
 
     given: tuple[Field, ...]
-    actions: int = 0  # how many discrete ones there are
+    branches: tuple[int, ...] = ()  # how many choices each branch of a discrete action has
     images: tuple[Image, ...] = ()
     history: int = 1
     past_actions: bool = False
     masked: bool = False
     action_size: int = 0  # the dimensions of a continuous action
+    memory: Literal["none", "traces", "recurrent"] = "none"
+    memory_size: int = 0  # the numbers that it carries, apart from the last action
+    max_items: int = 0  # in each set
     # The first reset gave no mask and the user did not turn masks off, so a later one is a mistake. It is not saved.
     refuses_masks: bool = dataclasses.field(default=False, compare=False)
 
@@ -60,13 +67,25 @@ class ObservationSpec:
         return self.action_size > 0
 
     @property
-    def no_action(self) -> int:
-        """What stands for the past action of a step before the episode's first: an extra category, or the middle."""
-        return self.actions
+    def actions(self) -> int:
+        """The number of discrete choices, which is a mask's length."""
+        return sum(self.branches)
 
-    @property
+    @cached_property
+    def no_action(self) -> Any:
+        """What stands for the action before an episode's first: an extra choice in each branch, or the middle."""
+        columns = [*self.branches, *[0] * self.action_size]
+        return columns if len(columns) > 1 else columns[0]
+
+    @cached_property
     def remembers(self) -> bool:
-        return self.history > 1 or self.past_actions
+        return self.history > 1 or self.past_actions or self.memory != "none"
+
+    @cached_property
+    def memory_fields(self) -> tuple[Field, ...]:
+        """The memory, if there is one: what it carries, then the last action as stored, then 1. It starts as zeros."""
+        size = self.memory_size + len(self.branches) + self.action_size + 1
+        return (Field(MEMORY, (MEMORY,), (size,), "float32"),) if self.memory != "none" else ()
 
     @cached_property
     def mask_fields(self) -> tuple[Field, ...]:
@@ -77,7 +96,8 @@ class ObservationSpec:
     def frames(self) -> tuple[Field, ...]:
         """The fields of one observation as it is stored."""
         images = {image.name: image for image in self.images}
-        return tuple(_stored(field, images[field.name]) if field.name in images else field for field in self.given)
+        frames = (_stored(field, images[field.name]) if field.name in images else field for field in self.given)
+        return tuple(_padded(field, self.max_items) if field.items else field for field in frames)
 
     @cached_property
     def features(self) -> tuple[Field, ...]:
@@ -85,11 +105,12 @@ class ObservationSpec:
         fields = tuple(_stacked(field, self.history) for field in self.frames)
         if not self.past_actions:
             return fields
-        counts = (self.actions + 1,) * self.history
-        starts = (0,) * self.history
-        past = Field(PAST_ACTIONS, ("past_actions",), (self.history,), "int64", counts, starts)
-        if self.has_continuous_actions:
-            past = Field(past.name, past.path, (self.history, self.action_size), "float32")
+        columns = len(self.branches) + self.action_size
+        past = Field(PAST_ACTIONS, ("past_actions",), (self.history, columns), "float32")
+        if not self.has_continuous_actions:
+            counts = tuple(count + 1 for count in self.branches) * self.history
+            shape = past.shape if columns > 1 else (self.history,)
+            past = Field(past.name, past.path, shape, "int64", counts, (0,) * len(counts))
         return *(dataclasses.replace(field, path=("observation", *field.path)) for field in fields), past
 
     @cached_property
@@ -98,12 +119,13 @@ class ObservationSpec:
 
     @cached_property
     def seen(self) -> tuple[Field, ...]:
-        return self.features + self._masks
+        return self.features + self._masks + self.memory_fields
 
     @cached_property
     def carried(self) -> tuple[str, ...]:
-        """The names of the network's inputs that hold earlier steps: the frame stack and the past actions."""
-        return tuple(field.name for field in self.features) if self.remembers else ()
+        """The names of the network's inputs that hold earlier steps: the frame stack, past actions and memory."""
+        stacked = self.features if self.history > 1 or self.past_actions else ()
+        return tuple(field.name for field in (*stacked, *self.memory_fields))
 
     def latest(self, seen: dict[str, Any]) -> dict[str, Any]:
         """Returns views of the newest stored observation in each row of `seen`, which are arrays or tensors."""
@@ -126,6 +148,11 @@ def _stored(field: Field, image: Image) -> Field:
     dtype = "uint8" if image.to_bytes else "float32" if image.to_floats else field.dtype
     binary = field.binary and not image.to_floats
     return dataclasses.replace(field, shape=shape, dtype=dtype, binary=binary, is_image=True)
+
+
+def _padded(field: Field, max_items: int) -> Field:
+    """Returns a set's field as it is stored: a row for each item, ending in 1, and then rows of zeros."""
+    return dataclasses.replace(field, shape=(max_items, *field.shape))
 
 
 def _stacked(field: Field, history: int) -> Field:

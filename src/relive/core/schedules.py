@@ -66,3 +66,7 @@ class Schedule:
 def next_multiple(count: int, period: int) -> int:
     """Returns the first multiple of `period` above `count`."""
     return (count // period + 1) * period
+
+
+# The decays of pink noise's parts. With memories that grow by a constant factor, their spectrum is 1 / frequency.
+PINK_DECAYS = tuple(math.exp(-1 / steps) for steps in (0.25, 1, 4, 16, 64, 256))

@@ -1,5 +1,6 @@
 """The data types that a run's parts hand to each other: actor → Steps → replay buffer → Batch → update."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -45,6 +46,9 @@ class Field:
     starts: tuple[int, ...] = ()
     binary: bool = False
     is_image: bool = False  # [height, width, channels], as it is stored
+    # For a Sequence, which is read as a set: the fields of one item, and whether the space stacks them.
+    items: tuple["Field", ...] = ()
+    is_stacked: bool = False
 
     @property
     def size(self) -> int:
@@ -60,7 +64,11 @@ class Field:
     def examples(self, rows: int, rng: np.random.Generator) -> Array:
         """Returns made-up values of the right type, for trying a network before there is experience."""
         values: Array
-        if self.counts:
+        if self.items:
+            count = rows * self.size // self.shape[-1]
+            columns = [item.examples(count, rng).reshape(count, -1) for item in self.items]
+            values = np.column_stack([*columns, np.ones(count)]) * rng.integers(2, size=(count, 1))
+        elif self.counts:
             values = np.array(self.starts) + rng.integers(self.counts, size=(rows, self.size))
         elif np.dtype(self.dtype).kind == "f":
             values = rng.normal(0, 2, (rows, self.size))
@@ -212,6 +220,7 @@ def describe_field(field: Field) -> State:
 def read_field(description: State) -> Field:
     """Returns the field that `describe_field` described."""
     parts: State = {key: tuple(value) if isinstance(value, list) else value for key, value in description.items()}
+    parts["items"] = tuple(map(read_field, parts.get("items", ())))
     return Field(**parts)
 
 
@@ -224,3 +233,11 @@ def check_fields(fields: tuple[Field, ...], largest: int = MOST_ELEMENTS) -> Non
         raise ValueError("it declares an absurdly large space")
     if any(np.dtype(field.dtype).kind not in "biuf" for field in fields):
         raise ValueError("it declares a space that is not numbers")
+    for one in fields:
+        if one.items:
+            check_fields(one.items, largest)
+
+
+def spans_of(lengths: Sequence[int]) -> list[slice]:
+    """Returns the slices of parts with these lengths, laid end to end."""
+    return [slice(end - length, end) for length, end in zip(lengths, itertools.accumulate(lengths), strict=True)]

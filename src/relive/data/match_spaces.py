@@ -14,6 +14,7 @@ from relive.core.types import Array, Arrays, Field
 from relive.data.columns import normalize_name, quote_names
 from relive.data.dataset import Dataset, count_noun
 from relive.envs.actions.masks import legal_actions
+from relive.envs.observations.sets import refuse_sets
 from relive.envs.spaces import Spaces
 
 MOST_CHOICES = 256  # whole-numbered actions with a wider range are taken as continuous
@@ -58,6 +59,7 @@ def convert_to_spaces(dataset: Dataset, spaces: Spaces) -> Dataset:
 
     Observations are keyed by field, and the encoded actions are one array with the name "".
     """
+    refuse_sets(spaces.fields, "A dataset")
     dataset = dataclasses.replace(dataset, notes=list(dataset.notes))
     observation = _by_field(dataset.observation, spaces.fields, "observation")
     observation = {
@@ -68,10 +70,12 @@ def convert_to_spaces(dataset: Dataset, spaces: Spaces) -> Dataset:
     action = _stored_actions(dataset, spaces)
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
     mask = dataset.mask
-    if observed and spaces.actions.is_discrete:
+    if observed and spaces.actions.discrete:
         mask = (observed[0] if len(observed) == 1 else _flatten(dict(enumerate(observed)))) != 0
-    if spaces.actions.is_discrete and (unseen := spaces.actions.count - len(np.unique(action[dataset.is_step]))):
-        dataset.notes.append(f"It never shows {unseen:,} of the {spaces.actions.count:,} actions.")
+    discrete = spaces.actions.discrete
+    if discrete and (unseen := discrete.count - len(np.unique(discrete.mask_indices(action[dataset.is_step])))):
+        what = "actions" if spaces.actions.is_index else "choices of the action's discrete parts"
+        dataset.notes.append(f"It never shows {unseen:,} of the {discrete.count:,} {what}.")
     if mask is not None:
         mask = _usable_mask(dataset, mask, action, spaces=spaces, is_observed=bool(observed))
     return dataclasses.replace(dataset, observation=observation, action={"": action}, mask=mask, spaces=spaces)
@@ -131,7 +135,7 @@ def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
     actions = spaces.actions
     is_step = dataset.is_step
     parts = _by_field(dataset.action, actions.fields, "action")
-    for field in (part.field for part in actions.discrete):
+    for field in actions.discrete.fields if actions.discrete else ():
         choices = _cast_checked(dataset, parts[field.name], field, what="action", is_needed=is_step)
         choices = choices.reshape(dataset.rows, -1)
         parts[field.name] = np.where(is_step[:, None], choices, field.starts or 0)
@@ -148,10 +152,10 @@ def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
 def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, is_observed: bool) -> Array | None:
     """Returns the action mask as [rows, actions], with every logged action legal, or None if it cannot be used."""
     actions = spaces.actions
-    if not actions.is_discrete:
+    if not actions.discrete:
         dataset.notes.append(f"Its masks are not used, as the actions, {spaces.action_space}, are continuous.")
         return None
-    counts = actions.discrete[0].counts
+    counts = actions.discrete.counts
     rows = (len(counts), max(counts))
     if mask.shape[1:] == (math.prod(rows),) != (actions.count,):  # a file flattens padded rows
         mask = mask.reshape(-1, *rows)
@@ -163,11 +167,12 @@ def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, i
             if is_observed:  # it is refused with the observation, unless masks are turned off
                 return None
             raise ReliveError(f"{error} Fix the masks, or leave them out of the data.") from None
-    mask = mask | ~mask.any(1, keepdims=True)
+    mask = np.logical_or(mask, ~actions.discrete.allows_any(mask)[:, None])
     steps = np.flatnonzero(dataset.is_step)
-    if illegal := int((~mask[steps - 1, action[steps]]).sum()):
+    taken = (steps[:, None] - 1, actions.discrete.mask_indices(action[steps]))
+    if illegal := int((~mask[taken]).any(1).sum()):
         dataset.notes.append(
             f"In {count_noun(illegal, 'step')} the mask forbids the action taken, which counts as legal."
         )
-        mask[steps - 1, action[steps]] = True
+        mask[taken] = True
     return mask

@@ -18,9 +18,10 @@ from gymnasium import spaces
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import ObservationSpec
 from relive.core.types import Array, Arrays, Field, Latent, nest
-from relive.envs.actions.continuous import ContinuousActions, refusal_of_parts
+from relive.envs.actions.continuous import ContinuousActions
 from relive.envs.actions.discrete import MOST_CATEGORIES, DiscreteActions
-from relive.envs.actions.spec import ActionPart, ActionSpec
+from relive.envs.actions.spec import ActionSpec
+from relive.envs.observations.sets import item_rows, set_field, write_set
 
 _EXACT = (decimal.Decimal, fractions.Fraction)  # which NumPy leaves as objects
 _NUMBERS = (numbers.Real, np.bool_, *_EXACT)
@@ -54,13 +55,15 @@ def _leaves(space: Any, path: tuple[str | int, ...], whole: str) -> Iterator[Fie
         is_binary = isinstance(space, spaces.MultiBinary) or space.dtype == bool
         if math.prod(_shape(space)):
             yield Field(name, path, _shape(space), str(space.dtype), binary=is_binary)
+    elif isinstance(space, spaces.Sequence):
+        yield set_field(name, path, fields_of(space.feature_space, "item"), bool(space.stack))
     elif type(space).__module__.startswith("gym."):
         raise ReliveError("This environment uses the old Gym package. Change its imports to `import gymnasium as gym`.")
     else:
         remedy = "gymnasium.wrappers.FilterObservation" if path else "gymnasium.wrappers.TransformObservation"
         raise ReliveError(
             f"{name} is a {type(space).__name__} space, which relive cannot read. It reads Box, Discrete, "
-            f"MultiDiscrete, MultiBinary, Tuple and Dict. Remove or convert it, for example with {remedy}."
+            f"MultiDiscrete, MultiBinary, Sequence, Tuple and Dict. Remove or convert it, for example with {remedy}."
         )
 
 
@@ -73,6 +76,8 @@ def space_of(fields: tuple[Field, ...], bounds: Mapping[str, tuple[float, float]
 
     def leaf(field: Field) -> Any:
         dtype: Any = np.dtype(field.dtype)
+        if field.items:
+            return spaces.Sequence(space_of(field.items), stack=field.is_stacked)
         if field.counts and not field.shape:
             return spaces.Discrete(field.counts[0], start=field.starts[0], dtype=dtype)
         if field.counts:
@@ -92,6 +97,11 @@ def _joined(tree: Any) -> Any:
     if isinstance(tree, dict):
         return spaces.Dict([(key, _joined(child)) for key, child in tree.items()])
     return spaces.Tuple(map(_joined, tree)) if isinstance(tree, tuple) else tree
+
+
+def example_observation(fields: tuple[Field, ...], make: Callable[[Field], Any]) -> Any:
+    """Returns a raw observation with a value from `make` for each field. Its sets are empty."""
+    return nest(fields, {field.name: () if field.items else make(field) for field in fields})
 
 
 def as_numbers(value: Any) -> Array | None:
@@ -123,12 +133,16 @@ def _not_numbers(value: Any, field: Field) -> str:
 
 
 class SpaceWriter:
-    """Copies values of a space into arrays, refusing those that would quietly spoil learning."""
+    """Copies values of a space into arrays, refusing those that would quietly spoil learning.
+
+    Of a set it writes the items, or only their means and count, as its array has room for.
+    """
 
     def __init__(self, fields: tuple[Field, ...], what: str = "observation") -> None:
         self.fields = fields
         self.what = what
-        self._parts = [(field, np.dtype(field.dtype), _validity_test(field)) for field in fields]
+        self._parts = [(field, np.dtype(field.dtype), _validity_test(field)) for field in fields if not field.items]
+        self._sets = [field for field in fields if field.items]
 
     def write(self, value: Any, arrays: Arrays, row: int) -> None:
         for field, dtype, is_valid in self._parts:
@@ -139,6 +153,9 @@ class SpaceWriter:
                 problem = f"{leaf.tolist()}, outside its space" if field.counts else "NaN or infinity"
                 raise ReliveError(f"{self._title(field)} holds {problem}.")
             arrays[field.name][row] = leaf
+        for field in self._sets:
+            items = item_rows(self._find(value, field), field, self._title(field), as_numbers)
+            write_set(items, arrays[field.name][row], self._title(field))
 
     def _find(self, value: Any, field: Field) -> Any:
         try:
@@ -179,21 +196,29 @@ def _validity_test(field: Field) -> Callable[[Array], Any]:
 
 
 def action_spec_of(space: Any) -> ActionSpec:
-    """Returns a space's specification: a part for each discrete leaf, and then one for all the Boxes."""
+    """Returns a space's specification: one part for all its discrete leaves, and one for all its Boxes."""
     fields = fields_of(space, "action")
+    if any(field.items for field in fields):
+        raise ReliveError(f"An action cannot be a Sequence, as in {space}. Give it a fixed number of elements.")
     leaves = {field: functools.reduce(operator.getitem, field.path, space) for field in fields}
     boxes = {field: leaf for field, leaf in leaves.items() if isinstance(leaf, spaces.Box)}
-    parts: list[ActionPart] = [DiscreteActions(field) for field in fields if field not in boxes]
+    others = tuple(field for field in fields if field not in boxes)
+    if (choices := sum(sum(field.counts) or 2 * field.size for field in others)) > MOST_CATEGORIES:
+        raise ReliveError(
+            f"The action's elements have {choices:,} choices in all, and the limit is {MOST_CATEGORIES:,}. "
+            "Describe an element with many as several elements, or as a Box."
+        )
+    continuous = None
     if boxes:
         low = np.concatenate([box.low.ravel() for box in boxes.values()], dtype=float)
         high = np.concatenate([box.high.ravel() for box in boxes.values()], dtype=float)
-        parts.append(ContinuousActions(tuple(boxes), low, high))
-    return ActionSpec(parts, fields)
+        continuous = ContinuousActions(tuple(boxes), low, high)
+    return ActionSpec(fields, DiscreteActions(others) if others else None, continuous)
 
 
 def action_space_of(actions: ActionSpec) -> Any:
     """Returns the Gymnasium space that a specification stands for."""
-    leaves = {part.field.name: space_of((dataclasses.replace(part.field, path=()),)) for part in actions.discrete}
+    leaves = {field.name: space_of((dataclasses.replace(field, path=()),)) for field in actions.fields}
     if continuous := actions.continuous:
         for field in continuous.fields:
             dtype: Any = np.dtype(field.dtype)
@@ -211,9 +236,7 @@ class Spaces:
         self.action_space = action_space
         self.fields = fields_of(observation_space)
         self.actions = action_spec_of(action_space)
-        if any(part.field.path for part in self.actions.discrete):
-            raise refusal_of_parts(action_space, self.actions.fields)
-        self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.count, action_size=self.actions.size)
+        self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.branches, action_size=self.actions.size)
 
     def seen_through(self, obs_spec: ObservationSpec) -> "Spaces":
         """Returns the same spaces with another observation specification."""

@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 
 from relive.core.observation_spec import MASK_KEY
-from relive.core.types import Field, State, describe_field, nest, read_field
+from relive.core.types import Field, State, describe_field, read_field
 from relive.envs.actions.spec import ActionSpec
-from relive.envs.spaces import Spaces, action_space_of, space_of
+from relive.envs.spaces import Spaces, action_space_of, example_observation, space_of
 from relive.envs.vector import EnvBatch, SyncEnvBatch
 
 
@@ -22,7 +22,7 @@ class SpacesOnlyEnv(gym.Env[Any, Any]):
         self._info = {MASK_KEY: np.ones(spaces.actions.count, bool)} if gives_masks else {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        return nest(self._fields, {field.name: np.ones(field.shape, field.dtype) for field in self._fields}), self._info
+        return example_observation(self._fields, lambda field: np.ones(field.shape, field.dtype)), self._info
 
 
 def spaces_only_env(spaces: Spaces, gives_masks: bool = False) -> EnvBatch:

@@ -245,7 +245,7 @@ class GymVectorAdapter:
         self._generators = EpisodeGenerators(1)
         self.call_count = 0  # how often it has been stepped or reset
         # The action of a sub-environment that was sent none, since all step together.
-        self.idle_action: Callable[[int], Any] = lambda env_index: self.spaces.actions.decode(0)
+        self.idle_action: Callable[[int], Any] = lambda env_index: self.spaces.actions.first()
         self.abandon()
 
     def abandon(self) -> None:

@@ -128,7 +128,7 @@ def _checked(rule: Callable[[Any], Any], spaces: Spaces) -> Rule:
                 return action
         except ReliveError:
             pass
-        example = spaces.actions.decode(0)
+        example = spaces.actions.first()
         raise ReliveError(
             f"The baseline chose {chosen!r}, which is not in the action space, {spaces.action_space}. "
             f"Return an action as the environment takes it, such as {example if fields[0].path else example.tolist()}."

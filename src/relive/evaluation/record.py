@@ -24,6 +24,7 @@ from relive.data.minari_datasets import Trajectory, write_minari_dataset
 from relive.envs.atari import AtariGame
 from relive.envs.episode_stats import checked_reward
 from relive.envs.multi_agent import PettingZooAdapter, Turn
+from relive.envs.observations.sets import refuse_sets
 from relive.envs.registration import with_minatar_fixes
 from relive.envs.single import SingleEnv
 from relive.envs.spaces import Spaces, SpaceWriter
@@ -104,6 +105,7 @@ def write_recording(
         open_session(run, env, which, max_steps=options.max_steps, given=given, reports_info=False) as session,
         reporting_write_errors(path),
     ):
+        refuse_sets(session.env_batch.spaces.fields, "Recording")
         if options.noise is not None and session.env_batch.spaces.actions.is_discrete:
             raise ReliveError("noise cannot apply: the actions are discrete. Use epsilon.")
         policy = session.policy

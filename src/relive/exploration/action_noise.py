@@ -7,6 +7,7 @@ import numpy as np
 
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
+from relive.envs.actions.spec import ActionSpec
 from relive.exploration.base import Choice, Epsilons, ExplorationLevel, Explorer, perturbed
 
 
@@ -31,7 +32,7 @@ class Noise:
 
 
 class ActionNoiseExplorer(Explorer):
-    """Moves the actor's action by noise.
+    """Moves the continuous part of the actor's action by noise.
 
     With probability ε it takes a uniformly random one instead, and may hold that.
     """
@@ -41,7 +42,7 @@ class ActionNoiseExplorer(Explorer):
         epsilons: Schedule,
         warmup_steps: int,
         hold_weights: list[float],
-        size: int,
+        actions: ActionSpec,
         streams: int,
         seed: int,
         temperature: Callable[[], float],
@@ -54,8 +55,9 @@ class ActionNoiseExplorer(Explorer):
         self._sigma = sigma
         self._epsilons = Epsilons(epsilons, warmup_steps)
         self._hold_cdf = (np.cumsum(hold_weights) / sum(hold_weights)).tolist()[:-1]
-        self._noise = Noise(decays, size, streams, self.rng)
-        self._held = np.zeros((streams, size), np.float32)
+        self._noise = Noise(decays, actions.size, streams, self.rng)
+        self._actions = actions
+        self._held = np.zeros((streams, actions.columns), np.float32)
         self._steps_left = [0] * streams
 
     def assign(self, epsilons: Sequence[Schedule]) -> None:
@@ -72,8 +74,11 @@ class ActionNoiseExplorer(Explorer):
         epsilons = self._epsilons.each(counters, streams, outputs)
         rng = self.rng
         for stream, epsilon in zip(streams, epsilons, strict=True):
+            legal = None if masks is None else masks[stream]
+            if legal is not None and not self._actions.is_legal(self._held[stream], legal):
+                self._steps_left[stream] = 0
             if not self._steps_left[stream] and rng.random() < epsilon:
-                self._held[stream] = rng.uniform(-1, 1, self._held.shape[1])
+                self._held[stream] = self._actions.sample(legal, rng)
                 self._steps_left[stream] = 1 + bisect.bisect(self._hold_cdf, rng.random())
             if self._steps_left[stream]:
                 self._steps_left[stream] -= 1

@@ -7,6 +7,7 @@ import numpy as np
 
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
+from relive.envs.actions.discrete import DiscreteActions
 
 
 class ExplorationLevel(NamedTuple):
@@ -83,17 +84,20 @@ class Epsilons:
         return epsilons[0] if len(set(epsilons)) == 1 else sum(epsilons) / len(epsilons)
 
 
-def draw_by_value(values: Array, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:
+def draw_by_value(
+    actions: DiscreteActions, values: Array, legal: Array | None, temperature: float, rng: np.random.Generator
+) -> Any:
     """Returns a legal action, drawn with probability in proportion to exp(value / temperature).
 
     The largest of the values plus Gumbel noise has just that probability, and takes no exponential that could overflow.
     """
     scores = values.astype(float) if legal is None else np.where(legal, values.astype(float), -np.inf)
-    return int((scores - scores.max() + temperature * rng.gumbel(size=len(scores))).argmax())
+    return actions.argmax(scores - scores.max() + temperature * rng.gumbel(size=len(scores)), None)
 
 
 def perturbed(outputs: Arrays, row: int, draws: Array, noise: float) -> Array:
     """Returns a continuous action moved by standard normal `draws`, through the actor's own std and `noise`."""
     action = np.tanh(outputs["center"][row] + outputs["spread"][row] * draws) + noise * draws
-    bounded: Array = action.clip(-1, 1).astype(np.float32)
-    return bounded
+    stored: Array = outputs["action"][row].copy()  # with any discrete part, which comes first
+    stored[-len(action) :] = action.clip(-1, 1)
+    return stored

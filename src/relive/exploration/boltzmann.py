@@ -6,6 +6,7 @@ import numpy as np
 
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays
+from relive.envs.actions.discrete import DiscreteActions
 from relive.exploration.base import Choice, ExplorationLevel, Explorer, draw_by_value
 
 
@@ -16,12 +17,13 @@ class Boltzmann(Explorer):
     """
 
     def __init__(
-        self, temperatures: Schedule, unit: Callable[[], float], warmup_steps: int, actions: int, seed: int
+        self, temperatures: Schedule, unit: Callable[[], float], warmup_steps: int, actions: DiscreteActions, seed: int
     ) -> None:
         super().__init__(seed, unit)
         self._temperatures = temperatures
         self._warmup_steps = warmup_steps
-        self._alike = np.zeros(actions)
+        self._alike = np.zeros(actions.count)
+        self._actions = actions
 
     def level(self, counters: Counters, stream: int | None = None) -> ExplorationLevel:
         return ExplorationLevel(
@@ -36,6 +38,8 @@ class Boltzmann(Explorer):
         choices = []
         for stream in streams:
             values = self._alike if outputs is None else outputs["values"][stream]
-            action = draw_by_value(values, None if masks is None else masks[stream], temperature, self.rng)
-            choices.append((stream, action, outputs is None or bool(action != outputs["action"][stream])))
+            action = draw_by_value(
+                self._actions, values, None if masks is None else masks[stream], temperature, self.rng
+            )
+            choices.append((stream, action, outputs is None or bool(np.any(action != outputs["action"][stream]))))
         return choices

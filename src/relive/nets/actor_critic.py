@@ -26,6 +26,14 @@ class Critics(nn.Module):
 
     def forward(self, features: Tensor, action: Tensor | None, count: int | None = None) -> list[Tensor]:
         """Returns the Q-values of each critic, or of the first `count`, from the encoder's `features`."""
+        if action is not None and action.ndim == 3:  # each discrete choice is valued with its own continuous part
+            choices = action.shape[1]
+            values = self(features.unsqueeze(1).expand(-1, choices, -1).flatten(0, 1), action.flatten(0, 1), count)
+            own = (
+                torch.arange(choices, device=features.device).unsqueeze(1)
+                == torch.arange(choices, device=features.device)
+            ).float()
+            return [(one.reshape(-1, choices, choices) * own).sum(2) for one in values]
         inputs = features if action is None else torch.cat([features, action], 1)
         return [member(inputs) for member in list(self.members)[:count]]
 
@@ -55,10 +63,11 @@ class Temperature(nn.Module):
 
     excess: Tensor
 
-    def __init__(self, start: float) -> None:
+    def __init__(self, start: float, parts: int = 1) -> None:
+        """A mixed action has one for each of its `parts`."""
         super().__init__()
-        self.log_value = nn.Parameter(torch.full((1,), math.log(start)))
-        self.register_buffer("excess", torch.zeros(1))  # of the entropy over its target, in the actor's last batch
+        self.log_value = nn.Parameter(torch.full((parts,), math.log(start)))
+        self.register_buffer("excess", torch.zeros(parts))  # of the entropy over its target, in the actor's last batch
 
     def forward(self) -> Tensor:
         return self.log_value.detach().exp()

@@ -17,7 +17,7 @@ class SteadyInputs(Inputs):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        running = [part for part in self.parts if isinstance(part, ObservationNormalizer | ImageNormalizer)]
+        running = [part for part in self.modules() if isinstance(part, ObservationNormalizer | ImageNormalizer)]
         self._scales = [(part.center.numpy(), part.gain.numpy()) for part in running]
 
     def publish(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from relive.nets.branches import Branches
 from relive.nets.mlp import MakeLinear
 
 COSINES = 64  # Dabney et al., 2018
@@ -20,7 +21,7 @@ class ValueHead(nn.Module):
     def __init__(
         self,
         features: int,
-        actions: int,
+        actions: int | Branches,
         dueling: bool,
         width: int | None = None,
         linear: MakeLinear = nn.Linear,
@@ -29,7 +30,8 @@ class ValueHead(nn.Module):
         super().__init__()
         self.dueling = dueling
         self.width = width
-        self._actions = actions
+        self.branches = Branches((actions,)) if isinstance(actions, int) else actions
+        actions = self.branches.outputs
         self.streams = None if stream is None else nn.ModuleList([stream(), stream()])
         self.linear = linear(features, (actions + (dueling and not stream)) * (width or 1))
         self.value_linear = linear(features, width or 1) if stream else None
@@ -46,8 +48,11 @@ class ValueHead(nn.Module):
 
     def _centred(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         if not self.dueling:
-            return outputs
-        value, advantage = outputs.split_with_sizes([1, self._actions], 1)
+            return self.branches.expand(outputs)
+        value, advantage = outputs.split_with_sizes([1, self.branches.outputs], 1)
+        advantage = self.branches.expand(advantage)
+        if not self.branches.is_single:
+            return self.branches.dueling(value, advantage, mask)
         if mask is None:
             return advantage + (value - advantage.mean(1, keepdim=True))
         legal = mask.float() if outputs.ndim == 2 else mask.float().unsqueeze(2)

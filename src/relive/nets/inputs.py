@@ -1,29 +1,13 @@
 """From observations as stored to floats that a network can read."""
 
-import torch
 from torch import Tensor, nn
 
-from relive.core.observation_spec import ObservationSpec
+from relive.core.observation_spec import PAST_ACTIONS, ObservationSpec
 from relive.core.types import Arrays, Field, Latent
+from relive.nets.categories import ActionFeatures, OneHot
+from relive.nets.memory.traces import TRACES, Traces
 from relive.nets.normalization import STANDARD_SCORE_LIMIT, ImageNormalizer, ObservationNormalizer
-
-
-class OneHot(nn.Module):
-    """One-hot encodes categories, from [batch, ...] to [batch, sum of their counts]."""
-
-    element: Tensor
-    value: Tensor
-
-    def __init__(self, field: Field) -> None:
-        super().__init__()
-        ranges = [torch.arange(start, start + count) for start, count in zip(field.starts, field.counts, strict=True)]
-        self.register_buffer("element", torch.repeat_interleave(torch.tensor(field.counts)), persistent=False)
-        self.register_buffer("value", torch.cat(ranges), persistent=False)
-
-    def forward(self, categories: Tensor) -> Tensor:
-        flat = categories.long().reshape(len(categories), -1)
-        repeated = flat if flat.shape[1] == 1 else flat.index_select(1, self.element)
-        return (repeated == self.value).float()
+from relive.nets.sets import SetInputs
 
 
 class AsFloat(nn.Module):
@@ -56,6 +40,10 @@ class Inputs(nn.Module):
         byte_ranged = {image.name for image in obs_spec.images if image.has_byte_range}
 
         def choose(field: Field) -> nn.Module:
+            if field.items:
+                return SetInputs(field, standardize, clip, score_clip)
+            if field.name == PAST_ACTIONS and obs_spec.branches and obs_spec.action_size:
+                return ActionFeatures(obs_spec.branches, obs_spec.action_size)
             if field.counts:
                 return OneHot(field)
             if standardize and not (field.binary or isinstance(field, Latent)) and (frame := frames.get(field.name)):
@@ -67,13 +55,15 @@ class Inputs(nn.Module):
 
         self.names = [field.name for field in obs_spec.features]
         self.parts = nn.ModuleList(map(choose, obs_spec.features))
+        self.traces: Traces | None = None  # for an agent with that memory
         named = zip(self.names, self.parts, strict=True)
         self._running = {
-            name: part for name, part in named if isinstance(part, ObservationNormalizer | ImageNormalizer)
+            name: part for name, part in named if isinstance(part, ObservationNormalizer | ImageNormalizer | SetInputs)
         }
 
     def forward(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
-        return observation | {name: part(observation[name]) for name, part in zip(self.names, self.parts, strict=True)}
+        inputs = {name: part(observation[name]) for name, part in zip(self.names, self.parts, strict=True)}
+        return observation | inputs | ({TRACES: self.traces(observation)} if self.traces else {})
 
     def observe(self, observation: Arrays) -> None:
         for name, part in self._running.items():

@@ -57,6 +57,7 @@ def channels_first(fields: tuple[Field, ...], values: dict[str, Tensor]) -> dict
 
 def as_users_see(fields: tuple[Field, ...]) -> tuple[Field, ...]:
     """Returns the fields with each image's channels first, as a user's module gets them."""
+    fields = tuple(replace(one, items=()) for one in fields)  # a set comes padded
     return tuple(replace(one, shape=(one.shape[2], *one.shape[:2])) if one.is_image else one for one in fields)
 
 

@@ -30,3 +30,10 @@ def huber_loss(error: Tensor, delta: float) -> Tensor:
 def binary_cross_entropy(logit: Tensor, truth: Tensor) -> Tensor:
     """Returns the negative log-probability that `logit` gives `truth`, which is 0 or 1."""
     return 0.5 * (logit + logit.abs()) - logit * truth + (-logit.abs()).exp().log1p()
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
+    """Returns PPO's objective, [batch], to be maximised. `ratio` is each action's probability over its old one."""
+    clipped = ratio.detach().maximum(1 - clip_range).minimum(1 + clip_range) * advantage
+    unclipped = ratio * advantage
+    return unclipped.where(unclipped.detach() <= clipped, clipped)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-_ILLEGAL = -1e30  # finite, so that 0 times it is still 0
+ILLEGAL = -1e30  # finite, so that 0 times it is still 0
 
 
 def gather_action(outputs: Tensor, action: Tensor) -> Tensor:
@@ -21,24 +21,14 @@ def expected_value(outputs: Tensor, policy: Tensor) -> Tensor:
 
 def masked_argmax(values: Tensor, mask: Tensor | None) -> Tensor:
     """Returns the best legal action, [batch]. values, mask: [batch, actions]."""
-    return (values if mask is None else values.where(mask, _ILLEGAL)).argmax(1)
+    return (values if mask is None else values.where(mask, ILLEGAL)).argmax(1)
 
 
 def soft_policy(values: Tensor, mask: Tensor | None, temperature: float) -> tuple[Tensor, Tensor]:
     """Returns π = softmax(values / temperature) over the legal actions, and temperature × log π."""
     logits = values / temperature
-    log_policy = (logits if mask is None else logits.where(mask, _ILLEGAL)).log_softmax(1)
+    log_policy = (logits if mask is None else logits.where(mask, ILLEGAL)).log_softmax(1)
     return log_policy.exp(), temperature * log_policy
-
-
-def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns CQL's penalty: the log-sum-exp of the legal Q-values, less the taken action's (Kumar et al., 2020)."""
-    return -gather_action(soft_policy(values, mask, 1.0)[1], action)
-
-
-def munchausen_bonus(scaled_log_policy: Tensor, action: Tensor, alpha: float, clip: float) -> Tensor:
-    """Returns Munchausen RL's addition to the reward: the clipped, scaled log-policy (Vieillard et al., 2020)."""
-    return alpha * gather_action(scaled_log_policy, action).clamp(-clip, 0)
 
 
 def v_trace(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, ObservationSpec
+from relive.core.observation_spec import MASK, MEMORY, NEXT_MEMORY, ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, Field
 from relive.exploration.base import Choice, Explorer
@@ -14,7 +14,7 @@ from relive.policy.preprocessing import ObservationPreprocessor
 class PolicyState(NamedTuple):
     """What a policy carries from one step of an episode to the next. `PolicyState()` is an episode's first."""
 
-    inputs: Arrays | None = None  # the network's at the last step, if it stacks frames or past actions
+    inputs: Arrays | None = None  # the network's at the last step, if it stacks frames or has a memory
     action: Any = None  # the last one, as it is stored, likewise
     exploration: list[float] | None = None  # the explorer's, such as a held random action
 
@@ -29,9 +29,21 @@ class ActingStep:
     def __init__(self, obs_spec: ObservationSpec, inputs: Arrays, forward: Callable[[], Arrays]) -> None:
         self.obs_spec = obs_spec
         self.inputs = inputs
-        self.forward = forward
+        self._forward = forward
+        self._outputs: Arrays = {}
+        self.forward = self._forward_and_keep if obs_spec.memory_fields else forward
         self.masks: Array | None = inputs.get(MASK)
         self.preprocessor = ObservationPreprocessor(obs_spec)
+
+    def _forward_and_keep(self) -> Arrays:
+        self._outputs = self._forward()
+        return self._outputs
+
+    def carry_memory(self, rows: Sequence[int]) -> None:
+        """Moves these rows' memory on to what the last `forward` gave."""
+        if self._outputs:
+            for row in rows:
+                self.inputs[MEMORY][row] = self._outputs[NEXT_MEMORY][row]
 
     def observe(self, row: int, stored: Arrays, index: int, action: Any) -> None:
         """Adds the observation `stored[index]` to a row's inputs. `action` led to it, or is None after a reset."""
@@ -45,6 +57,7 @@ class ActingStep:
             return explorer.choose(rows, counters, self.forward, self.masks), {}
         outputs = self.forward()  # in the warm-up too, where an explorer would skip it
         choices = explorer.choose(rows, counters, lambda: outputs, self.masks)
+        self.carry_memory(rows)
         try:
             return choices, {field.name: outputs[field.name] for field in extras}
         except KeyError as name:
@@ -65,6 +78,7 @@ class ActingStep:
                 self.inputs[name][row] = past
             self.observe(row, observations[row], 0, state.action)
         actions = select(self)
+        self.carry_memory(range(len(states)))
         if not self.obs_spec.remembers:
             return actions, list(states)
         return actions, [

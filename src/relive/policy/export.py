@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
+from relive.core.observation_spec import MASK, MEMORY, NEXT_MEMORY, PAST_ACTIONS, ObservationSpec
 from relive.core.types import Field
 from relive.engine.graph import Graph, onnx_type
 from relive.envs.actions.continuous import ContinuousActions, is_whole
@@ -30,14 +30,19 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     inputs, front = _front(obs_spec, file.actions, file.signature)
     # The user's keys may be any text, so it is our names that give way.
     keys = [field.name for field in obs_spec.given]
-    mask, past = (_unlike(name, keys, "input") for name in ("mask", "past_actions"))
+    ours = {MASK: "mask", PAST_ACTIONS: "past_actions", MEMORY: "state"}
     inner = "_"
     while any(name.startswith(inner) for name in keys):
         inner += "_"
-    public = {f"given/{name}": name for name in keys} | {f"given/{MASK}": mask, f"given/{PAST_ACTIONS}": past}
+    public = {f"given/{name}": name for name in keys} | {
+        f"given/{name}": _unlike(shown, keys, "input") for name, shown in ours.items()
+    }
     public[""] = ""  # an input left out
     back = Graph()
     outputs, sources = _decoded_actions(back, file.actions, obs_spec.masked)
+    for field in obs_spec.memory_fields:
+        outputs["next_state"] = (field.dtype, field.shape)
+        sources["next_state"] = NEXT_MEMORY
     zero = checked_zero(back, obs_spec, public)
     for name, (_, shape) in outputs.items():  # so that asking for any one output runs the checks
         sources[name] = back.emit("Reshape", sources[name], back.emit("Add", back.constant([-1, *shape]), zero))
@@ -82,9 +87,13 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
 def _decoded_actions(g: Graph, actions: ActionSpec, is_masked: bool) -> tuple[dict[str, Port], dict[str, str]]:
     """Returns the model's outputs, and the nodes that make them, as `ActionSpec.decode` does. Each field is one."""
     leaves: dict[str, str] = {}
-    for part, span in zip(actions.parts, actions.column_spans, strict=True):
-        stored = "action" if len(actions.parts) == 1 else _columns(g, "action", span)
-        leaves |= _discrete(g, part, stored) if isinstance(part, DiscreteActions) else _continuous(g, part, stored)
+    columns = len(actions.branches)
+    if actions.discrete:
+        leaves |= _discrete(
+            g, actions.discrete, _columns(g, "action", slice(0, columns)) if actions.is_mixed else "action"
+        )
+    if actions.continuous:
+        leaves |= _continuous(g, actions.continuous, _columns(g, "action", slice(columns, actions.columns)))
     named = {".".join(map(str, ("action", *field.path))): field for field in actions.fields}
     outputs = {name: (field.dtype, field.shape) for name, field in named.items()}
     sources = {name: leaves[field.name] for name, field in named.items()}
@@ -98,7 +107,15 @@ def _decoded_actions(g: Graph, actions: ActionSpec, is_masked: bool) -> tuple[di
 
 def _discrete(g: Graph, part: DiscreteActions, stored: str) -> dict[str, str]:
     index = g.emit("Cast", stored, to=onnx_type(np.int64))
-    return {part.field.name: g.emit("Gather", g.constant(part.table, part.table.dtype), index, axis=0)}
+    if part.is_joint:
+        return {
+            name: g.emit("Gather", g.constant(table, table.dtype), index, axis=0) for name, table in part.tables.items()
+        }
+    values = g.emit("Add", index, g.constant(part.starts))
+    return {
+        one.name: g.emit("Cast", _columns(g, values, part.spans[one.name]), to=onnx_type(one.dtype))
+        for one in part.fields
+    }
 
 
 def _continuous(g: Graph, part: ContinuousActions, stored: str) -> dict[str, str]:
@@ -127,36 +144,37 @@ def _front(obs_spec: ObservationSpec, actions: ActionSpec, signature: Signature)
     g = Graph()
     images = {image.name: image for image in obs_spec.images}
     # The caller keeps the state, and passes it as the episode's latest observations and actions.
-    steps = (obs_spec.history,) if signature.state and obs_spec.history > 1 else ()
+    steps = (obs_spec.history,) if obs_spec.history > 1 else ()
     inputs = {field.name: (field.dtype, (*steps, *field.shape)) for field in obs_spec.given}
     sources = {field.name: f"given/{field.name}" for field in signature.inputs}
     for given, stored in zip(obs_spec.given, obs_spec.frames, strict=True):
+        if given.items:
+            inputs[given.name] = (stored.dtype, (*steps, *stored.shape))
         if given.name in images:
             sources[given.name] = stored_image(
                 g, sources[given.name], given, images[given.name], stored, obs_spec.history
             )
-    if obs_spec.past_actions and (box := actions.continuous):
+    if obs_spec.past_actions and actions.is_continuous and (box := actions.continuous):
         inputs[PAST_ACTIONS] = ("float32", (obs_spec.history, actions.size))
         gains = np.divide(1, box.reach, np.zeros(actions.size), where=box.reach > 0)
         offsets = g.emit("Sub", sources[PAST_ACTIONS], g.constant(box.middle, np.float32))
         sources[PAST_ACTIONS] = g.emit("Mul", offsets, g.constant(gains, np.float32))
     elif obs_spec.past_actions:
-        inputs[PAST_ACTIONS] = ("int64", (obs_spec.history,))
-    if actions.is_discrete and _marks_each_action(obs_spec.mask_fields, actions):
+        inputs[PAST_ACTIONS] = (obs_spec.features[-1].dtype, obs_spec.features[-1].shape)
+    if actions.discrete and _marks_each_action(obs_spec.mask_fields, actions.discrete):
         masks = g.emit(
             "Reshape", f"given/{obs_spec.mask_fields[0].name}", g.constant([-1, obs_spec.history, obs_spec.actions])
         )
         sources[MASK] = g.emit("Cast", g.emit("Gather", masks, g.constant(-1), axis=1), to=onnx_type(np.bool_))
     elif obs_spec.masked:
         inputs[MASK] = ("bool", (obs_spec.actions,))
+    inputs |= {field.name: (field.dtype, field.shape) for field in obs_spec.memory_fields}
     _name(g, "input", sources)
     return inputs, g
 
 
-def _marks_each_action(fields: tuple[Field, ...], actions: ActionSpec) -> bool:
-    return [field.size for field in fields] == [actions.count] and not is_padded(
-        fields[0].shape, actions.discrete[0].counts
-    )
+def _marks_each_action(fields: tuple[Field, ...], actions: DiscreteActions) -> bool:
+    return [field.size for field in fields] == [actions.count] and not is_padded(fields[0].shape, actions.counts)
 
 
 def _unlike(name: str, taken: list[str], side: str) -> str:

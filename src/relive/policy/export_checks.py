@@ -28,7 +28,7 @@ def _checks(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> Iter
     """Yields truth values that must all hold, each with what is wrong if it does not."""
     limits = {image.name: byte_limits(image) for image in obs_spec.images if image.to_bytes}
     past = [field for field in obs_spec.features if field.name == PAST_ACTIONS]
-    for field in (*obs_spec.given, *past):
+    for field in (*obs_spec.given, *past, *obs_spec.memory_fields):
         source = f"given/{field.name}"
         name = f"The input {public[source]}"
         if field.counts:
@@ -44,7 +44,10 @@ def _checks(g: Graph, obs_spec: ObservationSpec, public: dict[str, str]) -> Iter
                 is_finite = g.emit("Less", g.emit("Abs", values), g.constant(math.inf, dtype))  # false for NaN too
                 yield is_finite, f"{name} holds NaN or infinity"
     if obs_spec.masked:
-        legal = g.emit("ReduceSum", g.emit("Cast", f"input/{MASK}", to=onnx_type(np.int64)), g.constant([1]))
+        so_far = g.emit("CumSum", g.emit("Cast", f"input/{MASK}", to=onnx_type(np.int64)), g.constant(1))
+        so_far = g.emit("Pad", so_far, g.constant([0, 1, 0, 0]))
+        edges = np.cumsum([0, *obs_spec.branches])
+        legal = g.emit("Sub", *(g.emit("Gather", so_far, g.constant(side), axis=1) for side in (edges[1:], edges[:-1])))
         yield g.emit("Greater", legal, g.constant(0)), "The mask allows no action"
 
 

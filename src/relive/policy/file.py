@@ -62,14 +62,15 @@ class PolicyFile:
 
 def describe_obs_spec(obs_spec: ObservationSpec) -> State:
     """Returns the image conversions, frame stack and masking of a specification as data, for a file."""
-    stacking = {"history": obs_spec.history, "past_actions": obs_spec.past_actions, "masked": obs_spec.masked}
+    stacking: State = {"history": obs_spec.history, "past_actions": obs_spec.past_actions, "masked": obs_spec.masked}
+    stacking |= {"memory": obs_spec.memory, "memory_size": obs_spec.memory_size, "max_items": obs_spec.max_items}
     return {"images": [asdict(image) for image in obs_spec.images], "view": stacking}
 
 
 def read_obs_spec(state: State, fields: tuple[Field, ...], actions: ActionSpec) -> ObservationSpec:
     """Returns the observation specification that `describe_obs_spec` described."""
     images = tuple(Image(**image | {"size": tuple(image["size"])}) for image in state["images"])
-    obs_spec = ObservationSpec(fields, actions.count, images, **state["view"], action_size=actions.size)
+    obs_spec = ObservationSpec(fields, actions.branches, images, **state["view"], action_size=actions.size)
     lengths = [obs_spec.history, *(side for image in images for side in image.size)]
     if not all(type(length) is int and 0 < length <= _LONGEST for length in lengths):
         raise ValueError("it declares an impossible history or image")

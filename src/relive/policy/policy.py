@@ -12,6 +12,7 @@ from relive.core.observation_spec import MASK, ObservationSpec
 from relive.core.seeds import derive_seed
 from relive.core.types import Array, Arrays
 from relive.engine.runtime import bind, open_session
+from relive.envs.actions.discrete import DiscreteActions
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.atari import is_raw_screen
@@ -122,8 +123,8 @@ class Policy:
             outputs = acting.forward()
             if exploration.epsilon and rng.random() < exploration.epsilon:
                 return [self._actions.sample(legal, rng)]
-            if self._actions.is_discrete:
-                return [self._index(legal, exploration.temperature, rng)]
+            if self._actions.discrete and self._actions.is_discrete:
+                return [self._choice(self._actions.discrete, legal, exploration.temperature, rng)]
             if is_noisy or exploration.noise:
                 outputs = outputs if is_noisy else outputs | {"spread": 0 * outputs["spread"]}
                 return [perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)]
@@ -133,12 +134,16 @@ class Policy:
             (action,), (state,) = self._acting.step([self._store(observation, legal)], [state], select)
         return self._actions.decode(action), state
 
-    def _index(self, legal: Array | None, temperature: float, rng: np.random.Generator) -> int:
-        index: int = self._outputs["action"].item()
+    def _choice(
+        self, actions: DiscreteActions, legal: Array | None, temperature: float, rng: np.random.Generator
+    ) -> Any:
         values = self._outputs["values"][0]
         if temperature:
-            return draw_by_value(values, legal, temperature, rng)
-        return index if legal is None or legal[index] else int(np.where(legal, values, -np.inf).argmax())
+            return draw_by_value(actions, values, legal, temperature, rng)
+        choice = self._outputs["action"][0].tolist()
+        if legal is None or self._obs_spec.masked or legal[actions.offsets + choice].all():
+            return choice
+        return actions.argmax(values, legal)  # it was trained without masks
 
     def _store(self, observation: Any, legal: Array | None) -> Arrays:
         try:
@@ -164,8 +169,10 @@ class Policy:
             return None
         if self._actions.is_continuous:
             raise ReliveError("mask cannot apply: this policy's actions are continuous. Leave it out.")
+        if self._actions.is_mixed and not self._obs_spec.masked:
+            raise ReliveError("mask cannot apply: this policy was trained without masks. Train with action_masks=True.")
         legal = legal_actions(mask, self._actions)
-        if not legal.any():
+        if not self._actions.allows_any(legal):
             raise ReliveError("mask allows no action. Mark at least one as legal.")
         return legal
 
@@ -180,9 +187,12 @@ class Policy:
 
     def __repr__(self) -> str:
         inputs = sum(field.size for field in self._obs_spec.given)
-        actions = (
-            f"{self._actions.count} actions" if self._actions.is_discrete else f"actions of size {self._actions.size}"
+        kinds = (
+            [f"{self._actions.count} {'actions' if self._actions.is_index else 'choices'}"]
+            if self._actions.discrete
+            else []
         )
+        actions = " and ".join([*kinds, f"actions of size {self._actions.size}"] if self._actions.continuous else kinds)
         return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {actions}>"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import MASK, PAST_ACTIONS, Image, ObservationSpec, image_axes
+from relive.core.observation_spec import MASK, MEMORY, PAST_ACTIONS, Image, ObservationSpec, image_axes
 from relive.core.types import Array, Arrays, Field
 from relive.engine.graph import Graph, Value, onnx_type
 from relive.engine.runtime import bind, open_session
@@ -50,6 +50,12 @@ class ObservationPreprocessor:
                 _push(seen[field.name][env_index], new, action is None)
         if obs_spec.past_actions:
             _push(seen[PAST_ACTIONS][env_index], obs_spec.no_action if action is None else action, action is None)
+        if obs_spec.memory_fields:
+            memory = seen[MEMORY][env_index]
+            if action is None:
+                memory[:] = 0
+            else:  # exploration may have taken another than the one that the network gave
+                memory[obs_spec.memory_size : -1] = action
 
     def is_latest(self, rows: Arrays, row: int, seen: Arrays, env_index: int) -> bool:
         """Returns whether a stored observation is the newest in an environment's network inputs."""

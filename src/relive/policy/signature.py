@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from relive.core.observation_spec import ObservationSpec
+from relive.core.observation_spec import NEXT_MEMORY, ObservationSpec
 from relive.core.types import Arrays, Field, State, check_fields, describe_field, read_field
 from relive.envs.actions.spec import ActionSpec
 
@@ -43,6 +43,8 @@ class Signature:
             needed["values"] = (actions.count,)
         if actions.continuous:
             needed |= {"center": (actions.size,), "spread": (actions.size,)}
+        if obs_spec.memory_fields:
+            needed[NEXT_MEMORY] = obs_spec.memory_fields[0].shape
         if not needed.items() <= shapes.items():
             raise ValueError("its outputs do not fit its actions")
         return cls(obs_spec.seen, outputs, obs_spec.carried)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from relive.core.jit import kernel
-from relive.core.observation_spec import MASK, PAST_ACTIONS, ObservationSpec
+from relive.core.observation_spec import MASK, MEMORY, NEXT_MEMORY, PAST_ACTIONS, ObservationSpec
 from relive.core.types import FIRST, Array, Arrays
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.kernels import walk_back
@@ -27,9 +27,20 @@ class FrameStacker:
         # "clip" lets NumPy write straight to the output; the slots are in range already.
         for column, out in self._single:
             column.take(slots, 0, out, "clip")
-        if self._obs_spec.remembers:
+        if self._obs_spec.history > 1 or self._obs_spec.past_actions:
             self._read_history(slots)
+        if self._obs_spec.memory_fields:
+            self._read_memory(slots)
         return self.seen
+
+    def _read_memory(self, slots: Array) -> None:
+        """A row's extra is the memory after the observation before it, which is this one's input."""
+        buffer = self._buffer
+        memory = self.seen[MEMORY]
+        buffer.extras[NEXT_MEMORY].take(slots, 0, memory, "clip")
+        memory[:, self._obs_spec.memory_size : -1] = buffer.action[slots].reshape(len(slots), -1)
+        memory[:, -1] = 1
+        memory[buffer.flags[slots] & FIRST > 0] = 0
 
     def _read_history(self, slots: Array) -> None:
         buffer = self._buffer

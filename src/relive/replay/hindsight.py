@@ -136,6 +136,7 @@ class Hindsight(Transform):
         observation[DESIRED][1::2] = observation[ACHIEVED][1::2]
         streams = 2 * steps.stream[twice] + np.arange(2 * count) % 2
         both = Steps(streams, steps.flags[twice], steps.action[twice], steps.reward[twice], observation)
+        both.extras = {name: column[twice] for name, column in steps.extras.items()}
 
         rows = np.flatnonzero(steps.flags & NO_TRANSITION == 0)
         if len(rows):

@@ -119,16 +119,17 @@ def fold_windows(
     rewards: Array,
     next_ids: Array,
     gamma: float,
-    n_step: int,
+    steps: Array,
     stop_before_explored: bool,
     reward_clip: float,
     ends: int,
     reward: Array,
     discount: Array,
 ) -> None:
-    """Computes n-step returns: walks up to `n_step` links from each start in slots[0], summing discounted rewards.
+    """Computes n-step returns: walks up to steps[0] links from each start in slots[0], summing discounted rewards.
 
-    slots[1] gets the row to bootstrap from, and slots[2] the row that holds the first action.
+    slots[1] gets the row to bootstrap from, and slots[2] the row that holds the first action. steps[1] gets the
+    number of links that were taken.
     Nothing counts beyond a row with one of the flags in `ends`.
     A successor is newer than its row, so a walk never meets an overwritten one.
     """
@@ -138,7 +139,8 @@ def fold_windows(
         total = 0.0
         weight = 1.0
         slots[2, i] = next_ids[slot] % capacity
-        for taken in range(n_step):
+        steps[1, i] = 0
+        for taken in range(steps[0, i]):
             if next_ids[slot] == NO_ROW:
                 break
             after = next_ids[slot] % capacity
@@ -147,6 +149,7 @@ def fold_windows(
             total += weight * min(max(rewards[after], -reward_clip), reward_clip)
             weight *= gamma
             slot = after
+            steps[1, i] += 1
             if flags[slot] & ends:
                 weight = 0.0
                 break

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relive.core.observation_spec import MASK, ObservationSpec
-from relive.core.types import LOST_LIFE, TERMINATED, Array, Batch
+from relive.core.observation_spec import MASK, NEXT_MEMORY, ObservationSpec
+from relive.core.types import LOST_LIFE, TERMINATED, Array, Arrays, Batch
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.frame_stack import FrameStacker
 from relive.replay.kernels import fold_windows
@@ -41,18 +41,25 @@ class NStepReader:
         self.obs_spec = obs_spec or ObservationSpec(buffer.fields)
         self.indices = np.zeros((3, size), np.int64)
         self.starts, self.ends, self.actions = self.indices
-        self.stacker = FrameStacker(buffer, self.obs_spec, 2 * size)
+        observation, next_observation = self._observations(size)
         self.batch = Batch(
-            observation={name: pair[:size] for name, pair in self.stacker.seen.items()},
+            observation=observation,
             action=buffer.action_field.zeros(size),
             reward=np.zeros(size, np.float32),
             discount=np.zeros(size, np.float32),
-            next_observation={name: pair[size:] for name, pair in self.stacker.seen.items()},
-            extras={field.name: field.zeros(size) for field in buffer.extra_fields},
+            next_observation=next_observation,
+            extras={field.name: field.zeros(size) for field in buffer.extra_fields if field.name != NEXT_MEMORY},
         )
+        self._extras = [(buffer.extras[name], out) for name, out in self.batch.extras.items()]
         self._both_ends: Array = self.indices[:2].reshape(-1)
         ending_flags = TERMINATED | LOST_LIFE if spec.end_on_life_loss else TERMINATED
-        self._folding = (spec.n_step, spec.stop_before_explored, spec.clip, ending_flags)
+        self._steps = np.full((2, size), spec.n_step)  # the most that each return may take, and what it took
+        self._folding = (self._steps, spec.stop_before_explored, spec.clip, ending_flags)
+
+    def _observations(self, size: int) -> tuple[Arrays, Arrays]:
+        self.stacker = FrameStacker(self.buffer, self.obs_spec, 2 * size)
+        pairs = self.stacker.seen.items()
+        return {name: pair[:size] for name, pair in pairs}, {name: pair[size:] for name, pair in pairs}
 
     def set_gamma(self, gamma: float) -> None:
         self.spec.gamma = gamma
@@ -72,8 +79,8 @@ class NStepReader:
             batch.discount,
         )
         buffer.action.take(self.actions, 0, batch.action, "clip")
-        for name, column in buffer.extras.items():
-            column.take(self.actions, 0, batch.extras[name], "clip")
+        for column, out in self._extras:
+            column.take(self.actions, 0, out, "clip")
 
     def read_observations(self) -> None:
         """Fills the observations and next observations, each with its frame stack."""
@@ -89,6 +96,10 @@ class NStepReader:
         batch.action[:] = self.buffer.action_field.examples(size, rng)
         batch.reward[:] = rng.normal(size=size)
         batch.discount[:] = rng.random(size)
+        branches = self.obs_spec.branches
+        if branches and not self.buffer.action_field.counts:  # the choices of a mixed action are floats
+            batch.action[:, : len(branches)] = rng.integers(branches, size=(size, len(branches)))
         if self.obs_spec.masked:
-            batch.observation[MASK][np.arange(size), batch.action] = True
-            batch.next_observation[MASK][np.arange(size), batch.action] = True
+            choices = batch.action.reshape(size, -1)[:, : len(branches)].astype(int) + np.cumsum([0, *branches[:-1]])
+            for side in (batch.observation, batch.next_observation):
+                np.put_along_axis(side[MASK], choices, True, 1)

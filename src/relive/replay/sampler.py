@@ -37,7 +37,7 @@ class Sampler:
 
     @property
     def parts(self) -> list[SamplerPart]:
-        return [self.selector, *self.transforms]
+        return [*self.selector.parts, *self.transforms]
 
     def append(self, call: Callable[[], object]) -> None:
         """Adds a last transform. One that fills new arrays also puts them in `batch`, for those that follow."""
@@ -56,7 +56,7 @@ class Sampler:
             self._draw()
             flags = self.reader.buffer.flags
             rows = self.reader.actions
-            is_explored = self.reader.batch.action != self._greedy_actions()
+            is_explored = (self.reader.batch.action != self._greedy_actions()).reshape(len(rows), -1).any(1)
             flags[rows] = flags[rows] & ~np.uint8(EXPLORED) | is_explored * np.uint8(EXPLORED)
         self._draw()
         return self.batch

@@ -17,6 +17,11 @@ class Selector(SamplerPart):
         self.buffer = buffer
         self.history = history
 
+    @property
+    def parts(self) -> list[SamplerPart]:
+        """Itself, or the selector that it builds on."""
+        return [self]
+
     def begin_updates(self, counters: Counters, due: int) -> None:
         """Called before a run of updates, with the number that are due."""
 

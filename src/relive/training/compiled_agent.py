@@ -75,7 +75,7 @@ class CompiledAgent:
         obs_spec = self.spaces.obs_spec
         examples = {field.name: field.examples(rows, rng) for field in obs_spec.seen}
         if obs_spec.masked:
-            examples[MASK][:, 0] = True
+            examples[MASK][:, np.cumsum([0, *obs_spec.branches[:-1]])] = True
         return examples
 
     def acting(self, function: Function, observation: Arrays) -> Callable[[], Arrays]:

@@ -18,15 +18,15 @@ class ReplayRatio:
     """
 
     def __init__(self, settings: AgentSettings, hyperparameters: Hyperparameters) -> None:
-        self._numerator, self._denominator = _as_fraction(settings.updates_per_step)
+        ratio, self._burst_steps = settings.update_schedule()
+        self._numerator, self._denominator = _as_fraction(ratio)
         self._credit = 0
         self._warmup_steps = settings.warmup_steps or 0
-        self._burst_steps = settings.update_every_steps
         self._burst_episodes = settings.update_every_episodes
         self._hyperparameters = hyperparameters
-        hyperparameters.declare("updates_per_step", settings.updates_per_step).listeners.append(self._change)
+        hyperparameters.declare("updates_per_step", ratio).listeners.append(self._change)
         if settings.why_inapplicable("updates_per_step") or settings.fresh:
-            hyperparameters.freeze("updates_per_step", "this agent learns from each step as it comes")
+            hyperparameters.freeze("updates_per_step", "this agent's updates follow its steps")
 
     def updates_due(self, counters: Counters, episode_ended: bool) -> int:
         """Returns how many updates have been earned and not yet done."""

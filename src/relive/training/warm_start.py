@@ -9,8 +9,8 @@ from relive.agents.settings.weights import SHAPING, STORING
 from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import ObservationSpec
 from relive.core.run_dir import RunFolder, as_path
-from relive.core.types import Array, State, nest
-from relive.envs.spaces import check_same_spaces
+from relive.core.types import Array, State
+from relive.envs.spaces import check_same_spaces, example_observation
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy, policy_from_graph
 from relive.replay.kernels import NO_ROW
@@ -56,8 +56,8 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
 
     if settings.warm_start_replay and not _stores_alike(compiled.spaces.obs_spec, policy.obs_spec):
         raise ReliveError(
-            f"warm_start_replay cannot apply: the replay of {source} holds other images or masks than this run stores."
-            f"{_what_differs(source, agent, STORING)} Set the same, or leave warm_start_replay out."
+            f"warm_start_replay cannot apply: the replay of {source} holds other fields than this run stores."
+            f"{_what_differs(source, agent, (*STORING, 'max_items'))} Set the same, or leave warm_start_replay out."
         )
     if settings.warm_start_replay and (agent.keep_latents or read_toml(RunFolder(source).config).get("keep_latents")):
         raise ReliveError(
@@ -87,7 +87,7 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
 
 
 def _stores_alike(ours: ObservationSpec, theirs: ObservationSpec) -> bool:
-    return (ours.images, ours.masked) == (theirs.images, theirs.masked)
+    return (ours.images, ours.stored, ours.memory_fields) == (theirs.images, theirs.stored, theirs.memory_fields)
 
 
 def _what_differs(source: Path, agent: AgentSettings, names: tuple[str, ...]) -> str:
@@ -112,8 +112,8 @@ def _what_differs(source: Path, agent: AgentSettings, names: tuple[str, ...]) ->
 def _gives_same_values(compiled: CompiledAgent, policy: PolicyFile) -> bool:
     """Shapes alone do not show a changed activation."""
     fields, rng = policy.obs_spec.given, np.random.default_rng(1)
-    observation = nest(fields, {field.name: field.examples(1, rng)[0] for field in fields})
-    mask = np.ones(policy.actions.count, bool) if policy.actions.is_discrete else None
+    observation = example_observation(fields, lambda field: field.examples(1, rng)[0])
+    mask = np.ones(policy.actions.count, bool) if policy.obs_spec.masked else None
 
     def outputs(one: Policy) -> Array:
         one.act(observation, mask=mask)

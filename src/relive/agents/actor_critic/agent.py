@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from relive.agents.actor_critic.networks import action_distribution, actor_and_critics
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
 from relive.agents.base import PRIORITY, Agent, Losses, Observation
-from relive.agents.distributions import PolicySample
-from relive.agents.torso import inputs_for
+from relive.agents.distributions import MixedPolicy, PolicySample, split_mixed
+from relive.agents.torso import branches_for, inputs_for
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch, Steps
 from relive.engine.optimizers import Adam
@@ -23,13 +23,12 @@ from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
-from relive.exploration.epsilon_greedy import EpsilonGreedy
+from relive.exploration.branching import epsilon_greedy
 from relive.nets.actor_critic import Temperature
 from relive.nets.inputs import Inputs
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
-from relive.ops.td_targets import gather_action
 
 
 def min_q_values(values: list[Tensor]) -> Tensor:
@@ -38,27 +37,29 @@ def min_q_values(values: list[Tensor]) -> Tensor:
 
 
 class ActorCriticAgent(Agent):
-    """An off-policy actor-critic, for continuous or discrete actions."""
+    """An off-policy actor-critic, for continuous, discrete or mixed actions."""
 
     settings: ActorCriticSettings
     inputs: Inputs
 
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self._is_discrete = spaces.actions.is_discrete
+        self._actions = spaces.actions
+        self.branches = branches_for(settings, spaces)
         self._sac = sac = settings if isinstance(settings, SAC) else None
         self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.limits = ValueLimits(settings.gamma, settings.reward_clip) if settings.clamp_targets else None
         if self.limits:
             self.gamma.listeners.append(self.limits.set_gamma)
-        self.distribution = action_distribution(settings, spaces)
+        self.distribution = action_distribution(settings, spaces, self.branches)
         self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.distribution.outputs)
         self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
         self.target_critics = None if sac and sac.batch_norm else copied(self.critics).eval()
-        self.temperature = Temperature(sac.temperature_start) if sac else None
+        self.temperature = Temperature(sac.temperature_start, len(spaces.actions.parts)) if sac else None
         names = ("inputs", "scale", "limits", "actor", "critics", "target_actor", "target_critics", "temperature")
         self.networks = nn.ModuleDict({name: part for name in names if (part := getattr(self, name))})
+        self.networks.add_module("branches", self.branches)
 
         if settings.action_penalty:
             self.hyperparameters.declare_graph_input("action_penalty", settings.action_penalty)
@@ -82,7 +83,7 @@ class ActorCriticAgent(Agent):
         with torch.no_grad():
             next_features, sample = self._next_sample(next_observation)
         features = self.critics.train().encoder(observation)
-        action = None if self._is_discrete else batch.action
+        choice, action = self._parts(batch.action)
         if self.target_critics:
             values = self.critics(features, action)
             with torch.no_grad():
@@ -96,9 +97,18 @@ class ActorCriticAgent(Agent):
         if self.limits:
             next_q_value = self.limits(next_q_value, self.scale)
         target = self.scale(batch.reward) + batch.discount * next_q_value
-        q_values = [gather_action(one, batch.action) if self._is_discrete else one.squeeze(1) for one in values]
+        q_values = [self._taken(one, choice) for one in values]
         errors = [td_error(one, target) for one in q_values]
         return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
+
+    def _parts(self, action: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """Returns the discrete part of stored actions, which picks a critic's output, and the continuous, its input."""
+        if self._actions.is_mixed:
+            return split_mixed(action, self.branches)
+        return (action, None) if self._actions.is_discrete else (None, action)
+
+    def _taken(self, values: Tensor, choice: Tensor | None) -> Tensor:
+        return values.squeeze(1) if choice is None else self.branches.gather(values, choice)
 
     def _weighted(self, losses: Tensor, target: Tensor, errors: list[Tensor], weight: Tensor | None) -> Losses:
         metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(errors[0].detach())}
@@ -134,26 +144,34 @@ class ActorCriticAgent(Agent):
         if self._sac and self.temperature and sample.entropy is not None:
             objective = objective + self._entropy_bonus(sample)
             if self._sac.learn_temperature:
-                excess = sample.entropy.detach() - self._target_entropy(self._sac, observation.get(MASK))
-                self.temperature.excess.copy_(excess.mean())
+                excess = sample.entropy.detach() - self._target_entropy(self._sac, sample, observation.get(MASK))
+                self.temperature.excess.copy_(excess.mean(0) if self._actions.is_mixed else excess.mean())
         return -objective, {} if sample.entropy is None else {"entropy": sample.entropy}
 
     def _entropy_bonus(self, sample: PolicySample) -> Tensor:
         assert self.temperature and sample.entropy is not None
         bonus: Tensor = self.temperature() * sample.entropy
-        return bonus
+        return bonus.sum(1) if self._actions.is_mixed else bonus
 
-    def _target_entropy(self, settings: SAC, mask: Tensor | None) -> Tensor | float:
-        if not self._is_discrete:
-            return settings.target_entropy_per_element * self.spaces.actions.size
-        most = math.log(self.spaces.actions.count) if mask is None else mask.float().sum(1).log()
-        return settings.target_entropy_share * most
+    def _target_entropy(self, settings: SAC, sample: PolicySample, mask: Tensor | None) -> Tensor | float:
+        continuous = settings.target_entropy_per_element * self._actions.size
+        if sample.probs is None:
+            return continuous
+        if self._actions.is_index and mask is None:
+            return settings.target_entropy_share * math.log(self._actions.count)
+        discrete = settings.target_entropy_share * self.branches.most_entropy(sample.probs, mask)
+        return torch.stack([discrete, torch.full_like(discrete, continuous)], 1) if self._actions.is_mixed else discrete
 
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
         features = self._features(observation)
-        chosen = self.distribution.act(self.actor(features), observation.get(MASK))
-        return chosen | {"values": self._values(features, None)} if self._is_discrete else chosen
+        outputs = self.actor(features)
+        chosen = self.distribution.act(outputs, observation.get(MASK))
+        choice, _ = self._parts(chosen["action"])
+        if choice is None:
+            return chosen
+        numbers = self.distribution.greedy_numbers(outputs) if isinstance(self.distribution, MixedPolicy) else None
+        return chosen | {"values": self.branches.deviations(self._values(features, numbers), choice)}
 
     @torch.no_grad()
     def explore(self, observation: Observation) -> dict[str, Tensor]:
@@ -161,20 +179,18 @@ class ActorCriticAgent(Agent):
         mask = observation.get(MASK)
         drawn = self.distribution.act(outputs, mask, explores=True)
         share = self.settings.action_noise_share
-        if not self._is_discrete or share == 1:  # a continuous action gets its noise from the explorer
+        if self._actions.is_continuous or share == 1:  # a continuous action gets its noise from the explorer
             return drawn
         is_drawn = torch.rand_like(outputs)[:, 0] < share
-        return {"action": torch.where(is_drawn, drawn["action"], self.distribution.act(outputs, mask)["action"])}
+        is_drawn = is_drawn if self._actions.is_index else is_drawn.unsqueeze(1)
+        greedy = self.distribution.act(outputs, mask)
+        return {name: torch.where(is_drawn, drawn[name], greedy[name]) for name in drawn}
 
     @torch.no_grad()
     def value(self, observation: Observation) -> Tensor:
         features = self._features(observation)
-        action = self.distribution.act(self.actor(features), observation.get(MASK))["action"]
-        return (
-            gather_action(self._values(features, None), action)
-            if self._is_discrete
-            else self._values(features, action)[:, 0]
-        )
+        choice, action = self._parts(self.distribution.act(self.actor(features), observation.get(MASK))["action"])
+        return self._taken(self._values(features, action), choice)
 
     def _features(self, observation: Observation) -> Tensor:
         features: Tensor = self.critics.eval().encoder(self.inputs(observation))
@@ -187,14 +203,14 @@ class ActorCriticAgent(Agent):
         settings = self.settings
         actions = self.spaces.actions
         randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
-        if self._is_discrete:
-            return EpsilonGreedy(*randomness, actions.count, streams, seed, self._temperature)
+        if actions.discrete and not actions.continuous:
+            return epsilon_greedy(*randomness, actions.discrete, streams, seed, self._temperature)
         noise = (*settings.noise(), settings.action_noise_share)
-        return ActionNoiseExplorer(*randomness, actions.size, streams, seed, self._temperature, *noise)
+        return ActionNoiseExplorer(*randomness, actions, streams, seed, self._temperature, *noise)
 
     def _temperature(self) -> float:
         """Returns the entropy temperature, in unscaled reward units."""
-        return float(self.temperature()) * self.scale.current_unit() if self.temperature else 0.0
+        return float(self.temperature()[0]) * self.scale.current_unit() if self.temperature else 0.0
 
     def observe(self, steps: Steps) -> None:
         self.inputs.observe(steps.observation)

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
+from relive.core.schedules import PINK_DECAYS
 from relive.settings.base import setting
 
 if TYPE_CHECKING:
     pass
 
-# Parts of equal size whose memories grow by a constant factor have, together, a spectrum of 1 / frequency.
-_PINK_DECAYS = tuple(math.exp(-1 / steps) for steps in (0.25, 1, 4, 16, 64, 256))
 _LEARNED = {"learn_temperature": (True,)}
 
 
@@ -72,7 +71,7 @@ class ActorCriticSettings(NetworkSettings, EpsilonSettings):
 
     def noise(self) -> tuple[tuple[float, ...], float]:
         """Returns the decay of each part of the exploration noise, and its std beyond the policy's own."""
-        return {"gaussian": (0.0,), "ou": (1 - self.ou_theta,), "pink": _PINK_DECAYS}[self.action_noise], 0.0
+        return {"gaussian": (0.0,), "ou": (1 - self.ou_theta,), "pink": PINK_DECAYS}[self.action_noise], 0.0
 
 
 class DDPG(ActorCriticSettings):

@@ -12,6 +12,7 @@ from relive.agents.auxiliary.dynamics.dyna import DynaRollouts
 from relive.agents.auxiliary.dynamics.model import Dynamics, Outcome
 from relive.agents.auxiliary.knowledge.machine_states import MachineStateCounts, NextStatePredictor
 from relive.agents.auxiliary.knowledge.shaping import PotentialShaping
+from relive.agents.auxiliary.memory import Memory
 from relive.agents.auxiliary.vae.latent_goals import TYPICAL_DISTANCE, LatentGoals
 from relive.agents.auxiliary.vae.module import LatentEncoder, VaeModule
 from relive.agents.base import Agent, Observation, RunContext
@@ -56,7 +57,9 @@ class CompositeAgent(Agent):
             self.progress = MachineStateCounts(settings, spaces)
             predictor = NextStatePredictor(settings, spaces) if settings.logic_predictor else None
 
-        parts = (self.vision, self.goals, self.dynamics, self.shaping, self.progress, predictor)
+        self.memory = Memory(self.agent) if obs_spec.memory_fields else None
+
+        parts = (self.vision, self.goals, self.dynamics, self.shaping, self.progress, predictor, self.memory)
         self.auxiliaries: list[Auxiliary] = [part for part in parts if part]
         self.networks = self.agent.networks
         for auxiliary in self.auxiliaries:
@@ -64,7 +67,7 @@ class CompositeAgent(Agent):
         self.inputs = lambda observation: self.agent.inputs(self._seen(observation))
         self.updates = [update for part in (self.agent, *self.auxiliaries) for update in part.updates]
         self.spare = [module for auxiliary in self.auxiliaries for module in auxiliary.spare]
-        self.extras = self.agent.extras
+        self.extras = (*self.agent.extras, self.memory.extra) if self.memory else self.agent.extras
         self.least_epsilon = self.agent.least_epsilon
         self.hyperparameters = self.agent.hyperparameters
         self.gamma = self.agent.gamma
@@ -89,6 +92,9 @@ class CompositeAgent(Agent):
         for auxiliary in self.auxiliaries:
             samplers += [self._own_sampler(auxiliary, update, factory) for update in auxiliary.updates]
         return samplers
+
+    def bind_sampler(self, sampler: Sampler, engine: Engine) -> None:
+        self.agent.bind_sampler(sampler, engine)
 
     def _own_sampler(self, auxiliary: Auxiliary, update: Update, factory: SamplerFactory) -> Sampler:
         sampler = factory.single_steps(update.own_rows, update.prefix or "")
@@ -123,10 +129,13 @@ class CompositeAgent(Agent):
         return self.vision.latents(observation) if self.vision else observation
 
     def act(self, observation: Observation) -> dict[str, Tensor]:
-        outputs = self.agent.act(seen := self._seen(observation))
+        outputs = self._with_memory(self.agent.act(seen := self._seen(observation)))
         if self.shaping and "values" in outputs:
             return outputs | {"values": outputs["values"] + self.shaping.potential(seen).detach().unsqueeze(1)}
         return outputs
+
+    def _with_memory(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return outputs | self.memory.outputs(outputs["action"]) if self.memory else outputs
 
     def value(self, observation: Observation) -> Tensor:
         value = self.agent.value(seen := self._seen(observation))
@@ -134,7 +143,7 @@ class CompositeAgent(Agent):
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         seen = self._seen(observation)
-        outputs = self.agent.explore(self.goals.practising(seen) if self.goals else seen)
+        outputs = self._with_memory(self.agent.explore(self.goals.practising(seen) if self.goals else seen))
         return outputs | {"epsilon": self.progress.epsilon(seen)} if self.progress and self._by_state else outputs
 
     @property

@@ -135,7 +135,7 @@ class CustomAgent(Agent):
         randomness = (settings.epsilons(), settings.random_steps(), settings.hold_weights())
         if settings.continuous:
             noise = ((0.0,), settings.action_noise_sigma, settings.action_noise_share)
-            return ActionNoiseExplorer(*randomness, actions.size, streams, seed, float, *noise)
+            return ActionNoiseExplorer(*randomness, actions, streams, seed, float, *noise)
         return EpsilonGreedy(*randomness, actions.count, streams, seed)
 
     def observe(self, steps: Steps) -> None:

@@ -76,6 +76,8 @@ class Algorithm(NetworkSettings, EpsilonSettings):
             raise ReliveError(
                 f"{name} has no method {' or '.join(missing)}. docs/guides/extending.md says what to write."
             )
+        if spaces.actions.is_mixed:
+            raise ReliveError(f"{name} takes discrete or continuous actions, not both. Use sac, td3 or ppo.")
         if self.continuous != spaces.actions.is_continuous:
             raise ReliveError(
                 f"{name} takes {'continuous' if self.continuous else 'discrete'} actions, but the space is "

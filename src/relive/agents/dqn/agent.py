@@ -6,19 +6,19 @@ from typing import assert_never
 import torch
 from torch import Tensor, nn
 
-from relive.agents.base import PRIORITY, Agent, Losses, Observation
+from relive.agents.base import PRIORITY, Agent, Losses, Observation, greedy_value
 from relive.agents.dqn.extra_loss import ExtraLoss
 from relive.agents.dqn.heads import CategoricalQ, QHead, QuantileQ
 from relive.agents.dqn.networks import q_network
 from relive.agents.dqn.settings import DQN
-from relive.agents.torso import inputs_for
+from relive.agents.torso import branches_for, inputs_for
 from relive.core import import_paths
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch, State, Steps
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
 from relive.exploration.boltzmann import Boltzmann
-from relive.exploration.epsilon_greedy import EpsilonGreedy
+from relive.exploration.branching import epsilon_greedy
 from relive.nets.categorical_support import Support
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
@@ -27,12 +27,7 @@ from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import huber_loss, squared_loss, td_error
 from relive.ops.td_targets import (
-    conservative_penalty,
     expected_value,
-    gather_action,
-    masked_argmax,
-    munchausen_bonus,
-    soft_policy,
 )
 
 NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with this
@@ -75,6 +70,8 @@ class DQNAgent(Agent):
         self.networks = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self.online, "target": self.target}
         )
+        self.branches = branches_for(settings, spaces)
+        self.networks.add_module("branches", self.branches)
         self.head: QHead = ScalarQ(settings) if settings.head == "scalar" else QuantileQ(settings)
         self.support: Support | None = None
         if settings.head == "categorical":
@@ -113,7 +110,7 @@ class DQNAgent(Agent):
             reward, next_q_values = self._td_target(scaled)
             taus = head.taus(reward, are_drawn=True)
             outputs = self.online.train()(observation, taus)
-        taken = gather_action(outputs, action)
+        taken = self.branches.gather(outputs, action)
         losses = head.loss(taken, taus, reward, discount, next_q_values)
 
         target = reward + discount * head.mean(next_q_values)
@@ -122,7 +119,9 @@ class DQNAgent(Agent):
         if batch.weight is not None:
             metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
         if self.settings.conservatism:
-            penalty = conservative_penalty(head.mean(head.estimate(outputs)), action, observation.get(MASK))
+            # CQL (Kumar et al., 2020): the log-sum-exp of the legal Q-values, less the taken action's.
+            _, log_policy = self.branches.soft_policy(head.mean(head.estimate(outputs)), observation.get(MASK), 1.0)
+            penalty = -self.branches.gather(log_policy, action)
             losses = losses + batch.hyperparameters["conservatism"] * penalty
             metrics = metrics | {"conservative_gap": penalty}
         if batch.weight is not None:
@@ -148,13 +147,18 @@ class DQNAgent(Agent):
         else:
             values = head.mean(estimates)
         if not settings.munchausen:
-            best = gather_action(estimates, masked_argmax(values, mask))
+            best = self.branches.gather(estimates, self.branches.argmax(values, mask))
             return batch.reward, self.limits(best, self.scale) if self.limits else best
 
         temperature = settings.munchausen_temperature
-        policy, scaled_logs = soft_policy(values, mask, temperature)
-        _, before = soft_policy(self._values(self.target, batch.observation), batch.observation.get(MASK), temperature)
-        bonus = munchausen_bonus(before, batch.action, settings.munchausen_alpha, settings.munchausen_clip)
+        policy, scaled_logs = self.branches.soft_policy(values, mask, temperature)
+        _, before = self.branches.soft_policy(
+            self._values(self.target, batch.observation), batch.observation.get(MASK), temperature
+        )
+        # Munchausen RL (Vieillard et al., 2020) adds the action's clipped, scaled log-probability to its reward.
+        bonus = settings.munchausen_alpha * self.branches.gather(before, batch.action).clamp(
+            -settings.munchausen_clip, 0
+        )
         return batch.reward + bonus - batch.discount * expected_value(scaled_logs, policy), expected_value(
             estimates, policy
         )
@@ -166,25 +170,27 @@ class DQNAgent(Agent):
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
         values = self._values(self.online.eval(), self.inputs(observation))
-        return {"action": masked_argmax(values, observation.get(MASK)), "values": self.scale.undo(values)}
+        action = self.branches.argmax(values, observation.get(MASK))
+        return {"action": action, "values": self.scale.undo(self.branches.deviations(values, action))}
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         with noise(self._noisy):
             outputs = self.act(observation)
         if limit := self.settings.epsilon_max_regret:
-            regrets = self.scale(gather_action(outputs["values"], outputs["action"]).unsqueeze(1) - outputs["values"])
+            regrets = self.scale(greedy_value(outputs).unsqueeze(1) - outputs["values"])
             outputs["acceptance"] = limit / regrets.clamp(min=limit)
         return outputs
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings
-        actions = self.spaces.actions.count
+        actions = self.spaces.actions.discrete
+        assert actions
         warmup_steps = settings.random_steps()
         if settings.exploration == "boltzmann":
             return Boltzmann(settings.temperatures(), self.scale.current_unit, warmup_steps, actions, seed)
         if settings.exploration != "epsilon":
             assert_never(settings.exploration)
-        return EpsilonGreedy(settings.epsilons(), warmup_steps, settings.hold_weights(), actions, streams, seed)
+        return epsilon_greedy(settings.epsilons(), warmup_steps, settings.hold_weights(), actions, streams, seed)
 
     def observe(self, steps: Steps) -> None:
         self.inputs.observe(steps.observation)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.dqn.settings import DQN
-from relive.agents.torso import dense_for, encoder_for, example_inputs, known_to_users
+from relive.agents.torso import branches_for, dense_for, encoder_for, example_inputs, known_to_users
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK
 from relive.envs.spaces import Spaces
@@ -52,7 +52,7 @@ def q_network(settings: DQN, spaces: Spaces, inputs: Inputs) -> nn.Module:
 
 
 def _dense_and_head(settings: DQN, spaces: Spaces, features: int) -> tuple[nn.Module, ValueHead]:
-    actions = spaces.actions.count
+    actions = branches_for(settings, spaces)
     linear: MakeLinear = nn.Linear
     if settings.noisy:
         is_factorized = settings.noise == "factorized"

@@ -174,8 +174,8 @@ class DQN(NetworkSettings, EpsilonSettings):
     def check_actions(self, spaces: "Spaces") -> None:
         if not spaces.actions.is_discrete:
             raise ReliveError(
-                f"The action space is {spaces.action_space}, and a Q-learner takes Discrete, MultiDiscrete or "
-                "MultiBinary actions. Leave the agent out, or name sac, td3 or ddpg. To choose among evenly spaced "
+                f"The action space is {spaces.action_space}, and a Q-learner takes only discrete "
+                "actions. Leave the agent out, or name sac, td3, ddpg or ppo. To choose among evenly spaced "
                 f"values of a Box instead, add: {as_setting('wrappers', DISCRETIZE)}"
             )
 

@@ -15,7 +15,6 @@ from relive.core.observation_spec import MASK
 from relive.core.types import Batch
 from relive.nets.actor_critic import Critics
 from relive.ops.losses import expectile_loss, squared_loss, td_error
-from relive.ops.td_targets import gather_action, soft_policy
 
 LARGEST_LOG_WEIGHT = 4.6  # so that no sample counts for more than 100
 
@@ -34,7 +33,7 @@ class IQLAgent(ActorCriticAgent):
             target = self.scale(batch.reward) + batch.discount * next_value
             q_value = self._target_q_value(observation, batch.action)
         features = critics.train().encoder(observation)
-        errors = [td_error(one, target) for one in self._taken(critics, features, batch.action)]
+        errors = [td_error(one, target) for one in self._q_values(critics, features, batch.action)]
         losses = functools.reduce(torch.add, map(squared_loss, errors))
         gap = td_error(critics.state_value(features).squeeze(1), q_value)
         return self._weighted(losses + expectile_loss(gap, self.settings.expectile), target, errors, batch.weight)
@@ -51,10 +50,7 @@ class IQLAgent(ActorCriticAgent):
             scores = centered / (centered.square().mean() + 1e-12).sqrt()
             weights = (settings.advantage_weight * scores).clamp(max=LARGEST_LOG_WEIGHT).exp()
         outputs = self.actor(features)
-        if self._is_discrete:
-            imitation_losses = -gather_action(soft_policy(outputs, observation.get(MASK), 1.0)[1], batch.action)
-        else:
-            imitation_losses = (outputs.tanh() - batch.action).square().mean(1)
+        imitation_losses = self.distribution.imitation_loss(outputs, observation.get(MASK), batch.action)
         losses = imitation_losses * weights / weights.mean()
         if settings.action_penalty:
             losses = (
@@ -66,9 +62,8 @@ class IQLAgent(ActorCriticAgent):
 
     def _target_q_value(self, observation: dict[str, Tensor], action: Tensor) -> Tensor:
         assert self.target_critics
-        return min_q_values(self._taken(self.target_critics, self.target_critics.encoder(observation), action))
+        return min_q_values(self._q_values(self.target_critics, self.target_critics.encoder(observation), action))
 
-    def _taken(self, critics: Critics, features: Tensor, action: Tensor) -> list[Tensor]:
-        if self._is_discrete:
-            return [gather_action(values, action) for values in critics(features, None)]
-        return [values.squeeze(1) for values in critics(features, action)]
+    def _q_values(self, critics: Critics, features: Tensor, action: Tensor) -> list[Tensor]:
+        choice, numbers = self._parts(action)
+        return [self._taken(values, choice) for values in critics(features, numbers)]

@@ -1,11 +1,13 @@
 """The groups of settings that every agent has, joined into one flat class."""
 
+import dataclasses
 from typing import TYPE_CHECKING, ClassVar
 
 from relive.agents.auxiliary.dynamics.settings import DynaSettings
 from relive.agents.auxiliary.knowledge.settings import KnowledgeSettings
 from relive.agents.auxiliary.vae.settings import VaeEncoderSettings
 from relive.agents.settings.hindsight import GoalSettings
+from relive.agents.settings.memory import MemorySettings
 from relive.agents.settings.observation import ObservationSettings
 from relive.agents.settings.optimizer import OptimizerSettings
 from relive.agents.settings.replay import ReplaySettings
@@ -13,9 +15,11 @@ from relive.agents.settings.returns import ReturnSettings
 from relive.agents.settings.target_network import TargetNetworkSettings
 from relive.core.errors import ReliveError
 from relive.core.schedules import Schedule
+from relive.settings.base import setting
 from relive.settings.convert import Code
 
 if TYPE_CHECKING:
+    from relive.core.observation_spec import Layout, ObservationSpec
     from relive.envs.spaces import Spaces
 
 _NEED_REPLAY = ("prioritized", "hindsight", "dyna", "counterfactual", "latent_goals")
@@ -27,6 +31,7 @@ _CLASHES = {
 
 
 class AgentSettings(
+    MemorySettings,
     OptimizerSettings,
     TargetNetworkSettings,
     ReplaySettings,
@@ -41,12 +46,35 @@ class AgentSettings(
 
     learns_offline: ClassVar[bool] = False  # given data, it learns from that alone
     is_on_policy: ClassVar[bool] = False  # its loss needs whole rollouts of its own policy
+    learns_in_epochs: ClassVar[bool] = False  # it goes through each rollout several times
+
+    action_branches: bool | None = setting(
+        None,
+        "Give each element of a discrete action its own outputs, in place of one for each combination.",
+        auto="if there are many combinations",
+    )
+
+    def obs_spec(self, spaces: "Spaces", declared_layout: "Layout | None" = None) -> "ObservationSpec":
+        """Returns what the agent stores and sees, with its memory. `pixels` and `action_masks` must be resolved."""
+        from relive.core.traces import traces_size
+
+        obs_spec = super().obs_spec(spaces, declared_layout)
+        if self.memory == "none":
+            return obs_spec
+        size = self.memory_size
+        if self.memory == "traces":
+            size = traces_size(self.latent_obs_spec(obs_spec) if self.vae else obs_spec)
+        return dataclasses.replace(obs_spec, memory=self.memory, memory_size=size)
+
+    def update_schedule(self) -> tuple[float, int]:
+        """Returns the replay ratio, and the steps between two bursts of updates."""
+        return self.updates_per_step, self.update_every_steps
 
     def check_actions(self, spaces: "Spaces") -> None:
         """Raises ReliveError if the agent, or one of these settings, does not fit the kind of action."""
         for name in self.changed():
             needs = self.describe()[name].actions
-            if needs and (needs == "discrete") != spaces.actions.is_discrete:
+            if needs and not (spaces.actions.discrete if needs == "discrete" else spaces.actions.continuous):
                 kind = "discrete" if spaces.actions.is_discrete else "continuous"
                 raise ReliveError(f"{name} cannot apply: the actions, {spaces.action_space}, are {kind}. Remove it.")
 
@@ -69,6 +97,7 @@ class AgentSettings(
 
     def check(self) -> None:
         super().check()
+        self.check_memory()
         for (first, second), reason in _CLASHES.items():
             if all(getattr(self, name) is not None and getattr(self, name) is not False for name in (first, second)):
                 raise ReliveError(f"{first} cannot apply with {second}: {reason}. Remove one of the two.")

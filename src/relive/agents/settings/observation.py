@@ -31,6 +31,12 @@ class ObservationSettings(Settings):
         1, "Frame stacking: how many of the latest observations the network sees.", at_least=1, at_most=1024
     )
     history_actions: bool = setting(False, "Also stack the action that led to each observation.")
+    max_items: int = setting(
+        64,
+        "The most items that a Sequence in the observation may hold. More are an error.",
+        at_least=1,
+        at_most=100_000,
+    )
     action_masks: bool | None = setting(
         None,
         "Invalid action masking: choose only actions that the environment marks as legal.",
@@ -95,10 +101,11 @@ class ObservationSettings(Settings):
             raise ReliveError(f"action_masks cannot apply: the actions, {spaces.action_space}, are continuous.")
         return ObservationSpec(
             spaces.fields,
-            actions.count,
+            spaces.actions.branches,
             images,
-            self.history,
-            self.history_actions,
-            bool(self.action_masks),
-            actions.size,
+            history=self.history,
+            past_actions=self.history_actions,
+            masked=bool(self.action_masks),
+            action_size=spaces.actions.size,
+            max_items=self.max_items if any(field.items for field in spaces.fields) else 0,
         )

@@ -7,6 +7,9 @@ SHAPING = (
     "image_encoder",
     "history",
     "history_actions",
+    "memory",
+    "memory_size",
+    "action_branches",
     "hidden",
     "layer_norm",
     "normalize_observations",
@@ -32,5 +35,6 @@ SHAPING = (
 )
 # Those that give its weights their meaning. One that names code is never taken from a run's files.
 INHERITED = {*SHAPING, "activation", "gamma", "reward_clip", "normalize_rewards", "value_min", "value_max", "noise"}
-INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges"}
+INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges", "max_items"}
+INHERITED |= {"sequence_steps"}
 INHERITED -= {"heuristic", "image_keys", "round_images"}  # the last two follow from the policy's own observation spec

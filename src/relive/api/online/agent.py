@@ -286,13 +286,13 @@ class Online:
             mask = observed_mask(observation)
         if mask is None:
             return None
-        if not (obs_spec.masked and actions.is_discrete):
-            remedy = "Make it with action_masks=True." if actions.is_discrete else "Continuous actions have none."
+        if not (obs_spec.masked and actions.discrete):
+            remedy = "Make it with action_masks=True." if actions.discrete else "Continuous actions have none."
             raise ReliveError(f"mask cannot apply, as this agent keeps no masks. {remedy}")
         legal = legal_actions(mask, actions)
-        if not (legal.any() or is_over):
+        if not (actions.allows_any(legal) or is_over):
             raise ReliveError("mask allows no action. Mark at least one as legal.")
-        return legal if legal.any() else None
+        return legal if actions.allows_any(legal) else None
 
 
 def _probability(explore: bool, epsilon: Any) -> float | None:

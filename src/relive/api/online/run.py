@@ -53,7 +53,7 @@ class LiveRun:
         from relive.builder.build import assemble
 
         def make_actor(compiled: Any, agent: Any, seed: int) -> ExternalActor:
-            if agent.fresh:
+            if agent.fresh and not agent.learns_in_epochs:
                 raise ReliveError(
                     "relive.Online needs an agent with a replay, as steps come late. Remove fresh, or a3c."
                 )

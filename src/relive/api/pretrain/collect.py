@@ -89,14 +89,14 @@ class PretrainingData:
 def _held_random(env_batch: EnvBatch) -> Player:
     """Returns a random policy that repeats its actions in half of the episodes, as single ones seldom get far."""
     actions, observation = env_batch.spaces.actions, env_batch.peek(0)
-    is_masked = actions.is_discrete and Masks(env_batch).find(0, observation, env_batch.start_info(0)) is not None
+    is_masked = not actions.is_continuous and Masks(env_batch).find(0, observation, env_batch.start_info(0)) is not None
 
     def rule(seed: int) -> Rule:
         rng, held = np.random.default_rng(derive_seed(seed, "random play")), list[Any]()
         longest = int(rng.choice([1, _LONGEST_HOLD]))
 
         def choose(observation: Any, legal: Array | None) -> Any:
-            if not held or (legal is not None and not legal[held[-1]]):
+            if not held or (legal is not None and not actions.is_legal(held[-1], legal)):
                 held[:] = [actions.sample(legal, rng)] * min(longest, int(rng.zipf(2.0)))
             return actions.decode(held.pop())
 

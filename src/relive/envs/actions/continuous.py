@@ -4,28 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from relive.core.errors import ReliveError, as_setting
-from relive.core.types import Array, Arrays, Field
+from relive.core.errors import ReliveError
+from relive.core.types import Array, Arrays, Field, spans_of
 
 _AS_GOOD_AS_INFINITE = 1e30  # some environments write the largest float
 
 _BOUNDING = """gymnasium.wrappers.TransformAction(env, lambda action: action, gymnasium.spaces.Box(-2, 2, {shape}))"""
-_ONE_BOX = """
-import gymnasium as gym
-
-class OneBox(gym.ActionWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        flat = gym.spaces.flatten_space(env.action_space)
-        self.action_space = gym.spaces.Box(flat.low, flat.high, dtype=float)
-
-    def action(self, action):
-        flat = action.copy()
-        for start, end in {choices}:  # a score for each choice, of which the highest wins
-            flat[start:end] = [i == action[start:end].argmax() for i in range(end - start)]
-        flat[{whole}] = action[{whole}].round()
-        return gym.spaces.unflatten(self.env.action_space, flat)
-"""
 
 
 class ContinuousActions:
@@ -35,10 +19,11 @@ class ContinuousActions:
         self.fields = fields
         self.low = low
         self.high = high
-        ends = np.cumsum([field.size for field in fields]).tolist()
-        self.size: int = ends[-1]
+        self.size = sum(field.size for field in fields)
         self.columns = self.size  # in a stored action
-        self.spans = {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
+        self.spans = dict(
+            zip((field.name for field in fields), spans_of([field.size for field in fields]), strict=True)
+        )
         if not low.shape == high.shape == (self.size,) or (low > high).any():
             raise ValueError("its action bounds do not fit its actions")
         for field in fields:
@@ -81,25 +66,3 @@ class ContinuousActions:
 def is_whole(field: Field) -> bool:
     """Returns whether a Box holds whole numbers."""
     return np.dtype(field.dtype).kind != "f"
-
-
-def refusal_of_parts(space: Any, fields: tuple[Field, ...]) -> ReliveError:
-    """For a Dict or Tuple that is not all Boxes. The wrapper follows the layout of gymnasium.spaces.flatten."""
-    choices = []
-    whole = list[int]()
-    end = 0
-    for field in fields:
-        for count in field.counts:
-            choices.append((end, end + count))
-            end += count
-        if not field.counts:
-            whole += range(end, end + field.size) if is_whole(field) else ()
-            end += field.size
-    is_mixed = not all(field.counts or field.binary for field in fields)
-    what = "mixes discrete and continuous parts" if is_mixed else "has its discrete parts in a Dict or Tuple"
-    other = "" if is_mixed else "Make it one MultiDiscrete, or else make it continuous. "
-    code = [line for line in _ONE_BOX.format(choices=choices, whole=whole).splitlines() if "flat[[]]" not in line]
-    return ReliveError(
-        f"The action space {space} {what}, which no agent takes. {other}"
-        f"Paste this into one_box.py, and add {as_setting('wrappers', 'one_box.py:OneBox')}\n" + "\n".join(code)
-    )

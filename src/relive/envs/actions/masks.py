@@ -12,6 +12,7 @@ import numpy as np
 from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Array
+from relive.envs.actions.discrete import DiscreteActions
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.spaces import as_numbers
 from relive.envs.vector import NOT_YET, EnvBatch, GymVectorAdapter, unwrapped
@@ -24,10 +25,15 @@ SOURCES = f"{IN_INFO}, {IN_OBSERVATION}, or {BY_METHOD}"
 
 
 def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
-    """Returns a truth value for each action. The mask has one for each, or one for each choice of each element."""
-    (discrete,) = actions.discrete
+    """Returns a truth value for each choice of each branch, [count].
+
+    The mask has one for each choice of each element. For a joint branch it may have one for each combination instead.
+    """
+    discrete = actions.discrete
+    assert discrete
     counts = discrete.counts
-    parts = _parts(mask, discrete.counts)
+    mask = _unnested(mask, discrete)
+    parts = _parts(mask, counts)
     marks = as_numbers(mask if parts is None else np.concatenate(parts))
     if marks is not None and parts is None and _is_transposed(marks.shape, counts):
         raise ReliveError(
@@ -37,13 +43,48 @@ def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
     legal = marks.astype(bool)
     if len(legal) not in (actions.count, sum(counts)) or (marks.dtype != bool and (legal != marks).any()):
         by_element = f", or for the {sum(counts)} choices of their elements" if len(counts) > 1 else ""
-        raise ReliveError(
-            f"{what} needs true or false for each of the {actions.count} actions{by_element}, not {reprlib.repr(mask)}."
+        wanted = (
+            f"{actions.count} actions{by_element}"
+            if discrete.is_joint
+            else f"{actions.count} choices of the action's elements"
         )
-    if len(legal) == actions.count and parts is None:
+        raise ReliveError(f"{what} needs true or false for each of the {wanted}, not {reprlib.repr(mask)}.")
+    if not discrete.is_joint or (len(legal) == actions.count and parts is None):
         return legal
     joint: Array = functools.reduce(np.logical_and.outer, np.split(legal, np.cumsum(counts)[:-1]))
     return joint.ravel()
+
+
+def _unnested(mask: Any, discrete: DiscreteActions) -> Any:
+    """Returns a list with each element's mask, if the mask is nested as a Dict or Tuple action space is.
+
+    A part that is absent or None is all legal. Any other mask is returned as it is.
+    """
+    if not discrete.fields[0].path:
+        return mask
+    is_flat = np.isscalar(mask[0]) if isinstance(mask, list | tuple) and mask else not isinstance(mask, Mapping)
+    if is_flat or _parts(mask, discrete.counts):
+        return mask
+    if isinstance(mask, Mapping) and not mask.keys() & {field.path[0] for field in discrete.fields}:
+        return mask
+    elements: list[Any] = []
+    for field in discrete.fields:
+        counts = discrete.counts[discrete.spans[field.name]]
+        leaf = mask
+        try:
+            for key in field.path:
+                leaf = leaf.get(key) if isinstance(leaf, Mapping) else None if leaf is None else leaf[key]
+        except (LookupError, TypeError):
+            return mask
+        if leaf is None:
+            elements += [np.ones(count, bool) for count in counts]
+        elif parts := _parts(leaf, counts):
+            elements += parts
+        elif (flat := as_numbers(leaf)) is not None and flat.size == sum(counts):
+            elements += np.split(flat.ravel(), np.cumsum(counts)[:-1])
+        else:
+            return mask
+    return elements if len(elements) > 1 else elements[0]
 
 
 def is_padded(shape: tuple[int, ...], counts: tuple[int, ...]) -> bool:
@@ -88,7 +129,7 @@ class Masks:
 
     def __init__(self, env_batch: EnvBatch) -> None:
         actions = env_batch.spaces.actions
-        if not actions.is_discrete:
+        if actions.discrete is None:
             raise ReliveError(
                 f"action_masks cannot apply: the actions, {env_batch.spaces.action_space}, are continuous."
             )
@@ -97,8 +138,9 @@ class Masks:
         self._is_observed = any(field.path[:1] == (MASK_KEY,) for field in env_batch.spaces.fields)
         self._method = None if self._is_observed else _mask_method(env_batch)
         self._restarts_at_once = isinstance(env_batch, GymVectorAdapter) and env_batch.is_same_step_autoreset
-        self._counts = counts = actions.discrete[0].counts
-        self._is_length_ambiguous = sum(counts) == self._actions.count > max(counts)
+        self._counts = counts = actions.discrete.counts
+        self._discrete = actions.discrete
+        self._is_length_ambiguous = actions.discrete.is_joint and sum(counts) == self._actions.count > max(counts)
 
     def source(self, info: Any) -> str:
         """Returns where the mask that comes with `info` is, or nothing if there is none."""
@@ -123,12 +165,12 @@ class Masks:
         if mask is None:
             return None
         legal = legal_actions(mask, self._actions, "The environment's action mask")
-        if self._is_length_ambiguous and _parts(mask, self._counts) is None:
+        if self._is_length_ambiguous and _parts(_unnested(mask, self._discrete), self._counts) is None:
             raise ReliveError(
                 f"The environment's action mask could be one for the {len(legal)} combinations, or for each element's "
                 "choices. Give it as a tuple of arrays, one for each element."
             )
-        if is_first and _may_be_padded(mask, self._counts):
+        if is_first and self._discrete.is_joint and _may_be_padded(mask, self._counts):
             raise ReliveError(
                 f"The environment's action mask of shape {self._counts} could be one for the combinations, or "
                 "a padded row for each element. Flatten it for the first; for the second, give the rows unpadded."
@@ -143,7 +185,7 @@ class Masks:
                 f"The environment gave no action mask. On every reset and step it needs {SOURCES}; "
                 f"or train with {as_setting('action_masks', False)}."
             )
-        if not legal.any():
+        if not self._actions.allows_any(legal):
             raise ReliveError(
                 "The environment's action mask allows no action, but the episode is not over. "
                 "End the episode there, or allow an action such as passing."
@@ -165,10 +207,9 @@ class Masks:
 
         def first_legal(env_index: int) -> Any:
             observation = env_batch.begin(env_index, 0)
-            legal = (
-                [True] if observation is NOT_YET else self.read(env_index, observation, env_batch.start_info(env_index))
-            )
-            return self._actions.decode(int(np.argmax(legal)))
+            if observation is NOT_YET:
+                return self._actions.first()
+            return self._actions.first(self.read(env_index, observation, env_batch.start_info(env_index)))
 
         if isinstance(env_batch, GymVectorAdapter):
             env_batch.idle_action = first_legal

@@ -1,67 +1,76 @@
 """The action specification: how an environment's actions are stored, masked, sampled and described in files."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from relive.core.types import Array, Arrays, Field, State, check_fields, describe_field, nest, read_field
 from relive.envs.actions.continuous import ContinuousActions
-from relive.envs.actions.discrete import DiscreteActions
+from relive.envs.actions.discrete import MOST_CATEGORIES, DiscreteActions
 
 ActionPart = DiscreteActions | ContinuousActions
 
 
 class ActionSpec:
-    """An action space as ordered parts: any number of discrete ones, and then at most one that is continuous.
+    """An action space as parts: the discrete one, the continuous one, or both in that order.
 
-    An action of one part is stored as that part stores it: an index, or a vector from -1 to 1. One of several is a
-    vector of all their columns, of floats if a part is continuous. A mask is the discrete parts' masks, end to end.
-    `fields` are the leaves of the space, in its own order.
+    An action of one part is stored as that part stores it: an index, an index for each branch, or a vector from -1
+    to 1. A mixed action is one vector of floats, with the columns of both. `fields` are the leaves of the space.
     """
 
-    def __init__(self, parts: Sequence[ActionPart], fields: tuple[Field, ...]) -> None:
-        self.parts = tuple(parts)
+    def __init__(
+        self, fields: tuple[Field, ...], discrete: DiscreteActions | None, continuous: ContinuousActions | None
+    ) -> None:
         self.fields = fields
-        self.discrete = tuple(part for part in parts if isinstance(part, DiscreteActions))
-        self.continuous = next((part for part in parts if isinstance(part, ContinuousActions)), None)
-        self.is_discrete = self.continuous is None
-        self.is_continuous = not self.discrete
-        self.count = sum(part.count for part in self.discrete)  # discrete choices, which is a mask's length
-        self.size = self.continuous.size if self.continuous else 0  # continuous dimensions
+        self.discrete = discrete
+        self.continuous = continuous
+        self.parts: tuple[ActionPart, ...] = tuple(part for part in (discrete, continuous) if part)
+        self.is_discrete = continuous is None
+        self.is_continuous = discrete is None
+        self.is_mixed = len(self.parts) > 1
+        self.branches = discrete.branches if discrete else ()
+        self.is_index = self.is_discrete and len(self.branches) == 1  # one number stands for the whole action
+        self.count = sum(self.branches)  # discrete choices, which is a mask's length
+        self.size = continuous.size if continuous else 0  # continuous dimensions
         self.width = self.count + self.size  # of a one-hot action, or of a head with an output for each of both
-        self.column_spans = _spans([part.columns for part in parts])
-        self.mask_spans = _spans([part.count if isinstance(part, DiscreteActions) else 0 for part in parts])
-        self.stored_field = parts[0].stored_field if len(parts) == 1 else self._joined_field()
-
-    def _joined_field(self) -> Field:
-        shape = (self.column_spans[-1].stop,)
-        if self.continuous:
-            return Field("action", (), shape, "float32")
-        return Field("action", (), shape, "int64", tuple(part.count for part in self.discrete), (0,) * shape[0])
+        self.columns = len(self.branches) + self.size
+        self.stored_field = (
+            Field("action", (), (self.columns,), "float32") if self.is_mixed else self.parts[0].stored_field
+        )
 
     def decode(self, stored: Any) -> Any:
         """Returns one stored action as the environment takes it."""
-        if len(self.parts) == 1:
-            leaves = self.parts[0].decode(stored)
+        if self.discrete and self.continuous:
+            choice = int(stored[0]) if self.discrete.is_joint else stored[: self.discrete.columns]
+            leaves = self.discrete.decode(choice) | self.continuous.decode(stored[self.discrete.columns :])
         else:
-            leaves = {}
-            for part, span in zip(self.parts, self.column_spans, strict=True):
-                leaves |= part.decode(int(stored[span.start]) if isinstance(part, DiscreteActions) else stored[span])
+            leaves = self.parts[0].decode(stored)
         return nest(self.fields, leaves) if self.fields[0].path else leaves[self.fields[0].name]
 
     def encode(self, leaves: Arrays) -> Array:
         """Returns a batch of actions as they are stored. `leaves` has a [batch, ...] array for each field."""
         columns = [part.encode(leaves) for part in self.parts]
-        return columns[0] if len(columns) == 1 else np.column_stack(columns).astype(self.stored_field.dtype)
+        return np.column_stack(columns).astype(np.float32) if self.is_mixed else columns[0]
 
     def sample(self, legal: Array | None, rng: np.random.Generator) -> Any:
         """Returns a uniformly random legal action, as it is stored."""
-        draws = [
-            part.sample(None if legal is None else legal[span], rng)
-            for part, span in zip(self.parts, self.mask_spans, strict=True)
-        ]
-        return draws[0] if len(draws) == 1 else np.hstack(draws).astype(self.stored_field.dtype)
+        draws = [part.sample(legal, rng) for part in self.parts]
+        return np.hstack(draws).astype(np.float32) if self.is_mixed else draws[0]
+
+    def first(self, legal: Array | None = None) -> Any:
+        """Returns some action as the environment takes it: the first legal choices, and the middle of any bounds."""
+        stored = np.zeros(self.columns, self.stored_field.dtype)
+        if self.discrete:
+            stored[: self.discrete.columns] = self.discrete.argmax(np.zeros(self.count), legal)
+        return self.decode(stored.reshape(self.stored_field.shape)[()])
+
+    def is_legal(self, stored: Any, legal: Array) -> bool:
+        """Returns whether a mask allows one stored action."""
+        return self.discrete is None or bool(legal[self.discrete.mask_indices(np.array([stored]))].all())
+
+    def allows_any(self, legal: Array) -> bool:
+        """Returns whether a mask leaves any action."""
+        return self.discrete is None or bool(self.discrete.allows_any(legal))
 
     def describe(self) -> State:
         """Returns it as data, for a file."""
@@ -78,16 +87,11 @@ class ActionSpec:
         box = description["continuous"]
         check_fields(fields)
         boxes = tuple(field for field in fields if box and field.name in box["names"])
-        parts: list[ActionPart] = []
-        for field in fields:
-            if field not in boxes:
-                check_fields((field,), largest=64)
-                parts.append(DiscreteActions(field))
-        if boxes:
-            parts.append(ContinuousActions(boxes, box["low"], box["high"]))
-        return cls(parts, fields)
-
-
-def _spans(lengths: list[int]) -> list[slice]:
-    ends = np.cumsum(lengths).tolist()
-    return [slice(end - length, end) for length, end in zip(lengths, ends, strict=True)]
+        others = tuple(field for field in fields if field not in boxes)
+        if sum(sum(field.counts) or 2 * field.size for field in others) > MOST_CATEGORIES:
+            raise ValueError("it declares absurdly many actions")
+        return cls(
+            fields,
+            DiscreteActions(others) if others else None,
+            ContinuousActions(boxes, box["low"], box["high"]) if boxes else None,
+        )

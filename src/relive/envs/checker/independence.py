@@ -26,7 +26,7 @@ def _first_env_steps(env_batch: EnvBatch, env_indices: tuple[int, ...]) -> list[
     """Steps these environments in turn, and returns the observations and rewards of environment 0."""
     actions = env_batch.spaces.actions
     steps = []
-    masks = Masks(env_batch) if actions.is_discrete else None
+    masks = Masks(env_batch) if actions.discrete else None
     latest = {
         env_index: (env_batch.begin(env_index, env_index), env_batch.start_info(env_index)) for env_index in env_indices
     }

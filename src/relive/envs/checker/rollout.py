@@ -14,7 +14,6 @@ import numpy as np
 from relive.core.errors import ReliveError, as_setting
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
-from relive.envs.actions.discrete import sample_index
 from relive.envs.actions.masks import Masks, refuse_late_mask
 from relive.envs.episode_stats import EpisodeStats, InfoKeys
 from relive.envs.single import SingleEnv
@@ -158,8 +157,8 @@ class CheckRollout:
             for number in itertools.count(1):
                 choice = next(choices)
                 legal = self._legal(observation, info, number - 1)
-                if legal is not None and not legal[choice]:
-                    choice = sample_index(len(legal), legal, rng)
+                if legal is not None and not self.env_batch.spaces.actions.is_legal(choice, legal):
+                    choice = self.env_batch.spaces.actions.sample(legal, rng)
                 action = self.env_batch.spaces.actions.decode(choice)
                 seeded_steps += 1
                 observation, reward, terminated, truncated, info = self._call(self._env.step, action)

@@ -157,7 +157,7 @@ def _fitted(config: Config, checked_environments: dict[str, Spaces | None]) -> C
         with _only_mistakes(), contextlib.ExitStack() as closing:
             checked_environments[environment] = Environments(config, closing).training.spaces
     if spaces := checked_environments[environment]:
-        config = config.for_actions(spaces.actions.is_continuous, config.is_offline)
+        config = config.for_actions(not spaces.actions.is_discrete, config.is_offline)
         config.agent.check_actions(spaces)
     return config
 

@@ -21,8 +21,9 @@ from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
+from relive.nets.categories import action_encoder
 from relive.nets.heads import precisely
-from relive.nets.inputs import Inputs, OneHot
+from relive.nets.inputs import Inputs
 from relive.nets.mlp import check_size, dense_layers
 from relive.nets.prediction_heads import Bits, Categories, Forecast, Numbers
 from relive.nets.target_normalizer import TargetNormalizer
@@ -65,7 +66,7 @@ class Dynamics(Auxiliary):
         self._actions = spaces.actions
         self._graph: bytes | None = None
         self.inputs = Inputs(spaces.obs_spec, standardize=True)
-        self.action = OneHot(spaces.actions.stored_field) if spaces.actions.is_discrete else nn.Identity()
+        self.action = action_encoder(spaces.actions.stored_field, spaces.actions.branches)
         self._forecasts = {field.name: _forecast(field) for field in spaces.obs_spec.stored}
         self._widths = [*(one.width for one in self._forecasts.values()), 1, 1]
         self.reward = TargetNormalizer(1)

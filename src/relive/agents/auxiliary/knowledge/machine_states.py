@@ -20,8 +20,9 @@ from relive.envs.potentials import StateIndex
 from relive.envs.reward_machine.machine import Automaton
 from relive.envs.reward_machine.wrapper import find_reward_machine
 from relive.envs.spaces import Spaces
+from relive.nets.categories import action_encoder
 from relive.nets.conditioning import joint_state
-from relive.nets.inputs import Inputs, OneHot
+from relive.nets.inputs import Inputs
 from relive.nets.mlp import dense_layers
 
 _HIDDEN = (128, 128)
@@ -146,7 +147,7 @@ class NextStatePredictor(Auxiliary):
         self._fields: tuple[Field, ...] = settings.logic_fields(spaces.obs_spec)
         self.inputs = Inputs(spaces.obs_spec, standardize=True)
         actions = spaces.actions
-        self.action = OneHot(actions.stored_field) if actions.is_discrete else nn.Identity()
+        self.action = action_encoder(actions.stored_field, actions.branches)
         self.encoder = plain_encoder(spaces.obs_spec.features)
         features = self.encoder(example_inputs(spaces, self.inputs)).shape[1] + actions.width
         dense = dense_layers(features, _HIDDEN, "relu", True, nn.Linear)
