@@ -4,7 +4,6 @@ The same is asked of the configurations in switches.py, which hold every pair of
 """
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +12,25 @@ import numpy as np
 import pytest
 from helpers import command
 from run_tools import SETTINGS, DictDrift, Drift, differences, timeless_progress, train, train_until, weights
-from switches import CONFIGURATIONS, THERE_AND_BACK, OwnLayers, Scene, lean_right, settings_of
+from switches import (
+    CONFIGURATIONS,
+    ROLLOUTS,
+    THERE_AND_BACK,
+    WIDER_SPACES,
+    Depot,
+    OwnLayers,
+    Scene,
+    lean_right,
+    leaves_of,
+    settings_of,
+)
 from torch import nn
 
 import relive
 from relive.agents.dqn.presets import PRESETS
 from relive.agents.registry import AGENTS, find_agent
 from relive.engine.runtime import open_session
+from relive.envs.actions.masks import legal_actions
 from relive.envs.spaces import Spaces
 
 
@@ -102,6 +113,10 @@ for number, (name, scene, settings) in enumerate(MIXES):
     executor = "eager" if "image" in scene.get("observation", "") and "vae_file" not in settings else "onnx"
     plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
     CASES.append(pytest.param(plan, id=f"{name}, mix {number}"))
+for number, (name, depot, settings) in enumerate(WIDER_SPACES):
+    executor = "eager" if "image" in depot.get("observation", "") else "onnx"
+    plan = Plan(name, BRIEF | dict(env=Depot, env_kwargs=depot) | settings, executor)
+    CASES.append(pytest.param(plan, id=f"{name}, wider {number}"))
 # Algorithms from outside the package get the same.
 MAXMIN, PLAIN_DDPG = f"{Path(__file__).parents[2]}/examples/maxmin.py:Maxmin", "own_algorithms:PlainDDPG"
 for name, scene, settings in [
@@ -173,7 +188,7 @@ def case(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("conformance")
     usual = dict(env=Drift, agent=agent, env_kwargs={"continuous": takes_continuous_actions(agent)})
     settings = usual | without_unknown(agent) | changes
-    settings |= {"warmup_steps": None} if agent == "a3c" else {}
+    settings |= {"warmup_steps": None} if agent == "a3c" else ROLLOUTS if agent == "ppo" else {}
     if "vae_file" in settings:
         made = dict(env_kwargs=settings["env_kwargs"], steps=30, updates=2, vae_latents=3, vae_hidden=(8,))
         settings["vae_file"] = relive.train_vae(Scene, out=folder / "vae.safetensors", **made).path
@@ -240,32 +255,68 @@ def test_traced_equals_eager(case):
         np.testing.assert_allclose(traced[name], eager[name], rtol=1e-3, atol=2e-4, err_msg=name)
 
 
+def flat(action):
+    return np.concatenate([np.ravel(leaf) for leaf in leaves_of(action)])
+
+
+def exported_inputs(episode, now, policy):
+    """What the export's notes tell a caller to give at one step, but for the memory."""
+    spec, actions = policy._obs_spec, policy._actions
+    steps = [max(0, step) for step in range(now + 1 - spec.history, now + 1)]
+    window = [episode[step].observation for step in steps]
+    window = [seen if isinstance(seen, dict) else {"observation": seen} for seen in window]
+    for place, seen in enumerate(window):
+        if "jobs" in seen:
+            jobs = np.zeros((64, 4), np.float32)
+            for row, job in zip(jobs, seen["jobs"], strict=False):
+                row[:] = [*job["size"], job["kind"], 1]
+            scene = seen["scene"]
+            parts = {f"scene.{key}": scene[key] for key in scene} if isinstance(scene, dict) else {"scene": scene}
+            window[place] = parts | {"jobs": jobs}
+    row = {name: [seen[name] for seen in window] for name in window[0]} if spec.history > 1 else dict(window[0])
+
+    def past(action):
+        if actions.is_continuous:
+            return action
+        named = zip(actions.fields, leaves_of(action), strict=True)
+        return actions.encode({field.name: np.array([leaf]) for field, leaf in named})[0]
+
+    if spec.past_actions:
+        first = np.float32([1]) if actions.is_continuous else spec.no_action
+        row["past_actions"] = [past(episode[step - 1].action) if step else first for step in steps]
+    if (mask := episode[now].mask) is not None:
+        row["mask"] = legal_actions(mask, actions)
+    return row
+
+
 def test_an_exported_policy_acts_as_the_trained_one(case):
+    """Over whole episodes, side by side in one batch."""
     assert command("export", case.run, "--which", "last", "--out", "policy.onnx").status == 0
-    config = tomllib.loads((case.run / "config.toml").read_text(encoding="utf-8"))
-    history, rows, moments = config["history"], [], []
-    for episode in case.episodes:
-        for now in range(history, len(episode)):
-            window = [moment.observation for moment in episode[now + 1 - history : now + 1]]
-            window = [seen if isinstance(seen, dict) else {"observation": seen} for seen in window]
-            row = {name: [seen[name] for seen in window] for name in window[0]} if history > 1 else window[0]
-            if config["history_actions"]:
-                row = row | {"past_actions": [moment.action for moment in episode[now - history : now]]}
-            rows.append(row if episode[now].mask is None else row | {"mask": episode[now].mask})
-            moments.append(episode[now])
-    assert len(rows) >= 20
-    batch = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    actions, *values = open_session(Path("policy.onnx").read_bytes()).run(None, batch)
-    np.testing.assert_allclose(actions, [moment.action for moment in moments], atol=1e-5)
-    if moments[0].values is not None:
-        expected = np.array([moment.values for moment in moments])
-        is_legal = np.isfinite(expected)
-        np.testing.assert_allclose(values[0][is_legal], expected[is_legal], rtol=1e-4, atol=1e-5)
+    session, policy = open_session(Path("policy.onnx").read_bytes()), relive.load(case.run)
+    ports, names = {port.name: port for port in session.get_inputs()}, [port.name for port in session.get_outputs()]
+    states = np.zeros((len(case.episodes), ports["state"].shape[1] if "state" in ports else 0), np.float32)
+    for now in range(max(map(len, case.episodes))):
+        going = [number for number, episode in enumerate(case.episodes) if now < len(episode)]
+        moments = [case.episodes[number][now] for number in going]
+        rows = [exported_inputs(case.episodes[number], now, policy) for number in going]
+        batch = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        if "past_actions" in batch and "float" in ports["past_actions"].type:
+            batch["past_actions"] = np.float32(batch["past_actions"])
+        outputs = session.run(None, batch | ({"state": states[going]} if "state" in ports else {}))
+        outputs = dict(zip(names, outputs, strict=True))
+        states[going] = outputs.get("next_state", 0)
+        actions = np.column_stack([outputs[name].reshape(len(going), -1) for name in names if "action" in name])
+        np.testing.assert_allclose(actions, [flat(moment.action) for moment in moments], atol=1e-5)
+        if moments[0].values is not None:
+            expected = np.array([moment.values for moment in moments])
+            is_legal = np.isfinite(expected)
+            np.testing.assert_allclose(outputs["values"][is_legal], expected[is_legal], rtol=1e-4, atol=1e-5)
+    assert now >= 5
 
 
 def test_a_loaded_policy_acts_as_the_trained_one(case):
     for ours, theirs in zip(case.play(relive.load(case.run, which="last")), case.episodes, strict=True):
         for loaded, trained in zip(ours, theirs, strict=True):
-            np.testing.assert_allclose(loaded.action, trained.action, atol=1e-5)
+            np.testing.assert_allclose(flat(loaded.action), flat(trained.action), atol=1e-5)
             if trained.values is not None:
                 np.testing.assert_allclose(loaded.values, trained.values, rtol=1e-4, atol=1e-5)

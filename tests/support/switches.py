@@ -120,6 +120,61 @@ class Scene(gym.Env):
         return ({"place": seen, "half": int(self.place > 0)} | masks, {}) if self.is_dict else (seen, masks)
 
 
+_BOX = gym.spaces.Box(0, 2, (1,))
+_MANY = gym.spaces.MultiDiscrete([3, 4, 5, 6, 7, 8], start=[0, 1, 0, -2, 0, 0])
+# In each, the first discrete element has three choices.
+ACTION_SPACES = {
+    "branches": _MANY,
+    "factored": gym.spaces.Tuple([gym.spaces.Discrete(3), gym.spaces.MultiBinary(7)]),
+    "mixed": gym.spaces.Dict(machine=gym.spaces.Discrete(3), speed=_BOX),
+    "mixed branches": gym.spaces.Dict(orders=_MANY, rest=gym.spaces.Tuple([_BOX, gym.spaces.MultiBinary(2)])),
+}
+
+
+class Depot(gym.Wrapper):
+    """A Scene with one of ACTION_SPACES, a set of items in its observation, or both."""
+
+    def __init__(self, actions=None, items=False, masked=False, **scene):
+        super().__init__(Scene(**scene))
+        self.has_items, self.masked = items, masked
+        self.action_space = ACTION_SPACES.get(actions, self.env.action_space)
+        self.counts = [count for leaf in leaves_of(self.action_space) for count in _counts(leaf)]
+        if items:
+            item = gym.spaces.Dict(size=gym.spaces.Box(-9, 9, (2,)), kind=gym.spaces.Discrete(3))
+            self.observation_space = gym.spaces.Dict(scene=self.env.observation_space, jobs=gym.spaces.Sequence(item))
+
+    def reset(self, *, seed=None, options=None):
+        return self.observe(*self.env.reset(seed=seed))
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.masked:
+            assert (gym.spaces.flatten(*self.discrete_parts(action)) <= self.legal).all(), "an illegal action"
+        push = np.concatenate([np.ravel(leaf) for leaf in leaves_of(action)])
+        observation, *outcome, info = self.env.step(push[0] + 0.05 * np.sin(push[1:].sum()))
+        observation, info = self.observe(observation, info)
+        return observation, *outcome, info
+
+    def discrete_parts(self, action):
+        """As one MultiDiscrete and its value, which Gymnasium flattens to a mask's layout."""
+        pairs = zip(leaves_of(self.action_space), leaves_of(action), strict=True)
+        choices = [
+            np.ravel(leaf - getattr(one, "start", 0)) for one, leaf in pairs if not isinstance(one, gym.spaces.Box)
+        ]
+        return gym.spaces.MultiDiscrete(self.counts), np.concatenate(choices)
+
+    def observe(self, observation, info):
+        rng = self.np_random
+        if self.has_items:
+            jobs = [{"size": np.float32(rng.normal(size=2)), "kind": rng.integers(3)} for _ in range(rng.integers(6))]
+            observation = {"scene": observation, "jobs": tuple(jobs)}
+        if self.masked:
+            parts = tuple(np.arange(count) != rng.integers(count + 1) for count in self.counts)
+            self.legal = np.concatenate(parts)
+            info = info | {"action_mask": parts if len(parts) > 1 else parts[0]}
+        return observation, info
+
+
 THERE_AND_BACK = relive.Automaton(
     events=["left", "right"], states=["out", "back", "again", "done"], accept="done", exclusive_events=True,
     edges=[("out", "right", "back", 0.5), ("back", "not right", "again", 0.5), ("again", "right", "done", 1)],
@@ -128,7 +183,7 @@ THERE_AND_BACK = relive.Automaton(
 
 def lean_right(observation):
     """A heuristic for any of those."""
-    return float(np.tanh(sum(np.mean(leaf) for leaf in _leaves(observation))))
+    return float(np.tanh(sum(np.mean(leaf) for leaf in leaves_of(observation))))
 
 
 class OwnLayers(nn.Module):
@@ -136,19 +191,27 @@ class OwnLayers(nn.Module):
 
     def __init__(self, observation_space):
         super().__init__()
-        images = [space for space in _leaves(observation_space) if len(space.shape) == 3]
+        images = [space for space in leaves_of(observation_space) if len(space.shape) == 3]
         self.convolution = nn.Conv2d(images[0].shape[0], 2, 3, 2) if images else None
         self.last = nn.LazyLinear(3)
 
     def forward(self, observation):
-        parts = [self.convolution(part).relu() if part.ndim == 4 else part for part in _leaves(observation)]
+        parts = [self.convolution(part).relu() if part.ndim == 4 else part for part in leaves_of(observation)]
         return self.last(torch.cat([part.flatten(1) for part in parts], 1))
 
 
-def _leaves(tree):
+def _counts(space):
+    if isinstance(space, gym.spaces.Box):
+        return []
+    return space.nvec if isinstance(space, gym.spaces.MultiDiscrete) else [2] * space.n if space.shape else [space.n]
+
+
+def leaves_of(tree):
+    if isinstance(tree, tuple | gym.spaces.Tuple):
+        return [leaf for child in tree for leaf in leaves_of(child)]
     if not isinstance(tree, dict | gym.spaces.Dict):
         return [tree]
-    return [leaf for name in sorted(tree.keys()) for leaf in _leaves(tree[name])]
+    return [leaf for name in sorted(tree.keys()) for leaf in leaves_of(tree[name])]
 
 
 def settings_of(switches):
@@ -176,3 +239,28 @@ def settings_of(switches):
     if is_image:
         settings |= dict(pixels=True, resize="none", grayscale=False, target_sync_updates=7)
     return settings
+
+
+RECURRENT, TRACES = dict(memory="recurrent", memory_size=6, sequence_steps=5, batch_size=10), dict(memory="traces")
+ROLLOUTS = dict(
+    rollout_steps=20, epochs=2, batch_size=10, warmup_steps=None, updates_per_step=None, replay_capacity=None
+)
+_PAST = dict(history=2, history_actions=True)
+# An agent, the Depot's arguments, and settings.
+WIDER_SPACES = [
+    ("dqn", dict(actions="branches", masked=True), dict(munchausen=True, prioritized=True, envs=2) | TRACES),
+    ("dqn", dict(actions="branches", items=True), dict(head="quantile", exploration="boltzmann") | _PAST),
+    ("dqn", dict(actions="factored", masked=True, items=True), dict(prioritized=True, envs=3) | RECURRENT),
+    ("dqn", dict(observation="image", masked=True), dict(head="categorical") | RECURRENT | _PAST),
+    ("cql", dict(actions="branches", masked=True), {}),
+    ("sac", dict(actions="mixed", masked=True), dict(envs=2) | _PAST),
+    ("sac", dict(actions="mixed branches", masked=True, items=True), RECURRENT),
+    ("sac", dict(actions="branches", observation="image"), TRACES),
+    ("td3", dict(actions="mixed", items=True), TRACES),
+    ("iql", dict(actions="mixed branches"), RECURRENT),
+    ("a3c", dict(actions="mixed branches", masked=True), dict(envs=2) | TRACES),
+    ("a3c", dict(continuous=True), RECURRENT),
+    ("ppo", dict(actions="branches", masked=True, items=True), RECURRENT | ROLLOUTS | dict(envs=3)),
+    ("ppo", dict(actions="mixed", masked=True, observation="dict+image"), TRACES | ROLLOUTS),
+    ("ppo", dict(actions="factored"), ROLLOUTS | _PAST | dict(envs=2)),
+]

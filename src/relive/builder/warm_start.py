@@ -1,11 +1,11 @@
 """What a new run takes from the one that it starts from, before its networks are built: the agent and its settings."""
 
-from relive.core.migrations import UNSAID
 from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.weights import INHERITED
 from relive.builder.config import Config, configure
 from relive.core.errors import ReliveError
+from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import State
 from relive.policy.file import PolicyFile

@@ -26,9 +26,7 @@ from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import huber_loss, squared_loss, td_error
-from relive.ops.td_targets import (
-    expected_value,
-)
+from relive.ops.td_targets import expected_value
 
 NOISY_POLICY_EPSILON = 0.01  # a saved policy has no noise, so it explores with this
 
