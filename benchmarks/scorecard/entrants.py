@@ -19,7 +19,7 @@ ENDLESS = 10**9
 UNTUNED_STEPS = 200_000  # relive's default budget, for a peer's schedule to move over
 
 
-def run_relive(name, seed, judge):
+def run_relive(name, seed, judge, agent=None):
     import relive
 
     task = TASKS[name]
@@ -27,7 +27,7 @@ def run_relive(name, seed, judge):
         # No return is this high, so only the judge ends the run. Its own validation goes on, and costs it time.
         limits = dict(steps=task.steps) if task.steps else dict(stop_at=1e30)
         env = task.env_id if task.package == "minatar.gym" else task.make  # by its id, relive knows the channels
-        training = relive.Training(env, out=Path(folder, "run"), seed=seed, threads=1, device="cpu", **limits)
+        training = relive.Training(env, agent, out=Path(folder, "run"), seed=seed, threads=1, device="cpu", **limits)
         for event in training:
             if not task.steps and judge.ends_race(event.step, lambda: live_player(training.policy)):
                 break
@@ -114,6 +114,8 @@ if __name__ == "__main__":
     judge = Judge(TASKS[name], seed)
     if entrant == "relive":
         run_relive(name, seed, judge)
+    elif entrant == "relive-ppo":
+        run_relive(name, seed, judge, "ppo")
     elif entrant == "random":
         run_random(name, seed, judge)
     else:

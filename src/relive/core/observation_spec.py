@@ -97,7 +97,7 @@ class ObservationSpec:
         """The fields of one observation as it is stored."""
         images = {image.name: image for image in self.images}
         frames = (_stored(field, images[field.name]) if field.name in images else field for field in self.given)
-        return tuple(_padded(field, self.max_items) if field.items else field for field in frames)
+        return tuple(_padded(field, self.max_items) if field.items and self.max_items else field for field in frames)
 
     @cached_property
     def features(self) -> tuple[Field, ...]:

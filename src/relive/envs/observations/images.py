@@ -136,7 +136,7 @@ def are_code_grids(spaces: Spaces, names: Collection[str]) -> bool:
 
 def _full_scale(space: Any) -> float:
     """Returns 1 or 255 for a float Box from 0 to that bound, and otherwise 0."""
-    if space.dtype.kind != "f" or np.any(space.low):
+    if space.dtype is None or space.dtype.kind != "f" or np.any(space.low):
         return 0
     return next((scale for scale in (1, 255) if np.all(space.high == scale)), 0)
 
