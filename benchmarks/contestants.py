@@ -63,6 +63,13 @@ def time_sb3(workload, path, threads, device, first, last, folder):
 
     torch.set_num_threads(threads)
     network = {"net_arch": workload["hidden"]}
+    if workload.get("agent") == "ppo":
+        from stable_baselines3.common.env_util import make_vec_env
+
+        env = make_vec_env(workload["env"], workload["envs"], seed=0)
+        sizes = dict(n_steps=workload["rollout_steps"] // workload["envs"], batch_size=workload["batch_size"])
+        own = dict(n_epochs=workload["epochs"], policy_kwargs=network, tensorboard_log=folder, device=device)
+        return time_peer(stable_baselines3.PPO("MlpPolicy", env, seed=0, **sizes, **own), first, last)
     policy, env = "MlpPolicy", workload["env"]
     if "image_encoder" in workload:
         import ale_py  # noqa: F401
@@ -91,6 +98,7 @@ if __name__ == "__main__":
     library, path, threads, steps, device = sys.argv[1:]
     workload = tomllib.loads(Path(path).read_text())
     is_slow = "image_encoder" in workload or workload.get("agent") == "sac"
-    first = workload["warmup_steps"] + (SETTLING_STEPS_IF_SLOW if is_slow else SETTLING_STEPS)
+    first = workload.get("warmup_steps", 0) + (SETTLING_STEPS_IF_SLOW if is_slow else SETTLING_STEPS)
+    first += workload.get("rollout_steps", 0)
     with tempfile.TemporaryDirectory() as folder:
         print(LIBRARIES[library](workload, path, int(threads), device, first, first + int(steps), folder))

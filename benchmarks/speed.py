@@ -20,7 +20,8 @@ WORKLOADS = sorted(path.stem for path in (HERE / "workloads").glob("*.toml"))
 PACKAGES = {"relive": "relive", "sb3": "stable-baselines3", "sbx": "sbx-rl"}
 # Whole bursts of 256 steps, in numbers that take each library about as long.
 TIMED_STEPS = {"relive": 64 * 256, "sb3": 8 * 256, "sbx": 16 * 256}
-SLOW_WORKLOADS = {"pong": {"relive": 2800, "sb3": 1200}, "sac": {"relive": 2000, "sb3": 500, "sbx": 1500}}
+OWN_STEPS = {"pong": {"relive": 2800, "sb3": 1200}, "sac": {"relive": 2000, "sb3": 500, "sbx": 1500}}
+OWN_STEPS["ppo"] = {"relive": 50 * 2048, "sb3": 8 * 2048}  # whole rollouts
 
 
 def steps_per_second(library, workload, threads, steps, device):
@@ -56,7 +57,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="for relive and Stable-Baselines3")
     parser.add_argument("--sb3-threads", type=int, nargs="+", help="the counts to try (default: 1, 2 and all)")
     arguments = parser.parse_args()
-    timed_steps = {name: SLOW_WORKLOADS.get(name, TIMED_STEPS) for name in arguments.workloads}
+    timed_steps = {name: OWN_STEPS.get(name, TIMED_STEPS) for name in arguments.workloads}
     packages = dict.fromkeys(PACKAGES[library] for steps in timed_steps.values() for library in steps)
     try:
         print(", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages))

@@ -16,7 +16,7 @@ def poisson(mean, most):
 
 
 class Warehouse(gym.Env):
-    """Each day, order 0 to `sizes` - 1 of each product. An order has a fixed fee, stock costs, and unmet demand is lost.
+    """Each day, order 0 to `sizes` - 1 of each product. An order has a fee, stock costs, and unmet demand is lost.
 
     The products are independent, so value iteration solves each. With `masked`, an order must fit the shelf.
     """

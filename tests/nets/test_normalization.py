@@ -12,7 +12,7 @@ from relive.core.observation_spec import Image, ObservationSpec
 from relive.core.types import FIRST, Steps
 from relive.envs.spaces import Spaces, fields_of
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import RewardNormalizer
+from relive.nets.scaling.normalization import RewardNormalizer
 
 
 def prepared(space, seen, asked=None, groups=1, standardize=True):

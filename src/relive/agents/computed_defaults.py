@@ -200,11 +200,21 @@ def suits_branches(agent: AgentSettings, facts: Facts) -> bool:
 def why_no_branches(agent: AgentSettings) -> str:
     """Returns what needs an output for each combination of an action's elements, if anything does."""
     if isinstance(agent, Algorithm | Lookahead | Tabular):
-        return "this agent has a value for each combination"
+        return "this agent has a value for each combination. Use dqn"
     if agent.dyna:
-        return "dyna imagines one numbered action"
-    return (
-        "head=categorical cannot add its outputs up; quantile can"
-        if getattr(agent, "head", "") == "categorical"
-        else ""
-    )
+        return "dyna imagines one numbered action. Remove dyna"
+    is_categorical = getattr(agent, "head", "") == "categorical"
+    return "head=categorical cannot add its outputs up. Use head=quantile" if is_categorical else ""
+
+
+def learns_plain_branches(agent: AgentSettings, facts: Facts) -> bool:
+    """Returns whether a Q-learner has branches, learns online from a replay buffer, and reads no images."""
+    discrete = facts.spaces.actions.discrete
+    has_branches = bool(agent.action_branches and discrete and len(discrete.counts) > 1)
+    return has_branches and not (facts.is_paper or facts.is_offline or agent.fresh or agent.pixels or agent.hindsight)
+
+
+def can_center_rewards(agent: AgentSettings, facts: Facts) -> Any:
+    """Returns True, or SKIP if something needs the network's own outputs to be the Q-values."""
+    is_ruled_out = agent.why_inapplicable("center_rewards") or getattr(agent, "extra_loss", None) or facts.warm_start
+    return SKIP if is_ruled_out else True

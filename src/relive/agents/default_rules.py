@@ -396,6 +396,13 @@ RULES: tuple[Rule, ...] = (
         mode=Mode.AUTOMATIC,
     ),
     Rule(
+        name="mixed_actions",
+        condition="an action with discrete and continuous parts, off-policy",
+        reason="The critics may value each choice with its own continuous part, so an update costs several passes.",
+        values={"updates_per_step": 0.25},
+        when=lambda agent, facts: facts.spaces.actions.is_mixed and not agent.fresh and agent.memory != "recurrent",
+    ),
+    Rule(
         name="recurrent_ppo",
         condition="PPO with `memory=recurrent`",
         reason="A minibatch needs several sequences.",
@@ -468,6 +475,26 @@ RULES: tuple[Rule, ...] = (
         after="goals",
     ),
     # Images
+    Rule(
+        name="branches",
+        condition="DQN with `action_branches`, learning online from vectors, without goals or a paper's preset",
+        reason="Each branch is a small part of a noisy sum, which centring and steady exploration bring out.",
+        values={
+            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
+            "n_step": 1,
+            "epsilon_end": 0.1,
+        },
+        when=values.learns_plain_branches,
+        agents=(DQN,),
+    ),
+    Rule(
+        name="branches_noise",
+        condition="the same, with `center_rewards` and without `memory=recurrent`",
+        reason="Decay and larger batches keep the network from fitting the other branches' noise.",
+        values={"weight_decay": 1.5, "batch_size": 128, "updates_per_step": 0.25},
+        when=lambda agent, facts: agent.center_rewards and agent.memory != "recurrent",
+        after="branches",
+    ),
     Rule(
         name="atari",
         condition="a preprocessed Atari game",

@@ -16,11 +16,11 @@ from relive.envs.spaces import Spaces, space_of
 from relive.nets.branches import Branches
 from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst
 from relive.nets.encoders import Encoders, ImageEncoder
-from relive.nets.frozen_normalizer import SteadyInputs
 from relive.nets.inputs import Inputs
 from relive.nets.memory.recurrent import RecurrentEncoder
 from relive.nets.memory.traces import Traces, WithTraces
 from relive.nets.mlp import ACTIVATIONS, MakeLinear, batch_normed_layers, dense_layers
+from relive.nets.scaling.frozen_normalizer import SteadyInputs
 from relive.nets.sets import WithSets
 from relive.nets.user_module import Custom, as_users_see
 

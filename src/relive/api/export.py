@@ -89,7 +89,7 @@ def _notes(obs_spec: ObservationSpec, config: Given | None) -> Iterator[str]:
             "At an episode's start, repeat the first observation."
         )
     if obs_spec.memory_fields:
-        yield "It has a memory. Give zeros as state at an episode's start, and then each step's next_state."
+        yield "It has a memory, the last input. Give zeros at an episode's start, and then each step's next_state."
     for field in (field for field in obs_spec.given if field.items):
         parts = ", ".join(item.name for item in field.items)
         yield f"Each row of {field.name} is one item's numbers ({parts}) and then 1. Fill the other rows with zeros."

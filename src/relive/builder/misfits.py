@@ -104,7 +104,7 @@ def _check_spaces(agent: AgentSettings, facts: Facts) -> None:
         need = (
             "action_branches is on" if actions.discrete.is_joint else f"it has over {MOST_JOINT_ACTIONS:,} combinations"
         )
-        raise ReliveError(f"The action needs a branch for each element, as {need}, but {why}. Use the default agent.")
+        raise ReliveError(f"The action needs a branch for each element, as {need}, but {why}.")
 
 
 def _check_counterfactual(asked: AgentSettings, facts: Facts) -> list[str]:

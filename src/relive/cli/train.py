@@ -11,8 +11,8 @@ from relive.core.errors import ReliveError
 ENV_HELP = "a Gymnasium id, module:Id, or file.py:Name for your own class or function"
 # Spelled out, as importing the agents would slow every --help. A test holds it to the registry.
 AGENT_HELP = (
-    "dqn, sac, td3, ddpg, a3c, cql, iql, lookahead, tabular; a preset: rainbow, n-step-q, nature-dqn, rainbow-atari, "
-    "der; or file.py:Name (default: dqn, or sac for continuous actions)"
+    "dqn, sac, td3, ddpg, ppo, a3c, cql, iql, lookahead, tabular; a preset: rainbow, n-step-q, nature-dqn, "
+    "rainbow-atari, der; or file.py:Name (default: dqn, or sac if an action is continuous)"
 )
 _FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes", "out", "data")
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.output_paths import atomic_output, reporting_write_errors
+from relive.core.types import Field
 from relive.envs.spaces import Spaces, SpaceWriter
 from relive.policy.rollout import Consequence, Move
 
@@ -35,7 +36,8 @@ class StepTable:
         self._columns = ["player", "episode", "step"]
         for prefix, fields in (("observation", spaces.fields), ("action", self._action_fields)):
             for field in fields:
-                self._columns += _element_names(".".join(map(str, (prefix, *field.path))), field.shape)
+                name = ".".join(map(str, (prefix, *field.path)))
+                self._columns += _summary_names(name, field) if field.items else _element_names(name, field.shape)
         self._columns += ["reward", "terminated", "truncated", "capped"]
         self._info_columns: dict[str, None] = {}
         self._moves: dict[int, tuple[int, list[str]]] = {}  # by episode, until their consequences come
@@ -115,3 +117,9 @@ def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:
     elif value is not None:
         text = str(value)
         yield name, f"'{text}" if text.startswith(_FORMULA_STARTS) else text  # or a spreadsheet would run it
+
+
+def _summary_names(name: str, field: Field) -> list[str]:
+    """Returns the columns of a set: the mean of each of its items' numbers, and their count."""
+    parts = (_element_names(".".join(map(str, (name, "mean", *item.path))), item.shape) for item in field.items)
+    return [*(column for part in parts for column in part), f"{name}.count"]

@@ -6,7 +6,7 @@ from relive.core.observation_spec import PAST_ACTIONS, ObservationSpec
 from relive.core.types import Arrays, Field, Latent
 from relive.nets.categories import ActionFeatures, OneHot
 from relive.nets.memory.traces import TRACES, Traces
-from relive.nets.normalization import STANDARD_SCORE_LIMIT, ImageNormalizer, ObservationNormalizer
+from relive.nets.scaling.normalization import STANDARD_SCORE_LIMIT, ImageNormalizer, ObservationNormalizer
 from relive.nets.sets import SetInputs
 
 

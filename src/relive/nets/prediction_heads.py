@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.core.types import NEGLIGIBLE_CHANCE, Array, Field
-from relive.nets.target_normalizer import TargetNormalizer
+from relive.nets.scaling.target_normalizer import TargetNormalizer
 from relive.ops.losses import binary_cross_entropy, squared_loss
 
 _STAYING_LOGIT = 3.0  # a new model expects a category to stay as it is

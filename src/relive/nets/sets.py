@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from relive.core.types import Array, Field, spans_of
 from relive.nets.categories import OneHot
-from relive.nets.normalization import ObservationNormalizer
+from relive.nets.scaling.normalization import ObservationNormalizer
 
 _HIDDEN = 64
 _POOLED = 32

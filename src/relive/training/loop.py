@@ -339,9 +339,9 @@ class Loop:
         if self.stopped != "stop_at":  # which validation may have reached before any training episode did
             self.notify(self._artifacts.warning())
         if not self.counters.updates:
-            self.notify(
-                "The run ended before its first update, so nothing was learned. Lengthen it, or lower warmup_steps."
-            )
+            agent = self.compiled.agent.settings
+            wait = "rollout_steps" if agent.learns_in_epochs else "batch_size" if agent.is_on_policy else "warmup_steps"
+            self.notify(f"The run ended before its first update, so nothing was learned. Lengthen it, or lower {wait}.")
         for key in (*self.settings.info_sum, *self.settings.info_last):
             if self.counters.episodes and f"info_{key}" not in self.actor.info_seen:
                 self.notify(missing_info_message(key))

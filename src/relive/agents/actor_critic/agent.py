@@ -26,7 +26,7 @@ from relive.exploration.base import Explorer
 from relive.exploration.branching import epsilon_greedy
 from relive.nets.actor_critic import Temperature
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import RewardNormalizer, ValueLimits
+from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
 

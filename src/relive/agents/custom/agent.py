@@ -21,7 +21,7 @@ from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
 from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import RewardNormalizer
+from relive.nets.scaling.normalization import RewardNormalizer
 from relive.nets.user_module import copied
 from relive.ops.sampling import unsquashed
 from relive.ops.td_targets import gather_action, masked_argmax

@@ -23,7 +23,8 @@ from relive.nets.categorical_support import Support
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
 from relive.nets.noisy import NoisyLinear, noise
-from relive.nets.normalization import RewardNormalizer, ValueLimits
+from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
+from relive.nets.scaling.value_offset import ValueOffset
 from relive.nets.user_module import copied
 from relive.ops.losses import huber_loss, squared_loss, td_error
 from relive.ops.td_targets import expected_value
@@ -82,6 +83,9 @@ class DQNAgent(Agent):
         if self.limits:
             self.networks.add_module("limits", self.limits)
             self.gamma.listeners.append(self.limits.set_gamma)
+        self.offset = ValueOffset() if settings.center_rewards else None
+        if self.offset:
+            self.networks.add_module("offset", self.offset)
         self._noisy = [layer for layer in self.networks.modules() if isinstance(layer, NoisyLinear)]
         self._heads = [head for head in self.networks.modules() if isinstance(head, ValueHead)]
         self.least_epsilon = NOISY_POLICY_EPSILON if self._noisy and settings.exploration == "epsilon" else 0.0
@@ -100,9 +104,8 @@ class DQNAgent(Agent):
         discount = batch.discount
         observation = self.inputs(batch.observation)
         next_observation = self.inputs(batch.next_observation)
-        scaled = dataclasses.replace(
-            batch, observation=observation, reward=self.scale(batch.reward), next_observation=next_observation
-        )
+        reward = self.scale(self.offset(batch.reward, discount) if self.offset else batch.reward)
+        scaled = dataclasses.replace(batch, observation=observation, reward=reward, next_observation=next_observation)
 
         with noise(self._noisy):
             reward, next_q_values = self._td_target(scaled)
@@ -113,7 +116,9 @@ class DQNAgent(Agent):
 
         target = reward + discount * head.mean(next_q_values)
         error = td_error(head.mean(head.estimate(taken.detach())), target)
-        metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(error)}
+        metrics = {"target": self._in_reward_units(target), "td_error": self.scale.undo(error)}
+        if self.offset:
+            self.offset.follow(self.scale.undo(target), discount, batch.weight)
         if batch.weight is not None:
             metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
         if self.settings.conservatism:
@@ -165,11 +170,14 @@ class DQNAgent(Agent):
         taus = self.head.taus(next(iter(observation.values())), are_drawn=False)
         return self.head.mean(self.head.estimate(network(observation, taus)))
 
+    def _in_reward_units(self, values: Tensor) -> Tensor:
+        return self.scale.undo(values) + self.offset.value if self.offset else self.scale.undo(values)
+
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
         values = self._values(self.online.eval(), self.inputs(observation))
         action = self.branches.argmax(values, observation.get(MASK))
-        return {"action": action, "values": self.scale.undo(self.branches.deviations(values, action))}
+        return {"action": action, "values": self._in_reward_units(self.branches.deviations(values, action))}
 
     def explore(self, observation: Observation) -> dict[str, Tensor]:
         with noise(self._noisy):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from relive.agents.dqn.settings import DQN
 from relive.nets.categorical_support import Support
-from relive.nets.normalization import RewardNormalizer
+from relive.nets.scaling.normalization import RewardNormalizer
 from relive.ops.distributional import categorical_projection, cross_entropy, quantile_loss
 
 

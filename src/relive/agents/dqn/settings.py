@@ -26,6 +26,11 @@ class DQN(NetworkSettings, EpsilonSettings):
 
     title: ClassVar[str] = "DQN and Rainbow"
 
+    center_rewards: bool = setting(
+        False,
+        "Reward centring: the network learns Q-values less their running mean. The policy's values stay the true ones.",
+        only_with={"head": ("scalar", "quantile", "implicit"), "clamp_targets": (False,)},
+    )
     double: bool = setting(
         True, "Double DQN: the online network selects the next action, and the target network evaluates it."
     )

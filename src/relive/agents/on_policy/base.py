@@ -13,7 +13,7 @@ from relive.envs.spaces import Spaces
 from relive.nets.actor_critic import PolicyNetwork
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import RewardNormalizer
+from relive.nets.scaling.normalization import RewardNormalizer
 from relive.ops.losses import squared_loss, td_error
 
 

@@ -14,7 +14,7 @@ from relive.exploration.base import Explorer
 from relive.exploration.epsilon_greedy import EpsilonGreedy
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import RewardNormalizer, ValueLimits
+from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
 from relive.ops.td_targets import gather_action, masked_argmax

@@ -106,4 +106,8 @@ class AgentSettings(
         if self.latent_goals and ((self.n_step > 1 and "n_step" in self.stated()) or self.hindsight is False):
             raise ReliveError("latent_goals relabels single steps, so it needs hindsight and n_step=1. Remove those.")
         if self.fresh and (name := next((one for one in _NEED_REPLAY if getattr(self, one)), None)):
+            if "fresh" in self.idle:
+                raise ReliveError(
+                    f"{name} cannot apply: it needs a replay buffer, and this agent is on-policy. Remove it."
+                )
             raise ReliveError(f"{name} cannot apply with fresh: it needs a replay buffer. Remove one of the two.")

@@ -20,6 +20,7 @@ SHAPING = (
     "quantiles",
     "noisy",
     "clamp_targets",
+    "center_rewards",
     "critics",
     "actor_hidden",
     "batch_norm",

@@ -7,7 +7,7 @@ from relive.core.observation_spec import MEMORY, ObservationSpec
 from relive.core.traces import IMAGE_CELLS, KEPT_SHARES, signal_width, traced_fields
 from relive.core.types import Field
 from relive.nets.categories import ActionFeatures, OneHot
-from relive.nets.normalization import ObservationNormalizer
+from relive.nets.scaling.normalization import ObservationNormalizer
 
 TRACES = "@traces"
 

@@ -26,7 +26,7 @@ from relive.nets.heads import precisely
 from relive.nets.inputs import Inputs
 from relive.nets.mlp import check_size, dense_layers
 from relive.nets.prediction_heads import Bits, Categories, Forecast, Numbers
-from relive.nets.target_normalizer import TargetNormalizer
+from relive.nets.scaling.target_normalizer import TargetNormalizer
 from relive.nets.user_module import Custom
 from relive.ops.losses import binary_cross_entropy, squared_loss
 

@@ -22,7 +22,7 @@ from relive.envs.potentials import Heuristic, StateIndex
 from relive.envs.spaces import Spaces
 from relive.nets.inputs import Inputs
 from relive.nets.mlp import dense_layers
-from relive.nets.target_normalizer import TargetNormalizer
+from relive.nets.scaling.target_normalizer import TargetNormalizer
 from relive.ops.losses import squared_loss
 from relive.replay.sampler import Sampler
 

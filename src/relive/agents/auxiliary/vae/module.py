@@ -19,7 +19,7 @@ from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.observations.images import is_picture
-from relive.nets.normalization import ImageNormalizer
+from relive.nets.scaling.normalization import ImageNormalizer
 from relive.nets.vae import Vae
 from relive.replay.sampler import Sampler
 

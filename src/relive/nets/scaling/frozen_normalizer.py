@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from relive.nets.inputs import Inputs
-from relive.nets.normalization import ImageNormalizer, ObservationNormalizer
+from relive.nets.scaling.normalization import ImageNormalizer, ObservationNormalizer
 
 
 class SteadyInputs(Inputs):

@@ -1,0 +1,1 @@
+"""Running statistics that keep observations, rewards and values at a size that a network can learn."""
