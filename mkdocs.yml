@@ -60,6 +60,7 @@ nav:
       - algorithms/dqn.md
       - algorithms/actor-critics.md
       - algorithms/on-policy.md
+      - algorithms/memory.md
       - algorithms/her.md
       - algorithms/images.md
       - algorithms/model-based.md

@@ -11,11 +11,11 @@ from small_runs import BARE, Run, refusal
 from toy_envs import Counter
 
 import relive
-from relive import DDPG, DQN, SAC, TD3, ReliveError
+from relive import DDPG, DQN, PPO, SAC, TD3, ReliveError
 from relive.settings.foreign_names import STABLE_BASELINES3
 from relive.training.settings import RunSettings
 
-EVERY_NAME = {*DQN.describe(), *relive.SAC.describe(), *relive.TD3.describe(), *RunSettings.describe()}
+EVERY_NAME = {name for kind in (DQN, SAC, TD3, PPO, RunSettings) for name in kind.describe()}
 
 
 @pytest.mark.parametrize(
