@@ -200,7 +200,7 @@ def test_a_large_batch_is_acted_on_in_chunks_with_the_same_result(settings):
         (Drift, dict(weights_every_steps=5), "cannot apply without actors"),
         (Drift, dict(ray_address="local"), "cannot apply without actors"),
         (Drift, dict(actors=1, actor_devices="gpu"), "cpu, cuda or cuda:N"),
-        (Drift, dict(agent="PPO"), "relive has no PPO. Leave the agent out"),
+        (Drift, dict(agent="TRPO"), "no agent TRPO. Use ppo"),
     ],
 )
 def test_what_cannot_be_distributed_is_refused(env, settings, words):

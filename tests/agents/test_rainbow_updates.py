@@ -172,7 +172,7 @@ def assert_agree(masked=False, weighted=False, executor="eager", **switches):
     replay_ratio |= {} if "optimizer" in switches else dict(adam_epsilon=0.01)
     layers = dict(hidden=(WIDTH, WIDTH), activation="tanh", layer_norm=False, normalize_observations=False)
     settings = sized(relive.DQN(**replay_ratio, **layers, **switches), steps=100, replay_rows=100)
-    obs_spec = ObservationSpec(fields_of(box(FEATURES)), ACTIONS, masked=masked)
+    obs_spec = ObservationSpec(fields_of(box(FEATURES)), (ACTIONS,), masked=masked)
     compiled = CompiledAgent(
         settings, Spaces(box(FEATURES), spaces.Discrete(ACTIONS), obs_spec), 0, executor, threads=1
     )

@@ -70,7 +70,7 @@ def test_progress_is_plain_lines_on_stderr_when_that_is_no_terminal():
         ("train CartPole-v1 --set self=1", "self"),
         ("train CartPole-v1 --set resume=true", "not a setting"),
         ("train CartPole-v1 --set encoder=Net", "file.py:Name"),
-        ("train CartPole-v1 --agent ppo", "relive has no PPO"),
+        ("train CartPole-v1 --agent MaskablePPO", "Use ppo"),
         ("train CartPole-v1 --config absent.toml", "absent.toml"),
         ("train CartPole-v1 --resume", "--out"),
         ("resume absent", "not a run folder"),

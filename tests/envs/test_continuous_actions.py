@@ -91,12 +91,9 @@ def test_an_infinite_bound_is_refused_with_a_remedy(high):
         spaces.Tuple([spaces.Box(-2, 2), spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]),
     ],
 )
-def test_mixed_actions_are_refused_with_a_wrapper_that_works(space, tmp_path):
-    with pytest.raises(relive.ReliveError, match="mixes discrete and continuous") as refusal:
-        train("run", Strict(space))
-    Path("one_box.py").write_text(str(refusal.value).partition("\n")[2])
+def test_mixed_actions_stay_in_their_space_and_cover_it(space):
     env = Strict(space)
-    train("run", env, wrappers=[f"{tmp_path}/one_box.py:OneBox"], validation=False, steps=150, hold_max_steps=1)
+    train("run", env, validation=False, steps=150, hold_max_steps=1, executor="eager")
     assert (np.ptp(env.taken, axis=0) > 0.8).all()
 
 
@@ -126,7 +123,7 @@ def test_the_spaces_choose_the_agent(env, agent):
         ("Pendulum-v1 --set dueling=true", "dueling is a setting of dqn, cql, not of sac, the agent for continuous"),
         ("CartPole-v1 --set critics=3", "critics is a setting of ddpg, td3, sac, iql, not of dqn"),
         ("Pendulum-v1 --set critcs=3", "critics"),
-        ("Pendulum-v1 --agent rainbow", "name sac, td3 or ddpg"),
+        ("Pendulum-v1 --agent rainbow", "name sac, td3, ddpg or ppo"),
         ("CartPole-v1 --agent sac --set action_noise=ou", "action_noise cannot apply: the actions"),
         ("Pendulum-v1 --set target_entropy_share=0.5", "are continuous"),
         ("Pendulum-v1 --set action_masks=true", "action_masks cannot apply"),
@@ -161,8 +158,11 @@ def test_ornstein_uhlenbeck_noise_fades_by_theta():
 
 def test_random_actions_come_in_their_scheduled_share_and_noise_has_its_size():
     epsilons = Schedule([(0, 0.8), (1000, 0.2)])
-    explorer = ActionNoiseExplorer(epsilons, 0, [1.0], 1, 4000, 0, lambda: 0.0, (0.0,), 0.1)
+    explorer = ActionNoiseExplorer(
+        epsilons, 0, [1.0], action_spec_of(spaces.Box(-1, 1)), 4000, 0, lambda: 0.0, (0.0,), 0.1
+    )
     outputs = {"center": np.full((4000, 1), np.arctanh(0.5)), "spread": np.zeros((4000, 1))}
+    outputs["action"] = np.tanh(outputs["center"])
     choices = explorer.choose(list(range(4000)), Counters(steps=500), lambda: outputs, None)
     random, noisy = ([action for _, action, explored in choices if explored == kind] for kind in (True, False))
     assert len(random) / 4000 == pytest.approx(0.5, abs=0.03)

@@ -223,7 +223,7 @@ def test_a_mask_by_element_allows_just_the_combinations_of_legal_choices():
     actions, parts = action_spec_of(spaces.MultiDiscrete([2, 3, 2])), ([1, 1], [0, 1, 1], [1, 0])
     allowed = [[0, 1, 0], [0, 2, 0], [1, 1, 0], [1, 2, 0]]
     for mask in (parts, np.concatenate(parts)):
-        assert actions.discrete[0].table[legal_actions(mask, actions)].tolist() == allowed
+        assert [actions.decode(index).tolist() for index in np.flatnonzero(legal_actions(mask, actions))] == allowed
 
 
 @pytest.mark.parametrize("form", [np.concatenate, np.stack])

@@ -188,9 +188,9 @@ def test_a_loss_that_is_not_finite_names_the_step_and_spoils_no_checkpoint():
         (spaces.Dict(), spaces.Discrete(2), "is empty"),
         (spaces.Discrete(10**9), spaces.Discrete(2), "1,000,000,000 categories"),
         (spaces.Dict({"a.b": box(), "a": spaces.Dict(b=box())}), spaces.Discrete(2), "same dotted name"),
-        (box(), spaces.MultiBinary(13), "8,192 combinations, and the limit is 4,096"),
-        (box(), spaces.MultiBinary(20_000), "combinations, and the limit is 4,096"),
-        (box(), spaces.Tuple([spaces.Discrete(2)]), "Make it one MultiDiscrete"),
+        (spaces.Sequence(spaces.Sequence(box())), spaces.Discrete(2), "a Sequence within a Sequence"),
+        (box(), spaces.MultiBinary(50_001), "100,002 choices in all, and the limit is 100,000"),
+        (box(), spaces.Sequence(spaces.Discrete(2)), "An action cannot be a Sequence"),
     ],
 )
 def test_a_space_that_cannot_be_used_is_refused(observations, actions, words):

@@ -17,7 +17,7 @@ from relive.engine.optimizers import RMSprop
 from relive.envs.spaces import Spaces, fields_of
 from relive.nets.heads import ValueHead
 from relive.ops.distributional import categorical_projection, cross_entropy, projection_by_pairs, quantile_loss
-from relive.ops.td_targets import masked_argmax, munchausen_bonus, soft_policy
+from relive.ops.td_targets import masked_argmax, soft_policy
 
 t = torch.tensor
 
@@ -64,7 +64,7 @@ def test_an_illegal_action_is_never_the_best_and_has_no_chance():
     assert masked_argmax(values, mask).tolist() == [0, 2]
     policy, scaled_logs = soft_policy(values, mask, 0.5)
     np.testing.assert_allclose(policy, [[1, 0, 0], [0.25, 0, 0.75]], rtol=1e-6)
-    assert munchausen_bonus(scaled_logs, t([2, 0]), 0.9, 1).tolist() == pytest.approx([-0.9, 0.45 * math.log(0.25)])
+    assert scaled_logs[1, [0, 2]].tolist() == pytest.approx([0.5 * math.log(0.25), 0.5 * math.log(0.75)])
 
 
 def test_the_dueling_mean_is_over_the_legal_actions():
@@ -79,7 +79,7 @@ def test_an_extra_loss_gets_the_same_values_from_the_network_under_a_mask():
     def gap(network, batch, values):
         return (network(batch.observation) - values).abs().max()
 
-    task = Spaces(box(2), spaces.Discrete(3), ObservationSpec(fields_of(box(2)), 3, masked=True))
+    task = Spaces(box(2), spaces.Discrete(3), ObservationSpec(fields_of(box(2)), (3,), masked=True))
     seen = {"observation": torch.ones(1, 2), MASK: t([[True, False, False]])}
     agent = build_agent(relive.DQN(extra_loss=gap), task)
     assert agent.loss(Batch(seen, t([0]), t([1.0]), t([0.5]), seen))[1]["extra_loss"] == 0

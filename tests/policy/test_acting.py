@@ -10,7 +10,7 @@ NO_ACTION = 9
 
 
 def test_a_state_continues_its_episode_in_any_row_and_is_never_changed():
-    obs_spec = ObservationSpec((Field("x", (), (), "float32"),), actions=NO_ACTION, history=3, past_actions=True)
+    obs_spec = ObservationSpec((Field("x", (), (), "float32"),), (NO_ACTION,), history=3, past_actions=True)
     inputs = {field.name: field.zeros(2) for field in obs_spec.seen}
     acting = ActingStep(obs_spec, inputs, lambda: {"action": inputs["x"].sum(1).astype(int)})
 

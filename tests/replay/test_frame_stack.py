@@ -67,7 +67,7 @@ def assert_seen(obs_spec, found, rows):
 @settings(quick, max_examples=50)
 @given(st.integers(2, 20), histories, st.integers(1, 25), st.integers(1, 5), st.integers(1, 3), st.booleans())
 def test_stacks_never_cross_an_episode_or_the_write_position(prioritized, capacity, moves, group, history, n, actions):
-    obs_spec = ObservationSpec(FIELDS, ACTIONS, history=history, past_actions=actions, masked=True)
+    obs_spec = ObservationSpec(FIELDS, (ACTIONS,), history=history, past_actions=actions, masked=True)
     buffer, naive = ReplayBuffer(obs_spec.stored, ACTION, capacity), Naive(capacity)
     buffer.allow_streams(3)
     priorities = PrioritizedSelector(buffer, history, alpha=1, floor=1e-6) if prioritized else None
@@ -97,7 +97,7 @@ def test_stacks_never_cross_an_episode_or_the_write_position(prioritized, capaci
 )
 def test_a_shift_is_a_crop_of_the_padded_stack_drawn_for_each_side(channels, dtype, history, most):
     field, naive = image("image", channels, dtype, (6, 7)), Naive(9)
-    obs_spec = ObservationSpec((field, LABEL), ACTIONS, history=history)
+    obs_spec = ObservationSpec((field, LABEL), (ACTIONS,), history=history)
     buffer = ReplayBuffer(obs_spec.stored, ACTION, 9)
     add(buffer, None, [naive.play("step", 0, 0, 0, False) for _ in range(6)])
     stored = buffer.observation["image"].copy()
@@ -125,7 +125,7 @@ def test_a_shift_is_a_crop_of_the_padded_stack_drawn_for_each_side(channels, dty
     ],
 )
 def test_a_lost_life_ends_a_return_on_request_but_never_the_history(ends, wanted):
-    obs_spec = ObservationSpec((LABEL,), ACTIONS, history=2)
+    obs_spec = ObservationSpec((LABEL,), (ACTIONS,), history=2)
     buffer, steps = ReplayBuffer(obs_spec.stored, ACTION, 9), Steps.empty(5, obs_spec.stored, ACTION)
     steps.flags[:], steps.reward[:] = [FIRST, 0, LOST_LIFE, 0, 0], [0, 1, 2, 4, 8]
     steps.observation["label"][:, 0] = range(5)
