@@ -150,7 +150,7 @@ def test_a_uniform_replay_enters_a_prioritized_one_whole(source):
         (dict(head="quantile", atoms=None, quantiles=11), "That run has head = categorical"),
         (dict(noisy=False), "That run has noisy = true"),
         (dict(history=3, atoms=5), "That run has history = 2, atoms = 11"),
-        (dict(warm_start_replay=True, action_masks=False), "other images or masks .* has action_masks = true"),
+        (dict(warm_start_replay=True, action_masks=False), "other fields .* has action_masks = true"),
     ],
 )
 def test_a_misfit_names_the_settings_that_differ(rich_source, changes, words):
