@@ -159,6 +159,7 @@ def test_a_misfit_names_the_settings_that_differ(rich_source, changes, words):
     assert not Path("run").exists()
 
 
+@pytest.mark.filterwarnings("error:This policy was trained with action masks")
 @pytest.mark.parametrize("name, kwargs, switch", [("image", "image", "pixels"), ("mask", "masked", "action_masks")])
 def test_a_run_from_before_images_and_masks_still_starts_another(name, kwargs, switch):
     settings = dict(env=Corridor, env_kwargs={kwargs: True}, hidden=8, steps=20, warmup_steps=None, validation=False)

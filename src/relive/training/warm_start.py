@@ -113,10 +113,9 @@ def _gives_same_values(compiled: CompiledAgent, policy: PolicyFile) -> bool:
     """Shapes alone do not show a changed activation."""
     fields, rng = policy.obs_spec.given, np.random.default_rng(1)
     observation = example_observation(fields, lambda field: field.examples(1, rng)[0])
-    mask = np.ones(policy.actions.count, bool) if policy.obs_spec.masked else None
 
     def outputs(one: Policy) -> Array:
-        one.act(observation, mask=mask)
+        one.act(observation, mask=np.ones(policy.actions.count, bool) if one._obs_spec.masked else None)
         return one._outputs["values" if policy.actions.is_discrete else "center"]
 
     ours, theirs = outputs(compiled.live_policy()), outputs(policy_from_graph(policy))
