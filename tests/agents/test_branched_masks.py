@@ -24,7 +24,7 @@ class Closing(Depot):
     ("agent", "actions", "settings"),
     [
         ("dqn", "branches", dict(dueling=True, munchausen=True)),
-        ("dqn", "branches", dict(dueling=True, memory="recurrent", memory_size=4, sequence_steps=4)),
+        ("dqn", "branches", dict(dueling=True, memory="recurrent", recurrent_size=4, sequence_steps=4)),
         ("sac", "mixed branches", {}),
     ],
 )

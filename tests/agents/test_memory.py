@@ -14,7 +14,7 @@ from relive.engine.pytree import map_leaves
 
 # The buffer wraps several times, and episodes are longer than a sequence and than a stream's share of it.
 WRAPPING = dict(steps=240, envs=3, replay_capacity=50, batch_size=24, updates_per_step=0.2, gamma=0.5, cut_n_step=False)
-RECURRENT = dict(memory="recurrent", memory_size=6, sequence_steps=6)
+RECURRENT = dict(memory="recurrent", recurrent_size=6, sequence_steps=6)
 STILL = dict(learning_rate=1e-12, normalize_observations=False)  # so that no stored state goes stale
 
 

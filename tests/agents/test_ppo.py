@@ -17,7 +17,7 @@ from relive.ops.losses import clipped_surrogate
 GAMMA, LAMBDA = 0.9, 0.8
 PLAIN = dict(warmup_steps=..., replay_capacity=..., gamma=GAMMA, gae_lambda=LAMBDA, normalize_rewards=False)
 # A stored recurrent state is by the weights of its time, so these stay as they are.
-STILL = dict(memory="recurrent", memory_size=6, sequence_steps=5, learning_rate=1e-12, normalize_observations=False)
+STILL = dict(memory="recurrent", recurrent_size=6, sequence_steps=5, learning_rate=1e-12, normalize_observations=False)
 
 
 def plain_gae(agent, steps):

@@ -31,7 +31,7 @@ def no_loss(network, batch, values):
         ("dqn", dict(actions="factored"), dict(action_branches=True, dyna=True), "as action_branches is on, but dyna"),
         ("dqn", {}, dict(memory="traces", dyna=True), "dyna cannot apply with memory=traces: it works on single steps"),
         ("dqn", {}, dict(memory="traces", network=OwnLayers, hidden=...), "the memory lies between the encoder and"),
-        ("dqn", {}, dict(memory="recurrent", memory_size=7), "memory_size must be even"),
+        ("dqn", {}, dict(memory="recurrent", recurrent_size=7), "recurrent_size must be even"),
         ("dqn", {}, dict(memory="traces", sequence_steps=8), "sequence_steps"),
         ("dqn", {}, dict(memory="recurrent", heuristic=lean_right), f"heuristic {SEQUENCES}"),
         ("dqn", {}, dict(memory="recurrent", extra_loss=no_loss), f"extra_loss {SEQUENCES}"),

@@ -241,7 +241,7 @@ def settings_of(switches):
     return settings
 
 
-RECURRENT, TRACES = dict(memory="recurrent", memory_size=6, sequence_steps=5, batch_size=10), dict(memory="traces")
+RECURRENT, TRACES = dict(memory="recurrent", recurrent_size=6, sequence_steps=5, batch_size=10), dict(memory="traces")
 ROLLOUTS = dict(
     rollout_steps=20, epochs=2, batch_size=10, warmup_steps=None, updates_per_step=None, replay_capacity=None
 )

@@ -491,7 +491,7 @@ RULES: tuple[Rule, ...] = (
         name="branches_noise",
         condition="the same, with `center_rewards` and without `memory=recurrent`",
         reason="Decay and larger batches keep the network from fitting the other branches' noise.",
-        values={"weight_decay": 1.5, "batch_size": 128, "updates_per_step": 0.25},
+        values={"weight_decay": 1.25, "batch_size": 128, "updates_per_step": 0.25},
         when=lambda agent, facts: agent.center_rewards and agent.memory != "recurrent",
         after="branches",
     ),

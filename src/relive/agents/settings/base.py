@@ -61,7 +61,7 @@ class AgentSettings(
         obs_spec = super().obs_spec(spaces, declared_layout)
         if self.memory == "none":
             return obs_spec
-        size = self.memory_size
+        size = self.recurrent_size
         if self.memory == "traces":
             size = traces_size(self.latent_obs_spec(obs_spec) if self.vae else obs_spec)
         return dataclasses.replace(obs_spec, memory=self.memory, memory_size=size)

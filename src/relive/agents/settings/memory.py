@@ -21,7 +21,7 @@ class MemorySettings(Settings):
     memory: Literal["none", "traces", "recurrent"] = setting(
         "none", "For partly observed tasks: traces are fixed summaries of the episode, and recurrent is a learned RNN."
     )
-    memory_size: int = setting(128, "The size of the recurrent state.", at_least=2, at_most=8192, only_with=_RECURRENT)
+    recurrent_size: int = setting(128, "The size of the recurrent state.", at_least=2, at_most=8192, only_with=_RECURRENT)
     sequence_steps: int = setting(
         64,
         "The length of the sequences in a batch, and so how far back gradients reach.",
@@ -35,8 +35,8 @@ class MemorySettings(Settings):
         """Raises ReliveError for settings that the memory cannot be combined with."""
         if self.memory == "none":
             return
-        if self.memory_size % 2:
-            raise ReliveError("memory_size must be even, as the state is pairs of numbers.")
+        if self.recurrent_size % 2:
+            raise ReliveError("recurrent_size must be even, as the state is pairs of numbers.")
         for name, reason in (_CLASHES | (_RECURRENT_CLASHES if self.memory == "recurrent" else {})).items():
             if (value := getattr(self, name, None)) is not None and value is not False:
                 raise ReliveError(f"{name} cannot apply with memory={self.memory}: {reason}. Remove one of the two.")

@@ -8,7 +8,7 @@ SHAPING = (
     "history",
     "history_actions",
     "memory",
-    "memory_size",
+    "recurrent_size",
     "action_branches",
     "hidden",
     "layer_norm",
