@@ -21,7 +21,9 @@ class MemorySettings(Settings):
     memory: Literal["none", "traces", "recurrent"] = setting(
         "none", "For partly observed tasks: traces are fixed summaries of the episode, and recurrent is a learned RNN."
     )
-    recurrent_size: int = setting(128, "The size of the recurrent state.", at_least=2, at_most=8192, only_with=_RECURRENT)
+    recurrent_size: int = setting(
+        128, "The size of the recurrent state.", at_least=2, at_most=8192, only_with=_RECURRENT
+    )
     sequence_steps: int = setting(
         64,
         "The length of the sequences in a batch, and so how far back gradients reach.",
