@@ -28,6 +28,7 @@ USUAL_CAPACITY = 1_000_000
 LONGEST_SIDE = 64
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many
 UNSIZED_DECAY_STEPS = 40_000  # for a schedule in steps, in a run that is limited by episodes
+SHORT_DECAY_STEPS = 20_000
 MOST_UNBRANCHED_ACTIONS = 256  # benchmarks/README.md has the measurement
 
 
@@ -49,6 +50,11 @@ def share_of_run(prefix: str, fraction: float, text: str) -> dict[str, Computed]
 def epsilon_decay_steps(agent: AgentSettings, facts: Facts) -> Any:
     """Returns a fifth of the run plus the warm-up, or in a short run ε would reach its floor before learning began."""
     return max(1, round(0.2 * facts.steps)) + (agent.warmup_steps or 0) if facts.steps else SKIP
+
+
+def short_epsilon_decay_steps(agent: AgentSettings, facts: Facts) -> Any:
+    """Returns SKIP, for the usual length, unless that is over SHORT_DECAY_STEPS."""
+    return SHORT_DECAY_STEPS if 0.2 * (facts.steps or 0) > SHORT_DECAY_STEPS else SKIP
 
 
 def sized_epsilon_schedules(agent: EpsilonSettings, facts: Facts) -> list[dict[str, Any]]:
@@ -207,11 +213,16 @@ def why_no_branches(agent: AgentSettings) -> str:
     return "head=categorical cannot add its outputs up. Use head=quantile" if is_categorical else ""
 
 
+def learns_online_from_vectors(agent: AgentSettings, facts: Facts) -> bool:
+    """Returns whether it learns online from a replay buffer, with no images, goals or paper's preset."""
+    return not (facts.is_paper or facts.is_offline or agent.fresh or agent.pixels or agent.hindsight)
+
+
 def learns_plain_branches(agent: AgentSettings, facts: Facts) -> bool:
     """Returns whether a Q-learner has branches, learns online from a replay buffer, and reads no images."""
     discrete = facts.spaces.actions.discrete
     has_branches = bool(agent.action_branches and discrete and len(discrete.counts) > 1)
-    return has_branches and not (facts.is_paper or facts.is_offline or agent.fresh or agent.pixels or agent.hindsight)
+    return has_branches and learns_online_from_vectors(agent, facts)
 
 
 def can_center_rewards(agent: AgentSettings, facts: Facts) -> Any:

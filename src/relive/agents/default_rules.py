@@ -414,8 +414,20 @@ RULES: tuple[Rule, ...] = (
         name="recurrent",
         condition="`memory=recurrent`, off-policy",
         reason="A batch needs several sequences, so updates are larger and fewer.",
-        values={"batch_size": 512, "updates_per_step": 0.1, "tau": 0.05, "hindsight": False, "counterfactual": False},
+        values={"batch_size": 256, "updates_per_step": 0.1, "tau": 0.05, "hindsight": False, "counterfactual": False},
         when=lambda agent, facts: agent.memory == "recurrent" and not agent.fresh,
+    ),
+    Rule(
+        name="recurrent_dqn",
+        condition="the same, for DQN learning online from vectors, without a paper's preset",
+        reason="A memory's errors are small beside the values, and it learns from episodes that are played well.",
+        values={
+            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
+            "epsilon_decay_steps": Computed("the usual length, at most 20,000", values.short_epsilon_decay_steps),
+        },
+        when=values.learns_online_from_vectors,
+        agents=(DQN,),
+        after="recurrent",
     ),
     Rule(
         name="on_policy",
@@ -474,7 +486,7 @@ RULES: tuple[Rule, ...] = (
         when=lambda agent, facts: facts.spaces.actions.is_discrete,
         after="goals",
     ),
-    # Images
+    # Values that are noisy sums
     Rule(
         name="branches",
         condition="DQN with `action_branches`, learning online from vectors, without goals or a paper's preset",
@@ -495,6 +507,30 @@ RULES: tuple[Rule, ...] = (
         when=lambda agent, facts: agent.center_rewards and agent.memory != "recurrent",
         after="branches",
     ),
+    Rule(
+        name="sets",
+        condition="an observation with a set, learning online, without images, goals or a paper's preset",
+        reason="An update encodes every item, so updates are fewer.",
+        values={"updates_per_step": 0.25},
+        when=lambda agent, facts: (
+            any(field.items for field in facts.spaces.fields) and values.learns_online_from_vectors(agent, facts)
+        ),
+    ),
+    Rule(
+        name="sets_noise",
+        condition="the same, for DQN without `memory=recurrent`",
+        reason="The items that come next are partly chance, which makes the TD targets noisy, as with branches.",
+        values={
+            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
+            "n_step": 1,
+            "epsilon_end": 0.1,
+            "weight_decay": 0.3,
+        },
+        when=lambda agent, facts: agent.memory != "recurrent",
+        agents=(DQN,),
+        after="sets",
+    ),
+    # Images
     Rule(
         name="atari",
         condition="a preprocessed Atari game",
