@@ -61,7 +61,10 @@ def test_the_run_resumes(sample):
         np.testing.assert_allclose(values, json.loads((sample / "values_at_400.json").read_text()), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["data_alone_3", "players_3", "actors_3", "model_3", "vae_3", "knowledge_3"])
+@pytest.mark.parametrize(
+    "name",
+    ["data_alone_3", "players_3", "actors_3", "model_3", "vae_3", "knowledge_3", "recurrent_4", "ppo_4", "spaces_4"],
+)
 def test_every_other_kind_of_run_resumes(name):
     shutil.copytree(FOLDER / name / "run", "run")
     notices = resume("run", steps=70)

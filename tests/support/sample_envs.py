@@ -57,6 +57,26 @@ class Slider(gym.Env):
         return -(np.abs(achieved - desired)[..., 0] > 0.15).astype(float)
 
 
+class Tray(gym.Env):
+    """A set of up to three numbers, and an action with 15,625 combinations."""
+
+    action_space = gym.spaces.MultiDiscrete([5] * 6)
+    observation_space = gym.spaces.Sequence(gym.spaces.Box(0, 1, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        reward, self.time = float((action == len(self.items)).mean()), self.time + 1
+        return self.observe(), reward, False, self.time == 11, {}
+
+    def observe(self):
+        self.items = tuple(self.np_random.random((self.np_random.integers(4), 1), np.float32))
+        return self.items
+
+
 def events(env, observation, info):
     return {"is_far": observation.argmax() >= 3}
 
