@@ -16,7 +16,7 @@ from helpers import command, quick_flags, quick_train
 
 from relive.builder.config import parse_assignments
 from relive.experiments.sweep.plan import make_plan, parse_grid
-from relive.reporting.sweep_index import SweepFolder
+from relive.reporting.sweep_index import Plan, SweepFolder
 
 GAME = """
 import atexit, os, subprocess, sys, time
@@ -318,3 +318,9 @@ def test_results_from_before_the_environment_was_edited_are_not_passed_off_as_ne
     refused = start("--out", first)
     assert (refused.status, "the source of Game" in refused.err) == (2, True)
     assert folder(start("--max-minutes", 1e-9)) != first
+
+
+def test_only_an_earlier_sweep_implies_the_joint_head():
+    runs = {"1_seed=0": {"agent": "dqn", "seed": 0, "env": "CartPole-v1"}}
+    assert Plan([], runs).settings("1_seed=0") == runs["1_seed=0"]
+    assert Plan([], runs, format=3).settings("1_seed=0")["action_branches"] is False

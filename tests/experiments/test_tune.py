@@ -91,7 +91,7 @@ def test_a_winner_by_luck_is_not_kept(returns):
     done = command(*SEARCH, "--trials", 3)
     assert (done.json["chosen"], done.status) == (0, 0)
     assert done.json["winner"]["trial"] > 0
-    assert best_settings(done) == {"format": 3, "agent": "dqn", "env": "CartPole-v1", "steps": 1000}
+    assert best_settings(done) == {"format": 4, "agent": "dqn", "env": "CartPole-v1", "steps": 1000}
     seeds = [run["seed"] for run in json.loads(Path("runs/tune_1/runs/sweep.json").read_text())["runs"].values()]
     assert sorted(seeds) == [0, 1, 2, *sorted(2 * [*range(10**6, 10**6 + 3)]), *range(2 * 10**6, 2 * 10**6 + 3)]
 

@@ -8,6 +8,7 @@ from helpers import command
 
 from relive import ReliveError
 from relive.builder.config import configure, read_config
+from relive.settings.toml import toml_text
 
 TEXT = '# réglages\nenv = "CartPole-v1"\nsteps = 100000\nlearning_rate = 0.0005\ndouble = false\nhidden = [64, 32]\n'
 
@@ -117,3 +118,8 @@ def test_paths_with_spaces_and_accents_are_found_beside_the_file():
 def test_a_config_that_is_no_file_is_refused(path, words):
     with pytest.raises(ReliveError, match=words):
         read_config(path)
+
+
+def test_only_a_file_of_an_earlier_format_implies_the_joint_head():
+    assert configured(toml_text({"A search's best": {"env": "CartPole-v1"}}, {})).agent.action_branches is None
+    assert configured('format = 3\nenv = "CartPole-v1"').agent.action_branches is False

@@ -15,7 +15,7 @@ from relive.core.types import State
 _PANEL_NOT_YET_SIZED = 2560  # validation's largest panel, which it shrinks once it has seen an episode
 
 # What a config.toml or a sweep of each format meant by saying nothing, where these are now automatic.
-UNSAID: dict[int, State] = {3: {"action_branches": False}}
+UNSAID: dict[int, State] = {4: {}, 3: {"action_branches": False}}
 UNSAID[2] = UNSAID[3] | {"hindsight": False, "success_rate": False, "logic_keys": [], "counterfactual": False}
 UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 

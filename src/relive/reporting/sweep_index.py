@@ -16,7 +16,7 @@ from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder
 from relive.reporting.sweep_changes import task_changes
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)

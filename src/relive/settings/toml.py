@@ -14,7 +14,7 @@ from relive.core.import_paths import UNNAMED
 from relive.core.migrations import UNSAID, upgraded_config
 from relive.settings.convert import parse_literal
 
-FORMAT = 3
+FORMAT = 4
 
 # Strings and comments come first, so that the words are matched only outside them.
 _PYTHON_WORDS = re.compile(
