@@ -89,10 +89,19 @@ def test_a_nested_mask_of_branches_is_laid_out_in_the_order_of_the_space():
     assert not spec.allows_any(legal_actions((None, {"lanes": ([0, 0], [1, 1, 1])}, None), spec))
 
 
-@pytest.mark.parametrize("mask", [{"machine": [1, 1]}, {"machines": [1, 1, 0]}, {"machine": [1, 0.5, 0]}, {}])
+@pytest.mark.parametrize("mask", [{"machine": [1, 1]}, {"machine": [1, 0.5, 0]}, {}])
 def test_a_malformed_nested_mask_is_refused(mask):
     with pytest.raises(ReliveError, match="needs true or false for each"):
         legal_actions(mask, action_spec_of(MIXED))
+
+
+def test_a_misspelt_part_of_a_mask_is_refused_rather_than_left_all_legal():
+    spec = action_spec_of(spaces.Dict(plant=MIXED, lane=spaces.Discrete(2)))
+    assert legal_actions({"lane": [1, 0], "plant": {"speed": None, "machine": [1, 1, 0]}}, spec).sum() == 8
+    with pytest.raises(ReliveError, match=r"part 'plants', but the action's are 'plant', 'lane'\."):
+        legal_actions({"lane": [1, 0], "plants": {"machine": [1, 1, 0]}}, spec)
+    with pytest.raises(ReliveError, match=r"part 'plant\.machines', but"):
+        legal_actions({"plant": {"machines": [1, 1, 0]}}, spec)
 
 
 @pytest.mark.parametrize("space", SPACES, ids=str)

@@ -32,6 +32,7 @@ def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
     discrete = actions.discrete
     assert discrete
     counts = discrete.counts
+    _check_keys(mask, [field.path for field in actions.fields], what)
     mask = _unnested(mask, discrete)
     parts = _parts(mask, counts)
     marks = as_numbers(mask if parts is None else np.concatenate(parts))
@@ -53,6 +54,19 @@ def legal_actions(mask: Any, actions: ActionSpec, what: str = "mask") -> Array:
         return legal
     joint: Array = functools.reduce(np.logical_and.outer, np.split(legal, np.cumsum(counts)[:-1]))
     return joint.ravel()
+
+
+def _check_keys(mask: Any, paths: list[tuple[str | int, ...]], what: str, above: str = "") -> None:
+    """Raises ReliveError for a key that names no part of the action. A misspelt part would count as all legal."""
+    if not paths[0] or not isinstance(mask, Mapping | tuple | list):
+        return
+    keys = dict.fromkeys(path[0] for path in paths)
+    for key, inner in mask.items() if isinstance(mask, Mapping) else zip(range(len(keys)), mask, strict=False):
+        if key in keys:
+            _check_keys(inner, [path[1:] for path in paths if path[0] == key], what, f"{above}{key}.")
+        elif isinstance(mask, Mapping):
+            known = ", ".join(f"'{above}{one}'" for one in keys)
+            raise ReliveError(f"{what} has a part '{above}{key}', but the action's are {known}. Use those names.")
 
 
 def _unnested(mask: Any, discrete: DiscreteActions) -> Any:
