@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from brief_checks import shorten_checks  # noqa: F401
 from gymnasium import spaces
 from small_runs import Run, refusal, small
 from switches import Depot
@@ -57,6 +58,16 @@ def test_a_malformed_set_is_refused_by_name(value, words):
 
 def test_a_training_that_passes_max_items_stops_with_the_remedy():
     assert "start a run with a higher max_items" in refusal(Depot, env_kwargs=dict(items=True), max_items=4)
+
+
+@pytest.mark.usefixtures("brief_check")
+def test_a_check_finds_a_set_that_passes_max_items():
+    def found(max_items):
+        result = relive.check(Depot, env_kwargs=dict(items=True), max_items=max_items)
+        return [problem.message for problem in result.problems if problem.kind == "too_many_items"]
+
+    assert found(4) == ["jobs held 5 items, but max_items is 4."]
+    assert not found(5)
 
 
 @pytest.mark.parametrize("settings", [{}, dict(memory="traces", history=2)], ids=str)

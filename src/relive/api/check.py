@@ -30,6 +30,7 @@ _OBSERVATION_SETTINGS = (
     "resize",
     "round_images",
     "history",
+    "max_items",
 )
 _APPLICABLE = (*ENV_SETTINGS, *_OBSERVATION_SETTINGS, "agent", "seed", "info_sum", "info_last")
 _NO_PROBLEMS = "No problems found."
@@ -135,7 +136,7 @@ def _check(config: Config) -> CheckResult:
         if isinstance(env, RewardMachineWrapper) and rollout.steps and (unseen := env.unseen_events()):
             notices.append(f"These events never happened in random play; check their names: {', '.join(unseen)}.")
         return CheckResult(
-            problems=checks.problems(rollout),
+            problems=checks.problems(rollout, config.agent.max_items),
             notes=[*notices, *checks.notes(rollout)],
             agent=config.agent_title,
             observation_space=str(env_batch.spaces.observation_space),

@@ -15,15 +15,25 @@ SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
 _FEWEST_STEPS = 1000  # to say that something never happens
 
 
-def problems(rollout: CheckRollout) -> list[Problem]:
+def problems(rollout: CheckRollout, max_items: int) -> list[Problem]:
     """Returns every problem that the rollout shows."""
     normalizers = [Problem("stateful_wrapper", *texts) for texts in running_normalizers(rollout.env_batch.envs[0])]
-    found = [*rollout.faults.values(), *normalizers]
+    found = [*rollout.faults.values(), *normalizers, *_set_problems(rollout, max_items)]
     if rollout.is_complete:
         if not normalizers:  # whose statistics would make any repeat differ
             found += _determinism_problems(rollout)
         found += [*_episode_end_problems(rollout), *_signal_problems(rollout), *_speed_problems(rollout)]
     return found
+
+
+def _set_problems(rollout: CheckRollout, max_items: int) -> Iterator[Problem]:
+    for name, most in rollout.most_items.items():
+        if most > max_items:
+            yield Problem(
+                "too_many_items",
+                f"{name} held {most:,} items, but max_items is {max_items:,}.",
+                "Set max_items to the most that it can ever hold. Training stops on more.",
+            )
 
 
 def _first_difference(one: list[bytes], other: list[bytes]) -> int | None:

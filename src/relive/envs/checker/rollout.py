@@ -79,6 +79,7 @@ class CheckRollout:
         self.endings: list[Ending] = []
         self.has_reward = False
         self.info_seen: set[str] = set()
+        self.most_items = {field.name: 0 for field in env_batch.spaces.fields if field.items}  # in each set
         self.varies = np.zeros(sum(field.size for field in env_batch.spaces.fields), bool)  # for each element
         self.longest_traces: list[Array] = []  # [length, elements]: what was acted on, in the longest episodes
         # The fingerprints of short rollouts: one, its repeat, one with other actions, and one with other seeds.
@@ -241,6 +242,8 @@ class CheckRollout:
                     self._record_fault("outside_space", _with_step(str(error), number), remedy)
             else:
                 self._check_bounds(writer.fields[0].name, number)
+        for name, most in self.most_items.items():
+            self.most_items[name] = max(most, int(self._arrays[name][0, -1]))
         return np.concatenate([array.ravel() for array in self._arrays.values()], dtype=np.float64)
 
     def _check_bounds(self, name: str, number: int) -> None:
