@@ -7,7 +7,8 @@ import pytest
 from helpers import read_rows
 from run_tools import Drift, checkpoint, contents, differences, resume, train, train_until, weights
 from sample_envs import Corridor
-from switches import Scene
+from small_runs import Run, small
+from switches import Depot, Scene
 
 import relive
 from relive.core.files import load_state
@@ -247,3 +248,11 @@ def test_a_live_warm_start_keeps_its_sources_masks():
     only_last = np.arange(env.action_space.n) == env.action_space.n - 1
     with relive.Online(env.observation_space, env.action_space, warm_start="source", out="run", report=False) as live:
         assert live.act(env.reset(seed=0)[0], mask=only_last)[0] == env.action_space.start + env.action_space.n - 1
+
+
+@pytest.mark.parametrize("settings", [{}, dict(memory="recurrent", recurrent_size=4, max_items=70)], ids=str)
+def test_a_policy_file_alone_gives_its_centring_memory_and_max_items(settings):
+    given = dict(env_kwargs=dict(actions="branches", items=True), steps=10)
+    shutil.copy(Run(Depot, **given | settings).result.run / "policy.safetensors", "alone.safetensors")
+    agent = relive.Training(Depot, warm_start="alone.safetensors", **small(**given))._loop.compiled.settings
+    assert {name: getattr(agent, name) for name in ("center_rewards", *settings)} == {"center_rewards": True} | settings

@@ -43,7 +43,7 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
     layers = Layers(config.agent, config.sources)
     policy = source_policy(run) if is_new and run.warm_start is not None else None
     if policy:
-        layers = with_source_settings(layers, run)
+        layers = with_source_settings(layers, run, policy)
     pretrained = PretrainedModules(layers.settings, is_new)
     layers = pretrained.with_needs(layers, env_batch.spaces)
 

@@ -26,9 +26,9 @@ def with_source_agent(config: Config) -> Config:
     return configure(base, given | {"agent": name}).with_agent_source(WARM_START)
 
 
-def with_source_settings(layers: Layers[AgentSettings], run: RunSettings) -> Layers[AgentSettings]:
+def with_source_settings(layers: Layers[AgentSettings], run: RunSettings, policy: PolicyFile) -> Layers[AgentSettings]:
     """Returns the layers over the source run's network, discount and scales."""
-    stored = source_config(run)
+    stored = source_config(run) or _shown_by(policy)
     agent = layers.settings
     try:
         theirs = {
@@ -40,6 +40,17 @@ def with_source_settings(layers: Layers[AgentSettings], run: RunSettings) -> Lay
     # Twice, as one may apply only once a later one is set. So only the second time's drops count.
     first = layers.over(WARM_START, differing)
     return Layers(first.settings, Sources(first.sources.by_name, layers.sources.dropped)).over(WARM_START, differing)
+
+
+def _shown_by(policy: PolicyFile) -> State:
+    """Returns the settings that a policy file shows without its run's config."""
+    obs_spec = policy.obs_spec
+    shown: State = {"memory": obs_spec.memory, "center_rewards": "offset.value" in policy.weights}
+    if obs_spec.memory == "recurrent":
+        shown["recurrent_size"] = obs_spec.memory_size
+    if obs_spec.max_items:
+        shown["max_items"] = obs_spec.max_items
+    return shown
 
 
 def source_config(settings: RunSettings) -> State:
