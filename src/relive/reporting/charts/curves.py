@@ -32,6 +32,7 @@ _TITLES = {
     "actor_loss": "Actor's loss",
     "actor_gradient_norm": "Actor's gradient norm",
     "entropy": "Policy's entropy",
+    "approx_kl": "KL divergence from the rollout's policy",
     "importance_ratio": "Importance ratio, for the actors' lag",
     "conservative_gap": "Conservative gap: Q over the dataset action's",
     "imitation_error": "Actor's distance from the dataset's actions",
