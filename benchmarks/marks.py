@@ -1,6 +1,9 @@
 """Trains on problems with known optima, and prints each run's mark: 0 for the obvious rule and 1 for the best policy.
 
-python benchmarks/marks.py [PROBLEM...] [--seeds N...] [--steps N] [--set NAME=VALUE]...
+python benchmarks/marks.py PROBLEM_OR_GROUP... [--seeds N...] [--steps N] [--set NAME=VALUE]... [--peer]
+
+The groups are spaces, boundary, yardstick, held-out-spaces and held-out. Do not tune on the last two.
+With --peer it trains Stable-Baselines3's default PPO, with normalisation; MaskablePPO where there are masks.
 """
 
 import argparse
@@ -12,35 +15,46 @@ import time
 from pathlib import Path
 
 import numpy as np
+from problems import PROBLEMS
+from problems.held_out import HELD_OUT
+from problems.held_out_spaces import HELD_OUT_SPACES
 from problems.spaces import Handshake, Staffing, Warehouse, Workshop
 
-import relive
-
-USUAL = {
-    "warehouse": Warehouse,
-    "warehouse-masked": functools.partial(Warehouse, masked=True),
-    "workshop": Workshop,
-    "staffing": Staffing,
+GROUPS = {
+    "spaces": {
+        "warehouse": Warehouse,
+        "warehouse-masked": functools.partial(Warehouse, masked=True),
+        "workshop": Workshop,
+        "staffing": Staffing,
+    },
+    "boundary": {
+        f"{name}-{4**parts}": functools.partial(make, parts, *sizes)
+        for parts in range(3, 7)
+        for name, make, sizes in (("warehouse", Warehouse, [4]), ("handshake", Handshake, []))
+    },
+    "yardstick": PROBLEMS,
+    "held-out-spaces": HELD_OUT_SPACES,
+    "held-out": HELD_OUT,
 }
-# For the boundary between one joint head and branches.
-PROBLEMS = USUAL | {
-    f"{name}-{4**parts}": functools.partial(make, parts, *sizes)
-    for parts in range(2, 7)
-    for name, make, sizes in (("warehouse", Warehouse, [4]), ("handshake", Handshake, []))
-}
-EPISODES = 100
+MAKERS = {name: make for group in GROUPS.values() for name, make in group.items()}
 
 
 def mean_return(env, act, start=lambda: None):
     """On the same episodes for every policy."""
-    total = 0.0
-    for episode in range(EPISODES):
+    total, episodes = 0.0, getattr(env, "EPISODES", 100)
+    for episode in range(episodes):
         start()
         (observation, info), is_over = env.reset(seed=10**6 + episode), False
         while not is_over:
-            observation, reward, terminated, truncated, info = env.step(act(observation, info))
-            total, is_over = total + reward, terminated or truncated
-    return total / EPISODES
+            observation, reward, terminated, truncated, info = env.step(act(observation, info.get("action_mask")))
+            total, is_over = total + info.get("expected_reward", reward), terminated or truncated
+    return float(total / episodes)
+
+
+@functools.cache
+def rule_and_best(name):
+    env = MAKERS[name]()
+    return [mean_return(env, lambda seen, _, one=one: one(seen)) for one in (env.rule, env.best)]
 
 
 def changed_by_shuffling(env, policy):
@@ -53,16 +67,44 @@ def changed_by_shuffling(env, policy):
     return changed
 
 
-def measure(name, seed, steps, settings):
-    env, started = PROBLEMS[name](), time.process_time()
+def train_relive(make, seed, steps, settings):
+    import relive
+
     with tempfile.TemporaryDirectory() as folder:
         limits = dict(steps=steps, seed=seed, threads=1, report=False, progress=False)
-        policy = relive.train(PROBLEMS[name], out=Path(folder, "run"), **limits | settings).policy
+        return relive.train(make, out=Path(folder, "run"), **limits | settings).policy
+
+
+class Peer:
+    def __init__(self, make, seed, steps):
+        import torch
+        from sb3_contrib import MaskablePPO
+        from stable_baselines3 import PPO
+        from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+        torch.set_num_threads(1)
+        env = make()
+        is_masked = "action_mask" in env.reset(seed=seed)[1]
+        env.action_masks = lambda: np.array(env.info()["action_mask"], bool)
+        self.scaler = VecNormalize(DummyVecEnv([lambda: env]), norm_obs=bool(env.observation_space.shape))
+        self.model = (MaskablePPO if is_masked else PPO)("MlpPolicy", self.scaler, seed=seed, device="cpu").learn(steps)
+
+    def reset(self):
+        pass
+
+    def act(self, observation, mask):
+        masks = {} if mask is None else {"action_masks": np.array(mask, bool)}
+        return self.model.predict(self.scaler.normalize_obs(np.asarray(observation)), deterministic=True, **masks)[0]
+
+
+def measure(name, seed, steps, settings, is_peer=False):
+    make, started = MAKERS[name], time.process_time()
+    policy = Peer(make, seed, steps) if is_peer else train_relive(make, seed, steps, settings)
     row = {"problem": name, "seed": seed, "seconds": round(time.process_time() - started), **settings}
-    rule, best = (mean_return(env, lambda seen, _, one=one: one(seen)) for one in (env.rule, env.best))
-    ours = mean_return(env, lambda seen, info: policy.act(seen, mask=info.get("action_mask")), policy.reset)
-    row |= {"rule": round(rule, 2), "best": round(best, 2), "mark": round((ours - rule) / (best - rule), 3)}
-    return row | ({"changed_by_shuffling": changed_by_shuffling(env, policy)} if name == "staffing" else {})
+    rule, best = rule_and_best(name)
+    ours = mean_return(make(), lambda seen, mask: policy.act(seen, mask=mask), policy.reset)
+    row["mark"] = round((ours - rule) / (best - rule), 3)
+    return row | ({"changed_by_shuffling": changed_by_shuffling(make(), policy)} if name == "staffing" else {})
 
 
 def parsed_settings(texts):
@@ -75,13 +117,19 @@ def parsed_settings(texts):
     return {name: value(text) for name, _, text in (one.partition("=") for one in texts)}
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("problems", nargs="*", default=list(USUAL))
+    parser.add_argument("problems", nargs="+", choices=[*GROUPS, *MAKERS], metavar="PROBLEM_OR_GROUP")
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--peer", action="store_true")
     arguments = parser.parse_args()
-    for problem in arguments.problems:
+    settings = parsed_settings(arguments.set)
+    for name in (name for given in arguments.problems for name in GROUPS.get(given, [given])):
         for seed in arguments.seeds:
-            print(json.dumps(measure(problem, seed, arguments.steps, parsed_settings(arguments.set))), flush=True)
+            print(json.dumps(measure(name, seed, arguments.steps, settings, arguments.peer)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

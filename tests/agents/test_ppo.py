@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 from diaries import Diary, step_through, watch_updates
+from gymnasium import spaces
 from small_runs import Run, refusal
 from switches import Depot
 from torch import distributions
 
+import relive
 from relive.core.observation_spec import MASK
 from relive.engine.pytree import map_leaves
 from relive.ops.losses import clipped_surrogate
@@ -164,3 +166,19 @@ def test_the_loss_and_its_gradient_are_those_of_plain_pytorch(depot, monkeypatch
 )
 def test_a_rollout_that_does_not_fit_is_refused(settings, words):
     assert words in refusal(Depot, "ppo", **PLAIN | settings)
+
+
+def test_online_steps_do_not_move_the_normalizers_within_a_rollout():
+    small = dict(rollout_steps=8, batch_size=4, epochs=1, hidden=4, report=False, tensorboard=False)
+    with relive.Online(spaces.Box(-99, 99, (1,)), spaces.Discrete(2), "ppo", auto_learn=False, **small) as agent:
+        normalizer = agent._run.loop.compiled.agent.inputs.parts[0]
+
+        def centre_after(values):
+            for value in values:
+                agent.reward(agent.act([value])[1], 1.0)
+            assert agent.learn(1) == 1
+            return normalizer.center.item()
+
+        assert centre_after([1] * 9) == 1
+        assert centre_after([11] * 9) == 1  # the old log-probabilities of this update are by the first centre
+        assert centre_after([]) == 6

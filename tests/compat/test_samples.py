@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -130,7 +131,8 @@ def test_a_saved_search_and_its_sweep_go_on():
     shutil.copytree(FOLDER / "tune_3", "search")
     done = command(*SEARCH, "--out", "search", "--json")
     assert done.json["trials"] == json.loads((FOLDER / "tune_3/tune.json").read_text())["trials"]
-    assert Path("search/best.toml").read_text() == (FOLDER / "tune_3/best.toml").read_text()
+    best, before = (tomllib.loads((folder / "best.toml").read_text()) for folder in (Path("search"), FOLDER / "tune_3"))
+    assert best == before | {"format": FORMAT}
     assert command("train", "--config", "search/best.toml", "--json").json["steps"] == 60
 
 

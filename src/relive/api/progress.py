@@ -126,6 +126,8 @@ class ProgressDisplay:
             "validation_return": "validation",
             "validation_success": "success",
         }
+        if not metrics.get("epsilon"):
+            del labels["epsilon"]
         labels |= {f"info_{key}_mean100": key for key in (*settings.info_sum, *settings.info_last)}
         scores = [f"{label} {number(metrics[name])}" for name, label in labels.items() if name in metrics]
         return _Status(fraction, "  ".join(counts), "  ".join(scores))

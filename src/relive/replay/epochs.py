@@ -38,6 +38,9 @@ class EpochSelector(Selector):
         self._done = 0  # of this rollout's updates
         self._is_one_pass = False
 
+    def is_mid_rollout(self, counters: Counters) -> bool:
+        return counters.updates % self._updates > 0
+
     def begin_updates(self, counters: Counters, due: int) -> None:
         self._done = counters.updates % self._updates
 

@@ -22,6 +22,10 @@ class Selector(SamplerPart):
         """Itself, or the selector that it builds on."""
         return [self]
 
+    def is_mid_rollout(self, counters: Counters) -> bool:
+        """Returns whether the next update relies on numbers that were computed for an earlier one."""
+        return False
+
     def begin_updates(self, counters: Counters, due: int) -> None:
         """Called before a run of updates, with the number that are due."""
 

@@ -44,8 +44,9 @@ class Learner:
         due = self.replay_ratio.updates_due(counters, episode_ended)
         if due <= 0 or not self.buffer.transitions:
             return
-        self.compiled.agent.prepare()
-        self.compiled.engine.publish()
+        if not self.sampler.selector.is_mid_rollout(counters):
+            self.compiled.agent.prepare()
+            self.compiled.engine.publish()
         self.sampler.selector.begin_updates(counters, due)
         self.executor.run(min(most, due), counters)
 

@@ -178,10 +178,10 @@ class DQN(NetworkSettings, EpsilonSettings):
 
     def check_actions(self, spaces: "Spaces") -> None:
         if not spaces.actions.is_discrete:
+            binning = f" To choose among evenly spaced values instead, add: {as_setting('wrappers', DISCRETIZE)}"
             raise ReliveError(
-                f"The action space is {spaces.action_space}, and a Q-learner takes only discrete "
-                "actions. Leave the agent out, or name sac, td3, ddpg or ppo. To choose among evenly spaced "
-                f"values of a Box instead, add: {as_setting('wrappers', DISCRETIZE)}"
+                f"The action space is {spaces.action_space}, and a Q-learner takes only discrete actions. "
+                f"Leave the agent out, or name sac, td3, ddpg or ppo.{binning if spaces.action_space.shape else ''}"
             )
 
     def has_own_layers(self) -> bool:

@@ -100,6 +100,10 @@ def run_sections(record: RunLogs) -> list[Section]:
     }
     others = [name for name in record.progress.by_name if name not in elsewhere]
     lines = {name: Series("", *_logged(record, name)) for name in (*_TITLES, *others)}
+    if not lines["epsilon"].y.any():  # the agent explores in another way
+        del lines["epsilon"]
+    if record.settings.get("fresh") or record.settings.get("agent") in ("ppo", "a3c"):
+        del lines["replay_fill"]
     charts = [Chart(_TITLES.get(name, name), "steps", [line]) for name, line in lines.items() if len(line.x)]
     sections += [Section("learning", "Learning", "", charts, columns=3), _noise_section(record, layers)]
     for (key, heading), titles in _AUXILIARY_TITLES.items():
