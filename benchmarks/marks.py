@@ -33,8 +33,8 @@ GROUPS = {
         for name, make, sizes in (("warehouse", Warehouse, [4]), ("handshake", Handshake, []))
     },
     "yardstick": PROBLEMS,
-    "held-out-spaces": HELD_OUT_SPACES,
-    "held-out": HELD_OUT,
+    "held-out-spaces": {f"held-out/{name}": make for name, make in HELD_OUT_SPACES.items()},
+    "held-out": {f"held-out/{name}": make for name, make in HELD_OUT.items()},
 }
 MAKERS = {name: make for group in GROUPS.values() for name, make in group.items()}
 

@@ -1,9 +1,10 @@
 """Times recurrent agents to a score on partly observed tasks. It needs `pip install popgym sb3-contrib`.
 
-python benchmarks/memory.py [TASK...] [--seeds N...] [--peer SECONDS] [--set NAME=VALUE]...
+python benchmarks/memory.py [TASK...] [--seeds N...] [--peer SECONDS | --speed] [--set NAME=VALUE]...
 
 The clock is the process's CPU time on one core, less that of the judge, which plays 20 episodes every 10,000 steps
 and, if they reach the target, 100 more. With --peer it runs sb3-contrib's RecurrentPPO, for at most that long.
+With --speed it gives the default agent's steps per second with each memory.
 """
 
 import argparse
@@ -72,6 +73,16 @@ def run_relive(task, seed, judge, settings):
                 break
 
 
+def steps_per_second(task, seed, memory):
+    import relive
+
+    with tempfile.TemporaryDirectory() as folder:
+        given = dict(memory=memory, steps=12_000, seed=seed, threads=1, report=False, validation=False)
+        training = relive.Training(lambda: make(task), out=Path(folder, "run"), **given)
+        clock = {event.step: time.process_time() for event in training if event.kind == "progress"}
+    return round(10_000 / (clock[12_000] - clock[2000]))
+
+
 def run_peer(task, seed, judge):
     import torch
     from sb3_contrib import RecurrentPPO
@@ -97,12 +108,16 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="*", default=list(TARGETS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     parser.add_argument("--peer", type=float, metavar="SECONDS")
+    parser.add_argument("--speed", action="store_true")
     parser.add_argument("--most-seconds", type=float, default=float("inf"))
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
     settings = parsed_settings(arguments.set)
     for task in arguments.tasks:
         for seed in arguments.seeds:
+            if arguments.speed:
+                print(task, {one: steps_per_second(task, seed, one) for one in ("none", "traces", "recurrent")})
+                continue
             judge = Judge(task, arguments.peer or arguments.most_seconds)
             run_peer(task, seed, judge) if arguments.peer else run_relive(task, seed, judge, settings)
             entrant = "RecurrentPPO" if arguments.peer else "relive"

@@ -13,6 +13,7 @@ from torch import distributions
 
 import relive
 from relive.core.observation_spec import MASK
+from relive.core.schedules import Counters
 from relive.engine.pytree import map_leaves
 from relive.ops.losses import clipped_surrogate
 
@@ -126,12 +127,19 @@ def plain_policy(agent, outputs, batch):
 
 
 @pytest.mark.parametrize(
-    "depot", [dict(masked=True), dict(actions="branches", masked=True), dict(continuous=True)], ids=str
+    ("depot", "target_kl"),
+    [
+        (dict(masked=True), None),
+        (dict(actions="branches", masked=True), None),
+        (dict(continuous=True), 0.5),
+        (dict(continuous=True), 0.001),
+    ],
+    ids=str,
 )
-def test_the_loss_and_its_gradient_are_those_of_plain_pytorch(depot, monkeypatch):
+def test_the_loss_and_its_gradient_are_those_of_plain_pytorch(depot, target_kl, monkeypatch):
     updates, entropy_weight = [], 0.0 if "continuous" in depot else 0.05  # a Gaussian's entropy is from a random draw
     watch_updates(monkeypatch, after=lambda *update: updates.append(update))
-    given = dict(clip_range=0.1, value_weight=0.7, entropy_weight=entropy_weight)
+    given = dict(clip_range=0.1, value_weight=0.7, entropy_weight=entropy_weight, target_kl=target_kl)
     Run(Depot, "ppo", env_kwargs=depot, steps=40, rollout_steps=40, batch_size=40, epochs=1, envs=1, **PLAIN | given)
     agent, batch = updates[-1]
     batch.extras["old_log_prob"] += np.linspace(-0.4, 0.4, 40, dtype=np.float32)
@@ -142,6 +150,8 @@ def test_the_loss_and_its_gradient_are_those_of_plain_pytorch(depot, monkeypatch
     ratio, advantage = (log_prob - batch.extras["old_log_prob"]).exp(), batch.extras["normalized_advantage"]
     assert (ratio < 0.9).any() and (ratio > 1.1).any() and ((ratio - 1).abs() < 0.1).any()
     surrogate = torch.min(ratio * advantage, ratio.clamp(0.9, 1.1) * advantage)
+    if target_kl == 0.001:  # these ratios give a divergence of about 0.03
+        surrogate = ratio.log() - (ratio - 1)
     estimates = agent.critic(features)
     squares = (estimates[:, 0] - batch.extras["return"] / agent.value_scale) ** 2
     if counts := agent.spaces.actions.branches:
@@ -182,3 +192,15 @@ def test_online_steps_do_not_move_the_normalizers_within_a_rollout():
         assert centre_after([1] * 9) == 1
         assert centre_after([11] * 9) == 1  # the old log-probabilities of this update are by the first centre
         assert centre_after([]) == 6
+
+
+@pytest.mark.parametrize(("steps", "slow_share"), [(0, 1), (16_000, 0.5), (24_000, 0)])
+def test_the_noise_stays_standard_normal_while_its_correlation_fades(steps, slow_share):
+    agent = Run(Depot, "ppo", env_kwargs=dict(continuous=True), steps=2, **PLAIN).training._loop.compiled.agent
+    explorer, zeros = agent.explorer(1, 0), np.zeros((1, agent.spaces.actions.size), np.float32)
+    outputs = {"action": zeros, "center": zeros, "spread": zeros + 0.1}
+    actions = [explorer.choose([0], Counters(steps=steps), lambda: outputs, None)[0][1][0] for _ in range(20_000)]
+    draws = np.arctanh(actions) / 0.1
+    assert draws.std() == pytest.approx(1, abs=0.08)
+    slow = np.exp(-1 / np.array([4, 16, 64])).mean()
+    assert np.corrcoef(draws[1:], draws[:-1])[0, 1] == pytest.approx(slow_share * slow, abs=0.04)

@@ -411,6 +411,14 @@ RULES: tuple[Rule, ...] = (
         agents=(PPO,),
     ),
     Rule(
+        name="continuous_ppo",
+        condition="PPO with a continuous part in its action",
+        reason="Clipping does not hold a Gaussian back, least of all under correlated noise.",
+        values={"target_kl": 0.02},
+        when=lambda agent, facts: facts.spaces.actions.continuous,
+        agents=(PPO,),
+    ),
+    Rule(
         name="recurrent",
         condition="`memory=recurrent`, off-policy",
         reason="A batch needs several sequences, so updates are larger and fewer.",

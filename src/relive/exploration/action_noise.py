@@ -49,8 +49,10 @@ class ActionNoiseExplorer(Explorer):
         decays: Sequence[float],
         sigma: float,
         share: float = 1.0,  # of the steps that get noise
+        white_share: Schedule | None = None,  # of the noise's variance, which is drawn anew at each step
     ) -> None:
         super().__init__(seed, temperature)
+        self._white_share = white_share
         self._share = share
         self._sigma = sigma
         self._epsilons = Epsilons(epsilons, warmup_steps)
@@ -85,6 +87,8 @@ class ActionNoiseExplorer(Explorer):
                 choices.append((stream, self._held[stream].copy(), True))
             else:
                 draws = self._noise.draw(stream)
+                if self._white_share and (white := self._white_share(counters)):
+                    draws = (1 - white) ** 0.5 * draws + white**0.5 * rng.standard_normal(len(draws))
                 if self._share < 1 and rng.random() >= self._share:
                     draws = np.zeros_like(draws)
                 choices.append((stream, perturbed(outputs, stream, draws, self._sigma), False))

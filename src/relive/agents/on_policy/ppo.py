@@ -22,6 +22,9 @@ from relive.replay.epochs import EpochSelector, RolloutTargets
 from relive.replay.sampler import Sampler
 
 _LARGEST_VALUE_SCALE = 30
+# Slow noise gets far from the start, but it biases the gradient. So it gives way to white noise.
+_SLOW_DECAYS = tuple(math.exp(-1 / steps) for steps in (4, 16, 64))
+_FADING = Schedule([(8000, 0.0), (24_000, 1.0)])
 
 
 class PPOAgent(PolicyGradientAgent):
@@ -50,6 +53,12 @@ class PPOAgent(PolicyGradientAgent):
         surrogate = clipped_surrogate(
             log_ratio.exp(), batch.extras["normalized_advantage"], batch.hyperparameters["clip_range"]
         )
+        # The rows that only end others do not count.
+        weight = None if batch.weight is None else batch.weight / batch.weight.mean().clamp(min=1e-6)
+        kl = log_ratio.exp() - 1 - log_ratio
+        if self.settings.target_kl:
+            is_near = (kl if weight is None else kl * weight).detach().mean() < self.settings.target_kl
+            surrogate = torch.where(is_near, surrogate, -kl)
         error = td_error(estimates[:, 0], batch.extras["return"] / self.value_scale)
         value_loss = squared_loss(error)
         if self.spaces.actions.discrete:
@@ -61,12 +70,10 @@ class PPOAgent(PolicyGradientAgent):
             "target": self.scale.undo(batch.extras["return"]),
             "td_error": self._in_reward_units(error.detach()),
             "entropy": entropy.detach(),
-            "approx_kl": (log_ratio.exp() - 1 - log_ratio).detach(),
+            "approx_kl": kl.detach(),
         }
-        if batch.weight is None:
+        if weight is None:
             return losses, metrics
-        # The rows that only end others do not count.
-        weight = batch.weight / batch.weight.mean().clamp(min=1e-6)
         return losses * weight, {name: values * weight for name, values in metrics.items()}
 
     @torch.no_grad()
@@ -90,8 +97,12 @@ class PPOAgent(PolicyGradientAgent):
         if actions.is_discrete:
             return OnPolicy(seed)
         # Each step's draw is standard normal, so the log-probabilities hold (Hollenstein et al., 2024).
-        decays = PINK_DECAYS if self.settings.action_noise == "pink" else (0.0,)
-        return ActionNoiseExplorer(Schedule.constant(0), 0, [1.0], actions, streams, seed, float, decays, 0.0)
+        noise = self.settings.action_noise
+        decays = {"fading": _SLOW_DECAYS, "pink": PINK_DECAYS, "gaussian": (0.0,)}[noise]
+        white_share = _FADING if noise == "fading" else None
+        return ActionNoiseExplorer(
+            Schedule.constant(0), 0, [1.0], actions, streams, seed, float, decays, 0.0, white_share=white_share
+        )
 
     def sampler(self, factory: SamplerFactory) -> Sampler:
         settings = self.settings

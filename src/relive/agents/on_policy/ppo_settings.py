@@ -35,10 +35,13 @@ class PPO(NetworkSettings):
     epochs: int = setting(10, "Passes over each rollout.", at_least=1, at_most=1000)
     gae_lambda: float = setting(0.95, "GAE's λ: 0 gives TD errors, and 1 Monte Carlo returns.", at_least=0, at_most=1)
     clip_range: float = setting(0.2, "How far the probability ratio may move from 1 before it is clipped.", above=0)
+    target_kl: float | None = setting(
+        None, "A minibatch whose KL divergence from the old policy is above this moves the policy back.", above=0
+    )
     entropy_weight: float = setting(0.0, "The weight of the entropy bonus, beside normalised advantages.", at_least=0)
     value_weight: float = setting(0.5, "The weight of the value loss.", above=0)
-    action_noise: Literal["pink", "gaussian"] = setting(
-        "pink", "How continuous actions are sampled: with temporally correlated noise, or with new noise at each step."
+    action_noise: Literal["fading", "pink", "gaussian"] = setting(
+        "fading", "Noise on continuous actions: correlated in time at first and then white, always pink, or white."
     )
 
     @property
