@@ -53,7 +53,7 @@ class EnvActor(Actor):
         self._keys = keys
         self._extra_fields = extras
         self._extras = {field.name: field.zeros(env_batch.count) for field in extras}  # as of each one's last action
-        self._decode = env_batch.spaces.actions.decode
+        self._decode = env_batch.spaces.actions.decoder()
         obs_spec = acting.obs_spec
         self._masks = Masks(env_batch) if obs_spec.masked else None
         self._refuses_masks = obs_spec.refuses_masks

@@ -16,10 +16,13 @@ class Hyperparameter(Schedule):
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.override: float | None = None
+        self._constant = schedule.values[0] if type(schedule) is Schedule and len(schedule.values) == 1 else None
         self.listeners: list[Callable[[float], object]] = []  # told of each new value that is set
 
     def __call__(self, counters: Counters) -> float:
-        return self.schedule(counters) if self.override is None else self.override
+        if self.override is not None:
+            return self.override
+        return self.schedule(counters) if self._constant is None else self._constant
 
 
 class Hyperparameters(MutableMapping[str, float]):

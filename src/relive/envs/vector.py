@@ -163,7 +163,7 @@ class SyncEnvBatch:
         outcome: Outcome = self._generators.step(
             env_index, _step, env=self.envs[env_index], action=self._actions[env_index]
         )
-        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
             raise ReliveError(OLD_STEP)
         if type(outcome[2]) is not bool or type(outcome[3]) is not bool:
             _check_done_flags(outcome[2], outcome[3])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from relive.core.schedules import Counters
 from relive.core.types import State, Steps
 from relive.replay.n_step import NStepReader, NStepSpec
+from relive.replay.part import SamplerPart
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import CompiledAgent
@@ -26,6 +27,7 @@ class Learner:
         self.metric_names = [name for updater in compiled.updaters for name in updater.metric_names]
         self._own_samplers = {f"sampler_{i}": one for i, one in enumerate(samplers) if one is not self.sampler}
         self._parts = self.sampler.parts
+        self._adding = [part for part in self._parts if type(part).on_add is not SamplerPart.on_add]
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
         self.store(Steps.empty(0, compiled.spaces.obs_spec.stored, buffer.action_field))
         Sampler(NStepReader(buffer, 0, NStepSpec(1.0)), new_generator(0)).sample()
@@ -35,7 +37,7 @@ class Learner:
         agent = self.compiled.agent
         steps = agent.to_stored(steps)
         self.buffer.add(steps)
-        for part in self._parts:
+        for part in self._adding:
             steps = part.on_add(steps)
         agent.observe(steps)
 

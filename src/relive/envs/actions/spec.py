@@ -1,5 +1,6 @@
 """The action specification: how an environment's actions are stored, masked, sampled and described in files."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,12 @@ class ActionSpec:
         else:
             leaves = self.parts[0].decode(stored)
         return nest(self.fields, leaves) if self.fields[0].path else leaves[self.fields[0].name]
+
+    def decoder(self) -> Callable[[Any], Any]:
+        """Returns `decode`, or for a plain Discrete a quicker lookup."""
+        field = self.fields[0]
+        is_plain = not (field.path or field.shape)
+        return list(self.discrete.tables[field.name]).__getitem__ if self.discrete and is_plain else self.decode
 
     def encode(self, leaves: Arrays) -> Array:
         """Returns a batch of actions as they are stored. `leaves` has a [batch, ...] array for each field."""
