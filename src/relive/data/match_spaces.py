@@ -175,4 +175,4 @@ def _usable_mask(dataset: Dataset, mask: Array, action: Array, spaces: Spaces, i
             f"In {count_noun(illegal, 'step')} the mask forbids the action taken, which counts as legal."
         )
         mask[taken] = True
-    return mask
+    return np.asarray(mask)
