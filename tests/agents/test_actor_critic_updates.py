@@ -14,6 +14,7 @@ from relive.agents.default_rules import sized
 from relive.core.schedules import Counters
 from relive.core.types import Steps
 from relive.envs.spaces import Spaces
+from relive.nets.branches import Branches
 from relive.ops.sampling import gumbel, smoothed, squashed_gaussian
 from relive.replay.buffer import ReplayBuffer
 from relive.training.compiled_agent import CompiledAgent
@@ -44,7 +45,7 @@ CASES = {
 
 def plain(*parts):
     layers = [one for part in parts for one in part.modules() if not list(one.children())]
-    return copy.deepcopy(nn.Sequential(*layers))
+    return copy.deepcopy(nn.Sequential(*(one for one in layers if not isinstance(one, Branches))))
 
 
 def squashed(center, spread):

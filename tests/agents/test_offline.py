@@ -15,6 +15,7 @@ from torch import nn
 
 import relive
 from relive.core.types import Batch
+from relive.nets.branches import Branches
 from relive.ops.losses import expectile_loss
 
 ALONE = dict(warmup_steps=..., replay_capacity=...)
@@ -127,7 +128,8 @@ def test_the_expectile_of_two_points():
 
 
 def plain(module):
-    return copy.deepcopy(nn.Sequential(*(one for one in module.modules() if not list(one.children()))))
+    layers = (one for one in module.modules() if not (list(one.children()) or isinstance(one, Branches)))
+    return copy.deepcopy(nn.Sequential(*layers))
 
 
 def gradients_agree(updater, networks, loss):

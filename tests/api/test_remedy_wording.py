@@ -20,7 +20,7 @@ COMMAND_LINE_WORDS = re.compile(r"--[a-z]|relive (train|resume|eval|check|export
 MISTAKES = [
     (relive.train, "train", 'relive.train("CartPole-v1")', "relive train CartPole-v1"),
     (lambda: relive.train("CartPole-v1", out="run"), "train CartPole-v1 --out run", "resume=True", "--resume"),
-    (lambda: relive.train("CartPole-v1", resume=True), "train CartPole-v1 --resume", 'out="DIR"', "--out DIR"),
+    (lambda: relive.train("CartPole-v1", resume=True), "train CartPole-v1 --resume", "out=DIR", "--out DIR"),
     (lambda: relive.resume("run", gamma=0.5), "resume run --set gamma=0.5", 'warm_start="run"', "--set warm_start=run"),
     (lambda: relive.resume("empty"), "resume empty", "`relive.train`", "`relive train`"),
     (

@@ -73,8 +73,14 @@ def surface():
         yield f"setting {name} of {' '.join(owners)}"
 
 
+def promises(lines):
+    """A setting is one promise for each class that has it."""
+    parts = [line.partition(" of ") if line.startswith("setting ") else (line, "", "") for line in lines]
+    return {f"{name}{of}{owner}" for name, of, owners in parts for owner in owners.split(" ")}
+
+
 def test_the_public_surface_is_the_pinned_one():
-    pinned, found = set(PINNED.read_text(encoding="utf-8").splitlines()), set(surface())
+    pinned, found = promises(PINNED.read_text(encoding="utf-8").splitlines()), promises(surface())
     assert sorted(pinned - found) == [], "these were promised"
     assert sorted(found - pinned) == [], "these would be promised from now on: pin them, or make them private"
 
@@ -87,4 +93,6 @@ def test_the_manual_lists_every_public_name():
 
 if __name__ == "__main__":
     earlier = PINNED.read_text(encoding="utf-8").splitlines() if PINNED.exists() else []
-    PINNED.write_text("".join(f"{line}\n" for line in sorted({*earlier, *surface()})), encoding="utf-8")
+    kept = promises(surface())
+    broken = [line for line in earlier if not promises([line]) <= kept]
+    PINNED.write_text("".join(f"{line}\n" for line in sorted({*broken, *surface()})), encoding="utf-8")

@@ -6,7 +6,7 @@ from run_tools import resume, train
 from small_runs import Run, refusal
 
 import relive
-from relive.builder import build
+from relive.builder import resolve_config
 
 
 def normalized(is_running=True):
@@ -37,7 +37,7 @@ def test_frozen_statistics_are_a_fixed_function():
 
 def test_a_run_that_began_with_it_still_resumes(monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(build, "refuse_running_normalizers", lambda env: None)
+        patched.setattr(resolve_config, "refuse_running_normalizers", lambda env: None)
         train("run", "CartPole-v1", wrappers=["NormalizeObservation"], steps=20, validation=False)
     resume("run", steps=30)
     assert relive.load("run", "last").step == 30
