@@ -123,3 +123,12 @@ def test_a_module_without_validation_loads_and_a_longer_run_stretches_no_schedul
     assert AgentModule.load_from_checkpoint("model.ckpt").policy.step == 120
     with pytest.raises(relive.ReliveError, match="learning_rate_decay_steps=120"):
         fit(AgentModule(Drift, validation=False, **SETTINGS | {"steps": 200}), "model.ckpt")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [dict(gamma="auto"), dict(average_weights=True), dict(input_penalty=1), dict(adaptive_regularization=True)],
+)
+def test_adaptations_that_lightnings_loop_would_skip_are_refused(setting):
+    with pytest.raises(relive.ReliveError, match=f"{next(iter(setting))}.* cannot apply under Lightning"):
+        AgentModule("CartPole-v1", hidden=8, **setting)

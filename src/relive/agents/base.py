@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from relive.agents.sampling import SamplerFactory
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.core.hyperparameters import Hyperparameters
 from relive.core.run_dir import RunFolder
@@ -17,8 +18,10 @@ from relive.engine.target_network import Target
 from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
+from relive.nets.scaling.value_offset import ValueOffset
 from relive.ops.td_targets import gather_action
 from relive.replay.buffer import ReplayBuffer
+from relive.replay.novelty import NoveltyBonus
 from relive.replay.sampler import Sampler
 
 PRIORITY = "priority"  # the metric in which a loss gives each sample's new priority
@@ -81,6 +84,7 @@ class Agent(Component):
     inputs: Callable[[Observation], Observation]  # from stored observations to the networks' inputs
     # Extra replay columns. `explore` returns each by its name, and a loss reads it from `batch.extras`.
     extras: tuple[Field, ...] = ()
+    offset: ValueOffset | None = None  # with reward centring
     least_epsilon = 0.0  # with which a saved policy explores, if training had none
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
@@ -111,9 +115,22 @@ class Agent(Component):
         """Returns the exploration rule for that many environments, players or users."""
         raise NotImplementedError
 
+    def input_layers(self) -> list[tuple[Tensor, Update]]:
+        """Returns the weights, [outputs, features], that `input_penalty` shrinks, each with its update."""
+        return []
+
+    def reward_size(self) -> float:
+        """Returns the size of a typical reward."""
+        return 1.0
+
     def sampler(self, factory: SamplerFactory) -> Sampler:
         """Returns the sampler of its batches."""
-        return factory.sampler()
+        sampler = factory.sampler()
+        if isinstance(self.settings, AdaptationSettings) and self.settings.novelty_bonus:
+            self.hyperparameters.declare("novelty_bonus", self.settings.novelty_bonuses())
+            bonus = NoveltyBonus(factory.buffer, lambda: self.hyperparameters["novelty_bonus"] * self.reward_size())
+            sampler.transforms.append(bonus)
+        return sampler
 
     def samplers(self, factory: SamplerFactory) -> list[Sampler]:
         """Returns the sampler for each of `updates`. Those that share the first one's learn from the same batch."""

@@ -14,6 +14,7 @@ from relive.agents.dqn.settings import DQN
 from relive.agents.facts import Facts, RunFacts
 from relive.agents.on_policy.ppo_settings import PPO
 from relive.agents.registry import AGENTS
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.core.types import LOGIC_STATE
@@ -31,6 +32,7 @@ ON_POLICY_ENVS = 8  # with no replay buffer to mix the steps, they must come fro
 SHORT_RUN_STEPS = 100_000
 FEW_CONTINUOUS_ACTIONS = 2
 FINE_TUNING_EPSILON = 0.01
+GAMMA_TRIALS = (0.9, 0.99, 0.999)
 
 OFFLINE_REPLAY_RATIO = {
     "updates_per_step": 1.0,
@@ -194,6 +196,34 @@ RULES: tuple[Rule, ...] = (
         when=lambda run, facts: facts.threads is not None,
         mode=Mode.AUTOMATIC,
         for_run=True,
+    ),
+    Rule(
+        name="gamma_trials",
+        condition="`gamma=auto`",
+        reason="Horizons of 10, 100 and 1,000 steps. With centred rewards, a network soon learns another.",
+        values={
+            "gamma_trials": GAMMA_TRIALS,
+            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
+        },
+        when=lambda agent, facts: facts.chooses_gamma,
+        agents=(AdaptationSettings,),
+    ),
+    Rule(
+        name="adaptive_regularization",
+        condition="`adaptive_regularization` is on",
+        reason="The full strength, for a noisy task.",
+        values={"input_penalty": 0.8},
+        when=lambda agent, facts: agent.adaptive_regularization,
+        agents=(AdaptationSettings,),
+    ),
+    Rule(
+        name="adaptive_regularization_dqn",
+        condition="the same, for DQN that starts untrained",
+        reason="Decay harms the actor-critics. Under noise, an action that is seldom tried keeps a wrong value.",
+        values={"weight_decay": 0.4, "epsilon_end": 0.1},
+        when=lambda agent, facts: not facts.warm_start,
+        agents=(DQN,),
+        after="adaptive_regularization",
     ),
     # Offline RL, and fine-tuning. They come first, as the later rules are for a network that knows nothing.
     Rule(
@@ -373,6 +403,20 @@ RULES: tuple[Rule, ...] = (
             )
         },
         when=lambda agent, facts: agent.action_masks is None,
+    ),
+    Rule(
+        name="memory_detection",
+        condition="`memory=auto`",
+        reason="A memory costs time and steps, and makes an export stateful, so it needs evidence.",
+        values={
+            "memory": Computed(
+                "traces if the past predicts rewards or changes in random play, else none",
+                lambda agent, facts: "traces" if facts.memory_verdict(bool(agent.action_masks))[0] else "none",
+            )
+        },
+        when=lambda agent, facts: agent.memory == "auto",
+        mode=Mode.REVISE,
+        notice=lambda agent, facts: [facts.memory_verdict(bool(agent.action_masks))[1]],
     ),
     # Variants of the agent
     Rule(
@@ -750,6 +794,40 @@ RULES: tuple[Rule, ...] = (
         reason="The replay buffer must hold the whole dataset.",
         values={"replay_capacity": Computed("the dataset, and 500,000 more unless offline", values.dataset_capacity)},
         when=lambda agent, facts: facts.dataset_rows > (0 if facts.is_offline else values.USUAL_CAPACITY / 2),
+        mode=Mode.AUTOMATIC,
+    ),
+    Rule(
+        name="first_gamma",
+        condition="`gamma=auto`, and no rule above chose one to start with",
+        reason="The usual discount.",
+        values={"gamma": 0.99},
+        when=lambda agent, facts: agent.gamma is None,
+        mode=Mode.AUTOMATIC,
+    ),
+    Rule(
+        name="n_step_trials",
+        condition="`gamma=auto`, and `n_step` is not set",
+        reason="A long horizon needs long returns to be learned in time. To a short one they add only noise.",
+        values={
+            "n_step_trials": Computed(
+                "1, `n_step` and 8; or 1, 1 and 3 for an actor-critic, whose noisy actions cut no return",
+                lambda agent, facts: (1, agent.n_step, 8) if isinstance(agent, DQN) else (1, 1, 3),
+            )
+        },
+        when=lambda agent, facts: agent.gamma_trials == GAMMA_TRIALS,
+        after="gamma_trials",
+        unless_set="n_step",
+    ),
+    Rule(
+        name="novelty_decay",
+        condition="a novelty bonus, and no length is set",
+        reason="The run should end by learning the task's own rewards.",
+        values={
+            "novelty_decay_steps": Computed(
+                "six tenths of the run", lambda agent, facts: round(0.6 * (facts.steps or DEFAULT_STEPS)) or 1
+            )
+        },
+        when=lambda agent, facts: getattr(agent, "novelty_bonus", 0),
         mode=Mode.AUTOMATIC,
     ),
     Rule(

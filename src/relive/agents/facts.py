@@ -26,6 +26,9 @@ class Facts:
     steps_per_rotation: int = 1  # the steps between two turns of one copy
     paper_images: Mapping[str, Any] | None = None  # the preprocessing of a preset that is a paper's agent
 
+    # gamma=auto was asked for. The settings lose that once a layer, such as a warm start's, is added to them.
+    chooses_gamma: bool = False
+
     is_offline: bool = False
     dataset_rows: int = 0
     has_experience: bool = False  # the replay buffer starts with steps in it
@@ -39,6 +42,8 @@ class Facts:
     image_layout: Layout | None = None  # as the environment's metadata declares it
     first_observation: Callable[[], Arrays] = dict  # by field; empty if there is no real one
     has_masks: Callable[[], bool] = bool
+    # From whether there are masks: whether the past matters, and the evidence in words.
+    memory_verdict: Callable[[bool], tuple[bool, str]] = lambda is_masked: (False, "")
     why_no_hindsight: Callable[[bool], str] = lambda needs_reward: "there are no goals"  # empty if HER can work
 
     has_machine_state: bool = False  # the observation has a part called logic_state

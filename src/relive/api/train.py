@@ -269,7 +269,8 @@ class Training:
             words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
         elif settings.stop_at is not None:
             words += f" The mean return was not confirmed to reach {number(settings.stop_at)}."
-        return words + _describe_score(self._loop.score)
+        chosen = self._loop.choices.summary()
+        return words + _describe_score(self._loop.score) + (f" The run chose {chosen}." if chosen else "")
 
 
 def _describe_score(score: "Score | None") -> str:

@@ -7,17 +7,22 @@ from relive.actors.base import Actor
 from relive.actors.remote.pool import ActorPool
 from relive.agents.base import RunContext
 from relive.agents.facts import RunFacts
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.builder.actors import ActorFactory
 from relive.builder.config import Config
 from relive.builder.environments import Environments
+from relive.builder.misfits import NO_TRIALS
 from relive.builder.prefill import fill_replay
 from relive.builder.resolve_config import resolve_config
 from relive.builder.resume import fixed_settings
+from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
 from relive.envs.goals import goal_rules, image_goal_rules
 from relive.replay.buffer import ReplayBuffer
+from relive.training.adaptation import Adaptation
 from relive.training.compiled_agent import CompiledAgent
+from relive.training.discount_trials import DiscountTrials
 from relive.training.learner import Learner
 from relive.training.logging.logger import Logger, progress_columns
 from relive.training.logging.value_probe import ValueProbe, read_states
@@ -37,6 +42,7 @@ class RunComponents:
     validator: Validator | None
     probe: ValueProbe
     artifacts: ArtifactWriter
+    adaptation: Adaptation
     notices: list[str]
 
     def loop(self, folder: RunFolder) -> Loop:
@@ -51,6 +57,7 @@ class RunComponents:
             logger,
             self.artifacts,
             fixed_settings(self.config),
+            self.adaptation,
         )
         for notice in self.notices:
             loop.notify(notice)
@@ -86,6 +93,10 @@ def assemble(
     if agent.hindsight and not goals:
         goals = goal_rules(env_batch, agent.goal_reward == "distance")
     learner = Learner(compiled, compiled.samplers(buffer, run.seed, goals))
+    if getattr(agent, "gamma_trials", ()) and not (validator and validator.plays_during_training):
+        raise ReliveError(NO_TRIALS)
+    if validator:
+        validator.weights = learner.policy_weights
     progress_columns(run, learner, actor)  # refuses names that clash
     notices += [compiled.engine.notice, "" if compiled.graph else compiled.notice]
     if resolution.warm_start:
@@ -98,4 +109,6 @@ def assemble(
         actor.wait_until_started()
     context = RunContext(agent, spaces, buffer, compiled.engine, env_batch.envs[0], compiled.auxiliary_weights)
     probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(compiled.agent, context)
-    return RunComponents(config, learner, actor, validator, probe, artifacts, notices)
+    trials = DiscountTrials(learner, agent) if isinstance(agent, AdaptationSettings) and agent.gamma_trials else None
+    adaptation = Adaptation(learner, trials, resolution.memory_evidence)
+    return RunComponents(config, learner, actor, validator, probe, artifacts, adaptation, notices)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from relive.agents.default_rules import RULES, RULES_BY_SOURCE
 from relive.agents.dqn.presets import PRESETS, READ_BY
 from relive.agents.settings.base import AgentSettings
+from relive.agents.settings.weights import SHAPING
 from relive.core import import_paths
 from relive.core.errors import ReliveError
 from relive.core.migrations import guessed_sources
@@ -19,6 +20,11 @@ from relive.settings.resolve import CONFIG_FILE, DEFAULT, GIVEN, Dropped, Layers
 
 Given = dict[str, Any]  # settings by name, not yet checked
 S = TypeVar("S", bound=Settings)
+# A setting, the value of it that turns some rules on, and those rules.
+_ADAPTATIONS = (
+    ("gamma", None, ("gamma_trials", "n_step_trials")),
+    ("adaptive_regularization", True, ("adaptive_regularization", "adaptive_regularization_dqn")),
+)
 
 
 class Entries(dict[str, Any]):
@@ -64,7 +70,9 @@ def layered(kind: type[S], base: Given, given: Given) -> S:
         elif name in base:
             values[name] = kind.converted(name, base[name])
             # A saved config lists defaults too, and those give way to an override that takes their place.
-            if (values[name] == description.default or description.auto) and is_displaced(kind, name, given):
+            if (values[name] == description.default or description.is_auto_by_default) and is_displaced(
+                kind, name, given
+            ):
                 del values[name]
     return kind(**values)
 
@@ -121,7 +129,7 @@ def _guessed(kind: type[AgentSettings], file: Given, preset: str) -> dict[str, s
     return guessed_sources(
         _converted(kind, file),
         defaults={name: description.default for name, description in described.items()},
-        automatic={name for name, description in described.items() if description.auto},
+        automatic={name for name, description in described.items() if description.is_auto_by_default},
         preset=preset,
         preset_values=_preset_values(preset),
     )
@@ -160,8 +168,27 @@ def _still_inherited(
             why[name] = rivals[name]
         elif is_displaced(kind, name, own):
             why[name] = kind.inapplicable_among(now, name)
+    why |= _adaptations_changed(kind, file, sources, own)
     dropped = [Dropped(name, values[name], sources[name], why[name]) for name in why if is_from_rule(sources[name])]
     return {name: value for name, value in file.items() if name not in why}, dropped
+
+
+def _adaptations_changed(kind: type[Settings], file: Given, sources: Mapping[str, str], own: Given) -> dict[str, str]:
+    """Returns what a run's config must give up, as `own` turns gamma=auto or adaptive_regularization on or off."""
+    why: dict[str, str] = {}
+    for name, on, rules in _ADAPTATIONS:
+        ours = [rule for rule in RULES if rule.name in rules]
+        if name not in own:
+            continue
+        if own[name] is not on:
+            theirs = {rule.source for rule in ours}
+            # What shapes the network stays, so that a warm start still fits.
+            found = [one for one, source in sources.items() if source in theirs and one not in SHAPING]
+            why |= dict.fromkeys(found, f"{name} is set to {str(own[name]).lower()}")
+        elif file.get(name) is not on:
+            found = [one for rule in ours for one in rule.values if sources.get(one) == DEFAULT]
+            why |= dict.fromkeys(found, f"{name} decides it")
+    return why
 
 
 def _rivals(kind: type[Settings], values: Given) -> dict[str, str]:

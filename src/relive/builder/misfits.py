@@ -4,9 +4,10 @@ import math
 
 from relive.agents.auxiliary.knowledge.settings import NEED_LOGIC
 from relive.agents.computed_defaults import rollout_capacity, why_no_branches, why_no_hindsight
-from relive.agents.default_rules import OFFLINE_REPLAY_RATIO
+from relive.agents.default_rules import GAMMA_TRIALS, OFFLINE_REPLAY_RATIO
 from relive.agents.facts import Facts
 from relive.agents.planning.settings import Lookahead, Tabular
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.hindsight import GoalSettings
 from relive.core.errors import ReliveError, as_setting
@@ -15,6 +16,10 @@ from relive.envs.goals import has_goals
 from relive.envs.observations.sets import refuse_sets
 from relive.training.settings import RunSettings
 
+NO_TRIALS = (
+    "gamma=auto and gamma_trials cannot apply: they need validation episodes during the run, and this run "
+    "can play none. State a gamma, such as 0.99."
+)
 _EXPLORATION = ("epsilon", "hold_", "exploration", "temperature", "action_noise", "ou_", "noisy")
 
 
@@ -42,6 +47,18 @@ def check_asked(asked: AgentSettings, facts: Facts) -> list[str]:
     notices = _check_counterfactual(asked, facts)
     for auxiliary in ("vae", "model"):
         _check_stays_frozen(asked, auxiliary)
+    if facts.chooses_gamma:
+        if not isinstance(asked, AdaptationSettings):
+            raise ReliveError("gamma=auto cannot apply: it needs DQN or an off-policy actor-critic. State a number.")
+        try:
+            asked.replace(gamma_trials=GAMMA_TRIALS)
+        except ReliveError as clash:  # to which the rule would give way
+            raise ReliveError(str(clash).replace("gamma_trials", "gamma=auto", 1)) from None
+    if asked.memory == "auto" and (facts.is_offline or not facts.has_env):
+        raise ReliveError("memory=auto cannot apply: it needs an environment to play in. State none or traces.")
+    for name in ("adaptive_regularization", "novelty_bonus") if facts.is_offline else ():
+        if getattr(asked, name, False):
+            raise ReliveError(f"{name} cannot apply to learning from data alone: it needs new experience. Remove it.")
     if asked.vae and asked.pixels is False:
         raise ReliveError("vae cannot apply with pixels=false: it needs images. Remove one of the two.")
     if asked.end_on_life_loss and not facts.is_atari:
@@ -53,6 +70,11 @@ def check_resolved(agent: AgentSettings, asked: AgentSettings, facts: Facts) -> 
     """Checks what only the resolved settings show. Returns notices."""
     longest_burst = math.inf if agent.update_every_episodes else agent.update_every_steps
     _check_spaces(agent, facts)
+    if getattr(agent, "novelty_bonus", 0) and agent.pixels is None:  # the rule that found images had to give way
+        raise ReliveError(
+            "novelty_bonus cannot apply to images, as hardly two fall in one cell. "
+            f"Remove it, or read them as plain numbers with {as_setting('pixels', False)}."
+        )
     if (
         agent.fresh
         and not agent.learns_in_epochs

@@ -11,8 +11,9 @@ from relive.builder.auxiliary import PretrainedModules, check_auxiliaries
 from relive.builder.config import Config
 from relive.builder.environments import Environments
 from relive.builder.facts import declared_layout, gather_facts
-from relive.builder.misfits import check_asked, check_capacity, check_offline, check_resolved
+from relive.builder.misfits import NO_TRIALS, check_asked, check_capacity, check_offline, check_resolved
 from relive.builder.warm_start import source_policy, with_source_settings
+from relive.core.errors import ReliveError
 from relive.core.observation_spec import ObservationSpec
 from relive.envs.checker.normalizers import refuse_running_normalizers
 from relive.envs.vector import EnvBatch
@@ -29,6 +30,7 @@ class Resolution:
     warm_start: PolicyFile | None
     pretrained: PretrainedModules
     notices: list[str]
+    memory_evidence: str  # why memory=auto chose as it did
 
 
 def resolve_config(environments: Environments, is_new: bool) -> Resolution:
@@ -56,9 +58,12 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
         warm_start=policy.obs_spec if policy else None,
     )
     agent, sources, obs_spec = _resolved(layers, facts, notices)
+    if getattr(agent, "gamma_trials", ()) and not run.validation:
+        raise ReliveError(NO_TRIALS)
     pretrained.check(obs_spec)
     check_capacity(agent, run, facts)
-    return Resolution(Config(run, agent, config.preset, sources), obs_spec, policy, pretrained, notices)
+    evidence = facts.memory_verdict(bool(agent.action_masks))[1] if layers.settings.memory == "auto" else ""
+    return Resolution(Config(run, agent, config.preset, sources), obs_spec, policy, pretrained, notices, evidence)
 
 
 def preview_obs_spec(config: Config, env_batch: EnvBatch, notices: list[str]) -> ObservationSpec:
@@ -68,6 +73,7 @@ def preview_obs_spec(config: Config, env_batch: EnvBatch, notices: list[str]) ->
         steps=config.run.steps or DEFAULT_STEPS,
         replay_rows=lambda agent: 0,
         has_masks=lambda: False,
+        memory_verdict=lambda is_masked: (False, ""),
     )
     return _resolved(Layers(config.agent), facts, notices)[2]
 

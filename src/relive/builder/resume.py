@@ -127,7 +127,7 @@ def _without_automatic(asked: Given, kind: type[AgentSettings]) -> Given:
     automatic = {
         name
         for name, part in owners.items()
-        if part.describe()[name].auto and part.converted(name, asked[name]) is None
+        if part.describe()[name].auto and part.converted(name, asked[name]) in (None, "auto")
     }
 
     def is_kept(name: str) -> bool:

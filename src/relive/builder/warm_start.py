@@ -4,13 +4,14 @@ from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.weights import INHERITED
 from relive.builder.config import Config, configure
+from relive.core.choices import Choices
 from relive.core.errors import ReliveError
 from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import State
 from relive.policy.file import PolicyFile
 from relive.policy.file_kinds import read_policy
-from relive.settings.resolve import WARM_START, Layers, Sources
+from relive.settings.resolve import WARM_START, Layers, Mode, Sources
 from relive.settings.toml import read_toml
 from relive.training.settings import RunSettings
 
@@ -36,6 +37,8 @@ def with_source_settings(layers: Layers[AgentSettings], run: RunSettings, policy
         }
     except ReliveError:  # it is another kind of agent's
         return layers
+    if agent.memory == "auto":  # the weights have settled it
+        layers = layers.over(WARM_START, {"memory": theirs.get("memory", "none")}, Mode.REVISE)
     differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
     # Twice, as one may apply only once a later one is set. So only the second time's drops count.
     first = layers.over(WARM_START, differing)
@@ -57,7 +60,8 @@ def source_config(settings: RunSettings) -> State:
     """Returns the config of the run to start from; empty for a policy file that has left its run."""
     source = as_path(settings.warm_start, "warm_start")
     try:
-        return UNSAID[3] | read_toml(RunFolder(source if source.is_dir() else source.parent).config)
+        folder = RunFolder(source if source.is_dir() else source.parent)
+        return UNSAID[3] | read_toml(folder.config) | Choices.read(folder.choices).settings
     except ReliveError:
         return {}
 

@@ -90,6 +90,6 @@ class Hyperparameters(MutableMapping[str, float]):
         return {name: one.override for name, one in self._declared.items() if one.override is not None}
 
     def load_state_dict(self, state: State) -> None:
-        """Sets the values that `state_dict` returned."""
-        for name, value in state.items():
-            self._override(name, value)
+        """Sets the values that `state_dict` returned, and puts the others back on their schedules."""
+        for name in self.state_dict() | state:
+            self._override(name, state.get(name))

@@ -105,6 +105,7 @@ def _replay(rows: State) -> State:
 
 def _checkpoint(state: State) -> State:
     state.setdefault("exploration", None)
+    state["adaptation"] = {"trials": None, "memory_evidence": ""}
     for table in state["logs"]["tables"].values():
         table["pending"] = ""
     return _training(state)

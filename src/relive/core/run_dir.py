@@ -40,6 +40,7 @@ class RunFolder:
         self.policy = path / "policy.safetensors"
         self.last = path / "last.safetensors"
         self.score = path / "score.json"
+        self.choices = path / "choices.json"
         self.model = path / "model.safetensors"
         self.vae = path / "vae.safetensors"
         self.figures_file = path / "exhibits.safetensors"

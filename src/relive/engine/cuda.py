@@ -27,6 +27,13 @@ _QUEUED_BYTES = 2**24
 _WARMUP_CALLS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
 
 
+def learned_tensors(networks: nn.Module, updates: Sequence[Update]) -> set[int]:
+    """Returns the ids of the tensors that change on the device. The others change on the host, and are sent."""
+    modules = [module for update in updates for module in update.modules()]
+    modules += [module for module in networks.modules() if getattr(module, "is_moved_by_loss", False)]
+    return {id(tensor) for module in modules for tensor in (*module.parameters(), *module.buffers())}
+
+
 class CudaEngine(Engine):
     """An engine whose networks live on one GPU."""
 
@@ -43,8 +50,7 @@ class CudaEngine(Engine):
         self.device = device
         self.allows_tf32 = allows_tf32
         packed = {key: part for updater in updaters for key, part in updater.places.items()}
-        modules = [module for updater in updaters for module in updater.update.modules()]
-        learned = {id(tensor) for module in modules for tensor in (*module.parameters(), *module.buffers())}
+        learned = learned_tensors(networks, [updater.update for updater in updaters])
         saved = {id(tensor) for tensor in networks.state_dict(keep_vars=True).values()}
         self._learned: list[tuple[Tensor, Tensor]] = []  # each one's host and device copies
         self._statistics: list[tuple[Tensor, Tensor]] = []

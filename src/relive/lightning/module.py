@@ -42,6 +42,9 @@ _LIGHTNINGS_OWN = (
     "tensorboard", "report", "probe_states", "watch", "video_every_steps", "keep_validation_weights", "device",
     "precision", "threads", "validation_every_steps", "warm_start_optimizer", "actors", "validation_process",
 )  # fmt: skip
+_NEED_RELIVES_LOOP = {"gamma_trials": "gamma=auto or gamma_trials"} | {
+    name: name for name in ("adaptive_regularization", "average_weights", "input_penalty")
+}
 
 
 class AgentModule(LightningModule):
@@ -70,6 +73,12 @@ class AgentModule(LightningModule):
         with contextlib.ExitStack() as closing:
             environments = Environments(configure(base, with_public_names(given) | {"device": "cpu"}), closing)
             self._parts = parts = assemble(environments, is_new=True)
+            for name, words in _NEED_RELIVES_LOOP.items():
+                if getattr(parts.config.agent, name, None):
+                    raise ReliveError(
+                        f"{words} cannot apply under Lightning, as it acts between relive's own updates. "
+                        "Remove it, or use relive.train."
+                    )
             weakref.finalize(self, closing.pop_all().close)
         for notice in filter(None, parts.notices):
             warnings.warn(notice, stacklevel=2)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from relive.core.errors import ReliveError
 from relive.core.hardware import usable_memory_bytes
@@ -53,3 +53,8 @@ def check_size(features: int, hidden: Sequence[int], cause: str) -> None:
     weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise([features, *hidden]))
     if weights * _BYTES_PER_WEIGHT > usable_memory_bytes():
         raise ReliveError(f"{cause} makes {weights:,} weights, too many for memory. Use smaller layers.")
+
+
+def first_linear(network: nn.Module) -> Tensor:
+    """Returns the weights, [outputs, inputs], of a network's first linear layer."""
+    return next(layer.weight for layer in network.modules() if isinstance(layer, nn.Linear))

@@ -64,6 +64,9 @@ class NStepReader:
     def set_gamma(self, gamma: float) -> None:
         self.spec.gamma = gamma
 
+    def set_n_step(self, n_step: float) -> None:
+        self.spec.n_step = self._steps[0] = int(n_step)
+
     def read_returns(self) -> None:
         """Fills the actions, extras, rewards and discounts, and finds where each transition ends."""
         buffer = self.buffer

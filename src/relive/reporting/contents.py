@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from relive.core.choices import Choices
 from relive.core.errors import as_command
 from relive.reporting.charts.chart import Section
 from relive.reporting.charts.curves import all_scores, group_sections, run_sections
@@ -77,6 +78,11 @@ class Contents:
     def run_styles(self) -> list[int]:
         """For each run in `run_table`, the style of its group's line."""
         return [style for style, group in enumerate(self.groups) for _ in group.records]
+
+    @property
+    def choices(self) -> Choices:
+        """What a single run chose for itself."""
+        return Choices.read(self.records[0].folder.choices) if self.is_single_run else Choices({}, [])
 
     def headline(self) -> list[Card]:
         """Returns a single run's main figures."""

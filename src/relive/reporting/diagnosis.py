@@ -71,6 +71,11 @@ def _learned_rewards(record: RunLogs) -> Numbers:
     return np.clip([record.progress.last("reward_min"), record.progress.last("reward_max")], -clip, clip)
 
 
+def _largest_gamma(record: RunLogs) -> float | None:
+    gamma = record.number("gamma")
+    return None if gamma is None else max([gamma, *record.settings.get("gamma_trials", ())])
+
+
 def _horizon(record: RunLogs, gamma: float) -> float:
     lengths = np.append(record.episodes.points("length")[1], record.validations.points("validation_length")[1])
     return 1 / (1 - gamma) if gamma < 1 else float(lengths.max()) if len(lengths) else record.steps
@@ -89,13 +94,13 @@ def _more_exploration(record: RunLogs) -> str:
 
 def _diverged_values(record: RunLogs) -> Finding | None:
     """Finds value estimates beyond any return that the rewards allow."""
-    gamma = record.number("gamma")
+    gamma = _largest_gamma(record)
     clip = record.number("reward_clip") or math.inf
     rewards = _learned_rewards(record)
     (steps, values) = record.progress.points("value")
     if gamma is None or not len(values) or not np.isfinite(rewards).all() or not rewards.any():
         return None
-    if record.settings.get("hindsight"):  # other goals bring other rewards than were logged
+    if record.settings.get("hindsight") or record.number("novelty_bonus"):  # it learns other rewards than were logged
         return None
     horizon = _horizon(record, gamma)
     # An episode may end at any step, so a return near 0 is possible whatever the rewards' sign.
@@ -135,7 +140,7 @@ def _diverged_values(record: RunLogs) -> Finding | None:
 
 def _narrow_range(record: RunLogs) -> Finding | None:
     """Finds values at a stated end of C51's support. An automatic end moves out of the way, so it is not checked."""
-    gamma = record.number("gamma")
+    gamma = _largest_gamma(record)
     values = record.progress.points("value")[1]
     ends = record.progress.last("value_min"), record.progress.last("value_max")
     if gamma is None or not len(values):

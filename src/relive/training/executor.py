@@ -1,6 +1,6 @@
 """Carries out a number of gradient updates, from sampling to the priorities."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from relive.agents.base import PRIORITY
@@ -8,6 +8,8 @@ from relive.core.schedules import Counters
 from relive.engine.executors import Engine
 from relive.engine.update import Updater
 from relive.replay.sampler import Sampler
+
+PERIOD = 16
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class UpdatePlan:
 
     updaters: Sequence[Updater]
     samplers: Sequence[Sampler]
+    periodic: Sequence[Callable[[Counters], None]] = ()  # called once in PERIOD updates
 
 
 class Executor:
@@ -51,3 +54,6 @@ class Executor:
             if selector.needs_priorities:
                 selector.update_priorities(sampler.ids, self.plan.updaters[0].latest[PRIORITY])
             counters.updates += 1
+            if counters.updates % PERIOD == 0:
+                for call in self.plan.periodic:
+                    call(counters)

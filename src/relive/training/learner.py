@@ -4,13 +4,15 @@ import sys
 from collections.abc import Sequence
 
 from relive.core.schedules import Counters
-from relive.core.types import State, Steps
+from relive.core.types import Arrays, State, Steps
 from relive.replay.n_step import NStepReader, NStepSpec
 from relive.replay.part import SamplerPart
 from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.executor import Executor, UpdatePlan
+from relive.training.noise_control import NoiseControl
+from relive.training.regularization import regularizers
 from relive.training.replay_ratio import ReplayRatio
 
 
@@ -23,7 +25,13 @@ class Learner:
         self.buffer = buffer = self.sampler.reader.buffer
         self.hyperparameters = compiled.agent.hyperparameters
         self.replay_ratio = ReplayRatio(compiled.settings, self.hyperparameters)
-        self.executor = Executor(UpdatePlan(compiled.updaters, samplers), compiled.engine)
+        penalty, self.average = regularizers(compiled, self.sampler.reader)
+        periodic = [part for part in (penalty, self.average) if part]
+        self.executor = Executor(UpdatePlan(compiled.updaters, samplers, periodic), compiled.engine)
+        adapts = getattr(compiled.settings, "adaptive_regularization", False)
+        self.noise_control = NoiseControl(compiled, self.sampler) if adapts else None
+        parts = {"average": self.average, "noise_control": self.noise_control}
+        self._stateful = {key: part for key, part in parts.items() if part}
         self.metric_names = [name for updater in compiled.updaters for name in updater.metric_names]
         self._own_samplers = {f"sampler_{i}": one for i, one in enumerate(samplers) if one is not self.sampler}
         self._parts = self.sampler.parts
@@ -49,8 +57,14 @@ class Learner:
         if not self.sampler.selector.is_mid_rollout(counters):
             self.compiled.agent.prepare()
             self.compiled.engine.publish()
+        if self.noise_control:
+            self.noise_control.before_updates(counters)
         self.sampler.selector.begin_updates(counters, due)
         self.executor.run(min(most, due), counters)
+
+    def policy_weights(self) -> Arrays:
+        """Returns the weights to validate and save: the present ones, or their running mean."""
+        return self.average.weights() if self.average else self.compiled.weights()
 
     def diagnostics(self, counters: Counters) -> dict[str, float]:
         """Returns the scheduled and learned numbers, as they stand."""
@@ -78,6 +92,7 @@ class Learner:
             **self.sampler.state_dict(),
             **{key: sampler.generator for key, sampler in self._own_samplers.items()},
             "totals": {str(i): updater.read_totals() for i, updater in enumerate(self.compiled.updaters)},
+            **{key: part.state_dict() for key, part in self._stateful.items()},
             "counted": self.executor.counts,
             "hyperparameters": self.hyperparameters.state_dict(),
             "replay_ratio": self.replay_ratio.state_dict(),
@@ -89,6 +104,8 @@ class Learner:
             sampler.generator[:] = state[key]
         for i, updater in enumerate(self.compiled.updaters):
             updater.set_totals(state["totals"][str(i)])
+        for key, part in self._stateful.items():
+            part.load_state_dict(state[key])
         self.executor.counts = list(state["counted"])
         self.hyperparameters.load_state_dict(state["hyperparameters"])
         self.replay_ratio.load_state_dict(state["replay_ratio"])

@@ -1,6 +1,7 @@
 """The training loop: collect, store, learn, and yield events. The wall clock never changes what is learned."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from relive.core.schedules import Counters, next_multiple
 from relive.core.types import Episode, State
 from relive.envs.episode_stats import SUCCESS, missing_info_message
 from relive.exploration.base import ExplorationLevel
+from relive.training.adaptation import Adaptation
 from relive.training.events import Event
 from relive.training.learner import Learner
 from relive.training.logging.logger import Logger
@@ -25,6 +27,7 @@ from relive.training.signals import Interrupts
 from relive.training.storage.artifacts import ArtifactWriter
 from relive.training.storage.checkpoints import Checkpoints
 from relive.training.storage.score_file import save_score
+from relive.training.validation.rollouts import Cancelled
 from relive.training.validation.selection import Candidate, Score, ValidationResult
 from relive.training.validation.validator import Validator
 
@@ -48,6 +51,7 @@ class Loop:
         logger: Logger,
         artifacts: ArtifactWriter,
         fixed_settings: State,
+        adaptation: Adaptation,
     ) -> None:
         """Each checkpoint keeps `fixed_settings`, so that a resume can tell whether it still has the same."""
         self._fixed_settings = fixed_settings
@@ -60,6 +64,8 @@ class Loop:
         self.validator = validator
         self.logger = logger
         self.compiled = learner.compiled
+        self._adaptation = adaptation
+        self.trials = adaptation.trials
         self._checkpoints = Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
@@ -86,6 +92,7 @@ class Loop:
         self.reached = state["reached"]
         if self.validator and state["validator"]:
             self.validator.load_state_dict(state["validator"])
+        self._adaptation.load_state_dict(state["adaptation"])
         self.saved_step = self._periodic_tasks_done_at = self.counters.steps
         self._unrestored = {"actor": state["actor"], "exploration": state["exploration"]}
         if actions_to_repeat(state["actor"]) is None:
@@ -202,13 +209,28 @@ class Loop:
             self._restore_actor()
         self.score = None
         save_score(self.folder.score, self.counters.steps, None)
+        if self.trials:
+            self.trials.is_cancelled = lambda: bool(interrupts.received)
         if self.validator:
             self.validator.start(lambda: bool(interrupts.received))
             if self._is_validation_waiting():  # it was cut short by what stopped the run
                 self._run_periodic_tasks()
 
     def _is_validation_waiting(self) -> bool:
-        return bool(self.validator and self.validator.waiting)
+        return bool(self.validator and self.validator.waiting) or self._is_trial_due()
+
+    def _is_trial_due(self) -> bool:
+        counters = self.counters
+        return bool(self.trials and counters.updates and counters.steps >= self.trials.next_step)
+
+    def _try_discounts(self) -> None:
+        trials, validator = self.trials, self.validator
+        if not (trials and validator and validator.is_free() and self._is_trial_due()) or self._finish_reason():
+            return
+        race = functools.partial(validator.race, self.counters.steps)
+        with contextlib.suppress(Cancelled), _as_actor_failure():
+            if trial := trials.run(self.counters, self.logger.scores.longest_episode, race):
+                self.notify(trial.in_words() if trial.chosen != trial.before else "")
 
     def log_episode(self, episode: Episode, counters: Counters) -> None:
         self._events.append(self.logger.episode(episode, counters))
@@ -254,6 +276,8 @@ class Loop:
         periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
         periods += [settings.validation_every_steps, settings.video_every_steps]
         steps = [next_multiple(self._periodic_tasks_done_at, period) for period in periods if period]
+        if self.trials and self.trials.next_step > self._periodic_tasks_done_at:
+            steps.append(self.trials.next_step)
         return min(settings.steps or sys.maxsize, *steps)
 
     def _run_periodic_tasks(self) -> None:
@@ -266,6 +290,7 @@ class Loop:
             return bool(period and counters.steps >= next_multiple(since, period))
 
         self._validate(bool(counters.updates) and is_due(settings.validation_every_steps))
+        self._try_discounts()
         self.stopped = self._finish_reason()
         if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
             self._events.append(self.logger.progress(counters))
@@ -294,13 +319,9 @@ class Loop:
             )
 
     def _take_validations(self, validator: Validator, results: Callable[[], Iterator[ValidationResult]]) -> None:
-        try:
+        with _as_actor_failure():
             for result in results():
                 self._take_validation(validator, result)
-        except ActorFailure:
-            raise
-        except Exception as error:  # which leaves the training itself as it was
-            raise ActorFailure(error) from error
 
     def _take_validation(self, validator: Validator, result: ValidationResult) -> None:
         candidate = result.candidate
@@ -367,6 +388,7 @@ class Loop:
             "actor": self._unrestored["actor"] if self._unrestored else self.actor.state_dict(),
             "exploration": [float(level) for level in self._exploration()],
             "validator": self.validator and self.validator.state_dict(),
+            "adaptation": self._adaptation.state_dict(),
             "logs": self.logger.state_dict(),
         }
         self._checkpoints.save(state, self.learner.buffer)
@@ -385,9 +407,23 @@ class Loop:
         folder = self.folder
         step = self.counters.steps
         last = compiled.policy_file(compiled.weights(), self._exploration(), step)
-        self.saved_policy = compiled.policy_file(kept.weights, kept.exploration, kept.step) if kept else last
+        kept = kept or Candidate(step, self.learner.policy_weights(), self._exploration())
+        self.saved_policy = compiled.policy_file(kept.weights, kept.exploration, kept.step)
         self.score = score
         save_score(folder.score, step, None)  # so that it never stands beside another policy
         self.saved_policy.save(folder.policy)
         last.save(folder.last)
+        self.choices = self._adaptation.choices(kept.step)
+        self.choices.save(folder.choices)
         save_score(folder.score, step, score)
+
+
+@contextlib.contextmanager
+def _as_actor_failure() -> Iterator[None]:
+    """Marks an error in validation as one that left the training as it was, so that the run is saved."""
+    try:
+        yield
+    except (ActorFailure, Cancelled):
+        raise
+    except Exception as error:
+        raise ActorFailure(error) from error

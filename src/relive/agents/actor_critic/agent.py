@@ -26,7 +26,9 @@ from relive.exploration.base import Explorer
 from relive.exploration.branching import epsilon_greedy
 from relive.nets.actor_critic import Temperature
 from relive.nets.inputs import Inputs
+from relive.nets.mlp import first_linear
 from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
+from relive.nets.scaling.value_offset import ValueOffset
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
 
@@ -60,6 +62,9 @@ class ActorCriticAgent(Agent):
         names = ("inputs", "scale", "limits", "actor", "critics", "target_actor", "target_critics", "temperature")
         self.networks = nn.ModuleDict({name: part for name in names if (part := getattr(self, name))})
         self.networks.add_module("branches", self.branches)
+        self.offset = ValueOffset() if settings.center_rewards else None
+        if self.offset:
+            self.networks.add_module("offset", self.offset)
 
         if settings.action_penalty:
             self.hyperparameters.declare_graph_input("action_penalty", settings.action_penalty)
@@ -96,10 +101,20 @@ class ActorCriticAgent(Agent):
             next_q_value = next_q_value + self._entropy_bonus(sample)
         if self.limits:
             next_q_value = self.limits(next_q_value, self.scale)
-        target = self.scale(batch.reward) + batch.discount * next_q_value
+        target = self._td_target(batch, next_q_value)
         q_values = [self._taken(one, choice) for one in values]
         errors = [td_error(one, target) for one in q_values]
         return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
+
+    def _td_target(self, batch: Batch, next_value: Tensor) -> Tensor:
+        reward = self.offset(batch.reward, batch.discount) if self.offset else batch.reward
+        target: Tensor = self.scale(reward) + batch.discount * next_value
+        if self.offset:
+            self.offset.follow(self.scale.undo(target), batch.discount, batch.weight)
+        return target
+
+    def _in_reward_units(self, values: Tensor) -> Tensor:
+        return self.scale.undo(values) + self.offset.value if self.offset else self.scale.undo(values)
 
     def _parts(self, action: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """Returns the discrete part of stored actions, which picks a critic's output, and the continuous, its input."""
@@ -111,7 +126,7 @@ class ActorCriticAgent(Agent):
         return values.squeeze(1) if choice is None else self.branches.gather(values, choice)
 
     def _weighted(self, losses: Tensor, target: Tensor, errors: list[Tensor], weight: Tensor | None) -> Losses:
-        metrics = {"target": self.scale.undo(target), "td_error": self.scale.undo(errors[0].detach())}
+        metrics = {"target": self._in_reward_units(target), "td_error": self.scale.undo(errors[0].detach())}
         if weight is None:
             return losses, metrics
         return losses * weight, metrics | {PRIORITY: torch.stack(errors).detach().abs().mean(0)}
@@ -171,7 +186,9 @@ class ActorCriticAgent(Agent):
         if choice is None:
             return chosen
         numbers = self.distribution.greedy_numbers(outputs) if isinstance(self.distribution, MixedPolicy) else None
-        return chosen | {"values": self.branches.deviations(self._values(features, numbers), choice)}
+        return chosen | {
+            "values": self._in_reward_units(self.branches.deviations(self._values(features, numbers), choice))
+        }
 
     @torch.no_grad()
     def explore(self, observation: Observation) -> dict[str, Tensor]:
@@ -190,14 +207,22 @@ class ActorCriticAgent(Agent):
     def value(self, observation: Observation) -> Tensor:
         features = self._features(observation)
         choice, action = self._parts(self.distribution.act(self.actor(features), observation.get(MASK))["action"])
-        return self._taken(self._values(features, action), choice)
+        return self._in_reward_units(self._taken(self._values(features, action), choice))
 
     def _features(self, observation: Observation) -> Tensor:
         features: Tensor = self.critics.eval().encoder(self.inputs(observation))
         return features
 
     def _values(self, features: Tensor, action: Tensor | None) -> Tensor:
-        return self.scale.undo(min_q_values(self.critics(features, action)))
+        return min_q_values(self.critics(features, action))
+
+    def input_layers(self) -> list[tuple[Tensor, Update]]:
+        actor = first_linear(self.actor)
+        critics = [(first_linear(one)[:, : actor.shape[1]], self.updates[0]) for one in self.critics.members]
+        return [*critics, (actor, self.updates[1])]
+
+    def reward_size(self) -> float:
+        return self.scale.typical_size()
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings

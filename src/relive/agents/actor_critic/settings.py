@@ -1,21 +1,19 @@
 """The settings of DDPG, TD3 and SAC. docs/algorithms/actor-critics.md gives the reasons for the defaults."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
 from relive.core.schedules import PINK_DECAYS
 from relive.settings.base import setting
 
-if TYPE_CHECKING:
-    pass
-
 _LEARNED = {"learn_temperature": (True,)}
 
 
-class ActorCriticSettings(NetworkSettings, EpsilonSettings):
+class ActorCriticSettings(AdaptationSettings, EpsilonSettings):
     """What the off-policy actor-critics share."""
 
     title: ClassVar[str] = "Actor-critics"

@@ -71,6 +71,7 @@ class CompositeAgent(Agent):
         self.least_epsilon = self.agent.least_epsilon
         self.hyperparameters = self.agent.hyperparameters
         self.gamma = self.agent.gamma
+        self.offset = self.agent.offset
         if self.shaping or self.goals or settings.dyna:
             self.hyperparameters.freeze("gamma", "shaped, imagined and latent-goal rewards are built for one discount")
 
@@ -92,6 +93,12 @@ class CompositeAgent(Agent):
         for auxiliary in self.auxiliaries:
             samplers += [self._own_sampler(auxiliary, update, factory) for update in auxiliary.updates]
         return samplers
+
+    def input_layers(self) -> list[tuple[Tensor, Update]]:
+        return self.agent.input_layers()
+
+    def reward_size(self) -> float:
+        return self.agent.reward_size()
 
     def bind_sampler(self, sampler: Sampler, engine: Engine) -> None:
         self.agent.bind_sampler(sampler, engine)

@@ -15,6 +15,7 @@ from relive.agents.torso import branches_for, inputs_for
 from relive.core import import_paths
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch, State, Steps
+from relive.engine.update import Update
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
 from relive.exploration.boltzmann import Boltzmann
@@ -22,6 +23,7 @@ from relive.exploration.branching import epsilon_greedy
 from relive.nets.categorical_support import Support
 from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
+from relive.nets.mlp import first_linear
 from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
 from relive.nets.scaling.value_offset import ValueOffset
@@ -186,6 +188,12 @@ class DQNAgent(Agent):
             regrets = self.scale(greedy_value(outputs).unsqueeze(1) - outputs["values"])
             outputs["acceptance"] = limit / regrets.clamp(min=limit)
         return outputs
+
+    def input_layers(self) -> list[tuple[Tensor, Update]]:
+        return [(first_linear(self.online.get_submodule("dense")), self.updates[0])]
+
+    def reward_size(self) -> float:
+        return self.scale.typical_size()
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.exploration import EpsilonSettings
-from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError, as_setting
 from relive.core.schedules import Schedule
 from relive.settings.base import setting
@@ -21,16 +21,11 @@ _MUNCHAUSEN = {"munchausen": (True,)}
 _NOISY = {"noisy": (True,)}
 
 
-class DQN(NetworkSettings, EpsilonSettings):
+class DQN(AdaptationSettings, EpsilonSettings):
     """Settings of DQN (Mnih et al., 2015), for discrete actions. `relive settings --agent dqn` lists them."""
 
     title: ClassVar[str] = "DQN and Rainbow"
 
-    center_rewards: bool = setting(
-        False,
-        "Reward centring: the network learns Q-values less their running mean. The policy's values stay the true ones.",
-        only_with={"head": ("scalar", "quantile", "implicit"), "clamp_targets": (False,)},
-    )
     double: bool = setting(
         True, "Double DQN: the online network selects the next action, and the target network evaluates it."
     )

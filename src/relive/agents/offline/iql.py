@@ -30,7 +30,7 @@ class IQLAgent(ActorCriticAgent):
         with torch.no_grad():
             next_value = critics.state_value(critics.eval().encoder(self.inputs(batch.next_observation))).squeeze(1)
             next_value = self.limits(next_value, self.scale) if self.limits else next_value
-            target = self.scale(batch.reward) + batch.discount * next_value
+            target = self._td_target(batch, next_value)
             q_value = self._target_q_value(observation, batch.action)
         features = critics.train().encoder(observation)
         errors = [td_error(one, target) for one in self._q_values(critics, features, batch.action)]

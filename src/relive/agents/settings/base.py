@@ -59,7 +59,7 @@ class AgentSettings(
         from relive.core.traces import traces_size
 
         obs_spec = super().obs_spec(spaces, declared_layout)
-        if self.memory == "none":
+        if self.memory in ("none", "auto"):
             return obs_spec
         size = self.recurrent_size
         if self.memory == "traces":

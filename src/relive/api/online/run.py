@@ -141,7 +141,8 @@ class LiveRun:
         """Returns the policy as of the latest update."""
         loop, compiled = self.loop, self.loop.compiled
         if not self._policy or self._policy[0] != loop.counters.updates:
-            file = compiled.policy_file(compiled.weights(), self.actor.level(loop.counters), loop.counters.steps)
+            weights = loop.learner.policy_weights()
+            file = compiled.policy_file(weights, self.actor.level(loop.counters), loop.counters.steps)
             policy = policy_from_graph(file) if file.graph else compiled.live_policy(file.exploration, file.step)
             self._policy = loop.counters.updates, policy
         return self._policy[1]

@@ -116,6 +116,11 @@ class RewardNormalizer(nn.Module):
     def current_unit(self) -> float:
         return float(self._unit)
 
+    def typical_size(self) -> float:
+        """Returns the unit, but not as far as one huge reward has raised it."""
+        count, squares = self._totals[:2].tolist()
+        return min(self.current_unit(), RESCALE_AT_GROWTH * math.sqrt(squares / count) if squares else 1.0)
+
     def observe(self, rewards: Array, flags: Array) -> None:
         if self.is_on:
             _add_rewards(self._totals, rewards, flags, self.clip)

@@ -17,6 +17,7 @@ class ValueOffset(nn.Module):
 
     value: Tensor
     fading: Tensor
+    is_moved_by_loss = True  # so on a GPU, the device's copy is the true one
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,3 +35,9 @@ class ValueOffset(nn.Module):
         fading = self.fading + _HORIZON_RATE * (((1 - discount) * shares).sum() - self.fading)
         self.value.copy_(self.value + _RATE * (target * shares).sum() / fading.clamp(min=1 / _LONGEST_HORIZON))
         self.fading.copy_(fading)
+
+    @torch.no_grad()
+    def rescale(self, factor: float) -> None:
+        """Follows a change of γ that multiplies the mean of 1 - discount by `factor`. The mean reward is unchanged."""
+        self.value.div_(factor)
+        self.fading.mul_(factor)

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 from relive.agents.default_rules import VALIDATION_SHARE
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays, Episode, State
-from relive.exploration.base import ExplorationLevel
+from relive.exploration.base import GREEDY, ExplorationLevel
 from relive.training.settings import RunSettings
 from relive.training.validation.rollouts import EpisodeRequest, Rollouts
 
@@ -27,6 +27,7 @@ LONG_PANEL_STEPS = 10_000
 CLOSE_SHARE = 0.02
 FINAL_SHARE = 0.05
 LONGEST_PAUSE = 0.25
+RACE_SHARE = 0.25  # of the steps so far, for all the entrants of a race
 # In standard errors: a gap that needs no more episodes, and one that counts when there are no more to be had.
 DECISIVE = 2.5
 CLEAR = 1.3
@@ -165,6 +166,26 @@ class Selector:
         return ValidationResult(
             candidate, candidate.episodes[:size], self.kept.step, returns(self.kept.episodes[:size]).mean
         )
+
+    def race(self, step: int, entrants: list[Arrays]) -> list[Sequence[Episode]]:
+        """Plays all on common episodes, and drops those that fall clearly behind. The first plays to the end."""
+        self._step = step
+        self.cap = self._fixed_cap or max(SHORTEST_CAP, 2 * self._longest)
+        field = {i: Candidate(step, weights, GREEDY) for i, weights in enumerate(entrants)}
+        played, seed, count = dict(field), self._seed("race", step), self._rounded(2)
+        limit = self.spent_steps + RACE_SHARE * step
+        while True:
+            field = dict(zip(field, self._extended(list(field.values()), count, seed), strict=True))
+            played |= field
+            leader = max(field.values(), key=lambda one: returns(one.episodes).mean)
+            gaps = {i: paired_gain(leader.episodes, one.episodes) for i, one in field.items()}
+            close = [i for i, gap in gaps.items() if count < FEWEST_EPISODES or gap.mean <= gap.margin(DECISIVE)]
+            field = {i: field[i] for i in sorted({0, *close})}
+            affordable = int((limit - self.spent_steps) / sum(map(_mean_length, field.values())))
+            more = min(2 * count, count + affordable, MOST_EPISODES) // self._rollouts.width * self._rollouts.width
+            if more <= count or len(close) == 1:
+                return [one.episodes for one in played.values()]
+            count = more
 
     def score_kept(self, step: int) -> None:
         assert self.kept

@@ -6,11 +6,11 @@ come in the middle of a training episode.
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from relive.core.types import State
+from relive.core.types import Arrays, Episode, State
 from relive.exploration.base import ExplorationLevel
 from relive.training.settings import RunSettings
 from relive.training.validation.rollouts import Cancelled, Rollouts
@@ -44,6 +44,7 @@ class Validator:
         self._compiled = compiled
         self._rollouts = rollouts
         self._is_free = is_free
+        self.weights: Callable[[], Arrays] = compiled.weights  # those to judge
         self.selector = selector
         self.waiting = list[Candidate]()
         self.plays_during_training = is_free is not None
@@ -64,7 +65,7 @@ class Validator:
 
     def begin_with(self, exploration: ExplorationLevel) -> None:
         """Makes the present weights the policy to beat, as after a warm start."""
-        self.selector.champion = self.selector.kept = Candidate(0, self._compiled.weights(), exploration)
+        self.selector.champion = self.selector.kept = Candidate(0, self.weights(), exploration)
 
     def advance(
         self, step: int, exploration: ExplorationLevel, longest_episode: int, is_due: bool
@@ -74,8 +75,8 @@ class Validator:
         if is_due:
             yield from self._take_background()
         if is_due and not self.selector.is_solved and self._spare_steps(step) >= 0:
-            self._add(Candidate(step, self._compiled.weights(), exploration))
-        if not self.waiting or not (is_due if is_background else self._is_free and self._is_free()):
+            self._add(Candidate(step, self.weights(), exploration))
+        if not self.waiting or not (is_due if is_background else self.is_free()):
             return
         self.selector.note_training_episodes(longest_episode)
         if is_background:
@@ -83,6 +84,17 @@ class Validator:
         else:
             with contextlib.suppress(Cancelled):
                 yield from self._play_waiting(step)
+
+    def is_free(self) -> bool:
+        """Returns whether episodes may be played now."""
+        return bool(self._is_free and self._is_free())
+
+    def race(self, step: int, entrants: list[Arrays]) -> list[Sequence[Episode]]:
+        """Returns the episodes that each set of weights played. It does not affect which policy is kept."""
+        if self._background:
+            self._background.result()  # it plays in the same process
+        with self._compiled.preserve_rng():
+            return copy.copy(self.selector).race(step, entrants)
 
     def finish(self, step: int, exploration: ExplorationLevel, longest_episode: int) -> Iterator[ValidationResult]:
         """Makes the last choice, which includes the present weights, and scores it, unless that is cancelled."""
@@ -111,7 +123,7 @@ class Validator:
         self.waiting = [candidate for candidate in self.waiting if candidate.step < step]
         yield from self._play_waiting(step, is_closing=True)
         if not self.selector.is_solved:
-            yield self._consider(Candidate(step, self._compiled.weights(), exploration), is_last=True)
+            yield self._consider(Candidate(step, self.weights(), exploration), is_last=True)
         with self._compiled.preserve_rng():
             self.selector.score_kept(step)
 

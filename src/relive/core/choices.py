@@ -1,0 +1,34 @@
+"""choices.json: what a run found out for itself, such as its discount, and the evidence."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from relive.core.files import FORMAT, MALFORMED, write_atomically
+
+
+@dataclass(frozen=True)
+class Choices:
+    """`settings` has the values that the saved policy was trained with. `evidence` has a sentence for each choice."""
+
+    settings: dict[str, float | str]
+    evidence: list[str]
+
+    def summary(self) -> str:
+        """Returns the settings in words; empty if there are none."""
+        return ", ".join(f"{name}={value}" for name, value in self.settings.items())
+
+    def save(self, path: Path) -> None:
+        """Writes the file, unless nothing was chosen."""
+        if self.settings:
+            fields = {"format": FORMAT, "settings": self.settings, "evidence": self.evidence}
+            write_atomically(path, f"{json.dumps(fields, indent=2)}\n".encode())
+
+    @classmethod
+    def read(cls, path: Path) -> "Choices":
+        """Returns the file's choices, or none if it is missing or damaged."""
+        try:
+            saved = json.loads(path.read_bytes())
+            return cls(dict(saved["settings"]), [str(line) for line in saved["evidence"]])
+        except (OSError, *MALFORMED):
+            return cls({}, [])

@@ -1,0 +1,200 @@
+"""gamma=auto, on tasks whose best discount is known."""
+
+import contextlib
+import json
+import signal
+import types
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from run_tools import differences
+from small_runs import Run, refusal
+
+import relive
+from relive.builder.dry_run import dry_run
+from relive.builder.open_run import Request
+from relive.training import discount_trials
+
+SMALL = dict(hidden=16, batch_size=32, learning_rate=0.01, tau=0.2, warmup_steps=50, report=False, tensorboard=False)
+SMALL |= dict(progress=False, threads=1)
+
+
+class Orchard(gym.Env):
+    """Take 1 now, or wait. Six waits in a row pay 20, so only a discount above about 0.7 prefers them."""
+
+    observation_space, action_space = gym.spaces.Discrete(6), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time, self.age = self.time + 1, (self.age + 1) * action
+        reward = 20.0 if self.age == 6 else 1.0 - action
+        self.age %= 6
+        return self.age, reward, False, self.time == 18, {}
+
+
+@pytest.fixture(autouse=True)
+def early_trials(monkeypatch):
+    monkeypatch.setattr(discount_trials, "FIRST_STEP", 300)
+    monkeypatch.setattr(discount_trials, "UPDATES", 320)
+
+
+def test_a_run_that_starts_short_sighted_finds_the_longer_horizon_and_says_so(capsys):
+    given = SMALL | dict(steps=900, gamma=0.3, center_rewards=True, epsilon=0.5, n_step=1)
+    assert relive.train(Orchard, out="fixed", **given).validation_return == 18
+    given |= dict(progress=True, report=True)
+    assert relive.train(Orchard, out="run", gamma_trials=(0.1, 0.3, 0.95), **given).validation_return == 60
+
+    printed = capsys.readouterr()
+    assert "The run chose gamma=0.95." in " ".join((printed.out + printed.err).split())
+    saved = json.loads(Path("run/choices.json").read_text())
+    assert saved["settings"] == {"gamma": 0.95}
+    assert any("gamma becomes 0.95" in line and "0.95: +42 ± 0" in line for line in saved["evidence"])
+    assert "gamma becomes 0.95" in Path("run/report.html").read_text(encoding="utf-8")
+    assert not Path("fixed/choices.json").exists()
+
+    later = relive.Training(Orchard, warm_start="run", steps=10, report=False)
+    assert later.hyperparameters["gamma"] == 0.95
+
+
+def test_auto_sets_the_ladder_and_leaves_what_is_stated():
+    def resolved(**settings):
+        agent = relive.Training(Orchard, gamma="auto", steps=10, **settings)._loop.compiled.settings
+        return agent.gamma, agent.gamma_trials, agent.n_step_trials, agent.center_rewards
+
+    assert resolved() == (0.99, (0.9, 0.99, 0.999), (1, 4, 8), True)
+    assert resolved(n_step=2, center_rewards=False) == (0.99, (0.9, 0.99, 0.999), (), False)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        dict(agent="dqn", prioritized=True, novelty_bonus=0.1),
+        dict(agent="sac", envs=2, memory="traces"),
+    ],
+    ids=lambda settings: settings["agent"],
+)
+def test_a_run_with_every_adaptation_resumes_exactly(settings):
+    given = SMALL | settings | dict(gamma="auto", average_weights=True, adaptive_regularization=True, steps=700)
+    del given["progress"]
+    relive.train(Orchard, out="whole", progress=False, log_every_steps=100, **given)
+    for stop in (250, 450, 700):
+        for event in relive.Training(Orchard, out="parts", resume=True, log_every_steps=100, **given):
+            if stop <= event.step < 700:
+                break
+    assert differences("whole", "parts", ["episodes.csv", "validation.csv", "last.safetensors", "choices.json"]) == []
+    assert len(json.loads(Path("whole/choices.json").read_text())["evidence"]) == 3  # two trials, and the noise
+
+
+def test_an_error_in_a_trials_episodes_leaves_the_agent_as_it_was():
+    training = relive.Training(Orchard, gamma="auto", steps=200, **{k: v for k, v in SMALL.items() if k != "progress"})
+    list(training)
+    loop = training._loop
+    before = loop.compiled.weights()
+
+    def fail(entrants):
+        assert len(entrants) == 2  # within ten steps, 0.999 is too like 0.99 to try
+        raise OSError
+
+    with pytest.raises(OSError):
+        loop.trials.run(loop.counters, 10, fail)
+    np.testing.assert_equal(loop.compiled.weights(), before)
+    assert (training.hyperparameters["gamma"], training.hyperparameters["n_step"]) == (0.99, 4)
+    assert loop.learner.sampler.reader.spec.gamma == 0.99 and loop.trials.next_step == 300
+
+
+def test_one_step_episodes_need_no_trial():
+    def never(entrants):
+        raise AssertionError
+
+    loop = relive.Training(Orchard, gamma="auto", steps=10)._loop
+    assert loop.trials.run(loop.counters, 1, never) is None
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "words"),
+    [
+        ("dqn", {}, "need validation episodes"),
+        ("ppo", dict(warmup_steps=...), "needs DQN or an off-policy actor-critic"),
+        ("dqn", dict(target_sync_steps=5, validation=True), "gamma=auto cannot apply with target_sync_steps"),
+    ],
+)
+def test_auto_is_refused_where_it_could_not_choose(agent, settings, words):
+    assert words in refusal(Orchard, agent, gamma="auto", **settings)
+
+
+def trained(**settings):
+    """The loop of a run that has stopped before its first trial."""
+    return Run(Orchard, gamma="auto", validation=True, steps=100, threads=1, **settings).training._loop
+
+
+def tie(entrants):
+    return [[types.SimpleNamespace(total_reward=1.0)] * 2 for _ in entrants]
+
+
+def test_hard_target_updates_go_on_after_a_trial():
+    loop = trained(target_sync_updates=10)
+    loop.trials.run(loop.counters, 10, tie)
+    assert loop.compiled.updaters[0].syncs <= loop.counters.updates // 10
+
+
+def test_each_copy_clamps_its_targets_for_its_own_discount():
+    loop, ends = trained(clamp_targets=True), []
+
+    def play(entrants):
+        ends.extend(weights["limits.ends"].max() for weights in entrants)
+        return tie(entrants)
+
+    loop.trials.run(loop.counters, 10, play)
+    assert ends[0] == pytest.approx(10 * ends[1], rel=1e-3)  # the horizons of 0.99 and 0.9
+
+
+def test_ctrl_c_ends_a_trial_at_its_next_update_and_the_resume_is_exact(monkeypatch):
+    given = SMALL | dict(gamma="auto", steps=400, envs=2)
+    relive.train(Orchard, out="whole", **given)
+    del given["progress"]
+    training = relive.Training(Orchard, out="parts", **given)
+    loop, calls = training._loop, []
+    run = loop.learner.executor.run
+
+    def interrupting(count, counters):
+        if counters is not loop.counters:
+            calls.append(count)
+            if len(calls) == 1:
+                signal.raise_signal(signal.SIGINT)
+        run(count, counters)
+
+    monkeypatch.setattr(loop.learner.executor, "run", interrupting)
+    with contextlib.suppress(KeyboardInterrupt):
+        list(training)
+    assert calls == [1] and not loop.trials.trials
+    list(relive.Training(Orchard, out="parts", resume=True, **given))
+    assert differences("whole", "parts", ["episodes.csv", "last.safetensors", "choices.json"]) == []
+
+
+def test_auto_starts_from_a_warm_starts_discount_and_still_holds_trials():
+    Run(Orchard, gamma=0.95, out="source")
+    agent = relive.Training(Orchard, warm_start="source", gamma="auto", steps=10)._loop.compiled.settings
+    assert (agent.gamma, agent.gamma_trials) == (0.95, (0.9, 0.99, 0.999))
+
+
+def test_a_flag_turns_the_adaptations_of_a_runs_config_on_or_off():
+    def resolved(run, **settings):
+        agent = relive.Training(config=f"{run}/config.toml", **settings)._loop.compiled.settings
+        return agent.gamma, len(agent.gamma_trials), agent.input_penalty
+
+    on = dict(gamma="auto", adaptive_regularization=True)
+    Run("CartPole-v1", out="plain", validation=True)
+    Run("CartPole-v1", out="adaptive", validation=True, **on)
+    assert resolved("plain", **on) == resolved("adaptive") == resolved("adaptive", **on) == (0.99, 3, 0.8)
+    assert resolved("adaptive", gamma=0.9, adaptive_regularization=False) == (0.9, 0, 0)
+
+
+def test_a_dry_run_also_refuses_auto_without_validation():
+    with pytest.raises(relive.ReliveError, match="need validation episodes"):
+        dry_run(Request.of(None, None, False, dict(env=Orchard, gamma="auto", validation=False)), False)
