@@ -61,6 +61,7 @@ nav:
       - algorithms/actor-critics.md
       - algorithms/on-policy.md
       - algorithms/memory.md
+      - algorithms/adaptation.md
       - algorithms/her.md
       - algorithms/images.md
       - algorithms/model-based.md
