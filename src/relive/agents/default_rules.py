@@ -798,11 +798,11 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="first_gamma",
-        condition="`gamma=auto`, and no rule above chose one to start with",
-        reason="The usual discount.",
+        condition="`gamma=auto`, without a warm start's discount",
+        reason="The usual discount holds until the first trial.",
         values={"gamma": 0.99},
-        when=lambda agent, facts: agent.gamma is None,
-        mode=Mode.AUTOMATIC,
+        when=lambda agent, facts: agent.gamma == "auto",
+        mode=Mode.REVISE,
     ),
     Rule(
         name="n_step_trials",

@@ -26,7 +26,7 @@ class Facts:
     steps_per_rotation: int = 1  # the steps between two turns of one copy
     paper_images: Mapping[str, Any] | None = None  # the preprocessing of a preset that is a paper's agent
 
-    # gamma=auto was asked for. The settings lose that once a layer, such as a warm start's, is added to them.
+    # gamma=auto was asked for. The settings lose that once a warm start has given the discount to start with.
     chooses_gamma: bool = False
 
     is_offline: bool = False

@@ -43,7 +43,7 @@ def gather_facts(
         copies=copies,
         steps_per_rotation=run.actors * run.request_steps(run.envs or 1) if run.actors else copies,
         paper_images=PRESETS[config.preset].images if config.preset else None,
-        chooses_gamma=config.agent.gamma is None,
+        chooses_gamma=str(config.agent.gamma) == "auto",
         is_offline=is_offline,
         dataset_rows=dataset.rows if dataset else 0,
         has_experience=run.warm_start_replay or run.data is not None,

@@ -22,7 +22,7 @@ Given = dict[str, Any]  # settings by name, not yet checked
 S = TypeVar("S", bound=Settings)
 # A setting, the value of it that turns some rules on, and those rules.
 _ADAPTATIONS = (
-    ("gamma", None, ("gamma_trials", "n_step_trials")),
+    ("gamma", "auto", ("gamma_trials", "n_step_trials")),
     ("adaptive_regularization", True, ("adaptive_regularization", "adaptive_regularization_dqn")),
 )
 
@@ -70,9 +70,7 @@ def layered(kind: type[S], base: Given, given: Given) -> S:
         elif name in base:
             values[name] = kind.converted(name, base[name])
             # A saved config lists defaults too, and those give way to an override that takes their place.
-            if (values[name] == description.default or description.is_auto_by_default) and is_displaced(
-                kind, name, given
-            ):
+            if (values[name] == description.default or description.auto) and is_displaced(kind, name, given):
                 del values[name]
     return kind(**values)
 
@@ -129,7 +127,7 @@ def _guessed(kind: type[AgentSettings], file: Given, preset: str) -> dict[str, s
     return guessed_sources(
         _converted(kind, file),
         defaults={name: description.default for name, description in described.items()},
-        automatic={name for name, description in described.items() if description.is_auto_by_default},
+        automatic={name for name, description in described.items() if description.auto},
         preset=preset,
         preset_values=_preset_values(preset),
     )
@@ -180,12 +178,12 @@ def _adaptations_changed(kind: type[Settings], file: Given, sources: Mapping[str
         ours = [rule for rule in RULES if rule.name in rules]
         if name not in own:
             continue
-        if own[name] is not on:
+        if own[name] != on:
             theirs = {rule.source for rule in ours}
             # What shapes the network stays, so that a warm start still fits.
             found = [one for one, source in sources.items() if source in theirs and one not in SHAPING]
             why |= dict.fromkeys(found, f"{name} is set to {str(own[name]).lower()}")
-        elif file.get(name) is not on:
+        elif file.get(name) != on:
             found = [one for rule in ours for one in rule.values if sources.get(one) == DEFAULT]
             why |= dict.fromkeys(found, f"{name} decides it")
     return why

@@ -127,7 +127,8 @@ def _without_automatic(asked: Given, kind: type[AgentSettings]) -> Given:
     automatic = {
         name
         for name, part in owners.items()
-        if part.describe()[name].auto and part.converted(name, asked[name]) in (None, "auto")
+        if (part.describe()[name].auto and part.converted(name, asked[name]) is None)
+        or (name in ("gamma", "memory") and part.converted(name, asked[name]) == "auto")
     }
 
     def is_kept(name: str) -> bool:

@@ -37,8 +37,9 @@ def with_source_settings(layers: Layers[AgentSettings], run: RunSettings, policy
         }
     except ReliveError:  # it is another kind of agent's
         return layers
-    if agent.memory == "auto":  # the weights have settled it
-        layers = layers.over(WARM_START, {"memory": theirs.get("memory", "none")}, Mode.REVISE)
+    for name in ("memory", "gamma"):
+        if getattr(agent, name) == "auto":  # the weights have settled it, or where it starts
+            layers = layers.over(WARM_START, {name: theirs.get(name, agent.describe()[name].default)}, Mode.REVISE)
     differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
     # Twice, as one may apply only once a later one is set. So only the second time's drops count.
     first = layers.over(WARM_START, differing)

@@ -92,7 +92,7 @@ def shown(value: Any) -> str:
 
 def shown_default(description: Description) -> str:
     """Returns a setting's default as it would be typed."""
-    return "auto" if description.is_auto_by_default else shown(description.default)
+    return "auto" if description.auto else shown(description.default)
 
 
 def plain_agents() -> dict[str, type[Settings]]:

@@ -96,9 +96,7 @@ def _split(records: Sequence[RunLogs], names: Sequence[str]) -> list[list[RunLog
 def _distinguishing_settings(records: Sequence[RunLogs], differing: list[str], varied: Collection[str]) -> list[str]:
     """Returns the settings for labels, without those derived from others, such as a schedule's length."""
     kinds: list[type[Settings]] = [RunSettings, *AGENTS.values()]
-    automatic = {
-        name for kind in kinds for name, description in kind.describe().items() if description.is_auto_by_default
-    }
+    automatic = {name for kind in kinds for name, description in kind.describe().items() if description.auto}
 
     if "agent" in differing:
         presets = [PRESETS[name] for record in records if (name := str(record.settings.get("agent"))) in PRESETS]

@@ -32,11 +32,6 @@ class Description:
     why: str = ""  # why they take its place, where that is not obvious
     actions: str = ""  # "discrete" or "continuous", if it needs that kind of action
 
-    @property
-    def is_auto_by_default(self) -> bool:
-        """Whether a rule chooses its value even if nobody asks for that."""
-        return bool(self.auto) and self.default is None
-
 
 def setting(default: Any, help: str, **details: Any) -> Any:
     """Declares a field of a Settings class. `details` are those of Description."""

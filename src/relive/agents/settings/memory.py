@@ -22,7 +22,6 @@ class MemorySettings(Settings):
         "none",
         "For partly observed tasks: traces are fixed summaries of the episode, and recurrent is a learned RNN. auto "
         "tests random play before the run, and chooses none or traces.",
-        auto="none or traces, by that test",
     )
     recurrent_size: int = setting(
         128, "The size of the recurrent state.", at_least=2, at_most=8192, only_with=_RECURRENT

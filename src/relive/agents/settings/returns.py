@@ -1,13 +1,13 @@
 """The settings of the return that an agent maximises: discount, n-step length and reward clipping."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from relive.settings.base import Settings, setting
 
 if TYPE_CHECKING:
-    Discount = float  # a rule has replaced None before any agent is built
+    Discount = float  # a rule has replaced "auto" before any agent is built
 else:
-    Discount = float | None
+    Discount = float | Literal["auto"]
 
 
 class ReturnSettings(Settings):
@@ -15,9 +15,7 @@ class ReturnSettings(Settings):
 
     title: ClassVar[str] = "Returns and rewards"
 
-    gamma: Discount = setting(
-        0.99, "Discount factor.", auto="tried on the task, from 0.9 to 0.999", at_least=0, at_most=1
-    )
+    gamma: Discount = setting(0.99, "Discount factor. auto tries several on the task.", at_least=0, at_most=1)
     n_step: int = setting(
         4,
         "Length of the n-step return: rewards summed before bootstrapping from a value estimate.",
