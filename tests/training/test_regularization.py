@@ -43,7 +43,8 @@ def test_the_average_starts_again_when_the_reward_unit_changes():
 def test_the_saved_policy_is_the_average_and_the_last_is_not(validation):
     run = Run(Constant, "dqn", steps=500, average_weights=True, updates_per_step=1, validation=validation)
     loop = run.training._loop
-    np.testing.assert_equal(loop.saved_policy.weights, loop.learner.average.weights())
+    (average,) = loop.learner.parts
+    np.testing.assert_equal(loop.saved_policy.weights, average.weights())
     saved, last = (relive.load(run.result.run, which).values(np.ones(3)) for which in ("best", "last"))
     assert np.abs(saved - last).max() > 1e-4
 
@@ -93,7 +94,7 @@ def test_the_penalty_drops_useless_inputs(continuous):
 def test_the_measured_noise_is_the_tasks_and_sets_the_strength(noise):
     run = Run(Lottery, env_kwargs=dict(noise=noise), adaptive_regularization=True, **LONGER)
     learner = run.training._loop.learner
-    control = learner.noise_control
+    _, control = learner.parts
     assert control.noise * learner.compiled.agent.reward_size() == pytest.approx(noise, rel=0.15, abs=0.2)
     strength = min(1, max(0, (control.noise - 0.1) / 0.25))
     assert (strength > 0) == (noise > 0)

@@ -27,6 +27,7 @@ from relive.training.learner import Learner
 from relive.training.logging.logger import Logger, progress_columns
 from relive.training.logging.value_probe import ValueProbe, read_states
 from relive.training.loop import Loop
+from relive.training.regularization import regularizers
 from relive.training.storage.artifacts import ArtifactWriter
 from relive.training.validation.validator import Validator
 from relive.training.warm_start import warm_start
@@ -92,7 +93,8 @@ def assemble(
     goals = image_goal_rules(obs_spec.given) if agent.latent_goals else None
     if agent.hindsight and not goals:
         goals = goal_rules(env_batch, agent.goal_reward == "distance")
-    learner = Learner(compiled, compiled.samplers(buffer, run.seed, goals))
+    samplers = compiled.samplers(buffer, run.seed, goals)
+    learner = Learner(compiled, samplers, regularizers(compiled, samplers[0]))
     if getattr(agent, "gamma_trials", ()) and not (validator and validator.plays_during_training):
         raise ReliveError(NO_TRIALS)
     if validator:

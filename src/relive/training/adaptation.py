@@ -4,6 +4,7 @@ from relive.core.choices import Choices
 from relive.core.types import State
 from relive.training.discount_trials import DiscountTrials
 from relive.training.learner import Learner
+from relive.training.noise_control import NoiseControl
 
 
 class Adaptation:
@@ -25,7 +26,7 @@ class Adaptation:
             earlier = [trial.chosen for trial in self.trials.trials if trial.step < policy_step]
             settings["gamma"] = earlier[-1] if earlier else self._learner.compiled.settings.gamma
             evidence += [trial.in_words() for trial in self.trials.trials] or ["No other gamma has been tried."]
-        if control := self._learner.noise_control:
+        for control in (part for part in self._learner.parts if isinstance(part, NoiseControl)):
             settings |= {name: round(value, 2) for name, value in control.values().items()}
             evidence.append(
                 f"The TD error on new experience is {control.noise:.2f} times the rewards' size, "

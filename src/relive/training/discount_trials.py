@@ -98,8 +98,8 @@ class DiscountTrials:
         syncs = [updater.syncs for updater in learner.compiled.updaters]
         clock = dataclasses.replace(counters)  # the replay ratio does not count these updates
         self._update(UPDATES // 2, clock)
-        if learner.average:
-            learner.average.restart()
+        for part in learner.parts:
+            part.restart()
         average = WeightAverage(learner.compiled.weights, share=1)
         for _ in range(_SAMPLES):
             self._update(UPDATES // 2 // _SAMPLES, clock)

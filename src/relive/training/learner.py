@@ -11,31 +11,26 @@ from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.executor import Executor, UpdatePlan
-from relive.training.noise_control import NoiseControl
-from relive.training.regularization import regularizers
+from relive.training.learner_part import LearnerPart
 from relive.training.replay_ratio import ReplayRatio
 
 
 class Learner:
-    """Is handed an agent and a sampler for each of its updates. Optional features plug into those two."""
+    """Is handed an agent, a sampler for each of its updates, and any parts. Optional features plug into those."""
 
-    def __init__(self, compiled: CompiledAgent, samplers: Sequence[Sampler]) -> None:
+    def __init__(self, compiled: CompiledAgent, samplers: Sequence[Sampler], parts: Sequence[LearnerPart] = ()) -> None:
         self.compiled = compiled
         self.sampler = samplers[0]
         self.buffer = buffer = self.sampler.reader.buffer
         self.hyperparameters = compiled.agent.hyperparameters
         self.replay_ratio = ReplayRatio(compiled.settings, self.hyperparameters)
-        penalty, self.average = regularizers(compiled, self.sampler.reader)
-        periodic = [part for part in (penalty, self.average) if part]
-        self.executor = Executor(UpdatePlan(compiled.updaters, samplers, periodic), compiled.engine)
-        adapts = getattr(compiled.settings, "adaptive_regularization", False)
-        self.noise_control = NoiseControl(compiled, self.sampler) if adapts else None
-        parts = {"average": self.average, "noise_control": self.noise_control}
-        self._stateful = {key: part for key, part in parts.items() if part}
+        self.parts = parts
+        self.executor = Executor(UpdatePlan(compiled.updaters, samplers, parts), compiled.engine)
+        self._stateful = {part.state_key: part for part in parts if part.state_key}
         self.metric_names = [name for updater in compiled.updaters for name in updater.metric_names]
         self._own_samplers = {f"sampler_{i}": one for i, one in enumerate(samplers) if one is not self.sampler}
-        self._parts = self.sampler.parts
-        self._adding = [part for part in self._parts if type(part).on_add is not SamplerPart.on_add]
+        self._sampler_parts = self.sampler.parts
+        self._adding = [part for part in self._sampler_parts if type(part).on_add is not SamplerPart.on_add]
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
         self.store(Steps.empty(0, compiled.spaces.obs_spec.stored, buffer.action_field))
         Sampler(NStepReader(buffer, 0, NStepSpec(1.0)), new_generator(0)).sample()
@@ -57,25 +52,25 @@ class Learner:
         if not self.sampler.selector.is_mid_rollout(counters):
             self.compiled.agent.prepare()
             self.compiled.engine.publish()
-        if self.noise_control:
-            self.noise_control.before_updates(counters)
+        for part in self.parts:
+            part.before_updates(counters)
         self.sampler.selector.begin_updates(counters, due)
         self.executor.run(min(most, due), counters)
 
     def policy_weights(self) -> Arrays:
-        """Returns the weights to validate and save: the present ones, or their running mean."""
-        return self.average.weights() if self.average else self.compiled.weights()
+        """Returns the weights to validate and save: the present ones, unless a part gives others."""
+        return next(filter(None, (part.weights() for part in self.parts)), None) or self.compiled.weights()
 
     def diagnostics(self, counters: Counters) -> dict[str, float]:
         """Returns the scheduled and learned numbers, as they stand."""
         numbers = {"learning_rate": self.compiled.updaters[0].update.learning_rate(counters)}
-        for part in self._parts:
+        for part in self._sampler_parts:
             numbers |= part.diagnostics(counters)
         return numbers | self.compiled.agent.diagnostics()
 
     def warnings(self) -> list[str]:
         """Returns what looks wrong with the stored experience."""
-        return [warning for part in self._parts if (warning := part.warning())]
+        return [warning for part in self._sampler_parts if (warning := part.warning())]
 
     def take_metrics(self) -> dict[str, float]:
         """Returns the means over the updates since the last call."""

@@ -10,6 +10,7 @@ from relive.core.types import Batch, State
 from relive.replay.sampler import Sampler
 from relive.replay.selectors import LatestSelector
 from relive.training.compiled_agent import CompiledAgent
+from relive.training.learner_part import LearnerPart
 
 # Root mean squares of the TD error, in scaled rewards: up to the first there is no regularisation, and from the second
 # the settings' own. More would feed on itself, as regularisation adds to the error.
@@ -19,8 +20,10 @@ _WINDOW_SHARE = 0.2  # of the steps so far
 _SCALED = ("weight_decay", "input_penalty")
 
 
-class NoiseControl:
+class NoiseControl(LearnerPart):
     """Measures the TD error of the newest transitions, which have hardly been sampled, and scales settings by it."""
+
+    state_key = "noise_control"
 
     def __init__(self, compiled: CompiledAgent, sampler: Sampler) -> None:
         agent = self._agent = compiled.agent

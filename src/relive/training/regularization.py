@@ -12,15 +12,20 @@ from relive.core.schedules import Counters, Schedule
 from relive.core.types import Arrays, State
 from relive.engine.update import Update
 from relive.replay.n_step import NStepReader
+from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.executor import PERIOD
+from relive.training.learner_part import LearnerPart
+from relive.training.noise_control import NoiseControl
 
 _AVERAGED_SHARE = 0.1  # of the updates so far
 _LEAST_KEPT = 0.02  # so that layer norm never sees only zeros
 
 
-class WeightAverage:
+class WeightAverage(LearnerPart):
     """A running mean of the acting weights, over a window that grows with the run (Izmailov et al., 2018)."""
+
+    state_key = "average"
 
     def __init__(self, weights: Callable[[], Arrays], share: float = _AVERAGED_SHARE) -> None:
         self._weights = weights
@@ -58,7 +63,7 @@ class WeightAverage:
         self._count = state["count"]
 
 
-class InputPenalty:
+class InputPenalty(LearnerPart):
     """The group lasso's proximal step (Yuan and Lin, 2006), on each input's column of the first dense layers.
 
     Adam divides a gradient by its noise. So an input that only chance ties to the targets pulls its weights by about
@@ -81,13 +86,17 @@ class InputPenalty:
             weights.mul_((1 - threshold / sizes.clamp(min=1e-12)).clamp(min=_LEAST_KEPT))
 
 
-def regularizers(compiled: CompiledAgent, reader: NStepReader) -> tuple[InputPenalty | None, WeightAverage | None]:
-    """Returns those of the two that the agent's settings turn on."""
+def regularizers(compiled: CompiledAgent, sampler: Sampler) -> list[LearnerPart]:
+    """Returns the learner's parts that the agent's settings turn on."""
     settings, agent = compiled.settings, compiled.agent
     if not isinstance(settings, AdaptationSettings):
-        return None, None
-    penalty = None
+        return []
+    parts = list[LearnerPart]()
     if settings.input_penalty:
         strength = agent.hyperparameters.declare("input_penalty", settings.input_penalty)
-        penalty = InputPenalty(agent.input_layers, strength, reader)
-    return penalty, WeightAverage(compiled.weights) if settings.average_weights else None
+        parts.append(InputPenalty(agent.input_layers, strength, sampler.reader))
+    if settings.average_weights:
+        parts.append(WeightAverage(compiled.weights))
+    if settings.adaptive_regularization:
+        parts.append(NoiseControl(compiled, sampler))
+    return parts
