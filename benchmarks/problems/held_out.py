@@ -23,57 +23,73 @@ def normal_nodes(count):
     return points, weights / weights.sum()
 
 
-class Leaks(gym.Env):
-    """Run a water network for a contract of 600 days. Each day, hire 0 to 3 crews at that day's rate to find leaks.
+class Newsletter(gym.Env):
+    """Put out 750 daily issues, each with a commissioned feature, plain, with one advert or full of adverts.
 
-    A crew stops 1% of the leakage, which takes months to repay its wage. New bursts keep adding to the leakage.
-    The observation is the leakage in cubic metres a day, the rate for a crew, and the days left.
+    Every reader pays a little for each issue. A feature spreads by word of mouth, and takes months to repay its fee.
+    Adverts pay at once, at a rate that wanders, and drive readers away. The observation is the readers, the rate for a
+    thousand of them, and the issues left.
     """
 
-    EPISODES = 60
-    DAYS, MOST, WATER_PRICE, FOUND = 600, 6000.0, 0.5, 0.01
-    RATES, BURSTS = (700.0, 1000.0, 1300.0, 1600.0), (0.0, 0.0, 10.0, 30.0)
-    LEVELS, CREWS = np.linspace(0, MOST, 601), np.arange(4)
+    EPISODES = 120
+    FEATURE, PLAIN, ADVERT, FULL = range(4)
+    ISSUES, MARKET, DUES, NOISE = 750, 60_000.0, 0.02, 0.003
+    FEES, ADVERTS = np.array([480.0, 0, 0, 0]), np.array([0, 0, 1, 2.0])
+    SPREAD, CHURN = np.array([0.009, 0.001, 0.001, 0.001]), np.array([0.001, 0.001, 0.004, 0.009])
+    RATES, MOVES = np.array([4.0, 6, 9, 13, 18]), 0.2  # the chance of a step up the rates, and that of one down
+    LOG_READERS = np.linspace(math.log(10), math.log(MARKET), 900)
 
     def __init__(self):
-        self.observation_space = box([0, 0, 0], [self.MOST, 2000, self.DAYS])
-        self.action_space = spaces.Discrete(len(self.CREWS))
+        self.observation_space = box([0, 0, 0], [self.MARKET, 20, self.ISSUES])
+        self.action_space = spaces.Discrete(4)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.leakage, self.days_left = self.np_random.uniform(2000, 4000), self.DAYS
+        self.readers, self.rung = self.np_random.uniform(16_000, 24_000), int(self.np_random.integers(len(self.RATES)))
+        self.issues_left = self.ISSUES
         return self.observe(), {}
 
     def observe(self):
-        self.rate = self.RATES[int(4 * self.np_random.random())]
-        return np.float32([self.leakage, self.rate, self.days_left])
+        return np.float32([self.readers, self.RATES[self.rung], self.issues_left])
+
+    def issue(self, readers, rate, action):
+        """The profit, and the readers of the next issue without noise."""
+        profit = readers * (self.DUES + self.ADVERTS[action] * rate / 1000) - self.FEES[action]
+        return profit, readers * (1 + self.SPREAD[action] * (1 - readers / self.MARKET) - self.CHURN[action])
 
     def step(self, action):
-        crews, burst = int(action), self.BURSTS[int(4 * self.np_random.random())]
-        reward = -(self.WATER_PRICE * self.leakage + self.rate * crews)
-        self.leakage = min(self.leakage * (1 - self.FOUND) ** crews + burst, self.MOST)
-        self.days_left -= 1
-        return self.observe(), reward, self.days_left == 0, False, {}
+        profit, readers = self.issue(self.readers, self.RATES[self.rung], int(action))
+        self.readers = min(float(readers) * math.exp(self.NOISE * self.np_random.normal()), self.MARKET)
+        draw = self.np_random.random()
+        self.rung = min(max(self.rung + (draw < self.MOVES) - (draw > 1 - self.MOVES), 0), len(self.RATES) - 1)
+        self.issues_left -= 1
+        return self.observe(), float(profit), self.issues_left == 0, False, {}
 
     def rule(self, observation):
-        """Hire one crew whenever its repairs would repay its wage before the contract ends."""
-        leakage, rate, days_left = observation
-        return int(self.FOUND * leakage * self.WATER_PRICE * days_left > rate)
+        """Run an advert when the rate is high. Otherwise, run a feature if its readers' dues would repay it in time."""
+        readers, rate, issues_left = observation.tolist()
+        if rate > 10:
+            return self.ADVERT
+        gained = self.issue(readers, rate, self.FEATURE)[1] - self.issue(readers, rate, self.PLAIN)[1]
+        return self.FEATURE if gained * self.DUES * issues_left > self.FEES[self.FEATURE] else self.PLAIN
+
+    def q_values(self, readers, rung, later):
+        profit, readers = self.issue(readers, self.RATES[rung], np.arange(4))
+        return profit + np.interp(np.log(readers), self.LOG_READERS, later[rung])
 
     def best(self, observation):
-        leakage, rate, days_left = observation
-        later = np.interp(leakage * (1 - self.FOUND) ** self.CREWS, self.LEVELS, self.values[int(days_left) - 1])
-        return int((later - rate * self.CREWS).argmax())
+        readers, rate, issues_left = observation.tolist()
+        return int(self.q_values(readers, self.RATES.searchsorted(rate), self.values[int(issues_left) - 1]).argmax())
 
     @functools.cached_property
     def values(self):
-        """By the days left, and the leakage after a day's repairs and before its bursts."""
-        repaired = self.LEVELS * (1 - self.FOUND) ** self.CREWS[:, None]
-        wages, values = np.outer(self.RATES, self.CREWS)[..., None], [np.zeros(len(self.LEVELS))]
-        for _ in range(self.DAYS - 1):
-            later = np.interp(repaired, self.LEVELS, values[-1])
-            morning = (later - wages).max(1).mean(0) - self.WATER_PRICE * self.LEVELS
-            values.append(np.mean([np.interp(self.LEVELS + one, self.LEVELS, morning) for one in self.BURSTS], 0))
+        """By the issues left, the last issue's rate, and the readers. Their noise is too small to change a choice."""
+        rungs, readers = np.arange(len(self.RATES)), np.exp(self.LOG_READERS)[:, None]
+        up, down = np.minimum(rungs + 1, rungs[-1]), np.maximum(rungs - 1, 0)
+        values = [np.zeros((len(rungs), len(readers)))]
+        for _ in range(self.ISSUES - 1):
+            now = np.array([self.q_values(readers, rung, values[-1]).max(1) for rung in rungs])
+            values.append((1 - 2 * self.MOVES) * now + self.MOVES * (now[up] + now[down]))
         return values
 
 
@@ -121,76 +137,78 @@ class Appeals(gym.Env):
         return max(range(4), key=lambda action: self.expected(observation, action))
 
 
-class Chlorine(gym.Env):
-    """Set a dosing pump, in litres an hour, to hold the chlorine in a tank at 1.5 mg/L. The pump is far too large.
+class Cryostat(gym.Env):
+    """Set a heater, in mW, to hold a sample at 22 K under a beam whose power wanders. The heater is far too large.
 
-    Dosed water spends a step in a pipe before it reaches the tank, where a hidden, drifting demand uses chlorine up.
-    The observation is a noisy reading from the tank, and the flow of water in cubic metres an hour.
+    Its heat reaches the sample with a lag, and the cooler's power swings unseen, about once in 16 steps. The
+    observation is a noisy reading of the sample's temperature, and the beam's power in mW.
     """
 
     EPISODES = 250
-    STEPS, TARGET, STRENGTH, PUMP = 200, 1.5, 40.0, 150.0
-    KEPT, DEMAND, PERSISTENCE, DRIFT, ERROR = 0.7, 1.5, 0.88, 0.2, 0.04
-    SPREAD = DRIFT / math.sqrt(1 - PERSISTENCE**2)
+    STEPS, TARGET, COLD, HEATER, BEAM = 160, 22.0, 12.0, 1200.0, 50.0
+    KELVIN_PER_MW, SAMPLE_KEPT, HEAT_KEPT, BEAM_KEPT, SWING_KEPT = 0.04, 0.85, 0.4, 0.95, 0.97
+    TURN, KICK, FLICKER, ERROR = 2 * math.pi / 16, 8.0, 4.0, 0.03
+    USUAL = (TARGET - COLD) / KELVIN_PER_MW - BEAM
+    # The state is the sample's error, the heat above the usual that reaches it, and the swing's two phases.
+    GAIN, COS, SIN = (1 - SAMPLE_KEPT) * KELVIN_PER_MW, SWING_KEPT * math.cos(TURN), SWING_KEPT * math.sin(TURN)
+    MOTION = np.array([[SAMPLE_KEPT, GAIN, GAIN, 0], [0, HEAT_KEPT, 0, 0], [0, 0, COS, SIN], [0, 0, -SIN, COS]])
+    KICKS, FIRST_SPREADS = np.array([0, 0, KICK, KICK]), np.array([0.2, 0, 30, 30])
 
     def __init__(self):
-        self.observation_space, self.action_space = box([0, 200], [5, 600]), box([0], [self.PUMP])
+        self.observation_space, self.action_space = box([0, 0], [80, 120]), box([0], [self.HEATER])
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.level, self.piped, self.time = self.TARGET, self.TARGET + self.DEMAND, 0
-        self.demand, self.flow = self.DEMAND + self.SPREAD * self.np_random.normal(), self.np_random.uniform(250, 550)
-        self.estimate, self.summed_error = (self.TARGET, self.DEMAND), 0.0
-        return np.float32([self.level, self.flow]), {}
+        self.state, self.time = self.FIRST_SPREADS * self.np_random.standard_normal(4), 0
+        self.beam = self.np_random.uniform(30, 70)
+        # What `rule` and `best` remember. Call one of them once for each step.
+        self.estimate, self.readings, self.summed_error = np.zeros(4), 0, 0.0
+        return self.observe(), {}
 
-    def advance(self, level, demand, piped):
-        """The level and the demand a step later, without noise."""
-        level = self.KEPT * level + (1 - self.KEPT) * (piped - demand)
-        return level, self.DEMAND + self.PERSISTENCE * (demand - self.DEMAND)
+    def observe(self):
+        return np.float32([self.TARGET + self.state[0] + self.ERROR * self.np_random.normal(), self.beam])
+
+    def advance(self, state, beam, power):
+        """The state and the beam a step later, without noise."""
+        state = self.MOTION @ state
+        state[0] += self.GAIN * (beam - self.BEAM)
+        state[1] += (1 - self.HEAT_KEPT) * (power - self.USUAL)
+        return state, self.BEAM + self.BEAM_KEPT * (beam - self.BEAM)
+
+    def limited(self, power):
+        return min(max(float(power), 0.0), self.HEATER)
 
     def step(self, action):
-        drift, error, surge = self.np_random.standard_normal(3).tolist()
-        level, demand = self.advance(self.level, self.demand, self.piped)
-        self.level, self.demand = max(level, 0.0), demand + self.DRIFT * drift
-        reading = min(max(self.level + self.ERROR * error, 0.0), 5.0)
-        self.track(reading)
-        self.piped = self.STRENGTH * min(max(float(action[0]), 0.0), self.PUMP) / self.flow
-        self.flow, self.time = min(max(400 + 0.9 * (self.flow - 400) + 35 * surge, 200.0), 600.0), self.time + 1
-        reward = -100 * (reading - self.TARGET) ** 2
-        return np.float32([reading, self.flow]), reward, False, self.time == self.STEPS, {}
+        state, beam = self.advance(self.state, self.beam, self.limited(action[0]))
+        self.state, self.time = state + self.KICKS * self.np_random.standard_normal(4), self.time + 1
+        self.beam = min(max(beam + self.FLICKER * self.np_random.normal(), 0.0), 120.0)
+        return self.observe(), -abs(float(self.state[0])), False, self.time == self.STEPS, {}
 
-    def track(self, reading):
-        """What `rule` and `best` remember. It follows from the readings, flows and doses alone."""
-        level, demand = self.advance(*self.estimate, self.piped)
-        level_gain, demand_gain = self.gains[min(self.time, self.STEPS - 1)]
-        self.estimate = level + level_gain * (reading - level), demand + demand_gain * (reading - level)
+    def rule(self, observation):
+        """Give way to the beam, with a proportional-integral trim."""
+        reading, beam = observation.tolist()
         self.summed_error += self.TARGET - reading
+        trim = 130 * (self.TARGET - reading) + 0.5 * self.summed_error
+        return np.float32([self.limited(self.USUAL + self.BEAM - beam + trim)])
+
+    def best(self, observation):
+        """Minimum-variance control: put the first temperature that this power can affect on the target."""
+        reading, beam = observation.tolist()
+        estimate = self.estimate + self.gains[self.readings] * (reading - self.TARGET - self.estimate[0])
+        later, _ = self.advance(*self.advance(estimate, beam, self.USUAL), self.USUAL)
+        power = self.limited(self.USUAL - later[0] / (self.GAIN * (1 - self.HEAT_KEPT)))
+        self.estimate, self.readings = self.advance(estimate, beam, power)[0], self.readings + 1
+        return np.float32([power])
 
     @functools.cached_property
     def gains(self):
-        """The Kalman filter's, for each step."""
-        dynamics = np.array([[self.KEPT, self.KEPT - 1], [0, self.PERSISTENCE]])
-        covariance, gains = np.diag([0, self.SPREAD**2]), []
+        """The Kalman filter's, for each reading."""
+        covariance, gains = np.diag(self.FIRST_SPREADS**2), []
         for _ in range(self.STEPS):
-            covariance = dynamics @ covariance @ dynamics.T + np.diag([0, self.DRIFT**2])
-            gain = covariance[0] / (covariance[0, 0] + self.ERROR**2)
-            covariance = covariance - np.outer(gain, covariance[0])
-            gains.append(gain.tolist())
+            gains.append(covariance[0] / (covariance[0, 0] + self.ERROR**2))
+            covariance = covariance - np.outer(gains[-1], covariance[0])
+            covariance = self.MOTION @ covariance @ self.MOTION.T + np.diag(self.KICKS**2)
         return gains
-
-    def dose(self, concentration, flow):
-        return np.float32([min(max(concentration * flow / self.STRENGTH, 0), self.PUMP)])
-
-    def rule(self, observation):
-        """Dose in proportion to the flow, with a proportional-integral trim."""
-        reading, flow = observation
-        trim = self.TARGET - reading + 0.1 * self.summed_error
-        return self.dose(self.TARGET + self.DEMAND + trim, flow)
-
-    def best(self, observation):
-        """Minimum-variance control: put the first level that this dose can affect on the target."""
-        level, demand = self.advance(*self.estimate, self.piped)
-        return self.dose((self.TARGET - self.KEPT * level) / (1 - self.KEPT) + demand, observation[1])
 
 
 class Purification(gym.Env):
@@ -397,9 +415,9 @@ class Ripening(gym.Env):
 
 
 HELD_OUT = {
-    "leaks": Leaks,
+    "newsletter": Newsletter,
     "appeals": Appeals,
-    "chlorine": Chlorine,
+    "cryostat": Cryostat,
     "purification": Purification,
     "fermenter": Fermenter,
     "ripening": Ripening,
