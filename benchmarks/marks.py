@@ -72,7 +72,7 @@ def train_relive(make, seed, steps, settings):
 
     with tempfile.TemporaryDirectory() as folder:
         limits = dict(steps=steps, seed=seed, threads=1, report=False, progress=False)
-        return relive.train(make, out=Path(folder, "run"), **limits | settings).policy
+        return relive.train(make, out=Path(folder, "run"), **limits | settings)
 
 
 class Peer:
@@ -99,11 +99,12 @@ class Peer:
 
 def measure(name, seed, steps, settings, is_peer=False):
     make, started = MAKERS[name], time.process_time()
-    policy = Peer(make, seed, steps) if is_peer else train_relive(make, seed, steps, settings)
+    trained = Peer(make, seed, steps) if is_peer else train_relive(make, seed, steps, settings)
+    policy = trained if is_peer else trained.policy
     row = {"problem": name, "seed": seed, "seconds": round(time.process_time() - started), **settings}
     rule, best = rule_and_best(name)
     ours = mean_return(make(), lambda seen, mask: policy.act(seen, mask=mask), policy.reset)
-    row["mark"] = round((ours - rule) / (best - rule), 3)
+    row |= {"mark": round((ours - rule) / (best - rule), 3), "chose": getattr(trained, "choices", {})}
     return row | ({"changed_by_shuffling": changed_by_shuffling(make(), policy)} if name == "staffing" else {})
 
 

@@ -17,7 +17,16 @@ from relive.builder.dry_run import dry_run
 from relive.builder.open_run import Request
 from relive.training import discount_trials
 
-SMALL = dict(hidden=16, batch_size=32, learning_rate=0.01, tau=0.2, warmup_steps=50, report=False, tensorboard=False)
+SMALL = dict(
+    hidden=16,
+    batch_size=32,
+    learning_rate=0.01,
+    tau=0.2,
+    warmup_steps=50,
+    updates_per_step=0.5,
+    report=False,
+    tensorboard=False,
+)
 SMALL |= dict(progress=False, threads=1)
 
 
@@ -45,7 +54,7 @@ def early_trials(monkeypatch):
 
 
 def test_a_run_that_starts_short_sighted_finds_the_longer_horizon_and_says_so(capsys):
-    given = SMALL | dict(steps=900, gamma=0.3, center_rewards=True, epsilon=0.5, n_step=1)
+    given = SMALL | dict(steps=900, adapt=False, gamma=0.3, center_rewards=True, epsilon=0.5, n_step=1)
     assert relive.train(Orchard, out="fixed", **given).validation_return == 18
     given |= dict(progress=True, report=True)
     assert relive.train(Orchard, out="run", gamma_trials=(0.1, 0.3, 0.95), **given).validation_return == 60
@@ -67,8 +76,8 @@ def test_auto_sets_the_ladder_and_leaves_what_is_stated():
         agent = relive.Training(Orchard, gamma="auto", steps=10, **settings)._loop.compiled.settings
         return agent.gamma, agent.gamma_trials, agent.n_step_trials, agent.center_rewards
 
-    assert resolved() == (0.99, (0.9, 0.99, 0.999), (1, 4, 8), True)
-    assert resolved(n_step=2, center_rewards=False) == (0.99, (0.9, 0.99, 0.999), (), False)
+    assert resolved() == (0.99, (0.5, 0.9, 0.99, 0.999), (1, 1, 4, 8), True)
+    assert resolved(n_step=2, center_rewards=False) == (0.99, (0.5, 0.9, 0.99, 0.999), (), False)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +189,7 @@ def test_ctrl_c_ends_a_trial_at_its_next_update_and_the_resume_is_exact(monkeypa
 def test_auto_starts_from_a_warm_starts_discount_and_still_holds_trials():
     Run(Orchard, gamma=0.95, out="source")
     agent = relive.Training(Orchard, warm_start="source", gamma="auto", steps=10)._loop.compiled.settings
-    assert (agent.gamma, agent.gamma_trials) == (0.95, (0.9, 0.99, 0.999))
+    assert (agent.gamma, agent.gamma_trials) == (0.95, (0.5, 0.9, 0.99, 0.999))
 
 
 def test_a_flag_turns_the_adaptations_of_a_runs_config_on_or_off():
@@ -189,12 +198,44 @@ def test_a_flag_turns_the_adaptations_of_a_runs_config_on_or_off():
         return agent.gamma, len(agent.gamma_trials), agent.input_penalty
 
     on = dict(gamma="auto", adaptive_regularization=True)
-    Run("CartPole-v1", out="plain", validation=True)
+    Run("CartPole-v1", out="plain", validation=True, adapt=False)
     Run("CartPole-v1", out="adaptive", validation=True, **on)
-    assert resolved("plain", **on) == resolved("adaptive") == resolved("adaptive", **on) == (0.99, 3, 0.8)
+    assert resolved("plain", **on) == resolved("adaptive") == resolved("adaptive", **on) == (0.99, 4, 0.8)
     assert resolved("adaptive", gamma=0.9, adaptive_regularization=False) == (0.9, 0, 0)
 
 
 def test_a_dry_run_also_refuses_auto_without_validation():
     with pytest.raises(relive.ReliveError, match="need validation episodes"):
         dry_run(Request.of(None, None, False, dict(env=Orchard, gamma="auto", validation=False)), False)
+
+
+def gains(*returns):
+    return lambda entrants: [[types.SimpleNamespace(total_reward=one)] * 2 for one in returns[: len(entrants)]]
+
+
+def test_updates_double_where_they_paid_up_to_their_limit():
+    loop, ratios = trained(most_updates_per_step=0.8, gamma_trials=(0.5, 0.99)), []
+    for before in (1, 0, 0, 0):  # the return without the trial's updates
+        loop.trials.run(loop.counters, 10, gains(1, 0, before))
+        ratios.append(loop.learner.hyperparameters["updates_per_step"])
+    assert ratios == [0.25, 0.5, 0.8, 0.8]
+
+
+def test_what_the_user_sets_during_a_run_is_no_longer_adapted():
+    given = {name: value for name, value in SMALL.items() if name != "progress"}
+    training = relive.Training(Orchard, steps=700, **given)
+    training.hyperparameters.update(gamma=0.3, weight_decay=0.01)
+    list(training)
+    assert (training.hyperparameters["gamma"], training.hyperparameters["weight_decay"]) == (0.3, 0.01)
+    assert not training._loop.trials.trials
+
+
+def test_a_runs_config_gives_up_what_another_start_cannot_follow():
+    def resolved(**settings):
+        agent = relive.Training(config="run/config.toml", **settings)._loop.compiled.settings
+        return bool(agent.gamma_trials), agent.average_weights, agent.input_penalty
+
+    Run(Orchard, out="run", validation=True)
+    assert resolved() == (True, True, 0.8)
+    assert resolved(validation=False) == resolved(gamma=0.9) == (False, True, 0.8)
+    assert resolved(adapt=False) == (False, False, 0)

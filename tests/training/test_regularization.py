@@ -43,19 +43,19 @@ def test_the_average_starts_again_when_the_reward_unit_changes():
 def test_the_saved_policy_is_the_average_and_the_last_is_not(validation):
     run = Run(Constant, "dqn", steps=500, average_weights=True, updates_per_step=1, validation=validation)
     loop = run.training._loop
-    (average,) = loop.learner.parts
+    (average,) = (part for part in loop.learner.parts if isinstance(part, WeightAverage))
     np.testing.assert_equal(loop.saved_policy.weights, average.weights())
     saved, last = (relive.load(run.result.run, which).values(np.ones(3)) for which in ("best", "last"))
     assert np.abs(saved - last).max() > 1e-4
 
 
-def test_the_penalty_takes_the_same_length_from_every_column():
+def test_the_penalty_takes_most_from_the_smallest_columns_and_nothing_from_the_largest():
     weights = torch.tensor([[3.0, 0.1, 0.01], [-3.0, 0.1, 0.01]])
     reader = types.SimpleNamespace(starts=range(4), buffer=types.SimpleNamespace(transitions=100))
     update = types.SimpleNamespace(every=2, learning_rate=Schedule.constant(0.01))
     InputPenalty(lambda: [(weights, update)], Schedule.constant(2.5), reader)(Counters())
-    # 16 / 2 steps × 0.01 × 2.5 × sqrt(4 / 100) = 0.04
-    torch.testing.assert_close(weights, torch.tensor([[2.96, 0.06, 0.0002], [-2.96, 0.06, 0.0002]]))
+    # 16 / 2 steps × 0.01 × 2.5 × sqrt(4 / 100) = 0.04, and the second column loses 1 - 0.1 / 3 of that
+    torch.testing.assert_close(weights, torch.tensor([[3, 0.061333, 0.0002], [-3, 0.061333, 0.0002]]))
 
 
 class Lottery(gym.Env):
@@ -94,7 +94,7 @@ def test_the_penalty_drops_useless_inputs(continuous):
 def test_the_measured_noise_is_the_tasks_and_sets_the_strength(noise):
     run = Run(Lottery, env_kwargs=dict(noise=noise), adaptive_regularization=True, **LONGER)
     learner = run.training._loop.learner
-    _, control = learner.parts
+    control = learner.parts[-1]
     assert control.noise * learner.compiled.agent.reward_size() == pytest.approx(noise, rel=0.15, abs=0.2)
     strength = min(1, max(0, (control.noise - 0.1) / 0.25))
     assert (strength > 0) == (noise > 0)

@@ -16,6 +16,7 @@ from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam, Optimizer, RMSprop
 from relive.engine.target_network import Target
 from relive.engine.update import Update
+from relive.envs.actions.spec import ActionSpec
 from relive.envs.spaces import Spaces
 from relive.exploration.base import Explorer
 from relive.nets.scaling.value_offset import ValueOffset
@@ -40,6 +41,7 @@ class RunContext:
     engine: Engine
     env: Any  # one of the run's, only to be looked at
     auxiliary_weights: Callable[[str], Arrays]  # a copy of those of the auxiliary module of that name
+    actions: ActionSpec  # the environment's own, where `spaces` may have a narrower range
 
 
 class Component:

@@ -7,6 +7,7 @@ from relive.agents.auxiliary.knowledge.settings import state_count
 from relive.agents.custom.settings import Algorithm
 from relive.agents.facts import Facts
 from relive.agents.planning.settings import Lookahead, Tabular
+from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.observation import IMAGE_SETTINGS, LARGEST_SIDE
@@ -218,14 +219,35 @@ def learns_online_from_vectors(agent: AgentSettings, facts: Facts) -> bool:
     return not (facts.is_paper or facts.is_offline or agent.fresh or agent.pixels or agent.hindsight)
 
 
-def learns_plain_branches(agent: AgentSettings, facts: Facts) -> bool:
-    """Returns whether a Q-learner has branches, learns online from a replay buffer, and reads no images."""
+def has_branches(agent: AgentSettings, facts: Facts) -> bool:
+    """Returns whether the action has several discrete elements, each with its own outputs."""
     discrete = facts.spaces.actions.discrete
-    has_branches = bool(agent.action_branches and discrete and len(discrete.counts) > 1)
-    return has_branches and learns_online_from_vectors(agent, facts)
+    return bool(agent.action_branches and discrete and len(discrete.counts) > 1)
+
+
+def suits_adaptation(agent: AgentSettings, facts: Facts) -> bool:
+    """Returns whether the agent is the plain kind for which the adapting defaults were made."""
+    has_other_method = agent.vae or agent.has_model or agent.heuristic is not None or agent.memory == "recurrent"
+    return (
+        facts.can_adapt
+        and isinstance(agent, AdaptationSettings)
+        and learns_online_from_vectors(agent, facts)
+        and not (has_other_method or agent.learns_offline or agent.has_own_code() or facts.subtasks is not None)
+    )
+
+
+def can_weight_by_variance(agent: AgentSettings, facts: Facts) -> Any:
+    """Returns True, or SKIP if the head or the replay rules it out."""
+    return SKIP if agent.why_inapplicable("weight_by_variance") else True
 
 
 def can_center_rewards(agent: AgentSettings, facts: Facts) -> Any:
     """Returns True, or SKIP if something needs the network's own outputs to be the Q-values."""
     is_ruled_out = agent.why_inapplicable("center_rewards") or getattr(agent, "extra_loss", None) or facts.warm_start
     return SKIP if is_ruled_out else True
+
+
+def input_penalty(agent: AgentSettings, facts: Facts) -> Any:
+    """Returns SKIP for a lone category, whose rare values the penalty would take for useless inputs."""
+    first, *others = facts.spaces.fields
+    return SKIP if len(first.counts) == 1 and not others and agent.memory == "none" else 0.8

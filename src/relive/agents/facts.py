@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from relive.agents.settings.base import AgentSettings
 from relive.core.observation_spec import Layout, ObservationSpec
 from relive.core.types import Arrays
 from relive.envs.spaces import Spaces
+
+
+class Verdict(NamedTuple):
+    """What random play says of a setting: its value, or None if it should stay off; and the evidence in words."""
+
+    value: Any
+    evidence: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,11 @@ class Facts:
     # gamma=auto was asked for. The settings lose that once a warm start has given the discount to start with.
     chooses_gamma: bool = False
 
+    can_adapt: bool = False  # it is a new run of one player from scratch, in relive's own loop, with no preset
+    can_probe: bool = False  # the budget bears the random play that `probe` takes
+    can_validate: bool = False  # during the run
+    is_open_ended: bool = False  # it may go on past `steps`
+
     is_offline: bool = False
     dataset_rows: int = 0
     has_experience: bool = False  # the replay buffer starts with steps in it
@@ -42,8 +54,7 @@ class Facts:
     image_layout: Layout | None = None  # as the environment's metadata declares it
     first_observation: Callable[[], Arrays] = dict  # by field; empty if there is no real one
     has_masks: Callable[[], bool] = bool
-    # From whether there are masks: whether the past matters, and the evidence in words.
-    memory_verdict: Callable[[bool], tuple[bool, str]] = lambda is_masked: (False, "")
+    probe: Callable[[str, AgentSettings], Verdict] = lambda name, agent: Verdict(None, "")
     why_no_hindsight: Callable[[bool], str] = lambda needs_reward: "there are no goals"  # empty if HER can work
 
     has_machine_state: bool = False  # the observation has a part called logic_state
@@ -87,5 +98,9 @@ class RunFacts:
     threshold: float | None = None  # the registered return at which the task counts as solved
     tells_success: bool = False
     other_players: str | None = None  # who suits a multi-agent game's other seats
+
+    can_extend: bool = False  # relive's own loop runs it, and can validate meanwhile
+    adapts: bool = False  # known once the agent's settings are resolved
+    has_usual_interval: bool = False  # a rule chose validation_every_steps
 
     threads: int | None = None  # what the engine chose for the networks

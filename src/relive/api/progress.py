@@ -43,7 +43,7 @@ def print_status(line: str) -> None:
 class ProgressDisplay:
     """A context manager that shows events as they come. Notices are shown even without `progress`."""
 
-    def __init__(self, settings: RunSettings, current_step: Callable[[], int], progress: bool) -> None:
+    def __init__(self, settings: Callable[[], RunSettings], current_step: Callable[[], int], progress: bool) -> None:
         self._settings = settings
         self._current_step = current_step
         self._progress = progress
@@ -105,7 +105,7 @@ class ProgressDisplay:
             print(line, file=sys.stderr, flush=True)
 
     def _status(self) -> _Status:
-        settings = self._settings
+        settings = self._settings()  # as a run may grow longer
         metrics = dict(self._metrics)  # a copy, since the terminal's bar reads it from another thread
         step = self._current_step()
         episode = metrics.get("episode", 0)

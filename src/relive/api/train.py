@@ -62,6 +62,7 @@ class Result:
     stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
     validation_return: float | None  # the saved policy's mean, on episodes that took no part in choosing it
     validation_error: float | None  # that mean's standard error
+    choices: dict[str, Any] = field(hash=False)  # the settings that the run chose for itself, such as gamma
     _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
     _folder: RunFolder = field(repr=False, compare=False)
     _score: "Score | None" = field(repr=False, compare=False)
@@ -234,6 +235,7 @@ class Training:
             stopped=loop.stopped,
             validation_return=score.mean if score else None,
             validation_error=score.standard_error if score else None,
+            choices=dict(loop.choices.settings),
             _make_policy=make_policy,
             _folder=loop.folder,
             _score=score,
@@ -251,11 +253,12 @@ class Training:
         name = getattr(run.env, "__name__", type(run.env).__name__) if name == import_paths.UNNAMED else name
         counts = ((run.steps, "updates" if config.is_offline else "steps"), (run.episodes, "episodes"))
         limits = [f"{limit:,} {unit}" for limit, unit in counts if limit]
+        longer = ", and longer while it improves" if run.extend_to_steps else ""
         goal = "" if run.stop_at is None else f", or until its mean return is {number(run.stop_at)}"
         start = "There is nothing to resume, so starting a new run. " if was_resume_asked else ""
         what = f"{config.agent_title} on {'logged data' if config.is_offline else import_paths.split(name)[1]}"
         device = "" if loop.compiled.engine.device.type == "cpu" else f" It uses {loop.compiled.engine.device}."
-        return f"{start}Training {what} for {' or '.join(limits)}{goal}.{device} The run is {self.run}."
+        return f"{start}Training {what} for {' or '.join(limits)}{longer}{goal}.{device} The run is {self.run}."
 
     def _end_message(self) -> str:
         result = self.result
@@ -308,7 +311,7 @@ def follow(training: Training, progress: bool, on_event: Callable[[Event], objec
     """Yields the training's events, and shows its progress meanwhile."""
     loop = training._loop
     with (
-        ProgressDisplay(loop.settings, lambda: loop.counters.steps, progress) as display,
+        ProgressDisplay(lambda: loop.settings, lambda: loop.counters.steps, progress) as display,
         contextlib.closing(iter(training)) as run,
     ):
         for event in run:

@@ -148,6 +148,7 @@ class ActorFactory:
                 source=source,
                 envs=self._envs,
                 obs_spec=compiled.spaces.obs_spec,
+                actions=compiled.spaces.actions,
                 explorer=explorer,
                 make_replica=replicas.makers[index % len(devices)],
                 seed=seeds[index],

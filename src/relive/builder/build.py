@@ -12,11 +12,9 @@ from relive.agents.settings.base import AgentSettings
 from relive.builder.actors import ActorFactory
 from relive.builder.config import Config
 from relive.builder.environments import Environments
-from relive.builder.misfits import NO_TRIALS
 from relive.builder.prefill import fill_replay
 from relive.builder.resolve_config import resolve_config
 from relive.builder.resume import fixed_settings
-from relive.core.errors import ReliveError
 from relive.core.run_dir import RunFolder
 from relive.envs.goals import goal_rules, image_goal_rules
 from relive.replay.buffer import ReplayBuffer
@@ -28,6 +26,7 @@ from relive.training.logging.logger import Logger, progress_columns
 from relive.training.logging.value_probe import ValueProbe, read_states
 from relive.training.loop import Loop
 from relive.training.regularization import regularizers
+from relive.training.rounds import Rounds
 from relive.training.storage.artifacts import ArtifactWriter
 from relive.training.validation.validator import Validator
 from relive.training.warm_start import warm_start
@@ -75,6 +74,8 @@ def assemble(
     config, obs_spec, notices = resolution.config, resolution.obs_spec, resolution.notices
     run, agent = config.run, config.agent
     env_batch, dataset = environments.training, environments.dataset
+    own_actions = env_batch.spaces.actions
+    env_batch.spaces = agent.acting_spaces(env_batch.spaces)
     spaces = env_batch.spaces.seen_through(obs_spec)
     states = read_states(run.probe_states, obs_spec) if is_new and run.probe_states is not None else None
 
@@ -95,8 +96,6 @@ def assemble(
         goals = goal_rules(env_batch, agent.goal_reward == "distance")
     samplers = compiled.samplers(buffer, run.seed, goals)
     learner = Learner(compiled, samplers, regularizers(compiled, samplers[0]))
-    if getattr(agent, "gamma_trials", ()) and not (validator and validator.plays_during_training):
-        raise ReliveError(NO_TRIALS)
     if validator:
         validator.weights = learner.policy_weights
     progress_columns(run, learner, actor)  # refuses names that clash
@@ -109,8 +108,11 @@ def assemble(
         notices += fill_replay(learner, dataset)
     if isinstance(actor, ActorPool):
         actor.wait_until_started()
-    context = RunContext(agent, spaces, buffer, compiled.engine, env_batch.envs[0], compiled.auxiliary_weights)
+    context = RunContext(
+        agent, spaces, buffer, compiled.engine, env_batch.envs[0], compiled.auxiliary_weights, own_actions
+    )
     probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(compiled.agent, context)
     trials = DiscountTrials(learner, agent) if isinstance(agent, AdaptationSettings) and agent.gamma_trials else None
-    adaptation = Adaptation(learner, trials, resolution.memory_evidence)
+    rounds = Rounds(run, bool(getattr(agent, "novelty_bonus", 0))) if run.extend_to_steps else None
+    adaptation = Adaptation(learner, trials, rounds, resolution.probed)
     return RunComponents(config, learner, actor, validator, probe, artifacts, adaptation, notices)

@@ -89,11 +89,18 @@ class Environments:
     """A training's environments and data, closed when `closing` is. `config` has the agent that suits them.
 
     `saved` is the state of a resumed run's actor. With `spaces`, the caller's program is the environment.
+    Without `is_own_loop`, another library's loop trains.
     """
 
     def __init__(
-        self, config: Config, closing: contextlib.ExitStack, saved: State | None = None, spaces: Spaces | None = None
+        self,
+        config: Config,
+        closing: contextlib.ExitStack,
+        saved: State | None = None,
+        spaces: Spaces | None = None,
+        is_own_loop: bool = True,
     ) -> None:
+        self.is_own_loop = is_own_loop
         self.notices: list[str] = []
         self.closing = closing
         settings = config.run
@@ -137,6 +144,7 @@ class Environments:
             is_offline=self.is_offline,
             preset_steps=PRESETS[config.preset].steps if config.preset else None,
             threshold=self._threshold(settings),
+            can_extend=self.can_validate and not (self.is_offline or config.preset),
             tells_success=is_real and _tells_success(self.training),
             other_players=game.others if isinstance(game, PettingZooAdapter) else None,
         )
@@ -144,6 +152,14 @@ class Environments:
         self.settings = self.config.run
         if self.settings.other_players and not isinstance(self.training.envs[0], PettingZooAdapter):
             raise ReliveError("other_players cannot apply: the environment is not a PettingZoo one. Remove it.")
+
+    @property
+    def can_validate(self) -> bool:
+        """Whether relive's own loop can play validation episodes during the run."""
+        run, training = self.config.run, self.training
+        waits_for_episodes = training.count == 1 and training.seeds_each_episode
+        is_apart = run.validation_process or run.actors or self.is_offline or not self.is_shared
+        return bool(self.is_own_loop and self.validation and (waits_for_episodes or is_apart))
 
     def _open_training(self, settings: RunSettings, is_on_policy: bool) -> EnvBatch:
         """In offline RL it is used only for validation. With actors it only shows what theirs are like."""

@@ -6,7 +6,6 @@ from relive.agents.dqn.presets import PRESETS
 from relive.agents.facts import Facts
 from relive.agents.settings.base import AgentSettings
 from relive.builder.config import Config
-from relive.builder.memory_probe import memory_verdict
 from relive.core.errors import ReliveError, as_setting
 from relive.core.observation_spec import Layout, ObservationSpec
 from relive.core.seeds import episode_seed
@@ -44,6 +43,7 @@ def gather_facts(
         steps_per_rotation=run.actors * run.request_steps(run.envs or 1) if run.actors else copies,
         paper_images=PRESETS[config.preset].images if config.preset else None,
         chooses_gamma=str(config.agent.gamma) == "auto",
+        is_open_ended=bool(run.extend_to_steps),
         is_offline=is_offline,
         dataset_rows=dataset.rows if dataset else 0,
         has_experience=run.warm_start_replay or run.data is not None,
@@ -55,7 +55,6 @@ def gather_facts(
         image_layout=layout,
         first_observation=functools.cache(lambda: _first_observation(env_batch, dataset, run.seed)),
         has_masks=functools.cache(lambda: _has_masks(env_batch, run.seed, notices)),
-        memory_verdict=functools.cache(lambda is_masked: memory_verdict(env_batch, run.seed, is_masked)),
         why_no_hindsight=functools.cache(lambda needs_reward: no_hindsight_reason(env_batch, needs_reward)),
         has_machine_state=any(field.name == LOGIC_STATE and field.path and field.counts for field in spaces.fields),
         subtasks=len(machine.states) - len(machine.final) if machine else None,

@@ -22,7 +22,12 @@ Given = dict[str, Any]  # settings by name, not yet checked
 S = TypeVar("S", bound=Settings)
 # A setting, the value of it that turns some rules on, and those rules.
 _ADAPTATIONS = (
-    ("gamma", "auto", ("gamma_trials", "n_step_trials")),
+    ("gamma", "auto", ("gamma_trials", "n_step_trials", "more_updates")),
+    (
+        "adapt",
+        True,
+        ("gamma_trials", "n_step_trials", "memory_detection", "adaptive_regularization", "adaptive_regularization_dqn"),
+    ),
     ("adaptive_regularization", True, ("adaptive_regularization", "adaptive_regularization_dqn")),
 )
 

@@ -20,6 +20,7 @@ NO_TRIALS = (
     "gamma=auto and gamma_trials cannot apply: they need validation episodes during the run, and this run "
     "can play none. State a gamma, such as 0.99."
 )
+NEED_OWN_LOOP: tuple[str, ...] = ("adaptive_regularization", "average_weights", "input_penalty")
 _EXPLORATION = ("epsilon", "hold_", "exploration", "temperature", "action_noise", "ou_", "noisy")
 
 

@@ -30,7 +30,8 @@ from relive.training.settings import RunSettings
 _LIMITS = ("steps", "episodes", "stop_at")
 # These do not change what is learned, or only how it is rounded.
 CHANGEABLE = (
-    *_LIMITS, *FOR_ONE_START, "executor", "device", "precision", "threads", "checkpoint_every_seconds",
+    *_LIMITS, "extend_to_steps",
+    *FOR_ONE_START, "executor", "device", "precision", "threads", "checkpoint_every_seconds",
     "checkpoint_every_steps", "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report",
     "video_every_steps", "video_episodes", "keep_validation_weights", "validation_every_steps", "validation_share",
     "validation_episodes", "validation_max_steps", "actor_restarts", "actor_timeout_seconds", "actor_devices",
@@ -40,6 +41,7 @@ CHANGEABLE = (
 _FILLED_UNLESS = {
     "steps": ("episodes",),
     "stop_at": ("steps", "episodes"),
+    "extend_to_steps": ("steps", "episodes"),
     "validation_every_steps": (),
     "validation_share": ("validation_every_steps",),
     "threads": (),

@@ -1,5 +1,7 @@
 """What a new run takes from the one that it starts from, before its networks are built: the agent and its settings."""
 
+import numpy as np
+
 from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.weights import INHERITED
@@ -9,6 +11,7 @@ from relive.core.errors import ReliveError
 from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder, as_path
 from relive.core.types import State
+from relive.envs.actions.spec import ActionSpec
 from relive.policy.file import PolicyFile
 from relive.policy.file_kinds import read_policy
 from relive.settings.resolve import WARM_START, Layers, Mode, Sources
@@ -27,14 +30,15 @@ def with_source_agent(config: Config) -> Config:
     return configure(base, given | {"agent": name}).with_agent_source(WARM_START)
 
 
-def with_source_settings(layers: Layers[AgentSettings], run: RunSettings, policy: PolicyFile) -> Layers[AgentSettings]:
+def with_source_settings(
+    layers: Layers[AgentSettings], run: RunSettings, policy: PolicyFile, actions: ActionSpec
+) -> Layers[AgentSettings]:
     """Returns the layers over the source run's network, discount and scales."""
-    stored = source_config(run) or _shown_by(policy)
+    stored = source_config(run) or _shown_by(policy, actions)
     agent = layers.settings
+    names = INHERITED | ({"weight_by_variance"} if run.warm_start_optimizer else set())  # whose layer no policy holds
     try:
-        theirs = {
-            name: agent.converted(name, stored[name]) for name in agent.describe() if name in INHERITED & {*stored}
-        }
+        theirs = {name: agent.converted(name, stored[name]) for name in agent.describe() if name in names & {*stored}}
     except ReliveError:  # it is another kind of agent's
         return layers
     for name in ("memory", "gamma"):
@@ -46,7 +50,7 @@ def with_source_settings(layers: Layers[AgentSettings], run: RunSettings, policy
     return Layers(first.settings, Sources(first.sources.by_name, layers.sources.dropped)).over(WARM_START, differing)
 
 
-def _shown_by(policy: PolicyFile) -> State:
+def _shown_by(policy: PolicyFile, actions: ActionSpec) -> State:
     """Returns the settings that a policy file shows without its run's config."""
     obs_spec = policy.obs_spec
     shown: State = {"memory": obs_spec.memory, "center_rewards": "offset.value" in policy.weights}
@@ -54,6 +58,13 @@ def _shown_by(policy: PolicyFile) -> State:
         shown["recurrent_size"] = obs_spec.memory_size
     if obs_spec.max_items:
         shown["max_items"] = obs_spec.max_items
+    if critics := {name.split(".")[2] for name in policy.weights if name.startswith("critics.members.")}:
+        shown["critics"] = len(critics)
+    ours, theirs = actions.continuous, policy.actions.continuous
+    if ours and theirs and ours.size == theirs.size:
+        margins = np.array([theirs.low - ours.low, ours.high - theirs.high])
+        if margins.min() >= 0 and margins.any():
+            shown |= {"action_low": theirs.low.tolist(), "action_high": theirs.high.tolist()}
     return shown
 
 

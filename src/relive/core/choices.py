@@ -11,12 +11,12 @@ from relive.core.files import FORMAT, MALFORMED, write_atomically
 class Choices:
     """`settings` has the values that the saved policy was trained with. `evidence` has a sentence for each choice."""
 
-    settings: dict[str, float | str]
+    settings: dict[str, float | str | list[float]]
     evidence: list[str]
 
     def summary(self) -> str:
         """Returns the settings in words; empty if there are none."""
-        return ", ".join(f"{name}={value}" for name, value in self.settings.items())
+        return ", ".join(f"{name}={str(value).replace(' ', '')}" for name, value in self.settings.items())
 
     def save(self, path: Path) -> None:
         """Writes the file, unless nothing was chosen."""
@@ -32,3 +32,8 @@ class Choices:
             return cls(dict(saved["settings"]), [str(line) for line in saved["evidence"]])
         except (OSError, *MALFORMED):
             return cls({}, [])
+
+
+def rounded(value: float, sign: str = "") -> str:
+    """Returns a figure for a sentence of evidence. With `sign="+"` it always has one."""
+    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"

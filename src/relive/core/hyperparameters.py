@@ -9,13 +9,16 @@ from relive.core.errors import ReliveError, suggestion
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
 
+_ADAPTED = "adapted"  # in a state, the names of those that the run chose
+
 
 class Hyperparameter(Schedule):
-    """One setting's current value: its schedule's, until a controller or the user sets another."""
+    """One setting's current value: its schedule's, until the run adapts it or the user sets another."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.override: float | None = None
+        self.is_adapted = False  # whether the override is the run's own
         self._constant = schedule.values[0] if type(schedule) is Schedule and len(schedule.values) == 1 else None
         self.listeners: list[Callable[[float], object]] = []  # told of each new value that is set
 
@@ -68,11 +71,21 @@ class Hyperparameters(MutableMapping[str, float]):
             raise ReliveError(f"{name} needs a number. To go back to its setting, delete it from the hyperparameters.")
         self._override(name, float(number))
 
+    def adapt(self, name: str, value: float) -> None:
+        """Sets a value that the run has chosen, unless the user has set one."""
+        if not self.is_set(name):
+            self._override(name, float(value), is_adapted=True)
+
+    def is_set(self, name: str) -> bool:
+        """Returns whether the user has set it."""
+        return self._declared[name].override is not None and not self._declared[name].is_adapted
+
     def __delitem__(self, name: str) -> None:
         self._override(name, None)
 
-    def _override(self, name: str, value: float | None) -> None:
+    def _override(self, name: str, value: float | None, is_adapted: bool = False) -> None:
         self._declared[name].override = value
+        self._declared[name].is_adapted = is_adapted
         for listener in self._declared[name].listeners:
             listener(self[name])
 
@@ -87,9 +100,12 @@ class Hyperparameters(MutableMapping[str, float]):
 
     def state_dict(self) -> State:
         """Returns the values that have been set, by name. Those that follow their schedules are left out."""
-        return {name: one.override for name, one in self._declared.items() if one.override is not None}
+        adapted = [name for name, one in self._declared.items() if one.is_adapted]
+        values = {name: one.override for name, one in self._declared.items() if one.override is not None}
+        return values | ({_ADAPTED: adapted} if adapted else {})
 
     def load_state_dict(self, state: State) -> None:
         """Sets the values that `state_dict` returned, and puts the others back on their schedules."""
         for name in self.state_dict() | state:
-            self._override(name, state.get(name))
+            if name != _ADAPTED:
+                self._override(name, state.get(name), name in state.get(_ADAPTED, ()))

@@ -15,7 +15,7 @@ from relive.core.types import State
 _PANEL_NOT_YET_SIZED = 2560  # validation's largest panel, which it shrinks once it has seen an episode
 
 # What a config.toml or a sweep of each format meant by saying nothing, where these are now automatic.
-UNSAID: dict[int, State] = {4: {}, 3: {"action_branches": False}}
+UNSAID: dict[int, State] = {4: {}, 3: {"action_branches": False, "adapt": False}}
 UNSAID[2] = UNSAID[3] | {"hindsight": False, "success_rate": False, "logic_keys": [], "counterfactual": False}
 UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 
@@ -105,7 +105,7 @@ def _replay(rows: State) -> State:
 
 def _checkpoint(state: State) -> State:
     state.setdefault("exploration", None)
-    state["adaptation"] = {"trials": None, "memory_evidence": ""}
+    state["adaptation"] = {}
     for table in state["logs"]["tables"].values():
         table["pending"] = ""
     return _training(state)

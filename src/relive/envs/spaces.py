@@ -18,7 +18,7 @@ from gymnasium import spaces
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import ObservationSpec
 from relive.core.types import Array, Arrays, Field, Latent, nest
-from relive.envs.actions.continuous import ContinuousActions
+from relive.envs.actions.continuous import ContinuousActions, is_whole
 from relive.envs.actions.discrete import MOST_CATEGORIES, DiscreteActions
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.observations.sets import item_rows, set_field, write_set
@@ -241,6 +241,24 @@ class Spaces:
     def seen_through(self, obs_spec: ObservationSpec) -> "Spaces":
         """Returns the same spaces with another observation specification."""
         return Spaces(self.observation_space, self.action_space, obs_spec)
+
+    def narrowed(self, low: tuple[float, ...], high: tuple[float, ...]) -> "Spaces":
+        """Returns the spaces with tighter bounds on the action's continuous part. An empty side keeps its own."""
+        box = self.actions.continuous
+        assert box
+        ends = [np.array(given or own, float) for given, own in ((low, box.low), (high, box.high))]
+        if any(len(end) != box.size for end in ends):
+            raise ReliveError(f"action_low and action_high need {box.size} numbers each, for {self.action_space}.")
+        margin = 1e-6 * box.reach
+        if (ends[0] > ends[1]).any() or (ends[0] < box.low - margin).any() or (ends[1] > box.high + margin).any():
+            raise ReliveError(
+                f"action_low and action_high must be a range within the bounds of {self.action_space}. Change them."
+            )
+        whole = np.repeat([is_whole(field) for field in box.fields], [field.size for field in box.fields])
+        ends = [np.where(whole, rounded(end), end) for rounded, end in zip((np.floor, np.ceil), ends, strict=True)]
+        inner = ContinuousActions(box.fields, *(end.clip(box.low, box.high) for end in ends))
+        action_space = action_space_of(ActionSpec(self.actions.fields, self.actions.discrete, inner))
+        return Spaces(self.observation_space, action_space, self.obs_spec)
 
     def of_latents(self, obs_spec: ObservationSpec) -> "Spaces":
         """Returns the spaces of the agent behind a VAE. A latent's bounds are only where a table's bins end."""

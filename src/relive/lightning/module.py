@@ -19,6 +19,7 @@ from relive.agents.base import PRIORITY
 from relive.builder.build import assemble
 from relive.builder.config import configure, read_config
 from relive.builder.environments import Environments
+from relive.builder.misfits import NEED_OWN_LOOP
 from relive.builder.resume import fixed_settings
 from relive.core.errors import ReliveError
 from relive.core.files import FORMAT, NewerFile
@@ -42,9 +43,7 @@ _LIGHTNINGS_OWN = (
     "tensorboard", "report", "probe_states", "watch", "video_every_steps", "keep_validation_weights", "device",
     "precision", "threads", "validation_every_steps", "warm_start_optimizer", "actors", "validation_process",
 )  # fmt: skip
-_NEED_RELIVES_LOOP = {"gamma_trials": "gamma=auto or gamma_trials"} | {
-    name: name for name in ("adaptive_regularization", "average_weights", "input_penalty")
-}
+_NEED_RELIVES_LOOP = {"gamma_trials": "gamma=auto or gamma_trials"} | {name: name for name in NEED_OWN_LOOP}
 
 
 class AgentModule(LightningModule):
@@ -71,7 +70,9 @@ class AgentModule(LightningModule):
         if theirs := [name for name in (*_LIGHTNINGS_OWN, "out") if name in given]:
             raise ReliveError(f"{theirs[0]} cannot apply under Lightning, whose Trainer sees to that. Remove it.")
         with contextlib.ExitStack() as closing:
-            environments = Environments(configure(base, with_public_names(given) | {"device": "cpu"}), closing)
+            environments = Environments(
+                configure(base, with_public_names(given) | {"device": "cpu"}), closing, is_own_loop=False
+            )
             self._parts = parts = assemble(environments, is_new=True)
             for name, words in _NEED_RELIVES_LOOP.items():
                 if getattr(parts.config.agent, name, None):

@@ -37,6 +37,13 @@ class Critics(nn.Module):
         inputs = features if action is None else torch.cat([features, action], 1)
         return [member(inputs) for member in list(self.members)[:count]]
 
+    def with_features(self, features: Tensor, action: Tensor | None) -> tuple[list[Tensor], Tensor]:
+        """Returns the Q-values of each critic, which is an MLP and a head, and what the first one's head read."""
+        inputs = features if action is None else torch.cat([features, action], 1)
+        layers = [tuple(member.children()) for member in self.members]
+        hidden = [dense(inputs) for dense, _ in layers]
+        return [head(one) for (_, head), one in zip(layers, hidden, strict=True)], hidden[0]
+
     def scale_outputs(self, factor: float) -> None:
         for head in self.modules():
             if isinstance(head, ValueHead):

@@ -28,6 +28,7 @@ class ValueHead(nn.Module):
         stream: Callable[[], nn.Module] | None = None,
     ) -> None:
         super().__init__()
+        self.features = features
         self.dueling = dueling
         self.width = width
         self.branches = Branches((actions,)) if isinstance(actions, int) else actions

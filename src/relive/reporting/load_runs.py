@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from relive.agents.registry import AGENTS
+from relive.core.choices import Choices
 from relive.core.errors import ReliveError, for_interface
 from relive.core.files import MALFORMED
 from relive.core.run_dir import RunFolder
@@ -64,7 +65,12 @@ class RunLogs:
             return True
         score = self.validations.last("validation_return") if len(self.validations) else self.final("return")
         done = {"steps": self.steps, "episodes": self.episodes.last("episode"), "stop_at": score}
-        return any((limit := self.number(name)) is not None and value >= limit for name, value in done.items())
+        limits = {name: self.number(name) for name in done}
+        if self.number("extend_to_steps") and isinstance(
+            steps := Choices.read(self.folder.choices).settings.get("steps"), int
+        ):
+            limits["steps"] = steps
+        return any(limit is not None and done[name] >= limit for name, limit in limits.items())
 
     @property
     def scores(self) -> list[str]:

@@ -5,39 +5,52 @@ from relive.core.types import State
 from relive.training.discount_trials import DiscountTrials
 from relive.training.learner import Learner
 from relive.training.noise_control import NoiseControl
+from relive.training.rounds import Rounds
+
+_SETTINGS_OF = {"action_range": ("action_low", "action_high")}
 
 
 class Adaptation:
-    """`memory_evidence` is the sentence of `memory=auto`, which chose before the run; empty without it."""
+    """`probed` has the evidence from random play before the run, by the name of what was tested."""
 
-    def __init__(self, learner: Learner, trials: DiscountTrials | None, memory_evidence: str) -> None:
+    def __init__(
+        self, learner: Learner, trials: DiscountTrials | None, rounds: Rounds | None, probed: dict[str, str]
+    ) -> None:
         self.trials = trials
+        self.rounds = rounds
         self._learner = learner
-        self._memory_evidence = memory_evidence
+        self._probed = probed
 
     def choices(self, policy_step: int) -> Choices:
         """Returns the choices so far. The discount is that of the policy from `policy_step`."""
-        settings: dict[str, float | str] = {}
-        evidence = []
-        if self._memory_evidence:
-            settings["memory"] = self._learner.compiled.settings.memory
-            evidence.append(self._memory_evidence)
-        if self.trials:
-            earlier = [trial.chosen for trial in self.trials.trials if trial.step < policy_step]
-            settings["gamma"] = earlier[-1] if earlier else self._learner.compiled.settings.gamma
-            evidence += [trial.in_words() for trial in self.trials.trials] or ["No other gamma has been tried."]
-        for control in (part for part in self._learner.parts if isinstance(part, NoiseControl)):
-            settings |= {name: round(value, 2) for name, value in control.values().items()}
-            evidence.append(
+        agent = self._learner.compiled.settings
+        choices = Choices({}, list(self._probed.values()))
+        for name in (name for tested in self._probed for name in _SETTINGS_OF.get(tested, (tested,))):
+            value = getattr(agent, name)
+            choices.settings[name] = list(value) if isinstance(value, tuple) else value
+        if self.trials and self.trials.trials:
+            earlier = [trial for trial in self.trials.trials if trial.step < policy_step]
+            choices.settings["gamma"] = earlier[-1].chosen if earlier else agent.gamma
+            if ratio := max((trial.updates_per_step for trial in earlier), default=0):
+                choices.settings["updates_per_step"] = ratio
+            choices.evidence.extend(trial.in_words() for trial in self.trials.trials)
+        for control in (part for part in self._learner.parts if isinstance(part, NoiseControl) and part.noise):
+            choices.settings.update({name: round(value, 2) for name, value in control.values().items() if value})
+            choices.evidence.append(
                 f"The TD error on new experience is {control.noise:.2f} times the rewards' size, "
                 f"so regularisation is at {control.strength:.0%} of its settings."
             )
-        return Choices(settings, evidence)
+        if self.rounds and self.rounds.evidence:
+            choices.settings["steps"] = self.rounds.steps
+            choices.evidence.extend(self.rounds.evidence)
+        return choices
 
     def state_dict(self) -> State:
-        return {"trials": self.trials and self.trials.state_dict(), "memory_evidence": self._memory_evidence}
+        parts = {"trials": self.trials, "rounds": self.rounds}
+        return {name: part and part.state_dict() for name, part in parts.items()} | {"probed": self._probed}
 
     def load_state_dict(self, state: State) -> None:
-        if self.trials:
-            self.trials.load_state_dict(state["trials"])
-        self._memory_evidence = state["memory_evidence"]
+        for name, part in (("trials", self.trials), ("rounds", self.rounds)):
+            if part and state.get(name):
+                part.load_state_dict(state[name])
+        self._probed = dict(state.get("probed", {}))

@@ -66,6 +66,7 @@ class Loop:
         self.compiled = learner.compiled
         self._adaptation = adaptation
         self.trials = adaptation.trials
+        self._rounds = adaptation.rounds
         self._checkpoints = Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
@@ -93,6 +94,7 @@ class Loop:
         if self.validator and state["validator"]:
             self.validator.load_state_dict(state["validator"])
         self._adaptation.load_state_dict(state["adaptation"])
+        self._follow_rounds()
         self.saved_step = self._periodic_tasks_done_at = self.counters.steps
         self._unrestored = {"actor": state["actor"], "exploration": state["exploration"]}
         if actions_to_repeat(state["actor"]) is None:
@@ -179,6 +181,7 @@ class Loop:
             if counters.steps >= periodic_step or (
                 episode and (self._finish_reason() or self._is_validation_waiting())
             ):
+                self._judge_round()
                 if self.validator and self._finish_reason():
                     yield from self._save_before_scoring()
                 self._run_periodic_tasks()
@@ -214,10 +217,11 @@ class Loop:
         if self.validator:
             self.validator.start(lambda: bool(interrupts.received))
             if self._is_validation_waiting():  # it was cut short by what stopped the run
+                self._judge_round()
                 self._run_periodic_tasks()
 
     def _is_validation_waiting(self) -> bool:
-        return bool(self.validator and self.validator.waiting) or self._is_trial_due()
+        return bool(self.validator and self.validator.waiting) or self._is_trial_due() or self._is_round_due()
 
     def _is_trial_due(self) -> bool:
         counters = self.counters
@@ -230,7 +234,23 @@ class Loop:
         race = functools.partial(validator.race, self.counters.steps)
         with contextlib.suppress(Cancelled), _as_actor_failure():
             if trial := trials.run(self.counters, self.logger.scores.longest_episode, race):
-                self.notify(trial.in_words() if trial.chosen != trial.before else "")
+                self.notify(trial.in_words() if trial.chosen != trial.before or trial.updates_per_step else "")
+
+    def _is_round_due(self) -> bool:
+        return bool(self._rounds and self.counters.steps >= self._rounds.next_step and self.reached is None)
+
+    def _judge_round(self) -> None:
+        if not (self._rounds and self.validator and self._is_round_due()):
+            return
+        step = self.counters.steps
+        race = functools.partial(self.validator.race, step) if self.validator.is_free() else None
+        with contextlib.suppress(Cancelled), _as_actor_failure():
+            self.notify(self._rounds.judge(step, self.learner.policy_weights(), race))
+        self._follow_rounds()
+
+    def _follow_rounds(self) -> None:
+        if self._rounds and self._rounds.steps != self.settings.steps:
+            self.settings = self.settings.replace(steps=self._rounds.steps)
 
     def log_episode(self, episode: Episode, counters: Counters) -> None:
         self._events.append(self.logger.episode(episode, counters))
@@ -276,8 +296,9 @@ class Loop:
         periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
         periods += [settings.validation_every_steps, settings.video_every_steps]
         steps = [next_multiple(self._periodic_tasks_done_at, period) for period in periods if period]
-        if self.trials and self.trials.next_step > self._periodic_tasks_done_at:
-            steps.append(self.trials.next_step)
+        steps += [
+            one.next_step for one in (self.trials, self._rounds) if one and one.next_step > self._periodic_tasks_done_at
+        ]
         return min(settings.steps or sys.maxsize, *steps)
 
     def _run_periodic_tasks(self) -> None:

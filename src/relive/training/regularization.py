@@ -83,7 +83,9 @@ class InputPenalty(LearnerPart):
         for weights, update in self._layers():
             threshold = PERIOD / update.every * update.learning_rate(counters) * self._strength(counters) * chance
             sizes = weights.square().mean(0).sqrt()
-            weights.mul_((1 - threshold / sizes.clamp(min=1e-12)).clamp(min=_LEAST_KEPT))
+            # As in the minimax concave penalty (Zhang, 2010), the inputs that clearly matter are hardly shrunk.
+            shrinkage = threshold * (1 - sizes / sizes.max().clamp(min=1e-12))
+            weights.mul_((1 - shrinkage / sizes.clamp(min=1e-12)).clamp(min=_LEAST_KEPT))
 
 
 def regularizers(compiled: CompiledAgent, sampler: Sampler) -> list[LearnerPart]:

@@ -67,7 +67,14 @@ class _Length(Settings):
         None,
         "Total environment steps, over all parallel environments. In offline RL, the number of gradient updates.",
         unit="steps",
-        auto="200,000, a paper's own, or 30,000 offline, unless episodes is set",
+        auto="50,000 or 200,000 at first, a paper's own, or 30,000 offline, unless episodes is set",
+        at_least=1,
+    )
+    extend_to_steps: int | None = setting(
+        None,
+        "Double steps, up to this many, for as long as validation shows that the policy is clearly improving.",
+        unit="steps",
+        auto="3,200,000, unless steps or episodes is set",
         at_least=1,
     )
     episodes: int | None = setting(None, "End the run after this many episodes.", unit="episodes", at_least=1)

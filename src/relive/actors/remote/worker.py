@@ -16,10 +16,12 @@ from relive.core.observation_spec import ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.seeds import derive_seed
 from relive.core.types import FIRST, Arrays, Episode, Field, State, Steps
+from relive.envs.actions.spec import ActionSpec
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.factory import EnvSource
 from relive.envs.global_generators import PrivateGenerators
 from relive.envs.multi_agent import PettingZooAdapter
+from relive.envs.spaces import Spaces, action_space_of
 from relive.envs.vector import open_env_batch
 from relive.exploration.base import Explorer
 from relive.policy.acting import ActingStep
@@ -35,6 +37,7 @@ class WorkerConfig:
     source: EnvSource
     envs: int
     obs_spec: ObservationSpec
+    actions: ActionSpec  # whose range may be narrower than the environment's
     explorer: Explorer
     make_replica: Callable[[], PolicyReplica]
     seed: int
@@ -74,6 +77,7 @@ class ActorWorker(RemoteWorker):
         config.source.arrive()
         self._generators = PrivateGenerators(config.seed)
         self._env_batch = open_env_batch(config.source, config.envs)
+        self._env_batch.spaces = Spaces(self._env_batch.spaces.observation_space, action_space_of(config.actions))
         self._explorer = config.explorer
         replica = config.make_replica()
         self.notice = replica.notice

@@ -8,12 +8,13 @@ import dataclasses
 import functools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from relive.agents.actor_critic.networks import action_distribution, actor_and_critics
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
-from relive.agents.base import PRIORITY, Agent, Losses, Observation
+from relive.agents.base import PRIORITY, Agent, Losses, Observation, RunContext
 from relive.agents.distributions import MixedPolicy, PolicySample, split_mixed
 from relive.agents.torso import branches_for, inputs_for
 from relive.core.observation_spec import MASK
@@ -25,12 +26,17 @@ from relive.exploration.action_noise import ActionNoiseExplorer
 from relive.exploration.base import Explorer
 from relive.exploration.branching import epsilon_greedy
 from relive.nets.actor_critic import Temperature
+from relive.nets.heads import ValueHead
 from relive.nets.inputs import Inputs
 from relive.nets.mlp import first_linear
 from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
 from relive.nets.scaling.value_offset import ValueOffset
+from relive.nets.td_variance import TDVariance
 from relive.nets.user_module import copied
 from relive.ops.losses import squared_loss, td_error
+
+_TARGET_ENTROPY = "target_entropy_per_element"
+_JUDGED_ROWS, _EDGE, _PRESSED_SHARE = 2000, 0.95, 0.2
 
 
 def min_q_values(values: list[Tensor]) -> Tensor:
@@ -56,6 +62,11 @@ class ActorCriticAgent(Agent):
             self.gamma.listeners.append(self.limits.set_gamma)
         self.distribution = action_distribution(settings, spaces, self.branches)
         self.actor, self.critics = actor_and_critics(settings, spaces, self.inputs, self.distribution.outputs)
+        self.variance: TDVariance | None = None
+        if settings.weight_by_variance:
+            head = next(one for one in self.critics.members.modules() if isinstance(one, ValueHead))
+            self.variance = self.critics.variance = TDVariance(head.features, branches_for(settings, spaces))
+            self.spare = [self.variance]
         self.target_actor = copied(self.actor).eval() if isinstance(settings, DDPG) else None
         self.target_critics = None if sac and sac.batch_norm else copied(self.critics).eval()
         self.temperature = Temperature(sac.temperature_start, len(spaces.actions.parts)) if sac else None
@@ -68,6 +79,8 @@ class ActorCriticAgent(Agent):
 
         if settings.action_penalty:
             self.hyperparameters.declare_graph_input("action_penalty", settings.action_penalty)
+        if sac and sac.final_target_entropy_per_element is not None:
+            self.hyperparameters.declare_graph_input(_TARGET_ENTROPY, sac.target_entropy_per_element)
         every = settings.actor_every_updates
         rates = self.hyperparameters.declare(
             "actor_learning_rate", settings.learning_rates(settings.actor_learning_rate)
@@ -90,7 +103,7 @@ class ActorCriticAgent(Agent):
         features = self.critics.train().encoder(observation)
         choice, action = self._parts(batch.action)
         if self.target_critics:
-            values = self.critics(features, action)
+            values, hidden = self.critics.with_features(features, action)
             with torch.no_grad():
                 next_values = self.target_critics(next_features, sample.action)
         else:
@@ -104,7 +117,10 @@ class ActorCriticAgent(Agent):
         target = self._td_target(batch, next_q_value)
         q_values = [self._taken(one, choice) for one in values]
         errors = [td_error(one, target) for one in q_values]
-        return self._weighted(functools.reduce(torch.add, map(squared_loss, errors)), target, errors, batch.weight)
+        losses = functools.reduce(torch.add, map(squared_loss, errors))
+        if self.variance:
+            losses = self.variance.weighted(losses, errors[0], hidden, choice)
+        return self._weighted(losses, target, errors, batch.weight)
 
     def _td_target(self, batch: Batch, next_value: Tensor) -> Tensor:
         reward = self.offset(batch.reward, batch.discount) if self.offset else batch.reward
@@ -159,7 +175,7 @@ class ActorCriticAgent(Agent):
         if self._sac and self.temperature and sample.entropy is not None:
             objective = objective + self._entropy_bonus(sample)
             if self._sac.learn_temperature:
-                excess = sample.entropy.detach() - self._target_entropy(self._sac, sample, observation.get(MASK))
+                excess = sample.entropy.detach() - self._target_entropy(self._sac, sample, batch)
                 self.temperature.excess.copy_(excess.mean(0) if self._actions.is_mixed else excess.mean())
         return -objective, {} if sample.entropy is None else {"entropy": sample.entropy}
 
@@ -168,14 +184,18 @@ class ActorCriticAgent(Agent):
         bonus: Tensor = self.temperature() * sample.entropy
         return bonus.sum(1) if self._actions.is_mixed else bonus
 
-    def _target_entropy(self, settings: SAC, sample: PolicySample, mask: Tensor | None) -> Tensor | float:
-        continuous = settings.target_entropy_per_element * self._actions.size
+    def _target_entropy(self, settings: SAC, sample: PolicySample, batch: Batch) -> Tensor | float:
+        mask = batch.observation.get(MASK)
+        per_element = batch.hyperparameters.get(_TARGET_ENTROPY, settings.target_entropy_per_element)
+        continuous: Tensor | float = per_element * self._actions.size
         if sample.probs is None:
             return continuous
         if self._actions.is_index and mask is None:
             return settings.target_entropy_share * math.log(self._actions.count)
         discrete = settings.target_entropy_share * self.branches.most_entropy(sample.probs, mask)
-        return torch.stack([discrete, torch.full_like(discrete, continuous)], 1) if self._actions.is_mixed else discrete
+        return (
+            torch.stack([discrete, torch.zeros_like(discrete) + continuous], 1) if self._actions.is_mixed else discrete
+        )
 
     @torch.no_grad()
     def act(self, observation: Observation) -> dict[str, Tensor]:
@@ -222,7 +242,7 @@ class ActorCriticAgent(Agent):
         return [*critics, (actor, self.updates[1])]
 
     def reward_size(self) -> float:
-        return self.scale.typical_size()
+        return self.scale.typical_size(self.settings.least_unit(self.hyperparameters.counters))
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings
@@ -237,6 +257,19 @@ class ActorCriticAgent(Agent):
         """Returns the entropy temperature, in unscaled reward units."""
         return float(self.temperature()[0]) * self.scale.current_unit() if self.temperature else 0.0
 
+    def final_warning(self, context: RunContext) -> str:
+        """Tells if the policy presses against an end of its action range that is no bound of the environment's."""
+        buffer, ours = context.buffer, self._actions.continuous
+        if not (ours and (self.settings.action_low or self.settings.action_high) and buffer.transitions):
+            return ""
+        bounds = context.actions.continuous or ours
+        slots = np.arange(max(buffer.oldest, buffer.end - _JUDGED_ROWS), buffer.end) % buffer.capacity
+        actions = buffer.action[slots, -ours.size :]
+        is_pressed = ((actions > _EDGE) & (ours.high < bounds.high)) | ((actions < -_EDGE) & (ours.low > bounds.low))
+        if is_pressed.mean(0).max() < _PRESSED_SHARE:
+            return ""
+        return "The policy often acts at an end of action_low or action_high, so a wider range may do better."
+
     def observe(self, steps: Steps) -> None:
         self.inputs.observe(steps.observation)
         self.scale.observe(steps.reward, steps.flags)
@@ -246,9 +279,12 @@ class ActorCriticAgent(Agent):
     def prepare(self) -> None:
         """Publishes the normalisers. If the reward scale changes, the critics and the temperature follow it."""
         self.inputs.publish()
+        if (sac := self._sac) and (final := sac.final_target_entropy_per_element) is not None:
+            left = min(max(0, 3 * self.hyperparameters["learning_rate"] / sac.learning_rate - 0.5), 1)
+            self.hyperparameters.adapt(_TARGET_ENTROPY, final + left * (sac.target_entropy_per_element - final))
         if self.limits:
             self.limits.publish()
-        if (factor := self.scale.publish()) != 1:
+        if (factor := self.scale.publish(self.settings.least_unit(self.hyperparameters.counters))) != 1:
             self.critics.scale_outputs(factor)
             if self.target_critics:
                 self.target_critics.scale_outputs(factor)

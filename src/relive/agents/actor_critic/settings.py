@@ -132,6 +132,14 @@ class SAC(ActorCriticSettings):
         below=math.log(2),
         only_with=_LEARNED,
     )
+    final_target_entropy_per_element: float | None = setting(
+        None,
+        "The target entropy moves to this as the learning rate decays from half to a sixth of its first value.",
+        actions="continuous",
+        unit="nats",
+        below=math.log(2),
+        only_with=_LEARNED,
+    )
     target_entropy_share: float = setting(
         0.3,
         "Target entropy for discrete actions, as a fraction of a uniform policy's.",

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from relive.agents.base import PRIORITY, Agent, Losses, Observation, greedy_value
 from relive.agents.dqn.extra_loss import ExtraLoss
 from relive.agents.dqn.heads import CategoricalQ, QHead, QuantileQ
-from relive.agents.dqn.networks import q_network
+from relive.agents.dqn.networks import QNetwork, q_network
 from relive.agents.dqn.settings import DQN
 from relive.agents.torso import branches_for, inputs_for
 from relive.core import import_paths
@@ -27,6 +27,7 @@ from relive.nets.mlp import first_linear
 from relive.nets.noisy import NoisyLinear, noise
 from relive.nets.scaling.normalization import RewardNormalizer, ValueLimits
 from relive.nets.scaling.value_offset import ValueOffset
+from relive.nets.td_variance import TDVariance
 from relive.nets.user_module import copied
 from relive.ops.losses import huber_loss, squared_loss, td_error
 from relive.ops.td_targets import expected_value
@@ -67,6 +68,10 @@ class DQNAgent(Agent):
         self.inputs = inputs_for(settings, spaces)
         self.scale = RewardNormalizer(settings.reward_clip, settings.normalize_rewards)
         self.online = q_network(settings, spaces, self.inputs)
+        self.variance: TDVariance | None = None
+        if settings.weight_by_variance and isinstance(self.online, QNetwork):
+            self.variance = self.online.variance = TDVariance(self.online.head.features, branches_for(settings, spaces))
+            self.spare = [self.variance]
         self.target = copied(self.online).eval()
         self.networks = nn.ModuleDict(
             {"inputs": self.inputs, "scale": self.scale, "online": self.online, "target": self.target}
@@ -112,7 +117,10 @@ class DQNAgent(Agent):
         with noise(self._noisy):
             reward, next_q_values = self._td_target(scaled)
             taus = head.taus(reward, are_drawn=True)
-            outputs = self.online.train()(observation, taus)
+            if isinstance(online := self.online.train(), QNetwork):
+                outputs, features = online.with_features(observation, taus)
+            else:
+                outputs = self.online(observation, taus)
         taken = self.branches.gather(outputs, action)
         losses = head.loss(taken, taus, reward, discount, next_q_values)
 
@@ -121,6 +129,8 @@ class DQNAgent(Agent):
         metrics = {"target": self._in_reward_units(target), "td_error": self.scale.undo(error)}
         if self.offset:
             self.offset.follow(self.scale.undo(target), discount, batch.weight)
+        if self.variance:
+            losses = self.variance.weighted(losses, error, features, action)
         if batch.weight is not None:
             metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
         if self.settings.conservatism:
@@ -193,7 +203,7 @@ class DQNAgent(Agent):
         return [(first_linear(self.online.get_submodule("dense")), self.updates[0])]
 
     def reward_size(self) -> float:
-        return self.scale.typical_size()
+        return self.scale.typical_size(self.settings.least_unit(self.hyperparameters.counters))
 
     def explorer(self, streams: int, seed: int) -> Explorer:
         settings = self.settings
@@ -222,7 +232,7 @@ class DQNAgent(Agent):
         self.inputs.publish()
         if self.limits:
             self.limits.publish()
-        factor = self.scale.publish()
+        factor = self.scale.publish(self.settings.least_unit(self.hyperparameters.counters))
         if self.support:
             bonus = self.settings.munchausen * self.settings.munchausen_clip * self.scale.current_unit()
             if mixture := self.support.publish(margin=bonus):

@@ -27,8 +27,12 @@ class QNetwork(nn.Module):
         self.head = head
 
     def forward(self, observation: dict[str, Tensor], taus: Tensor | None = None) -> Tensor:
-        outputs: Tensor = self.head(self.dense(self.encoder(observation)), observation.get(MASK), taus)
-        return outputs
+        return self.with_features(observation, taus)[0]
+
+    def with_features(self, observation: dict[str, Tensor], taus: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the outputs, and the features that the head read."""
+        features = self.dense(self.encoder(observation))
+        return self.head(features, observation.get(MASK), taus), features
 
 
 class _OwnNetwork(Custom):

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
-from relive.core.schedules import Schedule
+from relive.core.schedules import Counters, Schedule
 from relive.settings.base import setting
 
 _ONE_DISCOUNT = "its rewards are built for one discount"
@@ -34,6 +34,9 @@ class AdaptationSettings(NetworkSettings):
     n_step_trials: tuple[int, ...] = setting(
         (), "The n_step that goes with each of gamma_trials. With none, n_step stays as it is.", at_least=1
     )
+    most_updates_per_step: float | None = setting(
+        None, "A trial doubles updates_per_step, up to this, where its extra updates clearly paid.", above=0
+    )
     center_rewards: bool = setting(
         False,
         "Reward centring: the network learns Q-values less their running mean. The policy's values stay the true ones.",
@@ -57,11 +60,25 @@ class AdaptationSettings(NetworkSettings):
         "Scale weight_decay and input_penalty by the TD error on new experience, down to 0 where there is no noise.",
         only_with={"memory": ("none", "traces", "auto"), "normalize_rewards": (True,), "fresh": (False,)},
     )
+    weight_by_variance: bool = setting(
+        False,
+        "Weighted least squares: a state and action whose TD errors are far larger than the others' counts for less.",
+        only_with={"head": ("scalar",), "batch_norm": (False,), "dueling_streams": (False,), "prioritized": (False,)},
+        without=("network",),
+    )
     novelty_bonus: float = setting(
         0.0,
         "Count-based exploration: a step also earns this over the square root of the visits to where it led.",
         unit="scaled reward",
         at_least=0,
+    )
+    least_reward_unit: float = setting(
+        0.0,
+        "Scale rewards as if a typical one were at least this large, so that small costs do not end a search. "
+        "It fades to a thousandth over the second half of novelty_decay_steps.",
+        unit="reward",
+        at_least=0,
+        only_with={"normalize_rewards": (True,)},
     )
     novelty_decay_steps: int | None = setting(
         None,
@@ -77,6 +94,10 @@ class AdaptationSettings(NetworkSettings):
             for other, reason in clashes.items() if getattr(self, name) else ():
                 if getattr(self, other) not in (None, False):
                     raise ReliveError(f"{name} cannot apply with {other}: {reason}. Remove one of the two.")
+        if self.least_reward_unit and not self.novelty_bonus:
+            raise ReliveError("least_reward_unit cannot apply without novelty_bonus. Set that too, or remove it.")
+        if self.most_updates_per_step and not self.gamma_trials:
+            raise ReliveError("most_updates_per_step cannot apply without gamma_trials. Set gamma=auto, or remove it.")
         if self.n_step_trials and len(self.n_step_trials) != len(self.gamma_trials):
             raise ReliveError("n_step_trials needs one length for each of gamma_trials. Make the two agree.")
         if self.n_step_trials and (self.hindsight or self.counterfactual or self.memory == "recurrent"):
@@ -89,3 +110,11 @@ class AdaptationSettings(NetworkSettings):
     def novelty_bonuses(self) -> Schedule:
         """Returns the schedule of the novelty bonus."""
         return Schedule([(0, self.novelty_bonus), (self.novelty_decay_steps or 1, 0.0)])
+
+    def least_unit(self, counters: Counters) -> float | None:
+        """Returns `least_reward_unit` as it has faded so far, or None if there is none."""
+        if not self.least_reward_unit:
+            return None
+        return float(
+            self.least_reward_unit * 1e-3 ** min(max(0, 2 * counters.steps / (self.novelty_decay_steps or 1) - 1), 1)
+        )

@@ -54,6 +54,23 @@ class AgentSettings(
         auto="if there are many combinations",
     )
 
+    adapt: bool | None = setting(
+        None,
+        "Fit the settings that you do not state to the task: the discount, a memory, regularisation, a novelty bonus "
+        "and the action range.",
+        auto="for DQN and the off-policy actor-critics, learning from vectors in an environment",
+    )
+    action_low: tuple[float, ...] = setting(
+        (), "With action_high, the part of its bounds in which a continuous action stays.", actions="continuous"
+    )
+    action_high: tuple[float, ...] = setting(
+        (), "The upper ends of that range, one for each element, flattened.", actions="continuous"
+    )
+
+    def acting_spaces(self, spaces: "Spaces") -> "Spaces":
+        """Returns the spaces with the action narrowed to `action_low` and `action_high`."""
+        return spaces.narrowed(self.action_low, self.action_high) if self.action_low or self.action_high else spaces
+
     def obs_spec(self, spaces: "Spaces", declared_layout: "Layout | None" = None) -> "ObservationSpec":
         """Returns what the agent stores and sees, with its memory. `pixels` and `action_masks` must be resolved."""
         from relive.core.traces import traces_size

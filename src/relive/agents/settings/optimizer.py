@@ -7,6 +7,7 @@ from relive.core.errors import ReliveError
 from relive.core.schedules import Schedule
 from relive.settings.base import setting
 
+_MOST_RESTARTS = 20
 _ADAM = {"optimizer": ("adam",)}
 _RMSPROP = {"optimizer": ("rmsprop",)}
 _DECAYING = {"learning_rate_schedule": ("linear", "cosine", "exponential")}
@@ -36,6 +37,12 @@ class OptimizerSettings(ScheduleSettings):
     )
     learning_rate_decay_episodes: int | None = setting(
         None, "Episodes over which the learning rate decays.", unit="episodes", at_least=1, only_with=_DECAYING
+    )
+    learning_rate_restarts: bool = setting(
+        False,
+        "Warm restarts: after its decay the learning rate goes back to half, and decays again until the steps have "
+        "doubled, and so on.",
+        only_with=_DECAYING,
     )
     weight_decay: float = setting(
         0.0,
@@ -83,4 +90,8 @@ class OptimizerSettings(ScheduleSettings):
         if self.learning_rate_schedule == "constant":
             return Schedule.constant(start)
         end = start * self.learning_rate_end_share
-        return self.schedule("learning_rate_decay", start, end, self.learning_rate_schedule)
+        first = self.schedule("learning_rate_decay", start, end, self.learning_rate_schedule)
+        points = list(zip(first.counts, first.values, strict=True))
+        for _ in range(_MOST_RESTARTS if self.learning_rate_restarts else 0):
+            points += [(points[-1][0] + 0.5, max(end, start / 2)), (2 * points[-1][0], end)]
+        return Schedule(points, first.curve, first.unit)

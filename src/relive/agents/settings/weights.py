@@ -37,5 +37,5 @@ SHAPING = (
 # Those that give its weights their meaning. One that names code is never taken from a run's files.
 INHERITED = {*SHAPING, "activation", "gamma", "reward_clip", "normalize_rewards", "value_min", "value_max", "noise"}
 INHERITED |= {"observation_clip", "standard_score_clip", "entropy_in_targets", "bin_ranges", "max_items"}
-INHERITED |= {"sequence_steps"}
+INHERITED |= {"sequence_steps", "action_low", "action_high"}
 INHERITED -= {"heuristic", "image_keys", "round_images"}  # the last two follow from the policy's own observation spec

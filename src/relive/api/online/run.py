@@ -68,7 +68,9 @@ class LiveRun:
             _check_settings(config := with_source_agent(config))
             if saved:
                 earlier = read_spaces(saved["spaces"])
-                check_same_spaces(spaces, earlier.fields, earlier.actions, "This program", "the run")
+                check_same_spaces(
+                    config.agent.acting_spaces(spaces), earlier.fields, earlier.actions, "This program", "the run"
+                )
             return assemble(Environments(config, closing, saved, spaces), saved is None, make_actor)
 
         action = spaces.actions.stored_field

@@ -30,21 +30,30 @@ class Transitions:
     is_terminal: Array
 
 
-def gains_from_the_past(steps: Transitions) -> Array:
-    """Returns the further share of variance that the past explains: the reward's, and then each change's."""
-    rng = np.random.default_rng(0)
+def unexplained_shares(steps: Transitions) -> Array:
+    """Returns the share of variance that the present leaves, and so the most that the past could explain."""
+    return np.asarray(np.square(_errors_of_the_present(steps)[1]).mean(0))
+
+
+def _errors_of_the_present(steps: Transitions) -> tuple[Array, Array, Array]:
+    """Returns the features, the errors for the reward and for each change, and which steps are in the first half."""
     changes = (steps.next_observation - steps.observation)[:, :_MOST_TARGETS]
     targets = _standardized(np.column_stack([steps.reward, changes]))
-    observation, action = _standardized(steps.observation), _standardized(steps.action)
+    inputs = np.column_stack([_standardized(steps.observation), _standardized(steps.action), steps.is_terminal])
     half = np.arange(len(targets)) // _BLOCK_STEPS % 2 == 0
+    present = _present_features(inputs, np.random.default_rng(0))
+    return present, (targets - _cross_fitted(present, targets, half)).clip(-_LARGEST_ERROR, _LARGEST_ERROR), half
 
-    present = _present_features(np.column_stack([observation, action, steps.is_terminal]), rng)
-    errors = (targets - _cross_fitted(present, targets, half)).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+
+def gains_from_the_past(steps: Transitions) -> Array:
+    """Returns the further share of variance that the past explains: the reward's, and then each change's."""
+    observation, action = _standardized(steps.observation), _standardized(steps.action)
+    present, errors, half = _errors_of_the_present(steps)
     sizes = _cross_fitted(present, np.abs(errors), half).clip(0)
     past = _standardized(_past_features(observation, action, steps.is_first))
     # What the past says may depend on the action, and may matter only in the states where the errors are large.
     crossed = np.column_stack([past, *(past * column[:, None] for column in action.T[:8])])
-    gains = np.zeros((2, targets.shape[1]))
+    gains = np.zeros((2, errors.shape[1]))
     for target, (error, size) in enumerate(zip(errors.T, sizes.T, strict=True)):
         for fold, (fitted, judged) in enumerate(((half, ~half), (~half, half))):
             relevance = np.abs((error * size * fitted) @ crossed) / np.sqrt((size**2 * fitted) @ crossed**2 + 1e-9)

@@ -116,25 +116,28 @@ class RewardNormalizer(nn.Module):
     def current_unit(self) -> float:
         return float(self._unit)
 
-    def typical_size(self) -> float:
+    def typical_size(self, least: float | None = None) -> float:
         """Returns the unit, but not as far as one huge reward has raised it."""
         count, squares = self._totals[:2].tolist()
-        return min(self.current_unit(), RESCALE_AT_GROWTH * math.sqrt(squares / count) if squares else 1.0)
+        usual = RESCALE_AT_GROWTH * math.sqrt(squares / count) if squares else 1.0
+        return min(self.current_unit(), max(usual, least or 0))
 
     def observe(self, rewards: Array, flags: Array) -> None:
         if self.is_on:
             _add_rewards(self._totals, rewards, flags, self.clip)
 
-    def publish(self) -> float:
+    def publish(self, least: float | None = None) -> float:
         """Returns the factor by which outputs learned so far must shrink to keep their meaning, usually 1.
 
         The unit is set at the first reward and then only grows, in jumps, so targets seldom move.
+        With a `least` unit, which fades, it also shrinks.
         """
         if not self.is_on:
             return 1.0
         count, squares, largest, unit = self._totals.tolist()
-        wanted: float = max(math.sqrt(squares / max(count, 1)), largest / LARGEST_SCALED_REWARD)
-        if wanted <= RESCALE_AT_GROWTH * unit:
+        wanted: float = max(math.sqrt(squares / max(count, 1)), largest / LARGEST_SCALED_REWARD, least or 0)
+        shrinks = least is not None and 0 < RESCALE_AT_GROWTH * wanted < unit
+        if wanted <= RESCALE_AT_GROWTH * unit and not shrinks:
             return 1.0
         self._totals[3] = self._unit[()] = wanted
         return unit / wanted if unit else 1.0
