@@ -85,7 +85,7 @@ def test_it_needs_an_environment():
 
 @pytest.mark.parametrize(("memory", "stays"), [("none", False), ("traces", True)])
 def test_after_a_warm_start_auto_is_the_memory_that_the_weights_are_for(memory, stays):
-    Run(Cue, memory=memory, out="source")
+    Run(Cue, memory=memory, adapt=True, out="source")
     run = Run(Cue, env_kwargs={"stays": stays}, memory="auto", warm_start="source")
     assert run.training._loop.compiled.settings.memory == memory
 

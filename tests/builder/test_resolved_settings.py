@@ -1,4 +1,4 @@
-"""The defaults stay as they are. resolved_settings.json holds what the code before the rule table chose.
+"""The defaults stay as they are. resolved_settings.json holds them.
 
 A default that is changed on purpose is changed there too.
 """

@@ -114,7 +114,7 @@ def test_settings_left_automatic_keep_their_first_values():
     for _ in range(2):
         relive.train("CartPole-v1", out="run", resume=True, max_minutes=1e-9, report=False, hidden=[4], **automatic)
         stored = read_config("run/config.toml")
-        assert [stored[name] for name in list(automatic)[:4]] == [200_000, 475, 0.15, 1000]
+        assert [stored[name] for name in list(automatic)[:4]] == [50_000, 475, 0.15, 1000]
 
 
 def test_extending_a_finished_run_stretches_no_schedule(unbroken):

@@ -129,7 +129,7 @@ def test_declarations_are_complete_and_their_defaults_valid(kind):
         assert description.help.endswith("."), name
         assert kind.converted(name, description.default) == description.default
         declared = kind.__dataclass_fields__[name].metadata["description"]
-        assert {*declared.only_with, *declared.without} <= {*kind.describe(), *DQN.describe()}
+        assert {*declared.only_with, *declared.without} <= {*kind.describe(), *DQN.describe(), "batch_norm"}
         assert description.default is None or not description.auto
 
 

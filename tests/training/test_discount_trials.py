@@ -54,7 +54,7 @@ def early_trials(monkeypatch):
 
 
 def test_a_run_that_starts_short_sighted_finds_the_longer_horizon_and_says_so(capsys):
-    given = SMALL | dict(steps=900, adapt=False, gamma=0.3, center_rewards=True, epsilon=0.5, n_step=1)
+    given = SMALL | dict(steps=900, gamma=0.3, center_rewards=True, epsilon=0.5, n_step=1)
     assert relive.train(Orchard, out="fixed", **given).validation_return == 18
     given |= dict(progress=True, report=True)
     assert relive.train(Orchard, out="run", gamma_trials=(0.1, 0.3, 0.95), **given).validation_return == 60
@@ -89,7 +89,7 @@ def test_auto_sets_the_ladder_and_leaves_what_is_stated():
     ids=lambda settings: settings["agent"],
 )
 def test_a_run_with_every_adaptation_resumes_exactly(settings):
-    given = SMALL | settings | dict(gamma="auto", average_weights=True, adaptive_regularization=True, steps=700)
+    given = SMALL | settings | dict(gamma="auto", adapt=True, adaptive_regularization=True, steps=700)
     del given["progress"]
     relive.train(Orchard, out="whole", progress=False, log_every_steps=100, **given)
     for stop in (250, 450, 700):
@@ -198,7 +198,7 @@ def test_a_flag_turns_the_adaptations_of_a_runs_config_on_or_off():
         return agent.gamma, len(agent.gamma_trials), agent.input_penalty
 
     on = dict(gamma="auto", adaptive_regularization=True)
-    Run("CartPole-v1", out="plain", validation=True, adapt=False)
+    Run("CartPole-v1", out="plain", validation=True)
     Run("CartPole-v1", out="adaptive", validation=True, **on)
     assert resolved("plain", **on) == resolved("adaptive") == resolved("adaptive", **on) == (0.99, 4, 0.8)
     assert resolved("adaptive", gamma=0.9, adaptive_regularization=False) == (0.9, 0, 0)
@@ -214,7 +214,7 @@ def gains(*returns):
 
 
 def test_updates_double_where_they_paid_up_to_their_limit():
-    loop, ratios = trained(most_updates_per_step=0.8, gamma_trials=(0.5, 0.99)), []
+    loop, ratios = trained(updates_per_step=0.25, most_updates_per_step=0.8, gamma_trials=(0.5, 0.99)), []
     for before in (1, 0, 0, 0):  # the return without the trial's updates
         loop.trials.run(loop.counters, 10, gains(1, 0, before))
         ratios.append(loop.learner.hyperparameters["updates_per_step"])
@@ -223,7 +223,7 @@ def test_updates_double_where_they_paid_up_to_their_limit():
 
 def test_what_the_user_sets_during_a_run_is_no_longer_adapted():
     given = {name: value for name, value in SMALL.items() if name != "progress"}
-    training = relive.Training(Orchard, steps=700, **given)
+    training = relive.Training(Orchard, steps=700, adapt=True, **given)
     training.hyperparameters.update(gamma=0.3, weight_decay=0.01)
     list(training)
     assert (training.hyperparameters["gamma"], training.hyperparameters["weight_decay"]) == (0.3, 0.01)
@@ -235,7 +235,8 @@ def test_a_runs_config_gives_up_what_another_start_cannot_follow():
         agent = relive.Training(config="run/config.toml", **settings)._loop.compiled.settings
         return bool(agent.gamma_trials), agent.average_weights, agent.input_penalty
 
-    Run(Orchard, out="run", validation=True)
+    relive.Training("CartPole-v1", out="run", steps=10_000)
     assert resolved() == (True, True, 0.8)
     assert resolved(validation=False) == resolved(gamma=0.9) == (False, True, 0.8)
-    assert resolved(adapt=False) == (False, False, 0)
+    for plain in (dict(adapt=False), dict(target_sync_steps=9), dict(agent="nature-dqn")):
+        assert resolved(**plain) == (False, False, 0)

@@ -82,12 +82,14 @@ LONGER = dict(steps=1500, batch_size=64, hidden=16, learning_rate=0.01, updates_
 
 @pytest.mark.parametrize("continuous", [False, True])
 def test_the_penalty_drops_useless_inputs(continuous):
+    given = LONGER | dict(warmup_steps=500, steps=2000)
+
     def useless_share(penalty):
-        run = Run(Lottery, env_kwargs=dict(noise=0.3, continuous=continuous), input_penalty=penalty, **LONGER)
+        run = Run(Lottery, env_kwargs=dict(noise=0.3, continuous=continuous), input_penalty=penalty, **given)
         sizes = run.training._loop.compiled.agent.input_layers()[0][0].detach().norm(dim=0)
         return float(sizes[1:].mean() / sizes[0])
 
-    assert useless_share(2) < 0.1 < useless_share(0)
+    assert useless_share(1) < 0.1 < useless_share(0)
 
 
 @pytest.mark.parametrize("noise", [0, 1, 3])

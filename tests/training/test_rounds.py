@@ -58,7 +58,17 @@ def test_with_no_episode_to_judge_by_it_gets_the_usual_length():
 def short_rounds(monkeypatch):
     monkeypatch.setattr(default_rules, "FIRST_ROUND_STEPS", 200)
     monkeypatch.setattr(rounds, "DEFAULT_STEPS", 800)
-    return dict(stop_at=1e9, hidden=8, batch_size=8, log_every_steps=50, report=False, tensorboard=False, threads=1)
+    return dict(
+        stop_at=1e9,
+        adapt=True,
+        warmup_steps=50,
+        hidden=8,
+        batch_size=8,
+        log_every_steps=50,
+        report=False,
+        tensorboard=False,
+        threads=1,
+    )
 
 
 def test_an_open_run_resumes_exactly_and_a_stated_length_ends_its_rounds(short_rounds):

@@ -117,7 +117,7 @@ def test_without_validation_the_last_hundred_episodes_decide(returns, rest, end)
 def test_the_registered_threshold_applies_only_to_a_run_with_no_limit(monkeypatch):
     monkeypatch.setitem(gym.registry, "Easy-v0", gym.envs.registration.EnvSpec("Easy-v0", Counter, reward_threshold=15))
     ends = [Run("Easy-v0", steps=steps, validation=True, **IDLE).result for steps in (..., 1500)]
-    assert [(end.stopped, end.steps) for end in ends] == [("stop_at", 2000), ("steps", 1500)]
+    assert [(end.stopped, end.steps) for end in ends] == [("stop_at", 1000), ("steps", 1500)]
 
 
 def test_validation_stays_within_its_share_of_the_steps():

@@ -30,6 +30,7 @@ LONGEST_SIDE = 64
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many
 UNSIZED_DECAY_STEPS = 40_000  # for a schedule in steps, in a run that is limited by episodes
 SHORT_DECAY_STEPS = 20_000
+FEWEST_ADAPTING_STEPS = 10_000  # a shorter run has too little experience to choose by
 MOST_UNBRANCHED_ACTIONS = 256  # benchmarks/README.md has the measurement
 
 
@@ -230,6 +231,7 @@ def suits_adaptation(agent: AgentSettings, facts: Facts) -> bool:
     has_other_method = agent.vae or agent.has_model or agent.heuristic is not None or agent.memory == "recurrent"
     return (
         facts.can_adapt
+        and (facts.steps or FEWEST_ADAPTING_STEPS) >= FEWEST_ADAPTING_STEPS
         and isinstance(agent, AdaptationSettings)
         and learns_online_from_vectors(agent, facts)
         and not (has_other_method or agent.learns_offline or agent.has_own_code() or facts.subtasks is not None)

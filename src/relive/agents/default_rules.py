@@ -117,6 +117,12 @@ def _end_of_range(side: int) -> Computed:
     )
 
 
+def _searches(agent: AdaptationSettings, facts: Facts) -> bool:
+    if "novelty_bonus" in agent.stated():
+        return _adapts(agent, facts) and agent.novelty_bonus > 0
+    return _probes(agent, facts) and bool(facts.probe("novelty_bonus", agent).value)
+
+
 def _search_cost(agent: AgentSettings, facts: Facts) -> float:
     return float((facts.probe("novelty_bonus", agent).value or {}).get("cost", 0))
 
@@ -568,7 +574,8 @@ RULES: tuple[Rule, ...] = (
         reason="Papers' presets stay as they are. Images, goals and the other methods have their own defaults.",
         values={
             "adapt": Computed(
-                "on for a new DQN or off-policy actor-critic that learns from vectors in an environment",
+                "on for a new DQN or off-policy actor-critic that learns from vectors in an environment, for at least "
+                f"{values.FEWEST_ADAPTING_STEPS:,} steps",
                 values.suits_adaptation,
             )
         },
@@ -622,12 +629,11 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="search",
-        condition=f"{_PROBING}, and random play earns nothing",
+        condition=f"{_PROBING}, and random play earns nothing; or `adapt` is on with a `novelty_bonus`",
         reason="Only a search for what is new can find a reward. The remedies for noise would take it for an outlier.",
         values={"novelty_bonus": 0.3, "adaptive_regularization": False, "weight_by_variance": False},
-        when=lambda agent, facts: _probes(agent, facts) and facts.probe("novelty_bonus", agent).value,
+        when=_searches,
         switch="adapt",
-        unless_set="novelty_bonus",
     ),
     Rule(
         name="gamma_trials",
@@ -693,12 +699,15 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="branches",
-        condition="the same, with `action_branches`",
-        reason="With many branches nearly every step explores in one, which would cut a longer return anyway.",
-        values={"n_step": 1},
-        when=values.has_branches,
-        after="adapting_dqn",
-        switch="adapt",
+        condition="DQN with `action_branches`, learning online from vectors, without goals or a paper's preset",
+        reason="Each branch is a small part of a noisy sum, which centring and steady exploration bring out.",
+        values={
+            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
+            "n_step": 1,
+            "epsilon_end": 0.1,
+        },
+        when=lambda agent, facts: values.has_branches(agent, facts) and values.learns_online_from_vectors(agent, facts),
+        agents=(DQN,),
     ),
     Rule(
         name="adapting_sac",

@@ -25,7 +25,7 @@ from relive.envs.reward_machine.machine import automaton_of
 from relive.envs.spaces import Spaces
 from relive.settings.base import Settings, unknown_setting
 from relive.settings.convert import Code, File, parse_literal
-from relive.settings.resolve import CONFIG_FILE, GIVEN, Layers, Sources
+from relive.settings.resolve import CONFIG_FILE, GIVEN, Layers, Sources, is_from_rule
 from relive.settings.toml import read_toml, setting_name, storable, toml_text
 from relive.training.settings import RunSettings
 
@@ -137,9 +137,16 @@ def configure(base: Given, given: Given) -> Config:
     if saved:  # what that run was given is now what a file says
         known = {name: CONFIG_FILE if source == GIVEN else source for name, source in saved.by_name.items()}
     of_run = run_layers(RunSettings, base, given, known or {})
-    of_agent = agent_layers(
-        kind, preset, base, given, file_preset=preset_name(base_agent) if base_agent else None, saved=known
-    )
+    file_preset = preset_name(base_agent) if base_agent else None
+    # What a saved run chose for itself gives way to a preset, or to a setting that clashes with it.
+    has_adapted = base.get("adapt") is True and "adapt" not in given and is_from_rule((known or {}).get("adapt", ""))
+    plain = given | {"adapt": False}
+    try:
+        of_agent = agent_layers(kind, preset, base, plain if has_adapted and preset else given, file_preset, known)
+    except ReliveError:
+        if not has_adapted:
+            raise
+        of_agent = agent_layers(kind, preset, base, plain, file_preset, known)
     sources = Sources({"agent": GIVEN if given_agent else CONFIG_FILE}) | of_run.sources | of_agent.sources
     return Config(of_run.settings, of_agent.settings, preset, sources)
 

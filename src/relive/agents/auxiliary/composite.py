@@ -66,7 +66,7 @@ class CompositeAgent(Agent):
             self.networks.add_module(auxiliary.name, auxiliary.networks)
         self.inputs = lambda observation: self.agent.inputs(self._seen(observation))
         self.updates = [update for part in (self.agent, *self.auxiliaries) for update in part.updates]
-        self.spare = [module for auxiliary in self.auxiliaries for module in auxiliary.spare]
+        self.spare = [module for part in (self.agent, *self.auxiliaries) for module in part.spare]
         self.extras = (*self.agent.extras, self.memory.extra) if self.memory else self.agent.extras
         self.least_epsilon = self.agent.least_epsilon
         self.hyperparameters = self.agent.hyperparameters
