@@ -85,7 +85,7 @@ def test_it_needs_an_environment():
 
 @pytest.mark.parametrize(("memory", "stays"), [("none", False), ("traces", True)])
 def test_after_a_warm_start_auto_is_the_memory_that_the_weights_are_for(memory, stays):
-    Run(Cue, memory=memory, adapt=True, out="source")
+    Run(Cue, memory=memory, weight_by_variance=True, out="source")
     run = Run(Cue, env_kwargs={"stays": stays}, memory="auto", warm_start="source")
     assert run.training._loop.compiled.settings.memory == memory
 
@@ -225,3 +225,7 @@ def test_sac_keeps_two_critics_and_its_entropy_where_it_can_fail():
 
     found = [(agent.critics, agent.target_entropy_per_element) for agent in map(chosen, ("Pendulum-v1", falls))]
     assert found == [(1, -3.5), (2, -0.5)]
+
+
+def test_dqn_is_regularised_only_where_random_play_shows_noise():
+    assert [chosen(env).adaptive_regularization for env in ("CartPole-v1", "Blackjack-v1")] == [False, True]

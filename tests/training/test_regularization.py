@@ -87,7 +87,7 @@ def test_the_penalty_drops_useless_inputs(continuous):
     def useless_share(penalty):
         run = Run(Lottery, env_kwargs=dict(noise=0.3, continuous=continuous), input_penalty=penalty, **given)
         sizes = run.training._loop.compiled.agent.input_layers()[0][0].detach().norm(dim=0)
-        return float(sizes[1:].mean() / sizes[0])
+        return float(sizes[1:].median() / sizes[0])
 
     assert useless_share(1) < 0.1 < useless_share(0)
 

@@ -636,6 +636,17 @@ RULES: tuple[Rule, ...] = (
         switch="adapt",
     ),
     Rule(
+        name="noise_free",
+        condition=f"{_PROBING}, for DQN with no search, and the present predicts nearly all of random play",
+        reason="Its TD errors are large only until it has learned, so the remedies for noise would slow it.",
+        values={"adaptive_regularization": False, "weight_by_variance": False, "updates_per_step": 0.5},
+        when=lambda agent, facts: (
+            _probes(agent, facts) and not agent.novelty_bonus and facts.probe("noise_free", agent).value
+        ),
+        agents=(DQN,),
+        switch="adapt",
+    ),
+    Rule(
         name="gamma_trials",
         condition="`gamma=auto`; or `adapt` is on, `gamma` is not set and the run validates as it goes",
         reason="Horizons of 2 to 1,000 steps. With centred rewards, a network soon learns another.",
@@ -902,10 +913,12 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="variance_weights",
-        condition="`adapt` is on, for DQN or with one critic",
-        reason="A few states with huge errors, such as rare claims, would drown all the others.",
+        condition=f"{_PROBING}, for DQN or with one critic, unless episodes of random play end at varying times",
+        reason="A few states with huge errors, such as rare claims, would drown the others. But a rare success is no noise.",
         values={"weight_by_variance": Computed("on, where the head allows it", values.can_weight_by_variance)},
-        when=lambda agent, facts: _adapts(agent, facts) and getattr(agent, "critics", 1) == 1,
+        when=lambda agent, facts: (
+            _probes(agent, facts) and getattr(agent, "critics", 1) == 1 and not facts.probe("failure", agent).value
+        ),
         switch="adapt",
     ),
     # Fine-tuning again: these scale the learning rate that the rules above chose.

@@ -101,10 +101,9 @@ class DiscountTrials:
         return [*sorted(shorter)[-1:], *sorted(longer)[:1]]
 
     def _is_safer(self, gamma: float, present: float) -> bool:
-        """Where episodes soon terminate, a shorter horizon removes little noise, and rewards a quick end."""
+        """Where episodes terminate, a short horizon may put off a bad end, or never see a good one."""
         buffer = self._learner.buffer
-        ends = np.count_nonzero(buffer.flags[: buffer.end] & TERMINATED)
-        if 2 * _MIDDLE_HORIZON * ends > buffer.transitions:
+        if np.any(buffer.flags[: buffer.end] & TERMINATED):
             return present < gamma <= _USUAL
         return _extremeness(gamma) < _extremeness(present)
 

@@ -32,17 +32,22 @@ class Probe:
         self.evidence: dict[str, str] = {}
         self._play = random_play
         self._spaces = random_play.env_batch.spaces
+        self._tests = {
+            "action_range": self._action_range,
+            "memory": self._memory,
+            "novelty_bonus": self._novelty,
+            "noise_free": self._noise_free,
+            "failure": self._failure,
+        }
         self._verdicts: dict[str, Verdict] = {}
         self._steps: list[Transitions] = []
         self._stages: Iterator[Transitions] | None = None
 
     def __call__(self, name: str, agent: AgentSettings) -> Verdict:
-        """Returns the verdict on `memory`, `novelty_bonus`, `failure` or `action_range`."""
+        """Returns the verdict of the test with that name."""
         if name not in self._verdicts:
-            tests = {"memory": self._memory, "novelty_bonus": self._novelty, "failure": self._failure}
-            test = (tests | {"action_range": self._action_range})[name]
             try:
-                verdict = test(agent)
+                verdict = self._tests[name](agent)
             except ReliveError:  # the environment's fault, which training will report better
                 self._play.env_batch.abandon()
                 verdict = Verdict(None, "")
@@ -74,12 +79,11 @@ class Probe:
         if steps.is_first.all():
             return Verdict(None, "Episodes have one step, so there is nothing to remember.")
         # Most physics is predicted from the present alone, which a few steps show.
-        reward, *changes = unexplained_shares(steps)
-        if reward < _REWARD_GAIN and max(changes) < _CHANGE_GAIN:
+        if shares := self("noise_free", agent).value:
             return Verdict(
                 None,
-                f"In {len(steps.reward):,} random steps, the present left only {reward:.0%} of the reward's variance "
-                f"for the past to explain, and up to {max(changes):.0%} of that of an input's change.",
+                f"In {len(steps.reward):,} random steps, the present left only {shares[0]:.0%} of the reward's variance "
+                f"for the past to explain, and up to {shares[1]:.0%} of that of an input's change.",
             )
         steps = self._random_steps(agent, are_all=True)
         reward, *changes = gains_from_the_past(steps).clip(0, 1)
@@ -88,6 +92,13 @@ class Probe:
             f"In {len(steps.reward):,} random steps, the past explained a further {reward:.0%} of the reward's "
             f"variance, and up to {max(changes):.0%} of that of an input's change.",
         )
+
+    def _noise_free(self, agent: AgentSettings) -> Verdict:
+        """If the present predicts nearly all, the shares of the reward's variance and of a change's that it leaves."""
+        if not self._has_at_most(MOST_INPUTS):
+            return Verdict(None, "")
+        reward, *changes = unexplained_shares(self._random_steps(agent, are_all=False))
+        return Verdict((reward, max(changes)) if reward < _REWARD_GAIN and max(changes) < _CHANGE_GAIN else None, "")
 
     def _novelty(self, agent: AgentSettings) -> Verdict:
         if not self._has_at_most(MOST_COUNTED_INPUTS):
