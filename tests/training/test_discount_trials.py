@@ -240,3 +240,14 @@ def test_a_runs_config_gives_up_what_another_start_cannot_follow():
     assert resolved(validation=False) == resolved(gamma=0.9) == (False, True, 0.8)
     for plain in (dict(adapt=False), dict(target_sync_steps=9), dict(agent="nature-dqn")):
         assert resolved(**plain) == (False, False, 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "episodes", "wanted"), [(Orchard, 2, 0.9), ("CartPole-v1", 2, 0.99), ("CartPole-v1", 5, 0.9)]
+)
+def test_where_episodes_terminate_a_shorter_horizon_needs_five_of_them(env, episodes, wanted):
+    def play(entrants):
+        return [[types.SimpleNamespace(total_reward=one)] * episodes for one in (0, 1)]
+
+    loop = Run(env, gamma="auto", validation=True, steps=100, threads=1).training._loop
+    assert loop.trials.run(loop.counters, 10, play).chosen == wanted

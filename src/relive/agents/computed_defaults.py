@@ -25,6 +25,8 @@ from relive.envs.observations.images import (
 from relive.envs.spaces import Spaces
 from relive.settings.resolve import SKIP, Computed
 
+DEFAULT_STEPS = 200_000
+FEW_CONTINUOUS_ACTIONS = 2
 USUAL_CAPACITY = 1_000_000
 LONGEST_SIDE = 64
 FEWEST_UPDATES = 10_000  # a short run updates more often, up to every second step, to come near this many

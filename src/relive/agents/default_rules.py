@@ -6,17 +6,17 @@ RULES. docs/make_settings.py writes the manual's page from this table.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeVar
 
+from relive.agents import adaptation_rules
 from relive.agents import computed_defaults as values
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
+from relive.agents.computed_defaults import DEFAULT_STEPS, FEW_CONTINUOUS_ACTIONS
 from relive.agents.custom.settings import Algorithm
 from relive.agents.dqn.settings import DQN
 from relive.agents.facts import Facts, RunFacts
 from relive.agents.on_policy.ppo_settings import PPO
 from relive.agents.registry import AGENTS
-from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.core.types import LOGIC_STATE
@@ -28,13 +28,10 @@ from relive.settings.resolve import SKIP, Computed, Layers, Mode, Rule, Sources,
 A = TypeVar("A", bound=AgentSettings)
 S = TypeVar("S", bound=Settings)
 
-DEFAULT_STEPS = 200_000
 VALIDATION_SHARE = 0.15
 ON_POLICY_ENVS = 8  # with no replay buffer to mix the steps, they must come from several episodes
 SHORT_RUN_STEPS = 100_000
-FEW_CONTINUOUS_ACTIONS = 2
 FINE_TUNING_EPSILON = 0.01
-GAMMA_TRIALS = (0.5, 0.9, 0.99, 0.999)
 FIRST_ROUND_STEPS = 50_000
 MOST_STEPS = 3_200_000
 
@@ -52,7 +49,6 @@ _GOALS = {
     "entropy_in_targets": False,
     "temperature_start": 0.1,
 }
-_PROBING = "`adapt` is on in a run of at least 20,000 steps for each actor"
 _RESIZE = Computed(
     f"shrunk by a whole factor to at most {values.LONGEST_SIDE} pixels",
     lambda agent, facts: values.usual_size(values.unresized(agent, facts)),
@@ -100,41 +96,6 @@ def _reads_pictures(agent: AgentSettings, facts: Facts) -> bool:
 
 def _reads_grids(agent: AgentSettings, facts: Facts) -> bool:
     return _reads_images(agent, facts) and not _reads_pictures(agent, facts)
-
-
-def _adapts(agent: AgentSettings, facts: Facts) -> bool:
-    return bool(agent.adapt) and facts.can_adapt and isinstance(agent, AdaptationSettings)
-
-
-def _probes(agent: AgentSettings, facts: Facts) -> bool:
-    return _adapts(agent, facts) and facts.can_probe
-
-
-def _end_of_range(side: int) -> Computed:
-    return Computed(
-        "a corner of the bounds, if random actions do clearly best there",
-        lambda agent, facts: (facts.probe("action_range", agent).value or (SKIP, SKIP))[side],
-    )
-
-
-def _searches(agent: AdaptationSettings, facts: Facts) -> bool:
-    if "novelty_bonus" in agent.stated():
-        return _adapts(agent, facts) and agent.novelty_bonus > 0
-    return _probes(agent, facts) and bool(facts.probe("novelty_bonus", agent).value)
-
-
-def _search_cost(agent: AgentSettings, facts: Facts) -> float:
-    return float((facts.probe("novelty_bonus", agent).value or {}).get("cost", 0))
-
-
-def _news(name: str, outcome: str) -> Callable[[AgentSettings, Facts], list[str]]:
-    """Returns a rule's notice, which tells of a verdict that changes how the policy is used."""
-
-    def notice(agent: AgentSettings, facts: Facts) -> list[str]:
-        value, evidence = facts.probe(name, agent)
-        return [f"{evidence} {outcome}"] if value else []
-
-    return notice
 
 
 def _suits_crossq(agent: SAC, facts: Facts) -> bool:
@@ -567,189 +528,7 @@ RULES: tuple[Rule, ...] = (
         when=lambda agent, facts: facts.spaces.actions.is_discrete,
         after="goals",
     ),
-    # Fitting the task. docs/algorithms/adaptation.md has the methods.
-    Rule(
-        name="adaptation",
-        condition="`adapt` is not set",
-        reason="Papers' presets stay as they are. Images, goals and the other methods have their own defaults.",
-        values={
-            "adapt": Computed(
-                "on for a new DQN or off-policy actor-critic that learns from vectors in an environment, for at least "
-                f"{values.FEWEST_ADAPTING_STEPS:,} steps",
-                values.suits_adaptation,
-            )
-        },
-        mode=Mode.AUTOMATIC,
-    ),
-    Rule(
-        name="action_range",
-        condition=f"{_PROBING}, with continuous actions",
-        reason="Exploration would hardly ever come upon a small corner of the bounds.",
-        values={"action_low": _end_of_range(0), "action_high": _end_of_range(1)},
-        when=lambda agent, facts: _probes(agent, facts) and facts.spaces.actions.continuous,
-        switch="adapt",
-        unless_set="action_[lh]*",
-        notice=_news("action_range", "The actions stay in a corner of their bounds."),
-    ),
-    Rule(
-        name="memory_detection",
-        condition=f"`memory=auto`, or {_PROBING}",
-        reason="A memory costs time and steps, and makes an export stateful, so it needs evidence.",
-        values={
-            "memory": Computed(
-                "traces if the past predicts rewards or changes in random play, else none",
-                lambda agent, facts: facts.probe("memory", agent).value or "none",
-            )
-        },
-        when=lambda agent, facts: (
-            agent.memory == "auto" or (_probes(agent, facts) and "memory" not in agent.stated() and agent.history == 1)
-        ),
-        mode=Mode.REVISE,
-        notice=_news("memory", "The policy gets a memory, so call its reset() before each episode."),
-    ),
-    Rule(
-        name="costly_search",
-        condition=f"{_PROBING}, and random play among countable states earns nothing, where idling is free",
-        reason="Small costs would end the search. Single random actions try what is untried at its frontier.",
-        values={
-            "novelty_bonus": 1.0,
-            "least_reward_unit": Computed("300 times the cost", lambda agent, facts: 300 * _search_cost(agent, facts)),
-            "novelty_decay_steps": Computed(
-                "120,000 in a run that may be extended",
-                lambda agent, facts: round(0.6 * DEFAULT_STEPS) if facts.is_open_ended else SKIP,
-            ),
-            "epsilon_decay_steps": 3000,
-            "epsilon_end": 0.1,
-            "hold_max_steps": 1,
-            "updates_per_step": 0.5,
-        },
-        when=lambda agent, facts: _probes(agent, facts) and _search_cost(agent, facts),
-        switch="adapt",
-        unless_set="novelty_bonus",
-    ),
-    Rule(
-        name="search",
-        condition=f"{_PROBING}, and random play earns nothing; or `adapt` is on with a `novelty_bonus`",
-        reason="Only a search for what is new can find a reward. The remedies for noise would take it for an outlier.",
-        values={"novelty_bonus": 0.3, "adaptive_regularization": False, "weight_by_variance": False},
-        when=_searches,
-        switch="adapt",
-    ),
-    Rule(
-        name="noise_free",
-        condition=f"{_PROBING}, for DQN with no search, and the present predicts nearly all of random play",
-        reason="Its TD errors are large only until it has learned, so the remedies for noise would slow it.",
-        values={"adaptive_regularization": False, "weight_by_variance": False, "updates_per_step": 0.5},
-        when=lambda agent, facts: (
-            _probes(agent, facts) and not agent.novelty_bonus and facts.probe("noise_free", agent).value
-        ),
-        agents=(DQN,),
-        switch="adapt",
-    ),
-    Rule(
-        name="gamma_trials",
-        condition="`gamma=auto`; or `adapt` is on, `gamma` is not set and the run validates as it goes",
-        reason="Horizons of 2 to 1,000 steps. With centred rewards, a network soon learns another.",
-        values={
-            "gamma_trials": GAMMA_TRIALS,
-            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
-        },
-        when=lambda agent, facts: (
-            facts.chooses_gamma or (_adapts(agent, facts) and facts.can_validate and "gamma" not in agent.stated())
-        ),
-        agents=(AdaptationSettings,),
-    ),
-    Rule(
-        name="many_joints_unregularized",
-        condition=f"`adapt` is on, for an actor-critic with over {FEW_CONTINUOUS_ACTIONS} continuous actions",
-        reason="A body's TD errors are large without any noise, and it needs all its inputs.",
-        values={"adaptive_regularization": False},
-        when=lambda agent, facts: _adapts(agent, facts) and facts.spaces.actions.size > FEW_CONTINUOUS_ACTIONS,
-        switch="adapt",
-    ),
-    Rule(
-        name="noise",
-        condition="`adapt` is on",
-        reason="They cost little where there is no noise.",
-        values={
-            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
-            "average_weights": True,
-            "adaptive_regularization": Computed(
-                "on, unless `weight_decay` or `input_penalty` is set",
-                lambda agent, facts: SKIP if agent.stated().keys() & {"weight_decay", "input_penalty"} else True,
-            ),
-        },
-        when=_adapts,
-        switch="adapt",
-    ),
-    Rule(
-        name="adaptive_regularization",
-        condition="`adaptive_regularization` is on",
-        reason="The full strength, for a noisy task.",
-        values={"input_penalty": Computed("0.8, unless the one input is a category", values.input_penalty)},
-        when=lambda agent, facts: agent.adaptive_regularization,
-        agents=(AdaptationSettings,),
-    ),
-    Rule(
-        name="adaptive_regularization_dqn",
-        condition="the same, for DQN that starts untrained",
-        reason="Decay harms the actor-critics. Under noise, an action that is seldom tried keeps a wrong value.",
-        values={"weight_decay": 0.4, "epsilon_end": 0.1},
-        when=lambda agent, facts: not facts.warm_start,
-        agents=(DQN,),
-        after="adaptive_regularization",
-    ),
-    Rule(
-        name="adapting_dqn",
-        condition="`adapt` is on, for DQN",
-        reason="Larger and fewer updates are less noisy, and take less time.",
-        values={"batch_size": 128, "updates_per_step": 0.25, "learning_rate": 2e-3},
-        when=_adapts,
-        agents=(DQN,),
-        switch="adapt",
-    ),
-    Rule(
-        name="branches",
-        condition="DQN with `action_branches`, learning online from vectors, without goals or a paper's preset",
-        reason="Each branch is a small part of a noisy sum, which centring and steady exploration bring out.",
-        values={
-            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
-            "n_step": 1,
-            "epsilon_end": 0.1,
-        },
-        when=lambda agent, facts: values.has_branches(agent, facts) and values.learns_online_from_vectors(agent, facts),
-        agents=(DQN,),
-    ),
-    Rule(
-        name="adapting_sac",
-        condition=f"{_PROBING}, for sac with continuous actions, unless episodes of random play end at varying times",
-        reason="Precise control, and an optimum on a bound, need a narrow policy. Where one can fail, it must explore.",
-        values={
-            "target_entropy_per_element": Computed(
-                f"-3.5, with up to {FEW_CONTINUOUS_ACTIONS} actions",
-                lambda agent, facts: -3.5 if facts.spaces.actions.size <= FEW_CONTINUOUS_ACTIONS else SKIP,
-            ),
-            "final_target_entropy_per_element": Computed(
-                "-3.5 with more, as a body would settle for its first gait",
-                lambda agent, facts: -3.5 if facts.spaces.actions.size > FEW_CONTINUOUS_ACTIONS else SKIP,
-            ),
-        },
-        when=lambda agent, facts: (
-            _probes(agent, facts) and facts.spaces.actions.is_continuous and not facts.probe("failure", agent).value
-        ),
-        agents=(SAC,),
-        unless_set="target_entropy_per_element",
-        switch="adapt",
-    ),
-    Rule(
-        name="one_critic",
-        condition=f"the same, with up to {FEW_CONTINUOUS_ACTIONS} continuous actions",
-        reason="With no failure to be wary of, one smooth critic is enough, at half the cost.",
-        values={"critics": 1, "activation": "silu", "learning_rate": 3e-3, "updates_per_step": 0.5},
-        when=lambda agent, facts: facts.spaces.actions.size <= FEW_CONTINUOUS_ACTIONS,
-        after="adapting_sac",
-        switch="adapt",
-    ),
+    *adaptation_rules.FIRST,
     # Images
     Rule(
         name="atari",
@@ -911,16 +690,6 @@ RULES: tuple[Rule, ...] = (
         when=lambda agent, facts: agent.batch_norm,
         after="crossq",
     ),
-    Rule(
-        name="variance_weights",
-        condition=f"{_PROBING}, for DQN or with one critic, unless episodes of random play end at varying times",
-        reason="A few states with huge errors, such as rare claims, would drown the others. But a rare success is no noise.",
-        values={"weight_by_variance": Computed("on, where the head allows it", values.can_weight_by_variance)},
-        when=lambda agent, facts: (
-            _probes(agent, facts) and getattr(agent, "critics", 1) == 1 and not facts.probe("failure", agent).value
-        ),
-        switch="adapt",
-    ),
     # Fine-tuning again: these scale the learning rate that the rules above chose.
     Rule(
         name="fine_tuning_action_gaps",
@@ -974,52 +743,7 @@ RULES: tuple[Rule, ...] = (
         when=lambda agent, facts: facts.dataset_rows > (0 if facts.is_offline else values.USUAL_CAPACITY / 2),
         mode=Mode.AUTOMATIC,
     ),
-    Rule(
-        name="first_gamma",
-        condition="`gamma=auto`, without a warm start's discount",
-        reason="The usual discount holds until the first trial.",
-        values={"gamma": 0.99},
-        when=lambda agent, facts: agent.gamma == "auto",
-        mode=Mode.REVISE,
-    ),
-    Rule(
-        name="n_step_trials",
-        condition="`gamma=auto`, and `n_step` is not set",
-        reason="A long horizon needs long returns to be learned in time. To a short one they add only noise.",
-        values={
-            "n_step_trials": Computed(
-                "1, 1, `n_step` and 8; or 1, 1, 1 and 8 for an actor-critic, whose noisy actions cut no return",
-                lambda agent, facts: (1, 1, agent.n_step if isinstance(agent, DQN) else 1, 8),
-            )
-        },
-        when=lambda agent, facts: agent.gamma_trials == GAMMA_TRIALS,
-        after="gamma_trials",
-        unless_set="n_step",
-    ),
-    Rule(
-        name="more_updates",
-        condition="the same trials, with `adapt` on and a default `updates_per_step` below 1",
-        reason="A task with little noise gains from more updates on the same steps.",
-        values={
-            "most_updates_per_step": Computed("4 times the first", lambda agent, facts: 4 * agent.updates_per_step)
-        },
-        when=lambda agent, facts: _adapts(agent, facts) and agent.gamma_trials and agent.updates_per_step < 1,
-        after="gamma_trials",
-        unless_set="updates_per_step",
-        switch="adapt",
-    ),
-    Rule(
-        name="novelty_decay",
-        condition="a novelty bonus, and no length is set",
-        reason="The run should end by learning the task's own rewards.",
-        values={
-            "novelty_decay_steps": Computed(
-                "six tenths of the run", lambda agent, facts: round(0.6 * (facts.steps or DEFAULT_STEPS)) or 1
-            )
-        },
-        when=lambda agent, facts: getattr(agent, "novelty_bonus", 0),
-        mode=Mode.AUTOMATIC,
-    ),
+    *adaptation_rules.LAST,
     Rule(
         name="rollout_capacity",
         condition="`fresh` is on",

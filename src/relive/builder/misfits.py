@@ -2,9 +2,10 @@
 
 import math
 
+from relive.agents.adaptation_rules import GAMMA_TRIALS
 from relive.agents.auxiliary.knowledge.settings import NEED_LOGIC
 from relive.agents.computed_defaults import rollout_capacity, why_no_branches, why_no_hindsight
-from relive.agents.default_rules import GAMMA_TRIALS, OFFLINE_REPLAY_RATIO
+from relive.agents.default_rules import OFFLINE_REPLAY_RATIO
 from relive.agents.facts import Facts
 from relive.agents.planning.settings import Lookahead, Tabular
 from relive.agents.settings.adaptation import AdaptationSettings

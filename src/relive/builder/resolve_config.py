@@ -4,7 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 
 from relive.agents import computed_defaults
-from relive.agents.default_rules import DEFAULT_STEPS, resolve
+from relive.agents.computed_defaults import DEFAULT_STEPS
+from relive.agents.default_rules import resolve
 from relive.agents.facts import Facts, RunFacts
 from relive.agents.settings.base import AgentSettings
 from relive.builder.auxiliary import PretrainedModules, check_auxiliaries

@@ -16,7 +16,7 @@ from relive.core.types import TERMINATED, Arrays, Episode, State
 from relive.training.learner import Learner
 from relive.training.regularization import WeightAverage
 from relive.training.validation.rollouts import Cancelled
-from relive.training.validation.selection import CLEAR, DECISIVE, paired_gain
+from relive.training.validation.selection import CLEAR, DECISIVE, FEWEST_EPISODES, paired_gain
 
 FIRST_STEP = 16_000  # and then whenever the steps have doubled
 UPDATES = 2400  # for each discount
@@ -81,7 +81,10 @@ class DiscountTrials:
                 gains = [paired_gain(one, episodes[0]) for one in episodes]
                 # Validation is noisy, and a wrong extreme costs more than a wrong middle.
                 needed = [CLEAR / 2 if self._is_safer(one, present) else DECISIVE for one in gammas]
-                best = max(range(len(gammas)), key=lambda i: gains[i].mean - gains[i].margin(needed[i]))
+                # Two episodes that agree by chance must not cut off an end that lies beyond the shorter horizon.
+                fewest = FEWEST_EPISODES if self._terminates() else 0
+                able = [i for i, gamma in enumerate(gammas) if gamma >= present or gains[i].size >= fewest]
+                best = max(able, key=lambda i: gains[i].mean - gains[i].margin(needed[i]))
                 chosen = states[best]
             finally:
                 self._restore(chosen)
@@ -102,10 +105,13 @@ class DiscountTrials:
 
     def _is_safer(self, gamma: float, present: float) -> bool:
         """Where episodes terminate, a short horizon may put off a bad end, or never see a good one."""
-        buffer = self._learner.buffer
-        if np.any(buffer.flags[: buffer.end] & TERMINATED):
+        if self._terminates():
             return present < gamma <= _USUAL
         return _extremeness(gamma) < _extremeness(present)
+
+    def _terminates(self) -> bool:
+        buffer = self._learner.buffer
+        return bool(np.any(buffer.flags[: buffer.end] & TERMINATED))
 
     def _may_update_more(self) -> bool:
         hyperparameters = self._learner.hyperparameters

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from relive.agents.default_rules import DEFAULT_STEPS
+from relive.agents.computed_defaults import DEFAULT_STEPS
 from relive.core.choices import rounded
 from relive.core.types import Arrays, Episode, State
 from relive.training.settings import RunSettings

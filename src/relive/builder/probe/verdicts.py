@@ -82,8 +82,8 @@ class Probe:
         if shares := self("noise_free", agent).value:
             return Verdict(
                 None,
-                f"In {len(steps.reward):,} random steps, the present left only {shares[0]:.0%} of the reward's variance "
-                f"for the past to explain, and up to {shares[1]:.0%} of that of an input's change.",
+                f"In {len(steps.reward):,} random steps, the present left only {shares[0]:.0%} of the reward's "
+                f"variance for the past to explain, and up to {shares[1]:.0%} of that of an input's change.",
             )
         steps = self._random_steps(agent, are_all=True)
         reward, *changes = gains_from_the_past(steps).clip(0, 1)
