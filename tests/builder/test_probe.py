@@ -217,14 +217,21 @@ def test_a_policy_that_presses_on_its_range_is_told_of():
     assert "a wider range" not in Run(Dose, env_kwargs=dict(best=[500]), **given | dict(action_high=[1000])).notices
 
 
-def test_sac_keeps_two_critics_and_its_entropy_where_it_can_fail():
+def test_sac_keeps_two_critics_and_its_entropy_where_it_can_fail_or_nothing_else_explores():
+    def noisy():
+        rng = np.random.default_rng(0)
+        return gym.wrappers.TransformReward(Dose(best=[500]), lambda reward: reward + 300 * rng.normal())
+
     def falls():
         return gym.wrappers.TransformAction(
             gym.make("CartPole-v1"), lambda push: int(push[0] > 0), gym.spaces.Box(-1, 1)
         )
 
-    found = [(agent.critics, agent.target_entropy_per_element) for agent in map(chosen, ("Pendulum-v1", falls))]
-    assert found == [(1, -3.5), (2, -0.5)]
+    found = [
+        (agent.critics, agent.target_entropy_per_element)
+        for agent in map(chosen, (noisy, falls, "MountainCarContinuous-v0"))
+    ]
+    assert found == [(1, -3.5), (2, -0.5), (2, -0.5)]
 
 
 def test_dqn_is_regularised_only_where_random_play_shows_noise():

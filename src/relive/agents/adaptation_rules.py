@@ -123,13 +123,16 @@ FIRST = (
     ),
     Rule(
         name="noise_free",
-        condition=f"{_PROBING}, for DQN with no search, and the present predicts nearly all of random play",
+        condition=f"{_PROBING}, with no search, and the present predicts nearly all of random play",
         reason="Its TD errors are large only until it has learned, so the remedies for noise would slow it.",
-        values={"adaptive_regularization": False, "weight_by_variance": False, "updates_per_step": 0.5},
+        values={
+            "adaptive_regularization": False,
+            "weight_by_variance": False,
+            "updates_per_step": Computed("the plain one", lambda agent, facts: agent.updates_per_step),
+        },
         when=lambda agent, facts: (
             _probes(agent, facts) and not agent.novelty_bonus and facts.probe("noise_free", agent).value
         ),
-        agents=(DQN,),
         switch="adapt",
     ),
     Rule(
@@ -208,7 +211,7 @@ FIRST = (
     ),
     Rule(
         name="adapting_sac",
-        condition=f"{_PROBING}, for sac with continuous actions, unless episodes of random play end at varying times",
+        condition=f"{_PROBING}, for continuous sac, unless random play ends at varying times or has no noise",
         reason="Precise control, and an optimum on a bound, need a narrow policy. Where one can fail, it must explore.",
         values={
             "target_entropy_per_element": Computed(
@@ -221,7 +224,9 @@ FIRST = (
             ),
         },
         when=lambda agent, facts: (
-            _probes(agent, facts) and facts.spaces.actions.is_continuous and not facts.probe("failure", agent).value
+            _probes(agent, facts)
+            and facts.spaces.actions.is_continuous
+            and not any(facts.probe(name, agent).value for name in ("failure", "noise_free"))
         ),
         agents=(SAC,),
         unless_set="target_entropy_per_element",

@@ -33,7 +33,8 @@ def useful_shares(play: Play, size: int) -> tuple[Array, str] | None:
     if share * _SHRINK > 1 / _ROOM or not _is_better(best, play(np.zeros(size), 1)):
         return None
     # Where each order has a fixed cost, the best policy places a few large ones.
-    top = share if _is_better(best, play(np.full(size, min(1, share * _BURST)), 1 / _BURST)) else share * _BURST
+    bursts = play(np.full(size, min(1, share * _BURST)), 1 / _BURST)
+    top = share if returns(bursts).mean < returns(best).mean else share * _BURST
     shares = np.full(size, min(1.0, _ROOM * top))
     for element in range(size if size > 1 else 0):
         if not _is_better(best, play(np.where(np.arange(size) == element, 1, share), 1)):
