@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from relive.agents.on_policy.settings import A3C
     from relive.agents.planning.settings import Lookahead, Tabular
     from relive.api.check import CheckResult, check
+    from relive.api.explain import Explanation, explain
     from relive.api.export import ExportResult, export
     from relive.api.model_env import Simulated
     from relive.api.online.agent import Online
@@ -29,8 +30,9 @@ if TYPE_CHECKING:
     from relive.envs.bundled.grid_world import GridWorld
     from relive.envs.checker.rollout import Problem
     from relive.envs.reward_machine.machine import Automaton
-    from relive.evaluation.evaluate import Evaluation, evaluate
+    from relive.evaluation.evaluate import evaluate
     from relive.evaluation.record import Recording, record
+    from relive.evaluation.result import Evaluation
     from relive.policy.policy import Policy
     from relive.reporting.write import Report
     from relive.settings.base import setting
@@ -56,6 +58,7 @@ __all__ = [
     "CheckResult",
     "Evaluation",
     "Event",
+    "Explanation",
     "ExportResult",
     "GridWorld",
     "Lookahead",
@@ -74,6 +77,7 @@ __all__ = [
     "Training",
     "check",
     "evaluate",
+    "explain",
     "export",
     "load",
     "make_atari",
@@ -102,9 +106,11 @@ _HOMES = {
     "actors.external.pending_steps": ("Ticket",),
     "api.online.agent": ("Online",),
     "evaluation.record": ("Recording", "record"),
-    "evaluation.evaluate": ("Evaluation", "evaluate"),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.result": ("Evaluation",),
     "builder.load_policy": ("load",),
     "api.check": ("CheckResult", "check"),
+    "api.explain": ("Explanation", "explain"),
     "api.export": ("ExportResult", "export"),
     "api.report": ("report",),
     "envs.checker.rollout": ("Problem",),

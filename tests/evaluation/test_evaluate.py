@@ -10,7 +10,7 @@ import torch
 from helpers import command, quick_train
 
 import relive
-from relive.reporting.intervals import mean_interval
+from relive.core.intervals import mean_interval
 
 T_9 = 2.262157  # Student's t at 97.5%, with 9 degrees of freedom
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from helpers import command
 from run_tools import SETTINGS, DictDrift, Drift, differences, timeless_progress, train, train_until, weights
 from switches import (
@@ -135,6 +136,13 @@ for number, switches in enumerate(CONFIGURATIONS):
     executor = "eager" if "image" in switches["observation"] else "onnx"
     plan = Plan("dqn", BRIEF | settings_of(switches) | dict(envs=1 + number % 2), executor)
     CASES.append(pytest.param(plan, id=f"pairs {number}"))
+if torch.cuda.is_available():
+    for on_cpu in list(CASES):
+        ((agent, settings, _),) = on_cpu.values
+        settings = settings | dict(device="cuda", precision="float32")
+        CASES.append(
+            pytest.param(Plan(agent, settings, settings.get("executor", "cuda_graph")), id=f"GPU, {on_cpu.id}")
+        )
 
 
 def takes_continuous_actions(agent):
@@ -243,8 +251,9 @@ def test_traced_equals_eager(case):
     settings, first = case.settings, case.result
     if settings["steps"] != BRIEF["steps"]:
         settings = settings | dict(steps=170, validation_every_steps=None, validation_episodes=None, validation=False)
-        first = train("onnx", **settings | dict(executor="onnx"))
-        assert first.executor == "onnx"
+        graph = "cuda_graph" if settings.get("device") == "cuda" else "onnx"
+        first = train("traced", **settings | dict(executor=graph))
+        assert first.executor == graph
     second = train("eager", **settings | dict(executor="eager"))
     assert second.executor == "eager"
     assert first.updates == second.updates > 10

@@ -63,3 +63,12 @@ def test_a_script_runs_to_its_end(name, words, said, capsys):
 def test_a_config_a_task_or_a_heuristic_trains(settings):
     worker_config = dict(steps=24, warmup_steps=20, validation=False, report=False, progress=False)
     assert relive.train(**settings, **worker_config).updates > 0
+
+
+def test_the_heating_example_goes_from_its_config_to_a_page():
+    result = relive.train(config=EXAMPLES / "heating/heating.toml", out="run", progress=False, **QUICK, limits={})
+    found = relive.explain(result, scenarios=["held-out:years=[2024]"], episodes=3, info_sum=["cold_hours"])
+    assert set(found.importance) == {"hour", "inside", "outside", "sun", "price", "charge"}
+    rules = [one.baselines[0] for one in (found.figures.verdict, found.scenarios["held-out"])]
+    assert rules[0].name == "building.py:thermostat" and rules[1].mean_return < rules[0].mean_return
+    assert found.figures.verdict.figures["cold_hours"].baselines["building.py:thermostat"] == 0

@@ -1,7 +1,5 @@
 """Reports on logs that are written here, so that every figure in them is known."""
 
-import functools
-import http.server
 import itertools
 import json
 import os
@@ -10,12 +8,12 @@ import shutil
 import statistics
 import subprocess
 import sys
-import threading
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
+from browser import browsing, needs_chromium
 from helpers import command
 from PIL import Image
 
@@ -323,37 +321,16 @@ def test_users_text_stays_text(marked_up_pages):
     assert len(list(Path().glob("two_*.png"))) == 3
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+@needs_chromium
 def test_a_browser_logs_no_error_and_fetches_nothing(marked_up_pages, tmp_path):
-    requests = []
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            requests.append(self.path)
-
-    def visit(name):
-        requests.clear()
-        flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-        flags += " disable-sync no-proxy-server enable-logging=stderr dump-dom"
-        flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        words = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'browser'}"]
-        words.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")  # or it looks up its maker's hosts
-        address = f"http://127.0.0.1:{server.server_port}/{name}"
-        done = subprocess.run([*words, address], capture_output=True, encoding="utf-8", check=True, timeout=120)
-        return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
-
     # The page's policy turns any attempt to fetch into a console error. The spoiled page shows that one is noticed.
     Path("spoiled.html").write_bytes(Path("one.html").read_bytes().replace(b"<main>", b'<main><img src="x.png">'))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            assert visit("spoiled.html")[1]
-            for name in marked_up_pages:
-                document, console = visit(name)
-                assert (console, requests) == ([], [f"/{name}"])
-                check_is_text(document)
-        finally:
-            server.shutdown()
+    with browsing(tmp_path) as visit:
+        assert visit("spoiled.html")[1]
+        for name in marked_up_pages:
+            document, console, requests = visit(name)
+            assert (console, requests) == ([], [f"/{name}"])
+            check_is_text(document)
 
 
 def test_help_loads_no_template_engine():

@@ -9,13 +9,14 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from run_tools import differences
 from small_runs import Run, refusal
 
 import relive
 from relive.builder.dry_run import dry_run
 from relive.builder.open_run import Request
-from relive.training import discount_trials
+from relive.training import discount_trials, forks
 
 SMALL = dict(
     hidden=16,
@@ -50,7 +51,7 @@ class Orchard(gym.Env):
 @pytest.fixture(autouse=True)
 def early_trials(monkeypatch):
     monkeypatch.setattr(discount_trials, "FIRST_STEP", 300)
-    monkeypatch.setattr(discount_trials, "UPDATES", 320)
+    monkeypatch.setattr(forks, "UPDATES", 320)
 
 
 def test_a_run_that_starts_short_sighted_finds_the_longer_horizon_and_says_so(capsys):
@@ -88,8 +89,9 @@ def test_auto_sets_the_ladder_and_leaves_what_is_stated():
     ],
     ids=lambda settings: settings["agent"],
 )
-def test_a_run_with_every_adaptation_resumes_exactly(settings):
-    given = SMALL | settings | dict(gamma="auto", adapt=True, adaptive_regularization=True, steps=700)
+@pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def test_a_run_with_every_adaptation_resumes_exactly(settings, device):
+    given = SMALL | settings | dict(gamma="auto", adapt=True, adaptive_regularization=True, steps=700, device=device)
     del given["progress"]
     relive.train(Orchard, out="whole", progress=False, log_every_steps=100, **given)
     for stop in (250, 450, 700):
@@ -211,14 +213,6 @@ def test_a_dry_run_also_refuses_auto_without_validation():
 
 def gains(*returns):
     return lambda entrants: [[types.SimpleNamespace(total_reward=one)] * 2 for one in returns[: len(entrants)]]
-
-
-def test_updates_double_where_they_paid_up_to_their_limit():
-    loop, ratios = trained(updates_per_step=0.25, most_updates_per_step=0.8, gamma_trials=(0.5, 0.99)), []
-    for before in (1, 0, 0, 0):  # the return without the trial's updates
-        loop.trials.run(loop.counters, 10, gains(1, 0, before))
-        ratios.append(loop.learner.hyperparameters["updates_per_step"])
-    assert ratios == [0.25, 0.5, 0.8, 0.8]
 
 
 def test_what_the_user_sets_during_a_run_is_no_longer_adapted():

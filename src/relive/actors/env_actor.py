@@ -13,7 +13,7 @@ from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK
 from relive.core.schedules import Counters
 from relive.core.seeds import episode_seed
-from relive.core.types import EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Episode, Field, State, Steps
+from relive.core.types import COSTS, EXPLORED, FIRST, LOST_LIFE, TERMINATED, TRUNCATED, Episode, Field, State, Steps
 from relive.envs.actions.masks import Masks, refuse_late_mask
 from relive.envs.atari import LIFE_LOST, is_atari
 from relive.envs.episode_stats import InfoKeys
@@ -65,9 +65,8 @@ class EnvActor(Actor):
         row_bytes = sum(part.nbytes for part in obs_spec.stored)
         self._most_steps = max(1, min(MOST_STEPS_AT_ONCE, 2**24 // row_bytes))
         action = env_batch.spaces.actions.stored_field
-        self._out = Steps.empty(
-            self._most_steps + 2 * env_batch.count, obs_spec.stored, action, extras=extras, keeps_info=keeps_info
-        )
+        rows, columns = self._most_steps + 2 * env_batch.count, (*extras, *keys.cost_fields)
+        self._out = Steps.empty(rows, obs_spec.stored, action, extras=columns, keeps_info=keeps_info)
         self._before_acting = before_acting
         self._is_atari = is_atari(env_batch.envs[0])
         self._heads: dict[int, Steps] = {}
@@ -151,6 +150,7 @@ class EnvActor(Actor):
         episode = self._open[env_index]
         assert episode is not None
         end = self._read(env_index, observation, info, TERMINATED if terminated else TRUNCATED if truncated else 0)
+        figures = episode.stats.info
         try:
             reward = episode.stats.add(reward, info, self._keys)
         except ReliveError as error:
@@ -159,6 +159,9 @@ class EnvActor(Actor):
         self._waiting.popleft()
         has_lost_life = self._is_atari and info.get(LIFE_LOST, False)
         self._add_row(env_index, info, action, reward, end | EXPLORED * explored | LOST_LIFE * has_lost_life)
+        if limited := self._keys.limited:
+            now = episode.stats.info
+            self._out.extras[COSTS][self._rows - 1] = [now.get(one, 0.0) - figures.get(one, 0.0) for one in limited]
         counters.steps += 1
         episode.record(action)
         if not end:
@@ -203,7 +206,7 @@ class EnvActor(Actor):
         if out.info is not None:
             out.info[row] = {} if flags & FIRST else packed(info)
         for name, column in out.extras.items():
-            column[row] = self._extras[name][env_index]
+            column[row] = 0 if name == COSTS else self._extras[name][env_index]
         self._rows += 1
 
     def _close(self, env_index: int) -> None:

@@ -69,10 +69,10 @@ FIRST = (
     ),
     Rule(
         name="action_range",
-        condition=f"{_PROBING}, with continuous actions",
+        condition=f"{_PROBING}, with continuous actions and no `limits`",
         reason="Exploration would hardly ever come upon a small corner of the bounds.",
         values={"action_low": _end_of_range(0), "action_high": _end_of_range(1)},
-        when=lambda agent, facts: _probes(agent, facts) and facts.spaces.actions.continuous,
+        when=lambda agent, facts: _probes(agent, facts) and facts.spaces.actions.continuous and not facts.has_limits,
         switch="adapt",
         unless_set="action_[lh]*",
         notice=_news("action_range", "The actions stay in a corner of their bounds."),
@@ -276,18 +276,6 @@ LAST = (
         when=lambda agent, facts: agent.gamma_trials == GAMMA_TRIALS,
         after="gamma_trials",
         unless_set="n_step",
-    ),
-    Rule(
-        name="more_updates",
-        condition="the same trials, with `adapt` on and a default `updates_per_step` below 1",
-        reason="A task with little noise gains from more updates on the same steps.",
-        values={
-            "most_updates_per_step": Computed("4 times the first", lambda agent, facts: 4 * agent.updates_per_step)
-        },
-        when=lambda agent, facts: _adapts(agent, facts) and agent.gamma_trials and agent.updates_per_step < 1,
-        after="gamma_trials",
-        unless_set="updates_per_step",
-        switch="adapt",
     ),
     Rule(
         name="novelty_decay",

@@ -39,6 +39,7 @@ class Facts:
     can_adapt: bool = False  # it is a new run of one player from scratch, in relive's own loop, with no preset
     can_probe: bool = False  # the budget bears the random play that `probe` takes
     can_validate: bool = False  # during the run
+    has_limits: bool = False
     is_open_ended: bool = False  # it may go on past `steps`
 
     is_offline: bool = False

@@ -15,11 +15,13 @@ from relive.core.errors import ReliveError, as_setting
 from relive.envs.checker import checks
 from relive.envs.checker.rollout import CheckRollout, Problem, from_error
 from relive.envs.factory import OLD_RESET
+from relive.envs.names import NAME_SETTINGS
 from relive.envs.reward_machine.wrapper import RewardMachineWrapper
 from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch
 from relive.reporting.contents import Alert
 from relive.reporting.formatting import counted
 from relive.reporting.notebook import Summary
+from relive.training.settings import FIGURE_SETTINGS
 
 _OBSERVATION_SETTINGS = (
     "action_masks",
@@ -32,7 +34,7 @@ _OBSERVATION_SETTINGS = (
     "history",
     "max_items",
 )
-_APPLICABLE = (*ENV_SETTINGS, *_OBSERVATION_SETTINGS, "agent", "seed", "info_sum", "info_last")
+_APPLICABLE = (*ENV_SETTINGS, *_OBSERVATION_SETTINGS, "agent", "seed", *FIGURE_SETTINGS, *NAME_SETTINGS)
 _NO_PROBLEMS = "No problems found."
 
 
@@ -125,6 +127,7 @@ def _check(config: Config) -> CheckResult:
             )
         except ReliveError as error:
             return _unusable_spaces(env, error)
+        env_batch.spaces = env_batch.spaces.named(run.naming())
         config = config.for_actions(not env_batch.spaces.actions.is_discrete)
         try:
             config.agent.check_actions(env_batch.spaces)

@@ -1,5 +1,6 @@
 """`relive.export`: writes a policy as an ONNX file. It needs no torch, and imports none of the user's code."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from typing import Any
 
 import onnx
 
+from relive.api.export_description import describe_policy
 from relive.builder.config import Given, read_config
 from relive.builder.load_policy import find_policy
 from relive.core.errors import ReliveError, as_option
 from relive.core.observation_spec import ObservationSpec
 from relive.core.output_paths import atomic_output, output_path, reporting_write_errors
-from relive.core.run_dir import as_path
+from relive.core.run_dir import RunFolder, as_path
 from relive.policy.export import standalone_model
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy
@@ -28,6 +30,7 @@ class ExportResult:
     inputs: list[dict[str, Any]]  # each one's name, dtype and shape
     outputs: list[dict[str, Any]]
     notes: list[str]  # what a caller of the model must know, beyond its inputs and outputs
+    description: dict[str, Any]  # the names, labels, ranges and run, as the model's metadata "relive" has them
 
     def __repr__(self) -> str:
         lines = [f"Wrote the policy from step {self.step:,} to {self.path}."]
@@ -38,22 +41,31 @@ class ExportResult:
 
 
 def export(
-    run: str | os.PathLike[str] | Policy, out: str | os.PathLike[str], *, which: str | int = "best"
+    run: str | os.PathLike[str] | Policy,
+    out: str | os.PathLike[str],
+    *,
+    which: str | int = "best",
+    out_of_range: bool = False,
 ) -> ExportResult:
     """Writes a policy as one ONNX file, which needs only onnxruntime to act.
 
     run: a Result, a run's folder, a policy file or a Policy.
     out: the file to write, ending in .onnx.
     which: "best", "last", or the step of a validation whose weights were kept.
+    out_of_range: adds a last output of that name, which is true where an input is outside what training saw.
     """
-    file, config = _policy_and_config(run, which)
+    file, folder = _policy_and_run(run, which)
+    config = read_config(folder.config) if folder else None
     if not file.graph:
         raise ReliveError(
             "This policy cannot be exported, as its network could not be saved as a graph. Training said why when it "
             "started. Replace that operation in your network, and train again with warm_start set to this run."
         )
     path = output_path(out, as_option("out"), ".onnx")
-    model = standalone_model(file)
+    model = standalone_model(file, out_of_range)
+    notes = list(_notes(file.obs_spec, config))
+    description = describe_policy(file, folder, config or {}) | {"notes": notes}
+    onnx.helper.set_model_props(model, {"step": str(file.step), "relive": json.dumps(description, allow_nan=False)})
     with atomic_output(path) as partial, reporting_write_errors(path):
         partial.write_bytes(model.SerializeToString())
     return ExportResult(
@@ -61,15 +73,15 @@ def export(
         step=file.step,
         inputs=[_describe_port(port) for port in model.graph.input],
         outputs=[_describe_port(port) for port in model.graph.output],
-        notes=list(_notes(file.obs_spec, config)),
+        notes=notes,
+        description=description,
     )
 
 
-def _policy_and_config(run: object, which: str | int) -> tuple[PolicyFile, Given | None]:
-    """Returns the saved policy, and its run's settings if those are known."""
+def _policy_and_run(run: object, which: str | int) -> tuple[PolicyFile, RunFolder | None]:
+    """Returns the saved policy, and its run if that is known."""
     if isinstance(run, str | os.PathLike):
-        file, folder = find_policy(run, which)
-        return file, read_config(folder.config) if folder else None
+        return find_policy(run, which)
     if not isinstance(run, Policy):
         raise ReliveError(f"run must be a Result, a run's folder, a policy file or a Policy, not {run!r}.")
     if which != "best":

@@ -124,11 +124,12 @@ class ProgressDisplay:
             "return_mean100": "mean100",
             "epsilon": "epsilon",
             "validation_return": "validation",
+            "validation_baseline": "baseline",
             "validation_success": "success",
         }
         if not metrics.get("epsilon"):
             del labels["epsilon"]
-        labels |= {f"info_{key}_mean100": key for key in (*settings.info_sum, *settings.info_last)}
+        labels |= {f"{one.column}_mean100": one.name for one in settings.info_keys().figures}
         scores = [f"{label} {number(metrics[name])}" for name, label in labels.items() if name in metrics]
         return _Status(fraction, "  ".join(counts), "  ".join(scores))
 

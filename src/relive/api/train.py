@@ -24,13 +24,15 @@ from relive.core.errors import ReliveError, as_command
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
 from relive.core.types import State
+from relive.core.verdicts import Comparison, LimitCheck
 from relive.envs.global_generators import PrivateGenerators, seed_globals
 from relive.evaluation.monitor import RenderMonitor
 from relive.policy.policy import Policy, policy_from_graph
 from relive.reporting import load_runs
-from relive.reporting.contents import Card, score_card
+from relive.reporting.contents import Card, baseline_card, limit_card, score_card
 from relive.reporting.formatting import counted, duration, number
 from relive.reporting.notebook import run_summary
+from relive.reporting.verdicts import comparison_words, limit_words
 from relive.reporting.write import write_run_report
 from relive.training.events import Event
 from relive.training.signals import Interrupts
@@ -62,6 +64,8 @@ class Result:
     stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
     validation_return: float | None  # the saved policy's mean, on episodes that took no part in choosing it
     validation_error: float | None  # that mean's standard error
+    baselines: tuple[Comparison, ...]  # the saved policy's gain over each, on the same episodes
+    limits: tuple[LimitCheck, ...]  # its mean of each figure that has a limit, likewise
     choices: dict[str, Any] = field(hash=False)  # the settings that the run chose for itself, such as gamma
     _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
     _folder: RunFolder = field(repr=False, compare=False)
@@ -90,7 +94,7 @@ class Result:
                 policy_step=score.policy_step,
                 cut_at=score.cut_at,
             )
-            cards.insert(0, score_card(shown))
+            cards[:0] = [score_card(shown), *map(baseline_card, score.baselines), *map(limit_card, score.limits)]
         return run_summary(self._folder, self.steps, cards).html()
 
 
@@ -235,6 +239,8 @@ class Training:
             stopped=loop.stopped,
             validation_return=score.mean if score else None,
             validation_error=score.standard_error if score else None,
+            baselines=score.baselines if score else (),
+            limits=score.limits if score else (),
             choices=dict(loop.choices.settings),
             _make_policy=make_policy,
             _folder=loop.folder,
@@ -266,14 +272,21 @@ class Training:
         folder = self._loop.folder
         where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
         if result.stopped in _UNFINISHED:
-            return f"Stopped and saved at {where}.{_describe_score(self._loop.score)} {_resume_hint(folder)}"
+            words = f"Stopped and saved at {where}.{_describe_score(self._loop.score)} {_resume_hint(folder)}"
+            return "\n".join([words, *verdict_lines(result)])
         words = f"Finished at {where}."
         if result.stopped == "stop_at":
             words = f"Reached a mean return of {number(settings.stop_at or 0)} at {where}."
         elif settings.stop_at is not None:
             words += f" The mean return was not confirmed to reach {number(settings.stop_at)}."
         chosen = self._loop.choices.summary()
-        return words + _describe_score(self._loop.score) + (f" The run chose {chosen}." if chosen else "")
+        words += _describe_score(self._loop.score) + (f" The run chose {chosen}." if chosen else "")
+        return "\n".join([words, *verdict_lines(result)])
+
+
+def verdict_lines(result: Result) -> list[str]:
+    """Returns whether the saved policy keeps each limit, and then whether it beats each baseline."""
+    return [*map(limit_words, result.limits), *map(comparison_words, result.baselines)]
 
 
 def _describe_score(score: "Score | None") -> str:

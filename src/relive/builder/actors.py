@@ -15,16 +15,18 @@ from relive.actors.remote.worker import ActorWorker, WorkerConfig
 from relive.actors.self_play import SelfPlayActor
 from relive.actors.stream_policy import BATCH, StreamPolicy
 from relive.agents.settings.base import AgentSettings
+from relive.builder.baselines import baseline_players
 from relive.builder.environments import Environments, training_source, validation_source
 from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays, Steps
 from relive.envs.multi_agent import PettingZooAdapter
-from relive.envs.vector import time_limit
+from relive.envs.vector import EnvBatch, time_limit
 from relive.exploration.base import GREEDY, Explorer
 from relive.policy.acting import ActingStep
 from relive.policy.replicas import ChunkedInference
+from relive.policy.rollout import Player
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.replica_factory import replica_factory
 from relive.training.settings import RunSettings
@@ -169,8 +171,9 @@ class ActorFactory:
             weights_every_steps=run.weights_every_steps or 1,
             max_restarts=run.actor_restarts,
         )
+        extras = (*compiled.agent.extras, *run.info_keys().cost_fields)
         empty_steps = Steps.empty(
-            0, compiled.spaces.obs_spec.stored, compiled.spaces.actions.stored_field, extras=compiled.agent.extras
+            0, compiled.spaces.obs_spec.stored, compiled.spaces.actions.stored_field, extras=extras
         )
         pool = ActorPool(
             pool_config,
@@ -191,13 +194,16 @@ class ActorFactory:
         env_batch = self._environments.validation
         if env_batch is None:
             return None
-        rollouts: Rollouts = LocalRollouts(env_batch, compiled, run.validation_epsilon, run.info_keys())
+        baselines = self._environments.baselines
+        players = functools.partial(baseline_players, list(baselines.values()), compiled.spaces.obs_spec.masked)
+        rollouts: Rollouts = LocalRollouts(
+            env_batch, compiled, run.validation_epsilon, run.info_keys(), players(env_batch)
+        )
         if run.validation_process and not compiled.graph:
             raise ReliveError(f"validation_process cannot apply. {compiled.notice}")
         if run.validation_process or (run.actors > 1 and compiled.graph and not validation_source(run).is_instance):
-            rollouts = self._remote_rollouts(env_batch.count, fallback=None if run.validation_process else rollouts)
-        is_training_task = run.validation_env is None and not run.validation_env_kwargs
-        selector = Selector(run, rollouts, time_limit(env_batch), is_training_task)
+            rollouts = self._remote_rollouts(env_batch.count, players, None if run.validation_process else rollouts)
+        selector = Selector(run, rollouts, time_limit(env_batch), run.validates_on_training_task, list(baselines))
         return Validator(run, compiled, selector, rollouts, self._may_validate(actor))
 
     def _may_validate(self, actor: Actor) -> Callable[[], bool] | None:
@@ -213,13 +219,16 @@ class ActorFactory:
             return actor.is_between_episodes
         return None if self._environments.is_shared else lambda: True
 
-    def _remote_rollouts(self, envs: int, fallback: Rollouts | None) -> RemoteRollouts:
+    def _remote_rollouts(
+        self, envs: int, baselines: Callable[[EnvBatch], list[Player]], fallback: Rollouts | None
+    ) -> RemoteRollouts:
         run = self._run
         make_worker = functools.partial(
             ValidationWorker,
             file=self._compiled.policy_file(self._compiled.weights(), GREEDY, 0),
             source=validation_source(run).portable(),
             epsilon=run.validation_epsilon,
+            baselines=baselines,
             info_keys=run.info_keys(),
         )
         factory = self._launcher.serialize(make_worker)

@@ -21,7 +21,10 @@ from relive.replay.buffer import ReplayBuffer
 from relive.training.adaptation import Adaptation
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.discount_trials import DiscountTrials
+from relive.training.forks import Forks
 from relive.training.learner import Learner
+from relive.training.limits.calibration import Calibration
+from relive.training.limits.multipliers import Multipliers
 from relive.training.logging.logger import Logger, progress_columns
 from relive.training.logging.value_probe import ValueProbe, read_states
 from relive.training.loop import Loop
@@ -82,7 +85,8 @@ def assemble(
     compiled = CompiledAgent(agent, spaces, run.seed, run.executor, run.threads, run.device, run.precision)
     resolution.pretrained.load_into(compiled)
     stored = agent.replay_spec(obs_spec).stored
-    buffer = ReplayBuffer(stored, spaces.actions.stored_field, agent.replay_capacity or 0, compiled.agent.extras)
+    extras = (*compiled.agent.extras, *run.info_keys().cost_fields)
+    buffer = ReplayBuffer(stored, spaces.actions.stored_field, agent.replay_capacity or 0, extras)
     if (run.threads or 0) > compiled.engine.threads:
         notices.append(f"Using {compiled.engine.threads} threads, not {run.threads}: no more CPUs are allotted.")
     config = config.with_run_defaults(RunFacts(threads=compiled.engine.threads))
@@ -95,9 +99,16 @@ def assemble(
     if agent.hindsight and not goals:
         goals = goal_rules(env_batch, agent.goal_reward == "distance")
     samplers = compiled.samplers(buffer, run.seed, goals)
+    multipliers = Multipliers(run.bounds(), buffer) if run.limits else None
+    if multipliers:
+        samplers[0].transforms.append(multipliers)
     learner = Learner(compiled, samplers, regularizers(compiled, samplers[0]))
+    forks = Forks(learner)
     if validator:
         validator.weights = learner.policy_weights
+    if validator and multipliers:
+        validator.judged = multipliers.penalized
+        validator.calibration = Calibration(forks, multipliers)
     progress_columns(run, learner, actor)  # refuses names that clash
     notices += [compiled.engine.notice, "" if compiled.graph else compiled.notice]
     if resolution.warm_start:
@@ -112,7 +123,7 @@ def assemble(
         agent, spaces, buffer, compiled.engine, env_batch.envs[0], compiled.auxiliary_weights, own_actions
     )
     probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(compiled.agent, context)
-    trials = DiscountTrials(learner, agent) if isinstance(agent, AdaptationSettings) and agent.gamma_trials else None
+    trials = DiscountTrials(forks, agent) if isinstance(agent, AdaptationSettings) and agent.gamma_trials else None
     rounds = Rounds(run, bool(getattr(agent, "novelty_bonus", 0))) if run.extend_to_steps else None
-    adaptation = Adaptation(learner, trials, rounds, resolution.probed)
+    adaptation = Adaptation(forks, trials, rounds, multipliers, resolution.probed)
     return RunComponents(config, learner, actor, validator, probe, artifacts, adaptation, notices)

@@ -21,6 +21,7 @@ from relive.builder.sources_file import read_sources
 from relive.core import import_paths
 from relive.core.errors import ReliveError, as_option
 from relive.core.run_dir import RunFolder, as_path
+from relive.core.verdicts import RANDOM
 from relive.envs.reward_machine.machine import automaton_of
 from relive.envs.spaces import Spaces
 from relive.settings.base import Settings, unknown_setting
@@ -251,6 +252,7 @@ def read_config(path: str | os.PathLike[str]) -> ConfigFile:
                 f'{path} has a section [{name}]. Write {name} = "NAME" instead: settings stand at the top level.'
             )
     files = [name for name, kind in (RunSettings.kinds() | AgentSettings.kinds()).items() if kind == File | None]
+    files.append("baseline")
     if isinstance(task := given.get("task"), dict) and "detector" in task:
         task["detector"] = beside(task["detector"], False)
     values = {
@@ -273,6 +275,8 @@ def stored_form(kind: type[Settings], name: str, value: Any) -> Any:
         return _stored_heuristic(value)
     if declared == File | None:
         return str(as_path(value, name).resolve()) if isinstance(value, str) else import_paths.UNNAMED
+    if name == "baseline":
+        return [_stored_baseline(one) for one in value]
     if name == "wrappers":
         return [_stored_wrapper(wrapper) for wrapper in value]
     return storable(value) if isinstance(value, dict) else value
@@ -284,6 +288,21 @@ def _stored_heuristic(value: Any) -> Any:
         return import_paths.name_of(value)
     table = np.asarray(value, float)
     return table.tolist() if table.size <= _LARGEST_STORED_TABLE else import_paths.UNNAMED
+
+
+def _stored_baseline(baseline: Any) -> Any:
+    """A run by its absolute path, code by its name, and a constant action whole."""
+    if isinstance(baseline, os.PathLike) or (
+        isinstance(baseline, str) and baseline != RANDOM and os.path.exists(baseline)
+    ):
+        return str(as_path(baseline, "baseline").resolve())
+    if isinstance(baseline, dict):
+        return {str(key): _stored_baseline(child) for key, child in baseline.items()}
+    if isinstance(baseline, list | tuple):
+        return [_stored_baseline(child) for child in baseline]
+    if isinstance(baseline, int | float | np.generic | np.ndarray):
+        return np.asarray(baseline).tolist()
+    return import_paths.name_of(baseline)
 
 
 def _stored_wrapper(wrapper: Any) -> Any:

@@ -10,6 +10,7 @@ from relive.agents.default_rules import ON_POLICY_ENVS
 from relive.agents.dqn.presets import PRESETS
 from relive.agents.facts import RunFacts
 from relive.agents.offline.settings import IQL
+from relive.builder.baselines import training_baselines
 from relive.builder.config import Config, Given, read_config
 from relive.builder.layers import layered
 from relive.core import import_paths
@@ -28,7 +29,7 @@ from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.spaces_only import read_spaces, spaces_only_env
 from relive.envs.threshold import difference_from_registered, registered_threshold
 from relive.envs.vector import EnvBatch, GymVectorAdapter, SyncEnvBatch, open_env_batch, unwrapped
-from relive.training.settings import RunSettings
+from relive.training.settings import FIGURE_SETTINGS, RunSettings
 
 ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "task", "atari", "other_players")
 _NEED_AN_ENVIRONMENT = (
@@ -39,8 +40,8 @@ _NEED_AN_ENVIRONMENT = (
     "stop_at",
     "watch",
     "video_every_steps",
-    "info_sum",
-    "info_last",
+    "baseline",
+    *FIGURE_SETTINGS,
 )
 
 
@@ -124,7 +125,7 @@ class Environments:
             has_masks = config.agent.action_masks or (self.dataset and self.dataset.mask is not None)
             self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
             config = _without_environment(self._for_offline(config))
-        spaces = self.training.spaces
+        spaces = self.training.spaces = self.training.spaces.named(config.run.naming())
         self.config = config.for_actions(not spaces.actions.is_discrete, self.is_offline)
         self.config.agent.check_actions(spaces)
         settings = config.run
@@ -136,6 +137,7 @@ class Environments:
 
         self.validation: EnvBatch | None = None
         self.is_shared = False  # whether validation plays in an instance of the training's
+        self.baselines: dict[str, Any] = {}  # by name, in forms that can go to another process
         if settings.validation:
             self._open_validation(settings)
         game = self.validation.envs[0] if self.validation else None
@@ -185,6 +187,9 @@ class Environments:
         self.validation = env_batch = self.training if self.is_offline else self._validation_batch(settings)
         spaces = self.training.spaces
         check_same_spaces(env_batch.spaces, spaces.fields, spaces.actions, "The validation environment", "env")
+        env_batch.spaces = env_batch.spaces.named(spaces.naming)
+        if self.is_own_loop:
+            self.baselines = training_baselines(settings.baseline, env_batch, may_play=not self.is_shared)
 
     def _validation_batch(self, settings: RunSettings) -> EnvBatch:
         """Another instance where one can be made, so that nothing which outlasts an episode reaches the training."""

@@ -22,7 +22,7 @@ Given = dict[str, Any]  # settings by name, not yet checked
 S = TypeVar("S", bound=Settings)
 # A setting, the value of it that turns some rules on, and those rules.
 _ADAPTATIONS = (
-    ("gamma", "auto", ("gamma_trials", "n_step_trials", "more_updates")),
+    ("gamma", "auto", ("gamma_trials", "n_step_trials")),
     (
         "adapt",
         True,

@@ -11,9 +11,11 @@ from relive.agents.planning.settings import Lookahead, Tabular
 from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.hindsight import GoalSettings
+from relive.builder.environments import Environments
 from relive.core.errors import ReliveError, as_setting
 from relive.envs.actions.discrete import MOST_JOINT_ACTIONS
 from relive.envs.goals import has_goals
+from relive.envs.multi_agent import PettingZooAdapter
 from relive.envs.observations.sets import refuse_sets
 from relive.training.settings import RunSettings
 
@@ -87,6 +89,20 @@ def check_resolved(agent: AgentSettings, asked: AgentSettings, facts: Facts) -> 
             f"Set updates_per_step=1/{agent.batch_size} or more, and save no updates up for longer than that."
         )
     return _check_hindsight(agent, asked, facts)
+
+
+def check_limits(agent: AgentSettings, environments: Environments) -> None:
+    """Refuses a run that could not keep its limits."""
+    run = environments.settings
+    obstacles = {
+        "the agent is not DQN or an off-policy actor-critic": not isinstance(agent, AdaptationSettings) or agent.fresh,
+        "logged steps have no costs": run.data is not None or run.warm_start_replay,
+        "dyna's imagined steps have no costs": agent.dyna,
+        "the environment is a game of several players": isinstance(environments.training.envs[0], PettingZooAdapter),
+        "this run can play no validation episodes while it trains": not environments.can_validate,
+    }
+    if why := next((words for words, holds in obstacles.items() if holds), ""):
+        raise ReliveError(f"limits cannot apply, as {why}. Change that, or report the figure with info_sum instead.")
 
 
 def check_capacity(agent: AgentSettings, run: RunSettings, facts: Facts) -> None:

@@ -12,7 +12,15 @@ from relive.builder.auxiliary import PretrainedModules, check_auxiliaries
 from relive.builder.config import Config
 from relive.builder.environments import Environments
 from relive.builder.facts import declared_layout, gather_facts
-from relive.builder.misfits import NEED_OWN_LOOP, NO_TRIALS, check_asked, check_capacity, check_offline, check_resolved
+from relive.builder.misfits import (
+    NEED_OWN_LOOP,
+    NO_TRIALS,
+    check_asked,
+    check_capacity,
+    check_limits,
+    check_offline,
+    check_resolved,
+)
 from relive.builder.probe.random_play import RandomPlay
 from relive.builder.probe.verdicts import Probe
 from relive.builder.warm_start import source_policy, with_source_settings
@@ -72,6 +80,7 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
         can_adapt=is_from_scratch and facts.has_env and environments.is_own_loop and not is_game,
         can_probe=can_probe,
         can_validate=environments.can_validate,
+        has_limits=bool(run.limits),
         probe=probe,
     )
     if config.sources.of("steps") == "rule run_length" and is_new and run.extend_to_steps:
@@ -86,6 +95,8 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
         raise ReliveError(NO_TRIALS)
     if agent.acting_spaces(env_batch.spaces) is not env_batch.spaces and environments.dataset:
         raise ReliveError("action_low and action_high cannot apply with data, whose actions may lie outside them.")
+    if run.limits:
+        check_limits(agent, environments)
     pretrained.check(obs_spec)
     check_capacity(agent, run, facts)
     return Resolution(Config(run, agent, config.preset, sources), obs_spec, policy, pretrained, notices, probe.evidence)
@@ -97,8 +108,7 @@ def _of_run(config: Config) -> Sources:
 
 def _probe(environments: Environments, run: RunSettings) -> tuple[Probe, bool]:
     """Returns the probe, and whether the budget bears it. It plays in one process, however many actors there are."""
-    is_training_task = run.validation_env is None and not run.validation_env_kwargs
-    env_batch = (environments.validation if is_training_task else None) or environments.training
+    env_batch = (environments.validation if run.validates_on_training_task else None) or environments.training
     affordable = int(PROBE_SHARE * (run.steps or 0) / max(1, run.actors))
     can_probe = affordable >= FEWEST_PROBE_STEPS
     steps = min(affordable, PROBE_STEPS) if can_probe else PROBE_STEPS
@@ -115,7 +125,7 @@ def _without_what_cannot_apply(environments: Environments) -> Config:
         raise ReliveError("extend_to_steps cannot apply: it needs steps, and validation during the run. Remove it.")
     if "extend_to_steps" in is_ruled and (not can_extend or run.episodes or "steps" not in is_ruled):
         config = config.with_run(extend_to_steps=None)
-    names = [] if environments.can_validate else ["gamma_trials", "n_step_trials", "most_updates_per_step"]
+    names = [] if environments.can_validate else ["gamma_trials", "n_step_trials"]
     names += () if environments.is_own_loop else NEED_OWN_LOOP
     names += ("adaptive_regularization", "novelty_bonus") if environments.is_offline else ()
     kind, stated = type(config.agent), config.agent.stated()

@@ -23,6 +23,7 @@ from relive.core import import_paths
 from relive.core.errors import ReliveError, as_option, as_setting
 from relive.core.run_dir import RunFolder
 from relive.core.types import State
+from relive.envs.names import NAME_SETTINGS
 from relive.settings.convert import Code, File
 from relive.settings.resolve import Sources, is_from_rule
 from relive.training.settings import RunSettings
@@ -35,7 +36,7 @@ CHANGEABLE = (
     "checkpoint_every_steps", "replay_on_resume", "log_every_steps", "histogram_every_steps", "tensorboard", "report",
     "video_every_steps", "video_episodes", "keep_validation_weights", "validation_every_steps", "validation_share",
     "validation_episodes", "validation_max_steps", "actor_restarts", "actor_timeout_seconds", "actor_devices",
-    "ray_address",
+    "ray_address", "baseline", *NAME_SETTINGS,
 )  # fmt: skip
 # Left automatic, each of these gets a value at the start, unless one of the others is stated.
 _FILLED_UNLESS = {
@@ -109,7 +110,7 @@ def fixed_settings(config: Config) -> State:
     kinds = config.run.kinds() | config.agent.kinds()
     with_paths = (Code | None, File | None, tuple[Code, ...], dict[str, Any])
     stored = config.stored()
-    names = [name for name, kind in kinds.items() if kind not in with_paths and name not in CHANGEABLE]
+    names = ["limits", *(name for name, kind in kinds.items() if kind not in with_paths and name not in CHANGEABLE)]
     fixed: State = json.loads(json.dumps({name: stored[name] for name in names}))  # as a checkpoint gives them back
     return fixed
 

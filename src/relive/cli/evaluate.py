@@ -1,18 +1,32 @@
 """`relive eval`, and the arguments of every command that plays a policy."""
 
 import argparse
-import math
+import dataclasses
 import statistics
 from typing import TYPE_CHECKING, Any
 
 from relive.cli.output import Output
-from relive.cli.train import ENV_HELP, add_set_flag
+from relive.cli.train import ENV_HELP, add_baseline_flag, add_set_flag
 from relive.core.errors import ReliveError
 
 if TYPE_CHECKING:
-    from relive.evaluation.evaluate import Evaluation
+    from relive.evaluation.result import Evaluation
 
-_FLAGS = {"episodes", "steps", "seed", "max_steps", "which", "epsilon", "noise", "baseline", "csv", "fps", "video"}
+_FLAGS = {
+    "episode",
+    "episodes",
+    "steps",
+    "seed",
+    "max_steps",
+    "which",
+    "epsilon",
+    "noise",
+    "baseline",
+    "csv",
+    "fps",
+    "video",
+}
+_FEWEST_FOR_A_TAIL = 20
 
 
 def add_commands(commands: Any) -> None:
@@ -20,12 +34,8 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a run's policy on fresh episodes")
     add_playing_arguments(parser, "100", "play it to its end")
     parser.add_argument("--epsilon", metavar="P", default=0.0, help="the probability of a random action (default: 0)")
-    parser.add_argument(
-        "--baseline",
-        metavar="RULE",
-        action="append",
-        help="random, your own as file.py:Name, or another run, to compare on the same episodes; repeat as needed",
-    )
+    parser.add_argument("--episode", metavar="N", help="play only the episode of this number, from 1")
+    add_baseline_flag(parser, "what to compare with on the same episodes")
     parser.add_argument("--csv", metavar="FILE", help="write every step to this file")
     parser.set_defaults(command=_evaluate, episodes=100)
 
@@ -71,6 +81,7 @@ def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[st
 def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
     from relive.evaluation.evaluate import EvaluationSettings, run_evaluation
     from relive.reporting.formatting import counted
+    from relive.reporting.verdicts import limit_words
 
     env, given = env_and_settings(arguments)
     options = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})
@@ -81,17 +92,26 @@ def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
     output.data = _data(result) | {"step": result.step, "max_steps": result.max_steps, "epsilon": options.epsilon}
     output.data["warnings"] = notices
     is_cut = any(one.capped for one in (result, *result.baselines.values()))
-    count = counted(options.episodes, "episode")
+    count = f"episode {options.episode}" if options.episode else counted(options.episodes, "episode")
     length = f"of at most {result.max_steps:,} steps"
     exploration = f", with epsilon {options.epsilon:g}" if options.epsilon else ""
     span = f" over the first {result.max_steps:,} steps" if is_cut else ""
     output.lines = [f"The policy from step {result.step:,} played {count} {length}{exploration}."]
     output.lines += _lines(f"Mean return{span}", result)
     for name, baseline in result.baselines.items():
-        comparison = dict(zip(("difference", "difference_interval"), result.compare(baseline), strict=True))
+        comparison: dict[str, Any] = dict(
+            zip(("difference", "difference_interval"), result.compare(baseline), strict=True)
+        )
+        comparison |= {
+            "share_won": result.share_won(baseline),
+            "worst_difference": _estimate(*result.compare_worst(baseline)),
+            "info_differences": {key: _estimate(*result.compare(baseline, key)) for key in result.info},
+        }
         output.data = {"baseline": _data(baseline), "baselines": {}} | comparison | output.data
         output.data["baselines"][name] = _data(baseline) | comparison
         output.lines += [*_lines(f"Baseline {name}: mean return{span}", baseline), _verdict(result, baseline)]
+        output.lines += _difference_lines(result, baseline)
+    output.lines += map(limit_words, result.limits)
     if arguments.csv:
         output.lines.append(f"Every step is in {arguments.csv}.")
     output.lines += [f"Warning: {notice}" for notice in notices]
@@ -101,6 +121,7 @@ def _data(result: "Evaluation") -> dict[str, Any]:
     names = (
         "mean_return",
         "interval",
+        "worst_return",
         "returns",
         "lengths",
         "capped",
@@ -109,24 +130,36 @@ def _data(result: "Evaluation") -> dict[str, Any]:
         "info",
         "success_rate",
     )
-    return {name: getattr(result, name) for name in names} | {"mean_info": _mean_info(result)}
+    return {name: getattr(result, name) for name in names} | {
+        "mean_info": {key: result.mean_of(key)[0] for key in result.info},
+        "info_intervals": {key: result.mean_of(key)[1] for key in result.info},
+        "limits": list(map(dataclasses.asdict, result.limits)),
+    }
 
 
-def _mean_info(result: "Evaluation") -> dict[str, float]:
-    """Returns each info key's mean over the episodes that reported it."""
-    known = {key: [value for value in values if math.isfinite(value)] for key, values in result.info.items()}
-    return {key: statistics.fmean(values or [math.nan]) for key, values in known.items()}
+def _estimate(mean: float, interval: tuple[float, float] | None) -> dict[str, Any]:
+    return {"mean": mean, "interval": interval}
+
+
+def _difference_lines(result: "Evaluation", baseline: "Evaluation") -> list[str]:
+    differences = {"worst 5%": result.compare_worst(baseline)} if len(result.returns) >= _FEWEST_FOR_A_TAIL else {}
+    differences |= {key: result.compare(baseline, key) for key in result.info}
+    lines = [f"  {key}: {_number(mean)}{_interval(interval)}" for key, (mean, interval) in differences.items()]
+    return [f"  the policy won {result.share_won(baseline):.0%} of the episodes", *lines]
 
 
 def _lines(title: str, result: "Evaluation") -> list[str]:
     extremes = f"returns from {_number(min(result.returns))} to {_number(max(result.returns))}"
+    has_tail = len(result.returns) >= _FEWEST_FOR_A_TAIL
+    means = {key: result.mean_of(key) for key in result.info}
     return [
         f"{title} {_number(result.mean_return)}{_interval(result.interval)}",
         f"  {extremes}, mean length {_number(statistics.fmean(result.lengths))}",
+        *([f"  mean of the worst 5% {_number(result.worst_return)}"] if has_tail else []),
         *_distinct_episode_lines(result),
         *_cut_off_lines(result),
         *([] if result.success_rate is None else [f"  success rate {result.success_rate:.1%}, at the last step"]),
-        *(f"  mean {key} {_number(mean)}" for key, mean in _mean_info(result).items()),
+        *(f"  mean {key} {_number(mean)}{_interval(interval)}" for key, (mean, interval) in means.items()),
     ]
 
 

@@ -12,18 +12,22 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("export", help="write a policy as one ONNX file, for onnxruntime alone")
     add_policy_arguments(parser)
     parser.add_argument("--out", metavar="FILE.onnx", required=True, help="the file to write")
+    parser.add_argument(
+        "--out-of-range", action="store_true", help="add an output that flags inputs outside what training saw"
+    )
     parser.set_defaults(command=_export)
 
 
 def _export(arguments: argparse.Namespace, output: Output) -> None:
     from relive.api.export import export
 
-    result = export(arguments.run, arguments.out, which=arguments.which)
+    result = export(arguments.run, arguments.out, which=arguments.which, out_of_range=arguments.out_of_range)
     output.data = {
         "out": arguments.out,
         "step": result.step,
         "inputs": result.inputs,
         "outputs": result.outputs,
         "notes": result.notes,
+        "description": result.description,
     }
     output.lines = [str(result)]

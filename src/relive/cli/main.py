@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import relive
-from relive.cli import check, evaluate, export, play, pretrain, record, report, settings, sweep, train, tune
+from relive.cli import check, evaluate, explain, export, play, pretrain, record, report, settings, sweep, train, tune
 from relive.cli.output import Output, seal_stdout, stdout_to_stderr
 from relive.core.errors import ReliveError, using_command_line
 from relive.settings.foreign_names import STABLE_BASELINES3, SYNONYMS
 
-_COMMANDS = (train, evaluate, play, report, export, record, sweep, tune, check, settings, pretrain)
+_COMMANDS = (train, evaluate, explain, play, report, export, record, sweep, tune, check, settings, pretrain)
 _SINGLE_INPUTS = ("--config", "--data", "--env", "--policy", "--which")  # a second would silently replace the first
 
 

@@ -11,6 +11,7 @@ def add_commands(commands: Any) -> None:
     """Adds the command and its flags to the parser."""
     parser = commands.add_parser("play", help="show a run's policy in a window, or as a video")
     add_playing_arguments(parser, "5 in a window, 1 in a video")
+    parser.add_argument("--episode", metavar="N", help="show the episode of this number, as eval counts them")
     parser.add_argument("--video", metavar="FILE", help="write an .mp4 or a .gif, which needs no screen")
     parser.add_argument("--fps", metavar="N", help="steps shown each second (default: the environment's own, or 30)")
     parser.set_defaults(command=_play)

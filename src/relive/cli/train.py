@@ -14,7 +14,7 @@ AGENT_HELP = (
     "dqn, sac, td3, ddpg, ppo, a3c, cql, iql, lookahead, tabular; a preset: rainbow, n-step-q, nature-dqn, "
     "rainbow-atari, der; or file.py:Name (default: dqn, or sac if an action is continuous)"
 )
-_FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes", "out", "data")
+_FLAGS = ("env", "agent", "steps", "episodes", "seed", "stop_at", "max_minutes", "out", "data", "baseline")
 
 
 def add_commands(commands: Any) -> None:
@@ -50,8 +50,22 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same run (default: 0)")
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: the next free one in runs/)")
     parser.add_argument("--data", metavar="PATH", help="an offline dataset: Minari, HDF5, NPZ or CSV")
+    add_baseline_flag(parser, "what the policy must beat (default: random)")
+    parser.add_argument(
+        "--limit",
+        metavar="KEY=MOST",
+        action="append",
+        default=[],
+        help="keep the mean episode's sum of a key of info at or below this, as in cold_hours=2; repeat as needed",
+    )
     parser.add_argument("--config", metavar="FILE.toml", help="a file of settings, which flags override")
     add_set_flag(parser, "any setting, as in --set gamma=0.9 or --set env_kwargs.year=2023")
+
+
+def add_baseline_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
+    """Adds `--baseline RULE`."""
+    forms = "random, your own as file.py:Name, a constant action or another run"
+    parser.add_argument("--baseline", metavar="RULE", action="append", help=f"{purpose}: {forms}; repeat as needed")
 
 
 def add_set_flag(parser: argparse.ArgumentParser, help: str) -> None:
@@ -70,7 +84,10 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """Returns what the flags and --set say, as arguments for Training."""
     from relive.builder.config import parse_assignments
 
-    given = parse_assignments(arguments.set)
+    limits = getattr(arguments, "limit", [])
+    if odd := [text for text in limits if "=" not in text or "<" in text or ">" in text]:
+        raise ReliveError(f"--limit takes KEY=MOST or KEY.at_least=LEAST, as in --limit cold_hours=2, not {odd[0]!r}.")
+    given = parse_assignments([*arguments.set, *(f"limits.{text}" for text in limits)])
     for name in ("config", "resume", "progress", "on_event", "self"):
         if name in given:
             raise ReliveError(f"{name} is not a setting for --set. `relive settings` lists those that are.")
@@ -139,7 +156,7 @@ def _resume(arguments: argparse.Namespace, output: Output) -> None:
 
 
 def _run(output: Output, /, **arguments: Any) -> None:
-    from relive.api.train import Training, follow
+    from relive.api.train import Training, follow, verdict_lines
     from relive.core.run_dir import RunFolder
 
     training = Training(**arguments)
@@ -148,7 +165,13 @@ def _run(output: Output, /, **arguments: Any) -> None:
             result, folder = training.result, RunFolder(training.run)
             names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
             output.data = {name: getattr(result, name) for name in names}
+            output.data |= {name: list(map(dataclasses.asdict, output.data[name])) for name in ("baselines", "limits")}
             where = " ENV" if training._loop.settings.env is None else ""
-            output.lines = [event.message, f"Score it with: relive eval {folder.quoted}{where}"]
+            verdicts = verdict_lines(result)
+            output.lines = [
+                event.message.removesuffix("".join(f"\n{line}" for line in verdicts)),
+                f"Score it with: relive eval {folder.quoted}{where}",
+            ]
             if folder.report.is_file():
                 output.lines.append(f"Its report is {folder.given_path / folder.report.name}")
+            output.lines += verdicts

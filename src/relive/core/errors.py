@@ -33,6 +33,7 @@ EXTRAS = {
     "atari": ["ale-py>=0.12"],
     "box2d": ["box2d>=2.3.10" if _HAS_BOX2D_WHEEL else "box2d-py>=2.3.8", "pygame-ce>=2.5"],
     "data": ["minari[hdf5]>=0.5.4"],
+    "explain": ["scikit-learn>=1.4"],
     "lightning": ["lightning>=2.6"],
     "minatar": ["minatar>=1.0.15"],
     "mujoco": ["gymnasium[mujoco]"],
@@ -117,7 +118,7 @@ def _python_text(value: object) -> str:
 def _flag_text(value: object, *, is_nested: bool = False) -> str:
     """Returns a value as the command line reads it: TOML, but with no quotes around a lone string."""
     if isinstance(value, str | os.PathLike) and not is_nested:
-        return str(value)
+        return os.fspath(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}={_flag_text(child, is_nested=True)}" for key, child in value.items()) + "}"
     if isinstance(value, list | tuple):

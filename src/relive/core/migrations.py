@@ -40,7 +40,8 @@ def upgraded_config(version: int, settings: State) -> State:
     """Returns the settings of a run's config.toml of that format, with all that it implied spelled out."""
     # Before there was round_images, pictures were always rounded. Since then, a run with images always states it.
     rounding = {"round_images": True} if settings.get("pixels") is True else {}
-    return UNSAID[version] | rounding | with_public_names(settings)
+    baseline: State = {"baseline": []} if version < 4 and settings.get("validation") is True else {}
+    return UNSAID[version] | rounding | baseline | with_public_names(settings)
 
 
 def with_public_names(settings: State) -> State:

@@ -147,7 +147,7 @@ def _stored(field: Field, image: Image) -> Field:
     shape = (*image.size, frames * (1 if image.grayscale else channels))
     dtype = "uint8" if image.to_bytes else "float32" if image.to_floats else field.dtype
     binary = field.binary and not image.to_floats
-    return dataclasses.replace(field, shape=shape, dtype=dtype, binary=binary, is_image=True)
+    return dataclasses.replace(field, shape=shape, dtype=dtype, binary=binary, is_image=True, names=(), labels=())
 
 
 def _padded(field: Field, max_items: int) -> Field:
@@ -159,4 +159,7 @@ def _stacked(field: Field, history: int) -> Field:
     if history == 1:
         return field
     shape = (*field.shape[:2], history * field.shape[2]) if field.is_image else (history, *field.shape)
-    return dataclasses.replace(field, shape=shape, counts=field.counts * history, starts=field.starts * history)
+    repeated: dict[str, Any] = {
+        name: getattr(field, name) * history for name in ("counts", "starts", "names", "labels")
+    }
+    return dataclasses.replace(field, shape=shape, **repeated)

@@ -30,6 +30,7 @@ TASK_NEXT = "task_next_states"
 TASK_REWARDS = "task_rewards"
 TASK_ENDS = "task_ends"
 MOST_ELEMENTS = 2**25  # of a space that a file declares
+COSTS = "@costs"  # an extra replay column: what each step adds to the figures that have limits
 NEGLIGIBLE_CHANCE = 0.02  # a model never quite says 0, and over a long imagined episode that would add up
 
 
@@ -49,6 +50,9 @@ class Field:
     # For a Sequence, which is read as a set: the fields of one item, and whether the space stacks them.
     items: tuple["Field", ...] = ()
     is_stacked: bool = False
+    # The user's name for each element, and labels for each one's categories. They make no two fields differ.
+    names: tuple[str, ...] = field(default=(), compare=False)
+    labels: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
 
     @property
     def size(self) -> int:
@@ -221,6 +225,7 @@ def read_field(description: State) -> Field:
     """Returns the field that `describe_field` described."""
     parts: State = {key: tuple(value) if isinstance(value, list) else value for key, value in description.items()}
     parts["items"] = tuple(map(read_field, parts.get("items", ())))
+    parts["labels"] = tuple(map(tuple, parts.get("labels", ())))
     return Field(**parts)
 
 
@@ -234,6 +239,11 @@ def check_fields(fields: tuple[Field, ...], largest: int = MOST_ELEMENTS) -> Non
     if any(np.dtype(field.dtype).kind not in "biuf" for field in fields):
         raise ValueError("it declares a space that is not numbers")
     for one in fields:
+        texts = [*one.names, *(label for labels in one.labels for label in labels)]
+        counts = zip(one.labels, one.counts or [2] * len(one.labels), strict=False)
+        fits = {len(one.names), len(one.labels)} <= {0, one.size} and all(len(own) in (0, n) for own, n in counts)
+        if not (fits and all(isinstance(text, str) for text in texts)):
+            raise ValueError("its names do not fit its spaces")
         if one.items:
             check_fields(one.items, largest)
 

@@ -21,10 +21,12 @@ from relive.core.types import Array, Arrays, Field, Latent, nest
 from relive.envs.actions.continuous import ContinuousActions, is_whole
 from relive.envs.actions.discrete import MOST_CATEGORIES, DiscreteActions
 from relive.envs.actions.spec import ActionSpec
+from relive.envs.names import Naming, categories
 from relive.envs.observations.sets import item_rows, set_field, write_set
 
 _EXACT = (decimal.Decimal, fractions.Fraction)  # which NumPy leaves as objects
 _NUMBERS = (numbers.Real, np.bool_, *_EXACT)
+_UNNAMED = Naming()
 
 
 def fields_of(space: Any, name: str = "observation") -> tuple[Field, ...]:
@@ -151,7 +153,7 @@ class SpaceWriter:
                 leaf = self._conform(leaf, field)
             if not is_valid(leaf):
                 problem = f"{leaf.tolist()}, outside its space" if field.counts else "NaN or infinity"
-                raise ReliveError(f"{self._title(field)} holds {problem}.")
+                raise ReliveError(f"{self._title(field)} holds {problem}{_culprit(leaf, field)}.")
             arrays[field.name][row] = leaf
         for field in self._sets:
             items = item_rows(self._find(value, field), field, self._title(field), as_numbers)
@@ -184,9 +186,16 @@ class SpaceWriter:
         return f"The {self.what}'s field {field.name!r}" if field.path else f"The {self.what}"
 
 
+def _culprit(leaf: Array, field: Field) -> str:
+    """Returns words that name the first invalid element, if the user has named it."""
+    values = leaf.ravel().tolist()
+    are_valid = map(range.__contains__, categories(field), values) if field.counts else map(math.isfinite, values)
+    return next((f", in {name}" for name, is_valid in zip(field.names, are_valid, strict=False) if not is_valid), "")
+
+
 def _validity_test(field: Field) -> Callable[[Array], Any]:
     if field.counts:
-        ranges = [range(start, start + count) for start, count in zip(field.starts, field.counts, strict=True)]
+        ranges = categories(field)
         return lambda leaf: all(map(range.__contains__, ranges, leaf.ravel().tolist()))
     if np.dtype(field.dtype).kind != "f":
         return lambda leaf: True
@@ -195,9 +204,9 @@ def _validity_test(field: Field) -> Callable[[Array], Any]:
     return lambda leaf: np.isfinite(leaf).all()
 
 
-def action_spec_of(space: Any) -> ActionSpec:
+def action_spec_of(space: Any, naming: Naming = _UNNAMED) -> ActionSpec:
     """Returns a space's specification: one part for all its discrete leaves, and one for all its Boxes."""
-    fields = fields_of(space, "action")
+    fields = naming.applied("action", fields_of(space, "action"))
     if any(field.items for field in fields):
         raise ReliveError(f"An action cannot be a Sequence, as in {space}. Give it a fixed number of elements.")
     leaves = {field: functools.reduce(operator.getitem, field.path, space) for field in fields}
@@ -231,16 +240,27 @@ def action_space_of(actions: ActionSpec) -> Any:
 class Spaces:
     """An environment's observation and action spaces, as the rest of relive sees them."""
 
-    def __init__(self, observation_space: Any, action_space: Any, obs_spec: ObservationSpec | None = None) -> None:
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        obs_spec: ObservationSpec | None = None,
+        naming: Naming = _UNNAMED,
+    ) -> None:
         self.observation_space = observation_space
         self.action_space = action_space
-        self.fields = fields_of(observation_space)
-        self.actions = action_spec_of(action_space)
+        self.naming = naming
+        self.fields = naming.applied("observation", fields_of(observation_space))
+        self.actions = action_spec_of(action_space, naming)
         self.obs_spec = obs_spec or ObservationSpec(self.fields, self.actions.branches, action_size=self.actions.size)
 
     def seen_through(self, obs_spec: ObservationSpec) -> "Spaces":
         """Returns the same spaces with another observation specification."""
-        return Spaces(self.observation_space, self.action_space, obs_spec)
+        return Spaces(self.observation_space, self.action_space, obs_spec, self.naming)
+
+    def named(self, naming: Naming) -> "Spaces":
+        """Returns the same spaces with these names for their elements."""
+        return Spaces(self.observation_space, self.action_space, naming=naming)
 
     def narrowed(self, low: tuple[float, ...], high: tuple[float, ...]) -> "Spaces":
         """Returns the spaces with tighter bounds on the action's continuous part. An empty side keeps its own."""
@@ -258,7 +278,7 @@ class Spaces:
         ends = [np.where(whole, rounded(end), end) for rounded, end in zip((np.floor, np.ceil), ends, strict=True)]
         inner = ContinuousActions(box.fields, *(end.clip(box.low, box.high) for end in ends))
         action_space = action_space_of(ActionSpec(self.actions.fields, self.actions.discrete, inner))
-        return Spaces(self.observation_space, action_space, self.obs_spec)
+        return Spaces(self.observation_space, action_space, self.obs_spec, self.naming)
 
     def of_latents(self, obs_spec: ObservationSpec) -> "Spaces":
         """Returns the spaces of the agent behind a VAE. A latent's bounds are only where a table's bins end."""

@@ -24,6 +24,7 @@ class PlaySettings(Settings):
     """The checked arguments of `relive play`."""
 
     episodes: int | None = setting(None, "How many episodes to show.", at_least=1)
+    episode: int | None = setting(None, "The number of the first to show, from 1.", at_least=1)
     seed: int = setting(0, "The same seed gives the episodes that it gives an evaluation.", at_least=0)
     fps: float | None = setting(None, "Steps shown each second.", at_least=0.01, at_most=10_000)
     max_steps: int | None = setting(None, "Cut an episode off here.", at_least=1)
@@ -46,12 +47,13 @@ def play_policy(
     with open_session(run, env, which, max_steps=options.max_steps, given=given, rendered=True) as session:
         env_batch = session.env_batch
         fps = options.fps or natural_fps(session.env_batch)
-        episodes = options.episodes or (WINDOW_EPISODES if video is None else VIDEO_EPISODES)
+        episodes = options.episodes or (VIDEO_EPISODES if video or options.episode else WINDOW_EPISODES)
         endings = []
 
         def played() -> Iterator[PlayState]:
+            player, seed = session.policy._player(), episodes_seed(options.seed)
             for state in play_steps(
-                env_batch, session.policy._player(), episodes_seed(options.seed), cap=session.cap, episodes=episodes
+                env_batch, player, seed, cap=session.cap, episodes=episodes, first=options.episode or 1
             ):
                 if state.is_last:
                     endings.append(state)

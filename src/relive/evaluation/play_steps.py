@@ -29,13 +29,13 @@ class PlayState:
 
 
 def play_steps(
-    env_batch: EnvBatch, player: Player, seed: int, *, cap: int, episodes: int | None
+    env_batch: EnvBatch, player: Player, seed: int, *, cap: int, episodes: int | None, first: int = 1
 ) -> Iterator[PlayState]:
     """Yields each episode's start, and then each of its steps. With `episodes` None, it never ends."""
     env = SingleEnv(env_batch)
     keys = InfoKeys()
     masks = player.masks(env_batch)
-    for episode in itertools.islice(itertools.count(1), episodes):
+    for episode in itertools.islice(itertools.count(first), episodes):
         observation = env.reset(derive_seed(seed, episode - 1))
         stats = EpisodeStats()
         rule = player.for_episode(env_batch, derive_seed(seed, episode - 1))

@@ -1,6 +1,7 @@
 """Opens a saved policy and an environment for it: what evaluating, playing and recording share."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from relive.core.errors import ReliveError, for_interface
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
 from relive.envs.episode_stats import InfoKeys
+from relive.envs.names import NAME_SETTINGS, Naming
 from relive.envs.provenance.file_access import listening
 from relive.envs.provenance.fingerprints import Fingerprint, Fingerprinter
 from relive.envs.provenance.working_dir import anchored, env_home, is_other_folder
@@ -24,7 +26,8 @@ from relive.envs.vector import EnvBatch, open_env_batch, time_limit
 from relive.policy.policy import Policy, policy_from_graph
 from relive.policy.rollout import DEFAULT_CAP_STEPS
 from relive.reporting.csv_logs import read_columns
-from relive.training.settings import RunSettings
+from relive.training.limits.bounds import Limit
+from relive.training.settings import FIGURE_SETTINGS, RunSettings
 
 _NETWORK_SETTINGS = ("agent", "encoder", "network", "model_network")
 
@@ -36,6 +39,7 @@ class EvalSession:
     policy: Policy
     env_batch: EnvBatch
     keys: InfoKeys
+    limits: tuple[Limit, ...]
     cap: int  # the most steps that an episode may take
     is_limited: bool  # whether the user or the environment states that cap
     folder: RunFolder | None
@@ -81,7 +85,7 @@ def open_session(
         raise ReliveError("A policy alone does not say where to play. Give an environment too, as env.")
     if code and (file is None or file.graph):
         raise ReliveError(f"{min(code)} cannot apply: this policy has all it needs to act. Leave it out.")
-    extra_settings = ("info_sum", "info_last") if reports_info and not rendered else ()
+    extra_settings = (*FIGURE_SETTINGS, *NAME_SETTINGS) if reports_info and not rendered else ()
     provenance = read_provenance(folder)
     stored = read_config(folder.config) if folder else {}
     is_own = is_own_env(given.get("env", env), stored.get("env"))
@@ -117,11 +121,14 @@ def open_session(
         if rendered:
             env_batch = with_rendering(source, env_batch, closing)
         limit = max_steps or time_limit(env_batch)
-        keys = InfoKeys(settings.info_sum, settings.info_last, success=True)
+        stated = {name: getattr(settings, name) for name in NAME_SETTINGS if getattr(settings, name)}
+        naming = Naming.of(policy._obs_spec.given, policy._actions.fields)
+        env_batch.spaces = env_batch.spaces.named(dataclasses.replace(naming, **stated))
         yield EvalSession(
             policy=policy,
             env_batch=env_batch,
-            keys=keys,
+            keys=dataclasses.replace(settings.info_keys(), success=True),
+            limits=settings.bounds(),
             cap=limit or DEFAULT_CAP_STEPS,
             is_limited=bool(limit),
             folder=folder,

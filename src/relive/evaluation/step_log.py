@@ -7,16 +7,30 @@ import operator
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from relive.core.output_paths import atomic_output, reporting_write_errors
 from relive.core.types import Field
+from relive.envs.names import element_names, indexed_names, label_of
 from relive.envs.spaces import Spaces, SpaceWriter
 from relive.policy.rollout import Consequence, Move
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class StepLog(Protocol):
+    """Is told of every step of an evaluation, one player after another."""
+
+    def begin(self, player: str, cap: int) -> None:
+        """Marks the steps that follow as this player's."""
+
+    def discard(self) -> None:
+        """Drops the steps since `begin`."""
+
+    def add(self, record: Move | Consequence) -> None:
+        """Takes an action or its outcome."""
 
 
 class StepTable:
@@ -34,11 +48,14 @@ class StepTable:
         self._observation = {field.name: field.zeros(1) for field in spaces.fields}
         self._action_fields = spaces.actions.fields
         self._columns = ["player", "episode", "step"]
-        for prefix, fields in (("observation", spaces.fields), ("action", self._action_fields)):
-            for field in fields:
-                name = ".".join(map(str, (prefix, *field.path)))
-                self._columns += _summary_names(name, field) if field.items else _element_names(name, field.shape)
-        self._columns += ["reward", "terminated", "truncated", "capped"]
+        outcome = ["reward", "terminated", "truncated", "capped"]
+        for side, fields in (("observation", spaces.fields), ("action", self._action_fields)):
+            taken = {*self._columns, *outcome}
+            names = (name for field in fields for name in element_names(side, field))
+            self._columns += [
+                f"{side}.{one}" if one in taken or one.startswith("info_") else _inert(one) for one in names
+            ]
+        self._columns += outcome
         self._info_columns: dict[str, None] = {}
         self._moves: dict[int, tuple[int, list[str]]] = {}  # by episode, until their consequences come
         with reporting_write_errors(path):
@@ -47,7 +64,7 @@ class StepTable:
     def begin(self, player: str, cap: int) -> None:
         """Marks the steps that follow as this player's."""
         with reporting_write_errors(self._path):
-            self._player = player
+            self._player = _inert(player)
             self._cap = cap
             self._begun_at = self._rows.tell()
 
@@ -62,8 +79,10 @@ class StepTable:
         if isinstance(record, Move):
             self._writer.write(record.observation, self._observation, 0)
             parts = (functools.reduce(operator.getitem, one.path, record.action) for one in self._action_fields)
-            arrays = (*self._observation.values(), *parts)
-            self._moves[record.episode] = record.step + 1, [cell for one in arrays for cell in _numbers(one)]
+            pairs = zip(
+                (*self._writer.fields, *self._action_fields), (*self._observation.values(), *parts), strict=True
+            )
+            self._moves[record.episode] = record.step + 1, [cell for pair in pairs for cell in _shown(*pair)]
             return
         step, cells = self._moves.pop(record.episode)
         ends = [record.terminated, record.truncated]
@@ -93,8 +112,17 @@ class StepTable:
             self._rows.close()
 
 
-def _element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    return [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(shape)]
+def _inert(text: str) -> str:
+    """Returns text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def _shown(field: Field, values: Any) -> list[str]:
+    """Returns a field's cells: the label of each element's value, or else its number."""
+    numbers = _numbers(values)
+    if not field.labels:
+        return numbers
+    return [_inert(label) if (label := label_of(field, i, cell)) else cell for i, cell in enumerate(numbers)]
 
 
 def _numbers(values: Any) -> list[str]:
@@ -111,15 +139,8 @@ def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:
         for i, child in enumerate(value):
             yield from _cells(f"{name}[{i}]", child)
     elif isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf":
-        yield from zip(_element_names(name, np.shape(value)), _numbers(value), strict=True)
+        yield from zip(indexed_names(name, np.shape(value)), _numbers(value), strict=True)
     elif isinstance(value, np.ndarray):
         yield from _cells(name, value.tolist())
     elif value is not None:
-        text = str(value)
-        yield name, f"'{text}" if text.startswith(_FORMULA_STARTS) else text  # or a spreadsheet would run it
-
-
-def _summary_names(name: str, field: Field) -> list[str]:
-    """Returns the columns of a set: the mean of each of its items' numbers, and their count."""
-    parts = (_element_names(".".join(map(str, (name, "mean", *item.path))), item.shape) for item in field.items)
-    return [*(column for part in parts for column in part), f"{name}.count"]
+        yield name, _inert(str(value))

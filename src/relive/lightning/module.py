@@ -42,6 +42,7 @@ _LIGHTNINGS_OWN = (
     "max_minutes", "checkpoint_every_seconds", "checkpoint_every_steps", "log_every_steps", "histogram_every_steps",
     "tensorboard", "report", "probe_states", "watch", "video_every_steps", "keep_validation_weights", "device",
     "precision", "threads", "validation_every_steps", "warm_start_optimizer", "actors", "validation_process",
+    "baseline", "limits",
 )  # fmt: skip
 _NEED_RELIVES_LOOP = {"gamma_trials": "gamma=auto or gamma_trials"} | {name: name for name in NEED_OWN_LOOP}
 

@@ -12,18 +12,21 @@ from relive.envs.actions.discrete import DiscreteActions
 from relive.envs.actions.masks import is_padded
 from relive.envs.actions.spec import ActionSpec
 from relive.policy.export_checks import checked_zero
+from relive.policy.export_ranges import out_of_range
 from relive.policy.file import PolicyFile
 from relive.policy.preprocessing import stored_image
+from relive.policy.ranges import checked_ranges
 from relive.policy.signature import Signature
 
 Port = tuple[str, tuple[int, ...]]  # a type, and a shape without the batch
 
 
-def standalone_model(file: PolicyFile) -> onnx.ModelProto:
+def standalone_model(file: PolicyFile, flags_ranges: bool = False) -> onnx.ModelProto:
     """Returns an ONNX model from the observation's fields to the environment's action, and any Q-values.
 
     With history, each of those inputs has an axis for it after the batch, oldest first.
     As in `Policy.values`, an action that is masked has the value -inf. What `Policy.act` refuses makes the run fail.
+    `flags_ranges` adds a last output, `out_of_range`.
     """
     stored = onnx.load_from_string(file.graph)
     obs_spec = file.obs_spec
@@ -43,6 +46,9 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
     for field in obs_spec.memory_fields:
         outputs["next_state"] = (field.dtype, field.shape)
         sources["next_state"] = NEXT_MEMORY
+    if flags_ranges:
+        outputs["out_of_range"] = ("bool", ())
+        sources["out_of_range"] = out_of_range(back, checked_ranges(file.ranges), obs_spec.history)
     zero = checked_zero(back, obs_spec, public)
     for name, (_, shape) in outputs.items():  # so that asking for any one output runs the checks
         sources[name] = back.emit("Reshape", sources[name], back.emit("Add", back.constant([-1, *shape]), zero))
@@ -79,7 +85,6 @@ def standalone_model(file: PolicyFile) -> onnx.ModelProto:
         ir_version=stored.ir_version,
         producer_name="relive",
     )
-    helper.set_model_props(model, {"step": str(file.step)})
     onnx.checker.check_model(model, full_check=True)
     return model
 

@@ -11,6 +11,7 @@ from relive.core.types import MOST_ELEMENTS, Arrays, Field, State, check_fields,
 from relive.engine.validate_graph import check_stored_graph
 from relive.envs.actions.spec import ActionSpec
 from relive.exploration.base import ExplorationLevel
+from relive.policy.ranges import Ranges
 from relive.policy.signature import Signature
 
 _LONGEST = 4096  # a history, or a stored image's side
@@ -27,6 +28,7 @@ class PolicyFile:
     graph: bytes  # ONNX, from `input/<field>` and `weight/<name>` to the signature's outputs; empty if untraceable
     exploration: ExplorationLevel
     step: int
+    ranges: Ranges | None = None  # unknown for a policy from before format 4
 
     def save(self, path: Path) -> None:
         state = {
@@ -37,6 +39,7 @@ class PolicyFile:
             "weights": self.weights,
             "graph": np.frombuffer(self.graph, np.uint8),
             "step": self.step,
+            "ranges": self.ranges and self.ranges.arrays,
         }
         save_state(path, "policy", state | self.exploration._asdict())
 
@@ -55,7 +58,8 @@ class PolicyFile:
                 shapes |= {field.name: (1, *field.shape) for field in signature.outputs}
                 check_stored_graph(graph, shapes)
             exploration = ExplorationLevel(*(float(state[name]) for name in ExplorationLevel._fields))
-            return cls(obs_spec, actions, signature, state["weights"], graph, exploration, state["step"])
+            ranges = Ranges.read(state.get("ranges"), obs_spec)
+            return cls(obs_spec, actions, signature, state["weights"], graph, exploration, state["step"], ranges)
         except MALFORMED as error:
             raise DamagedFile(f"{path} is not a valid policy: {str(error).rstrip('.')}.") from error
 

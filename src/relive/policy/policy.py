@@ -1,5 +1,7 @@
 """A trained policy. Loading and acting need no torch, and run none of the user's code."""
 
+import functools
+import itertools
 import threading
 import warnings
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from relive.envs.spaces import Spaces, check_playable
 from relive.exploration.base import GREEDY, ExplorationLevel, draw_by_value, perturbed
 from relive.policy.acting import ActingStep, PolicyState
 from relive.policy.file import PolicyFile
+from relive.policy.ranges import Ranges, checked_ranges
 from relive.policy.rollout import Player, Rule
 from relive.policy.signature import Signature
 
@@ -35,24 +38,18 @@ class Policy:
         compile: Callable[[Arrays, Arrays], Callable[[], None]],
         exploration: ExplorationLevel = GREEDY,
         step: int = 0,
+        ranges: Callable[[], Ranges | None] = lambda: None,
     ) -> None:
         self.step = step  # of training, when these weights were taken
         self._obs_spec = obs_spec
         self._actions = actions
         self._exploration = exploration
         self._state = PolicyState()
-        rng = np.random.default_rng(0)
-        inputs = {field.name: field.examples(1, rng) for field in signature.inputs}
-        if obs_spec.masked:
-            inputs[MASK][:] = True
+        self._signature = signature
+        self._compile = compile
+        self._ranges = ranges
+        inputs, self._outputs, forward = self._network(rows=1)
         self._stored = {field.name: field.zeros(1) for field in obs_spec.stored} if signature.state else inputs
-        self._outputs = outputs = {field.name: field.zeros(1) for field in signature.outputs}
-        run = compile(inputs, outputs)
-
-        def forward() -> Arrays:
-            run()
-            return outputs
-
         self._acting = ActingStep(obs_spec, inputs, forward)
         self._rng = np.random.default_rng()
         self._file: PolicyFile | None = None
@@ -72,7 +69,8 @@ class Policy:
         """
         exploration = self._exploration if explore else GREEDY
         legal = self._legal(observation, mask)
-        action, self._state = self._step(observation, legal, self._state, exploration, self._rng, explore)
+        select = functools.partial(self._select, legal, exploration, self._rng, explore)
+        action, self._state = self._step(observation, legal, self._state, select)
         return action
 
     def values(self, observation: Any, *, mask: Any = None) -> Array:
@@ -88,6 +86,36 @@ class Policy:
             values: Array = self._outputs["values"][0].copy()
         return values if legal is None else np.where(legal, values, -np.inf)
 
+    @property
+    def ranges(self) -> dict[str, Any]:
+        """What training saw of each input, by name: a number's (lowest, highest), or a list of categories."""
+        return self._known_ranges().describe()
+
+    def out_of_range(self, observation: Any) -> list[str]:
+        """Returns the names of the inputs that lie outside `ranges`. Where there are any, the action is a guess."""
+        ranges = self._known_ranges()
+        with self._lock:
+            (is_outside,) = ranges.outside(self._store(observation, None))
+        return list(itertools.compress(ranges.names, is_outside)) if is_outside.any() else []
+
+    def _known_ranges(self) -> Ranges:
+        return checked_ranges(self._ranges())
+
+    def _network(self, rows: int) -> tuple[Arrays, Arrays, Callable[[], Arrays]]:
+        """Returns inputs and outputs for that many rows, and the call that fills the latter from the former."""
+        rng = np.random.default_rng(0)
+        inputs = {field.name: field.examples(rows, rng) for field in self._signature.inputs}
+        if self._obs_spec.masked:
+            inputs[MASK][:] = True
+        outputs = {field.name: field.zeros(rows) for field in self._signature.outputs}
+        run = self._compile(inputs, outputs)
+
+        def forward() -> Arrays:
+            run()
+            return outputs
+
+        return inputs, outputs, forward
+
     def _player(self, epsilon: float = 0.0) -> Player:
         return self._explorer(ExplorationLevel(epsilon), is_noisy=False)
 
@@ -101,7 +129,8 @@ class Policy:
 
             def act(observation: Any, legal: Array | None) -> Any:
                 nonlocal state
-                action, state = self._step(observation, legal, state, exploration, rng, is_noisy)
+                select = functools.partial(self._select, legal, exploration, rng, is_noisy)
+                action, state = self._step(observation, legal, state, select)
                 return action
 
             return act
@@ -109,30 +138,30 @@ class Policy:
         return Player(rule, self._obs_spec.masked)
 
     def _step(
-        self,
-        observation: Any,
-        legal: Array | None,
-        state: PolicyState,
-        exploration: ExplorationLevel,
-        rng: np.random.Generator,
-        is_noisy: bool,
+        self, observation: Any, legal: Array | None, state: PolicyState, select: Callable[[ActingStep], list[Any]]
     ) -> tuple[Any, PolicyState]:
-        """Returns the action, as the environment takes it, and the next state."""
-
-        def select(acting: ActingStep) -> list[Any]:
-            outputs = acting.forward()
-            if exploration.epsilon and rng.random() < exploration.epsilon:
-                return [self._actions.sample(legal, rng)]
-            if self._actions.discrete and self._actions.is_discrete:
-                return [self._choice(self._actions.discrete, legal, exploration.temperature, rng)]
-            if is_noisy or exploration.noise:
-                outputs = outputs if is_noisy else outputs | {"spread": 0 * outputs["spread"]}
-                return [perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)]
-            return [outputs["action"][0].copy()]
-
+        """Returns the action that `select` gives, as the environment takes it, and the next state."""
         with self._lock:
             (action,), (state,) = self._acting.step([self._store(observation, legal)], [state], select)
         return self._actions.decode(action), state
+
+    def _select(
+        self,
+        legal: Array | None,
+        exploration: ExplorationLevel,
+        rng: np.random.Generator,
+        is_noisy: bool,
+        acting: ActingStep,
+    ) -> list[Any]:
+        outputs = acting.forward()
+        if exploration.epsilon and rng.random() < exploration.epsilon:
+            return [self._actions.sample(legal, rng)]
+        if self._actions.discrete and self._actions.is_discrete:
+            return [self._choice(self._actions.discrete, legal, exploration.temperature, rng)]
+        if is_noisy or exploration.noise:
+            outputs = outputs if is_noisy else outputs | {"spread": 0 * outputs["spread"]}
+            return [perturbed(outputs, 0, rng.standard_normal(self._actions.size), exploration.noise)]
+        return [outputs["action"][0].copy()]
 
     def _choice(
         self, actions: DiscreteActions, legal: Array | None, temperature: float, rng: np.random.Generator
@@ -202,8 +231,10 @@ def policy_from_graph(file: PolicyFile) -> Policy:
     def compile(inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
         arrays = {f"input/{name}": array for name, array in inputs.items()}
         arrays |= {f"weight/{name}": array for name, array in file.weights.items()}
-        return bind(open_session(file.graph, batch=1), arrays, outputs)
+        return bind(open_session(file.graph, batch=len(outputs["action"])), arrays, outputs)
 
-    policy = Policy(file.obs_spec, file.actions, file.signature, compile, file.exploration, file.step)
+    policy = Policy(
+        file.obs_spec, file.actions, file.signature, compile, file.exploration, file.step, lambda: file.ranges
+    )
     policy._file = file
     return policy

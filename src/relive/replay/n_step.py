@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relive.core.observation_spec import MASK, NEXT_MEMORY, ObservationSpec
-from relive.core.types import LOST_LIFE, TERMINATED, Array, Arrays, Batch
+from relive.core.types import COSTS, LOST_LIFE, TERMINATED, Array, Arrays, Batch
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.frame_stack import FrameStacker
 from relive.replay.kernels import fold_windows
@@ -48,7 +48,7 @@ class NStepReader:
             reward=np.zeros(size, np.float32),
             discount=np.zeros(size, np.float32),
             next_observation=next_observation,
-            extras={field.name: field.zeros(size) for field in buffer.extra_fields if field.name != NEXT_MEMORY},
+            extras={one.name: one.zeros(size) for one in buffer.extra_fields if one.name not in (NEXT_MEMORY, COSTS)},
         )
         self._extras = [(buffer.extras[name], out) for name, out in self.batch.extras.items()]
         self._both_ends: Array = self.indices[:2].reshape(-1)

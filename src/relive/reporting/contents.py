@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from relive.core.choices import Choices
 from relive.core.errors import as_command
+from relive.core.verdicts import Comparison, LimitCheck
 from relive.reporting.charts.chart import Section
 from relive.reporting.charts.curves import all_scores, group_sections, run_sections
 from relive.reporting.diagnosis import Finding, diagnose
@@ -14,6 +15,7 @@ from relive.reporting.figures.load import ReportFigure, read_figures
 from relive.reporting.formatting import UNKNOWN, Rows, counted, duration, number, rounded_error, score_name
 from relive.reporting.groups import Group, group_runs, shown_setting
 from relive.reporting.load_runs import RunLogs, Score
+from relive.reporting.verdicts import baseline_title, bound_words, interval_words
 
 _FEW_RUNS = 5
 
@@ -24,6 +26,7 @@ class Card(NamedTuple):
     name: str
     value: str
     remark: str = ""
+    tone: Literal["", "good", "bad"] = ""
 
 
 class Alert(NamedTuple):
@@ -72,7 +75,16 @@ class Contents:
     @property
     def no_alerts_text(self) -> str:
         """What to say when `alerts` is empty."""
-        return "No warnings." if self.sections else "Nothing is logged yet."
+        if not self.sections:
+            return "Nothing is logged yet."
+        compared = [record.score.baselines if record.score else () for record in self.records]
+        if not all(compared):
+            return "No warnings, but nothing here shows that the policy beats a baseline."
+        if unclear := dict.fromkeys(
+            baseline_title(one.name) for own in compared for one in own if not one.is_clear_win
+        ):
+            return f"No warnings, but the policy is not shown to beat {' or '.join(unclear)}."
+        return "No warnings."
 
     @property
     def run_styles(self) -> list[int]:
@@ -88,10 +100,13 @@ class Contents:
         """Returns a single run's main figures."""
         (record,) = self.records
         episodes = record.episodes.last("episode")
+        limits = record.score.limits if record.score else ()
         cards = []
         for score in record.scores:
             if score == "return" and record.score:
-                cards.append(score_card(record.score))
+                cards += [score_card(record.score), *map(baseline_card, record.score.baselines)]
+            elif checks := [one for one in limits if f"info_{one.figure}" == score]:
+                cards += map(limit_card, checks)
             elif len(record.validations):
                 name = "Best validation return" if score == "return" else f"Validation {score_name(score)}"
                 remark = f"step {number(record.policy_step)}, on the episodes that chose it"
@@ -206,6 +221,22 @@ def score_card(score: Score) -> Card:
         value += f" ± {rounded_error(score.standard_error)}"
         remark += "; ± is one standard error"
     return Card("Saved policy's return", value, remark)
+
+
+def baseline_card(one: Comparison) -> Card:
+    """Returns the card for the gain over a baseline."""
+    remark = f"{interval_words(one.interval).strip(' ()')}; wins {one.won:.0%} of {counted(one.episodes, 'episode')}"
+    value = f"{'+' if one.gain > 0 else ''}{number(one.gain)}"
+    name = f"Gain over {baseline_title(one.name).removeprefix('the baseline ')}"
+    return Card(name, value, remark.removeprefix("; "), "good" if one.is_clear_win else "bad" if one.gain < 0 else "")
+
+
+def limit_card(check: LimitCheck) -> Card:
+    """Returns the card for a figure that has a limit."""
+    remark = f"limit: {bound_words(check)}{interval_words(check.interval)}"
+    return Card(
+        check.figure, number(check.mean), remark, "bad" if not check.is_met else "good" if check.is_within else ""
+    )
 
 
 def finding_alerts(findings: Sequence[tuple[RunLogs, Finding]], *, with_names: bool) -> list[Alert]:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relive.core.errors import as_setting
+from relive.core.errors import as_command, as_setting
+from relive.core.verdicts import RANDOM
 from relive.reporting.csv_logs import Numbers
 from relive.reporting.formatting import number
 from relive.reporting.load_runs import RunLogs
+from relive.reporting.verdicts import comparison_words, limit_words
 
 _VALUE_MARGIN = 0.5  # of the range of possible returns
 _BLOW_UP = 10  # times that margin, for values that have since come back
@@ -54,6 +56,8 @@ class Finding:
 def diagnose(record: RunLogs) -> list[Finding]:
     """Returns what looks wrong in the run, if anything."""
     checks = (
+        _broken_limit,
+        _behind_baseline,
         _diverged_values,
         _narrow_range,
         _no_reward,
@@ -63,6 +67,35 @@ def diagnose(record: RunLogs) -> list[Finding]:
         _slow_environment,
     )
     return [finding for check in checks if (finding := check(record))]
+
+
+def _broken_limit(record: RunLogs) -> Finding | None:
+    broken = [one for one in record.score.limits if not one.is_met] if record.score else []
+    if not broken:
+        return None
+    return Finding(
+        "broken_limit",
+        "No policy was found that keeps the limits",
+        " ".join(map(limit_words, broken)),
+        "The saved policy is the one that came nearest. Train for longer, or check that the limit can be kept at all.",
+    )
+
+
+def _behind_baseline(record: RunLogs) -> Finding | None:
+    """Finds a policy whose mean is below a baseline's, or that is not clearly better than random play."""
+    if record.score:
+        behind = [
+            one for one in record.score.baselines if one.gain < 0 or (one.name == RANDOM and not one.is_clear_win)
+        ]
+        evidence = " ".join(map(comparison_words, behind))
+    else:
+        ours, theirs = (record.validations.last(f"validation_{name}") for name in ("best", "baseline"))
+        words = f"In validation the saved policy scored {number(ours)}, and the baseline {number(theirs)}."
+        evidence = words if ours < theirs else ""
+    if not evidence:
+        return None
+    remedy = f"Train for longer, or see where it goes wrong: {as_command('explain', record.folder.given_path)}"
+    return Finding("behind_baseline", "The policy does not beat its baseline", evidence, remedy)
 
 
 def _learned_rewards(record: RunLogs) -> Numbers:
@@ -100,8 +133,8 @@ def _diverged_values(record: RunLogs) -> Finding | None:
     (steps, values) = record.progress.points("value")
     if gamma is None or not len(values) or not np.isfinite(rewards).all() or not rewards.any():
         return None
-    if record.settings.get("hindsight") or record.number("novelty_bonus"):  # it learns other rewards than were logged
-        return None
+    if record.settings.get("hindsight") or record.number("novelty_bonus") or record.limits:
+        return None  # it learns other rewards than were logged
     horizon = _horizon(record, gamma)
     # An episode may end at any step, so a return near 0 is possible whatever the rewards' sign.
     low = min(rewards[0], 0) * horizon

@@ -17,6 +17,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
+def with_interval(mean: float, interval: tuple[float, float] | None) -> str:
+    """Returns "1.5 [1.2, 1.8]", or the mean alone if it has no interval."""
+    return number(mean) + (f" [{number(interval[0])}, {number(interval[1])}]" if interval else "")
+
+
 def rounded_error(value: float) -> str:
     """Returns two significant digits, as a standard error is known no better."""
     return number(float(f"{value:.2g}"))

@@ -8,6 +8,7 @@ from typing import Any
 from relive.agents.default_rules import for_goals
 from relive.agents.dqn.presets import PRESETS
 from relive.agents.registry import AGENTS
+from relive.envs.names import NAME_SETTINGS
 from relive.reporting.formatting import natural_order, setting_text, without_folders
 from relive.reporting.load_runs import RunLogs
 from relive.reporting.statistics import Estimate, estimate
@@ -31,6 +32,10 @@ BOOKKEEPING = frozenset(
         "return_smoothing",
         "info_sum",
         "info_last",
+        "info_max",
+        "info_min",
+        "baseline",
+        *NAME_SETTINGS,
         "probe_states",
         "video_every_steps",
         "video_episodes",

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from relive.core.choices import Choices
 from relive.core.errors import ReliveError, for_interface
 from relive.core.files import MALFORMED
 from relive.core.run_dir import RunFolder
+from relive.core.verdicts import Comparison, LimitCheck
 from relive.reporting.csv_logs import Columns, Numbers, read_columns
 from relive.reporting.formatting import natural_order
 from relive.settings.base import Settings
+from relive.settings.convert import flattened
 from relive.settings.toml import read_toml
+from relive.training.limits.bounds import Limit, read_limits
 from relive.training.logging.running_stats import SUMMARIES
 from relive.training.settings import RunSettings
 
@@ -34,6 +38,8 @@ class Score:
     episodes: int
     policy_step: int
     cut_at: int | None  # the length at which episodes that never end were cut
+    baselines: tuple[Comparison, ...] = ()
+    limits: tuple[LimitCheck, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,13 @@ class RunLogs:
         names = self.episodes.by_name
         others = (name for name in names if name.startswith("info_") or name == "success")
         return ["return", *(name for name in others if f"{name}_{SUMMARIES[0]}" in names)]
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        """The bounds that training was to keep."""
+        return read_limits(
+            {name.removeprefix("limits."): one for name, one in self.settings.items() if name.startswith("limits.")}
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -153,7 +166,7 @@ class RunLogs:
 def read_record(folder: RunFolder, name: str | None = None) -> RunLogs:
     """Returns one run's record, named after its folder unless `name` is given."""
     episodes, progress, validations = map(read_columns, (folder.episodes, folder.progress, folder.validations))
-    settings = dict(_flattened(_with_later_settings(read_toml(folder.config))))
+    settings = flattened(_with_later_settings(read_toml(folder.config)))
     name = name or folder.path.resolve().name
     return RunLogs(
         name=name,
@@ -162,19 +175,22 @@ def read_record(folder: RunFolder, name: str | None = None) -> RunLogs:
         episodes=episodes,
         progress=progress,
         validations=validations,
-        score=_read_score(folder),
+        score=read_score(folder.score),
     )
 
 
-def _read_score(folder: RunFolder) -> Score | None:
+def read_score(path: Path) -> Score | None:
+    """Returns what a score.json holds, or None if it is missing or damaged."""
     try:
-        saved = json.loads(folder.score.read_bytes())
+        saved = json.loads(path.read_bytes())
         return Score(
             mean=float(saved["return"]),
             standard_error=math.nan if saved["standard_error"] is None else float(saved["standard_error"]),
             episodes=int(saved["episodes"]),
             policy_step=int(saved["policy_step"]),
             cut_at=int(saved["cut_at"]) if saved["cut_at"] else None,
+            baselines=tuple(map(Comparison.read, saved.get("baselines", ()))),
+            limits=tuple(map(LimitCheck.read, saved.get("limits", ()))),
         )
     except (OSError, *MALFORMED):
         return None
@@ -229,11 +245,3 @@ def _with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
                 default = description.default
                 settings[name] = "none" if default is None else list(default) if isinstance(default, tuple) else default
     return settings
-
-
-def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

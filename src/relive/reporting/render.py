@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relive.reporting.charts.chart import Series
+from relive.reporting.charts.chart import Series, legend_of
 from relive.reporting.charts.layout import layout_chart
 from relive.reporting.formatting import setting_text
 
@@ -34,7 +34,7 @@ def _environment() -> "jinja2.Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(layout_chart=layout_chart, styled_series=_styled_series)
+    environment.globals.update(layout_chart=layout_chart, legend_of=legend_of, styled_series=_styled_series)
     environment.filters.update(setting_text=setting_text)
     return environment
 

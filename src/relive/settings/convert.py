@@ -34,6 +34,14 @@ def parse_literal(text: str) -> Any:
     return text
 
 
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns a nested table's values by their keys, joined with dots."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
 def convert(value: Any, kind: Any) -> Any:
     """Returns `value` as the type `kind`, or raises Mismatch."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)

@@ -1,9 +1,10 @@
 """Gathers what a run chooses for itself, for its last line, its report and choices.json."""
 
-from relive.core.choices import Choices
+from relive.core.choices import Choices, rounded
 from relive.core.types import State
 from relive.training.discount_trials import DiscountTrials
-from relive.training.learner import Learner
+from relive.training.forks import Forks
+from relive.training.limits.multipliers import Multipliers
 from relive.training.noise_control import NoiseControl
 from relive.training.rounds import Rounds
 
@@ -14,11 +15,18 @@ class Adaptation:
     """`probed` has the evidence from random play before the run, by the name of what was tested."""
 
     def __init__(
-        self, learner: Learner, trials: DiscountTrials | None, rounds: Rounds | None, probed: dict[str, str]
+        self,
+        forks: Forks,
+        trials: DiscountTrials | None,
+        rounds: Rounds | None,
+        multipliers: Multipliers | None,
+        probed: dict[str, str],
     ) -> None:
+        self.forks = forks
         self.trials = trials
         self.rounds = rounds
-        self._learner = learner
+        self.multipliers = multipliers
+        self._learner = forks.learner
         self._probed = probed
 
     def choices(self, policy_step: int) -> Choices:
@@ -31,14 +39,19 @@ class Adaptation:
         if self.trials and self.trials.trials:
             earlier = [trial for trial in self.trials.trials if trial.step < policy_step]
             choices.settings["gamma"] = earlier[-1].chosen if earlier else agent.gamma
-            if ratio := max((trial.updates_per_step for trial in earlier), default=0):
-                choices.settings["updates_per_step"] = ratio
             choices.evidence.extend(trial.in_words() for trial in self.trials.trials)
         for control in (part for part in self._learner.parts if isinstance(part, NoiseControl) and part.noise):
             choices.settings.update({name: round(value, 2) for name, value in control.values().items() if value})
             choices.evidence.append(
                 f"The TD error on new experience is {control.noise:.2f} times the rewards' size, "
                 f"so regularisation is at {control.strength:.0%} of its settings."
+            )
+        penalties = self.multipliers.diagnostics(self._learner.hyperparameters.counters) if self.multipliers else {}
+        for name, size in penalties.items():
+            kind, _, figure = name.partition("_")
+            choices.settings[name] = float(f"{size:.3g}")
+            choices.evidence.append(
+                f"For its limit, training ended with a {kind} of {rounded(size)} for each unit of {figure}."
             )
         if self.rounds and self.rounds.evidence:
             choices.settings["steps"] = self.rounds.steps

@@ -23,6 +23,7 @@ from relive.envs.spaces import Spaces
 from relive.exploration.base import GREEDY, ExplorationLevel
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy
+from relive.policy.ranges import Ranges
 from relive.policy.signature import Signature
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.hindsight import GoalRules
@@ -46,6 +47,7 @@ class CompiledAgent:
         self.settings = settings
         self.spaces = spaces
         self.notice = ""
+        self.ranges: Callable[[], Ranges | None] = lambda: None  # of the observations that it has learned from
         with torch.random.fork_rng(devices=[]), in_float32():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             self.agent = build_agent(settings, spaces)
@@ -97,13 +99,13 @@ class CompiledAgent:
 
     def live_policy(self, exploration: ExplorationLevel = GREEDY, step: int = 0) -> Policy:
         """Returns a policy that acts with the weights as they are at each call."""
-        return Policy(
-            self.spaces.obs_spec, self.spaces.actions, self.signature, self._compile_acting, exploration, step
-        )
+        obs_spec, actions = self.spaces.obs_spec, self.spaces.actions
+        return Policy(obs_spec, actions, self.signature, self._compile_acting, exploration, step, lambda: self.ranges())
 
     def policy_with(self, file: PolicyFile) -> Policy:
         """Returns a policy for a file with no graph, by taking on its weights and acting with the user's code."""
         self.set_weights(file.weights, "The saved policy")
+        self.ranges = lambda: file.ranges
         return self.live_policy(file.exploration, file.step)
 
     def _compile_acting(self, observation: Arrays, outputs: Arrays) -> Callable[[], None]:
@@ -166,9 +168,8 @@ class CompiledAgent:
 
     def policy_file(self, weights: Arrays, exploration: ExplorationLevel, step: int) -> PolicyFile:
         exploration = exploration._replace(epsilon=exploration.epsilon or self.agent.least_epsilon)
-        return PolicyFile(
-            self.spaces.obs_spec, self.spaces.actions, self.signature, weights, self.graph, exploration, step
-        )
+        obs_spec, actions = self.spaces.obs_spec, self.spaces.actions
+        return PolicyFile(obs_spec, actions, self.signature, weights, self.graph, exploration, step, self.ranges())
 
     def state_dict(self) -> State:
         updaters = {str(i): updater.state_dict() for i, updater in enumerate(self.updaters)}

@@ -12,6 +12,7 @@ from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.executor import Executor, UpdatePlan
 from relive.training.learner_part import LearnerPart
+from relive.training.range_tracker import RangeTracker
 from relive.training.replay_ratio import ReplayRatio
 
 
@@ -25,6 +26,8 @@ class Learner:
         self.hyperparameters = compiled.agent.hyperparameters
         self.replay_ratio = ReplayRatio(compiled.settings, self.hyperparameters)
         self.parts = parts
+        self.seen = RangeTracker(buffer, compiled.spaces.obs_spec)
+        compiled.ranges = self.seen.ranges
         self.executor = Executor(UpdatePlan(compiled.updaters, samplers, parts), compiled.engine)
         self._stateful = {part.state_key: part for part in parts if part.state_key}
         self.metric_names = [name for updater in compiled.updaters for name in updater.metric_names]
@@ -32,13 +35,14 @@ class Learner:
         self._sampler_parts = self.sampler.parts
         self._adding = [part for part in self._sampler_parts if type(part).on_add is not SamplerPart.on_add]
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
-        self.store(Steps.empty(0, compiled.spaces.obs_spec.stored, buffer.action_field))
+        self.store(Steps.empty(0, compiled.spaces.obs_spec.stored, buffer.action_field, extras=buffer.extra_fields))
         Sampler(NStepReader(buffer, 0, NStepSpec(1.0)), new_generator(0)).sample()
 
     def store(self, steps: Steps) -> None:
         """Adds new experience to the replay buffer, and to the agent's running statistics."""
         agent = self.compiled.agent
         steps = agent.to_stored(steps)
+        self.seen.before_add(steps)
         self.buffer.add(steps)
         for part in self._adding:
             steps = part.on_add(steps)
@@ -88,6 +92,7 @@ class Learner:
             **{key: sampler.generator for key, sampler in self._own_samplers.items()},
             "totals": {str(i): updater.read_totals() for i, updater in enumerate(self.compiled.updaters)},
             **{key: part.state_dict() for key, part in self._stateful.items()},
+            "ranges": self.seen.state_dict(),
             "counted": self.executor.counts,
             "hyperparameters": self.hyperparameters.state_dict(),
             "replay_ratio": self.replay_ratio.state_dict(),
@@ -101,6 +106,7 @@ class Learner:
             updater.set_totals(state["totals"][str(i)])
         for key, part in self._stateful.items():
             part.load_state_dict(state[key])
+        self.seen.load_state_dict(state.get("ranges"))
         self.executor.counts = list(state["counted"])
         self.hyperparameters.load_state_dict(state["hyperparameters"])
         self.replay_ratio.load_state_dict(state["replay_ratio"])

@@ -16,11 +16,13 @@ from relive.core.files import reporting_save_errors, write_atomically
 from relive.core.run_dir import RunFolder
 from relive.core.schedules import Counters, next_multiple
 from relive.core.types import Episode, State
-from relive.envs.episode_stats import SUCCESS, missing_info_message
+from relive.envs.episode_stats import SUCCESS
 from relive.exploration.base import ExplorationLevel
 from relive.training.adaptation import Adaptation
+from relive.training.discount_trials import DiscountTrials
 from relive.training.events import Event
 from relive.training.learner import Learner
+from relive.training.limits.multipliers import Multipliers
 from relive.training.logging.logger import Logger
 from relive.training.settings import RunSettings
 from relive.training.signals import Interrupts
@@ -67,6 +69,7 @@ class Loop:
         self._adaptation = adaptation
         self.trials = adaptation.trials
         self._rounds = adaptation.rounds
+        self._multipliers = adaptation.multipliers
         self._checkpoints = Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
@@ -212,8 +215,7 @@ class Loop:
             self._restore_actor()
         self.score = None
         save_score(self.folder.score, self.counters.steps, None)
-        if self.trials:
-            self.trials.is_cancelled = lambda: bool(interrupts.received)
+        self._adaptation.forks.is_cancelled = lambda: bool(interrupts.received)
         if self.validator:
             self.validator.start(lambda: bool(interrupts.received))
             if self._is_validation_waiting():  # it was cut short by what stopped the run
@@ -221,20 +223,25 @@ class Loop:
                 self._run_periodic_tasks()
 
     def _is_validation_waiting(self) -> bool:
-        return bool(self.validator and self.validator.waiting) or self._is_trial_due() or self._is_round_due()
+        is_due = self._is_due(self.trials) or self._is_due(self._multipliers) or self._is_round_due()
+        return is_due or bool(self.validator and self.validator.waiting)
 
-    def _is_trial_due(self) -> bool:
-        counters = self.counters
-        return bool(self.trials and counters.updates and counters.steps >= self.trials.next_step)
+    def _is_due(self, task: DiscountTrials | Multipliers | None) -> bool:
+        return bool(task and self.counters.updates and self.counters.steps >= task.next_step)
 
-    def _try_discounts(self) -> None:
-        trials, validator = self.trials, self.validator
-        if not (trials and validator and validator.is_free() and self._is_trial_due()) or self._finish_reason():
-            return
+    def _follow_limits(self, validator: Validator, multipliers: Multipliers) -> None:
+        step = self.counters.steps
+        present = Candidate(step, self.compiled.weights(), self._exploration())
+        with contextlib.suppress(Cancelled), _as_actor_failure():
+            if self.counters.episodes:
+                multipliers.check_reported(self.actor.info_seen, step)
+            multipliers.follow(step, lambda count: validator.sample(step, "limits", present, count).episodes)
+
+    def _try_discounts(self, validator: Validator, trials: DiscountTrials) -> None:
         race = functools.partial(validator.race, self.counters.steps)
         with contextlib.suppress(Cancelled), _as_actor_failure():
             if trial := trials.run(self.counters, self.logger.scores.longest_episode, race):
-                self.notify(trial.in_words() if trial.chosen != trial.before or trial.updates_per_step else "")
+                self.notify(trial.in_words() if trial.chosen != trial.before else "")
 
     def _is_round_due(self) -> bool:
         return bool(self._rounds and self.counters.steps >= self._rounds.next_step and self.reached is None)
@@ -274,8 +281,9 @@ class Loop:
         seconds = min(max(SCORING_SECONDS[0], SCORING_SHARE * self.logger.seconds), SCORING_SECONDS[1])
         deadline = math.inf if self.stopped == "caller" else perf_counter() + seconds
         progress = (self.counters.steps, self._exploration(), self.logger.scores.longest_episode)
+        self._adaptation.forks.is_cancelled = is_late = lambda: perf_counter() > deadline
         try:
-            kept, score = validator.preview(*progress, lambda: perf_counter() > deadline)
+            kept, score = validator.preview(*progress, is_late)
         except Exception as error:
             cause = error.error if isinstance(error, ActorFailure) else error
             self.notify(f"The run is saved, but its policy could not be scored: {cause!r}")
@@ -296,9 +304,8 @@ class Loop:
         periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
         periods += [settings.validation_every_steps, settings.video_every_steps]
         steps = [next_multiple(self._periodic_tasks_done_at, period) for period in periods if period]
-        steps += [
-            one.next_step for one in (self.trials, self._rounds) if one and one.next_step > self._periodic_tasks_done_at
-        ]
+        tasks = (self.trials, self._rounds, self._multipliers)
+        steps += [one.next_step for one in tasks if one and one.next_step > self._periodic_tasks_done_at]
         return min(settings.steps or sys.maxsize, *steps)
 
     def _run_periodic_tasks(self) -> None:
@@ -311,7 +318,11 @@ class Loop:
             return bool(period and counters.steps >= next_multiple(since, period))
 
         self._validate(bool(counters.updates) and is_due(settings.validation_every_steps))
-        self._try_discounts()
+        if self.validator and self.validator.is_free() and not self._finish_reason():
+            if self._multipliers and self._is_due(self._multipliers):
+                self._follow_limits(self.validator, self._multipliers)
+            if self.trials and self._is_due(self.trials):
+                self._try_discounts(self.validator, self.trials)
         self.stopped = self._finish_reason()
         if self.stopped or is_due(settings.log_every_steps) or is_due(settings.video_every_steps):
             self._events.append(self.logger.progress(counters))
@@ -347,7 +358,7 @@ class Loop:
     def _take_validation(self, validator: Validator, result: ValidationResult) -> None:
         candidate = result.candidate
         step = result.candidate.step
-        self._events.append(self.logger.validation(step, list(result.panel), result.kept_return, result.kept_step))
+        self._events.append(self.logger.validation(result))
         if validator.selector.is_solved:
             self.reached = self.settings.stop_at
         if any(episode.capped for episode in result.panel) and not self._has_warned_of_cap:
@@ -384,9 +395,9 @@ class Loop:
             agent = self.compiled.agent.settings
             wait = "rollout_steps" if agent.learns_in_epochs else "batch_size" if agent.is_on_policy else "warmup_steps"
             self.notify(f"The run ended before its first update, so nothing was learned. Lengthen it, or lower {wait}.")
-        for key in (*self.settings.info_sum, *self.settings.info_last):
-            if self.counters.episodes and f"info_{key}" not in self.actor.info_seen:
-                self.notify(missing_info_message(key))
+        if self.counters.episodes:
+            for warning in self.settings.info_keys().unseen(self.actor.info_seen):
+                self.notify(warning)
         if self.settings.success_rate and self.counters.episodes and SUCCESS not in self.actor.info_seen:
             self.notify("There is no success rate, as the environment's info never held is_success or success.")
 

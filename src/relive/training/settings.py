@@ -1,18 +1,22 @@
 """The settings of a run, whatever its agent."""
 
+import dataclasses
 import re
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from relive.core.errors import ReliveError
 from relive.settings.base import Settings, setting
 from relive.settings.convert import Code, File
+from relive.training.limits.bounds import Limit, read_limits
 from relive.training.scaling_settings import ScalingSettings
 
 if TYPE_CHECKING:
     from relive.envs.episode_stats import InfoKeys
+    from relive.envs.names import Naming
 
 
 _VALIDATED = {"validation": (True,)}
+FIGURE_SETTINGS = ("info_sum", "info_last", "info_max", "info_min", "limits")
 
 
 class _Environments(Settings):
@@ -57,6 +61,23 @@ class _Environments(Settings):
         auto="1, 8 for Atari or on-policy learning, or a vector environment's own",
         at_least=1,
         at_most=65_536,
+    )
+
+
+class _Names(Settings):
+    title: ClassVar[str] = "Names"
+
+    observation_names: tuple[str, ...] | dict[str, Any] = setting(
+        (), 'A name for each element of the observation, in order; or for some, as in {weather = ["wind", "sun"]}.'
+    )
+    observation_labels: tuple[str, ...] | dict[str, Any] = setting(
+        (), 'A label for each category of the observation, or by element, as in {shift = ["day", "night"]}.'
+    )
+    action_names: tuple[str, ...] | dict[str, Any] = setting(
+        (), "A name for each element of the action, in the same forms as observation_names."
+    )
+    action_labels: tuple[str, ...] | dict[str, Any] = setting(
+        (), 'A label for each discrete choice, or by element, as in {pump = ["off", "on"]}.'
     )
 
 
@@ -113,6 +134,17 @@ class _Validation(Settings):
     title: ClassVar[str] = "Validation"
 
     validation: bool = setting(True, "Evaluate the greedy policy at intervals during training, and keep the best.")
+    baseline: tuple[Code, ...] = setting(
+        ("random",),
+        "What the policy must beat: random, a rule as file.py:Name, a constant action, another run, several, or none.",
+        only_with=_VALIDATED,
+    )
+    limits: dict[str, Any] = setting(
+        {},
+        "Constrained RL: the most that a key of info may add up to in the mean episode, as in limits.cold_hours=2. "
+        "For a lower bound, limits.served.at_least=30.",
+        only_with=_VALIDATED,
+    )
     validation_env: Code | None = setting(None, "A different environment to validate on.", only_with=_VALIDATED)
     validation_env_kwargs: dict[str, Any] = setting(
         {}, "Overrides of env_kwargs for validation, or validation_env's arguments.", only_with=_VALIDATED
@@ -193,6 +225,8 @@ class _Logging(Settings):
     )
     info_sum: tuple[str, ...] = setting((), "Keys of info to add up over each episode, and report beside return.")
     info_last: tuple[str, ...] = setting((), "Keys of info to report as they stand at each episode's end.")
+    info_max: tuple[str, ...] = setting((), "Keys of info whose highest value in each episode is reported, as KEY_max.")
+    info_min: tuple[str, ...] = setting((), "Keys of info whose lowest value in each episode is reported, as KEY_min.")
     success_rate: bool | None = setting(
         None,
         "Report the success rate: whether info held a true is_success or success at each episode's last step.",
@@ -212,7 +246,7 @@ class _Logging(Settings):
     video_episodes: int = setting(2, "Episodes in each video.", unit="episodes", at_least=1)
 
 
-class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSettings, _Environments):
+class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSettings, _Names, _Environments):
     """The settings of a run, whatever its agent."""
 
     def check(self) -> None:
@@ -235,9 +269,29 @@ class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSet
                 raise ReliveError(f"{name} cannot apply without {other}. Set that too.")
         if both := set(self.info_sum) & set(self.info_last):
             raise ReliveError(f"{', '.join(sorted(both))} is in both info_sum and info_last. Choose one.")
+        self.bounds()
+
+    @property
+    def validates_on_training_task(self) -> bool:
+        """Whether validation's environment is made as training's is."""
+        return self.validation_env is None and not self.validation_env_kwargs
+
+    def bounds(self) -> tuple[Limit, ...]:
+        """Returns `limits`, checked."""
+        return read_limits(self.limits)
+
+    def naming(self) -> "Naming":
+        """Returns the names of the elements of observations and actions."""
+        from relive.envs.names import NAME_SETTINGS, Naming
+
+        return Naming(**{name: getattr(self, name) for name in NAME_SETTINGS})
 
     def info_keys(self) -> "InfoKeys":
         """Returns the keys of info that episodes report."""
         from relive.envs.episode_stats import InfoKeys
 
-        return InfoKeys(self.info_sum, self.info_last, bool(self.success_rate))
+        keys = InfoKeys(self.info_sum, self.info_last, bool(self.success_rate), self.info_max, self.info_min)
+        limits = self.bounds()
+        unlisted = dict.fromkeys(limit.figure for limit in limits if limit.column not in keys.columns)
+        limited = tuple(limit.column for limit in limits)
+        return dataclasses.replace(keys, summed=(*keys.summed, *unlisted), limited=limited)

@@ -36,6 +36,8 @@ def warm_start(learner: Learner, settings: RunSettings, agent: AgentSettings, po
     )
     for updater in compiled.updaters:
         updater.copy_to_target()
+    if policy.ranges:
+        learner.seen.include(policy.ranges)
     notices = []
     if policy.graph and not _gives_same_values(compiled, policy):
         notices.append(

@@ -34,9 +34,6 @@ class AdaptationSettings(NetworkSettings):
     n_step_trials: tuple[int, ...] = setting(
         (), "The n_step that goes with each of gamma_trials. With none, n_step stays as it is.", at_least=1
     )
-    most_updates_per_step: float | None = setting(
-        None, "A trial doubles updates_per_step, up to this, where its extra updates clearly paid.", above=0
-    )
     center_rewards: bool = setting(
         False,
         "Reward centring: the network learns Q-values less their running mean. The policy's values stay the true ones.",
@@ -96,8 +93,6 @@ class AdaptationSettings(NetworkSettings):
                     raise ReliveError(f"{name} cannot apply with {other}: {reason}. Remove one of the two.")
         if self.least_reward_unit and not self.novelty_bonus:
             raise ReliveError("least_reward_unit cannot apply without novelty_bonus. Set that too, or remove it.")
-        if self.most_updates_per_step and not self.gamma_trials:
-            raise ReliveError("most_updates_per_step cannot apply without gamma_trials. Set gamma=auto, or remove it.")
         if self.n_step_trials and len(self.n_step_trials) != len(self.gamma_trials):
             raise ReliveError("n_step_trials needs one length for each of gamma_trials. Make the two agree.")
         if self.n_step_trials and (self.hindsight or self.counterfactual or self.memory == "recurrent"):

@@ -21,7 +21,7 @@ from relive.replay.buffer import rows_that_fit
 from relive.reporting.write import write_run_report
 from relive.settings.base import Settings, setting
 from relive.training.scaling_settings import ScalingSettings
-from relive.training.settings import RunSettings
+from relive.training.settings import FIGURE_SETTINGS, RunSettings
 
 MOST_WAITING_STEPS = 100_000
 _WORRYING_SHARE = 0.25  # of steps dropped
@@ -30,7 +30,7 @@ _MOST_UNWRITTEN_EPISODES = 10_000
 _AS_SAVED = (("envs", 1), ("success_rate", False))  # what its own config.toml holds
 _FOR_ENVIRONMENTS = (
     "env", "env_kwargs", "wrappers", "task", "atari", "envs", "other_players", "episodes", "stop_at", "max_minutes",
-    "replay_on_resume", "info_sum", "info_last", "success_rate", "watch", "video_every_steps",
+    "replay_on_resume", *FIGURE_SETTINGS, "baseline", "success_rate", "watch", "video_every_steps",
     *ScalingSettings.describe(), *(name for name in RunSettings.describe() if "validation_" in name),
 )  # fmt: skip
 

@@ -9,6 +9,7 @@ from relive.core.types import Array
 from relive.envs.atari import is_atari
 from relive.envs.checker.normalizers import running_normalizers
 from relive.envs.checker.rollout import CheckRollout, Problem
+from relive.envs.episode_stats import SPELLING
 from relive.envs.vector import time_limit
 
 SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
@@ -130,9 +131,9 @@ def _signal_problems(rollout: CheckRollout) -> Iterator[Problem]:
             f"The observation never changed in {rollout.steps:,} steps, so a policy could only ever take one action.",
             "Build it from the present state in both reset and step.",
         )
-    for key in (*rollout.keys.summed, *rollout.keys.last):
-        if f"info_{key}" not in rollout.info_seen and "info" not in rollout.faults:
-            yield Problem("info", f"info never held {key!r}.", "Check its spelling in info_sum or info_last.")
+    for key in dict.fromkeys(one.key for one in rollout.keys.figures if one.column not in rollout.info_seen):
+        if "info" not in rollout.faults:
+            yield Problem("info", f"info never held {key!r}.", SPELLING)
 
 
 def step_seconds(rollout: CheckRollout) -> float:

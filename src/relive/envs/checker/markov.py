@@ -52,15 +52,26 @@ def gains_from_the_past(steps: Transitions) -> Array:
     sizes = _cross_fitted(present, np.abs(errors), half).clip(0)
     past = _standardized(_past_features(observation, action, steps.is_first))
     # What the past says may depend on the action, and may matter only in the states where the errors are large.
-    crossed = np.column_stack([past, *(past * column[:, None] for column in action.T[:8])])
+    crossed, own = (
+        np.column_stack([one, *(one * part[:, None] for part in action.T[:8])]) for one in (past, observation)
+    )
     gains = np.zeros((2, errors.shape[1]))
     for target, (error, size) in enumerate(zip(errors.T, sizes.T, strict=True)):
         for fold, (fitted, judged) in enumerate(((half, ~half), (~half, half))):
-            relevance = np.abs((error * size * fitted) @ crossed) / np.sqrt((size**2 * fitted) @ crossed**2 + 1e-9)
-            chosen = crossed[:, np.argsort(relevance)[-_CHOSEN_FEATURES:]] * size[:, None]
-            left = error[judged] - _predicted(chosen[fitted], error[fitted], chosen[judged])
-            gains[fold, target] = (error[judged] @ error[judged] - left @ left) / len(left)
+            # The past is measured from the present, so it would be credited with what the present's model missed.
+            known, remembered = (_most_relevant(one, error, size, fitted) for one in (own, crossed))
+            without, with_past = (
+                np.square(error[judged] - _predicted(one[fitted], error[fitted], one[judged])).mean()
+                for one in (known, np.column_stack([known, remembered]))
+            )
+            gains[fold, target] = min(without, np.square(error[judged]).mean()) - with_past
     return np.asarray(gains.min(0))  # both halves must agree
+
+
+def _most_relevant(features: Array, error: Array, size: Array, fitted: Array) -> Array:
+    """Returns the few features that best follow the error in the `fitted` steps, each times the error's size."""
+    relevance = np.abs((error * size * fitted) @ features) / np.sqrt((size**2 * fitted) @ features**2 + 1e-9)
+    return np.asarray(features[:, np.argsort(relevance)[-_CHOSEN_FEATURES:]] * size[:, None])
 
 
 def _standardized(values: Array) -> Array:

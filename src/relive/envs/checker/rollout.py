@@ -217,7 +217,7 @@ class CheckRollout:
         try:
             EpisodeStats().add(0.0, info, self.keys)
         except ReliveError as error:
-            self._record_fault("info", str(error), "Choose only keys that hold numbers for info_sum and info_last.")
+            self._record_fault("info", str(error), "Choose only keys that hold numbers for info_sum and its like.")
             info = {}
         try:
             counted = stats.add(reward, info, self.keys)
@@ -256,7 +256,8 @@ class CheckRollout:
         ):
             return
         index = tuple(np.argwhere(outside)[0].tolist())
-        element = f"{name}{list(index) or ''}"
+        names = next(field.names for field in self.env_batch.spaces.fields if field.name == name)
+        element = names[int(np.argmax(outside))] if names else f"{name}{list(index) or ''}"
         message = f"{element} is {values[index]:g}, outside its space's {box.low[index]:g} to {box.high[index]:g}."
         remedy = (
             "If the value is right, widen the Box. If not, fix what computes it: it would be learned from as it is."

@@ -1,6 +1,7 @@
 """What a chart shows, apart from how it is drawn, so that the page and the PNG files agree."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,8 @@ COLOURS = ("#2f7ed8", "#e8790c", "#1a9e74", "#d6453f", "#9467d6", "#b39200", "#d
 DASHES: tuple[tuple[int, ...], ...] = ((), (4, 2), (1, 2), (6, 2, 1, 2))
 
 _FEW_POINTS = 30
+_TICKS = 7
+_LONGEST_TICK = 12  # characters
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Series:
     x: Numbers
     y: Numbers
     style: int = 0  # picks the colour and dashes
-    kind: Literal["line", "dots", "rule"] = "line"
+    kind: Literal["line", "dots", "rule", "reference"] = "line"  # the last two are dashed, and a rule is grey
     band: tuple[Numbers, Numbers] | None = None
 
     @property
@@ -34,7 +37,7 @@ class Series:
     @property
     def dashes(self) -> tuple[int, ...]:
         """The lengths of its dashes and gaps; empty for a solid line."""
-        return DASHES[1 if self.kind == "rule" else self.style // len(COLOURS) % len(DASHES)]
+        return DASHES[1 if self.kind in ("rule", "reference") else self.style // len(COLOURS) % len(DASHES)]
 
     @property
     def has_markers(self) -> bool:
@@ -63,15 +66,18 @@ class Chart:
     title: str
     x_label: str
     series: list[Series]
+    starts_at_zero: bool = True  # its x axis does
+    x_ticks: dict[float, str] | None = None  # for categories, each one's label by its value
+    y_ticks: dict[float, str] | None = None
 
-    def axes(self) -> tuple[Axis, Axis]:
-        """Returns the x and y axes, which span all the series."""
+    def axes(self, rows: int = _TICKS) -> tuple[Axis, Axis]:
+        """Returns the x and y axes, which span all the series with at most about `rows` ticks on y."""
         values = np.concatenate([part for series in self.series for part in (series.y, *(series.band or ()))])
-        low = float(values.min())
-        high = float(values.max())
-        padding = 0.05 * (high - low) if high - low > 1e-6 * abs(high) else 0.1 * abs(high) or 1
-        end = max(float(series.x.max()) for series in self.series) or 1
-        return _axis(0, 1.01 * end), _axis(low - padding, high + padding)
+        x = np.concatenate([series.x for series in self.series])
+        y_axis = _around(values, self.y_ticks, rows)
+        if self.starts_at_zero:
+            return _axis(0, 1.01 * (float(x.max()) or 1), _TICKS), y_axis
+        return _around(x, self.x_ticks, _TICKS), y_axis
 
 
 @dataclass(frozen=True)
@@ -87,11 +93,29 @@ class Section:
     @property
     def legend(self) -> list[Series]:
         """One series for each distinct label."""
-        return list({series.label: series for chart in self.charts for series in chart.series if series.label}.values())
+        return legend_of(self.charts)
 
 
-def _axis(low: float, high: float) -> Axis:
-    rough = (high - low) / 7
+def legend_of(charts: Sequence[Chart]) -> list[Series]:
+    """Returns one series for each distinct label."""
+    return list({series.label: series for chart in charts for series in chart.series if series.label}.values())
+
+
+def _around(values: Numbers, labels: dict[float, str] | None, ticks: int) -> Axis:
+    if labels:
+        short = {
+            value: text if len(text) <= _LONGEST_TICK else f"{text[: _LONGEST_TICK - 1]}…"
+            for value, text in labels.items()
+        }
+        return Axis(min(labels) - 0.4, max(labels) + 0.4, short)
+    low = float(values.min())
+    high = float(values.max())
+    padding = 0.05 * (high - low) if high - low > 1e-6 * abs(high) else 0.1 * abs(high) or 1
+    return _axis(low - padding, high + padding, ticks)
+
+
+def _axis(low: float, high: float, most_ticks: int) -> Axis:
+    rough = (high - low) / most_ticks
     power = 10.0 ** math.floor(math.log10(rough))
     gap = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
     ticks = [index * gap for index in range(math.ceil(low / gap), math.floor(high / gap) + 1)]

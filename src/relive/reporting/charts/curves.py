@@ -12,6 +12,7 @@ from relive.reporting.formatting import number, safe_name, score_name, time_unit
 from relive.reporting.groups import Group, shown_setting
 from relive.reporting.load_runs import RunLogs
 from relive.reporting.statistics import estimate_curve
+from relive.reporting.verdicts import baseline_title
 from relive.training.logging.running_stats import SUMMARIES
 
 Points = tuple[Numbers, Numbers]
@@ -163,15 +164,26 @@ def _score_section(record: RunLogs, score: str) -> Section:
         Series("mean of the last 100", *_thinned(*record.episodes.points(f"{score}_mean100"), _MAX_DOTS)),
         Series("validation", *_binned(*record.validations.points(f"validation_{score}"), _LINE_POINTS), 1),
     ]
+    if score == "return":
+        points = _binned(*record.validations.points("validation_baseline"), _LINE_POINTS)
+        series.append(Series(_baseline_label(record), *points, style=3, kind="reference"))
     series = [one for one in series if len(one.x)]
-    if series and score == "return" and (goal := record.number("stop_at")) is not None:
+    rules = {f"limit = {number(one.bound)}": one.bound for one in record.limits if one.column == score}
+    if score == "return" and (goal := record.number("stop_at")) is not None:
+        rules[f"stop_at = {number(goal)}"] = goal
+    if series:
         ends = np.array([0.0, record.steps])
-        series.append(Series(f"stop_at = {number(goal)}", ends, np.full(2, goal), kind="rule"))
+        series += [Series(label, ends, np.full(2, level), kind="rule") for label, level in rules.items()]
     unit, size = time_unit(record.seconds)
     timed = [dataclasses.replace(one, x=record.seconds_at(one.x) / size) for one in series]
     charts = [Chart("Against steps", "steps", series)]
     charts += [Chart("Against time", unit, timed)] if np.isfinite(record.seconds) else []
     return Section(safe_name(score, 40), _heading(score), "", charts)
+
+
+def _baseline_label(record: RunLogs) -> str:
+    names = [one.name for one in record.score.baselines] if record.score else []
+    return baseline_title(names[0]).removeprefix("the ") if len(names) == 1 else "best baseline"
 
 
 def _noise_section(record: RunLogs, layers: list[str]) -> Section:

@@ -11,6 +11,7 @@ _TOP_MARGIN = 8
 _RIGHT_MARGIN = 14
 _BOTTOM_MARGIN = 38
 _DIGIT_WIDTH = 7
+_SHORT = 180  # a chart of less height has fewer ticks
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ChartLayout:
 
 def layout_chart(chart: Chart, width: int, height: int) -> ChartLayout:
     """Returns the chart's layout in an image of this size."""
-    x_axis, y_axis = chart.axes()
+    x_axis, y_axis = chart.axes() if height >= _SHORT else chart.axes(rows=5)
     left = 10 + _DIGIT_WIDTH * max(4, *map(len, y_axis.ticks.values()))
     right = width - _RIGHT_MARGIN
     bottom = height - _BOTTOM_MARGIN

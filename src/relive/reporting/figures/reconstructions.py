@@ -18,7 +18,7 @@ def frames_png(real: Array, decoded: Array) -> bytes:
     high = float(real.max())
     zoom = max(1, _SHOWN_SIDE // max(real.shape[1:3]))
     intensity = (np.nan_to_num(np.stack([real, decoded]).astype(float)) - low) / (high - low or 1)
-    tiles = (255 * _coloured(intensity.clip(0, 1))).round().astype(np.uint8).repeat(zoom, 2).repeat(zoom, 3)
+    tiles = (255 * coloured(intensity.clip(0, 1))).round().astype(np.uint8).repeat(zoom, 2).repeat(zoom, 3)
     tiles = np.pad(tiles, ((0, 0), (0, 0), (0, _GAP), (0, _GAP), (0, 0)), constant_values=140)
     sheet = np.concatenate([np.concatenate(list(row), 1) for row in tiles])[:-_GAP, :-_GAP]
     content = io.BytesIO()
@@ -26,7 +26,7 @@ def frames_png(real: Array, decoded: Array) -> bytes:
     return content.getvalue()
 
 
-def _coloured(intensity: Array) -> Array:
+def coloured(intensity: Array) -> Array:
     """Returns RGB. Channels that are neither grey nor RGB each get a colour of their own."""
     if intensity.shape[-1] in (1, 3):
         return np.broadcast_to(intensity, (*intensity.shape[:-1], 3))

@@ -17,6 +17,9 @@ from relive.training.logging.running_stats import RunningStats, episode_means
 from relive.training.logging.tensorboard import TensorBoardWriter
 from relive.training.logging.value_probe import ValueProbe
 from relive.training.settings import RunSettings
+from relive.training.validation.selection import ValidationResult
+
+_STANDING = ("validation_best", "policy_step", "validation_baseline")
 
 
 def progress_columns(settings: RunSettings, learner: Learner, actor: Actor) -> list[str]:
@@ -61,7 +64,7 @@ class Logger:
                 ["episode", "step", *["actor"] * (settings.actors > 0), "env", *self.scores.columns, "epsilon"],
             ),
             "progress": CsvWriter(folder.progress, progress_columns(settings, learner, actor)),
-            "validation": CsvWriter(folder.validations, ["step", *validated, "validation_best", "policy_step"]),
+            "validation": CsvWriter(folder.validations, ["step", *validated, *_STANDING]),
         }
         self._board: TensorBoardWriter | None = None
         self.logged_step = 0
@@ -128,12 +131,13 @@ class Logger:
             self._show_input(counters.steps)
         return event
 
-    def validation(self, step: int, episodes: list[Episode], best_return: float, best_step: int) -> Event:
+    def validation(self, result: ValidationResult) -> Event:
+        episodes = list(result.panel)
         means = episode_means(episodes) | {"episodes": len(episodes), "capped": sum(one.capped for one in episodes)}
         metrics = {f"validation_{name}": value for name, value in means.items()}
-        return self._record(
-            Event("validation", step, metrics | {"validation_best": best_return, "policy_step": best_step})
-        )
+        baseline = math.nan if result.baseline_return is None else result.baseline_return
+        metrics |= zip(_STANDING, (result.kept_return, result.kept_step, baseline), strict=True)
+        return self._record(Event("validation", result.candidate.step, metrics))
 
     def histograms(self, step: int) -> None:
         if self._board:

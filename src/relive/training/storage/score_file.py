@@ -1,6 +1,7 @@
 """score.json: the saved policy's mean return, on episodes that took no part in choosing it."""
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,4 +21,5 @@ def save_score(path: Path, step: int, score: "Score | None") -> None:
         return
     fields: State = {"format": FORMAT, "step": step, "policy_step": score.policy_step, "return": score.mean}
     fields |= {"standard_error": score.standard_error, "episodes": score.episodes, "cut_at": score.cut_at}
+    fields |= {name: list(map(dataclasses.asdict, getattr(score, name))) for name in ("baselines", "limits")}
     write_atomically(path, f"{json.dumps(fields, indent=2)}\n".encode())

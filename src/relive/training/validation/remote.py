@@ -15,9 +15,11 @@ from relive.core.errors import ReliveError
 from relive.core.types import Arrays, Episode
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.factory import EnvSource
-from relive.envs.vector import open_env_batch
+from relive.envs.names import Naming
+from relive.envs.vector import EnvBatch, open_env_batch
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy, policy_from_graph
+from relive.policy.rollout import Player
 from relive.training.validation.rollouts import Cancelled, EpisodeRequest, LocalRollouts, Rollouts
 
 _POLL_SECONDS = 0.1
@@ -46,10 +48,20 @@ class _FilePolicySource:
 class ValidationWorker(RemoteWorker):
     """Plays validation episodes in a process of its own."""
 
-    def __init__(self, *, source: EnvSource, file: PolicyFile, epsilon: float, info_keys: InfoKeys) -> None:
+    def __init__(
+        self,
+        *,
+        source: EnvSource,
+        file: PolicyFile,
+        epsilon: float,
+        info_keys: InfoKeys,
+        baselines: Callable[[EnvBatch], Sequence[Player]],
+    ) -> None:
         source.arrive()
         self._env_batch = open_env_batch(source)
-        self._rollouts = LocalRollouts(self._env_batch, _FilePolicySource(file), epsilon, info_keys)
+        self._env_batch.spaces = self._env_batch.spaces.named(Naming.of(file.obs_spec.given, file.actions.fields))
+        players = baselines(self._env_batch)
+        self._rollouts = LocalRollouts(self._env_batch, _FilePolicySource(file), epsilon, info_keys, players)
 
     def work(self, job: _Job) -> Generator[None, None, list[list[Episode]]]:
         """Returns the episodes of each of the job's requests."""

@@ -10,7 +10,7 @@ from relive.core.types import Arrays, Episode
 from relive.envs.episode_stats import InfoKeys
 from relive.envs.vector import EnvBatch
 from relive.policy.policy import Policy
-from relive.policy.rollout import play
+from relive.policy.rollout import Player, play
 
 
 class Cancelled(Exception):
@@ -19,9 +19,9 @@ class Cancelled(Exception):
 
 @dataclass(frozen=True)
 class EpisodeRequest:
-    """Episodes `first` to `first + count` of the sequence that `seed` fixes, whatever the weights."""
+    """Episodes `first` to `first + count` of the sequence that `seed` fixes, whoever plays them."""
 
-    weights: Arrays
+    player: Arrays | int  # the policy's weights, or a baseline's number
     seed: int
     first: int
     count: int
@@ -52,13 +52,16 @@ class PolicySource(Protocol):
 class LocalRollouts:
     """Plays validation episodes in this process."""
 
-    def __init__(self, env_batch: EnvBatch, subject: PolicySource, epsilon: float, keys: InfoKeys) -> None:
+    def __init__(
+        self, env_batch: EnvBatch, subject: PolicySource, epsilon: float, keys: InfoKeys, baselines: Sequence[Player]
+    ) -> None:
         self.width = env_batch.count
         self.notices = list[str]()
         self.is_cancelled: Callable[[], bool] = bool
         self._env_batch = env_batch
         self._subject = subject
         self._keys = keys
+        self._baselines = baselines
         self._player = subject.live_policy()._player(epsilon)
 
     def start(self) -> None:
@@ -68,9 +71,14 @@ class LocalRollouts:
         return [self._play(request, cap) for request in requests]
 
     def _play(self, request: EpisodeRequest, cap: int) -> list[Episode]:
-        with self._subject.use_weights(request.weights):
-            episodes = play(self._env_batch, self._player, request.seed, cap, self._keys, self._check, request.first)
-            return list(itertools.islice(episodes, request.count))
+        if isinstance(request.player, int):
+            return self._episodes(self._baselines[request.player], request, cap)
+        with self._subject.use_weights(request.player):
+            return self._episodes(self._player, request, cap)
+
+    def _episodes(self, player: Player, request: EpisodeRequest, cap: int) -> list[Episode]:
+        episodes = play(self._env_batch, player, request.seed, cap, self._keys, self._check, request.first)
+        return list(itertools.islice(episodes, request.count))
 
     def _check(self, happening: object) -> None:
         if self.is_cancelled():

@@ -8,15 +8,18 @@ Comparing with the champion, and not with the kept policy, catches a slow declin
 import dataclasses
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from relive.agents.default_rules import VALIDATION_SHARE
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays, Episode, State
+from relive.core.verdicts import Comparison, LimitCheck
 from relive.exploration.base import GREEDY, ExplorationLevel
+from relive.training.limits.bounds import violation
 from relive.training.settings import RunSettings
+from relive.training.validation.baselines import Baselines
 from relive.training.validation.rollouts import EpisodeRequest, Rollouts
 
 FEWEST_EPISODES = 5
@@ -94,6 +97,14 @@ class Score:
     standard_error: float | None
     episodes: int
     cut_at: int | None  # the length at which some of them were cut off
+    baselines: tuple[Comparison, ...] = ()
+    limits: tuple[LimitCheck, ...] = ()
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        kinds: State = {"baselines": Comparison, "limits": LimitCheck}
+        verdicts: State = {name: tuple(map(kind.read, state.get(name, ()))) for name, kind in kinds.items()}
+        return cls(**state | verdicts)
 
 
 class ValidationResult(NamedTuple):
@@ -103,17 +114,25 @@ class ValidationResult(NamedTuple):
     panel: Sequence[Episode]
     kept_step: int
     kept_return: float  # on the same panel
+    baseline_return: float | None  # likewise, of the best baseline
 
 
 class Selector:
     """Keeps the best policy so far. It draws on no generator, and changes nothing in place, so `copy.copy` forks it."""
 
     def __init__(
-        self, settings: RunSettings, rollouts: Rollouts, time_limit: int | None, is_training_task: bool
+        self,
+        settings: RunSettings,
+        rollouts: Rollouts,
+        time_limit: int | None,
+        is_training_task: bool,
+        baselines: Sequence[str] = (),
     ) -> None:
         """With `is_training_task`, training episodes show how long a validation episode can be."""
         self._settings = settings
         self._rollouts = rollouts
+        self._limits = settings.bounds()
+        self._baselines = Baselines(baselines, rollouts, self._limits)
         self._is_training_task = is_training_task
         self._fixed_cap = settings.validation_max_steps or time_limit
         self.champion: Candidate | None = None
@@ -148,10 +167,9 @@ class Selector:
 
     def consider(self, candidate: Candidate, is_last: bool = False) -> ValidationResult:
         """Plays the panel, and more episodes if `stop_at` or the champion is near."""
-        self._step = candidate.step
+        self._move_to(candidate.step)
         self._is_closing = is_last
         self.score = None
-        self.cap = self._fixed_cap or max(SHORTEST_CAP, 2 * self._longest)
         spent = self.spent_steps
         candidate = self._with_panel(candidate)
         size = min(len(candidate.episodes), self._settings.validation_episodes or self._rounded(self._panel_size))
@@ -163,40 +181,55 @@ class Selector:
             self._challenge(self.champion, candidate)
         assert self.kept
         self.is_declining = self.kept.step != candidate.step
-        return ValidationResult(
-            candidate, candidate.episodes[:size], self.kept.step, returns(self.kept.episodes[:size]).mean
-        )
+        panel = candidate.episodes[:size]
+        baseline = self._baselines.best_on_panel(panel, self._seed("validation"), self.cap)
+        return ValidationResult(candidate, panel, self.kept.step, returns(self.kept.episodes[:size]).mean, baseline)
 
-    def race(self, step: int, entrants: list[Arrays]) -> list[Sequence[Episode]]:
-        """Plays all on common episodes, and drops those that fall clearly behind. The first plays to the end."""
+    def _move_to(self, step: int) -> None:
         self._step = step
         self.cap = self._fixed_cap or max(SHORTEST_CAP, 2 * self._longest)
+
+    def sample(self, step: int, purpose: str, candidate: Candidate, count: int) -> Candidate:
+        """Returns it with at least `count` episodes, from a sequence that `step` and `purpose` choose."""
+        self._move_to(step)
+        return self._extended([candidate], self._rounded(count), self._seed(purpose, step))[0]
+
+    def race(self, step: int, entrants: list[Arrays], judged: Callable[[Episode], Episode]) -> list[Sequence[Episode]]:
+        """Plays all on common episodes, and drops those that fall clearly behind. The first plays to the end.
+
+        The returns that count, and that it gives, are those of `judged`.
+        """
+        self._move_to(step)
         field = {i: Candidate(step, weights, GREEDY) for i, weights in enumerate(entrants)}
-        played, seed, count = dict(field), self._seed("race", step), self._rounded(2)
+        played: dict[int, Sequence[Episode]] = {}
+        seed, count = self._seed("race", step), self._rounded(2)
         limit = self.spent_steps + RACE_SHARE * step
         while True:
             field = dict(zip(field, self._extended(list(field.values()), count, seed), strict=True))
-            played |= field
-            leader = max(field.values(), key=lambda one: returns(one.episodes).mean)
-            gaps = {i: paired_gain(leader.episodes, one.episodes) for i, one in field.items()}
+            played |= {i: tuple(map(judged, one.episodes)) for i, one in field.items()}
+            leader = max((played[i] for i in field), key=lambda episodes: returns(episodes).mean)
+            gaps = {i: paired_gain(leader, played[i]) for i in field}
             close = [i for i, gap in gaps.items() if count < FEWEST_EPISODES or gap.mean <= gap.margin(DECISIVE)]
             field = {i: field[i] for i in sorted({0, *close})}
             affordable = int((limit - self.spent_steps) / sum(map(_mean_length, field.values())))
             more = min(2 * count, count + affordable, MOST_EPISODES) // self._rollouts.width * self._rollouts.width
             if more <= count or len(close) == 1:
-                return [one.episodes for one in played.values()]
+                return list(played.values())
             count = more
 
-    def score_kept(self, step: int) -> None:
+    def score_kept(self, step: int, fewest: int = 0, is_within_limits: bool = True) -> None:
+        """Scores it on at least `fewest` new episodes. `is_within_limits` is what the episodes that chose it showed."""
         assert self.kept
         self._step = step
         self._is_closing = True
         (self.kept,) = self._extended([self.kept], self._rounded(1))  # so that an episode's length is known
-        request = EpisodeRequest(self.kept.weights, self._seed("score", step), 0, self._final_count(self.kept))
-        (episodes,) = self._play(request)
+        seed = self._seed("score", step)
+        (episodes,) = self._play(EpisodeRequest(self.kept.weights, seed, 0, max(fewest, self._final_count(self.kept))))
         mean, error, count = returns(episodes)
         cut_at = self.cap if any(episode.capped for episode in episodes) else None
-        self.score = Score(self.kept.step, mean, error if count > 1 else None, count, cut_at)
+        baselines = self._baselines.compare(episodes, seed, self.cap)
+        limits = tuple(limit.check(limit.values(episodes), is_within_limits) for limit in self._limits)
+        self.score = Score(self.kept.step, mean, error if count > 1 else None, count, cut_at, baselines, limits)
 
     def _with_panel(self, candidate: Candidate) -> Candidate:
         """Returns it with the panel played. Short episodes get a large one, to show rare penalties."""
@@ -232,6 +265,10 @@ class Selector:
             if more <= count or (count > 1 and abs(gain.mean) >= gain.margin(DECISIVE)):
                 break
             count = more
+        violations = [violation(self._limits, one.episodes[:count]) for one in (champion, candidate)]
+        if max(violations) > 0 and violations[0] != violations[1]:  # then the returns do not count
+            self.champion = self.kept = champion if violations[0] < violations[1] else candidate
+            return
         if self._is_closing and (gain.mean < 0 or (gain.mean <= gain.margin(DECISIVE) and self._is_cheap(candidate))):
             gain = self._rematch(champion, candidate)
         self.champion = candidate if gain.mean >= 0 else champion  # between equals, the later has learned from more
@@ -256,7 +293,7 @@ class Selector:
     def _reaches_stop_at(self, candidate: Candidate) -> bool:
         threshold = self._settings.stop_at
         panel = candidate.episodes
-        if threshold is None or any(episode.capped for episode in panel):
+        if threshold is None or any(episode.capped for episode in panel) or violation(self._limits, panel) > 0:
             return False
         seen = returns(panel)
         if seen.mean + 2 * seen.error < threshold:
@@ -285,7 +322,7 @@ class Selector:
             mean, error, _ = returns(candidate.episodes)
             if mean - threshold < -error or (count >= fewest and mean - threshold >= 2 * error):
                 break
-        return mean - threshold >= error
+        return mean - threshold >= error and violation(self._limits, candidate.episodes, CLEAR) <= 0
 
     def _extended(self, candidates: list[Candidate], count: int, seed: int | None = None) -> list[Candidate]:
         """Returns them with at least `count` episodes each, none cut off sooner than at today's cap."""
@@ -376,7 +413,7 @@ class Selector:
     def load_state_dict(self, state: State) -> None:
         self.champion = state["champion"] and Candidate.restored(state["champion"])
         self.kept = Candidate.restored(state["kept"]) if state["kept"] else self.champion
-        self.score = state["score"] and Score(**state["score"])
+        self.score = state["score"] and Score.restored(state["score"])
         self.spent_steps, self.panel_steps, self._panel_size, self._longest = state["counts"]
         self._has_probed = state["has_probed"]
         self.is_declining = state["is_declining"]

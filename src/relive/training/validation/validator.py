@@ -6,6 +6,8 @@ come in the middle of a training episode.
 
 import contextlib
 import copy
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -24,6 +26,7 @@ from relive.training.validation.selection import (
 
 if TYPE_CHECKING:
     from relive.training.compiled_agent import CompiledAgent
+    from relive.training.limits.calibration import Calibration
 
 MOST_WAITING = 32
 
@@ -45,6 +48,8 @@ class Validator:
         self._rollouts = rollouts
         self._is_free = is_free
         self.weights: Callable[[], Arrays] = compiled.weights  # those to judge
+        self.judged: Callable[[Episode], Episode] = lambda episode: episode  # as a race counts it
+        self.calibration: Calibration | None = None  # with limits
         self.selector = selector
         self.waiting = list[Candidate]()
         self.plays_during_training = is_free is not None
@@ -91,10 +96,20 @@ class Validator:
 
     def race(self, step: int, entrants: list[Arrays]) -> list[Sequence[Episode]]:
         """Returns the episodes that each set of weights played. It does not affect which policy is kept."""
+        with self._aside() as selector:
+            return selector.race(step, entrants, self.judged)
+
+    def sample(self, step: int, purpose: str, candidate: Candidate, count: int) -> Candidate:
+        """Does `Selector.sample`, with no effect on which policy is kept."""
+        with self._aside() as selector:
+            return selector.sample(step, purpose, candidate, count)
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[Selector]:
         if self._background:
             self._background.result()  # it plays in the same process
         with self._compiled.preserve_rng():
-            return copy.copy(self.selector).race(step, entrants)
+            yield copy.copy(self.selector)
 
     def finish(self, step: int, exploration: ExplorationLevel, longest_episode: int) -> Iterator[ValidationResult]:
         """Makes the last choice, which includes the present weights, and scores it, unless that is cancelled."""
@@ -122,10 +137,17 @@ class Validator:
         self.selector.note_training_episodes(longest_episode)
         self.waiting = [candidate for candidate in self.waiting if candidate.step < step]
         yield from self._play_waiting(step, is_closing=True)
+        present = Candidate(step, self.weights(), exploration)
         if not self.selector.is_solved:
-            yield self._consider(Candidate(step, self.weights(), exploration), is_last=True)
+            yield self._consider(present, is_last=True)
+        fewest, is_within_limits = 0, True
+        if self.calibration and not self.selector.is_solved:
+            play = functools.partial(self.sample, step, "calibration")
+            best, is_within_limits = self.calibration.best(present, self.selector.champion, play)
+            fewest = len(best.episodes)
+            self.selector.champion = self.selector.kept = dataclasses.replace(best, episodes=())
         with self._compiled.preserve_rng():
-            self.selector.score_kept(step)
+            self.selector.score_kept(step, fewest, is_within_limits)
 
     def _add(self, candidate: Candidate) -> None:
         self.waiting = [*self.waiting, candidate]

@@ -1,12 +1,18 @@
-"""Student's t interval on a mean."""
+"""Student's t interval on a mean, and the mean of a sample's worst part."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from relive.core.types import Array
+
 CONFIDENCE = 0.95
+TAIL_SHARE = 0.05
+_RESAMPLES = 1000
 
 
 def mean_interval(samples: Sequence[float]) -> tuple[float, float] | None:
@@ -18,6 +24,26 @@ def mean_interval(samples: Sequence[float]) -> tuple[float, float] | None:
     return mean - margin, mean + margin
 
 
+def tail_mean(samples: Sequence[float] | Array) -> Any:
+    """Returns the mean of the lowest 5% along the last axis, and of at least one: the conditional value at risk."""
+    ordered = np.sort(samples)
+    return ordered[..., : math.ceil(TAIL_SHARE * ordered.shape[-1])].mean(-1)
+
+
+def tail_gain_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float] | None:
+    """Returns the 95% bootstrap interval of the difference in `tail_mean`. Pairs are resampled whole.
+
+    It is None where the tail is a single sample, about which resampling can tell nothing.
+    """
+    if TAIL_SHARE * len(ours) <= 1:
+        return None
+    pairs, rng = np.array([ours, theirs]), np.random.default_rng(0)
+    gains = [np.subtract(*tail_mean(pairs[:, rng.integers(len(ours), size=len(ours))])) for _ in range(_RESAMPLES)]
+    low, high = np.quantile(gains, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    return low, high
+
+
+@functools.cache
 def _critical_value(degrees: int) -> float:
     """Returns the two-sided critical t for these degrees of freedom, by integrating the density.
 
