@@ -43,12 +43,15 @@ nav:
       - start/environments.md
       - start/choosing.md
       - start/stock-control.md
+      - start/heating.md
       - start/from-stable-baselines3.md
       - start/glossary.md
   - Guides:
       - guides/training.md
       - guides/resume.md
       - guides/evaluate-and-deploy.md
+      - guides/explain.md
+      - guides/limits.md
       - guides/sweeps-and-tuning.md
       - guides/scaling.md
       - guides/offline-rl.md

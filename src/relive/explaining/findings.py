@@ -41,16 +41,17 @@ def _of_verdict(verdict: Verdict) -> Iterator[Alert]:
             yield Alert(title, [(verdict.name and f"In the scenario {verdict.name}", " ".join(lines))], is_failure)
 
     yield from alert("A limit is broken", [limit_words(one) for one in verdict.limits if not one.is_met], True)
-    losses = [one for one in verdict.baselines if one.is_clear_loss]
+    rivals = [one for one in verdict.baselines if not (one.name == RANDOM and one.broken_limits)]
+    losses = [one for one in rivals if one.is_clear_loss]
     yield from alert("The policy loses to its baseline", list(map(comparison_words, losses)), True)
-    unclear = [one for one in verdict.baselines if not (one.is_clear_win or one.is_clear_loss)]
+    unclear = [one for one in rivals if not (one.is_clear_win or one.is_clear_loss)]
     yield from alert("The policy is not shown to beat its baseline", list(map(comparison_words, unclear)))
     worst = verdict.figures[WORST_RETURN]
     lines = [
         f"Its worst 5% return {number(worst.policy.mean)} on average, and those of {baseline_title(name)} "
         f"{number(worst.baselines[name])}: a difference of {number(mean)}{interval_words(interval)}."
         for name, (mean, interval) in worst.differences.items()
-        if interval and interval[1] < 0 and name not in [one.name for one in losses]
+        if interval and interval[1] < 0 and name in [one.name for one in rivals if not one.is_clear_loss]
     ]
     yield from alert("The policy's bad episodes are worse than its baseline's", lines)
     if verdict.novelty and is_unfamiliar(verdict.novelty):

@@ -107,6 +107,9 @@ class Contents:
                 cards += [score_card(record.score), *map(baseline_card, record.score.baselines)]
             elif checks := [one for one in limits if f"info_{one.figure}" == score]:
                 cards += map(limit_card, checks)
+            elif record.score and score in record.score.info:
+                name = f"Saved policy's {score_name(score)}"
+                cards.append(Card(name, number(record.validated(score)), "on the same fresh episodes"))
             elif len(record.validations):
                 name = "Best validation return" if score == "return" else f"Validation {score_name(score)}"
                 remark = f"step {number(record.policy_step)}, on the episodes that chose it"

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from relive.core.errors import as_command, as_setting
-from relive.core.verdicts import RANDOM
 from relive.reporting.csv_logs import Numbers
 from relive.reporting.formatting import number
 from relive.reporting.load_runs import RunLogs
-from relive.reporting.verdicts import comparison_words, limit_words
+from relive.reporting.verdicts import comparison_words, is_behind, limit_words
 
 _VALUE_MARGIN = 0.5  # of the range of possible returns
 _BLOW_UP = 10  # times that margin, for values that have since come back
@@ -84,9 +83,7 @@ def _broken_limit(record: RunLogs) -> Finding | None:
 def _behind_baseline(record: RunLogs) -> Finding | None:
     """Finds a policy whose mean is below a baseline's, or that is not clearly better than random play."""
     if record.score:
-        behind = [
-            one for one in record.score.baselines if one.gain < 0 or (one.name == RANDOM and not one.is_clear_win)
-        ]
+        behind = [one for one in record.score.baselines if is_behind(one)]
         evidence = " ".join(map(comparison_words, behind))
     else:
         ours, theirs = (record.validations.last(f"validation_{name}") for name in ("best", "baseline"))

@@ -5,7 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class Score:
     cut_at: int | None  # the length at which episodes that never end were cut
     baselines: tuple[Comparison, ...] = ()
     limits: tuple[LimitCheck, ...] = ()
+    info: dict[str, float] = field(default_factory=dict)  # each figure's mean, by its column
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,8 @@ class RunLogs:
         """Returns the saved policy's score: on fresh episodes if that is known, or else on those that chose it."""
         if score == "return":
             return self.score.mean if self.score else self.validations.last("validation_best")
+        if self.score and score in self.score.info:
+            return self.score.info[score]
         values = self.validations[f"validation_{score}"]
         values = values[self.validations["step"] == self.policy_step]
         return float(values[-1]) if len(values) else math.nan
@@ -191,6 +194,7 @@ def read_score(path: Path) -> Score | None:
             cut_at=int(saved["cut_at"]) if saved["cut_at"] else None,
             baselines=tuple(map(Comparison.read, saved.get("baselines", ()))),
             limits=tuple(map(LimitCheck.read, saved.get("limits", ()))),
+            info={str(name): float(mean) for name, mean in saved.get("info", {}).items()},
         )
     except (OSError, *MALFORMED):
         return None

@@ -24,9 +24,17 @@ def comparison_words(one: Comparison) -> str:
         words = f"The policy loses to {title}: it gains {number(one.gain)}{evidence}."
     else:
         words = f"The policy is not shown to beat {title}: it gains {number(one.gain)}{evidence}."
-    if one.broken_limits and one.name != RANDOM:
-        words += f" That baseline breaks the limit on {' and '.join(one.broken_limits)}."
+    if one.broken_limits and not (one.name == RANDOM and one.is_clear_win):
+        words += f" {'Random play' if one.name == RANDOM else 'That baseline'} breaks the limit on {' and '.join(one.broken_limits)}."
     return words
+
+
+def is_behind(one: Comparison) -> bool:
+    """Returns whether the policy's mean is below a baseline's, or not clearly above that of random play.
+
+    Random play that breaks a limit is no rival: it may earn more for that reason alone.
+    """
+    return not (one.is_clear_win or one.broken_limits) if one.name == RANDOM else one.gain < 0
 
 
 def bound_words(check: LimitCheck) -> str:

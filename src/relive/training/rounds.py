@@ -11,6 +11,7 @@ from relive.training.validation.selection import paired_gain, returns
 _JUDGED_AT = 0.9  # of a round, which leaves time for an episode to end first
 _ERRORS = 2.0
 _LEAST_GAIN = 0.005  # of the return's size, for tasks without noise
+_HIDDEN_GAIN = 0.03  # a standard error, likewise
 
 
 class Rounds:
@@ -23,6 +24,7 @@ class Rounds:
         self.evidence = list[str]()
         self._most = settings.extend_to_steps
         self._has_goal = settings.stop_at is not None
+        self._has_limits = bool(settings.limits)
         self._is_searching = is_searching
         self._earlier: Arrays = {}
         self._is_judged = False
@@ -48,7 +50,9 @@ class Rounds:
                 "over the second half of the steps"
             )
             # A goal that is not met yet, or a search that has found nothing yet, gets the benefit of the doubt.
-            is_worth_it &= self._has_goal or (self._is_searching and returns(now).mean <= 0)
+            # So does a penalty on rare costs, whose noise would hide even a large gain.
+            is_hidden = self._has_limits and gain.error > _HIDDEN_GAIN * abs(returns(now).mean)
+            is_worth_it &= self._has_goal or is_hidden or (self._is_searching and returns(now).mean <= 0)
             is_worth_it |= gain.mean > max(gain.margin(_ERRORS), _LEAST_GAIN * abs(returns(now).mean))
         self._earlier = weights
         self._is_judged = not is_worth_it or self.steps >= self._most

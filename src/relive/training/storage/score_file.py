@@ -20,6 +20,11 @@ def save_score(path: Path, step: int, score: "Score | None") -> None:
             path.unlink(missing_ok=True)
         return
     fields: State = {"format": FORMAT, "step": step, "policy_step": score.policy_step, "return": score.mean}
-    fields |= {"standard_error": score.standard_error, "episodes": score.episodes, "cut_at": score.cut_at}
+    fields |= {
+        "standard_error": score.standard_error,
+        "episodes": score.episodes,
+        "cut_at": score.cut_at,
+        "info": score.info,
+    }
     fields |= {name: list(map(dataclasses.asdict, getattr(score, name))) for name in ("baselines", "limits")}
     write_atomically(path, f"{json.dumps(fields, indent=2)}\n".encode())

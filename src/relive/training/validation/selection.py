@@ -18,6 +18,7 @@ from relive.core.types import Arrays, Episode, State
 from relive.core.verdicts import Comparison, LimitCheck
 from relive.exploration.base import GREEDY, ExplorationLevel
 from relive.training.limits.bounds import violation
+from relive.training.logging.running_stats import episode_means
 from relive.training.settings import RunSettings
 from relive.training.validation.baselines import Baselines
 from relive.training.validation.rollouts import EpisodeRequest, Rollouts
@@ -99,6 +100,7 @@ class Score:
     cut_at: int | None  # the length at which some of them were cut off
     baselines: tuple[Comparison, ...] = ()
     limits: tuple[LimitCheck, ...] = ()
+    info: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)  # each figure's mean, by its column
 
     @classmethod
     def restored(cls, state: State) -> Self:
@@ -229,7 +231,9 @@ class Selector:
         cut_at = self.cap if any(episode.capped for episode in episodes) else None
         baselines = self._baselines.compare(episodes, seed, self.cap)
         limits = tuple(limit.check(limit.values(episodes), is_within_limits) for limit in self._limits)
-        self.score = Score(self.kept.step, mean, error if count > 1 else None, count, cut_at, baselines, limits)
+        means = episode_means(episodes)
+        info = {name: means[name] for name in episodes[0].info if math.isfinite(means[name])}
+        self.score = Score(self.kept.step, mean, error if count > 1 else None, count, cut_at, baselines, limits, info)
 
     def _with_panel(self, candidate: Candidate) -> Candidate:
         """Returns it with the panel played. Short episodes get a large one, to show rare penalties."""
