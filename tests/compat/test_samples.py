@@ -64,7 +64,18 @@ def test_the_run_resumes(sample):
 
 @pytest.mark.parametrize(
     "name",
-    ["data_alone_3", "players_3", "actors_3", "model_3", "vae_3", "knowledge_3", "recurrent_4", "ppo_4", "spaces_4"],
+    [
+        "data_alone_3",
+        "players_3",
+        "actors_3",
+        "model_3",
+        "vae_3",
+        "knowledge_3",
+        "recurrent_4",
+        "ppo_4",
+        "spaces_4",
+        "limits_4",
+    ],
 )
 def test_every_other_kind_of_run_resumes(name):
     shutil.copytree(FOLDER / name / "run", "run")

@@ -72,7 +72,8 @@ def test_each_episodes_command_plays_it_again(explained):
     assert episodes[1].total_reward == min(explained.evaluation.returns)
     for episode in episodes:
         assert command(*shlex.split(episode.command)[1:], "--json").json["returns"] == [episode.total_reward]
-        rows = Path(f"episode_{episode.episode}.csv").read_text().splitlines()
+        *rows, theirs = Path(f"episode_{episode.episode}.csv").read_text().splitlines()[:12]
+        assert theirs.startswith("baseline,")
         column = rows[0].split(",").index("observation[7]")
         seen = episode.policy.observations["observation[7]"].y
         assert [float(row.split(",")[column]) for row in rows[1:]] == pytest.approx(seen)
@@ -95,9 +96,10 @@ def test_a_scenario_says_how_far_it_lies_outside_training(best, explained):
 
 
 def test_a_planted_flaw_shows_in_the_verdict_the_inputs_and_the_tree():
-    found = relive.explain(planted(Flawed), baseline=best_rule)
+    found = relive.explain(planted(Flawed, env_kwargs={"seasons": 1.0}), baseline=best_rule)
     assert found.warnings[0].startswith("The policy loses to its baseline") and found.baselines[0].won == 0
     assert [name for name, share in found.importance.items() if share] == ["observation[7]", "observation[30]"]
+    assert "observation[30]" in found.figures.bad_episodes.inputs
     assert re.search(r"if observation\[30\] ≤ 7[45]", found.tree.text)
     assert found.page == Path("run/explain.html") and "loses to" in found.page.read_text(encoding="utf-8")
 
@@ -209,6 +211,8 @@ def test_scenarios_are_read_as_typed():
     [
         (["--scenario", "year=2024"], "A scenario is a name"),
         (["--scenario", "a:mean=1", "--scenario", "a:mean=2"], "two scenarios called a"),
+        (["--scenario", "a:mean=1 steps=2"], "A scenario is a name"),
+        (["--scenario", "a:mean=1,5"], "A scenario is a name"),
         (["--scenario", "a:maen=1"], "maen"),
         (["--out", "page.txt"], "must end in .html"),
         (["--baseline", "7"], "a constant action such as 0"),

@@ -16,19 +16,20 @@ class Gauges(gym.Env):
 
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, inputs=52, mean=55.0, steps=10):
+    def __init__(self, inputs=52, mean=55.0, steps=10, seasons=0.0):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (inputs,))
-        self.mean, self.steps = mean, steps
+        self.mean, self.steps, self.seasons = mean, steps, seasons
 
     def observe(self):
         scores = self.np_random.standard_normal(self.observation_space.shape)
         scores[:5] = 0.95 * scores[7] + 0.31 * scores[:5]
+        scores[30] += self.season
         self.readings = np.float32(self.mean + 15 * scores)
         return self.readings
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.time = 0
+        self.time, self.season = 0, self.np_random.normal(0, self.seasons)
         return self.observe(), {}
 
     def step(self, action):

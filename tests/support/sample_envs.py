@@ -31,6 +31,12 @@ class Corridor(gym.Env):
         return seen, {"action_mask": np.arange(3) != self.illegal} if self.masked else {}
 
 
+class Tolled(Corridor):
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, info | {"moves": int(action != 1)}
+
+
 class Slider(gym.Env):
     """A goal environment with a continuous action: slide to a place on a line."""
 

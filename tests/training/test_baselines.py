@@ -87,7 +87,7 @@ def test_a_resume_finds_its_baseline_from_anywhere_and_may_change_it(monkeypatch
     train("run", **LEARNS, baseline="rules.py:rule")
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    for steps, settings, name in ((500, {}, "rules.py:rule"), (600, {"baseline": 0}, "always 0")):
+    for steps, settings, name in ((500, {}, "rules.py:rule"), (500, {"baseline": 0}, "always 0")):
         resume("../run", steps=steps, **settings)
         assert [one["name"] for one in json.loads(Path("../run/score.json").read_text())["baselines"]] == [name]
 

@@ -51,6 +51,11 @@ class Offers(gym.Env):
         return self.observe(), reward, False, self.time == 10, info
 
 
+class Silent(Drift):
+    def step(self, action):
+        return *super().step(action)[:4], {}
+
+
 def scored(result):
     played = relive.evaluate(result, episodes=1000, info_sum=["taken", "left"])
     return played.mean_return, statistics.fmean(played.info["taken"])
@@ -61,6 +66,8 @@ def test_the_best_choices_within_a_limit_are_found_in_any_units(unit):
     result = relive.train(Offers, env_kwargs={"unit": unit}, limits={"taken": 3 * unit}, **SMALL)
     mean_return, taken = scored(result)
     assert taken / unit <= 3.3 and mean_return >= 0.88 * 2.55 and result.limits[0].is_met
+    assert relive.report(result).groups[0]["validation"]["info_taken"]["iqm"] == result.limits[0].mean
+    assert relive.report(result).warnings == []  # though random play earns about as much, and the return fell
     assert result.choices["penalty_taken"] * unit == pytest.approx(0.7, abs=0.25)  # the worth of the last one taken
 
 
@@ -136,8 +143,18 @@ def test_it_resumes_exactly(settings):
         (dict(limits={"cost": 2}, validation=False), "limits cannot apply: it needs validation"),
         (dict(limits={"cost": 2}, dyna=True), "imagined steps"),
         (dict(limits={"cost": 2}, agent="ppo", warmup_steps=..., replay_capacity=...), "not DQN or an off-policy"),
-        (dict(limits={"cots": 2}, steps=400), "never held it"),
+        (dict(limits={"cots": 2}), "Did you mean cost?"),
+        (dict(limits={"cost_max": 2}), 'add info_max=["cost"]'),
+        (dict(limits={"cost": 2}, env_kwargs={"shape": (3,)}, validation_env=Silent), "never held it"),
     ],
 )
 def test_what_cannot_work_is_refused(settings, words):
     assert words in refusal(Drift, **dict(validation=True) | settings)
+
+
+def test_a_run_that_is_cut_short_still_says_how_its_limit_stands(monkeypatch):
+    monkeypatch.setattr(forks, "UPDATES", 10**8)  # so that calibration runs out of time
+    result = relive.train(Offers, limits={"taken": -1}, max_minutes=0.02, **SMALL | dict(steps=10**7))
+    assert result.stopped == "max_minutes" and not result.limits[0].is_met
+    (result.run / "score.json").unlink()
+    assert [one["kind"] for one in relive.report(result).warnings][:1] == ["unchecked_limit"]

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from relive.builder.baselines import by_short_names, named_baselines
-from relive.builder.config import Given, read_config
+from relive.builder.config import Given, read_config, stored_form
 from relive.builder.layers import Entries, is_unnamed
 from relive.core import import_paths
 from relive.core.errors import Placeholder, as_command, as_option, as_setting, using_command_line
@@ -132,37 +134,40 @@ def explain(
         default = session.folder.given_path / _PAGE_NAME if session.folder else Path(_PAGE_NAME)
         path = output_path(default if out is None else out, as_option("out"), ".html", ".htm")
         notes: list[str] = []
-        baseline = _own_baselines(session, notes) if baseline is None else baseline
+        baseline, has_lost_baseline = _own_baselines(session) if baseline is None else (baseline, False)
         baseline = by_short_names(named_baselines(baseline, session.env_batch.spaces))
         options = options.replace(episodes=usual_episodes(session)) if episodes is None else options
         study = Study(session, baseline, options)
-        figures = study.figures(functools.partial(_command, run, env, which, options.seed, settings))
+        command = functools.partial(_command, run, env, which, options.seed, list(baseline.values()))
+        figures = study.figures(functools.partial(command, settings))
     verdicts = []
     for name, (arguments, given) in others.items():
         with opened(given) as other:
             scenario = Study(other, baseline, options)
-        verdicts.append(scenario.verdict(name, arguments))
+            titles = {1 + int(np.argmin(scenario.evaluation.returns)): f"The worst in the scenario {name}"}
+            (worst,) = scenario.episodes(titles, study.traced, functools.partial(command, given))
+        verdicts.append(dataclasses.replace(scenario.verdict(name, arguments), worst=worst))
         notes += [f"In the scenario {name}: {notice}" for notice in scenario.notices if notice not in figures.notes]
 
     figures = dataclasses.replace(figures, scenarios=verdicts, notes=[*figures.notes, *notes])
-    page = Page(figures, study.evaluation, study.columns, study.states)
+    page = Page(figures, study.evaluation, study.columns, study.states, has_lost_baseline)
     title = session.folder.path.resolve().name if session.folder else "A policy"
-    html = page.html(title, f"What the policy from step {figures.step:,} does, on {page.count}")
+    html = page.html(title, f"What the policy from step {figures.step:,} does, on {page.count} of {session.env_words}")
     with atomic_output(path) as partial, reporting_write_errors(path):
         partial.write_bytes(html.encode())
     return Explanation(default if out is None else as_path(out, "out"), page)
 
 
-def _own_baselines(session: EvalSession, notes: list[str]) -> list[Any]:
-    """Returns those that the run was trained with."""
+def _own_baselines(session: EvalSession) -> tuple[list[Any], bool]:
+    """Returns those that the run was trained with and that have names, and whether any has none."""
     stored = read_config(session.folder.config).get("baseline", []) if session.folder else []
-    stored = list(RunSettings.converted("baseline", stored))
-    if is_unnamed(stored):
-        notes.append(f"The run's baseline was given in Python, so it is left out. Give it as {as_option('baseline')}.")
-    return [one for one in stored if not is_unnamed(one)]
+    named = named_baselines(RunSettings.converted("baseline", stored), session.env_batch.spaces)
+    return [by_short_names({name: one for name, one in named.items() if not is_unnamed(one)})], is_unnamed(named)
 
 
-def _command(run: Any, env: Any, which: str | int, seed: int, given: Given, episode: int, cap: int | None) -> str:
+def _command(
+    run: Any, env: Any, which: str | int, seed: int, baselines: list[Any], given: Given, episode: int, cap: int | None
+) -> str:
     """Returns the shell's command that plays an episode again, or a Python call if an argument has no name."""
     source = env if env is None or isinstance(env, str) else import_paths.name_of(env)
     changes: Given = {}
@@ -178,4 +183,6 @@ def _command(run: Any, env: Any, which: str | int, seed: int, given: Given, epis
         return as_command("eval", *arguments, **options, **dict.fromkeys(given, Placeholder("...")))
     with using_command_line():
         words = [as_command("eval", run, *filter(None, [source]), **options)]
+        stored = stored_form(RunSettings, "baseline", baselines)
+        words += [as_option("baseline", one) for one in stored if not is_unnamed(one)]
         return " ".join([*words, *(as_setting(name, value) for name, value in changes.items())])

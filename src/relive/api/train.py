@@ -272,7 +272,8 @@ class Training:
         folder = self._loop.folder
         where = f"step {result.steps:,}, after {result.seconds:,.1f} s"
         if result.stopped in _UNFINISHED:
-            words = f"Stopped and saved at {where}.{_describe_score(self._loop.score)} {_resume_hint(folder)}"
+            doubt = " Its policy may break the limits." if settings.limits and not result.limits else ""
+            words = f"Stopped and saved at {where}.{_describe_score(self._loop.score)}{doubt} {_resume_hint(folder)}"
             return "\n".join([words, *verdict_lines(result)])
         words = f"Finished at {where}."
         if result.stopped == "stop_at":

@@ -11,7 +11,7 @@ import numpy as np
 
 from relive.builder.load_policy import load
 from relive.core import import_paths
-from relive.core.errors import ReliveError, for_interface
+from relive.core.errors import ReliveError, as_option, for_interface
 from relive.core.types import nest
 from relive.core.verdicts import RANDOM
 from relive.envs.episode_stats import InfoKeys
@@ -36,10 +36,16 @@ def named_baselines(given: Any, spaces: Spaces) -> dict[str, Any]:
     for baseline in [given] if is_one else given:
         if isinstance(baseline, Mapping) and _as_action(baseline, spaces) is None:
             named |= named_baselines(baseline, spaces)
-        elif baseline is not None and not (isinstance(baseline, str) and baseline.lower() == "none"):
+        elif not _is_nothing(baseline, spaces):
             name = _name(baseline, spaces)
             named[f"{name} ({len(named) + 1})" if name in named else name] = baseline
     return named
+
+
+def _is_nothing(baseline: Any, spaces: Spaces) -> bool:
+    """The word none may also be an action's label."""
+    is_word = isinstance(baseline, str) and baseline.lower() == "none"
+    return baseline is None or (is_word and _as_action(baseline, spaces) is None)
 
 
 def _name(baseline: Any, spaces: Spaces) -> str:
@@ -95,11 +101,14 @@ def baseline_player(baseline: Any, env_batch: EnvBatch, is_masked: bool) -> Play
     if isinstance(policy := getattr(baseline, "__self__", baseline), Policy):
         policy._check_fits(env_batch.spaces)
         return policy._player()
+    if isinstance(baseline, str | os.PathLike) and os.path.isabs(baseline):
+        raise ReliveError(f"The baseline {baseline} is not there. Put it back, or give {as_option('baseline')} anew.")
     if not callable(_acting_part(baseline)):
         naming = for_interface(python="", command_line=" (each as file.py:Name)")
+        example = _plain(env_batch.spaces.actions.first())
         raise ReliveError(
             'baseline must be "random", or a function from an observation to an action, a class with such an act '
-            f"method{naming}, another run, or a constant action such as {_plain(env_batch.spaces.actions.first())}, not {baseline!r}."
+            f"method{naming}, another run, or a constant action such as {example}, not {baseline!r}."
         )
     is_shared = env_batch.count > 1 or isinstance(env_batch.envs[0], PettingZooAdapter)
     begin = _episode_starter(baseline, is_shared)

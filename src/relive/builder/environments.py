@@ -163,6 +163,11 @@ class Environments:
         is_apart = run.validation_process or run.actors or self.is_offline or not self.is_shared
         return bool(self.is_own_loop and self.validation and (waits_for_episodes or is_apart))
 
+    @property
+    def spare(self) -> EnvBatch:
+        """Where to play before the run. For a shared instance it is training's batch, which may have peeked a reset."""
+        return self.training if self.is_shared or not self.validation else self.validation
+
     def _open_training(self, settings: RunSettings, is_on_policy: bool) -> EnvBatch:
         """In offline RL it is used only for validation. With actors it only shows what theirs are like."""
         source = validation_source(settings) if self.is_offline else training_source(settings)

@@ -21,6 +21,7 @@ from relive.builder.misfits import (
     check_offline,
     check_resolved,
 )
+from relive.builder.probe.limited_keys import refuse_unreported_limits
 from relive.builder.probe.random_play import RandomPlay
 from relive.builder.probe.verdicts import Probe
 from relive.builder.warm_start import source_policy, with_source_settings
@@ -97,6 +98,8 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
         raise ReliveError("action_low and action_high cannot apply with data, whose actions may lie outside them.")
     if run.limits:
         check_limits(agent, environments)
+    if run.limits and is_new:
+        refuse_unreported_limits(environments.spare, run.info_keys(), obs_spec.masked)
     pretrained.check(obs_spec)
     check_capacity(agent, run, facts)
     return Resolution(Config(run, agent, config.preset, sources), obs_spec, policy, pretrained, notices, probe.evidence)
@@ -108,7 +111,7 @@ def _of_run(config: Config) -> Sources:
 
 def _probe(environments: Environments, run: RunSettings) -> tuple[Probe, bool]:
     """Returns the probe, and whether the budget bears it. It plays in one process, however many actors there are."""
-    env_batch = (environments.validation if run.validates_on_training_task else None) or environments.training
+    env_batch = environments.spare if run.validates_on_training_task else environments.training
     affordable = int(PROBE_SHARE * (run.steps or 0) / max(1, run.actors))
     can_probe = affordable >= FEWEST_PROBE_STEPS
     steps = min(affordable, PROBE_STEPS) if can_probe else PROBE_STEPS

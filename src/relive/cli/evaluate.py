@@ -6,7 +6,7 @@ import statistics
 from typing import TYPE_CHECKING, Any
 
 from relive.cli.output import Output
-from relive.cli.train import ENV_HELP, add_baseline_flag, add_set_flag
+from relive.cli.train import ENV_HELP, add_baseline_flag, add_limit_flag, add_set_flag, assigned_settings
 from relive.core.errors import ReliveError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--epsilon", metavar="P", default=0.0, help="the probability of a random action (default: 0)")
     parser.add_argument("--episode", metavar="N", help="play only the episode of this number, from 1")
     add_baseline_flag(parser, "what to compare with on the same episodes")
+    add_limit_flag(parser)
     parser.add_argument("--csv", metavar="FILE", help="write every step to this file")
     parser.set_defaults(command=_evaluate, episodes=100)
 
@@ -66,9 +67,7 @@ def add_playing_arguments(
 
 def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
     """Returns the environment that the command line names, if any, and the settings given by --set."""
-    from relive.builder.config import parse_assignments
-
-    given = parse_assignments(arguments.set)
+    given = assigned_settings(arguments)
     for name in given.keys() & _FLAGS:
         if hasattr(arguments, name):
             raise ReliveError(f"{name} is a flag here, not a setting for --set. Use --{name.replace('_', '-')}.")
@@ -93,7 +92,7 @@ def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
     output.data["warnings"] = notices
     is_cut = any(one.capped for one in (result, *result.baselines.values()))
     count = f"episode {options.episode}" if options.episode else counted(options.episodes, "episode")
-    length = f"of at most {result.max_steps:,} steps"
+    length = f"of {result.lengths[0]:,} steps" if options.episode else f"of at most {result.max_steps:,} steps"
     exploration = f", with epsilon {options.epsilon:g}" if options.epsilon else ""
     span = f" over the first {result.max_steps:,} steps" if is_cut else ""
     output.lines = [f"The policy from step {result.step:,} played {count} {length}{exploration}."]

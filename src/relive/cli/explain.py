@@ -5,7 +5,7 @@ from typing import Any
 
 from relive.cli.evaluate import add_playing_arguments, env_and_settings
 from relive.cli.output import Output
-from relive.cli.train import add_baseline_flag
+from relive.cli.train import add_baseline_flag, add_limit_flag
 
 
 def add_commands(commands: Any) -> None:
@@ -13,6 +13,7 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("explain", help="write a page on what a policy does, against a baseline")
     add_playing_arguments(parser, "100, or fewer if they are long", "play it to its end")
     add_baseline_flag(parser, "what to compare with (default: the run's)")
+    add_limit_flag(parser)
     parser.add_argument(
         "--scenario",
         metavar="NAME:KEY=VALUE,...",

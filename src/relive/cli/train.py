@@ -51,13 +51,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: the next free one in runs/)")
     parser.add_argument("--data", metavar="PATH", help="an offline dataset: Minari, HDF5, NPZ or CSV")
     add_baseline_flag(parser, "what the policy must beat (default: random)")
-    parser.add_argument(
-        "--limit",
-        metavar="KEY=MOST",
-        action="append",
-        default=[],
-        help="keep the mean episode's sum of a key of info at or below this, as in cold_hours=2; repeat as needed",
-    )
+    add_limit_flag(parser)
     parser.add_argument("--config", metavar="FILE.toml", help="a file of settings, which flags override")
     add_set_flag(parser, "any setting, as in --set gamma=0.9 or --set env_kwargs.year=2023")
 
@@ -66,6 +60,22 @@ def add_baseline_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
     """Adds `--baseline RULE`."""
     forms = "random, your own as file.py:Name, a constant action or another run"
     parser.add_argument("--baseline", metavar="RULE", action="append", help=f"{purpose}: {forms}; repeat as needed")
+
+
+def add_limit_flag(parser: argparse.ArgumentParser) -> None:
+    """Adds `--limit KEY=MOST`."""
+    help = "the most that a key of info may add up to in the mean episode, as in cold_hours=2; repeat as needed"
+    parser.add_argument("--limit", metavar="KEY=MOST", action="append", default=[], help=help)
+
+
+def assigned_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns what --set and any --limit say."""
+    from relive.builder.config import parse_assignments
+
+    limits = getattr(arguments, "limit", [])
+    if odd := [text for text in limits if "=" not in text or "<" in text or ">" in text]:
+        raise ReliveError(f"--limit takes KEY=MOST or KEY.at_least=LEAST, as in --limit cold_hours=2, not {odd[0]!r}.")
+    return parse_assignments([*arguments.set, *(f"limits.{text}" for text in limits)])
 
 
 def add_set_flag(parser: argparse.ArgumentParser, help: str) -> None:
@@ -82,12 +92,7 @@ def _add_limits(parser: argparse.ArgumentParser, length: str) -> None:
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """Returns what the flags and --set say, as arguments for Training."""
-    from relive.builder.config import parse_assignments
-
-    limits = getattr(arguments, "limit", [])
-    if odd := [text for text in limits if "=" not in text or "<" in text or ">" in text]:
-        raise ReliveError(f"--limit takes KEY=MOST or KEY.at_least=LEAST, as in --limit cold_hours=2, not {odd[0]!r}.")
-    given = parse_assignments([*arguments.set, *(f"limits.{text}" for text in limits)])
+    given = assigned_settings(arguments)
     for name in ("config", "resume", "progress", "on_event", "self"):
         if name in given:
             raise ReliveError(f"{name} is not a setting for --set. `relive settings` lists those that are.")

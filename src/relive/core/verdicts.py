@@ -1,8 +1,11 @@
 """How a policy stands against its baselines and its limits, as score.json keeps it."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from relive.core.intervals import mean_interval
 from relive.core.types import State
 
 RANDOM = "random"  # the name of random play as a baseline
@@ -21,6 +24,15 @@ class Comparison:
     won: float  # the share of episodes in which the policy's return was the higher
     episodes: int
     broken_limits: list[str] = field(default_factory=list)  # the figures whose limits the baseline does not keep
+
+    @classmethod
+    def of(cls, name: str, ours: Sequence[float], theirs: Sequence[float], checks: "Sequence[LimitCheck]") -> Self:
+        """Returns the comparison of paired returns. `checks` are of the baseline's episodes."""
+        gains = [own - other for own, other in zip(ours, theirs, strict=True)]
+        interval = mean_interval(gains) if len({*zip(ours, theirs, strict=True)}) > 1 else None
+        won = statistics.fmean(gain > 0 for gain in gains)
+        broken = [check.figure for check in checks if not check.is_within]
+        return cls(name, statistics.fmean(theirs), statistics.fmean(gains), interval, won, len(gains), broken)
 
     @property
     def is_clear_win(self) -> bool:

@@ -188,6 +188,7 @@ class _PlayerEpisodes:
 
     def result(self, length: int) -> Evaluation:
         played = self.episodes
+        limits = [limit for limit in self._session.limits if limit.column in self._reported.info]
         successes = [one.info[SUCCESS] for one in played]
         return Evaluation(
             returns=[one.total_reward for one in played],
@@ -197,7 +198,7 @@ class _PlayerEpisodes:
             max_steps=length,
             distinct_episodes=len({digest.digest() for digest in self._digests.values()}),
             success_rate=None if all(map(math.isnan, successes)) else successes.count(1) / len(played),
-            limits=tuple(limit.check(limit.values(played)) for limit in self._session.limits),
+            limits=tuple(limit.check(limit.values(played)) for limit in limits),
         )
 
     def _observe(self, record: Move | Consequence) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from relive.builder.config import Given, read_config
 from relive.builder.environments import playing_settings, playing_source
 from relive.builder.load_policy import find_policy, rebuild_policy
 from relive.builder.provenance import arguments_of, from_here, is_own_env, read_provenance
+from relive.core import import_paths
 from relive.core.errors import ReliveError, for_interface
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
@@ -26,6 +28,7 @@ from relive.envs.vector import EnvBatch, open_env_batch, time_limit
 from relive.policy.policy import Policy, policy_from_graph
 from relive.policy.rollout import DEFAULT_CAP_STEPS
 from relive.reporting.csv_logs import read_columns
+from relive.reporting.formatting import without_folders
 from relive.training.limits.bounds import Limit
 from relive.training.settings import FIGURE_SETTINGS, RunSettings
 
@@ -44,6 +47,7 @@ class EvalSession:
     is_limited: bool  # whether the user or the environment states that cap
     folder: RunFolder | None
     notices: list[str]
+    env_words: str  # its name and arguments
 
     def longest_training_episode(self) -> int:
         """Returns the length of the run's longest logged episode, or 0 if none is known."""
@@ -133,7 +137,15 @@ def open_session(
             is_limited=bool(limit),
             folder=folder,
             notices=notices,
+            env_words=_env_words(settings),
         )
+
+
+def _env_words(settings: RunSettings) -> str:
+    name = import_paths.name_of(settings.env)
+    name = getattr(settings.env, "__name__", type(settings.env).__name__) if name == import_paths.UNNAMED else name
+    arguments = ", ".join(f"{key}={reprlib.repr(value)}" for key, value in settings.env_kwargs.items())
+    return without_folders(name) + (f" with {arguments}" if arguments else "")
 
 
 def _changes(fingerprinter: Fingerprinter, saved: Fingerprint, settings: RunSettings, given: Given) -> list[str]:

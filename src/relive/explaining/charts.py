@@ -14,6 +14,7 @@ _MOST_TICK_LABELS = 8
 _MOST_OF_A_KIND = 6  # charts of actions, or of info, for one episode
 _PERCENTILES = 101
 _ALONE_STYLE = 2
+_CHOICE_STYLES = (9, 2, 4, 3, 5, 7)  # unlike the players' colours
 
 
 def baseline_style(number: int) -> int:
@@ -27,7 +28,7 @@ def outcome_charts(evaluation: Evaluation) -> list[Chart]:
     players = [("policy", 0, evaluation), *others]
     returns = np.array(evaluation.returns)
     level = Series("", np.array([0.0, 100]), np.zeros(2), kind="rule")
-    gains = [_sorted(name, returns - one.returns, style) for name, style, one in others]
+    gains = [_sorted("", returns - one.returns, style if len(others) > 1 else 0) for _, style, one in others]
     charts = [
         Chart("Return", "episodes, sorted (%)", [_sorted(name, one.returns, style) for name, style, one in players]),
         Chart("The policy's gain in each episode", "episodes, sorted (%)", [*gains, level]),
@@ -45,22 +46,30 @@ def _sorted(label: str, values: Sequence[float] | np.ndarray, style: int) -> Ser
     return Series(label, percentiles, np.percentile(finite, percentiles), style)
 
 
-def effect_chart(effect: Effect, columns: Columns, baselines: Sequence[str]) -> Chart:
-    """Returns the chart of how one element of the action follows one input."""
+def effect_charts(effect: Effect, columns: Columns, baselines: Sequence[str]) -> list[Chart]:
+    """Returns the chart of how one element of the action follows one input. Many choices get one for each player."""
+    column = next(one for one in columns.inputs if one.name == effect.input)
+
+    def chart(title: str, series: list[Series]) -> Chart:
+        return Chart(title, effect.input, series, starts_at_zero=False, x_ticks=_ticks(column))
+
     first, *others = effect.responses
     if others:
-        series = [_line(one.choice or "", one.observed, 4 + style) for style, one in enumerate(effect.responses)]
-    else:
-        series = (
-            [Series("", np.array(effect.states.x), np.array(effect.states.y), 0, "dots")] if effect.states.x else []
-        )
-        series += [_line(name, curve, baseline_style(baselines.index(name))) for name, curve in first.baselines.items()]
-        alone = Series("this input alone", np.array(first.alone.x), np.array(first.alone.y), _ALONE_STYLE, "reference")
-        series += [alone, _line("policy", first.observed, 0)]
-    shown = f"{effect.action} = {first.choice}" if first.choice and not others else effect.action
-    title = f"{'Share of steps with ' if first.choice and not others else ''}{shown}, by {effect.input}"
-    column = next(one for one in columns.inputs if one.name == effect.input)
-    return Chart(title, effect.input, series, starts_at_zero=False, x_ticks=_ticks(column))
+        players = {"policy": [one.observed for one in effect.responses]}
+        players |= {name: [one.baselines[name] for one in effect.responses] for name in list(first.baselines)[:1]}
+        choices = [(one.choice or "", _CHOICE_STYLES[i]) for i, one in enumerate(effect.responses)]
+        return [
+            chart(
+                f"{name}: share of steps with each {effect.action}, by {effect.input}",
+                [_line(label, curve, style) for (label, style), curve in zip(choices, curves, strict=True)],
+            )
+            for name, curves in players.items()
+        ]
+    series = [Series("", np.array(effect.states.x), np.array(effect.states.y), 0, "dots")] if effect.states.x else []
+    series += [_line(name, curve, baseline_style(baselines.index(name))) for name, curve in first.baselines.items()]
+    alone = Series("this input alone", np.array(first.alone.x), np.array(first.alone.y), _ALONE_STYLE, "reference")
+    shown = f"Share of steps with {effect.action} = {first.choice}" if first.choice else effect.action
+    return [chart(f"{shown}, by {effect.input}", [*series, alone, _line("policy", first.observed, 0)])]
 
 
 def _line(label: str, curve: Curve, style: int) -> Series:

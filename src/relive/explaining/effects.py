@@ -82,7 +82,8 @@ def effects_of(
             break
         acted, taken = columns.actions[element], actions[:, element]
         dots = slice(_MOST_DOTS if acted.values is None else 0)
-        responses = [response(element, choice) for choice in _choices(acted, taken)]
+        used = np.concatenate([taken, *(theirs[:, element] for _, theirs in baselines.values())])
+        responses = [response(element, choice) for choice in _choices(acted, used)]
         effects.append(Effect(column.name, acted.name, responses, Curve(x[dots].tolist(), taken[dots].tolist())))
     return effects
 

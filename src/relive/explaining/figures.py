@@ -1,7 +1,6 @@
 """The figures of an explanation: all that its page and its JSON hold."""
 
 import dataclasses
-import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +11,7 @@ from relive.explaining.episodes import ShownEpisode
 from relive.explaining.importance import Importance
 from relive.explaining.scenarios import Novelty
 from relive.explaining.tree import Node
-from relive.explaining.visits import Span
+from relive.explaining.visits import BadEpisodes, Span
 
 RETURN, WORST_RETURN = "return", "return, worst 5%"
 
@@ -46,6 +45,7 @@ class Verdict:
     limits: list[LimitCheck]
     figures: dict[str, Figure]
     novelty: Novelty | None  # None if the policy has no ranges
+    worst: ShownEpisode | None = None  # of a scenario
 
     @classmethod
     def of(cls, name: str, arguments: dict[str, Any], played: Evaluation, novelty: Novelty | None) -> Self:
@@ -66,17 +66,17 @@ class Verdict:
                 lambda one, key=key: played.compare(one, key),
                 played.mean_of(key)[1],
             )
-        count = len(played.returns)
-        baselines = [
-            Comparison(key, one.mean_return, *played.compare(one), played.share_won(one), count, _broken_limits(one))
-            for key, one in others.items()
-        ]
-        mean = statistics.fmean(played.returns)
-        return cls(name, arguments, count, mean, played.interval, baselines, list(played.limits), figures, novelty)
-
-
-def _broken_limits(played: Evaluation) -> list[str]:
-    return [check.figure for check in played.limits if not check.is_within]
+        return cls(
+            name=name,
+            arguments=arguments,
+            episodes=len(played.returns),
+            mean_return=played.mean_return,
+            interval=played.interval,
+            baselines=[Comparison.of(key, played.returns, one.returns, one.limits) for key, one in others.items()],
+            limits=list(played.limits),
+            figures=figures,
+            novelty=novelty,
+        )
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class Tree:
     root: Node
     text: str
     fidelity: float  # the share of the variance of the policy's actions that it accounts for
+    agreement: float | None  # the share of steps in which it makes the policy's discrete choices
     mean_return: float
     interval: Interval
     difference: Estimate  # its return less the policy's, on the same episodes
@@ -111,6 +112,7 @@ class Figures:
     step: int  # of training, when its weights were taken
     verdict: Verdict
     quantities: list[Quantity]
+    bad_episodes: BadEpisodes | None
     inputs: Importance
     effects: list[Effect]
     tree: Tree | None

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from relive.core.verdicts import RANDOM
 from relive.explaining.figures import WORST_RETURN, Figures, Quantity, Verdict
 from relive.explaining.scenarios import Excursion, Novelty
+from relive.explaining.visits import BadEpisodes
 from relive.reporting.contents import Alert
-from relive.reporting.formatting import number
+from relive.reporting.formatting import counted, number
 from relive.reporting.verdicts import baseline_title, comparison_words, interval_words, limit_words
 
 _FAR = 0.15  # of a baseline's span, beyond its end
@@ -41,6 +42,8 @@ def _of_verdict(verdict: Verdict) -> Iterator[Alert]:
             yield Alert(title, [(verdict.name and f"In the scenario {verdict.name}", " ".join(lines))], is_failure)
 
     yield from alert("A limit is broken", [limit_words(one) for one in verdict.limits if not one.is_met], True)
+    doubted = [limit_words(one) for one in verdict.limits if one.is_met and not one.is_within]
+    yield from alert("The policy is not shown to keep a limit", doubted)
     rivals = [one for one in verdict.baselines if not (one.name == RANDOM and one.broken_limits)]
     losses = [one for one in rivals if one.is_clear_loss]
     yield from alert("The policy loses to its baseline", list(map(comparison_words, losses)), True)
@@ -57,6 +60,16 @@ def _of_verdict(verdict: Verdict) -> Iterator[Alert]:
     if verdict.novelty and is_unfamiliar(verdict.novelty):
         lines = list(map(excursion_words, verdict.novelty.inputs[:_MOST_LISTED]))
         yield from alert("The policy meets inputs that training never saw", lines)
+
+
+def bad_episode_words(bad: BadEpisodes) -> str:
+    """Returns a sentence on what the bad episodes have in common."""
+    episodes = counted(bad.count, "episode")
+    which = (
+        f"{episodes} that it loses by most to {baseline_title(bad.baseline)}" if bad.baseline else f"worst {episodes}"
+    )
+    means = (f"{name} {number(own)} ({number(rest)})" for name, (own, rest) in bad.inputs.items())
+    return f"The {which} differ from the rest (in brackets) in their mean {', '.join(means)}."
 
 
 def is_unfamiliar(novelty: Novelty) -> bool:
@@ -91,4 +104,5 @@ def reach(quantity: Quantity) -> tuple[float, str]:
     ends = {"falls to": (low - ours.lowest, ours.lowest), "rises to": (ours.highest - high, ours.highest)}
     moves = " and ".join(f"{verb} {number(end)}" for verb, (excess, end) in ends.items() if excess > _FAR * width)
     size = max(excess for excess, _ in ends.values()) / width
-    return size, f"it {moves}. Under {whose} it stays between {number(low)} and {number(high)}."
+    span = f"between {number(low)} and {number(high)}" if high > low else f"at {number(low)}"
+    return size, f"in a single step it {moves}. Under {whose} it stays {span}."

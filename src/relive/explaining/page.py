@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.core.errors import as_option
 from relive.core.types import Arrays
 from relive.envs.names import whole_name
 from relive.evaluation.result import Evaluation
@@ -13,7 +14,7 @@ from relive.explaining import charts
 from relive.explaining.columns import Columns
 from relive.explaining.episodes import ShownEpisode
 from relive.explaining.figures import RETURN, WORST_RETURN, Figures, Quantity, Verdict
-from relive.explaining.findings import excursion_words, findings_of
+from relive.explaining.findings import bad_episode_words, excursion_words, findings_of, is_unfamiliar
 from relive.explaining.pictures import picture
 from relive.reporting.charts.chart import COLOURS, Chart
 from relive.reporting.contents import Alert, Card, baseline_card, limit_card
@@ -44,6 +45,7 @@ class Page:
     evaluation: Evaluation
     columns: Columns
     states: Arrays
+    has_lost_baseline: bool = False  # the run had one that cannot be made again
 
     def html(self, title: str, subtitle: str) -> str:
         """Returns the page, which runs no script and fetches nothing."""
@@ -52,7 +54,8 @@ class Page:
     def sentences(self) -> list[str]:
         """Returns the verdict in words."""
         verdict = self.figures.verdict
-        return [*map(comparison_words, verdict.baselines), *map(limit_words, verdict.limits)]
+        bad = [bad_episode_words(self.figures.bad_episodes)] if self.figures.bad_episodes else []
+        return [*map(comparison_words, verdict.baselines), *map(limit_words, verdict.limits), *bad]
 
     def headline(self) -> list[Card]:
         """Returns the main figures."""
@@ -68,13 +71,15 @@ class Page:
 
     def alerts(self) -> list[Alert]:
         """Returns what looks wrong."""
-        return findings_of(self.figures)
+        words = f"It was given in Python, with no name to rebuild it from. Give it as {as_option('baseline')}."
+        lost = [Alert("The run's own baseline is left out", [("", words)])] if self.has_lost_baseline else []
+        return [*lost, *findings_of(self.figures)]
 
     def figure_table(self) -> Rows:
         """Returns each figure of an episode, beside each baseline's."""
         verdict = self.figures.verdict
         names = [one.name for one in verdict.baselines]
-        rows = [["mean for an episode", "policy", *(text for name in names for text in (name, "policy less that"))]]
+        rows = [["mean for an episode", "policy", *(text for name in names for text in (name, "difference"))]]
         for key, figure in verdict.figures.items():
             pairs = ((number(figure.baselines[name]), with_interval(*figure.differences[name])) for name in names)
             rows.append([key, number(figure.policy.mean), *(cell for pair in pairs for cell in pair)])
@@ -119,20 +124,28 @@ class Page:
 
     def effect_charts(self) -> list[Chart]:
         """Returns a chart for each effect."""
-        return [charts.effect_chart(one, self.columns, list(self.evaluation.baselines)) for one in self.figures.effects]
+        names = list(self.evaluation.baselines)
+        return [chart for one in self.figures.effects for chart in charts.effect_charts(one, self.columns, names)]
+
+    def shown_episodes(self) -> list[ShownEpisode]:
+        """Returns the episodes as given, and then each scenario's worst."""
+        return [*self.figures.episodes, *(one.worst for one in self.figures.scenarios if one.worst)]
 
     def tree_words(self) -> str:
         """Returns how well the tree does."""
         tree = self.figures.tree
         assert tree
         words = (
-            f"Played in the policy's place, the tree returns {number(tree.mean_return)}. That less the policy's is "
+            f"Played in the policy's place, the tree returns {number(tree.mean_return)}, a difference of "
             f"{number(tree.difference.mean)}{interval_words(tree.difference.interval)}."
         )
         if tree.reference and tree.gain_share is not None:
             share = f"{tree.gain_share:.0%}" if tree.gain_share > 0 else "none"
             words += f" It keeps {share} of the policy's gain over {baseline_title(tree.reference)}."
-        words += f" It accounts for {tree.fidelity:.0%} of the variance in the policy's actions."
+        if tree.agreement is not None:
+            words += f" It makes the policy's choice in {tree.agreement:.0%} of the steps."
+        if self.columns.action_spec.continuous:
+            words += f" It accounts for {tree.fidelity:.0%} of the variance in the policy's actions."
         if self.columns.obs_spec.remembers:
             words += " The policy also remembers earlier steps, which the tree cannot see."
         return " ".join([words, *(f"For the tree: {limit_words(one)}" for one in tree.limits if not one.is_met)])
@@ -168,6 +181,8 @@ class Page:
             name = f"{verdict.name} ({arguments})" if verdict.name else "As given"
             if verdict.novelty is None:
                 words = "training's ranges are not known for these inputs."
+            elif verdict.novelty.inputs and not (verdict.name or is_unfamiliar(verdict.novelty)):
+                words = f"{verdict.novelty.share:.1%} of the steps lie outside training's ranges, as chance allows."
             elif verdict.novelty.inputs:
                 words = " ".join(map(excursion_words, verdict.novelty.inputs[:_LISTED_EXCURSIONS]))
             else:
@@ -190,6 +205,9 @@ def _scenario_cells(verdict: Verdict) -> dict[str, str]:
     for one in verdict.baselines:
         cells[f"gain over {one.name}"] = with_interval(one.gain, one.interval)
         cells[f"episodes won against {one.name}"] = f"{one.won:.0%}"
-    cells |= {key: with_interval(*figure.policy) for key, figure in verdict.figures.items()}
+    for key, figure in verdict.figures.items():
+        if key != RETURN:
+            theirs = "; ".join(map(number, figure.baselines.values()))
+            cells[key] = f"{number(figure.policy.mean)} ({theirs})"
     cells["steps outside training's ranges"] = f"{verdict.novelty.share:.1%}" if verdict.novelty else UNKNOWN
     return cells

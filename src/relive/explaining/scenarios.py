@@ -17,6 +17,7 @@ from relive.settings.convert import parse_literal
 from relive.training.settings import RunSettings
 
 _NEXT_ENTRY = re.compile(r""",(?=\s*[\w.]+=)(?![^\[{]*[\]}])""")  # a comma before a key, and outside any brackets
+_RUN_ON = re.compile(r"[^\[{]*[\s;]\w+=.*|\s*-?\d+,\d+\s*")  # a missing comma, or a decimal one
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ def read_scenarios(given: Any) -> dict[str, dict[str, Any]]:
     for text in () if given is None else texts:
         name, _, rest = text.partition(":") if isinstance(text, str) else ("", "", "")
         entries = [entry.partition("=") for entry in _NEXT_ENTRY.split(rest)]
-        if not name.strip() or not all(key.strip() and sign for key, sign, _ in entries):
+        is_whole = all(key.strip() and sign and not _RUN_ON.fullmatch(value) for key, sign, value in entries)
+        if not (name.strip() and is_whole):
             example = as_option("scenario", "cold:year=2024,demand=1.2")
             raise ReliveError(f"A scenario is a name and arguments for the environment, as in {example}, not {text!r}.")
         if name.strip() in scenarios:

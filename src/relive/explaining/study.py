@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Arrays
@@ -22,13 +24,14 @@ from relive.explaining.importance import Importance, input_importance
 from relive.explaining.scenarios import novelty_of
 from relive.explaining.states import SAMPLE_SIZE, BatchPolicy, StateSample, Tap, tapped_player
 from relive.explaining.tree import TreeFitter
-from relive.explaining.visits import PlayerVisits, VisitLog
+from relive.explaining.visits import BadEpisodes, PlayerVisits, VisitLog
 from relive.policy.rollout import play
 
 _USUAL_EPISODES, _FEWEST_EPISODES, _USUAL_STEPS = 100, 10, 50_000
 _CHARTED_INPUTS, _TREE_INPUTS = 6, 12
 _LEAST_IMPORTANCE, _LEAST_CHARTED = 0.005, 0.02
 _LISTED_OBSERVATIONS = 12
+_BAD_SHARE = 0.1  # of the episodes, at most
 
 
 def usual_episodes(session: EvalSession) -> int:
@@ -51,6 +54,7 @@ class Study:
             session, self._baselines, options, self._visits, self._sample.player()
         )
         self.states = self._sample.inputs()
+        self.traced: list[str] = []  # the inputs that `figures` found worth tracing
         # From here on, every player is cut off where these were.
         self._options = options
         self._fixed = dataclasses.replace(session, cap=self.evaluation.max_steps, is_limited=True)
@@ -66,15 +70,38 @@ class Study:
         notes = list(self.notices)
         quantities = self._quantities(inputs)
         ranked = self._ranked(inputs, _LEAST_IMPORTANCE)
-        traced = [self.columns.inputs[index].name for index in ranked[:_CHARTED_INPUTS]]
+        bad = self._bad_episodes()
+        traced = [*(bad.inputs if bad else ()), *(self.columns.inputs[index].name for index in ranked)]
         traced += [one.name for one in quantities if one.side == "observation"]
-        episodes = self._episodes(list(dict.fromkeys(traced))[:_CHARTED_INPUTS], command)
-        if any(one.policy.total_reward != one.total_reward for one in episodes):
-            notes.append("An episode went differently when played again, as the environment does not follow its seed.")
+        self.traced = list(dict.fromkeys(traced))[:_CHARTED_INPUTS]
+        episodes = self.episodes(chosen_episodes(self.evaluation), self.traced, command)
+        if not all(map(self._is_repeated, episodes)):
+            notes.append(
+                "An episode went differently when it was played again, so its traces are not of the one that was "
+                "scored. The environment or a baseline does not follow its seed."
+            )
         tree = self._tree(network, ranked[:_TREE_INPUTS], notes)
         charted = [i for i in self._ranked(inputs, _LEAST_CHARTED) if not self.columns.inputs[i].field.items]
         effects = self._effects(network, charted)
-        return Figures(self._policy.step, self.verdict(), quantities, inputs, effects, tree, episodes, [], notes)
+        return Figures(self._policy.step, self.verdict(), quantities, bad, inputs, effects, tree, episodes, [], notes)
+
+    def _is_repeated(self, shown: ShownEpisode) -> bool:
+        played = zip(
+            (self.evaluation, *self.evaluation.baselines.values()),
+            (shown.policy, *shown.baselines.values()),
+            strict=True,
+        )
+        return all(scored.returns[shown.episode - 1] == trace.total_reward for scored, trace in played)
+
+    def _bad_episodes(self) -> BadEpisodes | None:
+        returns = np.array(self.evaluation.returns)
+        name, baseline = next(iter(self.evaluation.baselines.items()))
+        gains = returns - baseline.returns
+        is_lost = name.lower() != RANDOM and gains.min() < 0
+        scores = gains if is_lost else returns
+        is_bad = scores < min(np.quantile(scores, _BAD_SHARE), 0 if is_lost else np.inf)
+        inputs = self._visits.players["policy"].setting_apart(is_bad) if is_bad.any() else {}
+        return BadEpisodes(name if is_lost else None, int(is_bad.sum()), inputs) if inputs else None
 
     def _ranked(self, inputs: Importance, least: float) -> list[int]:
         """Returns the columns that matter, the most important first."""
@@ -108,11 +135,14 @@ class Study:
             for effect in effects_of(index, self.columns, network, self.states, ours, theirs)
         ]
 
-    def _episodes(self, traced: list[str], command: Callable[[int, int | None], str]) -> list[ShownEpisode]:
+    def episodes(
+        self, titles: dict[int, str], traced: list[str], command: Callable[[int, int | None], str]
+    ) -> list[ShownEpisode]:
+        """Plays the episodes of these numbers again, and records the `traced` inputs among the rest."""
         played = [self.evaluation, *self.evaluation.baselines.values()]
         cap = self.evaluation.max_steps if any(one.capped for one in played) else self._options.max_steps
         shown = []
-        for number, title in chosen_episodes(self.evaluation).items():
+        for number, title in titles.items():
             log = TraceLog(self.columns, traced, [one.lengths[number - 1] for one in played])
             score_players(self._fixed, self._baselines, self._options.replace(episode=number), log)
             ours, *theirs = log.traces()
@@ -138,11 +168,13 @@ class Study:
         played, _ = score_players(self._fixed, {}, self._options, player=player)
         root = fitter.described(self.columns.of_seen(self.states))
         difference = Estimate(*played.compare(self.evaluation))
+        fidelity, agreement = fitter.fidelity(self.states)
         reference, gain = _clear_gain(self.evaluation)
         return Tree(
             root=root,
             text="\n".join(root.lines()),
-            fidelity=fitter.fidelity(self.states),
+            fidelity=fidelity,
+            agreement=agreement,
             mean_return=played.mean_return,
             interval=played.interval,
             difference=difference,

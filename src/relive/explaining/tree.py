@@ -174,12 +174,19 @@ class TreeFitter:
 
         return describe(self._root, np.ones(len(inputs), bool))
 
-    def fidelity(self, states: Arrays) -> float:
-        """Returns the share of the variance of the policy's actions, choices being one-hot, that it accounts for."""
+    def fidelity(self, states: Arrays) -> tuple[float, float | None]:
+        """Returns the share of the actions' variance that it accounts for, and of steps with the same choices."""
         inputs, targets, _ = self._labelled(states)
-        errors = np.array([self._leaf(row) for row in inputs]) - targets
+        leaves = np.array([self._leaf(row) for row in inputs])
         variance = targets.var(0, dtype=float).sum()
-        return max(0.0, float(1 - np.square(errors).mean(0).sum() / variance)) if variance else 1.0
+        share = max(0.0, float(1 - np.square(leaves - targets).mean(0).sum() / variance)) if variance else 1.0
+        if not (discrete := self._actions.discrete):
+            return share, None
+        masks = states.get(MASK, [None] * len(leaves))
+        chosen = np.array(
+            [discrete.argmax(leaf[: discrete.count], legal) for leaf, legal in zip(leaves, masks, strict=True)]
+        )
+        return share, float(np.take_along_axis(targets, discrete.mask_indices(chosen), 1).all(1).mean())
 
 
 def _shortened(threshold: float, values: Array) -> float:

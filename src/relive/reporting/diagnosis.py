@@ -69,8 +69,11 @@ def diagnose(record: RunLogs) -> list[Finding]:
 
 
 def _broken_limit(record: RunLogs) -> Finding | None:
-    broken = [one for one in record.score.limits if not one.is_met] if record.score else []
-    if not broken:
+    if record.limits and not record.score:
+        evidence = "The run stopped before its policy was fitted to the limits and scored."
+        remedy = f"To finish it: {as_command('resume', record.folder.given_path)}"
+        return Finding("unchecked_limit", "The saved policy may break the limits", evidence, remedy)
+    if not (broken := record.broken_limits):
         return None
     return Finding(
         "broken_limit",
@@ -262,7 +265,8 @@ def _early_termination(record: RunLogs) -> Finding | None:
 
 def _collapse(record: RunLogs) -> Finding | None:
     stop_at = record.number("stop_at")
-    if stop_at is not None and record.validations.last("validation_return") >= stop_at:
+    # With limits, the peak is often a policy that breaks them.
+    if record.limits or (stop_at is not None and record.validations.last("validation_return") >= stop_at):
         return None
     curves = {"training": record.outcomes("return")[:2], "validation": record.validations.points("validation_return")}
     for name, (steps, returns) in curves.items():

@@ -94,6 +94,11 @@ class RunLogs:
         )
 
     @property
+    def broken_limits(self) -> list[LimitCheck]:
+        """Those that the saved policy is known not to keep."""
+        return [one for one in self.score.limits if not one.is_met] if self.score else []
+
+    @property
     def notes(self) -> list[str]:
         """What is missing or unreadable among the run's files."""
         folder = self.folder

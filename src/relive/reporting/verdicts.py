@@ -25,7 +25,8 @@ def comparison_words(one: Comparison) -> str:
     else:
         words = f"The policy is not shown to beat {title}: it gains {number(one.gain)}{evidence}."
     if one.broken_limits and not (one.name == RANDOM and one.is_clear_win):
-        words += f" {'Random play' if one.name == RANDOM else 'That baseline'} breaks the limit on {' and '.join(one.broken_limits)}."
+        who = "Random play" if one.name == RANDOM else "That baseline"
+        words += f" {who} breaks the limit on {' and '.join(one.broken_limits)}."
     return words
 
 

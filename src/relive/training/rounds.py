@@ -11,7 +11,7 @@ from relive.training.validation.selection import paired_gain, returns
 _JUDGED_AT = 0.9  # of a round, which leaves time for an episode to end first
 _ERRORS = 2.0
 _LEAST_GAIN = 0.005  # of the return's size, for tasks without noise
-_HIDDEN_GAIN = 0.03  # a standard error, likewise
+_HIDDEN_GAIN = 0.03  # likewise, with limits
 
 
 class Rounds:
@@ -25,6 +25,8 @@ class Rounds:
         self._most = settings.extend_to_steps
         self._has_goal = settings.stop_at is not None
         self._has_limits = bool(settings.limits)
+        # A policy always does a little better than the one before by the penalty that it has just learned.
+        self._least_gain = _HIDDEN_GAIN if settings.limits else _LEAST_GAIN
         self._is_searching = is_searching
         self._earlier: Arrays = {}
         self._is_judged = False
@@ -53,7 +55,7 @@ class Rounds:
             # So does a penalty on rare costs, whose noise would hide even a large gain.
             is_hidden = self._has_limits and gain.error > _HIDDEN_GAIN * abs(returns(now).mean)
             is_worth_it &= self._has_goal or is_hidden or (self._is_searching and returns(now).mean <= 0)
-            is_worth_it |= gain.mean > max(gain.margin(_ERRORS), _LEAST_GAIN * abs(returns(now).mean))
+            is_worth_it |= gain.mean > max(gain.margin(_ERRORS), self._least_gain * abs(returns(now).mean))
         self._earlier = weights
         self._is_judged = not is_worth_it or self.steps >= self._most
         if self._is_judged:

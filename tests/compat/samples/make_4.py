@@ -35,9 +35,9 @@ def main():
     branched = relive.train("sample_envs:Tray", out="spaces_4/run", max_items=3, **SMALL, **brief)
     note_actions("spaces_4", branched.policy, [[], [[0.5]], [[0.25], [1.0]], [[0.0], [0.75], [0.5]]])
 
-    limited = dict(limits={"place": 9}, baseline=["random", 1], action_labels=["back", "stay", "on"], adapt=True)
+    limited = dict(limits={"moves": 9}, baseline=["random", 1], action_labels=["back", "stay", "on"], adapt=True)
     note_actions(
-        "limits_4", relive.train("sample_envs:Corridor", out="limits_4/run", **limited, **SMALL, **brief).policy, cells
+        "limits_4", relive.train("sample_envs:Tolled", out="limits_4/run", **limited, **SMALL, **brief).policy, cells
     )
 
     for record in Path().glob("*_4/run/environment.json"):  # as on a machine that it was copied to

@@ -150,6 +150,7 @@ class _ProgressMessages:
             record = read_record(self._folder.run(change.name))
             score = record.validated("return") if len(record.validations) else record.final("return")
             message += f": return {number(score)} after {record.steps:,} steps, in {duration(record.seconds)}"
+            message += "".join(f", with its limit on {one.figure} broken" for one in record.broken_limits)
         elif change.kind == "failed":
             message += f": {change.cause}"
             if change.traceback and change.cause not in self._causes_shown:  # each seed tends to fail alike

@@ -19,6 +19,7 @@ from relive.experiments.tune.study import MARKS, Study, Trial, curve_of, final_r
 from relive.reporting.formatting import counted, number
 from relive.reporting.load_runs import read_record
 from relive.reporting.sweep_index import Plan, SweepFolder
+from relive.reporting.verdicts import limit_words
 from relive.reporting.write import write_report
 from relive.settings.toml import toml_text
 
@@ -121,7 +122,9 @@ class Search:
             record, is_over = read_record(run), change.kind == "finished"
             curve = curve_of(record, self._steps, is_over)
             # Judged again from the logs, so that it makes no difference how soon the run heard of its pruning.
-            if index and (part := study.hopeless_part(curve)):
+            if record.broken_limits:
+                trial.status, trial.cause = "failed", " ".join(map(limit_words, record.broken_limits))
+            elif index and (part := study.hopeless_part(curve)):
                 trial.status, trial.curve = "pruned", part
             elif is_over and curve:
                 trial.status, trial.curve, trial.score = "finished", curve, score_of(record, self._steps)
@@ -177,7 +180,9 @@ class Search:
 
     def _confirmation(self, trial: int, names: list[str]) -> Confirmation:
         records = [read_record(self._runs.run(name)) if self._runs.is_finished(name) else None for name in names]
-        scores = [score_of(record, self._steps) if record else math.nan for record in records]
+        scores = [
+            score_of(record, self._steps) if record and not record.broken_limits else math.nan for record in records
+        ]
         return Confirmation(trial, scores, [final_return(record) if record else math.nan for record in records])
 
     def _settings(self, trial: int, seed: int) -> Given:

@@ -33,6 +33,8 @@ class Trial:
 
 def curve_of(record: RunLogs, steps: int, is_over: bool) -> list[float]:
     """Returns the return at each mark that the run has passed. A run that reached stop_at keeps its final return."""
+    if record.limits:  # early returns are high because the limits are not kept yet
+        return [final_return(record)] * MARKS if is_over else []
     marks = np.arange(1, MARKS + 1) * steps / MARKS
     if record.settings["validation"]:
         logged_steps, returns = record.validations.points("validation_return")

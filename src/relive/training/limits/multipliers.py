@@ -111,8 +111,8 @@ class Multipliers(Penalty):
 
     def penalized(self, episode: Episode) -> Episode:
         """Returns the episode with the Lagrangian as its return."""
-        costs = (limit.values([episode])[0] for limit in self.limits)
-        penalty = sum(weight * cost for weight, cost in zip(self.weights.tolist(), costs, strict=True))
+        excesses = (limit.excesses([episode])[0] for limit in self.limits)
+        penalty = sum(multiplier.value * excess for multiplier, excess in zip(self._each, excesses, strict=True))
         return dataclasses.replace(episode, total_reward=episode.total_reward - penalty)
 
     def diagnostics(self, counters: Counters) -> dict[str, float]:

@@ -4,10 +4,9 @@ import itertools
 import statistics
 from collections.abc import Sequence
 
-from relive.core.intervals import mean_interval
 from relive.core.types import Episode
 from relive.core.verdicts import Comparison
-from relive.training.limits.bounds import Limit, violation
+from relive.training.limits.bounds import Limit
 from relive.training.validation.rollouts import EpisodeRequest, Rollouts
 
 _FEWEST_EPISODES = 5
@@ -18,7 +17,7 @@ class Baselines:
     """`names` are those of the baselines that `rollouts` can play, in its order."""
 
     def __init__(self, names: Sequence[str], rollouts: Rollouts, limits: Sequence[Limit]) -> None:
-        self._names = names
+        self.names = names
         self._rollouts = rollouts
         self._limits = limits
         self._panels: dict[int, list[Episode]] = {}  # kept only to spare playing them again
@@ -26,7 +25,7 @@ class Baselines:
     def best_on_panel(self, panel: Sequence[Episode], seed: int, cap: int) -> float | None:
         """Returns the highest of their mean returns on the panel that a policy has played."""
         means = []
-        for number in range(len(self._names)):
+        for number in range(len(self.names)):
             known = self._panels.setdefault(number, [])
             if any(one.length > cap or (one.capped and one.length < cap) for one in known):
                 known.clear()
@@ -36,19 +35,11 @@ class Baselines:
     def compare(self, ours: Sequence[Episode], seed: int, cap: int) -> tuple[Comparison, ...]:
         """Returns each one's comparison with the policy that played `ours`."""
         comparisons = []
-        for number, name in enumerate(self._names):
+        for number, name in enumerate(self.names):
             theirs = self._beside(ours, number, seed, cap, [])
-            gains = [one.total_reward - other.total_reward for one, other in zip(ours, theirs, strict=False)]
-            comparison = Comparison(
-                name=name,
-                mean_return=statistics.fmean(one.total_reward for one in theirs),
-                gain=statistics.fmean(gains),
-                interval=mean_interval(gains),
-                won=statistics.fmean(gain > 0 for gain in gains),
-                episodes=len(gains),
-                broken_limits=[one.figure for one in self._limits if violation([one], theirs) > 0],
-            )
-            comparisons.append(comparison)
+            returns = [[one.total_reward for one in side[: len(theirs)]] for side in (ours, theirs)]
+            checks = [limit.check(limit.values(theirs)) for limit in self._limits]
+            comparisons.append(Comparison.of(name, returns[0], returns[1], checks))
         return tuple(comparisons)
 
     def _beside(self, ours: Sequence[Episode], number: int, seed: int, cap: int, known: list[Episode]) -> list[Episode]:

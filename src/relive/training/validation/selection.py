@@ -418,6 +418,8 @@ class Selector:
         self.champion = state["champion"] and Candidate.restored(state["champion"])
         self.kept = Candidate.restored(state["kept"]) if state["kept"] else self.champion
         self.score = state["score"] and Score.restored(state["score"])
+        if self.score and [one.name for one in self.score.baselines] != list(self._baselines.names):
+            self.score = None
         self.spent_steps, self.panel_steps, self._panel_size, self._longest = state["counts"]
         self._has_probed = state["has_probed"]
         self.is_declining = state["is_declining"]

@@ -128,11 +128,13 @@ class Validator:
         self._rollouts.is_cancelled = is_cancelled
         self._background = None
         with contextlib.suppress(Cancelled):
-            list(fork._conclude(step, exploration, longest_episode))
+            list(fork._conclude(step, exploration, longest_episode, may_be_cut=True))
         selector = fork.selector
         return selector.kept if selector.score or selector.is_declining else None, selector.score
 
-    def _conclude(self, step: int, exploration: ExplorationLevel, longest_episode: int) -> Iterator[ValidationResult]:
+    def _conclude(
+        self, step: int, exploration: ExplorationLevel, longest_episode: int, may_be_cut: bool = False
+    ) -> Iterator[ValidationResult]:
         yield from self._take_background()
         self.selector.note_training_episodes(longest_episode)
         self.waiting = [candidate for candidate in self.waiting if candidate.step < step]
@@ -140,14 +142,21 @@ class Validator:
         present = Candidate(step, self.weights(), exploration)
         if not self.selector.is_solved:
             yield self._consider(present, is_last=True)
-        fewest, is_within_limits = 0, True
-        if self.calibration and not self.selector.is_solved:
+        calibration = None if self.selector.is_solved else self.calibration
+        if may_be_cut or not calibration:  # so that there is a score, even if no time is left to calibrate
+            self.selector = self._scored(step, is_within_limits=not calibration)
+        if calibration:
             play = functools.partial(self.sample, step, "calibration")
-            best, is_within_limits = self.calibration.best(present, self.selector.champion, play)
-            fewest = len(best.episodes)
-            self.selector.champion = self.selector.kept = dataclasses.replace(best, episodes=())
+            self.selector = self._scored(step, *calibration.best(present, self.selector.champion, play))
+
+    def _scored(self, step: int, best: Candidate | None = None, is_within_limits: bool = True) -> Selector:
+        """Returns a copy of the selector with its score. It keeps `best`, if that is given."""
+        selector = copy.copy(self.selector)
+        if best:
+            selector.champion = selector.kept = dataclasses.replace(best, episodes=())
         with self._compiled.preserve_rng():
-            self.selector.score_kept(step, fewest, is_within_limits)
+            selector.score_kept(step, len(best.episodes) if best else 0, is_within_limits)
+        return selector
 
     def _add(self, candidate: Candidate) -> None:
         self.waiting = [*self.waiting, candidate]
