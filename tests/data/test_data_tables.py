@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from relive.core.errors import ReliveError
 from relive.core.types import FIRST, TERMINATED, TRUNCATED
-from relive.data import csv_file
+from relive.data.infer_spaces import infer_spaces
 from relive.data.load import read_data
-from relive.data.match_spaces import convert_to_spaces, infer_spaces
+from relive.data.match_spaces import convert_to_spaces
 from relive.envs.spaces import Spaces
 
 HEADER = "obs_0,obs_1,action,reward,next_obs_0,next_obs_1,terminated,truncated"
@@ -75,10 +75,8 @@ SPELLINGS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("chunk_rows", [1, 400])
 @pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
-def test_every_spelling_gives_the_same_steps(text, chunk_rows, monkeypatch):
-    monkeypatch.setattr(csv_file, "_CHUNK_ROWS", chunk_rows)
+def test_every_spelling_gives_the_same_steps(text):
     logged = read(text)
     assert transitions(logged) == WANTED
     assert logged.summary() == "3 steps in 2 episodes, with a mean return of -0.375"

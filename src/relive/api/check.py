@@ -1,6 +1,7 @@
 """`relive.check`: finds faults in an environment before any time is spent training in it. It needs no torch."""
 
 import contextlib
+import dataclasses
 import os
 import textwrap
 from dataclasses import dataclass, field
@@ -9,9 +10,10 @@ from typing import Any
 import gymnasium as gym
 
 from relive.builder.config import Config, configure, read_config
-from relive.builder.environments import ENV_SETTINGS, playing_source, resolve_atari
+from relive.builder.environments import ENV_SETTINGS, Environments, playing_source, resolve_atari
 from relive.builder.resolve_config import preview_obs_spec, reads_codes
 from relive.core.errors import ReliveError, as_setting
+from relive.data.describe import describe_dataset
 from relive.envs.checker import checks
 from relive.envs.checker.rollout import CheckRollout, Problem, from_error
 from relive.envs.factory import OLD_RESET
@@ -34,7 +36,16 @@ _OBSERVATION_SETTINGS = (
     "history",
     "max_items",
 )
-_APPLICABLE = (*ENV_SETTINGS, *_OBSERVATION_SETTINGS, "agent", "seed", *FIGURE_SETTINGS, *NAME_SETTINGS)
+_APPLICABLE = (
+    *ENV_SETTINGS,
+    *_OBSERVATION_SETTINGS,
+    "agent",
+    "seed",
+    "data",
+    "data_columns",
+    *FIGURE_SETTINGS,
+    *NAME_SETTINGS,
+)
 _NO_PROBLEMS = "No problems found."
 
 
@@ -52,6 +63,7 @@ class CheckResult:
     step_seconds: float | None = None
     action_masks: str | None = None  # where they were found
     images: list[str] = field(default_factory=list)  # how training would read each
+    data: str | None = None  # how a log was understood
 
     @property
     def ok(self) -> bool:
@@ -76,6 +88,8 @@ class CheckResult:
     def _facts(self) -> list[str]:
         spaces = {"Observations": self.observation_space, "Actions": self.action_space}
         lines = [f"{name}: {textwrap.shorten(text, 200, placeholder=' ...')}" for name, text in spaces.items() if text]
+        if self.data:
+            lines = [*lines * bool(self.steps), *self.data.splitlines()]
         lines += [f"Image: {image}." for image in self.images]
         if self.action_masks:
             lines.append(f"Action masks: from {self.action_masks}. Only legal actions were played.")
@@ -95,6 +109,7 @@ def check(
     agent: the agent to check the spaces against; by default the one that `train` would choose.
     config: a TOML file of a training's settings, which may name the environment.
     settings: those that bear on the environment, such as seed, env_kwargs, wrappers or action_masks.
+        With `data` and any `data_columns`, it says how that log is understood, and needs no environment.
 
     A fault in the environment is listed in the result. Only a mistake in the arguments raises ReliveError.
     """
@@ -104,7 +119,25 @@ def check(
     configured = configure(from_file, given)
     if unusable := given.keys() - set(_APPLICABLE):
         raise ReliveError(f"{min(unusable)} cannot apply to a check. These can: {', '.join(_APPLICABLE)}.")
-    return _check(configured)
+    if configured.run.data is None:
+        return _check(configured)
+    result = CheckResult([]) if configured.run.env is None else _check(configured)
+    return _with_data(result, configured) if result.ok else result
+
+
+def _with_data(result: CheckResult, config: Config) -> CheckResult:
+    """Returns the result with the log as training would read it. One that training would refuse raises."""
+    with contextlib.ExitStack() as closing:
+        environments = Environments(config, closing)
+        spaces = environments.training.spaces
+        assert environments.dataset
+        return dataclasses.replace(
+            result,
+            agent=environments.config.agent_title,
+            observation_space=str(spaces.observation_space),
+            action_space=str(spaces.action_space),
+            data=describe_dataset(config.run.data, environments.dataset),
+        )
 
 
 def _check(config: Config) -> CheckResult:

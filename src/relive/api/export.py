@@ -16,7 +16,9 @@ from relive.core.errors import ReliveError, as_option
 from relive.core.observation_spec import ObservationSpec
 from relive.core.output_paths import atomic_output, output_path, reporting_write_errors
 from relive.core.run_dir import RunFolder, as_path
+from relive.envs.table import Table
 from relive.policy.export import standalone_model
+from relive.policy.export_table import with_table
 from relive.policy.file import PolicyFile
 from relive.policy.policy import Policy
 
@@ -62,8 +64,8 @@ def export(
             "started. Replace that operation in your network, and train again with warm_start set to this run."
         )
     path = output_path(out, as_option("out"), ".onnx")
-    model = standalone_model(file, out_of_range)
-    notes = list(_notes(file.obs_spec, config))
+    model = with_table(standalone_model(file, out_of_range), file)
+    notes = [*_table_notes(file.table), *_notes(file.obs_spec, config)]
     description = describe_policy(file, folder, config or {}) | {"notes": notes}
     onnx.helper.set_model_props(model, {"step": str(file.step), "relive": json.dumps(description, allow_nan=False)})
     with atomic_output(path) as partial, reporting_write_errors(path):
@@ -92,6 +94,14 @@ def _policy_and_run(run: object, which: str | int) -> tuple[PolicyFile, RunFolde
             'Export the Result or the run\'s folder instead, with which="last" for the latest saved weights.'
         )
     return run._file, None
+
+
+def _table_notes(table: Table | None) -> Iterator[str]:
+    if table and table.recodes_inputs:
+        yield (
+            'Each input is a column of the log. Spell labels as the log does, and give a blank as "" or NaN. A label '
+            "that the log never had counts as blank if the log had blanks there, and else as the commonest."
+        )
 
 
 def _notes(obs_spec: ObservationSpec, config: Given | None) -> Iterator[str]:
@@ -136,4 +146,5 @@ def _notes(obs_spec: ObservationSpec, config: Given | None) -> Iterator[str]:
 def _describe_port(port: onnx.ValueInfoProto) -> dict[str, Any]:
     tensor = port.type.tensor_type
     shape = [dim.dim_param or dim.dim_value for dim in tensor.shape.dim]
-    return {"name": port.name, "dtype": str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)), "shape": shape}
+    dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).replace("object", "string")
+    return {"name": port.name, "dtype": dtype, "shape": shape}

@@ -13,13 +13,14 @@ from relive.agents.offline.settings import IQL
 from relive.builder.baselines import training_baselines
 from relive.builder.config import Config, Given, read_config
 from relive.builder.layers import layered
+from relive.builder.warm_start import source_policy
 from relive.core import import_paths
 from relive.core.errors import ReliveError, as_option, as_setting
 from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State
 from relive.data.dataset import Dataset
-from relive.data.load import data_name, read_data, reporting_dataset_errors, resolve_minari_id
-from relive.data.match_spaces import convert_to_spaces, infer_spaces
+from relive.data.describe import describe_dataset
+from relive.data.load import load_dataset, resolve_minari_id
 from relive.envs.checker.independence import copies_share_state
 from relive.envs.factory import EnvSource
 from relive.envs.goals import has_goals
@@ -117,7 +118,7 @@ class Environments:
             config = _with_atari_defaults(config, self.notices) if settings.env is not None else config
             config = self._for_offline(config)
             self.training = self._open_training(config.run, config.agent.fresh)
-            spaces = self.training.spaces
+            spaces = self.training.spaces.named(config.run.naming())
         if settings.data is not None and saved is None:
             spaces = self._read_data(config, spaces)
             config = config.with_run(data=resolve_minari_id(settings.data))
@@ -125,7 +126,8 @@ class Environments:
             has_masks = config.agent.action_masks or (self.dataset and self.dataset.mask is not None)
             self.training = spaces_only_env(spaces or read_spaces((saved or {})["spaces"]), bool(has_masks))
             config = _without_environment(self._for_offline(config))
-        spaces = self.training.spaces = self.training.spaces.named(config.run.naming())
+        naming = dataclasses.replace(config.run.naming(), table=self.training.spaces.naming.table)
+        spaces = self.training.spaces = self.training.spaces.named(naming)
         self.config = config.for_actions(not spaces.actions.is_discrete, self.is_offline)
         self.config.agent.check_actions(spaces)
         settings = config.run
@@ -220,20 +222,14 @@ class Environments:
         )
 
     def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
-        data = config.run.data
-        dataset = read_data(data, config.run.data_columns)
-        with reporting_dataset_errors(data):
-            if spaces is None and dataset.spaces is None:
-                spaces = infer_spaces(dataset, wants_continuous=not config.unsettled and isinstance(config.agent, IQL))
-                dataset.notes.append(
-                    f"With no environment to go by, observations are taken as {spaces.observation_space} and actions "
-                    f"as {spaces.action_space}."
-                )
-            spaces = spaces or dataset.spaces
-            assert spaces is not None
-            self.dataset = dataset = convert_to_spaces(dataset, spaces)
-        self.notices.append(" ".join([f"Read {data_name(data)}: {dataset.summary()}.", *dataset.notes]))
-        return spaces
+        run = config.run
+        if spaces is None and run.warm_start is not None and (source := source_policy(run)).table:
+            spaces = source.spaces()  # so that labels keep their codes
+        wants_continuous = not config.unsettled and isinstance(config.agent, IQL)
+        self.dataset = load_dataset(run.data, run.data_columns, spaces, wants_continuous)
+        self.notices.append(describe_dataset(run.data, self.dataset))
+        assert self.dataset.spaces
+        return self.dataset.spaces
 
     def _for_offline(self, config: Config) -> Config:
         if not self.is_offline:

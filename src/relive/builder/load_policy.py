@@ -9,7 +9,7 @@ from relive.builder.layers import layered
 from relive.core.errors import ReliveError, as_command
 from relive.core.files import DamagedFile
 from relive.core.run_dir import RunFolder, as_path
-from relive.envs.spaces import Spaces, action_space_of, space_of
+from relive.envs.spaces import Spaces
 from relive.policy.file import PolicyFile
 from relive.policy.file_kinds import read_policy
 from relive.policy.policy import Policy, policy_from_graph
@@ -62,8 +62,7 @@ def load(
             "This policy's network could not be saved as a graph, and loading never imports code. "
             "Pass it again, as in training: relive.load(run, network=...) or relive.load(run, encoder=...)."
         )
-    spaces = Spaces(space_of(file.obs_spec.given), action_space_of(file.actions))
-    return rebuild_policy(file, folder, spaces, code, trust_config=False)
+    return rebuild_policy(file, folder, file.spaces(), code, trust_config=False)
 
 
 def rebuild_policy(

@@ -12,6 +12,7 @@ def add_commands(commands: Any) -> None:
     """Adds the command and its flags to the parser."""
     parser = commands.add_parser("check", help="play an environment briefly, and list what would hurt learning")
     parser.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
+    parser.add_argument("--data", metavar="LOG", help="show how this log is understood, without training")
     parser.add_argument("--seed", metavar="N", help="chooses the episodes and actions (default: 0)")
     parser.add_argument("--config", metavar="FILE.toml", help="a training's settings, which may name the environment")
     add_set_flag(parser, "change the environment, as in --set env_kwargs.year=2023")

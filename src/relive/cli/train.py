@@ -49,7 +49,9 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     _add_limits(parser, "the run's length")
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same run (default: 0)")
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: the next free one in runs/)")
-    parser.add_argument("--data", metavar="PATH", help="an offline dataset: Minari, HDF5, NPZ or CSV")
+    parser.add_argument(
+        "--data", metavar="PATH", help="a log of past decisions: CSV, Excel, Parquet, HDF5, NPZ or Minari"
+    )
     add_baseline_flag(parser, "what the policy must beat (default: random)")
     add_limit_flag(parser)
     parser.add_argument("--config", metavar="FILE.toml", help="a file of settings, which flags override")

@@ -2,12 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from relive.core.errors import ReliveError
 from relive.core.types import FIRST, Array, Arrays
 from relive.envs.spaces import Spaces
+from relive.envs.table import TableColumn
+
+
+class Tails(NamedTuple):
+    """Last steps with no observation after them. Nothing can be learned from one, but its reward is in the return."""
+
+    rows: Array  # the last row of each one's episode
+    rewards: Array
 
 
 @dataclass
@@ -26,6 +35,13 @@ class Dataset:
     spaces: Spaces | None = None  # if the file declares them
     notes: list[str] = field(default_factory=list)  # sentences on what was dropped, ignored or assumed
     extras: Arrays = field(default_factory=dict)  # extra replay columns by name, aligned with `action`
+    probability: Array | None = None  # of each action when it was taken, or NaN
+    tails: Tails = Tails(np.zeros(0, np.int64), np.zeros(0))
+    # Where each element comes from a column of its own, those columns, in the order of the flattened parts.
+    # A label is then its code, and an empty cell is NaN, until the dataset is converted to its spaces.
+    inputs: tuple[TableColumn, ...] = ()
+    actions: tuple[TableColumn, ...] = ()
+    reading: list[str] = field(default_factory=list)  # a line on how each role's columns were understood
 
     @property
     def rows(self) -> int:
@@ -41,7 +57,7 @@ class Dataset:
     def summary(self) -> str:
         """Returns a phrase with the numbers of steps and episodes, and the mean return."""
         steps = int(self.is_step.sum())
-        mean = self.reward.sum(dtype=float) / (self.rows - steps)
+        mean = (self.reward.sum(dtype=float) + self.tails.rewards.sum()) / (self.rows - steps)
         episodes = count_noun(self.rows - steps, "episode")
         return f"{count_noun(steps, 'step')} in {episodes}, with a mean return of {mean:.4g}"
 

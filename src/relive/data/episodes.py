@@ -1,5 +1,6 @@
 """Turns a table with one step in each row into a Dataset of episodes."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -9,8 +10,9 @@ import numpy as np
 
 from relive.core.errors import ReliveError
 from relive.core.types import FIRST, TERMINATED, TRUNCATED, Array, Arrays
-from relive.data.columns import ID_ROLES, Column, Roles, normalize_name, quote_names
-from relive.data.dataset import Dataset, count_noun
+from relive.data.columns import ID_ROLES, Column, Roles, quote_names
+from relive.data.dataset import Dataset, Tails, count_noun
+from relive.envs.table import TableColumn, normalize_name
 
 _FLAGS = ("terminated", "truncated", "done", "start")
 
@@ -23,6 +25,9 @@ class StepColumns:
     roles: Roles
     names: list[str]  # of all its columns
     place: Callable[[int], str]  # describes a row as the user would look it up, for messages
+    labels: dict[str, tuple[str, ...]]  # of the columns that hold codes
+    notes: list[str]
+    is_timed: bool = False  # whether the step is a time, and not a count
 
     def __len__(self) -> int:
         return len(self.columns[self.roles["reward"][0].name])
@@ -41,10 +46,50 @@ class StepColumns:
         empty: Array = np.logical_and.reduce([np.isnan(one).reshape(len(one), -1).all(1) for one in columns])
         return empty
 
-    def parts(self, role: str, is_needed: Array | bool = True) -> Arrays:
+    def check_lengths(self) -> None:
+        """Raises unless there are rows, and as many in every column."""
+        if not len(self):
+            raise ReliveError("it has no rows.")
+        for name, values in self.columns.items():
+            if len(values) != len(self):
+                raise ReliveError(
+                    f"{name!r} has {count_noun(len(values), 'row')}, but {self.roles['reward'][0].name!r} has "
+                    f"{len(self):,}. Give each one row for each step, with last observations as next_observations."
+                )
+
+    def ends_every_step(self) -> bool:
+        """Returns whether a column says that each row is an episode."""
+        return any((self.columns[self.roles[role][0].name] == 1).all() for role in _FLAGS if role in self.roles)
+
+    def groups(self) -> Array:
+        """Returns, for each row, the first row that has its episode and its stream."""
+        count = len(self)
+        group = np.zeros(count, np.int64)
+        for name in (self.roles[role][0].name for role in ID_ROLES if role in self.roles):
+            ids = self.columns[name].reshape(count, -1)[:, 0]
+            self.refuse(ids != ids, name, "is empty. Fill it in each row")
+            pairs = group * count + np.unique(ids, return_inverse=True)[1]
+            _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
+            group = firsts[numbers]
+        return group
+
+    def elements(self, role: str) -> tuple[TableColumn, ...]:
+        """Returns a role's columns in the order of its flattened parts; none if any holds several numbers in a row."""
+        columns = self.roles[role]
+        if any(self.columns[one.name].ndim > 1 for one in columns):
+            if texts := [one.name for one in columns if one.name in self.labels]:
+                raise ReliveError(
+                    f"{texts[0]!r} holds text, beside columns that hold lists. Give each number a column."
+                )
+            return ()
+        places = dataclasses.replace(self, columns={one.name: np.array([i]) for i, one in enumerate(columns)})
+        names = (columns[i].name for part in places.parts(role).values() for i in part.ravel())
+        return tuple(TableColumn(name, self.labels.get(name, ())) for name in names)
+
+    def parts(self, role: str, is_needed: Array | bool = True, keeps_blanks: bool = False) -> Arrays:
         """Returns a role's arrays, [rows, ...], by part of its Dict or Tuple.
 
-        A missing number raises in rows where `is_needed`, and becomes 0 in the others.
+        A missing number raises in rows where `is_needed`, and becomes 0 in the others, unless it `keeps_blanks`.
         """
         by_part: dict[str, list[tuple[Column, Array]]] = {}
         for column in self.roles[role]:
@@ -52,6 +97,7 @@ class StepColumns:
             if values.dtype.kind not in "biuf":
                 raise ReliveError(f"column {column.name!r} holds {values.dtype} values, not numbers.")
             if values.dtype.kind == "f" and not (is_finite := np.isfinite(values)).all():
+                is_finite |= keeps_blanks & np.isnan(values)
                 is_bad = np.asarray(~is_finite.reshape(len(values), -1).all(1) & is_needed)
                 self.refuse(is_bad, column.name, "is empty, NaN or infinite. Put in a number, or remove the row")
                 values = np.where(is_finite, values, 0)
@@ -88,10 +134,9 @@ def _join_elements(columns: list[tuple[Column, Array]]) -> Array:
 
 def dataset_from_table(table: StepColumns) -> Dataset:
     """Returns the table's steps linked into episodes, with notes on what was dropped or assumed."""
-    _check_lengths(table)
     count = len(table)
     roles = table.roles
-    notes = list[str]()
+    notes = list(table.notes)
     is_step = ~table.is_empty("action", "reward")  # any other row holds only an episode's last observation
     terminated, truncated, done, starts = (table.flag(role, is_step) for role in _FLAGS)
     order, successor = _row_order(table, starts)
@@ -111,22 +156,35 @@ def dataset_from_table(table: StepColumns) -> Dataset:
                 "truncated, or values will be learned too low there."
             )
     ended = terminated | truncated | done
-    if not roles.keys() & {*_FLAGS, "episode"}:
+    successor[ended & is_step[successor]] = -1
+    rewards = table.single("reward", is_step).astype(float)
+    is_last = is_step & (successor < 0)
+    has_ids = bool(roles.keys() & set(ID_ROLES))
+    if has_ids and not roles.keys() & {*_FLAGS, "next_observation"} and _is_final(rewards, is_step, is_last):
+        terminated = ended = is_last
+        notes.append("The rewards come with each episode's last row, so that counts as its termination.")
+    elif not roles.keys() & {*_FLAGS, "episode"}:
         notes.append("No column marks the ends of episodes, so none counts as terminated.")
 
-    successor[ended & is_step[successor]] = -1
-    observation = table.parts("observation")
+    inputs = table.elements("observation")
+    observation = table.parts("observation", keeps_blanks=bool(inputs))
     masks = _mask(table, "mask", is_step)
     # Where each step's next observation is: in another row, in its own, or nowhere.
     source = np.where(successor < 0, np.arange(count), successor)
     has_own = np.zeros(count, bool)
     next_observation = {part: values[source] for part, values in observation.items()}
     if "next_observation" in roles:
+        pairs = zip(roles["observation"], roles["next_observation"], strict=False)
+        if odd := [pair for pair in pairs if table.labels.get(pair[0].name) != table.labels.get(pair[1].name)]:
+            raise ReliveError(f"of {quote_names(one.name for one in odd[0])}, only one holds text. Write both alike.")
         has_own = ~table.is_empty("next_observation")
         for part, values in _match_next_observation(
-            table.parts("next_observation", has_own), observation, table
+            table.parts("next_observation", has_own, keeps_blanks=bool(inputs)), observation, table
         ).items():
-            successor[has_own & (values != next_observation[part]).reshape(count, -1).any(1)] = -1
+            differs = (values != next_observation[part]) & (
+                (values == values) | (next_observation[part] == next_observation[part])
+            )
+            successor[has_own & differs.reshape(count, -1).any(1)] = -1
             next_observation[part] = np.where(
                 has_own.reshape(-1, *[1] * (values.ndim - 1)), values, next_observation[part]
             )
@@ -161,48 +219,68 @@ def dataset_from_table(table: StepColumns) -> Dataset:
     used = {column.name for columns in roles.values() for column in columns}
     if unused := [name for name in table.names if name not in used and name.strip()]:
         notes.append(f"Not used: {quote_names(unused)}.")
+    after = successor[origin]
+    is_tail = ~is_first & (after >= 0) & is_step[after] & ~is_kept[after]
     return Dataset(
         observation={part: rows(values, next_observation[part]) for part, values in observation.items()},
         action={part: values[origin] for part, values in table.parts("action", is_step).items()},
-        reward=rows(np.zeros(count), table.single("reward", is_step).astype(float)),
+        reward=rows(np.zeros(count), rewards),
         flags=flags,
         mask=masks,
         place=lambda row: table.place(int(origin[row])),
         notes=notes,
+        probability=_probabilities(table)[origin] if "probability" in roles else None,
+        tails=Tails(np.flatnonzero(is_tail), rewards[after[is_tail]]),
+        inputs=inputs,
+        actions=table.elements("action"),
+        reading=_reading(table, order),
     )
 
 
-def _check_lengths(table: StepColumns) -> None:
-    if not len(table):
-        raise ReliveError("it has no rows.")
-    for name, values in table.columns.items():
-        if len(values) != len(table):
-            raise ReliveError(
-                f"{name!r} has {count_noun(len(values), 'row')}, but {table.roles['reward'][0].name!r} has "
-                f"{len(table):,}. Give each one row for each step, with last observations as next_observations."
-            )
+def _is_final(rewards: Array, is_step: Array, is_last: Array) -> bool:
+    """Returns whether the last rows are most of the rows, or hold most of the reward, as an outcome's row does."""
+    sizes = np.abs(rewards)
+    return bool(is_last.sum() > 0.9 * is_step.sum() or sizes[is_last].sum() > 0.9 * sizes[is_step].sum() > 0)
+
+
+def _probabilities(table: StepColumns) -> Array:
+    (values,) = table.parts("probability", keeps_blanks=True).values()
+    name = table.roles["probability"][0].name
+    if values.size != len(values):  # one for each action, which says less than that of the action taken
+        return np.full(len(values), math.nan)
+    values = values.reshape(-1).astype(float)
+    table.refuse((values <= 0) & (table.columns[name].reshape(-1) < 0), name, "is a negative probability")
+    return np.where(values > 0, values, math.nan)
+
+
+def _reading(table: StepColumns, order: Array) -> list[str]:
+    """Returns a line on each role's columns, but for the observation's and the action's, which the spaces complete."""
+    lines = []
+    for role, columns in table.roles.items():
+        line = f"{role.replace('_', ' ')}: {quote_names((one.name for one in columns), 6)}"
+        if role == "step":
+            is_sorted = len(order) > 1 and bool((np.diff(order) < 0).mean() > 0.5)
+            line += f", as {'times' if table.is_timed else 'numbers'}{'; the rows are put in that order' * is_sorted}"
+        lines += [line] if role not in ("observation", "action") else []
+    return lines
 
 
 def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
     """Returns the row indices sorted by episode and step, and each row's successor in its episode, or -1."""
     count = len(table)
-    episode = np.zeros(count, int)
-    step = np.arange(count)
-    for name in (table.roles[role][0].name for role in ID_ROLES if role in table.roles):
-        names = table.columns[name].reshape(count, -1)[:, 0]
-        table.refuse(names != names, name, "is empty. Fill it in each row")
-        pairs = episode * count + np.unique(names, return_inverse=True)[1]
-        _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
-        episode = firsts[numbers]
-    if "step" in table.roles:
-        step = table.single("step").astype(float)
-    # Steps repeat where episodes have no numbers, or the same one twice, and then only the file's order tells.
-    order = np.lexsort((step, episode))
-    if ((np.diff(episode[order]) == 0) & (np.diff(step[order]) == 0)).any():
-        order = np.argsort(episode, kind="stable")
+    episode = table.groups()
+    step = table.single("step").astype(float) if "step" in table.roles else np.arange(count)
+    order = np.argsort(episode, kind="stable")
+    strides = np.diff(step[order])[np.diff(episode[order]) == 0]
+    if (strides < 0).any():
+        places = np.arange(count) * (-1 if table.is_timed and (strides <= 0).all() else 1)  # newest first, ties too
+        by_step = np.lexsort((places, step, episode))
+        # Counts repeat where episodes have no numbers, or the same one twice, and then only the file's order tells.
+        if table.is_timed or not ((np.diff(episode[by_step]) == 0) & (np.diff(step[by_step]) == 0)).any():
+            order = by_step
     strides = np.diff(step[order])
     is_same = np.diff(episode[order]) == 0
-    if "next_observation" not in table.roles and "step" in table.roles:
+    if "next_observation" not in table.roles and "step" in table.roles and not table.is_timed:
         is_twice = np.zeros(count, bool)
         is_twice[order[1:]] = is_same & (strides == 0) & (step[order[1:]] > step.min())
         fault = "repeats the row before, as if several episodes were mixed. Name their column as data_columns.stream"
@@ -210,7 +288,12 @@ def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
     is_next = is_same & ~starts[order[1:]]
     if "step" in table.roles:
         forward = strides[is_same & (strides > 0)]
-        is_next &= (strides > 0) & (strides < 1.5 * (np.median(forward) if len(forward) else math.inf))
+        usual = np.median(forward) if len(forward) else math.inf
+        # Where events come at irregular times, a long wait is no missing row.
+        is_regular = (usual == 1 and not table.is_timed) or (np.abs(forward - usual) < 0.12 * usual).sum() >= 0.9 * len(
+            forward
+        )
+        is_next &= ((strides > 0) | table.is_timed) & ((strides < 1.5 * usual) | (not is_regular))
     successor = np.full(count, -1)
     successor[order[:-1][is_next]] = order[1:][is_next]
     return order, successor

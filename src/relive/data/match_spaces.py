@@ -1,57 +1,18 @@
-"""Converts an offline dataset to an environment's spaces, or infers spaces from the dataset."""
+"""Converts an offline dataset to an environment's or a policy's spaces."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from gymnasium import spaces as gym_spaces
 
 from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK_KEY
-from relive.core.types import Array, Arrays, Field
-from relive.data.columns import normalize_name, quote_names
+from relive.core.types import Array, Field
 from relive.data.dataset import Dataset, count_noun
+from relive.data.recode import flatten, through_table, without_labels
 from relive.envs.actions.masks import legal_actions
 from relive.envs.observations.sets import refuse_sets
 from relive.envs.spaces import Spaces
-
-MOST_CHOICES = 256  # whole-numbered actions with a wider range are taken as continuous
-_FLOAT32_EXACT = 2**20
-
-
-def infer_spaces(dataset: Dataset, wants_continuous: bool) -> Spaces:
-    """Returns spaces inferred from the data.
-
-    Actions are discrete if they are integers with at most MOST_CHOICES combinations, unless `wants_continuous`.
-    """
-
-    def box(values: Array) -> Any:
-        shape = values.shape[1:]
-        if values.dtype in (np.uint8, bool):
-            return gym_spaces.Box(0, 1 if values.dtype == bool else 255, shape, dtype=values.dtype)
-        needs_float64 = values.dtype != np.float32 and np.abs(values).max() > _FLOAT32_EXACT
-        return gym_spaces.Box(-np.inf, np.inf, shape or (1,), dtype=np.float64 if needs_float64 else np.float32)
-
-    parts = dataset.observation
-    is_plain = len(parts) == 1 and "" in parts
-    if is_plain or all(values[0].size == 1 or not part for part, values in parts.items()):
-        observation_space = box(parts[""] if is_plain else _flatten(parts))
-    else:
-        observation_space = gym_spaces.Dict([(part, box(values)) for part, values in parts.items()])
-
-    actions = _flatten(dataset.action)[dataset.is_step].astype(float)
-    low = actions.min(0)
-    high = actions.max(0)
-    starts = low if dataset.mask is None else np.minimum(low, 0)
-    counts = high - starts + 1
-    if wants_continuous or (actions != actions.round()).any() or math.prod(counts.tolist()) > MOST_CHOICES:
-        return Spaces(observation_space, gym_spaces.Box(low.astype(np.float32), high.astype(np.float32)))
-    if len(counts) > 1:
-        return Spaces(observation_space, gym_spaces.MultiDiscrete(counts.astype(int), start=starts.astype(int)))
-    count = max(int(counts[0]), 0 if dataset.mask is None else dataset.mask.shape[1])
-    return Spaces(observation_space, gym_spaces.Discrete(count, start=int(starts[0])))
 
 
 def convert_to_spaces(dataset: Dataset, spaces: Spaces) -> Dataset:
@@ -61,7 +22,8 @@ def convert_to_spaces(dataset: Dataset, spaces: Spaces) -> Dataset:
     """
     refuse_sets(spaces.fields, "A dataset")
     dataset = dataclasses.replace(dataset, notes=list(dataset.notes))
-    observation = _by_field(dataset.observation, spaces.fields, "observation")
+    dataset = through_table(dataset, spaces.naming.table) if spaces.naming.table else dataset
+    observation = without_labels(dataset, "observation", spaces.fields)
     observation = {
         one.name: _cast_checked(dataset, observation[one.name], one, what="observation") for one in spaces.fields
     }
@@ -71,40 +33,16 @@ def convert_to_spaces(dataset: Dataset, spaces: Spaces) -> Dataset:
     observed = [observation[field.name] for field in spaces.fields if field.path[:1] == (MASK_KEY,)]
     mask = dataset.mask
     if observed and spaces.actions.discrete:
-        mask = (observed[0] if len(observed) == 1 else _flatten(dict(enumerate(observed)))) != 0
+        mask = (observed[0] if len(observed) == 1 else flatten(dict(enumerate(observed)))) != 0
     discrete = spaces.actions.discrete
     if discrete and (unseen := discrete.count - len(np.unique(discrete.mask_indices(action[dataset.is_step])))):
         what = "actions" if spaces.actions.is_index else "choices of the action's discrete parts"
         dataset.notes.append(f"It never shows {unseen:,} of the {discrete.count:,} {what}.")
     if mask is not None:
         mask = _usable_mask(dataset, mask, action, spaces=spaces, is_observed=bool(observed))
-    return dataclasses.replace(dataset, observation=observation, action={"": action}, mask=mask, spaces=spaces)
-
-
-def _flatten(parts: Mapping[Any, Array]) -> Array:
-    return np.concatenate([values.reshape(len(values), -1) for values in parts.values()], axis=1)
-
-
-def _by_field(parts: Arrays, fields: tuple[Field, ...], what: str) -> Arrays:
-    """Returns the parts keyed by field: matched by name, or else in order if either side is one plain array."""
-    named = {normalize_name(part): values for part, values in parts.items()}
-    if named.keys() == {normalize_name(field.name) for field in fields} or len(parts) == len(fields) == 1:
-        chosen = [named.get(normalize_name(field.name), next(iter(named.values()))) for field in fields]
-    elif "" in parts or not fields[0].path:
-        chosen = np.split(_flatten(parts), np.cumsum([field.size for field in fields])[:-1], axis=1)
-    else:
-        raise ReliveError(
-            f"its {what} has the parts {quote_names(parts)}, but the environment's has "
-            f"{quote_names(field.name for field in fields)}. Use the same names."
-        )
-    for field, values in zip(fields, chosen, strict=True):
-        shape = values.shape[1:]
-        is_same = [n for n in shape if n > 1] == [n for n in field.shape if n > 1] or shape == (field.size,)
-        if not is_same:
-            ours = f"{sum(one[0].size for one in parts.values()):,} numbers" if len(shape) < 2 else f"shape {shape}"
-            theirs = ", ".join(f"{one.name} has shape {one.shape}" for one in fields)
-            raise ReliveError(f"its {what} has {ours}, but the environment's {theirs}. Use data from that environment.")
-    return {field.name: values.reshape(len(values), *field.shape) for field, values in zip(fields, chosen, strict=True)}
+    return dataclasses.replace(
+        dataset, observation=observation, action={"": action}, mask=mask, spaces=spaces, inputs=(), actions=()
+    )
 
 
 def _cast_checked(dataset: Dataset, values: Array, field: Field, what: str, is_needed: Array | bool = True) -> Array:
@@ -134,13 +72,13 @@ def _cast_checked(dataset: Dataset, values: Array, field: Field, what: str, is_n
 def _stored_actions(dataset: Dataset, spaces: Spaces) -> Array:
     actions = spaces.actions
     is_step = dataset.is_step
-    parts = _by_field(dataset.action, actions.fields, "action")
+    parts = without_labels(dataset, "action", actions.fields)
     for field in actions.discrete.fields if actions.discrete else ():
         choices = _cast_checked(dataset, parts[field.name], field, what="action", is_needed=is_step)
         choices = choices.reshape(dataset.rows, -1)
         parts[field.name] = np.where(is_step[:, None], choices, field.starts or 0)
     if actions.continuous:
-        flat = _flatten(parts).astype(float)
+        flat = flatten(parts).astype(float)
         dataset.refuse(~np.isfinite(flat), flat, what="action", fault="is NaN or infinite")
         if outside := int((np.abs(actions.continuous.rescale(parts)[is_step]) > 1.001).any(1).sum()):
             dataset.notes.append(f"Clipped {count_noun(outside, 'action')} to the bounds of {spaces.action_space}.")

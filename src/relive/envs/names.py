@@ -10,6 +10,7 @@ import numpy as np
 
 from relive.core.errors import ReliveError, suggestion
 from relive.core.types import Field
+from relive.envs.table import Table
 from relive.settings.convert import Mismatch, convert, flattened
 
 Names = tuple[str, ...] | dict[str, Any]  # for all the elements in order, or by part or element
@@ -56,9 +57,10 @@ class Naming:
     observation_labels: Names = ()
     action_names: Names = ()
     action_labels: Names = ()
+    table: Table | None = None  # the columns of the log that the spaces were inferred from, which name what is left
 
     @classmethod
-    def of(cls, observation: tuple[Field, ...], action: tuple[Field, ...]) -> "Naming":
+    def of(cls, observation: tuple[Field, ...], action: tuple[Field, ...], table: Table | None = None) -> "Naming":
         """Returns the naming that these fields have."""
         tables: dict[str, Any] = {}
         for side, fields in (("observation", observation), ("action", action)):
@@ -69,18 +71,21 @@ class Naming:
                 for place, labels in zip(indexed_names(whole_name(side, one), one.shape), one.labels, strict=False)
                 if one.labels and labels
             }
-        return cls(**tables)
+        return cls(**tables, table=table)
 
     def applied(self, side: str, fields: tuple[Field, ...]) -> tuple[Field, ...]:
         """Returns the fields of one side with their names and labels."""
         names, labels = getattr(self, f"{side}_names"), getattr(self, f"{side}_labels")
+        if self.table and (columns := self.table.names(side)):
+            fields = _named(side, fields, columns)
+            fields = _labelled(side, fields, known) if (known := self.table.labels(side)) else fields
         fields = _named(side, fields, names) if names else fields
         return _labelled(side, fields, labels) if labels else fields
 
 
 def _named(side: str, fields: tuple[Field, ...], given: Names) -> tuple[Field, ...]:
     setting = f"{side}_names"
-    names = {one: indexed_names(whole_name(side, one), one.shape) for one in fields if not one.items}
+    names = {one: element_names(side, one) for one in fields if not one.items}
     if isinstance(given, Mapping):
         targets = _targets(side, fields)
         groups = [(_find(setting, key, targets), key, value) for key, value in flattened(given).items()]

@@ -8,7 +8,9 @@ import numpy as np
 from relive.core.observation_spec import MASK_KEY
 from relive.core.types import Field, State, describe_field, read_field
 from relive.envs.actions.spec import ActionSpec
+from relive.envs.names import Naming
 from relive.envs.spaces import Spaces, action_space_of, example_observation, space_of
+from relive.envs.table import Table
 from relive.envs.vector import EnvBatch, SyncEnvBatch
 
 
@@ -27,7 +29,9 @@ class SpacesOnlyEnv(gym.Env[Any, Any]):
 
 def spaces_only_env(spaces: Spaces, gives_masks: bool = False) -> EnvBatch:
     """Returns an EnvBatch of one SpacesOnlyEnv. With `gives_masks`, its info has an action mask."""
-    return SyncEnvBatch([SpacesOnlyEnv(spaces, gives_masks)], is_ours=True)
+    env_batch = SyncEnvBatch([SpacesOnlyEnv(spaces, gives_masks)], is_ours=True)
+    env_batch.spaces = env_batch.spaces.named(spaces.naming)
+    return env_batch
 
 
 def describe_spaces(spaces: Spaces) -> State:
@@ -38,6 +42,7 @@ def describe_spaces(spaces: Spaces) -> State:
         "observation": list(map(describe_field, spaces.fields)),
         "bounds": [(name, box.low.min().item(), box.high.max().item()) for name, box in boxes.items()],
         "actions": spaces.actions.describe(),
+        "table": spaces.naming.table and spaces.naming.table.describe(),
     }
 
 
@@ -45,4 +50,5 @@ def read_spaces(state: State) -> Spaces:
     """Returns the spaces that `describe_spaces` described."""
     fields: tuple[Field, ...] = tuple(map(read_field, state["observation"]))
     bounds = {name: (low, high) for name, low, high in state["bounds"]}
-    return Spaces(space_of(fields, bounds), action_space_of(ActionSpec.read(state["actions"])))
+    naming = Naming(table=Table.read(state.get("table")))
+    return Spaces(space_of(fields, bounds), action_space_of(ActionSpec.read(state["actions"])), naming=naming)

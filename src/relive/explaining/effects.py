@@ -6,7 +6,7 @@ import numpy as np
 
 from relive.core.types import Array, Arrays
 from relive.explaining.columns import Column, Columns
-from relive.explaining.states import BatchPolicy
+from relive.policy.batch import BatchPolicy
 
 _FEW_VALUES = 30  # an input with no more has a point for each
 _GRID_POINTS = 13

@@ -14,7 +14,7 @@ from relive.core.types import Array, Arrays, Field
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.names import whole_name
 from relive.explaining.columns import Column, Columns
-from relive.explaining.states import count_of
+from relive.policy.batch import count_of
 from relive.policy.policy import Policy
 
 _WORK = 3e8  # bytes of inputs that pass through the network, which bounds the time

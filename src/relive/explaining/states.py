@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,7 +14,6 @@ from relive.policy.rollout import Player, Rule
 
 SAMPLE_SIZE = 4000
 _SAMPLE_BYTES = 2**26
-_BATCH_BYTES = 2**23
 
 T = TypeVar("T")
 Tap = Callable[[ActingStep, Array | None], Any]  # from a step's inputs and any legal actions to a stored action
@@ -105,28 +104,3 @@ class StateSample:
 
 def _stacked(rows: list[Arrays]) -> Arrays:
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-
-
-def count_of(states: Arrays) -> int:
-    """Returns the number of rows."""
-    return len(next(iter(states.values())))
-
-
-class BatchPolicy:
-    """Gives a policy's outputs for any number of states."""
-
-    def __init__(self, policy: Policy) -> None:
-        row_bytes = sum(field.nbytes for field in policy._signature.inputs)
-        self._rows = max(1, min(256, _BATCH_BYTES // row_bytes))
-        self._inputs, _, self._forward = policy._network(self._rows)
-
-    def __call__(self, states: Arrays) -> Arrays:
-        parts = list(self._parts(states))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-    def _parts(self, states: Arrays) -> Iterator[Arrays]:
-        for start in range(0, count_of(states), self._rows):
-            count = min(self._rows, count_of(states) - start)
-            for name, array in self._inputs.items():
-                array[:count] = states[name][start : start + count]
-            yield {name: array[:count].copy() for name, array in self._forward().items()}

@@ -22,9 +22,10 @@ from relive.explaining.figures import Estimate, Figures, Quantity, Tree, Verdict
 from relive.explaining.findings import reach
 from relive.explaining.importance import Importance, input_importance
 from relive.explaining.scenarios import novelty_of
-from relive.explaining.states import SAMPLE_SIZE, BatchPolicy, StateSample, Tap, tapped_player
+from relive.explaining.states import SAMPLE_SIZE, StateSample, Tap, tapped_player
 from relive.explaining.tree import TreeFitter
 from relive.explaining.visits import BadEpisodes, PlayerVisits, VisitLog
+from relive.policy.batch import BatchPolicy
 from relive.policy.rollout import play
 
 _USUAL_EPISODES, _FEWEST_EPISODES, _USUAL_STEPS = 100, 10, 50_000

@@ -15,8 +15,9 @@ from relive.core.errors import import_extra
 from relive.core.observation_spec import MASK
 from relive.core.types import Array, Arrays
 from relive.explaining.columns import Column, Columns
-from relive.explaining.states import BatchPolicy, Tap
+from relive.explaining.states import Tap
 from relive.policy.acting import ActingStep
+from relive.policy.batch import BatchPolicy
 
 _SIZES = (2, 3, 4, 6, 8, 12)  # leaves
 _TOLERATED_ERROR = 0.01  # of the actions' variance, beyond what the largest tree leaves

@@ -10,6 +10,9 @@ from relive.core.observation_spec import Image, ObservationSpec, image_axes
 from relive.core.types import MOST_ELEMENTS, Arrays, Field, State, check_fields, describe_field, read_field
 from relive.engine.validate_graph import check_stored_graph
 from relive.envs.actions.spec import ActionSpec
+from relive.envs.names import Naming
+from relive.envs.spaces import Spaces, action_space_of, space_of
+from relive.envs.table import Table
 from relive.exploration.base import ExplorationLevel
 from relive.policy.ranges import Ranges
 from relive.policy.signature import Signature
@@ -29,6 +32,12 @@ class PolicyFile:
     exploration: ExplorationLevel
     step: int
     ranges: Ranges | None = None  # unknown for a policy from before format 4
+    table: Table | None = None  # if it was trained on a log's columns
+
+    def spaces(self) -> Spaces:
+        """Returns the spaces that it acts in, with its names. An observation's bounds are not kept."""
+        naming = Naming.of(self.obs_spec.given, self.actions.fields, self.table)
+        return Spaces(space_of(self.obs_spec.given), action_space_of(self.actions), naming=naming)
 
     def save(self, path: Path) -> None:
         state = {
@@ -39,6 +48,7 @@ class PolicyFile:
             "weights": self.weights,
             "graph": np.frombuffer(self.graph, np.uint8),
             "step": self.step,
+            "table": self.table and self.table.describe(),
             "ranges": self.ranges and self.ranges.arrays,
         }
         save_state(path, "policy", state | self.exploration._asdict())
@@ -59,7 +69,8 @@ class PolicyFile:
                 check_stored_graph(graph, shapes)
             exploration = ExplorationLevel(*(float(state[name]) for name in ExplorationLevel._fields))
             ranges = Ranges.read(state.get("ranges"), obs_spec)
-            return cls(obs_spec, actions, signature, state["weights"], graph, exploration, state["step"], ranges)
+            table = Table.read(state.get("table"))
+            return cls(obs_spec, actions, signature, state["weights"], graph, exploration, state["step"], ranges, table)
         except MALFORMED as error:
             raise DamagedFile(f"{path} is not a valid policy: {str(error).rstrip('.')}.") from error
 

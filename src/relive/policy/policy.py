@@ -4,7 +4,7 @@ import functools
 import itertools
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,10 @@ from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.atari import is_raw_screen
 from relive.envs.spaces import Spaces, check_playable
+from relive.envs.table import Table
 from relive.exploration.base import GREEDY, ExplorationLevel, draw_by_value, perturbed
 from relive.policy.acting import ActingStep, PolicyState
+from relive.policy.batch import BatchPolicy, count_of
 from relive.policy.file import PolicyFile
 from relive.policy.ranges import Ranges, checked_ranges
 from relive.policy.rollout import Player, Rule
@@ -39,6 +41,7 @@ class Policy:
         exploration: ExplorationLevel = GREEDY,
         step: int = 0,
         ranges: Callable[[], Ranges | None] = lambda: None,
+        table: Table | None = None,
     ) -> None:
         self.step = step  # of training, when these weights were taken
         self._obs_spec = obs_spec
@@ -48,6 +51,8 @@ class Policy:
         self._signature = signature
         self._compile = compile
         self._ranges = ranges
+        self._table = table or Table.of_names(obs_spec.given)
+        self._batch: BatchPolicy | None = None
         inputs, self._outputs, forward = self._network(rows=1)
         self._stored = {field.name: field.zeros(1) for field in obs_spec.stored} if signature.state else inputs
         self._acting = ActingStep(obs_spec, inputs, forward)
@@ -64,6 +69,7 @@ class Policy:
     def act(self, observation: Any, *, explore: bool = False, mask: Any = None) -> Any:
         """Returns the greedy action, as the environment takes it. A policy with history remembers this step.
 
+        One that learned from a table takes a dict or a row by column name, and returns the action's own label.
         With `explore`, it departs from the best as often as training had come to. `mask` has one truth value for
         each action, in the order of `values`; only those marked are chosen.
         """
@@ -72,6 +78,44 @@ class Policy:
         select = functools.partial(self._select, legal, exploration, self._rng, explore)
         action, self._state = self._step(observation, legal, self._state, select)
         return action
+
+    def act_batch(self, observations: Any) -> Any:
+        """Returns the greedy action for each row of a data frame, a dict of columns or an array.
+
+        For a pandas frame it is a Series with the same index, or a frame if the action has several columns.
+        """
+        if self._obs_spec.remembers or self._obs_spec.masked:
+            raise ReliveError("act_batch cannot apply to a policy with a memory or masks. Call act for each row.")
+        states = self._stored_rows(observations)
+        actions = []
+        if count_of(states):
+            with self._lock:
+                self._batch = self._batch or BatchPolicy(self)
+                stored = self._batch(states)["action"]
+            distinct, places = np.unique(stored, axis=0, return_inverse=True)
+            decoded = [self._decode(one) for one in distinct]
+            actions = [decoded[place] for place in places.ravel().tolist()]
+        return _shaped_like(observations, actions, self._table)
+
+    def _stored_rows(self, observations: Any) -> Arrays:
+        fields = self._obs_spec.stored
+        if self._table and (columns := self._table.columns_of(observations, is_one=False)) is not None:
+            coded = self._table.coded(columns)
+            _warn_of_unknown(self._table.unknown(coded))
+            parts = self._table.parts(coded)
+            self._table.refuse_blanks(coded)
+            return {one.name: parts.get(one.name, parts.get("", coded)).reshape(-1, *one.shape) for one in fields}
+        if isinstance(observations, Mapping):
+            observations = [
+                dict(zip(observations, row, strict=True)) for row in zip(*observations.values(), strict=True)
+            ]
+        rows = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
+        states = {field.name: field.zeros(len(rows)) for field in fields}
+        with self._lock:
+            for index, row in enumerate(rows):
+                for name, values in self._store(self._observation(row), None).items():
+                    states[name][index] = values[0]
+        return states
 
     def values(self, observation: Any, *, mask: Any = None) -> Array:
         """Returns each action's Q-value, in the environment's reward units; -inf for one that is masked.
@@ -82,7 +126,8 @@ class Policy:
             raise ReliveError("This policy's actions are continuous, so it has no value for each. Use act.")
         legal = self._legal(observation, mask)
         with self._lock:
-            self._acting.step([self._store(observation, legal)], [self._state], lambda acting: [acting.forward()])
+            stored = self._store(self._observation(observation), legal)
+            self._acting.step([stored], [self._state], lambda acting: [acting.forward()])
             values: Array = self._outputs["values"][0].copy()
         return values if legal is None else np.where(legal, values, -np.inf)
 
@@ -94,9 +139,23 @@ class Policy:
     def out_of_range(self, observation: Any) -> list[str]:
         """Returns the names of the inputs that lie outside `ranges`. Where there are any, the action is a guess."""
         ranges = self._known_ranges()
+        observation, unknown = self._table.observation(observation) if self._table else (observation, [])
         with self._lock:
             (is_outside,) = ranges.outside(self._store(observation, None))
-        return list(itertools.compress(ranges.names, is_outside)) if is_outside.any() else []
+        outside = itertools.compress(ranges.names, is_outside) if is_outside.any() else ()
+        return list(dict.fromkeys([*unknown, *outside]))
+
+    def _observation(self, given: Any) -> Any:
+        """Returns a row of a table as an observation, and any other as it is."""
+        if not self._table:
+            return given
+        observation, unknown = self._table.observation(given)
+        _warn_of_unknown(unknown)
+        return observation
+
+    def _decode(self, stored: Any) -> Any:
+        action = self._actions.decode(stored)
+        return self._table.label(action) if self._table else action
 
     def _known_ranges(self) -> Ranges:
         return checked_ranges(self._ranges())
@@ -141,9 +200,10 @@ class Policy:
         self, observation: Any, legal: Array | None, state: PolicyState, select: Callable[[ActingStep], list[Any]]
     ) -> tuple[Any, PolicyState]:
         """Returns the action that `select` gives, as the environment takes it, and the next state."""
+        observation = self._observation(observation)
         with self._lock:
             (action,), (state,) = self._acting.step([self._store(observation, legal)], [state], select)
-        return self._actions.decode(action), state
+        return self._decode(action), state
 
     def _select(
         self,
@@ -206,7 +266,22 @@ class Policy:
         return legal
 
     def _check_fits(self, spaces: Spaces) -> None:
-        check_playable(spaces, self._obs_spec.given, self._actions)
+        table = self._table or Table((), ())
+        if table.recodes_actions and not spaces.action_space.contains(label := self._decode_first(spaces)):
+            raise ReliveError(
+                f"The policy's actions are its log's, such as {label!r}, and the environment's are "
+                f"{spaces.action_space}. Train it with that environment named, and action_labels in its order."
+            )
+        # A row in the table's order is checked as it is read.
+        fields = spaces.fields if table.recodes_inputs else self._obs_spec.given
+        check_playable(spaces, fields, spaces.actions if table.recodes_actions else self._actions)
+
+    def _decode_first(self, spaces: Spaces) -> Any:
+        assert self._table
+        label = self._table.label(self._actions.first())
+        return (
+            np.full(spaces.action_space.shape, label) if isinstance(label, int) and spaces.action_space.shape else label
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets it be copied, or sent to another process."""
@@ -225,6 +300,29 @@ class Policy:
         return f"<relive.Policy from step {self.step:,}: {inputs} inputs, {actions}>"
 
 
+def _warn_of_unknown(names: list[str]) -> None:
+    if names:
+        warnings.warn(
+            f"{names[0]} has a label that the log never had. It counts as blank if the log had blanks there, and else "
+            "as the commonest label. out_of_range names such inputs.",
+            stacklevel=2,
+        )
+
+
+def _shaped_like(observations: Any, actions: list[Any], table: Table | None) -> Any:
+    """Returns a batch's actions as an array, or by a pandas frame's index."""
+    if not (hasattr(observations, "iloc") and hasattr(observations, "index")):
+        return np.array(actions, object if actions and isinstance(actions[0], str | dict | tuple) else None)
+    import pandas as pd
+
+    names = [one.name for one in table.actions] if table else []
+    if actions and (isinstance(actions[0], dict) or np.size(actions[0]) > 1):
+        rows = actions if isinstance(actions[0], dict | tuple) else np.reshape(actions, (len(actions), -1))
+        return pd.DataFrame(rows, observations.index, names or None)
+    cells = [one.item() if isinstance(one, np.ndarray) else one for one in actions]
+    return pd.Series(cells, observations.index, name=names[0] if names else "action")
+
+
 def policy_from_graph(file: PolicyFile) -> Policy:
     """Returns the policy that acts through a file's ONNX graph."""
 
@@ -234,7 +332,14 @@ def policy_from_graph(file: PolicyFile) -> Policy:
         return bind(open_session(file.graph, batch=len(outputs["action"])), arrays, outputs)
 
     policy = Policy(
-        file.obs_spec, file.actions, file.signature, compile, file.exploration, file.step, lambda: file.ranges
+        file.obs_spec,
+        file.actions,
+        file.signature,
+        compile,
+        file.exploration,
+        file.step,
+        lambda: file.ranges,
+        file.table,
     )
     policy._file = file
     return policy

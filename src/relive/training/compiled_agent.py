@@ -100,7 +100,8 @@ class CompiledAgent:
     def live_policy(self, exploration: ExplorationLevel = GREEDY, step: int = 0) -> Policy:
         """Returns a policy that acts with the weights as they are at each call."""
         obs_spec, actions = self.spaces.obs_spec, self.spaces.actions
-        return Policy(obs_spec, actions, self.signature, self._compile_acting, exploration, step, lambda: self.ranges())
+        compile, table = self._compile_acting, self.spaces.naming.table
+        return Policy(obs_spec, actions, self.signature, compile, exploration, step, lambda: self.ranges(), table)
 
     def policy_with(self, file: PolicyFile) -> Policy:
         """Returns a policy for a file with no graph, by taking on its weights and acting with the user's code."""
@@ -169,7 +170,8 @@ class CompiledAgent:
     def policy_file(self, weights: Arrays, exploration: ExplorationLevel, step: int) -> PolicyFile:
         exploration = exploration._replace(epsilon=exploration.epsilon or self.agent.least_epsilon)
         obs_spec, actions = self.spaces.obs_spec, self.spaces.actions
-        return PolicyFile(obs_spec, actions, self.signature, weights, self.graph, exploration, step, self.ranges())
+        ranges, table = self.ranges(), self.spaces.naming.table
+        return PolicyFile(obs_spec, actions, self.signature, weights, self.graph, exploration, step, ranges, table)
 
     def state_dict(self) -> State:
         updaters = {str(i): updater.state_dict() for i, updater in enumerate(self.updaters)}

@@ -47,7 +47,7 @@ class _Environments(Settings):
     )
     data: File | None = setting(
         None,
-        "An offline dataset: a Minari dataset, or an HDF5, NPZ or CSV table. cql and iql learn from it alone "
+        "A log: a CSV, Excel, Parquet, HDF5 or NPZ table, or a Minari dataset. cql and iql learn from it alone "
         "(offline RL), and any other agent starts with it in its replay buffer.",
     )
     data_columns: dict[str, Any] = setting(

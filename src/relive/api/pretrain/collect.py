@@ -15,8 +15,9 @@ from relive.core.errors import ReliveError
 from relive.core.seeds import derive_seed
 from relive.core.types import Array
 from relive.data.dataset import Dataset
+from relive.data.infer_spaces import infer_spaces
 from relive.data.load import read_data, reporting_dataset_errors
-from relive.data.match_spaces import convert_to_spaces, infer_spaces
+from relive.data.match_spaces import convert_to_spaces
 from relive.data.minari_datasets import dataset_from_trajectories
 from relive.envs.actions.masks import Masks
 from relive.envs.spaces import Spaces
