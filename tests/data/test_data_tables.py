@@ -103,11 +103,8 @@ def test_npz_hdf5_and_a_dict_give_the_same_steps():
         ("0.25", "0.25 kW", ["row 3,", "'reward'", "'0.25 kW'", "not a number"]),
         ("0.25", "", ["row 3,", "'reward'", "empty"]),
         ("0.25", "NaN", ["row 3,", "'reward'", "NaN"]),
-        ("0.25", "(0.25)", ["row 3,", "'(0.25)'", "not a number"]),
         ("0.25", "[0.25]", ["row 2,", "other rows hold lists"]),
         ("0.25", "1_0", ["row 3,", "not a number"]),
-        ("0.25", '"1,234.5"', ["row 3,", "'reward'", "thousands"]),
-        ("0.25", '"1,234"', ["'1,234' in row 3, column 'reward'", "one decimal mark"]),
         ("0.25", "0,25", ["row 3 has 9 cells", "8 column names"]),
         ("9,1e-3,0,1", "9", ["row 4 has 5 cells"]),
         ("1e-3,0,1", "1e-3,0,2", ["row 4,", "'truncated'", "neither true nor false"]),
@@ -122,6 +119,17 @@ def test_npz_hdf5_and_a_dict_give_the_same_steps():
 def test_a_fault_is_named_with_its_row_column_and_cause(old, new, words):
     message = refusal(PLAIN.replace(old, new))
     assert [word for word in ["log.csv", *words] if word not in message] == [], message
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("(0.25)", -0.25), ('"1,234.5"', 1234.5), ('"1,234"', 1234), ('"(1,234.50)"', -1234.5), ("$ -", 0),
+        ('"($1,234,567.5)"', -1234567.5), ("12.5-", -12.5), ("25%", 0.25), ("１２．５", 12.5), ("1'234.5", 1234.5),
+    ],
+)  # fmt: skip
+def test_numbers_as_spreadsheets_show_them(cell, value):
+    assert transitions(read(PLAIN.replace("0.25", cell)))[1][2] == value
 
 
 def test_a_number_that_may_be_thousands_is_not_guessed():
@@ -163,7 +171,7 @@ def test_done_alone_counts_as_termination_and_says_so():
     logged = read("obs,action,reward,done,action_prob\n1,0,1,1,0.5\n")
     assert transitions(logged) == [([1], 0, 1, [1], TERMINATED)]
     assert "time limits" in logged.notes[0]
-    assert logged.notes[1] == "Not used: 'action_prob'."
+    assert logged.probability[logged.is_step].tolist() == [0.5]
 
 
 def test_elements_go_by_number_and_columns_can_be_named():

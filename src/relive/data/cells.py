@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +15,9 @@ from relive.core.errors import ReliveError, as_setting
 from relive.core.types import Array
 from relive.envs.table import TRUTH_WORDS, label_key
 
-_MISSING = ["", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", "?", "\\n", "<na>", "missing"]
+NULL_WORDS = ["na", "n/a", "#n/a", "n.a.", "nan", "null", "\\n", "<na>"]  # what programs write for an empty cell
+_MISSING = ["", *NULL_WORDS, "none", "-", "--", "–", "—", "?", "missing", "#div/0!", "#value!", "#ref!", "#num!"]
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # which may be thousands, or a decimal
 _OTHER = {".": ",", ",": "."}
 _SAMPLE = 2000
@@ -23,6 +26,7 @@ _SPACES = " \u00a0\u202f\u2009"
 _DRESSINGS = (
     ("\N{MINUS SIGN}", "-"),
     (rf"[{_SPACES}]*\p{{Sc}}[{_SPACES}]*|^'", ""),
+    (r"^-$", "0"),  # an accountant's "$ -"
     (r"^\((.*)\)$", r"-\1"),
     (r"^(\d.*)-$", r"-\1"),
     (rf"(\d)[{_SPACES}'’](\d{{3}})", r"\1\2"),
@@ -30,7 +34,8 @@ _DRESSINGS = (
     (r"^\+", ""),
 )
 _UNIT = rf"^(?P<number>[-+]?[\d.,]*\d)[{_SPACES}]*(?P<unit>[^\d\s.,][^\d]{{0,9}})$"
-_LIST = re.compile(r"\[.*\]|\(.*,(?!\d+\)$).*\)", re.DOTALL)
+# Brackets also mark a negative amount, as in (1,5), (1,234.50) and (12,50 €).
+_LIST = re.compile(r"\[.*\]|(?!\([^\d-]?\d{1,3}(,\d{3})+\.\d\d\)$)\(.*,(?!\d+\s?[^\d,.]?\)$).*\)", re.DOTALL)
 
 
 class Cells(NamedTuple):
@@ -69,7 +74,7 @@ class CellReader:
             return Cells(plain)
         coded = pc.dictionary_encode(texts)
         distinct, codes = coded.dictionary, np.asarray(coded.indices)
-        if any(_LIST.fullmatch(one) for one in distinct[:_SAMPLE].to_pylist()):
+        if _are_lists(distinct[:_SAMPLE].to_pylist(), may_be_labels):
             return Cells(self._lists(name, distinct.to_pylist(), codes)[codes])
         bare, factor = _undressed(distinct)
         fits = {mark: _as_floats(bare, mark) for mark in _OTHER if self._decimal in (None, mark)}
@@ -164,14 +169,30 @@ class CellReader:
         return np.array([row or [math.nan] * max(1, width) for row in rows])
 
 
+def _are_lists(cells: list[str], may_be_labels: bool) -> bool:
+    """Returns whether cells hold lists, and not a few labels or negative amounts in brackets."""
+    cells = [one for one in cells if one]
+    lists = [one for one in cells if _LIST.fullmatch(one)]
+    if any(one[0] == "[" for one in lists):
+        return not may_be_labels or any(re.search(r"(?i)\d|true|false", one) for one in lists)
+    return len(lists) == len(cells) > 0
+
+
+def _as_shown(label: str) -> str:
+    """Returns a label as its author sees it."""
+    if re.fullmatch(r"-?\d+e-\d+", label):  # a typed fraction, from `cell_text`
+        return repr(float(label))
+    # An apostrophe keeps a spreadsheet from running a label as a formula.
+    return unicodedata.normalize("NFC", re.sub(r"^'(?=[-+=@])", "", label))
+
+
 def read_labels(texts: Any, is_exact: bool = False) -> Cells:
     """Returns text as sorted labels and their codes. Spellings that differ in case or spaces are one, unless exact."""
     coded = pc.dictionary_encode(texts)
     codes = np.asarray(coded.indices)
     if is_exact:
         return Cells(np.where(np.asarray(pc.equal(texts, "")), math.nan, codes))
-    # An apostrophe keeps a spreadsheet from running a label as a formula.
-    distinct = [re.sub(r"^'(?=[-+=@])", "", one) for one in coded.dictionary.to_pylist()]
+    distinct = list(map(_as_shown, coded.dictionary.to_pylist()))
     spellings: dict[str, str] = {}
     for index in np.argsort(-np.bincount(codes), kind="stable"):  # the commonest spelling stands for all
         if distinct[index]:
@@ -183,6 +204,8 @@ def read_labels(texts: Any, is_exact: bool = False) -> Cells:
 
 def _undressed(texts: Any) -> tuple[Any, Array]:
     """Returns cells without currency, units and grouping spaces, or null if missing; and a factor for each."""
+    if pc.any(pc.match_substring_regex(texts, "[\uff01-\uff5e]")).as_py():
+        texts = pa.array([one.translate(_FULL_WIDTH) for one in texts.to_pylist()], texts.type)
     lower = pc.utf8_lower(texts)
     bare = pc.if_else(pc.is_in(lower, pa.array(_MISSING, lower.type)), None, lower)
     truths = pc.index_in(lower, pa.array(list(TRUTH_WORDS), lower.type))

@@ -31,7 +31,7 @@ _ARRAY_PATTERNS = {
     "action": ("actions?|acts?", "a"),
 }
 ROLES = (*_ARRAY_PATTERNS, *_SCALAR_PATTERNS)
-OPTIONS = ("categories", "decimal", "day_first", "sheet")  # what else data_columns may say
+OPTIONS = ("categories", "decimal", "day_first", "sheet", "encoding")  # what else data_columns may say
 REQUIRED_ROLES = ("observation", "action", "reward")
 ID_ROLES = ("episode", "stream")  # identifiers, whose values may be text
 # What a program logs about an observation or an action, under a name that begins as theirs do.

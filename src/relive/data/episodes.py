@@ -139,7 +139,7 @@ def dataset_from_table(table: StepColumns) -> Dataset:
     notes = list(table.notes)
     is_step = ~table.is_empty("action", "reward")  # any other row holds only an episode's last observation
     terminated, truncated, done, starts = (table.flag(role, is_step) for role in _FLAGS)
-    order, successor = _row_order(table, starts)
+    order, successor = _row_order(table, starts, terminated | truncated | done)
     if (
         "start" in roles
         and "next_observation" not in roles
@@ -265,7 +265,7 @@ def _reading(table: StepColumns, order: Array) -> list[str]:
     return lines
 
 
-def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
+def _row_order(table: StepColumns, starts: Array, ended: Array) -> tuple[Array, Array]:
     """Returns the row indices sorted by episode and step, and each row's successor in its episode, or -1."""
     count = len(table)
     episode = table.groups()
@@ -276,7 +276,12 @@ def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
         places = np.arange(count) * (-1 if table.is_timed and (strides <= 0).all() else 1)  # newest first, ties too
         by_step = np.lexsort((places, step, episode))
         # Counts repeat where episodes have no numbers, or the same one twice, and then only the file's order tells.
-        if table.is_timed or not ((np.diff(episode[by_step]) == 0) & (np.diff(step[by_step]) == 0)).any():
+        is_tied = (np.diff(episode[by_step]) == 0) & (np.diff(step[by_step]) == 0)
+        # Times do too, where each episode goes over the same days, or one machine's rows follow another's.
+        is_back = (np.diff(episode[order]) == 0) & (np.diff(step[order]) < 0)
+        is_marked = (ended[order[:-1]] | starts[order[1:]])[is_back].all() and not ended.all()
+        starts_again = is_marked or (is_back.mean() < 0.25 < is_tied.mean() and (strides > 0).any())
+        if not (starts_again if table.is_timed else is_tied.any()):
             order = by_step
     strides = np.diff(step[order])
     is_same = np.diff(episode[order]) == 0
@@ -293,7 +298,7 @@ def _row_order(table: StepColumns, starts: Array) -> tuple[Array, Array]:
         is_regular = (usual == 1 and not table.is_timed) or (np.abs(forward - usual) < 0.12 * usual).sum() >= 0.9 * len(
             forward
         )
-        is_next &= ((strides > 0) | table.is_timed) & ((strides < 1.5 * usual) | (not is_regular))
+        is_next &= (strides >= 0 if table.is_timed else strides > 0) & ((strides < 1.5 * usual) | (not is_regular))
     successor = np.full(count, -1)
     successor[order[:-1][is_next]] = order[1:][is_next]
     return order, successor

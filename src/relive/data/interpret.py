@@ -12,22 +12,24 @@ import pyarrow.compute as pc
 
 from relive.core.errors import ReliveError, as_setting
 from relive.core.types import Array
-from relive.data.cells import CellReader, Cells, read_labels
+from relive.data.cells import NULL_WORDS, CellReader, Cells, read_labels
 from relive.data.columns import ID_ROLES, Column, named_columns, quote_names
 from relive.data.episodes import StepColumns
 from relive.data.sheets import cell_text
 from relive.data.source import Source
-from relive.data.times import looks_like_times, read_times, seconds_of
+from relive.data.times import are_stamps, looks_like_times, read_stamps, read_times, seconds_of
 from relive.envs.table import TRUTH_WORDS, label_key, normalize_name
 from relive.settings.convert import Mismatch, convert
 
 MOST_LABELS = 1000
 _MOST_DRESSED_ACTIONS = 32  # such as "10 mg", which are labels while they are few
 _MAY_BE_LABELS = ("observation", "next_observation", "action")
+_ENDS = ("terminated", "truncated", "done")
 _TIME_NAME = re.compile(
     r"((event|log|decision|created|recorded|logged)_)?(date|time|date_?time|time_?stamp|at)(_utc)?"
     r"|when|ts|day|week|month|period|datum|zeit|fecha|дата|время"
 )
+_HAS_TIME_WORD = re.compile(r"(.+_)?(date|time|datetime|timestamp|day|at)(_(?!step).+)?")
 _ENTITIES = (
     "machine|customer|client|patient|visitor|account|device|unit|asset|vehicle|store|shop|site|product|sku|session"
 )
@@ -73,6 +75,11 @@ class Interpreter:
             notes=self._notes,
         )
         table.check_lengths()
+        if "step" in self._roles and not self._is_timed:
+            name = self._roles["step"][0].name
+            is_named = any(one.fullmatch(normalize_name(name)) for one in (_TIME_NAME, _HAS_TIME_WORD))
+            if is_named and are_stamps(table.columns[name]):
+                table.columns[name], self._is_timed = read_stamps(table.columns[name]), True
         time = self._guessed_time(table)
         stated = table.columns[self._roles["step"][0].name] if self._is_timed else None
         self._guess_stream(table, time[1] if time and (time[2] or _is_monotone(time[1])) else stated)
@@ -107,7 +114,7 @@ class Interpreter:
         is_text = isinstance(raw, pa.Array)
         is_time = looks_like_times(raw) if is_text else raw.dtype.kind in "Mm"
         if role in ID_ROLES:
-            return read_labels(raw, is_exact=True) if is_text else Cells(seconds_of(raw) if is_time else raw)
+            return Cells(self._ids(name, raw))
         if role == "step" and is_time:
             self._is_timed = True
             return Cells(self._times(name, raw))
@@ -123,6 +130,14 @@ class Interpreter:
         if role == "action" and _is_worded(raw):
             return read_labels(raw)
         return self._checked(name, self._reader.read(name, raw, may_be_labels=role in _MAY_BE_LABELS))
+
+    def _ids(self, name: str, raw: Any) -> Array:
+        """Returns a number for each identifier, with NaN for an empty one."""
+        if isinstance(raw, pa.Array):
+            return read_labels(raw, is_exact=True).values
+        column = self._source.columns[name]  # as floats, long ids would run together
+        codes = pd.factorize(column if isinstance(column, pd.Series) else raw.reshape(len(raw), -1)[:, 0])[0]
+        return np.where(codes < 0, np.nan, codes)
 
     def _checked(self, name: str, cells: Cells) -> Cells:
         if len(cells.labels) > MOST_LABELS:
@@ -163,17 +178,28 @@ class Interpreter:
             if isinstance(unused[name], pa.Array) and re.match(r"\d{1,2}:", unused[name][0].as_py())
         ]
         for name in [one for one in dates if one in named and one not in clocks][:1]:
-            times = self._times(name, unused[name])
-            if clocks and clocks[0] in named:  # the day and the time of day are in two columns
-                times = times + self._times(clocks[0], unused[clocks[0]]) % 86_400
-            return name, times, True
+            try:
+                times = self._times(name, unused[name])
+                if clocks and clocks[0] in named:  # the day and the time of day are in two columns
+                    times = times + self._times(clocks[0], unused[clocks[0]]) % 86_400
+            except ReliveError:
+                if "next_observation" in self._roles:
+                    return None
+                # If the rows are in order whether the day or the month comes first, the doubt does not matter.
+                readings = [read_times(name, unused[name], self._source.place, first) for first in (True, False)]
+                if all(_is_in_order(table, one) for one in readings):
+                    return name, readings[0], False
+                raise
+            can_do_without = "next_observation" in self._roles or _is_in_order(table, times)
+            return None if np.isnan(times).any() and can_do_without else (name, times, True)
         for name in [one for one in dates if one not in clocks] or named:
             with contextlib.suppress(ReliveError):
                 raw = unused[name]
                 if name in dates:
                     return name, self._times(name, raw), False
                 values = CellReader(str, "", ".").read(name, raw, False).values if isinstance(raw, pa.Array) else raw
-                return name, values.astype(float), False
+                is_stamp = are_stamps(values) and bool(re.search("date|stamp|when|datum", name.lower()))
+                return name, read_stamps(values) if is_stamp else values.astype(float), is_stamp
         return None
 
     def _take_time(self, table: StepColumns, name: str, times: Array, is_sure: bool) -> None:
@@ -181,6 +207,10 @@ class Interpreter:
         groups = table.groups()
         order = np.argsort(groups, kind="stable")
         strides = np.diff(times[order])[np.diff(groups[order]) == 0]
+        if self._roles.keys() & {"next_observation", "episode", *_ENDS, "start"} and _is_in_order(table, times):
+            return  # a pause in a program's clock is no missing row
+        if not is_sure and (ends := _ends(table))[-1] and not ends[0]:
+            return  # the file finishes with an episode's end, so it counts down
         if is_sure or ((strides <= 0).all() and (strides < 0).mean() > 0.5 if len(strides) else False):
             self._roles["step"], table.columns[name], self._is_timed = [Column(name)], times, True
 
@@ -190,24 +220,23 @@ class Interpreter:
             return
         rows = slice(_JUDGED_ROWS)
         has_ties = times is not None and len(np.unique(times)) < 0.75 * len(times)
-        sure, doubtful = {}, []
+        sure, doubtful, ends = {}, [], _ends(table)
         for name, raw in self._unused(table).items():
             match = _ID_NAME.fullmatch(normalize_name(name))
             if not (match or has_ties):
                 continue
-            ids = (
-                read_labels(raw, is_exact=True).values
-                if isinstance(raw, pa.Array)
-                else pd.factorize(raw)[0].astype(float)
-            )
+            ids = self._ids(name, raw)
             count = len(np.unique(ids))
             if count == 1 or np.isnan(ids).any():
                 continue
             if count == len(ids):  # a key of the rows, unless it names people or things
-                sure |= {name: ids} if match and match["entity"] else {}
+                sure |= {name: ids} if match and match["entity"] and not ends.any() else {}
+            elif ends[:-1][np.diff(ids) != 0].all():  # it changes only between episodes
+                continue
             elif has_ties and times is not None:
                 is_key = count < len(ids) / 2 and not pd.MultiIndex.from_arrays([ids[rows], times[rows]]).has_duplicates
-                if is_key and (match or _change_ratio(table, ids[rows]) < _CLEARLY):
+                is_in_blocks = np.count_nonzero(np.diff(ids)) < count and not _is_monotone(times)
+                if is_key and (match or is_in_blocks or _change_ratio(table, ids[rows]) < _CLEARLY):
                     sure[name] = ids
                 elif match:
                     doubtful.append(name)
@@ -225,6 +254,21 @@ class Interpreter:
                 f"its rows may be of several machines or users, told apart by {quote_names(candidates)}. Say so with "
                 f"{as_setting('data_columns.stream', candidates[0])}, or with stream=[] that they follow one another."
             )
+
+
+def _ends(table: StepColumns) -> Array:
+    """Returns whether a flag ends an episode in each row."""
+    flags = [table.columns[table.roles[role][0].name] for role in _ENDS if role in table.roles]
+    return np.any([np.zeros(len(table), bool), *(one.reshape(len(table), -1)[:, 0] == 1 for one in flags)], axis=0)
+
+
+def _is_in_order(table: StepColumns, times: Array) -> bool:
+    """Returns whether the times that are given never go back within an episode."""
+    groups = table.groups()
+    order = np.argsort(groups, kind="stable")
+    order = order[~np.isnan(times[order])]
+    is_back = (np.diff(times[order]) < 0) & (np.diff(groups[order]) == 0)
+    return not (is_back & ~_ends(table)[order[:-1]]).any()
 
 
 def _is_monotone(values: Array) -> bool:
@@ -249,6 +293,7 @@ def _is_worded(actions: Any) -> bool:
     if len(distinct := pc.unique(actions)) > _MOST_DRESSED_ACTIONS:
         return False
     words = {label_key(one) for one in distinct.to_pylist() if re.search(r"[^\W\de]|%", one, re.IGNORECASE)}
+    words -= set(NULL_WORDS)
     is_truth = words <= TRUTH_WORDS.keys() - {"yes", "no"}
     return not is_truth and not any(word.startswith(("[", "(")) for word in words)
 
@@ -259,9 +304,8 @@ def _from_pandas(column: pd.Series) -> Any:
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
     if isinstance(column.dtype, pd.StringDtype):
-        return pc.utf8_trim_whitespace(
-            pa.chunked_array([pa.array(column.fillna(""))]).cast(pa.large_string())
-        ).combine_chunks()
+        texts = pa.table({"": column})[0].cast(pa.large_string()).combine_chunks()
+        return pc.utf8_trim_whitespace(texts.fill_null(""))
     return _from_objects(column.to_numpy(object))
 
 

@@ -1,5 +1,6 @@
 """Finds the table in a CSV file or a workbook: its header among title rows, and its rows among totals and notes."""
 
+import codecs
 import collections
 import contextlib
 import csv
@@ -27,11 +28,13 @@ from relive.data.source import Source
 from relive.envs.table import TRUTH_WORDS, normalize_name
 
 _DELIMITERS = ",;\t|"
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp1250", "cp932", "gbk"]
+# Without cp1250, which the library takes most Western files for. Latin-1 fits any bytes.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gbk", "latin_1"]
 _TITLE_ROWS = 50
 _FOOTER_ROWS = 8
 _TOTAL = (
     r"(?i)^((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|итого|всего|average|mean)\b.{0,20}$"
+    r"|^.{1,40} (total|ergebnis|итог)$"  # as Excel labels a group's subtotal
 )
 
 
@@ -43,9 +46,7 @@ class _Header(NamedTuple):
 
 def read_csv(path: Path, data_columns: Mapping[str, Any]) -> Source:
     """Returns the table in a CSV file. `data_columns` names columns by role."""
-    if (decoded := charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)).best() is None:
-        raise ReliveError("it is not text. Save it as CSV in UTF-8.")
-    content = decoded[0].output().removeprefix(b"\xef\xbb\xbf")
+    content, encoding = _decoded(path, data_columns.get("encoding"))
     lines = list(itertools.islice(io.StringIO(content[: 2**22].decode(errors="ignore"), newline=""), 2 * _TITLE_ROWS))
     tops = {}
     for delimiter in _DELIMITERS:
@@ -54,7 +55,24 @@ def read_csv(path: Path, data_columns: Mapping[str, Any]) -> Source:
     delimiter, header = _find_header(tops, data_columns)[0]
     width = collections.Counter(map(len, tops[delimiter][header.row :])).most_common(1)
     columns, rows = _cells(content, delimiter, header, max(len(header.names), width[0][0] if width else 0))
-    return _table(columns, rows, header, delimiter)
+    source = _table(columns, rows, header, delimiter)
+    if not (encoding.startswith(("ascii", "utf")) or "encoding" in data_columns):
+        source.notes.append(
+            f"Its text was read as {encoding}. If letters look wrong, save it as UTF-8, or name its encoding, as in "
+            f"{as_setting('data_columns.encoding', 'cp1252')}."
+        )
+    return source
+
+
+def _decoded(path: Path, encoding: Any) -> tuple[bytes, str]:
+    """Returns a file's text as UTF-8, and the encoding that it had."""
+    raw = path.read_bytes().removeprefix(codecs.BOM_UTF8)  # in any other reading it would join the first name
+    readings = charset_normalizer.from_bytes(raw, cp_isolation=[str(encoding)] if encoding else _ENCODINGS, threshold=1)
+    if not readings:
+        raise ReliveError(f"it is not text{f' in {encoding}' * bool(encoding)}. Save it as CSV in UTF-8.")
+    # The library ranks by likeness to prose, and so puts GBK above UTF-8 for a table with "5 µm".
+    best = max(readings, key=lambda one: one.encoding == "utf_8")
+    return best.output().removeprefix(codecs.BOM_UTF8), best.encoding
 
 
 def _cells(content: bytes, delimiter: str, header: _Header, width: int) -> tuple[list[Any], Array]:
@@ -62,7 +80,9 @@ def _cells(content: bytes, delimiter: str, header: _Header, width: int) -> tuple
     ragged: dict[int, list[str]] = {}
 
     def keep(row: Any) -> str:
-        ragged[row.number] = next(csv.reader([row.text], delimiter=delimiter), [])
+        # The limit is passed where a quote is never closed, which the row's start is enough to show.
+        text = row.text[: csv.field_size_limit()]
+        ragged[row.number] = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
         return "skip"
 
     names = list(map(str, range(width)))
@@ -98,7 +118,7 @@ def _refuse_swallowed_rows(columns: list[Any], rows: Array, delimiter: str, widt
         if pc.any(has_break := pc.or_(pc.match_substring(column, "\n"), pc.match_substring(column, "\r"))).as_py():
             for index in np.flatnonzero(has_break.to_numpy(zero_copy_only=False)):
                 text = column[index].as_py().lstrip()
-                if not text.startswith(("[", "(")) and any(
+                if not text.startswith(("[", "(", "{")) and any(
                     line.count(delimiter) >= width - 1 for line in text.splitlines()[1:3]
                 ):
                     raise ReliveError(
@@ -239,10 +259,12 @@ def _rows_that_are_not_steps(columns: list[Any], header: _Header) -> tuple[Array
             and not any(own[names.index(one.name)] for one in header.roles["observation"])
         )
         is_other[row] |= is_note or any(re.match(_TOTAL, cell) for cell in own)
-    body, footer = slice(0, max(1, len(columns[0]) - 2 * _FOOTER_ROWS)), kept[-_FOOTER_ROWS:][::-1]
+    body, footer = slice(0, max(count // 2, count - 2 * _FOOTER_ROWS)), kept[-_FOOTER_ROWS:][::-1]
     for row in footer[: max(0, len(kept) - 1)]:
         own = cells(row)
-        labels = [(column, cell) for column, cell in zip(columns, own, strict=True) if re.match(_TOTAL, cell)]
+        labels = [(column, cell) for column, cell in zip(columns, own, strict=True) if cell]
+        # In a row with an action, "total failure" or "average" further to the right is a remark or a category.
+        labels = [pair for pair in labels[: 1 if own[action] else None] if re.match(_TOTAL, pair[1])]
         is_labelled = any(not pc.any(pc.equal(column[body], cell)).as_py() for column, cell in labels)
         is_note = filled[row] == 1 and re.search(r"[^\W\d]\S* +\S", "".join(own)) is not None
         is_sum = not own[action] and filled[row] > 0 and bool(own[reward]) and len(kept) > _FOOTER_ROWS

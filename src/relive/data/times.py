@@ -1,5 +1,7 @@
 """Reads a column of dates and times, in any usual spelling, as seconds."""
 
+import contextlib
+import itertools
 import re
 import warnings
 from collections.abc import Callable
@@ -18,7 +20,9 @@ _DATE = re.compile(
     r"|.*(?i:\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b).*\d\d.*"
 )
 _DAY_AND_MONTH = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.]\d{2}"
+_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _SAMPLE = 20
+_FIRST_SERIAL = 25_000  # a spreadsheet's number for a day in 1968
 
 
 def looks_like_times(texts: Any) -> bool:
@@ -33,12 +37,19 @@ def read_times(name: str, texts: Any, place: Callable[[int], str], day_first: bo
     distinct, codes = pc.if_else(pc.equal(coded.dictionary, ""), None, coded.dictionary), np.asarray(coded.indices)
     if day_first is None:
         day_first = _is_day_first(name, distinct)
+    # With the year in front, a date has one reading, and a quick one.
+    order = r"\2-\1" if day_first else r"\1-\2"
+    distinct = pc.replace_substring_regex(distinct, _YEAR_LAST, rf"\3-{order}")
+    with contextlib.suppress(pa.ArrowInvalid):
+        return seconds_of(pc.cast(distinct, pa.timestamp("us")).to_numpy(zero_copy_only=False))[codes]
     cells = pd.Series(distinct.to_pandas())
-    is_iso = bool(pc.all(pc.match_substring_regex(distinct, r"^\d{4}\D")).as_py())
+    is_year_first = cells.str.match(r"\d{4}\D", na=False).to_numpy(bool)
+    times = pd.to_datetime(cells.where(is_year_first), utc=True, errors="coerce", format="ISO8601").dt.as_unit("us")
     with warnings.catch_warnings(action="ignore"):  # that it found no one format, and reads each cell by itself
-        times = pd.to_datetime(cells, dayfirst=day_first and not is_iso, utc=True, errors="coerce")
-        if (is_odd := times.isna() & cells.notna()).any():
-            times[is_odd] = pd.to_datetime(cells[is_odd], dayfirst=day_first, utc=True, errors="coerce", format="mixed")
+        for form, year_first in itertools.product((None, "mixed"), (True, False)):
+            if (is_odd := times.isna() & cells.notna() & (is_year_first == year_first)).any():
+                options = dict(dayfirst=day_first and not year_first, format=form, utc=True, errors="coerce")
+                times[is_odd] = pd.to_datetime(cells[is_odd], **options).dt.as_unit("us")
     if (is_odd := (times.isna() & cells.notna()).to_numpy()).any():
         row = int(np.argmax(is_odd[codes]))
         raise ReliveError(
@@ -46,6 +57,21 @@ def read_times(name: str, texts: Any, place: Callable[[int], str], day_first: bo
             "Write dates as 2024-12-31 or 2024-12-31 23:59."
         )
     return seconds_of(times.dt.tz_localize(None).to_numpy())[codes]
+
+
+def are_stamps(values: Array) -> bool:
+    """Returns whether numbers are large enough to be a spreadsheet's days, Unix times or dates such as 20240131."""
+    return values.ndim == 1 and values.dtype.kind in "iuf" and bool(values.min() > _FIRST_SERIAL)
+
+
+def read_stamps(values: Array) -> Array:
+    """Returns numbers that stand for times, on a scale that has no jump at a month's end."""
+    if values.min() > 19_000_000 and values.max() < 22_000_000 and (values % 1 == 0).all():
+        distinct, codes = np.unique(values.astype(int), return_inverse=True)
+        days = pd.to_datetime(distinct.astype(str), format="%Y%m%d", errors="coerce")
+        if not days.hasnans:
+            return seconds_of(days.to_numpy())[codes]
+    return values.astype(float)
 
 
 def seconds_of(times: Array) -> Array:
@@ -59,6 +85,14 @@ def _is_day_first(name: str, distinct: Any) -> bool:
     if not len(parts):
         return False
     first, second = (np.asarray(pc.cast(parts.field(key), pa.int64())) for key in ("first", "second"))
+    # A spreadsheet that expects the other order swaps the dates that it can, and leaves the others as text.
+    typed = pc.extract_regex(distinct, r"^\d{4}-\d\d-(?P<day>\d\d)").drop_null().field("day")
+    if len(typed) and pc.max(typed).as_py() <= "12" and np.maximum(first, second).min() > 12:
+        raise ReliveError(
+            f"column {name!r} has dates in two spellings, split at the 12th of the month, as when a spreadsheet has "
+            f"swapped days and months. Import it again, or accept it with {as_setting('data_columns.day_first', True)} "
+            "or false."
+        )
     can_be = {True: second.max() <= 12, False: first.max() <= 12}
     if can_be[True] and (not can_be[False] or parts.field("mark")[0].as_py() == "." or (first == second).all()):
         return True  # nobody writes month.day.year
