@@ -83,7 +83,7 @@ class CellReader:
         is_text = is_filled & np.isnan(fits[mark])
         if not is_text.any():
             is_either = all(not np.isnan(one[is_filled]).any() for one in fits.values())
-            if is_either and len(fits) > 1 and not np.array_equal(*fits.values(), equal_nan=True):
+            if is_either and len(fits) > 1 and not np.array_equal(fits["."], fits[","], equal_nan=True):
                 mark = "." if pc.any(pc.match_substring(bare, ".")).as_py() else ","
                 self._doubt(name, bare.take(codes), mark, (factor * fits[_OTHER[mark]])[codes])
             elif not is_either:

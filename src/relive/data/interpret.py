@@ -153,7 +153,7 @@ class Interpreter:
 
     def _unused(self, table: StepColumns) -> dict[str, Any]:
         """Returns the columns with no role that have one value in each row."""
-        found = {}
+        found: dict[str, Any] = {}
         for name in (name for name in table.names if name not in table.columns):
             with contextlib.suppress(ReliveError):  # nobody asked for it
                 if len(getattr(self._source.columns[name], "shape", "1")) == 1:
@@ -220,7 +220,7 @@ class Interpreter:
             return
         rows = slice(_JUDGED_ROWS)
         has_ties = times is not None and len(np.unique(times)) < 0.75 * len(times)
-        sure, doubtful, ends = {}, [], _ends(table)
+        sure, doubtful, ends = dict[str, Array](), [], _ends(table)
         for name, raw in self._unused(table).items():
             match = _ID_NAME.fullmatch(normalize_name(name))
             if not (match or has_ties):
@@ -259,7 +259,10 @@ class Interpreter:
 def _ends(table: StepColumns) -> Array:
     """Returns whether a flag ends an episode in each row."""
     flags = [table.columns[table.roles[role][0].name] for role in _ENDS if role in table.roles]
-    return np.any([np.zeros(len(table), bool), *(one.reshape(len(table), -1)[:, 0] == 1 for one in flags)], axis=0)
+    ends = np.zeros(len(table), bool)
+    for values in flags:
+        ends |= values.reshape(len(table), -1)[:, 0] == 1
+    return ends
 
 
 def _is_in_order(table: StepColumns, times: Array) -> bool:

@@ -243,7 +243,7 @@ def _rows_that_are_not_steps(columns: list[Any], header: _Header) -> tuple[Array
     reward, action = (names.index(header.roles[role][0].name) for role in ("reward", "action"))
     is_blank, is_other = filled == 0, np.zeros(count, bool)
 
-    def cells(row: int) -> list[str]:
+    def cells(row: int | np.integer[Any]) -> list[str]:
         return [column[row].as_py() for column in columns]
 
     for row in np.flatnonzero(np.asarray(pc.equal(columns[reward], names[reward]))):

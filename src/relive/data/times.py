@@ -41,7 +41,7 @@ def read_times(name: str, texts: Any, place: Callable[[int], str], day_first: bo
     order = r"\2-\1" if day_first else r"\1-\2"
     distinct = pc.replace_substring_regex(distinct, _YEAR_LAST, rf"\3-{order}")
     with contextlib.suppress(pa.ArrowInvalid):
-        return seconds_of(pc.cast(distinct, pa.timestamp("us")).to_numpy(zero_copy_only=False))[codes]
+        return seconds_of(pc.cast(distinct, pa.timestamp("us")).to_numpy(zero_copy_only=False)[codes])
     cells = pd.Series(distinct.to_pandas())
     is_year_first = cells.str.match(r"\d{4}\D", na=False).to_numpy(bool)
     times = pd.to_datetime(cells.where(is_year_first), utc=True, errors="coerce", format="ISO8601").dt.as_unit("us")
@@ -56,7 +56,7 @@ def read_times(name: str, texts: Any, place: Callable[[int], str], day_first: bo
             f"in {place(row)}, column {name!r} holds {texts[row].as_py()[:40]!r}, which is not a date. "
             "Write dates as 2024-12-31 or 2024-12-31 23:59."
         )
-    return seconds_of(times.dt.tz_localize(None).to_numpy())[codes]
+    return seconds_of(times.dt.tz_localize(None).to_numpy()[codes])
 
 
 def are_stamps(values: Array) -> bool:
