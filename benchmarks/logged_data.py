@@ -1,15 +1,14 @@
-"""Whether CQL and IQL improve on the policy that logged their data, and how quickly a large CSV file loads.
+"""Whether CQL and IQL improve on the policy that logged their data.
 
-python benchmarks/logged_data.py [CartPole] [Pendulum] [csv] [--seeds N] [--first-seed N] [--set KEY=VALUE]...
+python benchmarks/logged_data.py [CartPole] [Pendulum] [--seeds N] [--first-seed N] [--set KEY=VALUE]...
 
 Each seed logs 50,000 steps of a mediocre, noisy rule to a table. relive learns from that table alone, with no
-environment, and its final weights are scored on the same 100 episodes as the rule without its noise, and as a network
+environment, and its policy is scored on the same 100 episodes as the rule without its noise, and as a network
 that plain PyTorch has taught to copy the table.
 """
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,7 +18,6 @@ from torch import nn
 
 import relive
 from relive.builder.config import parse_assignments
-from relive.data.load import read_data
 
 STEPS, CLONING_UPDATES = 50_000, 10_000
 
@@ -83,7 +81,7 @@ def compare(name, seed, folder, settings):
     table, path = log(env_id, rule, noise, seed), folder / f"{name}_{seed}.npz"
     np.savez(path, **table)
     result = relive.train(data=path, seed=seed, out=path.with_suffix(""), progress=False, **settings)
-    scores = [relive.evaluate(result.run, env_id, which="last", baseline=one) for one in (rule, clone(table, seed))]
+    scores = [relive.evaluate(result.run, env_id, baseline=one) for one in (rule, clone(table, seed))]
     logged = table["rewards"].sum() / (table["terminals"] | table["timeouts"]).sum()
     print(
         f"{name}, seed {seed}: relive {scores[0].mean_return:.1f} in {result.seconds:.0f} s, the rule without noise "
@@ -92,37 +90,17 @@ def compare(name, seed, folder, settings):
     )
 
 
-def time_csv(folder, rows=1_000_000):
-    """Twelve columns, with all the digits of a float32."""
-    rng = np.random.default_rng(0)
-    seen = [list(map(str, column)) for column in rng.normal(size=(4, rows + 1)).astype(np.float32)]
-    flags = [["TRUE" if flag else "FALSE" for flag in rng.random(rows) < 0.005] for _ in range(2)]
-    columns = {f"obs_{i}": column[:-1] for i, column in enumerate(seen)}
-    columns |= {"action": list(map(str, rng.integers(2, size=rows))), "reward": seen[0][:-1]}
-    columns |= {f"next_obs_{i}": column[1:] for i, column in enumerate(seen)}
-    columns |= {"terminated": flags[0], "truncated": flags[1]}
-    text = "\n".join(map(",".join, [columns, *zip(*columns.values(), strict=True)]))
-    del seen, flags, columns
-    for kind, content in (("plain", text), ("with decimal commas", text.replace(",", ";").replace(".", ","))):
-        (path := folder / "large.csv").write_text(content)
-        started = time.perf_counter()
-        summary = read_data(str(path), {}).summary()
-        print(f"{path.stat().st_size / 1e6:.0f} MB, {kind}: {summary}, in {time.perf_counter() - started:.1f} s")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=[*TASKS, "csv"], metavar="PART")
+    parser.add_argument("parts", nargs="*", default=list(TASKS), metavar="TASK")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.parts:
-            for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds) if name in TASKS else ():
+            for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
                 compare(name, seed, Path(folder), parse_assignments(arguments.set))
-        if "csv" in arguments.parts:
-            time_csv(Path(folder))
 
 
 if __name__ == "__main__":

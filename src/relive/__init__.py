@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from relive.agents.planning.settings import Lookahead, Tabular
     from relive.api.check import CheckResult, check
     from relive.api.explain import Explanation, explain
+    from relive.api.explain_log import LogExplanation
     from relive.api.export import ExportResult, export
     from relive.api.model_env import Simulated
     from relive.api.online.agent import Online
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from relive.api.train import Result, Training, resume, train
     from relive.builder.load_policy import load
     from relive.core.errors import ReliveError
+    from relive.core.log_estimate import LogEstimate
     from relive.core.types import Batch
     from relive.envs.atari import make_atari
     from relive.envs.bundled.bit_flipping import BitFlipping
@@ -61,6 +63,8 @@ __all__ = [
     "Explanation",
     "ExportResult",
     "GridWorld",
+    "LogEstimate",
+    "LogExplanation",
     "Lookahead",
     "Online",
     "Policy",
@@ -111,6 +115,8 @@ _HOMES = {
     "builder.load_policy": ("load",),
     "api.check": ("CheckResult", "check"),
     "api.explain": ("Explanation", "explain"),
+    "api.explain_log": ("LogExplanation",),
+    "core.log_estimate": ("LogEstimate",),
     "api.export": ("ExportResult", "export"),
     "api.report": ("report",),
     "envs.checker.rollout": ("Problem",),

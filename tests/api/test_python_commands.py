@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from helpers import QUICK, command, quick_train, read_rows
@@ -92,7 +93,7 @@ def test_a_result_a_folder_and_a_policy_export_the_commands_file(result):
     assert command("export", result.run, "--out", "command.onnx").status == 0
     for run in (result, result.run, str(result.run / "policy.safetensors"), result.policy, relive.load(result)):
         exported = relive.export(run, out="new/python.onnx")
-        assert exported.path.read_bytes() == Path("command.onnx").read_bytes()
+        assert onnx.load(exported.path).graph == onnx.load("command.onnx").graph  # only a run's metadata differs
         exported.path.unlink()
     assert exported.step == result.policy.step and "float32 [batch, 4]" in repr(exported)
     assert "wrappers" in exported.notes[0]  # a policy alone does not say whether it had any
@@ -121,8 +122,10 @@ def test_a_report_holds_what_the_command_says(result):
     assert group["validation"]["return"]["iqm"] == pytest.approx(result.validation_return)
     last_returns = [row["return"] for row in read_rows(result.run / "episodes.csv")][-100:]
     assert group["training"]["return"]["iqm"] == pytest.approx(np.mean(last_returns), rel=1e-4)
-    assert command("report", result.run, "--out", "pages/one.html").out == f"{report}\n"
-    assert repr(report) == f"<relive.Report of 1 run in {report.page}: 0 warnings>"
+    in_python = f'relive.explain("{result.run}")'  # the remedy for a policy too briefly trained to beat random play
+    said = command("report", result.run, "--out", "pages/one.html").out
+    assert said == f"{report}\n".replace(in_python, f"relive explain {result.run}")
+    assert repr(report) == f"<relive.Report of 1 run in {report.page}: 1 warning>"
 
 
 def test_a_class_without_a_name_goes_from_training_to_a_file_and_a_comparison(result):

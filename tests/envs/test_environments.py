@@ -149,7 +149,7 @@ def test_environments_are_closed_when_a_run_is_refused(mistake):
 
 def test_each_episode_has_its_own_seed_that_follows_from_the_runs():
     def seeds(seed):
-        Run(maker := Maker(), envs=3, seed=seed, validation=True)
+        Run(maker := Maker(), envs=3, seed=seed, validation=True, baseline=[])  # which would share some
         return [one for env in maker.made for one in env.seeds]
 
     first = seeds(0)

@@ -116,7 +116,7 @@ def test_the_best_validation_is_not_passed_off_as_the_policys_score(text):
     if text:
         (run / "score.json").write_text(text)
     alone = contents_of("lucky")
-    assert alone.headline()[0] == ("Best validation return", "42", "step 30, on the episodes that chose it")
+    assert alone.headline()[0][:3] == ("Best validation return", "42", "step 30, on the episodes that chose it")
     assert ("score.json cannot be read" in alone.notes[0]) == bool(text)
     assert "Not scored on fresh episodes: lucky." in contents_of("fair", "lucky").notes[-1]
 

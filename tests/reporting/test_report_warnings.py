@@ -43,13 +43,14 @@ class Lever(gym.Env):
 def warnings_of(env, **settings):
     """The kinds of warning, having checked that training told of each and that its page shows each."""
     events = []
-    quick_train(env, "run", on_event=events.append, **{"executor": "eager", "updates_per_step": 0.25} | settings)
+    settings = {"executor": "eager", "updates_per_step": 0.25, "baseline": []} | settings
+    quick_train(env, "run", on_event=events.append, **settings)
     findings = diagnose(read_record(RunFolder("run")))
     told = [event.message for event in events if event.message.startswith("Warning")]
     assert told == [f"Warning: {finding}" for finding in findings]
     page = unescape(Path("run/report.html").read_text(encoding="utf-8"))
     assert all(finding.evidence in page and finding.remedy in page for finding in findings)
-    assert ("No warnings." in page) == (not findings)
+    assert ("No warnings" in page) == (not findings)
     return [finding.kind for finding in findings]
 
 

@@ -23,7 +23,7 @@ class Gauges(gym.Env):
     def observe(self):
         scores = self.np_random.standard_normal(self.observation_space.shape)
         scores[:5] = 0.95 * scores[7] + 0.31 * scores[:5]
-        scores[30] += self.season
+        scores[30:31] += self.season
         self.readings = np.float32(self.mean + 15 * scores)
         return self.readings
 

@@ -26,6 +26,7 @@ class Move(NamedTuple):
     action: Any
     is_explored: bool
     extras: Mapping[str, Any]
+    best: Any = None  # the greedy action, if that was worked out
 
 
 class StreamPolicy:
@@ -40,6 +41,7 @@ class StreamPolicy:
         self._obs_spec = spaces.obs_spec
         self._acting = functools.cache(lambda explores, rows: ActingStep(spaces.obs_spec, *compile(explores, rows)))
         self._preprocessor = self._acting(True, 1).preprocessor
+        self.tells_best = False  # in each move, also while it explores
         self._rng = np.random.default_rng(seed)
 
     def row(self, observation: Any, legal: Array | None) -> Arrays:
@@ -78,9 +80,11 @@ class StreamPolicy:
                 explorer.load_episode_state(stream, state.exploration)
 
         def select(acting: ActingStep) -> list[Any]:
+            best = acting.forward()["action"].copy() if self.tells_best else [None] * len(streams)
             choices, extras = acting.explore(explorer, streams, counters, self.extras)
             for stream, action, is_explored in choices:
-                moves.append(Move(action, is_explored, {name: one[stream].copy() for name, one in extras.items()}))
+                own = {name: one[stream].copy() for name, one in extras.items()}
+                moves.append(Move(action, is_explored, own, best[stream]))
             return [move.action for move in moves]
 
         states = acting.step(rows, states, select)[1]
@@ -98,7 +102,7 @@ class StreamPolicy:
                 if epsilon and self._rng.random() < epsilon:
                     action = self.spaces.actions.sample(None if acting.masks is None else acting.masks[row], self._rng)
                 extras = {one.name: outputs[one.name][row].copy() for one in self.extras if one.name in outputs}
-                moves.append(Move(action, action is not best and bool(np.any(action != best)), extras))
+                moves.append(Move(action, action is not best and bool(np.any(action != best)), extras, best))
             return [move.action for move in moves]
 
         next_states = acting.step(rows, states, select)[1]

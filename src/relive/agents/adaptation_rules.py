@@ -10,11 +10,13 @@ from relive.agents.actor_critic.settings import SAC
 from relive.agents.computed_defaults import DEFAULT_STEPS, FEW_CONTINUOUS_ACTIONS
 from relive.agents.dqn.settings import DQN
 from relive.agents.facts import Facts
+from relive.agents.offline.settings import TUNABLE, HoldoutSettings
 from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.settings.resolve import SKIP, Computed, Mode, Rule
 
 GAMMA_TRIALS = (0.5, 0.9, 0.99, 0.999)
+FEWEST_HOLDOUT_ROWS, FEWEST_HOLDOUT_UPDATES = 1000, 3000
 _PROBING = "`adapt` is on in a run of at least 20,000 steps for each actor"
 
 
@@ -52,6 +54,43 @@ def _news(name: str, outcome: str) -> Callable[[AgentSettings, Facts], list[str]
 
     return notice
 
+
+def _holds_out(agent: AgentSettings, facts: Facts) -> bool:
+    is_long = facts.dataset_rows >= FEWEST_HOLDOUT_ROWS and (facts.steps or 0) >= FEWEST_HOLDOUT_UPDATES
+    is_plain = not (agent.pixels or agent.vae or agent.hindsight or agent.stated().get("adapt") is False)
+    return facts.can_hold_out and (is_long or facts.chooses_gamma) and is_plain
+
+
+def _tuned(agent: AgentSettings, facts: Facts) -> tuple[str, ...]:
+    fixed = {name for name, value in agent.stated().items() if value != "auto"}
+    fixed |= {"gamma"} if agent.heuristic is not None or agent.dyna else set()
+    fixed |= {"n_step"} if agent.counterfactual or agent.memory == "recurrent" else set()
+    return tuple(name for name in TUNABLE if name in agent.describe() and name not in fixed)
+
+
+OFFLINE = (
+    Rule(
+        name="holdout",
+        condition=f"learning from a log of at least {FEWEST_HOLDOUT_ROWS:,} rows, for at least "
+        f"{FEWEST_HOLDOUT_UPDATES:,} updates, with no environment, images or `adapt=false`",
+        reason="Nothing else can tell a good policy from a bad one.",
+        values={"holdout": 0.3},
+        when=_holds_out,
+        agents=(HoldoutSettings,),
+    ),
+    Rule(
+        name="tuned",
+        condition="there is a `holdout`",
+        reason="The best settings differ from log to log. With centred rewards, a network soon learns another horizon.",
+        values={
+            "tuned": Computed("those that are not set", _tuned),
+            "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
+            "average_weights": True,
+        },
+        when=lambda agent, facts: agent.holdout and facts.can_hold_out,
+        agents=(HoldoutSettings,),
+    ),
+)
 
 FIRST = (
     Rule(
@@ -144,7 +183,8 @@ FIRST = (
             "center_rewards": Computed("on, where the head allows it", values.can_center_rewards),
         },
         when=lambda agent, facts: (
-            facts.chooses_gamma or (_adapts(agent, facts) and facts.can_validate and "gamma" not in agent.stated())
+            (facts.chooses_gamma and not getattr(agent, "holdout", 0))
+            or (_adapts(agent, facts) and facts.can_validate and "gamma" not in agent.stated())
         ),
         agents=(AdaptationSettings,),
     ),

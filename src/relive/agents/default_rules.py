@@ -219,6 +219,7 @@ RULES: tuple[Rule, ...] = (
         for_run=True,
     ),
     # Offline RL, and fine-tuning. They come first, as the later rules are for a network that knows nothing.
+    *adaptation_rules.OFFLINE,
     Rule(
         name="offline",
         condition="learning from a dataset alone",

@@ -44,6 +44,7 @@ class Facts:
 
     is_offline: bool = False
     dataset_rows: int = 0
+    can_hold_out: bool = False  # it is a new run from scratch, with a log that can judge it and no environment to
     has_experience: bool = False  # the replay buffer starts with steps in it
 
     warm_start: ObservationSpec | None = None  # that of the policy which a new run starts from

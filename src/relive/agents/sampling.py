@@ -78,7 +78,7 @@ class SamplerFactory:
             reader = NStepReader(self.buffer, size, spec, self.obs_spec)
         reader.fill_with_examples(np.random.default_rng(0))
         self._hyperparameters.declare("gamma", settings.gamma).listeners.append(reader.set_gamma)
-        if getattr(settings, "n_step_trials", ()):
+        if getattr(settings, "n_step_trials", ()) or "n_step" in getattr(settings, "tuned", ()):
             self._hyperparameters.declare("n_step", spec.n_step).listeners.append(reader.set_n_step)
         generator = new_generator(derive_seed(self._seed, "replay"))
         sampler = Sampler(reader, generator, selector or self._selector(), self._transforms(real_rows))

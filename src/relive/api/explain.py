@@ -12,16 +12,17 @@ import numpy as np
 from relive.builder.baselines import by_short_names, named_baselines
 from relive.builder.config import Given, read_config, stored_form
 from relive.builder.layers import Entries, is_unnamed
+from relive.builder.load_policy import find_policy
 from relive.core import import_paths
-from relive.core.errors import Placeholder, as_command, as_option, as_setting, using_command_line
+from relive.core.errors import Placeholder, ReliveError, as_command, as_option, as_setting, using_command_line
 from relive.core.output_paths import atomic_output, output_path, reporting_write_errors
 from relive.core.run_dir import as_path
 from relive.core.verdicts import Comparison
-from relive.evaluation.evaluate import EvaluationSettings
+from relive.evaluation.evaluate import EvaluationSettings, playing_arguments
 from relive.evaluation.result import Evaluation
 from relive.evaluation.session import EvalSession, open_session
 from relive.explaining.figures import Figures, Tree, Verdict, as_json
-from relive.explaining.page import Page
+from relive.explaining.page import PAGE_NAME, Page, alert_words, main_inputs
 from relive.explaining.scenarios import read_scenarios, with_arguments
 from relive.explaining.study import Study, usual_episodes
 from relive.policy.policy import Policy
@@ -29,9 +30,6 @@ from relive.reporting.notebook import Summary
 from relive.settings.convert import flattened
 from relive.settings.toml import storable
 from relive.training.settings import RunSettings
-
-_PAGE_NAME = "explain.html"
-_PRINTED_INPUTS = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,10 +72,7 @@ class Explanation:
     @property
     def warnings(self) -> list[str]:
         """What looks wrong."""
-        return [
-            f"{alert.title}. " + " ".join(f"{name}: {text}" if name else text for name, text in alert.paragraphs)
-            for alert in self._contents.alerts()
-        ]
+        return list(map(alert_words, self._contents.alerts()))
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the figures as JSON values."""
@@ -85,18 +80,19 @@ class Explanation:
         figures: dict[str, Any] = as_json(self.figures)
         return top | figures
 
-    def _main_inputs(self) -> str:
-        main = [f"{name} ({share:.0%})" for name, share in self.importance.items() if share >= 0.01]
-        return f"The inputs that matter most: {', '.join(main[:_PRINTED_INPUTS]) or 'none'}."
-
     def __repr__(self) -> str:
-        lines = [*self._contents.sentences(), self._main_inputs()]
+        lines = [*self._contents.sentences(), main_inputs(self.importance)]
         lines += [*(f"Warning: {warning}" for warning in self.warnings), *self.figures.notes]
         return "\n".join([*lines, f"The page is {self.page}"])
 
     def _repr_html_(self) -> str:
         contents = self._contents
-        notes = [*contents.sentences(), self._main_inputs(), *self.figures.notes, f"The whole page is {self.page}."]
+        notes = [
+            *contents.sentences(),
+            main_inputs(self.importance),
+            *self.figures.notes,
+            f"The whole page is {self.page}.",
+        ]
         return Summary(
             "What the policy does", headline=contents.headline(), alerts=contents.alerts(), notes=notes
         ).html()
@@ -106,6 +102,7 @@ def explain(
     run: str | os.PathLike[str] | Policy,
     env: Any = None,
     *,
+    data: Any = None,
     baseline: Any = None,
     scenarios: Any = None,
     out: str | os.PathLike[str] | None = None,
@@ -114,16 +111,22 @@ def explain(
     which: str | int = "best",
     max_steps: int | None = None,
     **settings: Any,
-) -> Explanation:
-    """Plays a policy beside its baselines, and writes one page on what it does.
+) -> Any:
+    """Plays a policy beside its baselines, writes one page on what it does, and returns an Explanation.
 
     run, env, seed, which, max_steps, settings: as for `relive.evaluate`, whose episodes these are.
+    data: a log to explain it by, which gives a LogExplanation. A run that had no environment uses its own.
     baseline: likewise. By default it is the run's own, or random play.
     scenarios: other arguments for the environment, by name, as in {"cold year": {"year": 2024}}.
     out: the page; by default explain.html in the run's folder.
     episodes: by default 100, or as few as 10 if they are long.
     """
     options = EvaluationSettings(seed=seed, max_steps=max_steps, **{} if episodes is None else {"episodes": episodes})
+    if data is not None or (env is None and "env" not in settings and _has_only_a_log(run, which)):
+        from relive.api.explain_log import explain_by_log  # loads Numba
+
+        unusable = playing_arguments(env, options, baseline=baseline, scenarios=scenarios)
+        return explain_by_log(run, data, which, out, settings | unusable)
     others = {name: (own, with_arguments(settings, own)) for name, own in read_scenarios(scenarios).items()}
     opened = functools.partial(open_session, run, env, which, options.max_steps)
     for _, given in others.values():
@@ -131,8 +134,10 @@ def explain(
             pass
 
     with opened(settings) as session:
-        default = session.folder.given_path / _PAGE_NAME if session.folder else Path(_PAGE_NAME)
+        default = session.folder.given_path / PAGE_NAME if session.folder else Path(PAGE_NAME)
         path = output_path(default if out is None else out, as_option("out"), ".html", ".htm")
+        if (table := session.policy._table) and (table.recodes_inputs or table.recodes_actions):
+            raise ReliveError(f"This policy has a table's labels, so explain it by a log, with {as_option('data')}.")
         notes: list[str] = []
         baseline, has_lost_baseline = _own_baselines(session) if baseline is None else (baseline, False)
         baseline = by_short_names(named_baselines(baseline, session.env_batch.spaces))
@@ -156,6 +161,12 @@ def explain(
     with atomic_output(path) as partial, reporting_write_errors(path):
         partial.write_bytes(html.encode())
     return Explanation(default if out is None else as_path(out, "out"), page)
+
+
+def _has_only_a_log(run: Any, which: str | int) -> bool:
+    folder = find_policy(run, which)[1] if isinstance(run, str | os.PathLike) else None
+    stored = read_config(folder.config) if folder else {}
+    return stored.get("data", "none") != "none" and stored.get("env", "none") == "none"
 
 
 def _own_baselines(session: EvalSession) -> tuple[list[Any], bool]:

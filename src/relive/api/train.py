@@ -21,6 +21,7 @@ from relive.builder.open_run import Request, open_run
 from relive.builder.warm_start import with_source_agent
 from relive.core import import_paths
 from relive.core.errors import ReliveError, as_command
+from relive.core.log_estimate import LogEstimate
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
 from relive.core.types import State
@@ -29,7 +30,7 @@ from relive.envs.global_generators import PrivateGenerators, seed_globals
 from relive.evaluation.monitor import RenderMonitor
 from relive.policy.policy import Policy, policy_from_graph
 from relive.reporting import load_runs
-from relive.reporting.contents import Card, baseline_card, limit_card, score_card
+from relive.reporting.contents import Card, baseline_card, estimate_cards, limit_card, score_card
 from relive.reporting.formatting import counted, duration, number
 from relive.reporting.notebook import run_summary
 from relive.reporting.verdicts import comparison_words, limit_words
@@ -66,6 +67,7 @@ class Result:
     validation_error: float | None  # that mean's standard error
     baselines: tuple[Comparison, ...]  # the saved policy's gain over each, on the same episodes
     limits: tuple[LimitCheck, ...]  # its mean of each figure that has a limit, likewise
+    estimate: LogEstimate | None = field(hash=False)  # the saved policy's, from a log's held-out episodes
     choices: dict[str, Any] = field(hash=False)  # the settings that the run chose for itself, such as gamma
     _make_policy: Callable[[], Policy] = field(repr=False, compare=False)
     _folder: RunFolder = field(repr=False, compare=False)
@@ -95,6 +97,7 @@ class Result:
                 cut_at=score.cut_at,
             )
             cards[:0] = [score_card(shown), *map(baseline_card, score.baselines), *map(limit_card, score.limits)]
+        cards[:0] = estimate_cards(self.estimate) if self.estimate else []
         return run_summary(self._folder, self.steps, cards).html()
 
 
@@ -241,6 +244,7 @@ class Training:
             validation_error=score.standard_error if score else None,
             baselines=score.baselines if score else (),
             limits=score.limits if score else (),
+            estimate=loop.log_trials.estimate() if loop.log_trials else None,
             choices=dict(loop.choices.settings),
             _make_policy=make_policy,
             _folder=loop.folder,
@@ -287,6 +291,8 @@ class Training:
 
 def verdict_lines(result: Result) -> list[str]:
     """Returns whether the saved policy keeps each limit, and then whether it beats each baseline."""
+    if result.estimate:
+        return repr(result.estimate).splitlines()
     return [*map(limit_words, result.limits), *map(comparison_words, result.baselines)]
 
 

@@ -7,17 +7,20 @@ from relive.actors.base import Actor
 from relive.actors.remote.pool import ActorPool
 from relive.agents.base import RunContext
 from relive.agents.facts import RunFacts
+from relive.agents.offline.settings import HoldoutSettings
 from relive.agents.settings.adaptation import AdaptationSettings
 from relive.agents.settings.base import AgentSettings
 from relive.builder.actors import ActorFactory
 from relive.builder.config import Config
 from relive.builder.environments import Environments
-from relive.builder.prefill import fill_replay
+from relive.builder.prefill import fill_replay, split_log
 from relive.builder.resolve_config import resolve_config
 from relive.builder.resume import fixed_settings
 from relive.core.run_dir import RunFolder
+from relive.data.holdout import TrainedOn
 from relive.envs.goals import goal_rules, image_goal_rules
 from relive.replay.buffer import ReplayBuffer
+from relive.settings.resolve import GIVEN
 from relive.training.adaptation import Adaptation
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.discount_trials import DiscountTrials
@@ -25,6 +28,7 @@ from relive.training.forks import Forks
 from relive.training.learner import Learner
 from relive.training.limits.calibration import Calibration
 from relive.training.limits.multipliers import Multipliers
+from relive.training.log_trials import LogTrials
 from relive.training.logging.logger import Logger, progress_columns
 from relive.training.logging.value_probe import ValueProbe, read_states
 from relive.training.loop import Loop
@@ -46,6 +50,7 @@ class RunComponents:
     probe: ValueProbe
     artifacts: ArtifactWriter
     adaptation: Adaptation
+    trained_on: TrainedOn | None  # in a new run with data
     notices: list[str]
 
     def loop(self, folder: RunFolder) -> Loop:
@@ -115,8 +120,13 @@ def assemble(
         notices += warm_start(learner, run, agent, resolution.warm_start)
         resolution.pretrained.load_into(compiled)  # which a policy's copy of them must not replace
     buffer.allow_streams(actor_factory.streams)
+    holdout = trained_on = log_trials = None
     if dataset:
+        dataset, holdout, trained_on = split_log(dataset, getattr(agent, "holdout", 0), run.seed)
         notices += fill_replay(learner, dataset)
+    if isinstance(agent, HoldoutSettings) and agent.holdout:
+        tuned = [name for name in agent.tuned if config.sources.of(name) != GIVEN]  # over a saved config's list
+        log_trials = LogTrials(forks, holdout, tuned, run.steps or 0)
     if isinstance(actor, ActorPool):
         actor.wait_until_started()
     context = RunContext(
@@ -125,5 +135,5 @@ def assemble(
     probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(compiled.agent, context)
     trials = DiscountTrials(forks, agent) if isinstance(agent, AdaptationSettings) and agent.gamma_trials else None
     rounds = Rounds(run, bool(getattr(agent, "novelty_bonus", 0))) if run.extend_to_steps else None
-    adaptation = Adaptation(forks, trials, rounds, multipliers, resolution.probed)
-    return RunComponents(config, learner, actor, validator, probe, artifacts, adaptation, notices)
+    adaptation = Adaptation(forks, trials, rounds, multipliers, log_trials, resolution.probed)
+    return RunComponents(config, learner, actor, validator, probe, artifacts, adaptation, trained_on, notices)

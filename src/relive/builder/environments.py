@@ -20,6 +20,7 @@ from relive.core.run_dir import RunFolder
 from relive.core.types import DESIRED, State
 from relive.data.dataset import Dataset
 from relive.data.describe import describe_dataset
+from relive.data.holdout import MOST_FEATURES
 from relive.data.load import load_dataset, resolve_minari_id
 from relive.envs.checker.independence import copies_share_state
 from relive.envs.factory import EnvSource
@@ -164,6 +165,12 @@ class Environments:
         waits_for_episodes = training.count == 1 and training.seeds_each_episode
         is_apart = run.validation_process or run.actors or self.is_offline or not self.is_shared
         return bool(self.is_own_loop and self.validation and (waits_for_episodes or is_apart))
+
+    @property
+    def can_hold_out(self) -> bool:
+        """Whether it is for a part of the log to judge the policy."""
+        is_narrow = sum(field.size for field in self.training.spaces.fields) <= MOST_FEATURES
+        return self.is_offline and self.is_own_loop and not self.validation and is_narrow
 
     @property
     def spare(self) -> EnvBatch:

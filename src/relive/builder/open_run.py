@@ -137,6 +137,8 @@ def open_run(
     _save_config(folder, parts.config, read_config(folder.config) if is_resumed else None)
     if not is_live:
         _keep_provenance(folder, taken, read_toml(folder.config), closing)
+    if parts.trained_on:
+        parts.trained_on.save(folder.trained_on)
     if saved is None:
         loop.start()
     return Opened(loop, parts.config, saved is None)

@@ -4,15 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from relive.core.errors import ReliveError
 from relive.core.observation_spec import MASK, MEMORY, NEXT_MEMORY, ObservationSpec
+from relive.core.seeds import derive_seed
 from relive.core.types import EXPLORED, FIRST, Steps, nest
 from relive.data.dataset import Dataset, count_noun
+from relive.data.holdout import Pieces, TrainedOn, piece_length
 from relive.policy.acting import ActingStep
 from relive.policy.preprocessing import ObservationPreprocessor
 from relive.replay.buffer import ReplayBuffer, row_bytes
 from relive.training.learner import Learner
 
 _CHUNK_BYTES = 2**24
+_MOST_HELD_ROWS = 100_000
 
 
 def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuffer) -> Iterator[Steps]:
@@ -38,6 +42,17 @@ def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuff
             steps.observation[MASK][:] = True if dataset.mask is None else dataset.mask[part]
         steps.extras = {name: values[part] for name, values in dataset.extras.items()}
         yield steps
+
+
+def split_log(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Pieces | None, TrainedOn]:
+    """Returns what to train on, any `share` that is held out, and the record of which is which."""
+    pieces = Pieces.of(dataset, length := piece_length(dataset) if share else 0)
+    if not share:
+        return dataset, None, TrainedOn.of(pieces, length, np.ones(pieces.episodes, bool))
+    is_held = pieces.drawn(share, _MOST_HELD_ROWS, derive_seed(seed, "holdout"))
+    if is_held.all():
+        raise ReliveError("holdout cannot apply: the log is too short to divide. Remove it.")
+    return pieces.only(~is_held).dataset, pieces.only(is_held), TrainedOn.of(pieces, length, ~is_held)
 
 
 def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:

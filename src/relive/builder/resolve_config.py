@@ -79,6 +79,7 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
     facts = dataclasses.replace(
         facts,
         can_adapt=is_from_scratch and facts.has_env and environments.is_own_loop and not is_game,
+        can_hold_out=is_new and environments.can_hold_out and not policy,
         can_probe=can_probe,
         can_validate=environments.can_validate,
         has_limits=bool(run.limits),
@@ -96,6 +97,8 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
         raise ReliveError(NO_TRIALS)
     if agent.acting_spaces(env_batch.spaces) is not env_batch.spaces and environments.dataset:
         raise ReliveError("action_low and action_high cannot apply with data, whose actions may lie outside them.")
+    if getattr(agent, "holdout", 0) and not environments.can_hold_out:
+        raise ReliveError("holdout cannot apply: it needs data, and no environment to validate in. Remove it.")
     if run.limits:
         check_limits(agent, environments)
     if run.limits and is_new:
@@ -131,6 +134,7 @@ def _without_what_cannot_apply(environments: Environments) -> Config:
     names = [] if environments.can_validate else ["gamma_trials", "n_step_trials"]
     names += () if environments.is_own_loop else NEED_OWN_LOOP
     names += ("adaptive_regularization", "novelty_bonus") if environments.is_offline else ()
+    names += () if environments.can_hold_out else ("holdout", "tuned")
     kind, stated = type(config.agent), config.agent.stated()
     off = {name: kind.describe()[name].default for name in names if name in is_ruled and name in stated}
     return dataclasses.replace(config, agent=kind(**stated | off)) if off else config

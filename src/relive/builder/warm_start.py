@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from relive.agents.offline.settings import TUNABLE
 from relive.agents.registry import AGENTS, USUAL
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.weights import INHERITED
@@ -28,6 +29,23 @@ def with_source_agent(config: Config) -> Config:
         return config
     base, given = config.unsettled
     return configure(base, given | {"agent": name}).with_agent_source(WARM_START)
+
+
+def with_source_log(config: Config) -> Config:
+    """Returns the config of a run that takes over from offline RL, with that run's log, agent and caution.
+
+    It is for a run in which a rule acts. Those actions alone say nothing of the others, whose values would drift.
+    """
+    source = config.run.warm_start
+    if config.unsettled is None or source is None or config.run.data is not None:
+        return config
+    stored, (base, given) = source_config(config.run), config.unsettled
+    agent = AGENTS.get(str(stored.get("agent")))
+    if not (agent and agent.learns_offline):
+        return config
+    ours = {name: stored[name] for name in TUNABLE if name in stored and name != "gamma"}
+    ours |= {"warm_start_replay": True} if RunFolder(as_path(source, "warm_start")).has_checkpoint else {}
+    return configure(ours | base, given | {"agent": stored["agent"]}).with_agent_source(WARM_START)
 
 
 def with_source_settings(

@@ -23,6 +23,7 @@ _FLAGS = {
     "noise",
     "baseline",
     "csv",
+    "data",
     "fps",
     "video",
 }
@@ -31,8 +32,9 @@ _FEWEST_FOR_A_TAIL = 20
 
 def add_commands(commands: Any) -> None:
     """Adds the command and its flags to the parser."""
-    parser = commands.add_parser("eval", help="score a run's policy on fresh episodes")
+    parser = commands.add_parser("eval", help="score a run's policy on fresh episodes, or from a log")
     add_playing_arguments(parser, "100", "play it to its end")
+    parser.add_argument("--data", metavar="LOG", help="judge it from this log, with no environment")
     parser.add_argument("--epsilon", metavar="P", default=0.0, help="the probability of a random action (default: 0)")
     parser.add_argument("--episode", metavar="N", help="play only the episode of this number, from 1")
     add_baseline_flag(parser, "what to compare with on the same episodes")
@@ -78,12 +80,20 @@ def env_and_settings(arguments: argparse.Namespace) -> tuple[str | None, dict[st
 
 
 def _evaluate(arguments: argparse.Namespace, output: Output) -> None:
-    from relive.evaluation.evaluate import EvaluationSettings, run_evaluation
+    from relive.evaluation.evaluate import EvaluationSettings, playing_arguments, run_evaluation
     from relive.reporting.formatting import counted
     from relive.reporting.verdicts import limit_words
 
     env, given = env_and_settings(arguments)
     options = EvaluationSettings(**{name: getattr(arguments, name) for name in EvaluationSettings.describe()})
+    if arguments.data is not None:
+        from relive.evaluation.from_log import open_log
+
+        given |= playing_arguments(env, options, baseline=arguments.baseline, csv=arguments.csv)
+        log = open_log(arguments.run, arguments.data, arguments.which, given)
+        estimate = log.estimate()
+        output.data, output.lines = estimate.to_dict() | {"step": log.policy.step}, [log.reading, repr(estimate)]
+        return
     result, notices = run_evaluation(
         arguments.run, env, options, which=arguments.which, baseline=arguments.baseline, csv=arguments.csv, given=given
     )

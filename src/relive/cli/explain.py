@@ -14,6 +14,7 @@ def add_commands(commands: Any) -> None:
     add_playing_arguments(parser, "100, or fewer if they are long", "play it to its end")
     add_baseline_flag(parser, "what to compare with (default: the run's)")
     add_limit_flag(parser)
+    parser.add_argument("--data", metavar="LOG", help="explain it by this log (default: the run's, if it has no ENV)")
     parser.add_argument(
         "--scenario",
         metavar="NAME:KEY=VALUE,...",
@@ -28,7 +29,7 @@ def _explain(arguments: argparse.Namespace, output: Output) -> None:
     from relive.api.explain import explain
 
     env, given = env_and_settings(arguments)
-    names = ("baseline", "out", "episodes", "seed", "which", "max_steps")
+    names = ("data", "baseline", "out", "episodes", "seed", "which", "max_steps")
     flags = {name: getattr(arguments, name) for name in names}
     result = explain(arguments.run, env, scenarios=arguments.scenario, **flags, **given)
     output.data = result.to_dict()

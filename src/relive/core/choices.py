@@ -20,7 +20,7 @@ class Choices:
 
     def save(self, path: Path) -> None:
         """Writes the file, unless nothing was chosen."""
-        if self.settings:
+        if self.settings or self.evidence:
             fields = {"format": FORMAT, "settings": self.settings, "evidence": self.evidence}
             write_atomically(path, f"{json.dumps(fields, indent=2)}\n".encode())
 

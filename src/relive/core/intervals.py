@@ -1,4 +1,4 @@
-"""Student's t interval on a mean, and the mean of a sample's worst part."""
+"""Intervals on a mean or a sum, and the mean of a sample's worst part."""
 
 import functools
 import math
@@ -13,6 +13,7 @@ from relive.core.types import Array
 CONFIDENCE = 0.95
 TAIL_SHARE = 0.05
 _RESAMPLES = 1000
+_MOST_RESAMPLED = 2000
 
 
 def mean_interval(samples: Sequence[float]) -> tuple[float, float] | None:
@@ -20,7 +21,7 @@ def mean_interval(samples: Sequence[float]) -> tuple[float, float] | None:
     if len(samples) < 2:
         return None
     mean = statistics.fmean(samples)
-    margin = _critical_value(len(samples) - 1) * statistics.stdev(samples) / math.sqrt(len(samples))
+    margin = critical_value(len(samples) - 1) * statistics.stdev(samples) / math.sqrt(len(samples))
     return mean - margin, mean + margin
 
 
@@ -43,8 +44,22 @@ def tail_gain_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[
     return low, high
 
 
+def resampled_sum_interval(errors: Array, other_error: float = 0.0) -> tuple[float, float]:
+    """Returns the 95% bootstrap interval of a sum of centred `errors`, widened for a small sample as Student's is.
+
+    `other_error` is the standard deviation of an independent normal term in it.
+    """
+    count, rng = len(errors), np.random.default_rng(0)
+    if count > _MOST_RESAMPLED:  # sums of a few are resampled as well as they are, and sooner
+        errors, count = np.bincount(np.arange(count) % _MOST_RESAMPLED, errors), _MOST_RESAMPLED
+    sums = (errors - errors.mean())[rng.integers(count, size=(_RESAMPLES, count))].sum(1)
+    sums *= critical_value(max(1, count - 1)) / 1.96 * math.sqrt(count / max(1, count - 1))
+    low, high = np.quantile(sums + other_error * rng.normal(size=_RESAMPLES), [0.025, 0.975]).tolist()
+    return low, high
+
+
 @functools.cache
-def _critical_value(degrees: int) -> float:
+def critical_value(degrees: int) -> float:
     """Returns the two-sided critical t for these degrees of freedom, by integrating the density.
 
     With t = sqrt(degrees) * tan(angle), the density is in proportion to cos(angle) ** (degrees - 1).

@@ -131,6 +131,8 @@ def _matches(role: str, pattern: str, names: list[str], all_names: list[str]) ->
 
 def _without_strangers(role: str, chosen: list[Column], alike: list[Column], names: list[str]) -> list[Column]:
     """Returns a role's columns, given all whose names begin `alike`. It raises rather than take one by guess."""
+    if all(one.name.startswith(f"{role}.") for one in alike):
+        return alike
     others = [one for one in alike if not _ABOUT.fullmatch(one.part)]
     if role not in ("observation", "next_observation"):
         return [one for one in chosen if one in others] or chosen

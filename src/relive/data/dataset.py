@@ -54,6 +54,10 @@ class Dataset:
         steps: Array = self.flags & FIRST == 0
         return steps
 
+    def episode_of_rows(self) -> Array:
+        """Returns each row's episode, from 0."""
+        return np.cumsum(~self.is_step) - 1
+
     def summary(self) -> str:
         """Returns a phrase with the numbers of steps and episodes, and the mean return."""
         steps = int(self.is_step.sum())

@@ -10,7 +10,16 @@ from relive.core.errors import ReliveError
 from relive.core.types import Array, Arrays, Field, spans_of
 from relive.data.columns import quote_names
 from relive.data.dataset import Dataset
-from relive.envs.table import CATEGORIES, NUMBERS, TRUTH_WORDS, Table, TableColumn, label_key, normalize_name
+from relive.envs.table import (
+    CATEGORIES,
+    NUMBERS,
+    TRUTH_WORDS,
+    Table,
+    TableColumn,
+    column_key,
+    label_key,
+    normalize_name,
+)
 
 
 def flatten(parts: Mapping[Any, Array]) -> Array:
@@ -42,10 +51,10 @@ def by_field(parts: Arrays, fields: tuple[Field, ...], what: str) -> Arrays:
 
 def _in_order(own: tuple[TableColumn, ...], wanted: tuple[TableColumn, ...], side: str) -> list[int]:
     """Returns the place among a dataset's `own` columns of each that is `wanted`: by name, or else in order."""
-    places = {normalize_name(one.name): i for i, one in enumerate(own)}
-    absent = [one.name for one in wanted if normalize_name(one.name) not in places]
+    places = {column_key(one.name): i for i, one in enumerate(own)}
+    absent = [one.name for one in wanted if column_key(one.name) not in places]
     if not absent:
-        return [places[normalize_name(one.name)] for one in wanted]
+        return [places[column_key(one.name)] for one in wanted]
     if len(absent) == len(own) == len(wanted):
         return list(range(len(own)))
     raise ReliveError(f"its {side} lacks {quote_names(absent)}, which the policy has. Use the same columns.")

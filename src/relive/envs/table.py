@@ -29,6 +29,11 @@ def normalize_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name)).lower()
 
 
+def column_key(name: str) -> str:
+    """Returns what two names of one column share. A log that relive writes puts "observation." or "action." first."""
+    return re.sub(r"^(observation|action)\.", "", normalize_name(name))
+
+
 def is_blank(value: Any) -> bool:
     """Returns whether a cell is empty, in any of Python's and pandas' ways."""
     if isinstance(value, str):
@@ -154,11 +159,11 @@ class Table:
         """Returns each input's key, or nothing if none of the keys names an input."""
         if all(one.name in keys for one in self.inputs):
             return [one.name for one in self.inputs]
-        by_name = {normalize_name(str(key)): key for key in keys}
-        absent = [one.name for one in self.inputs if normalize_name(one.name) not in by_name]
+        by_name = {column_key(str(key)): key for key in keys}
+        absent = [one.name for one in self.inputs if column_key(one.name) not in by_name]
         if 0 < len(absent) < len(self.inputs):
             raise self._missing(absent[0], keys)
-        return [] if absent else [by_name[normalize_name(one.name)] for one in self.inputs]
+        return [] if absent else [by_name[column_key(one.name)] for one in self.inputs]
 
     def _missing(self, name: str, keys: list[Any]) -> ReliveError:
         nearest = suggestion(name, map(str, keys)).replace("Did you mean", "Is it")

@@ -40,6 +40,7 @@ def evaluate(
     run: str | os.PathLike[str] | Policy,
     env: Any = None,
     *,
+    data: Any = None,
     episodes: int = 100,
     episode: int | None = None,
     seed: int = 0,
@@ -49,12 +50,14 @@ def evaluate(
     baseline: Any = None,
     csv: str | os.PathLike[str] | None = None,
     **settings: Any,
-) -> Evaluation:
-    """Scores a policy on episodes that training and validation never saw.
+) -> Any:
+    """Scores a policy on episodes that training and validation never saw, and returns an Evaluation.
 
     run: a Result, a run's folder, a policy file or a Policy.
     env: another environment, in any form that `train` takes. Without it, this rebuilds the run's own, and so imports
         the code that its config.toml names.
+    data: a log to judge it from, in place of an environment. The result is then a LogEstimate. `data_columns` are the
+        run's own, unless they are given.
     episode: plays only the one of that number, from 1, as it is in a whole evaluation with the same seed.
     which: "best", "last", or the step of a validation whose weights were kept.
     epsilon: the probability that the policy's action is replaced by a random one.
@@ -66,10 +69,21 @@ def evaluate(
     settings: env_kwargs, wrappers, info_sum and its like, limits or names, in place of the run's.
     """
     options = EvaluationSettings(episodes=episodes, episode=episode, seed=seed, epsilon=epsilon, max_steps=max_steps)
+    if data is not None:
+        from relive.evaluation.from_log import open_log  # loads Numba
+
+        return open_log(
+            run, data, which, settings | playing_arguments(env, options, baseline=baseline, csv=csv)
+        ).estimate()
     evaluation, notices = run_evaluation(run, env, options, which=which, baseline=baseline, csv=csv, given=settings)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
     return evaluation
+
+
+def playing_arguments(env: Any, options: EvaluationSettings, **others: Any) -> Given:
+    """Returns the arguments that were given and that need an environment, for a log to refuse."""
+    return options.changed() | {name: one for name, one in {"env": env, **others}.items() if one is not None}
 
 
 def run_evaluation(

@@ -95,7 +95,9 @@ def open_session(
     is_own = is_own_env(given.get("env", env), stored.get("env"))
     settings = playing_settings(folder, env, given, extra_settings)
     if settings.env is None:
-        remedy = for_interface(python="Give one as env.", command_line="Name one after the run.")
+        remedy = for_interface(
+            python="Give one as env, or a log as data.", command_line="Name one after the run, or a log with --data."
+        )
         raise ReliveError(f"This run had no environment, so it does not say where to play. {remedy}")
     home = provenance.home if provenance and (is_own or (settings.env_kwargs and "env_kwargs" not in given)) else None
     if is_other_folder(home):

@@ -12,12 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from relive.core.output_paths import atomic_output, reporting_write_errors
+from relive.core.spreadsheets import inert
 from relive.core.types import Field
 from relive.envs.names import element_names, indexed_names, label_of
 from relive.envs.spaces import Spaces, SpaceWriter
 from relive.policy.rollout import Consequence, Move
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class StepLog(Protocol):
@@ -53,7 +52,7 @@ class StepTable:
             taken = {*self._columns, *outcome}
             names = (name for field in fields for name in element_names(side, field))
             self._columns += [
-                f"{side}.{one}" if one in taken or one.startswith("info_") else _inert(one) for one in names
+                f"{side}.{one}" if one in taken or one.startswith("info_") else inert(one) for one in names
             ]
         self._columns += outcome
         self._info_columns: dict[str, None] = {}
@@ -64,7 +63,7 @@ class StepTable:
     def begin(self, player: str, cap: int) -> None:
         """Marks the steps that follow as this player's."""
         with reporting_write_errors(self._path):
-            self._player = _inert(player)
+            self._player = inert(player)
             self._cap = cap
             self._begun_at = self._rows.tell()
 
@@ -112,17 +111,12 @@ class StepTable:
             self._rows.close()
 
 
-def _inert(text: str) -> str:
-    """Returns text that a spreadsheet will not run as a formula."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-
-
 def _shown(field: Field, values: Any) -> list[str]:
     """Returns a field's cells: the label of each element's value, or else its number."""
     numbers = _numbers(values)
     if not field.labels:
         return numbers
-    return [_inert(label) if (label := label_of(field, i, cell)) else cell for i, cell in enumerate(numbers)]
+    return [inert(label) if (label := label_of(field, i, cell)) else cell for i, cell in enumerate(numbers)]
 
 
 def _numbers(values: Any) -> list[str]:
@@ -143,4 +137,4 @@ def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:
     elif isinstance(value, np.ndarray):
         yield from _cells(name, value.tolist())
     elif value is not None:
-        yield name, _inert(str(value))
+        yield name, inert(str(value))

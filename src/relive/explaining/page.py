@@ -15,6 +15,7 @@ from relive.explaining.columns import Columns
 from relive.explaining.episodes import ShownEpisode
 from relive.explaining.figures import RETURN, WORST_RETURN, Figures, Quantity, Verdict
 from relive.explaining.findings import bad_episode_words, excursion_words, findings_of, is_unfamiliar
+from relive.explaining.importance import Importance
 from relive.explaining.pictures import picture
 from relive.reporting.charts.chart import COLOURS, Chart
 from relive.reporting.contents import Alert, Card, baseline_card, limit_card
@@ -22,7 +23,8 @@ from relive.reporting.formatting import UNKNOWN, Rows, counted, number, setting_
 from relive.reporting.render import render
 from relive.reporting.verdicts import baseline_title, comparison_words, interval_words, limit_words
 
-_LISTED_INPUTS = 12
+PAGE_NAME = "explain.html"
+_LISTED_INPUTS, _PRINTED_INPUTS = 12, 5
 _LISTED_EXCURSIONS = 3
 
 
@@ -107,13 +109,7 @@ class Page:
 
     def inputs(self) -> list[tuple[str, float, float | None]]:
         """Returns the name, the share and the rate of changed actions of the main inputs, and then of the rest."""
-        inputs = self.figures.inputs
-        rows: list[tuple[str, float, float | None]] = [
-            (name, share, inputs.changes[name]) for name, share in inputs.shares.items()
-        ]
-        if len(rest := rows[_LISTED_INPUTS:]) > 1:
-            rows[_LISTED_INPUTS:] = [(f"the other {len(rest):,} together", sum(row[1] for row in rest), None)]
-        return rows
+        return listed_inputs(self.figures.inputs)
 
     def heat_maps(self) -> list[tuple[str, str, str]]:
         """Returns each image's name, one frame, and the same with the patches that matter."""
@@ -194,6 +190,27 @@ class Page:
     def count(self) -> str:
         """How many episodes were played, in words."""
         return counted(self.figures.verdict.episodes, "fresh episode")
+
+
+def listed_inputs(inputs: Importance) -> list[tuple[str, float, float | None]]:
+    """Returns the rows of `Page.inputs`."""
+    rows: list[tuple[str, float, float | None]] = [
+        (name, one, inputs.changes[name]) for name, one in inputs.shares.items()
+    ]
+    if len(rest := rows[_LISTED_INPUTS:]) > 1:
+        rows[_LISTED_INPUTS:] = [(f"the other {len(rest):,} together", sum(row[1] for row in rest), None)]
+    return rows
+
+
+def main_inputs(importance: dict[str, float]) -> str:
+    """Returns a sentence that names the inputs which matter most."""
+    main = [f"{name} ({share:.0%})" for name, share in importance.items() if share >= 0.01]
+    return f"The inputs that matter most: {', '.join(main[:_PRINTED_INPUTS]) or 'none'}."
+
+
+def alert_words(alert: Alert) -> str:
+    """Returns an alert as one line."""
+    return f"{alert.title}. " + " ".join(f"{name}: {text}" if name else text for name, text in alert.paragraphs)
 
 
 def _short(value: float) -> str:

@@ -86,6 +86,12 @@ class TreeFitter:
         """Returns the tree's action, as it is stored."""
         return self._stored(self._leaf(self._columns.of_seen(acting.inputs)[0]), legal)
 
+    def actions_in(self, states: Arrays) -> Array:
+        """Returns the tree's action in each state, as it is stored."""
+        masks = states.get(MASK)
+        leaves = map(self._leaf, self._columns.of_seen(states))
+        return np.array([self._stored(leaf, None if masks is None else masks[i]) for i, leaf in enumerate(leaves)])
+
     def _leaf(self, inputs: Array) -> Array:
         node = self._root
         while isinstance(node, _Branch):

@@ -18,7 +18,8 @@ from relive.envs.actions.discrete import DiscreteActions
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.actions.spec import ActionSpec
 from relive.envs.atari import is_raw_screen
-from relive.envs.spaces import Spaces, check_playable
+from relive.envs.names import Naming
+from relive.envs.spaces import Spaces, action_space_of, check_playable, space_of
 from relive.envs.table import Table
 from relive.exploration.base import GREEDY, ExplorationLevel, draw_by_value, perturbed
 from relive.policy.acting import ActingStep, PolicyState
@@ -130,6 +131,20 @@ class Policy:
             self._acting.step([stored], [self._state], lambda acting: [acting.forward()])
             values: Array = self._outputs["values"][0].copy()
         return values if legal is None else np.where(legal, values, -np.inf)
+
+    @property
+    def observation_space(self) -> Any:
+        """The Gymnasium space of its observations, without their bounds."""
+        return space_of(self._obs_spec.given)
+
+    @property
+    def action_space(self) -> Any:
+        """The Gymnasium space of its actions. Where those have a table's labels, it is that of their codes."""
+        return action_space_of(self._actions)
+
+    def _spaces(self) -> Spaces:
+        naming = Naming.of(self._obs_spec.given, self._actions.fields, self._table)
+        return Spaces(self.observation_space, self.action_space, naming=naming)
 
     @property
     def ranges(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from relive.core.choices import Choices
 from relive.core.errors import as_command
+from relive.core.log_estimate import LogEstimate
 from relive.core.verdicts import Comparison, LimitCheck
 from relive.reporting.charts.chart import Section
 from relive.reporting.charts.curves import all_scores, group_sections, run_sections
@@ -18,6 +19,7 @@ from relive.reporting.load_runs import RunLogs, Score
 from relive.reporting.verdicts import baseline_title, bound_words, interval_words
 
 _FEW_RUNS = 5
+_TONES: dict[str, Literal["", "good", "bad"]] = {"better": "good", "worse": "bad", "unclear": ""}
 
 
 class Card(NamedTuple):
@@ -77,6 +79,8 @@ class Contents:
         """What to say when `alerts` is empty."""
         if not self.sections:
             return "Nothing is logged yet."
+        if all(record.estimate and record.estimate.verdict == "better" for record in self.records):
+            return "No warnings. The gain is an estimate from the log, so go live by degrees."
         compared = [record.score.baselines if record.score else () for record in self.records]
         if not all(compared):
             return "No warnings, but nothing here shows that the policy beats a baseline."
@@ -102,7 +106,7 @@ class Contents:
         episodes = record.episodes.last("episode")
         limits = record.score.limits if record.score else ()
         cards = []
-        for score in record.scores:
+        for score in () if record.is_offline else record.scores:
             if score == "return" and record.score:
                 cards += [score_card(record.score), *map(baseline_card, record.score.baselines)]
             elif checks := [one for one in limits if f"info_{one.figure}" == score]:
@@ -119,6 +123,9 @@ class Contents:
         limit = record.number("steps")
         is_timed = record.seconds > 0
         speed = f"{number(round(record.steps / record.seconds, 1))} steps a second" if is_timed else ""
+        if record.is_offline:
+            cards = estimate_cards(record.estimate) if record.estimate else []
+            return [*cards, Card("Updates", f"{record.steps:,}"), Card("Time", duration(record.seconds))]
         return [
             *cards,
             Card("Steps", f"{record.steps:,}", f"of {limit:,.0f}" if limit and record.steps < limit else ""),
@@ -129,6 +136,8 @@ class Contents:
     def alerts(self) -> list[Alert]:
         """Returns one alert for all the failed runs, and one for each kind of finding."""
         alerts = finding_alerts(self.findings, with_names=not self.is_single_run)
+        if self.is_single_run and (estimate := self.records[0].estimate):
+            alerts[:0] = estimate_alerts(estimate)
         if self.failures:
             title = f"{counted(len(self.failures), 'run')} failed"
             alerts.insert(0, Alert(title, list(self.failures.items()), is_failure=True))
@@ -209,7 +218,7 @@ def runs_subtitle(records: Sequence[RunLogs]) -> str:
     def listed(name: str) -> str:
         return ", ".join(dict.fromkeys(shown_setting(record, name, records) for record in records))
 
-    what = f"{listed('agent')} on {listed('env')}"
+    what = f"{listed('agent')} on {listed('data' if all(one.is_offline for one in records) else 'env')}"
     return f"{what}, seed {listed('seed')}" if len(records) == 1 else f"{what}: {counted(len(records), 'run')}"
 
 
@@ -232,6 +241,28 @@ def baseline_card(one: Comparison) -> Card:
     value = f"{'+' if one.gain > 0 else ''}{number(one.gain)}"
     name = f"Gain over {baseline_title(one.name).removeprefix('the baseline ')}"
     return Card(name, value, remark.removeprefix("; "), "good" if one.is_clear_win else "bad" if one.gain < 0 else "")
+
+
+def estimate_cards(estimate: LogEstimate) -> list[Card]:
+    """Returns the cards for a policy that is judged from a log."""
+    gain = Card("Gain over the log", "no verdict", estimate.doubt, "bad")
+    if estimate.verdict:
+        value = f"{'+' if estimate.gain > 0 else ''}{number(estimate.gain)}"
+        gain = Card(gain.name, value, interval_words(estimate.gain_interval).strip(" ()"), _TONES[estimate.verdict])
+    return [
+        Card("Estimated return", number(estimate.estimated_return), interval_words(estimate.interval).strip(" ()")),
+        Card("Logged return", number(estimate.logged_return), "the mean of the log's episodes"),
+        gain,
+        Card("Agreement", f"{estimate.agreement:.0%}", "of the logged actions are the policy's too"),
+    ]
+
+
+def estimate_alerts(estimate: LogEstimate) -> list[Alert]:
+    """Returns a warning unless the log shows a gain."""
+    lines = [estimate.verdict_words(), *estimate.notes, *([] if estimate.verdict else estimate.unsupported_where)]
+    titles = {None: "The log cannot judge this policy", "worse": "The policy loses to the logged behaviour"}
+    title = titles.get(estimate.verdict, "No gain over the logged behaviour is shown")
+    return [] if estimate.verdict == "better" else [Alert(title, [("", line) for line in lines])]
 
 
 def limit_card(check: LimitCheck) -> Card:

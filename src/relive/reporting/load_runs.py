@@ -15,6 +15,7 @@ from relive.agents.registry import AGENTS
 from relive.core.choices import Choices
 from relive.core.errors import ReliveError, for_interface
 from relive.core.files import MALFORMED
+from relive.core.log_estimate import LogEstimate, read_estimate
 from relive.core.run_dir import RunFolder
 from relive.core.verdicts import Comparison, LimitCheck
 from relive.reporting.csv_logs import Columns, Numbers, read_columns
@@ -56,6 +57,16 @@ class RunLogs:
     score: Score | None = None  # a killed or older run has none
 
     @property
+    def is_offline(self) -> bool:
+        """Whether it learned from a log, with no environment to play in."""
+        return self.settings.get("data", "none") != "none" and not (len(self.episodes) or len(self.validations))
+
+    @property
+    def estimate(self) -> LogEstimate | None:
+        """What a log's held-out episodes say of the saved policy."""
+        return read_estimate(self.folder.estimate)
+
+    @property
     def steps(self) -> int:
         """The last logged step, which for a stopped run may be a little short of its checkpoint."""
         return int(max(log["step"].max(initial=0) for log in (self.episodes, self.progress, self.validations)))
@@ -73,7 +84,7 @@ class RunLogs:
         score = self.validations.last("validation_return") if len(self.validations) else self.final("return")
         done = {"steps": self.steps, "episodes": self.episodes.last("episode"), "stop_at": score}
         limits = {name: self.number(name) for name in done}
-        if self.number("extend_to_steps") and isinstance(
+        if (self.number("extend_to_steps") or self.number("holdout")) and isinstance(
             steps := Choices.read(self.folder.choices).settings.get("steps"), int
         ):
             limits["steps"] = steps

@@ -5,6 +5,7 @@ from relive.core.types import State
 from relive.training.discount_trials import DiscountTrials
 from relive.training.forks import Forks
 from relive.training.limits.multipliers import Multipliers
+from relive.training.log_trials import LogTrials
 from relive.training.noise_control import NoiseControl
 from relive.training.rounds import Rounds
 
@@ -20,12 +21,14 @@ class Adaptation:
         trials: DiscountTrials | None,
         rounds: Rounds | None,
         multipliers: Multipliers | None,
+        log_trials: LogTrials | None,
         probed: dict[str, str],
     ) -> None:
         self.forks = forks
         self.trials = trials
         self.rounds = rounds
         self.multipliers = multipliers
+        self.log_trials = log_trials
         self._learner = forks.learner
         self._probed = probed
 
@@ -53,17 +56,24 @@ class Adaptation:
             choices.evidence.append(
                 f"For its limit, training ended with a {kind} of {rounded(size)} for each unit of {figure}."
             )
+        if self.log_trials and (kept := self.log_trials.kept()):
+            choices.settings.update(
+                {name: int(one) if name == "n_step" else one for name, one in kept[0].settings.items()}
+            )
+            choices.settings.update({"steps": self.log_trials.stages[-1].step} if self.log_trials.is_over else {})
+            choices.evidence.append("Held-out episodes judged each stage of training by its gain over the log.")
+            choices.evidence.extend(one.in_words() for one in self.log_trials.stages)
         if self.rounds and self.rounds.evidence:
             choices.settings["steps"] = self.rounds.steps
             choices.evidence.extend(self.rounds.evidence)
         return choices
 
     def state_dict(self) -> State:
-        parts = {"trials": self.trials, "rounds": self.rounds}
+        parts = {"trials": self.trials, "rounds": self.rounds, "log_trials": self.log_trials}
         return {name: part and part.state_dict() for name, part in parts.items()} | {"probed": self._probed}
 
     def load_state_dict(self, state: State) -> None:
-        for name, part in (("trials", self.trials), ("rounds", self.rounds)):
+        for name, part in (("trials", self.trials), ("rounds", self.rounds), ("log_trials", self.log_trials)):
             if part and state.get(name):
                 part.load_state_dict(state[name])
         self._probed = dict(state.get("probed", {}))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -51,7 +50,6 @@ class DiscountTrials:
         self._learner = forks.learner
         self._gammas = settings.gamma_trials
         self._n_steps = dict(zip(settings.gamma_trials, settings.n_step_trials, strict=False))
-        self._has_value_range = settings.clamp_targets or getattr(settings, "head", "") == "categorical"
         self.next_step = FIRST_STEP
         self.trials = list[Trial]()
 
@@ -101,23 +99,10 @@ class DiscountTrials:
 
     def _trained(self, start: State, gamma: float, counters: Counters) -> tuple[State, Arrays]:
         """Returns a copy's state after its updates, and its mean weights."""
-        learner = self._learner
         self._forks.restore(start)
-        fading = self._mean_fading()
-        learner.hyperparameters.adapt("gamma", gamma)
-        if gamma in self._n_steps:
-            learner.hyperparameters.adapt("n_step", self._n_steps[gamma])
-        if offset := learner.compiled.agent.offset:  # or its jump would wreck the network
-            offset.rescale(self._mean_fading() / fading)
-        if self._has_value_range:  # which must reach as far as the new horizon's values
-            learner.compiled.agent.prepare()
-            learner.compiled.engine.publish()
+        self._forks.set_horizon(gamma, self._n_steps.get(gamma))
         weights = self._forks.train(counters)
         return self._forks.snapshot(), weights
-
-    def _mean_fading(self) -> float:
-        """Returns the mean of 1 - discount in the replay buffer's transitions."""
-        return 1e-6 + statistics.fmean(1 - float(self._learner.sampler.sample().discount.mean()) for _ in range(50))
 
     def state_dict(self) -> State:
         return {"next_step": self.next_step, "trials": [dataclasses.asdict(trial) for trial in self.trials]}

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import statistics
 from collections.abc import Callable
 
 from relive.core.schedules import Counters
@@ -29,6 +30,24 @@ class Forks:
         """Goes back to a snapshot."""
         self.learner.compiled.load_state_dict(state["model"])
         self.learner.load_state_dict(copy.deepcopy(state["learner"]))
+
+    def set_horizon(self, gamma: float | None, n_step: float | None) -> None:
+        """Changes the discount, the length of the returns or both, and what depends on them."""
+        learner, compiled = self.learner, self.learner.compiled
+        fading = self._mean_fading()
+        for name, value in (("gamma", gamma), ("n_step", n_step)):
+            if value is not None:
+                learner.hyperparameters.adapt(name, value)
+        if offset := compiled.agent.offset:  # or its jump would wreck the network
+            offset.rescale(self._mean_fading() / fading)
+        settings = compiled.settings
+        if getattr(settings, "clamp_targets", False) or getattr(settings, "head", "") == "categorical":
+            compiled.agent.prepare()  # the range of values must reach as far as the new horizon's
+            compiled.engine.publish()
+
+    def _mean_fading(self) -> float:
+        """Returns the mean of 1 - discount in the replay buffer's transitions."""
+        return 1e-6 + statistics.fmean(1 - float(self.learner.sampler.sample().discount.mean()) for _ in range(50))
 
     def train(self, counters: Counters) -> Arrays:
         """Does the updates, and returns the mean weights of their second half. Raises Cancelled."""

@@ -13,6 +13,7 @@ from relive.actors.episode_record import actions_to_repeat
 from relive.core import locked_files
 from relive.core.errors import Placeholder, ReliveError, as_command, as_setting
 from relive.core.files import reporting_save_errors, write_atomically
+from relive.core.log_estimate import save_estimate
 from relive.core.run_dir import RunFolder
 from relive.core.schedules import Counters, next_multiple
 from relive.core.types import Episode, State
@@ -70,6 +71,7 @@ class Loop:
         self.trials = adaptation.trials
         self._rounds = adaptation.rounds
         self._multipliers = adaptation.multipliers
+        self.log_trials = adaptation.log_trials
         self._checkpoints = Checkpoints(folder.checkpoints)
         self.stopped = ""  # why, once it has
         self.reached: float | None = None  # the stop_at that was confirmed
@@ -84,6 +86,8 @@ class Loop:
 
     def start(self) -> None:
         self.logger.start(None, self.counters)
+        if self.log_trials:
+            self.log_trials.begin()
         if self.validator and self.settings.warm_start is not None:
             self.validator.begin_with(self._exploration())
         self.save()
@@ -304,7 +308,7 @@ class Loop:
         periods = [settings.log_every_steps, settings.histogram_every_steps, settings.checkpoint_every_steps]
         periods += [settings.validation_every_steps, settings.video_every_steps]
         steps = [next_multiple(self._periodic_tasks_done_at, period) for period in periods if period]
-        tasks = (self.trials, self._rounds, self._multipliers)
+        tasks = (self.trials, self._rounds, self._multipliers, self.log_trials)
         steps += [one.next_step for one in tasks if one and one.next_step > self._periodic_tasks_done_at]
         return min(settings.steps or sys.maxsize, *steps)
 
@@ -317,6 +321,8 @@ class Loop:
         def is_due(period: int | None) -> bool:
             return bool(period and counters.steps >= next_multiple(since, period))
 
+        if self.log_trials and (counters.steps >= self.log_trials.next_step or self._finish_reason()):
+            self.log_trials.judge(counters.steps)
         self._validate(bool(counters.updates) and is_due(settings.validation_every_steps))
         if self.validator and self.validator.is_free() and not self._finish_reason():
             if self._multipliers and self._is_due(self._multipliers):
@@ -384,7 +390,7 @@ class Loop:
         settings = self.settings
         if self.reached is not None and settings.stop_at is not None and self.reached >= settings.stop_at:
             return "stop_at"
-        if settings.steps and counters.steps >= settings.steps:
+        if (settings.steps and counters.steps >= settings.steps) or (self.log_trials and self.log_trials.is_over):
             return "steps"
         return "episodes" if settings.episodes and counters.episodes >= settings.episodes else ""
 
@@ -439,6 +445,8 @@ class Loop:
         folder = self.folder
         step = self.counters.steps
         last = compiled.policy_file(compiled.weights(), self._exploration(), step)
+        if self.log_trials and (stage := self.log_trials.kept()):
+            kept = Candidate(stage[0].step, stage[1], self._exploration())
         kept = kept or Candidate(step, self.learner.policy_weights(), self._exploration())
         self.saved_policy = compiled.policy_file(kept.weights, kept.exploration, kept.step)
         self.score = score
@@ -448,6 +456,8 @@ class Loop:
         self.choices = self._adaptation.choices(kept.step)
         self.choices.save(folder.choices)
         save_score(folder.score, step, score)
+        if self.log_trials and (estimate := self.log_trials.estimate()):
+            save_estimate(folder.estimate, estimate)
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from relive.training.learner_part import LearnerPart
 from relive.training.noise_control import NoiseControl
 
 _AVERAGED_SHARE = 0.1  # of the updates so far
+_STAGE_SHARE = 0.3  # of those of a stage, where a holdout judges each
 _LEAST_KEPT = 0.02  # so that layer norm never sees only zeros
 
 
@@ -98,7 +99,9 @@ def regularizers(compiled: CompiledAgent, sampler: Sampler) -> list[LearnerPart]
         strength = agent.hyperparameters.declare("input_penalty", settings.input_penalty)
         parts.append(InputPenalty(agent.input_layers, strength, sampler.reader))
     if settings.average_weights:
-        parts.append(WeightAverage(compiled.weights))
+        parts.append(
+            WeightAverage(compiled.weights, _STAGE_SHARE if getattr(settings, "holdout", 0) else _AVERAGED_SHARE)
+        )
     if settings.adaptive_regularization:
         parts.append(NoiseControl(compiled, sampler))
     return parts

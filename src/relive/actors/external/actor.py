@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from relive.actors.base import Actor
+from relive.actors.external.decisions import Decisions
 from relive.actors.external.pending_steps import Counts, PendingEpisode, PendingSteps, Step
 from relive.actors.stream_policy import StreamPolicy, stacked, unstacked
 from relive.core.schedules import Counters
@@ -21,7 +22,9 @@ from relive.exploration.base import ExplorationLevel
 class ExternalActor(Actor):
     """Hands the learner the complete steps of a program that owns the loop."""
 
-    def __init__(self, stream_policy: StreamPolicy, pending: PendingSteps) -> None:
+    def __init__(self, stream_policy: StreamPolicy, pending: PendingSteps, decisions: Decisions) -> None:
+        self.decisions = decisions
+        pending.on_leave = decisions.on_leave
         self.stream_policy = stream_policy
         self.pending = pending
         super().__init__()
@@ -79,11 +82,13 @@ class ExternalActor(Actor):
                 self._fields,
             ),
             "waiting": waiting,
+            "notes": [step.note for step in steps] if any(step.note for step in steps) else None,
             "extras": self.stream_policy.stack_extras([step.extras for step in steps]),
             "afters": stacked([step.after for step in steps if step.after is not None], self._fields),
         }
         stream_policy = self.stream_policy.state_dict([episode.policy_state for episode in episodes])
-        return {"ledger": own, "crowd": stream_policy, "spaces": describe_spaces(self.stream_policy.spaces)}
+        spaces = describe_spaces(self.stream_policy.spaces)
+        return {"ledger": own, "crowd": stream_policy, "spaces": spaces, "decisions": self.decisions.state_dict()}
 
     def load_state_dict(self, state: State, replay_actions: bool) -> str:
         """Restores the waiting steps. Time that passed while it was down does not count against them."""
@@ -115,7 +120,10 @@ class ExternalActor(Actor):
             extras = {name: values[i] for name, values in own["extras"].items()}
             pending.waiting[sequence] = step = Step(episodes[number], sequence, now - age, action, flags, extras)
             step.reward, step.after = None if math.isnan(reward) else reward, next(afters) if is_followed else None
+            step.note = own["notes"][i] if own.get("notes") else None
             step.episode.steps.append(step)
+        if "decisions" in state:
+            self.decisions.load_state_dict(state["decisions"])
         return ""
 
 

@@ -8,14 +8,14 @@ import dataclasses
 import math
 import time
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from relive.actors.stream_policy import Move
 from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
-from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Arrays, Episode, Row
+from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED, Arrays, Episode, Row, State
 from relive.policy.acting import PolicyState
 
 SHORTEST_WAIT_STEPS = 1000
@@ -69,6 +69,7 @@ class Step:
     extras: Mapping[str, Any]
     reward: float | None = None
     after: Arrays | None = None  # the next observation
+    note: State | None = None  # for `on_leave`, as JSON values
 
 
 @dataclass
@@ -104,6 +105,7 @@ class PendingSteps:
         self.silent: OrderedDict[Hashable, int] = OrderedDict()  # users given up on, and their last steps
         self.long_silent: OrderedDict[Hashable, int] = OrderedDict()  # a sample of those before them
         self.free_streams: list[int] = []
+        self.on_leave: Callable[[Step], None] | None = None
 
     @property
     def next_number(self) -> int:
@@ -126,7 +128,19 @@ class PendingSteps:
         """Allows for `users` acting at once, none of whom can answer before all have."""
         self._note_delay(self.counts.given - users)
 
-    def add(self, user: Hashable, row: Arrays, move: Move, state: PolicyState, counters: Counters) -> Ticket:
+    def latest_step(self, user: Hashable) -> Step | None:
+        """Returns the last step of the user's open episode."""
+        return self.present[user].steps[-1] if user in self.present else None
+
+    def unrewarded_step(self, ticket: Ticket) -> Step | None:
+        """Returns the ticket's step, if it still waits for its reward."""
+        sequence = self._sequence(ticket.sequence)
+        step = None if sequence is None else self.waiting.get(sequence)
+        return step if step and step.episode.user == ticket.user and step.reward is None else None
+
+    def add(
+        self, user: Hashable, row: Arrays, move: Move, state: PolicyState, counters: Counters, note: State | None = None
+    ) -> Ticket:
         """Records that the user saw `row` and was given `move`, which left its policy in `state`."""
         if episode := self.present.get(user):
             self._follow(episode, row, 0, counters)
@@ -139,7 +153,7 @@ class PendingSteps:
         episode.policy_state = state
         flags = EXPLORED if move.is_explored else 0
         self.waiting[counts.given] = step = Step(
-            episode, counts.given, time.monotonic(), move.action, flags, move.extras
+            episode, counts.given, time.monotonic(), move.action, flags, move.extras, note=note
         )
         episode.steps.append(step)
         counts.given += 1
@@ -169,15 +183,14 @@ class PendingSteps:
         if sequence is None:
             self.counts.late += 1
             return False
-        step = self.waiting.get(sequence)
-        if step and step.episode.user == user and step.reward is None:
+        if step := self.unrewarded_step(ticket):
             step.reward = reward
             self._note_delay(sequence)
             self._release(step.episode, counters)
             return True
         if sequence in self.unrewarded and self.unrewarded[sequence] == user:
             del self.unrewarded[sequence]
-        elif step or sequence in self.unrewarded or not 0 <= sequence < self.counts.forgotten_below:
+        elif sequence in self.waiting or sequence in self.unrewarded or not 0 <= sequence < self.counts.forgotten_below:
             raise self._refusal(ticket, sequence)
         self.counts.late += 1
         self._note_delay(sequence)
@@ -245,6 +258,8 @@ class PendingSteps:
         is_rewarded = step.reward is not None
         episode.steps.popleft()
         del self.waiting[step.sequence]
+        if self.on_leave:
+            self.on_leave(step)
         episode.total_reward += step.reward or 0.0
         episode.length += 1
         if step.after is not None:

@@ -13,6 +13,7 @@ from relive.agents.base import Losses
 from relive.agents.offline.settings import IQL
 from relive.core.observation_spec import MASK
 from relive.core.types import Batch
+from relive.envs.spaces import Spaces
 from relive.nets.actor_critic import Critics
 from relive.ops.losses import expectile_loss, squared_loss, td_error
 
@@ -23,6 +24,10 @@ class IQLAgent(ActorCriticAgent):
     """It acts and keeps its scales as the other actor-critics do. Only its losses are its own."""
 
     settings: IQL
+
+    def __init__(self, settings: IQL, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        self.hyperparameters.declare_graph_input("advantage_weight", settings.advantage_weight)
 
     def critic_loss(self, batch: Batch) -> Losses:
         observation = self.inputs(batch.observation)
@@ -48,7 +53,7 @@ class IQLAgent(ActorCriticAgent):
             # length.
             centered = advantage - advantage.mean()
             scores = centered / (centered.square().mean() + 1e-12).sqrt()
-            weights = (settings.advantage_weight * scores).clamp(max=LARGEST_LOG_WEIGHT).exp()
+            weights = (batch.hyperparameters["advantage_weight"] * scores).clamp(max=LARGEST_LOG_WEIGHT).exp()
         outputs = self.actor(features)
         imitation_losses = self.distribution.imitation_loss(outputs, observation.get(MASK), batch.action)
         losses = imitation_losses * weights / weights.mean()

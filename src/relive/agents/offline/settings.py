@@ -4,10 +4,35 @@ from typing import ClassVar
 
 from relive.agents.actor_critic.settings import ActorCriticSettings
 from relive.agents.dqn.settings import DQN
-from relive.settings.base import setting
+from relive.core.errors import ReliveError
+from relive.settings.base import Settings, setting
+
+TUNABLE = ("conservatism", "advantage_weight", "gamma", "n_step")
 
 
-class CQL(DQN):
+class HoldoutSettings(Settings):
+    """How a run with no environment judges and tunes itself."""
+
+    title: ClassVar[str] = "Offline RL"
+
+    holdout: float = setting(
+        0.0,
+        "The share of the log's episodes that is not trained on, and that judges the policy and says when to stop.",
+        at_least=0,
+        at_most=0.9,
+    )
+    tuned: tuple[str, ...] = setting(
+        (), "The settings that the holdout chooses, of gamma, n_step, and conservatism or advantage_weight."
+    )
+
+    def check(self) -> None:
+        super().check()
+        known = [name for name in TUNABLE if name in self.describe()]
+        if others := [name for name in self.tuned if name not in known]:
+            raise ReliveError(f"tuned cannot have {others[0]}. It takes {', '.join(known)}.")
+
+
+class CQL(HoldoutSettings, DQN):
     """Settings of conservative Q-learning (Kumar et al., 2020): offline RL with discrete actions."""
 
     learns_offline: ClassVar[bool] = True
@@ -18,7 +43,7 @@ class CQL(DQN):
     batch_size: int = DQN.override("batch_size", 128)
 
 
-class IQL(ActorCriticSettings):
+class IQL(HoldoutSettings, ActorCriticSettings):
     """Settings of implicit Q-learning (Kostrikov et al., 2022): offline RL with continuous actions."""
 
     title: ClassVar[str] = "Offline RL"

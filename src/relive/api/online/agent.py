@@ -1,5 +1,6 @@
 """`Online`: the caller's program asks for actions and reports rewards, and an agent learns from them."""
 
+import functools
 import os
 import sys
 import threading
@@ -10,14 +11,18 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from relive.actors.external.decisions import Observed, stored_action
+from relive.actors.external.deployment import FIRST_SHARE
 from relive.actors.external.pending_steps import Ticket
+from relive.actors.stream_policy import Move
 from relive.api.online.run import LiveRun, OnlineSettings
 from relive.api.online.signals import GUARD
+from relive.builder.open_run import Request
 from relive.core.errors import ReliveError
-from relive.core.types import TERMINATED, TRUNCATED, Array, Arrays
+from relive.core.types import TERMINATED, TRUNCATED, Array
 from relive.envs.actions.masks import legal_actions, observed_mask
 from relive.envs.episode_stats import checked_reward
-from relive.envs.spaces import Spaces
+from relive.envs.table import Table
 from relive.policy.acting import PolicyState
 from relive.policy.policy import Policy
 from relive.training.events import Event
@@ -33,6 +38,15 @@ class Online:
     `steps` sizes the schedules; learning goes on after it, at their floors. `agent`, `config`, `out`, `resume`,
     `on_event` and the other settings are those of `train`. It is safe to call from several threads.
 
+    The spaces may be left out with a `warm_start`. After one that learned from a table, observations are rows by name
+    and actions are the table's labels.
+
+    fallback: your rule, from an observation to an action. It acts for the users who do not get the policy, on
+        unfamiliar inputs, and for everyone once the policy is measurably worse.
+    shadow: the rule acts for everyone, while the policy learns and what it would have done is recorded.
+    share: of the users, who get the policy. By default a tenth. See `go_live`.
+    log: a CSV file for every decision, which `data` reads back; True for decisions.csv in the run's folder, which is
+        the default with a fallback.
     auto_learn: False leaves all learning, logs and timed checkpoints to `learn`.
     max_wait_steps: after this many more actions, to any users, a step with no reward is dropped, and a silent user
         has left. By default 1,000, or ten for each user up to 5,000, or twice the longest recent delay.
@@ -42,14 +56,18 @@ class Online:
 
     def __init__(
         self,
-        observation_space: Any,
-        action_space: Any,
+        observation_space: Any = None,
+        action_space: Any = None,
         agent: Any = None,
         *,
         config: PathLike | None = None,
         out: PathLike | None = None,
         resume: bool = False,
         on_event: Callable[[Event], object] | None = None,
+        fallback: Callable[[Any], Any] | None = None,
+        shadow: bool | None = None,
+        share: float | None = None,
+        log: PathLike | bool | None = None,
         auto_learn: bool = True,
         max_wait_steps: int | None = None,
         max_wait_seconds: float | None = None,
@@ -58,14 +76,25 @@ class Online:
     ) -> None:
         if on_event is not None and not callable(on_event):
             raise ReliveError(f"on_event must be a function that takes an event, not {on_event!r}.")
-        limits = dict(max_wait_steps=max_wait_steps, max_wait_seconds=max_wait_seconds)
+        rule = getattr(fallback, "act", fallback)
+        if not (rule is None or callable(rule)):
+            raise ReliveError(f"fallback must be a function from an observation to an action, not {fallback!r}.")
+        if rule is None and (shadow or share is not None):
+            raise ReliveError(f"{'shadow' if shadow else 'share'} needs a rule to act. Give yours as fallback.")
+        if shadow and share is not None:
+            raise ReliveError("share cannot apply in shadow mode, where the rule acts for all. Give it to go_live.")
+        if not isinstance(log, str | os.PathLike | bool | None):
+            raise ReliveError(f"log must be the path of a CSV file, True or False, not {log!r}.")
+        limits = dict(max_wait_steps=max_wait_steps, max_wait_seconds=max_wait_seconds, shadow=shadow, share=share)
         own = OnlineSettings(auto_learn=auto_learn, waiting_capacity=waiting_capacity, **limits)  # type: ignore[arg-type]
-        given = settings if agent is None else settings | {"agent": agent}
-        self._run = run = LiveRun(Spaces(observation_space, action_space), own, config, out, resume, given)
+        request = Request.of(config, out, resume, settings if agent is None else settings | {"agent": agent})
+        self._run = run = LiveRun((observation_space, action_space), own, request, resume, rule, log)
+        self._decisions = run.actor.decisions
         self._stream_policy = run.actor.stream_policy
         self._pending = run.actor.pending
         self._counters = run.loop.counters
         self._spaces = self._stream_policy.spaces
+        self._table = self._spaces.naming.table or Table.of_names(self._spaces.fields)
         self._auto_learn = own.auto_learn
         self._on_event = on_event
         self._turnstile = threading.RLock()
@@ -95,6 +124,18 @@ class Online:
             return {name: int(count) for name, count in counts.items()} | {"updates": counters.updates}
 
         return self._call(read, must_be_open=False)
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """With a fallback: the mode and share, who has decided how often, and the policy's measured gain over it."""
+        if not (deployment := self._decisions.deployment):
+            raise ReliveError("status compares the policy with a fallback, and there is none. See counts.")
+        return self._call(deployment.status, must_be_open=False)
+
+    def go_live(self, share: float = FIRST_SHARE) -> None:
+        """Gives the policy this share of the users: after shadow mode, to widen its share, or after a withdrawal."""
+        self._call(functools.partial(self._run.go_live, OnlineSettings.converted("share", share) or FIRST_SHARE))
+        self._notify()
 
     def act(
         self,
@@ -134,18 +175,18 @@ class Online:
             run = self._run
             pending = self._pending
             counters = self._counters
-            rows = [self._row(user, observations[user], masks.get(user) if masks else None) for user in users]
+            requests = [self._request(user, observations[user], masks.get(user) if masks else None) for user in users]
             run.note_change()
             pending.expect(len(users))
             pending.expire(counters)
             states = [
                 pending.present[user].policy_state if user in pending.present else PolicyState() for user in users
             ]
-            results = self._stream_policy.choose(states, rows, counters, epsilon)
-            answers = {}
-            for user, row, (move, state) in zip(users, rows, results, strict=True):
-                ticket = pending.add(user, row, move, state, counters)
-                answers[user] = self._spaces.actions.decode(move.action), ticket
+            chance = run.known_epsilon() if epsilon is None else epsilon
+            results = self._stream_policy.choose(states, [one.row for one in requests], counters, chance)
+            answers = {
+                one.user: self._give(one, *result, chance) for one, result in zip(requests, results, strict=True)
+            }
             pending.expire(counters)
             if len(pending.rows) + len(pending.finished) > _MOST_UNSTORED_ROWS:
                 run.store()
@@ -157,15 +198,35 @@ class Online:
             self._notify()
         return answers
 
-    def reward(self, ticket: Ticket, reward: float) -> bool:
+    def _give(self, request: Observed, move: Move, state: PolicyState, epsilon: float | None) -> tuple[Any, Ticket]:
+        """Returns the action, which is the policy's `move` or the rule's, and its ticket."""
+        pending, note = self._pending, None
+        if self._stream_policy.tells_best:
+            previous = pending.latest_step(request.user)
+            move, note = self._decisions.decide(request, move, epsilon, pending.next_number, previous and previous.note)
+            state = state._replace(action=move.action) if state.inputs else state
+        ticket = pending.add(request.user, request.row, move, state, self._counters, note)
+        if note and note["by"] != "policy":
+            return request.rule_action, ticket
+        action = self._spaces.actions.decode(move.action)
+        return self._table.label(action) if self._table else action, ticket
+
+    def reward(self, ticket: Ticket, reward: float, *, applied: Any = None) -> bool:
         """Reports a step's whole reward, at any time, and does the learning that is due.
 
+        `applied` is the action that was really taken, if someone changed it. That is then what is learned from.
         Returns False if it came too late, and the step has been dropped.
         """
         ticket = _checked_ticket(ticket)
         reward = checked_reward(reward)
+        if applied is not None and self._run.loop.compiled.settings.fresh:
+            raise ReliveError("applied cannot apply to an agent that learns only from its own actions, as ppo does.")
+        stored = None if applied is None else stored_action(self._spaces, applied, "The applied action")
 
         def record() -> bool:
+            step = None if stored is None else self._pending.unrewarded_step(ticket)
+            if step and not np.allclose(step.action, stored, rtol=0, atol=1e-6):
+                self._decisions.note_applied(step, stored)
             is_in_time = self._pending.reward(ticket, reward, self._counters)
             self._run.store()
             return is_in_time
@@ -192,9 +253,11 @@ class Online:
         is_final = terminated or (observation is None and not truncated)
 
         def record() -> None:
-            row = None if observation is None else self._row(user, observation, mask, is_over=True)
+            last = None if observation is None else self._request(user, observation, mask, is_over=True)
             self._run.note_change()
-            self._pending.end(user, row, TERMINATED if is_final else TRUNCATED, self._counters)
+            if last and (step := self._pending.latest_step(user)) and step.note:
+                step.note["last"] = last.cells
+            self._pending.end(user, last and last.row, TERMINATED if is_final else TRUNCATED, self._counters)
             self._run.store()
 
         self._call(record)
@@ -273,9 +336,11 @@ class Online:
             if self._on_event:
                 self._on_event(event)
 
-    def _row(self, user: Hashable, observation: Any, mask: Any, is_over: bool = False) -> Arrays:
+    def _request(self, user: Hashable, given: Any, mask: Any, is_over: bool = False) -> Observed:
         try:
-            return self._stream_policy.row(observation, self._legal(observation, mask, is_over))
+            observation, unknown = self._table.observation(given) if self._table else (given, [])
+            row = self._stream_policy.row(observation, self._legal(observation, mask, is_over))
+            return self._decisions.request(user, given, row, bool(unknown), asks_rule=not is_over)
         except ReliveError as error:
             raise ReliveError(f"For the user {user!r}: {error} Nothing was changed.") from None
 

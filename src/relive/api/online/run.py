@@ -6,16 +6,21 @@ import threading
 from typing import Any
 
 from relive.actors.external.actor import ExternalActor
+from relive.actors.external.decisions import Decisions
 from relive.actors.external.pending_steps import PendingSteps, TimeoutPolicy
+from relive.agents.dqn.settings import DQN
 from relive.api.online.signals import GUARD
 from relive.api.online.tickets import TicketFile
-from relive.builder.config import Config, Given
+from relive.builder.config import Config
 from relive.builder.environments import Environments
 from relive.builder.open_run import Request, open_run
-from relive.builder.warm_start import with_source_agent
+from relive.builder.warm_start import source_policy, with_source_agent, with_source_log
 from relive.core.errors import ReliveError
+from relive.core.run_dir import as_path
+from relive.envs.names import Naming
 from relive.envs.spaces import Spaces, check_same_spaces
 from relive.envs.spaces_only import read_spaces
+from relive.envs.table import Table
 from relive.policy.policy import Policy, policy_from_graph
 from relive.replay.buffer import rows_that_fit
 from relive.reporting.write import write_run_report
@@ -42,13 +47,17 @@ class OnlineSettings(Settings):
     max_wait_steps: int | None = setting(None, "", at_least=1)
     max_wait_seconds: float | None = setting(None, "", above=0)
     waiting_capacity: int | None = setting(None, "", at_least=1)
+    shadow: bool | None = setting(None, "")
+    share: float | None = setting(None, "", above=0, at_most=1)
     max_updates: int = setting(0, "", at_least=0)
 
 
 class LiveRun:
     """A run whose steps come from the caller's program. Hold `lock` around every call."""
 
-    def __init__(self, spaces: Spaces, own: OnlineSettings, config: Any, out: Any, resume: bool, given: Given) -> None:
+    def __init__(
+        self, spaces: tuple[Any, Any], own: OnlineSettings, request: Request, resume: bool, fallback: Any, log: Any
+    ) -> None:
         from relive.builder.actors import stream_policy_for
         from relive.builder.build import assemble
 
@@ -57,27 +66,43 @@ class LiveRun:
                 raise ReliveError(
                     "relive.Online needs an agent with a replay, as steps come late. Remove fresh, or a3c."
                 )
+            if agent.fresh and fallback:
+                raise ReliveError(
+                    "fallback cannot apply to an agent that learns only from its own actions, as ppo does."
+                )
+            stream_policy = stream_policy_for(compiled, agent, seed)
+            is_tabular = not (compiled.spaces.obs_spec.images or compiled.spaces.obs_spec.max_items)
+            writes_log = bool(fallback and is_tabular if log is None else log)
+            stream_policy.tells_best = bool(fallback or writes_log)
+            action = compiled.spaces.actions.stored_field
             fitting = rows_that_fit(compiled.spaces.obs_spec.stored + compiled.spaces.obs_spec.seen, action, 0.1)
             most = own.waiting_capacity or min(MOST_WAITING_STEPS, fitting)
             return ExternalActor(
-                stream_policy_for(compiled, agent, seed),
+                stream_policy,
                 PendingSteps(TimeoutPolicy(most, own.max_wait_steps, own.max_wait_seconds)),
+                Decisions(compiled.spaces, fallback, writes_log, lambda: compiled.ranges()),
             )
 
         def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
-            _check_settings(config := with_source_agent(config))
-            if saved:
-                earlier = read_spaces(saved["spaces"])
-                check_same_spaces(
-                    config.agent.acting_spaces(spaces), earlier.fields, earlier.actions, "This program", "the run"
-                )
-            return assemble(Environments(config, closing, saved, spaces), saved is None, make_actor)
+            config = with_source_agent(with_source_log(config) if fallback and not saved else config)
+            _check_settings(config)
+            earlier = read_spaces(saved["spaces"]) if saved else None
+            has_source = config.run.warm_start is not None and not saved
+            ours = _live_spaces(*spaces, source_policy(config.run).spaces() if has_source else earlier)
+            if earlier:
+                acting = config.agent.acting_spaces(ours)
+                check_same_spaces(acting, earlier.fields, earlier.actions, "This program", "the run")
+            if isinstance(log, str | os.PathLike) and not saved and os.path.exists(log) and os.path.getsize(log):
+                raise ReliveError(f"{os.fspath(log)} is there already. Give log a new file.")
+            return assemble(Environments(config, closing, saved, ours), saved is None, make_actor)
 
-        action = spaces.actions.stored_field
         with contextlib.ExitStack() as closing:
-            opened = open_run(Request.of(config, out, resume, given), resume, closing, build, is_live=True)
+            opened = open_run(request, resume, closing, build, is_live=True)
             assert isinstance(opened.loop.actor, ExternalActor)
             self.loop, self.actor = opened.loop, opened.loop.actor
+            if self.actor.decisions.log:
+                path = as_path(log, "log") if isinstance(log, str | os.PathLike) else self.loop.folder.decisions
+                self.actor.decisions.log.open(path.absolute(), not opened.is_new)
             self._tickets = TicketFile(self.loop.folder.checkpoints, self.actor.pending)
             self._tickets.open(not opened.is_new, self.loop.counters)
             self._closing: contextlib.ExitStack | None = closing.pop_all()
@@ -85,6 +110,32 @@ class LiveRun:
         self._policy: tuple[int, Policy] | None = None
         self._failure, self._unwritten_episodes = "", 0
         self.lock = threading.RLock()
+        self._told_withdrawal = False
+        if deployment := self.actor.decisions.deployment:
+            self._told_withdrawal = bool(deployment.withdrawn)
+            self.loop.notify(deployment.withdrawn)
+            if own.shadow:
+                deployment.is_shadow = True
+            elif not deployment.withdrawn and (own.share or own.shadow is False):
+                deployment.go_live(own.share or deployment.share)
+            self.save()
+
+    def go_live(self, share: float) -> None:
+        """Gives the policy that share of the users, and saves, so that a kill does not undo it."""
+        if not (deployment := self.actor.decisions.deployment):
+            raise ReliveError("go_live cannot apply without a fallback: the policy acts for everyone already.")
+        deployment.go_live(share)
+        self._told_withdrawal = False
+        self.save()
+
+    def known_epsilon(self) -> float | None:
+        """Returns the ε to explore with where actions' probabilities are needed, if the agent explores by one."""
+        agent = self.loop.compiled.settings
+        if not (self.actor.stream_policy.tells_best and isinstance(agent, DQN)):
+            return None
+        return (
+            self.actor.level(self.loop.counters).epsilon if agent.exploration == "epsilon" and not agent.noisy else None
+        )
 
     def check_open(self) -> None:
         """Raises ReliveError if the run is closed or has failed."""
@@ -114,6 +165,17 @@ class LiveRun:
         if self._unwritten_episodes > _MOST_UNWRITTEN_EPISODES:  # logs go by complete steps, and there may be none
             self._unwritten_episodes = 0
             loop.logger.state_dict()  # which writes the rows out
+        decisions = self.actor.decisions
+        if decisions.log:
+            try:
+                decisions.log.flush()
+            except ReliveError as error:  # a full disk must not stop the acting
+                loop.notify(f"{error} Its rows wait in memory.")
+        if decisions.deployment and decisions.deployment.withdrawn and not self._told_withdrawal:
+            self._told_withdrawal = True
+            loop.notify(decisions.deployment.withdrawn)
+            with contextlib.suppress(ReliveError):  # the next checkpoint reports it
+                loop.save()
 
     def updates_due(self) -> int:
         """Returns how many updates the replay ratio allows now."""
@@ -184,6 +246,26 @@ class LiveRun:
                 GUARD.uninterrupted(self.close, False)
             finally:
                 self.lock.release()
+
+
+def _live_spaces(observation_space: Any, action_space: Any, source: Spaces | None) -> Spaces:
+    """Returns the caller's spaces, with those of the run that it starts from where they are missing or recoded."""
+    if source is None and (observation_space is None or action_space is None):
+        raise ReliveError(
+            "relive.Online needs an observation_space and an action_space, or a warm_start that has them."
+        )
+    if source is None:
+        return Spaces(observation_space, action_space)
+    table = source.naming.table or Table((), ())
+    spaces = Spaces(
+        source.observation_space if observation_space is None or table.recodes_inputs else observation_space,
+        source.action_space if action_space is None or table.recodes_actions else action_space,
+    )
+    if [one.shape for one in (*spaces.fields, *spaces.actions.fields)] != [
+        one.shape for one in (*source.fields, *source.actions.fields)
+    ]:
+        return spaces  # which is refused later, with the details
+    return spaces.named(Naming(table=source.naming.table))
 
 
 def _check_settings(config: Config) -> None:
