@@ -26,6 +26,8 @@ MADE_BY_RELIVE = (
     "Batch",
     "CheckResult",
     "ExportResult",
+    "LogEstimate",
+    "LogExplanation",
     "Problem",
     "Report",
 )

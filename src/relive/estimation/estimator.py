@@ -13,16 +13,14 @@ from relive.data.holdout import Pieces
 from relive.envs.spaces import Spaces
 from relive.estimation.features import StateFeatures, split_actions
 from relive.estimation.fitted_q import FittedQ
-from relive.estimation.forest import ANY_CHOICE, TREES, Forest, standardized
+from relive.estimation.forest import ANY_CHOICE, Forest, standardized
 from relive.estimation.outcomes import OutcomeModel, Transitions
-from relive.estimation.support import unsupported_words
+from relive.estimation.support import Support, unsupported_words
 
 FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust estimation"
 MOST_ROWS = 150_000
 FEWEST_PIECES = 10
-_GAP_STEPS, _GAP_SHARE, _LARGEST_GAP = 100, 0.01, 400  # this many similar steps without an action: it was never tried
 _MOST_UNSUPPORTED, _MOST_UNSUPPORTED_CHANGES = 0.1, 0.25  # of the policy's steps, and of those that depart from the log
-_THIN_SHARE, _THIN_RATIO = 0.001, 30  # a logged step cannot stand for this much of the policy's, and so many of its own
 _SAME_AMOUNT = 0.2  # a tenth of a continuous action's range, for the agreement
 _FEWEST_EFFECTIVE = 30  # episodes, under the importance weights
 _LEAST_PROBABILITY = 0.005
@@ -68,6 +66,7 @@ class LogEstimator:
         )
         self._tolerance = self._usual_distance()
         self._logged = self._forest.neighbours(self._choices, self._amounts, self._tolerance, skips_own=True)
+        self._support = Support(features, steps.origins, has_amounts=bool(amounts.size))
         self._model = OutcomeModel(features, steps, self._forest)
         self._logged_outcomes = self._model.outcomes(self._logged.steps, self._amounts)
 
@@ -111,12 +110,7 @@ class LogEstimator:
 
         visits = fitted.visits(self._starts, steps_left)
         visits /= visits.sum()
-        least_gap = min(max(_GAP_STEPS, _GAP_SHARE * len(origins)), _LARGEST_GAP, len(origins) / 2)
-        is_unsupported = (ours.gap >= least_gap) & ~agrees
-        # A policy that leaves the logged states piles up on the few at their edge.
-        loads = np.bincount(ours.steps.ravel(), np.repeat(visits / TREES, TREES), len(origins))
-        is_thin = loads > max(_THIN_SHARE, _THIN_RATIO / len(origins))
-        is_unsupported |= is_thin[ours.steps].mean(1) > 0.5
+        is_unsupported = self._support.is_lacking(ours, visits, agrees)
         unsupported = float(visits @ is_unsupported)
         departures = float(visits[origins] @ ~agrees[origins] / max(visits[origins].sum(), 1e-9))
         # Nothing is known of such a step, so it may be as much better or worse than estimated as steps usually are.

@@ -40,10 +40,11 @@ class FittedQ:
         self._states = [order[:0]]  # by horizon
         our_rewards, logged_rewards = ours.rewards.mean(1), logged.rewards.mean(1)
         values, tolerance = np.zeros(len(differ) + 1), _SETTLED * real.rewards.std()
+        terminates = (real.arrivals == len(differ)).any()
         for horizon in range(1, longest + 1):
             values, before = np.append(our_rewards + _means(values, ours.arrivals), 0), values
-            growth = (values - before)[:-1]
-            is_last = horizon == longest or np.ptp(growth) <= tolerance
+            growth = values - before
+            is_last = horizon == longest or np.ptp(growth if terminates else growth[:-1]) <= tolerance
             self._states.append(states := order[edges[horizon] : None if is_last else edges[horizon + 1]])
             self.logged_values[states] = logged_rewards[states] + _means(before, logged.arrivals[states])
             self.advantages[states] = differ[states] * (values[states] - self.logged_values[states])

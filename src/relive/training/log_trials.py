@@ -119,7 +119,11 @@ class LogTrials:
             yield only_tuned(_FIRST_HORIZON | {name: value})
             count += 1
         if {"gamma", "n_step"} & set(self._tuned) and self._holdout.steps_left.max() > 1:
-            chosen = best().settings
+            # Too much caution would hide what a horizon does, so it is the boldest that is not clearly behind.
+            rivals = [
+                one for one in self.stages[:count] if one.estimate.verdict and one.estimate.gain >= best().lower(1)
+            ]
+            chosen = (rivals or [best()])[-1].settings
             for horizon in _OTHER_HORIZONS:
                 yield chosen | only_tuned(horizon)
                 count += 1

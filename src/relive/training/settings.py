@@ -136,7 +136,7 @@ class _Validation(Settings):
     validation: bool = setting(True, "Evaluate the greedy policy at intervals during training, and keep the best.")
     baseline: tuple[Code, ...] = setting(
         ("random",),
-        "What the policy must beat: random, a rule as file.py:Name, a constant action, another run, or several. none skips it.",
+        "What the policy must beat: random, a rule as file.py:Name, a constant action, another run, several, none.",
         only_with=_VALIDATED,
     )
     limits: dict[str, Any] = setting(
