@@ -44,6 +44,7 @@ nav:
       - start/choosing.md
       - start/stock-control.md
       - start/heating.md
+      - start/maintenance.md
       - start/from-stable-baselines3.md
       - start/glossary.md
   - Guides:
@@ -55,6 +56,7 @@ nav:
       - guides/sweeps-and-tuning.md
       - guides/scaling.md
       - guides/offline-rl.md
+      - guides/tables.md
       - guides/online.md
       - guides/self-play.md
       - guides/lightning.md
@@ -65,6 +67,7 @@ nav:
       - algorithms/on-policy.md
       - algorithms/memory.md
       - algorithms/adaptation.md
+      - algorithms/off-policy-evaluation.md
       - algorithms/her.md
       - algorithms/images.md
       - algorithms/model-based.md

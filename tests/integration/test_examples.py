@@ -72,3 +72,12 @@ def test_the_heating_example_goes_from_its_config_to_a_page():
     rules = [one.baselines[0] for one in (found.figures.verdict, found.scenarios["held-out"])]
     assert rules[0].name == "building.py:thermostat" and rules[1].mean_return < rules[0].mean_return
     assert found.figures.verdict.figures["cold_hours"].baselines["building.py:thermostat"] == 0
+
+
+def test_the_maintenance_example_goes_from_a_spreadsheet_to_a_live_system(monkeypatch):
+    monkeypatch.syspath_prepend(folder := EXAMPLES / "maintenance")
+    runpy.run_path(str(folder / "plant.py"))["write_log"]("log.csv", machines=150)
+    result = relive.train(config=folder / "maintenance.toml", data="log.csv", steps=4500, progress=False)
+    assert result.estimate.verdict == "better" and result.policy.act({"model": "B-200", "vibration": 9}) == "service"
+    status = runpy.run_path(str(folder / "go_live.py"))["main"](result, machines=60)
+    assert status["mode"] == "live" and status["gain"] > 0

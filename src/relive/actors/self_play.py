@@ -124,7 +124,7 @@ class SelfPlayActor(Actor):
             if row is not None:
                 self._latest[stream] = row
             if stream in self._moves:
-                action, explored, extras = self._moves[stream]
+                action, explored, extras, _ = self._moves[stream]
                 end = TERMINATED if turn.terminated else TRUNCATED if turn.truncated else 0
                 self._rows.append(
                     Row(stream, end | EXPLORED * explored, action, turn.reward, self._latest[stream], extras)

@@ -173,7 +173,8 @@ def _run(output: Output, /, **arguments: Any) -> None:
             names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
             output.data = {name: getattr(result, name) for name in names}
             output.data |= {name: list(map(dataclasses.asdict, output.data[name])) for name in ("baselines", "limits")}
-            where = " ENV" if training._loop.settings.env is None else ""
+            where = " --data LOG" if training._loop.settings.env is None else ""
+            output.data["estimate"] = result.estimate and result.estimate.to_dict()
             verdicts = verdict_lines(result)
             output.lines = [
                 event.message.removesuffix("".join(f"\n{line}" for line in verdicts)),

@@ -72,7 +72,9 @@ def open_log(run: str | os.PathLike[str] | Policy, data: Any, which: str | int, 
         pieces = pieces.only(~is_trained)
         notes.append(f"The {is_trained.mean():.0%} of the log that the policy trained on is left out of the gain.")
         if is_own and stored.get("holdout"):
-            notes.append("The rest chose among the run's stages, which flatters a little. A later log would not.")
+            notes.append(
+                "The rest was used to choose the policy, so the gain is a little flattering. A later log is fairer."
+            )
     else:
         pieces = Pieces.of(dataset, piece_length(dataset))
         doubt = "the policy trained on this log, which flatters it. Give another" * bool(is_trained.any())

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from relive.core.choices import Choices
@@ -218,7 +219,8 @@ def runs_subtitle(records: Sequence[RunLogs]) -> str:
     def listed(name: str) -> str:
         return ", ".join(dict.fromkeys(shown_setting(record, name, records) for record in records))
 
-    what = f"{listed('agent')} on {listed('data' if all(one.is_offline for one in records) else 'env')}"
+    logs = dict.fromkeys(PurePath(str(record.settings.get("data"))).name for record in records)
+    what = f"{listed('agent')} on {', '.join(logs) if all(one.is_offline for one in records) else listed('env')}"
     return f"{what}, seed {listed('seed')}" if len(records) == 1 else f"{what}: {counted(len(records), 'run')}"
 
 

@@ -31,13 +31,13 @@ class Forks:
         self.learner.compiled.load_state_dict(state["model"])
         self.learner.load_state_dict(copy.deepcopy(state["learner"]))
 
-    def set_horizon(self, gamma: float | None, n_step: float | None) -> None:
-        """Changes the discount, the length of the returns or both, and what depends on them."""
+    def set_horizon(self, gamma: float, n_step: int | None = None) -> None:
+        """Changes the discount, and what depends on it."""
         learner, compiled = self.learner, self.learner.compiled
         fading = self._mean_fading()
-        for name, value in (("gamma", gamma), ("n_step", n_step)):
-            if value is not None:
-                learner.hyperparameters.adapt(name, value)
+        learner.hyperparameters.adapt("gamma", gamma)
+        if n_step is not None:
+            learner.hyperparameters.adapt("n_step", n_step)
         if offset := compiled.agent.offset:  # or its jump would wreck the network
             offset.rescale(self._mean_fading() / fading)
         settings = compiled.settings

@@ -138,10 +138,10 @@ class LogTrials:
             count += 1
 
     def _apply(self, values: Values) -> None:
-        for name in values.keys() & LADDERS.keys():
+        if "gamma" in values:
+            self._forks.set_horizon(values["gamma"])
+        for name in values.keys() - {"gamma"}:
             self._learner.hyperparameters.adapt(name, values[name])
-        if values.keys() - LADDERS.keys():
-            self._forks.set_horizon(values.get("gamma"), values.get("n_step"))
         if values != self._present:
             for part in self._learner.parts:
                 part.restart()
