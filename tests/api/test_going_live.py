@@ -175,3 +175,32 @@ def test_mistakes_are_refused_before_a_run_is_made(arguments, words, tmp_path):
     with pytest.raises(relive.ReliveError, match=words):
         relive.Online(*SPACES, out="run", **arguments)
     assert not list(tmp_path.glob("run/*"))
+
+
+def test_what_the_policy_cannot_take_is_the_rules_and_is_logged_as_it_was(capsys):
+    rng = np.random.default_rng(0)
+    table = dict(demand=rng.normal(size=100), price=rng.uniform(5, 10, 100), reward=rng.normal(size=100))
+    columns = dict(observation="demand", action="price")
+    start = relive.train(data=table, data_columns=columns, steps=5, progress=False, **QUIET)
+    given = dict(warm_start=start, fallback=lambda row: 12.0, out="run", resume=True, **QUIET)
+    with relive.Online(shadow=True, log="own.csv", **given) as agent:
+        agent.go_live(1)
+        for demand, applied in ((None, None), (0.0, 2.0)):
+            action, ticket = agent.act({"demand": demand})
+            agent.reward(ticket, 1.0, applied=applied)
+            assert (action == 12) == (demand is None)
+    assert "not learned from" in capsys.readouterr().err
+    with relive.Online(shadow=True, **given) as agent:  # the same program, started again
+        assert agent.status["mode"] == "live"
+        agent.end()
+    cells = [(row["observation.demand"], row["action"], row["terminated"]) for row in rows_of("own.csv")]
+    assert cells == [("", "12.0", "0"), ("0.0", "2.0", "0"), ("0.0", "", "1")]
+    assert load_dataset("own.csv", {}, None).summary().startswith("2 steps in 1 episode")
+
+
+def test_with_nothing_learned_the_policy_starts_in_the_shadow():
+    with relive.Online(*SPACES, fallback=rule, share=0.5, out="run", auto_learn=False, **QUIET) as agent:
+        serve(agent, range(1999))
+        assert (agent.status["mode"], agent.status["gain"]) == ("shadow", None)
+        serve(agent, range(2000, 2050))
+        assert agent.status["policy_actions"] > 0

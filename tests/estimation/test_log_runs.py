@@ -4,6 +4,7 @@ import json
 from html import unescape
 
 import numpy as np
+import pandas as pd
 import pytest
 from browser import browsing, needs_chromium
 from helpers import command
@@ -100,3 +101,20 @@ def test_the_page_keeps_a_logs_text_as_text(tmp_path):
     with browsing(tmp_path) as visit:
         document, console, requests = visit("page.html")
     assert "&lt;img src=x" in document and not console and "/x" not in requests
+
+
+def test_a_log_that_has_grown_or_a_warm_start_does_not_hide_what_was_trained_on(result):
+    log = machine_log(CREW)
+    grown = pd.concat([log[log.week > 0], log[log.week == 11].assign(week=12)])
+    assert relive.evaluate(result, data=grown).episodes == 180
+    with relive.Online(warm_start=result, out="live", report=False) as agent:
+        pass
+    assert relive.evaluate(agent.run, data=log, data_columns=COLUMNS).episodes == 180
+
+
+def test_a_table_of_a_dicts_parts_takes_that_dict_or_a_row():
+    rng = np.random.default_rng(0)
+    table = {name: rng.normal(size=50) for name in ("observation.a[0]", "observation.a[1]", "observation.b", "reward")}
+    policy = relive.train(data=table | {"action": rng.integers(2, size=50)}, steps=5, progress=False).policy
+    by_row = policy.values({"observation.b": 3, "observation.a[1]": 2, "observation.a[0]": 1})
+    assert np.array_equal(policy.values({"a": np.array([1.0, 2]), "b": np.array([3.0])}), by_row)

@@ -166,7 +166,7 @@ def explain(
 def _has_only_a_log(run: Any, which: str | int) -> bool:
     folder = find_policy(run, which)[1] if isinstance(run, str | os.PathLike) else None
     stored = read_config(folder.config) if folder else {}
-    return stored.get("data", "none") != "none" and stored.get("env", "none") == "none"
+    return bool(stored.get("data", "none") != "none" and stored.get("env", "none") == "none")
 
 
 def _own_baselines(session: EvalSession) -> tuple[list[Any], bool]:

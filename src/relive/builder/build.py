@@ -16,6 +16,7 @@ from relive.builder.environments import Environments
 from relive.builder.prefill import fill_replay, split_log
 from relive.builder.resolve_config import resolve_config
 from relive.builder.resume import fixed_settings
+from relive.builder.warm_start import source_folder
 from relive.core.run_dir import RunFolder
 from relive.data.holdout import TrainedOn
 from relive.envs.goals import goal_rules, image_goal_rules
@@ -50,7 +51,7 @@ class RunComponents:
     probe: ValueProbe
     artifacts: ArtifactWriter
     adaptation: Adaptation
-    trained_on: TrainedOn | None  # in a new run with data
+    trained_on: TrainedOn | None  # in a new run with data, or whose warm start had some
     notices: list[str]
 
     def loop(self, folder: RunFolder) -> Loop:
@@ -120,9 +121,10 @@ def assemble(
         notices += warm_start(learner, run, agent, resolution.warm_start)
         resolution.pretrained.load_into(compiled)  # which a policy's copy of them must not replace
     buffer.allow_streams(actor_factory.streams)
-    holdout = trained_on = log_trials = None
+    holdout = log_trials = None
+    trained_on = TrainedOn.read(source_folder(run).trained_on) if resolution.warm_start else None
     if dataset:
-        dataset, holdout, trained_on = split_log(dataset, getattr(agent, "holdout", 0), run.seed)
+        dataset, holdout, trained_on = split_log(dataset, getattr(agent, "holdout", 0), run.seed, trained_on)
         notices += fill_replay(learner, dataset)
     if isinstance(agent, HoldoutSettings) and agent.holdout:
         tuned = [name for name in agent.tuned if config.sources.of(name) != GIVEN]  # over a saved config's list

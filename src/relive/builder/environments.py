@@ -230,8 +230,8 @@ class Environments:
 
     def _read_data(self, config: Config, spaces: Spaces | None) -> Spaces:
         run = config.run
-        if spaces is None and run.warm_start is not None and (source := source_policy(run)).table:
-            spaces = source.spaces()  # so that labels keep their codes
+        if spaces is None and run.warm_start is not None and not (source := source_policy(run)).obs_spec.images:
+            spaces = source.spaces()  # so that labels keep their codes, and actions their range
         wants_continuous = not config.unsettled and isinstance(config.agent, IQL)
         self.dataset = load_dataset(run.data, run.data_columns, spaces, wants_continuous)
         self.notices.append(describe_dataset(run.data, self.dataset))

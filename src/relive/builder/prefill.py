@@ -44,15 +44,17 @@ def stored_steps(dataset: Dataset, obs_spec: ObservationSpec, buffer: ReplayBuff
         yield steps
 
 
-def split_log(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Pieces | None, TrainedOn]:
+def split_log(
+    dataset: Dataset, share: float, seed: int, earlier: TrainedOn | None
+) -> tuple[Dataset, Pieces | None, TrainedOn]:
     """Returns what to train on, any `share` that is held out, and the record of which is which."""
     pieces = Pieces.of(dataset, length := piece_length(dataset) if share else 0)
     if not share:
-        return dataset, None, TrainedOn.of(pieces, length, np.ones(pieces.episodes, bool))
+        return dataset, None, TrainedOn.of(pieces, length, np.ones(pieces.episodes, bool), earlier)
     is_held = pieces.drawn(share, _MOST_HELD_ROWS, derive_seed(seed, "holdout"))
     if is_held.all():
         raise ReliveError("holdout cannot apply: the log is too short to divide. Remove it.")
-    return pieces.only(~is_held).dataset, pieces.only(is_held), TrainedOn.of(pieces, length, ~is_held)
+    return pieces.only(~is_held).dataset, pieces.only(is_held), TrainedOn.of(pieces, length, ~is_held, earlier)
 
 
 def fill_replay(learner: Learner, dataset: Dataset) -> list[str]:

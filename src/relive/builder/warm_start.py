@@ -55,6 +55,8 @@ def with_source_settings(
     stored = source_config(run) or _shown_by(policy, actions)
     agent = layers.settings
     names = INHERITED | ({"weight_by_variance"} if run.warm_start_optimizer else set())  # whose layer no policy holds
+    if agent.learns_offline and stored.get("holdout"):  # what the source chose for itself
+        names |= set(TUNABLE)
     try:
         theirs = {name: agent.converted(name, stored[name]) for name in agent.describe() if name in names & {*stored}}
     except ReliveError:  # it is another kind of agent's
@@ -86,11 +88,16 @@ def _shown_by(policy: PolicyFile, actions: ActionSpec) -> State:
     return shown
 
 
+def source_folder(settings: RunSettings) -> RunFolder:
+    """Returns the folder that the policy to start from is in, which may be no run."""
+    source = as_path(settings.warm_start, "warm_start")
+    return RunFolder(source if source.is_dir() else source.parent)
+
+
 def source_config(settings: RunSettings) -> State:
     """Returns the config of the run to start from; empty for a policy file that has left its run."""
-    source = as_path(settings.warm_start, "warm_start")
     try:
-        folder = RunFolder(source if source.is_dir() else source.parent)
+        folder = source_folder(settings)
         return UNSAID[3] | read_toml(folder.config) | Choices.read(folder.choices).settings
     except ReliveError:
         return {}

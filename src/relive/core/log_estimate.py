@@ -73,7 +73,8 @@ def estimate_from(saved: State) -> LogEstimate:
     """Returns what `to_dict` gave, after JSON."""
     values = {one.name: saved[one.name] for one in dataclasses.fields(LogEstimate)}
     values |= {name: tuple(map(float, values[name])) for name in ("interval", "gain_interval")}
-    return LogEstimate(**values | {"estimates": {name: tuple(one) for name, one in values["estimates"].items()}})
+    values["estimates"] = {name: tuple(one) for name, one in values["estimates"].items()}
+    return LogEstimate(**values)
 
 
 def read_estimate(path: Path) -> LogEstimate | None:

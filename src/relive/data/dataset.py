@@ -56,7 +56,7 @@ class Dataset:
 
     def episode_of_rows(self) -> Array:
         """Returns each row's episode, from 0."""
-        return np.cumsum(~self.is_step) - 1
+        return np.asarray(np.cumsum(~self.is_step) - 1)
 
     def summary(self) -> str:
         """Returns a phrase with the numbers of steps and episodes, and the mean return."""

@@ -1,9 +1,6 @@
 """Sets episodes of a log aside, and recognises those that a run has trained on."""
 
-import collections
 import dataclasses
-import hashlib
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +13,9 @@ from relive.data.dataset import Dataset, Tails
 FEWEST_PIECES = 60  # to hold some out, and resample those
 MOST_FEATURES = 2000  # of an observation, for a log to judge a policy
 _SHORTEST_PIECE = 8
-_CONTEXT = 16  # episodes that are hashed together, where one alone may come again by chance
+_WINDOWS = (2, 4, 8, 16, 64)  # rows that are hashed together: the fewest that do not come again by chance
+_LEAST_FOUND, _LEAST_OVERLAP = 0.1, 0.01  # of a piece's steps, and of the log's
+_MIXER = np.uint64(0x5851F42D4C957F2D)
 
 
 @dataclass(frozen=True)
@@ -111,57 +110,60 @@ def _rows_of(dataset: Dataset, rows: Array) -> Dataset:
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """A hash of each piece that a run trained on. It holds none of the data."""
+    """A hash of each step that a run trained on, so that they are also found in a log that has grown since."""
 
     hashes: Array
     piece_length: int
-    context: int  # how many pieces in a row each hash is of
+    window: int  # how many rows each hash is of
 
     @classmethod
-    def of(cls, pieces: Pieces, length: int, is_trained: Array) -> "TrainedOn":
-        """Returns the record of those pieces for which `is_trained` is true."""
-        hashes = _hashes(pieces.dataset)
-        context = 1 if len(np.unique(hashes)) >= 0.98 * len(hashes) else _CONTEXT
-        return cls(_in_context(hashes, context)[is_trained], length, context)
+    def of(cls, pieces: Pieces, length: int, is_trained: Array, earlier: "TrainedOn | None" = None) -> "TrainedOn":
+        """Returns the record of the pieces for which `is_trained` is true, and of any that a warm start had."""
+        dataset, rows = pieces.dataset, _row_hashes(pieces.dataset)
+        for window in (earlier.window,) if earlier else _WINDOWS:
+            hashes = _in_windows(rows, window)[dataset.is_step]
+            if len(np.unique(sample := hashes[:1_000_000])) >= 0.999 * len(sample):
+                break
+        own = hashes[is_trained[dataset.episode_of_rows()[dataset.is_step]]]
+        return cls(np.concatenate([own, earlier.hashes]) if earlier else own, length, window)
 
     def found_in(self, pieces: Pieces) -> Array:
-        """Returns whether each piece was trained on. Of equal ones, only as many count as training had."""
-        left = collections.Counter(self.hashes.tolist())
-        hashes = _in_context(_hashes(pieces.dataset), self.context).tolist()
-        found = np.zeros(len(hashes), bool)
-        for index, one in enumerate(hashes):
-            found[index] = left[one] > 0
-            left[one] -= 1
-        return found
+        """Returns whether each piece has steps that were trained on."""
+        dataset = pieces.dataset
+        is_found = np.isin(_in_windows(_row_hashes(dataset), self.window)[dataset.is_step], self.hashes)
+        piece = dataset.episode_of_rows()[dataset.is_step]
+        shares = np.bincount(piece, is_found) / np.bincount(piece)
+        return np.asarray((shares >= _LEAST_FOUND) & (is_found.mean() >= _LEAST_OVERLAP))
 
     def save(self, path: Path) -> None:
         """Writes the file."""
-        save_state(path, "trained_on", dataclasses.asdict(self))
+        save_state(path, "trained_on", vars(self))
 
     @classmethod
-    def read(cls, path: Path) -> "TrainedOn":
-        """Returns the file's record. Raises DamagedFile."""
+    def read(cls, path: Path) -> "TrainedOn | None":
+        """Returns the file's record, if there is one. Raises DamagedFile."""
+        if not path.exists():
+            return None
         state = load_state(path, "trained_on")
         try:
-            return cls(state["hashes"].astype(np.int64), int(state["piece_length"]), int(state["context"]))
+            return cls(state["hashes"].astype(np.uint64), int(state["piece_length"]), int(state["window"]))
         except MALFORMED as error:
-            raise DamagedFile(f"{path} is damaged. Remove it, and every episode counts as trained on.") from error
+            raise DamagedFile(f"{path} is damaged. Remove it, and the run's own log counts as trained on.") from error
 
 
-def _hashes(dataset: Dataset) -> Array:
+def _row_hashes(dataset: Dataset) -> Array:
     """Only about four digits count, so that a log saved in another form has the same hashes."""
-    numbers = np.column_stack([dataset.reward, dataset.action[""].reshape(dataset.rows, -1)]).astype(np.float32)
-    for values in dataset.observation.values():
-        numbers = np.column_stack([numbers, values.reshape(dataset.rows, -1)[:, :8].astype(np.float32)])
-    coarse = ((numbers + np.float32(0)).view(np.uint32) + np.uint32(0x200)) >> np.uint32(10)
-    content, width = memoryview(np.ascontiguousarray(coarse)).cast("B"), 4 * coarse.shape[1]
-    edges = (width * np.append(np.flatnonzero(~dataset.is_step), dataset.rows)).tolist()
-    digests = (hashlib.blake2b(content[a:b], digest_size=8).digest() for a, b in itertools.pairwise(edges))
-    return np.frombuffer(b"".join(digests), "<i8")
+    hashes = np.zeros(dataset.rows, np.uint64)
+    for values in (dataset.reward, dataset.action[""], *dataset.observation.values()):
+        for column in values.reshape(dataset.rows, -1)[:, :8].T:
+            bits = (column.astype(np.float32) + np.float32(0)).view(np.uint32)  # adding 0 turns -0 into 0
+            hashes = (hashes + ((bits + np.uint32(0x200)) >> np.uint32(10))) * _MIXER
+            hashes ^= hashes >> np.uint64(29)
+    return hashes
 
 
-def _in_context(hashes: Array, context: int) -> Array:
+def _in_windows(hashes: Array, window: int) -> Array:
     mixed = hashes.copy()
-    for back in range(1, min(context, len(hashes))):
-        mixed[back:] = mixed[back:] * 0x5851F42D4C957F2D + hashes[:-back]
+    for back in range(1, min(window, len(hashes))):
+        mixed[back:] = mixed[back:] * _MIXER + hashes[:-back]
     return mixed

@@ -57,7 +57,7 @@ def _input_column(column: TableColumn, values: Array) -> TableColumn:
     if is_blank.all():
         raise ReliveError(f"column {column.name!r} is empty in every row. Leave it out of the observation.")
     if not column.labels:
-        usual = float(np.median(values[~is_blank])) if is_blank.any() else 0.0
+        usual = float(np.median(values[~is_blank][:: 1 + len(values) // 100_000]))
         return TableColumn(column.name, usual=usual, has_blanks=bool(is_blank.any()))
     if is_blank.any():
         return TableColumn(column.name, (*column.labels, BLANK), usual=len(column.labels))

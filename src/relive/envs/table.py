@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError, suggestion
-from relive.core.types import Array, Arrays, Field, State
+from relive.core.types import Array, Arrays, Field, State, nest
 
 NUMBERS, CATEGORIES = "numbers", "categories"  # the parts of an observation, or of an action, that has both
 BLANK = "(blank)"  # the label of an empty cell among categories
@@ -129,17 +129,17 @@ class Table:
         columns = self.inputs if side == "observation" else self.actions
         return {one.name: list(map(str, one.labels)) for one in columns if one.labels}
 
-    def columns_of(self, rows: Any, is_one: bool) -> list[Any] | None:
+    def columns_of(self, rows: Any, fields: tuple[Field, ...], is_one: bool) -> list[Any] | None:
         """Returns the cells of each input, given a row or a frame by name, or else in order.
 
-        None means that it is an observation already.
+        None means that it is an observation with these `fields` already.
         """
         if not self.inputs or (isinstance(rows, np.ndarray) and not self.recodes_inputs):
             return None
+        if isinstance(rows, Mapping) and all(field.path and field.path[0] in rows for field in fields):
+            return None
         rows = rows._asdict() if hasattr(rows, "_asdict") else rows  # as from itertuples
         keys = list(rows.keys()) if hasattr(rows, "keys") else getattr(rows, "columns", None)
-        if keys is not None and set(keys) <= {NUMBERS, CATEGORIES} and self.places("observation", CATEGORIES):
-            return None
         if keys is not None and (found := self._keys(keys)):
             cells = [rows[key] for key in found]
             return [np.ravel(np.array(one, object)) if is_one else np.asarray(one) for one in cells]
@@ -201,15 +201,31 @@ class Table:
             return {"": numbers}
         return {CATEGORIES: filled[:, places].astype(np.int64)} | ({NUMBERS: numbers} if numbers.size else {})
 
-    def observation(self, row: Any) -> tuple[Any, list[str]]:
-        """Returns one row as an observation, and the names of its inputs whose labels are unknown."""
-        if (columns := self.columns_of(row, is_one=True)) is None:
+    def by_field(self, coded: Array, fields: tuple[Field, ...]) -> Arrays:
+        """Returns the observations as [rows, ...] for each field."""
+        parts = self.parts(coded)
+        split = np.split(parts[""], np.cumsum([one.size for one in fields])[:-1], 1) if "" in parts else None
+        return {
+            one.name: (split[i] if split else parts[one.name]).reshape(len(coded), *one.shape)
+            for i, one in enumerate(fields)
+        }
+
+    def observation(self, row: Any, fields: tuple[Field, ...], fills_blanks: bool = False) -> tuple[Any, list[str]]:
+        """Returns one row as an observation, and the names of the inputs for which a usual value stands in.
+
+        Those are the unknown labels, and with `fills_blanks` the blanks where the log had none.
+        """
+        if (columns := self.columns_of(row, fields, is_one=True)) is None:
             return row, []
         if len(columns[0]) != 1:
             raise ReliveError(f"The observation has {len(columns[0]):,} rows. Give one, or use act_batch.")
-        self.refuse_blanks(coded := self.coded(columns))
-        parts = {name: values[0] for name, values in self.parts(coded).items()}
-        return parts.get("", parts), self.unknown(coded)
+        unknown = self.unknown(coded := self.coded(columns))
+        for i, column in enumerate(self.inputs if fills_blanks else ()):
+            if np.isnan(coded[0, i]) and not (column.labels or column.has_blanks):
+                coded[0, i] = column.usual
+                unknown.append(column.name)
+        self.refuse_blanks(coded)
+        return nest(fields, {name: values[0] for name, values in self.by_field(coded, fields).items()}), unknown
 
     def row(self, observation: Any) -> list[Any]:
         """Returns the cells that an observation, by part as `parts` gives it for one row, came from."""
@@ -237,6 +253,18 @@ class Table:
             one.name: one.labels[int(by_place[i])] if one.labels else by_place[i] for i, one in enumerate(self.actions)
         }
         return cells if len(cells) > 1 else cells[self.actions[0].name]
+
+    def has_new_label(self, label: Any) -> bool:
+        """Returns whether an action has a label, of the log's kind, that the log never had."""
+        cells = label if hasattr(label, "keys") else {one.name: label for one in self.actions[:1]}
+        return any(
+            isinstance(cell, str) == isinstance(one.labels[0], str)
+            and not is_blank(cell)
+            and np.isnan(one.codes([cell])[0])
+            for one in self.actions
+            for cell in [cells.get(one.name)]
+            if one.labels and np.size(cell) == 1 and not isinstance(cell, np.ndarray | list)
+        )
 
     def action(self, label: Any) -> Any:
         """Returns the action that `label` gave this for. Raises ReliveError for what the log never had."""

@@ -24,6 +24,7 @@ _MOST_UNSUPPORTED, _MOST_UNSUPPORTED_CHANGES = 0.1, 0.25  # of the policy's step
 _SAME_AMOUNT = 0.2  # a tenth of a continuous action's range, for the agreement
 _FEWEST_EFFECTIVE = 30  # episodes, under the importance weights
 _LEAST_PROBABILITY = 0.005
+_COARSE, _COARSE_AMOUNTS = 16, 64  # steps in a wider neighbourhood, for discrete actions and for continuous ones
 _LOOKAHEAD = 10
 
 
@@ -66,9 +67,12 @@ class LogEstimator:
         )
         self._tolerance = self._usual_distance()
         self._logged = self._forest.neighbours(self._choices, self._amounts, self._tolerance, skips_own=True)
+        self._coarse = _COARSE_AMOUNTS if amounts.size else _COARSE
         self._support = Support(features, steps.origins, has_amounts=bool(amounts.size))
         self._model = OutcomeModel(features, steps, self._forest)
         self._logged_outcomes = self._model.outcomes(self._logged.steps, self._amounts)
+        coarse = self._forest.neighbours(self._choices, self._amounts, self._tolerance, True, self._coarse)
+        self._coarse_outcomes = self._model.outcomes(coarse.steps, self._amounts)
 
     def _soon_earned(self) -> Array:
         """Returns the discounted rewards that followed each step, which show the trees what matters later."""
@@ -116,12 +120,20 @@ class LogEstimator:
         # Nothing is known of such a step, so it may be as much better or worse than estimated as steps usually are.
         slack = unsupported * len(origins) * self._usual_effect(fitted.advantages, is_unsupported)
 
+        # Treating similar states alike biases the gain, about as much as a wider neighbourhood adds to that.
+        coarse = self._forest.neighbours(codes, amounts, self._tolerance, False, self._coarse)
+        outcomes, differ = self._model.outcomes(coarse.steps, amounts), self._is_decision & ~is_same
+        blurred = FittedQ(outcomes, self._coarse_outcomes, self._model.real(), steps_left, differ)
+        bias = float(blurred.advantages.sum() - fitted.advantages.sum())
+
         gains = {FITTED_Q: self._fitted_gain(fitted)}
         robust = self._doubly_robust_gain(fitted, is_same, gains[FITTED_Q])
         gains |= {DOUBLY_ROBUST: robust} if robust else {}
         # Over many steps, the importance weights leave too few episodes.
         method = DOUBLY_ROBUST if robust and steps_left.max() == 1 else FITTED_Q
-        figures = {name: self._figures(gain, slack) for name, gain in gains.items()}
+        slacks = {name: (slack + max(bias, 0), slack + max(-bias, 0)) for name in gains}
+        slacks |= {method: (slack, slack)} if method == DOUBLY_ROBUST else {}
+        figures = {name: self._figures(gain, slacks[name]) for name, gain in gains.items()}
         estimated, interval, gain_interval = figures[method]
         doubt = self._doubt(unsupported, departures)
         verdict: Verdict = "better" if gain_interval[0] > 0 else "worse" if gain_interval[1] < 0 else "unclear"
@@ -198,16 +210,16 @@ class LogEstimator:
         order = np.argsort(times, kind="stable")
         yield from np.split(order, np.flatnonzero(np.diff(times[order])) + 1)
 
-    def _figures(self, gain: _Gain, slack: float) -> tuple[float, Interval, Interval]:
+    def _figures(self, gain: _Gain, slack: Interval) -> tuple[float, Interval, Interval]:
         """Returns the return, its interval and the gain's, on the scale of the whole log's episodes."""
         returns, others = self.pieces.returns(), self.pieces.other_returns
         scale = (1 + len(others) / len(returns)) / self.pieces.episodes
-        mean, slack = float(scale * gain.gains.sum()), scale * slack
+        mean = float(scale * gain.gains.sum())
         of_return = scale * gain.errors + (returns - returns.mean()) / self.pieces.episodes
         others_error = math.sqrt(len(others) * others.var()) / self.pieces.episodes if len(others) else 0.0
 
         def around(centre: float, margins: Interval) -> Interval:
-            return centre + margins[0] - slack, centre + margins[1] + slack
+            return centre + margins[0] - scale * slack[0], centre + margins[1] + scale * slack[1]
 
         estimated = self.logged_return + mean
         return (

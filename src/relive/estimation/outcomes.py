@@ -80,4 +80,4 @@ def _slopes(inputs: Array, outputs: Array) -> Array:
     inverse = np.linalg.inv(inputs.T @ inputs + 1e-4 * len(inputs) * np.eye(inputs.shape[1]))
     slopes = inverse @ (inputs.T @ outputs)
     errors = np.sqrt(np.outer(np.diag(inverse), np.square(outputs - inputs @ slopes).mean(0)))
-    return np.where(np.abs(slopes) > _LEAST_T * errors, slopes, 0) / spreads[:, None]
+    return np.asarray(np.where(np.abs(slopes) > _LEAST_T * errors, slopes, 0) / spreads[:, None])

@@ -55,7 +55,7 @@ def open_log(run: str | os.PathLike[str] | Policy, data: Any, which: str | int, 
     code = {name: given[name] for name in _NETWORK_SETTINGS if name in given}
     policy, folder = (run, None) if isinstance(run, Policy) else (load(run, which, **code), find_policy(run, which)[1])
     stored = read_config(folder.config) if folder else {}
-    own = {name: stored[name] for name in ("data", "data_columns") if name in stored}
+    own: Given = {name: stored[name] for name in ("data", "data_columns") if name in stored}
     asked = {
         name: one for name, one in (("data", data), ("data_columns", given.get("data_columns"))) if one is not None
     }
@@ -63,10 +63,11 @@ def open_log(run: str | os.PathLike[str] | Policy, data: Any, which: str | int, 
     spaces = policy._spaces()
     dataset = _read(settings, spaces, may_guess="data_columns" not in asked)
 
-    record = TrainedOn.read(folder.trained_on) if folder and folder.trained_on.exists() else None
-    is_own = isinstance(settings.data, str) and resolve_minari_id(settings.data) == own.get("data")
+    record = TrainedOn.read(folder.trained_on) if folder else None
+    is_own = _is_same_file(settings.data, own.get("data"))
     pieces = Pieces.of(dataset, record.piece_length if record else 0)
     is_trained = record.found_in(pieces) if record else np.full(pieces.episodes, is_own)
+    is_trained |= bool(folder and _is_same_file(settings.data, folder.decisions))
     notes, doubt = [], ""
     if is_trained.any() and (~is_trained).sum() >= FEWEST_PIECES:
         pieces = pieces.only(~is_trained)
@@ -82,6 +83,12 @@ def open_log(run: str | os.PathLike[str] | Policy, data: Any, which: str | int, 
         notes.append("Without its run's folder, it is not known whether the policy trained on this log.")
     reading = describe_dataset(settings.data, dataset)
     return JudgedLog(policy, spaces, folder, LogEstimator(pieces, spaces), reading, notes, doubt)
+
+
+def _is_same_file(data: Any, other: Any) -> bool:
+    if not (isinstance(data, str) and isinstance(other, str | os.PathLike)):
+        return False
+    return os.path.realpath(os.path.expanduser(resolve_minari_id(data))) == os.path.realpath(other)
 
 
 def _read(settings: RunSettings, spaces: Spaces, may_guess: bool) -> Dataset:

@@ -100,7 +100,8 @@ class LogPage:
         changes = []
         for column, own, logged in zip(self.columns.actions, ours.T, theirs.T, strict=True):
             if column.values is None:
-                changes.append(Change(column.name, *(f"{number(one.mean())} on average" for one in (logged, own)), 1.0))
+                means = [f"{number(one.mean())} on average" for one in (logged, own)]
+                changes.append(Change(column.name, means[0], means[1], 1.0))
                 continue
             pairs, counts = np.unique(np.column_stack([logged, own])[own != logged], axis=0, return_counts=True)
             for (before, after), count in zip(pairs, counts.tolist(), strict=True):

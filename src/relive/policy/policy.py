@@ -100,12 +100,11 @@ class Policy:
 
     def _stored_rows(self, observations: Any) -> Arrays:
         fields = self._obs_spec.stored
-        if self._table and (columns := self._table.columns_of(observations, is_one=False)) is not None:
+        if self._table and (columns := self._table.columns_of(observations, fields, is_one=False)) is not None:
             coded = self._table.coded(columns)
             _warn_of_unknown(self._table.unknown(coded))
-            parts = self._table.parts(coded)
             self._table.refuse_blanks(coded)
-            return {one.name: parts.get(one.name, parts.get("", coded)).reshape(-1, *one.shape) for one in fields}
+            return self._table.by_field(coded, fields)
         if isinstance(observations, Mapping):
             observations = [
                 dict(zip(observations, row, strict=True)) for row in zip(*observations.values(), strict=True)
@@ -154,7 +153,9 @@ class Policy:
     def out_of_range(self, observation: Any) -> list[str]:
         """Returns the names of the inputs that lie outside `ranges`. Where there are any, the action is a guess."""
         ranges = self._known_ranges()
-        observation, unknown = self._table.observation(observation) if self._table else (observation, [])
+        observation, unknown = (
+            self._table.observation(observation, self._obs_spec.given, True) if self._table else (observation, [])
+        )
         with self._lock:
             (is_outside,) = ranges.outside(self._store(observation, None))
         outside = itertools.compress(ranges.names, is_outside) if is_outside.any() else ()
@@ -164,7 +165,7 @@ class Policy:
         """Returns a row of a table as an observation, and any other as it is."""
         if not self._table:
             return given
-        observation, unknown = self._table.observation(given)
+        observation, unknown = self._table.observation(given, self._obs_spec.given)
         _warn_of_unknown(unknown)
         return observation
 

@@ -43,6 +43,11 @@ class Ranges:
             raise ValueError("its ranges do not fit its observations")
         return cls(empty.fields, {name: saved[name] for name in empty.arrays})
 
+    @property
+    def has_seen_any(self) -> bool:
+        """Whether it has had any observation, as far as its fields can tell."""
+        return all((one if one.dtype == bool else np.isfinite(one)).any() for one in self.arrays.values())
+
     def widened(self, rows: Arrays) -> "Ranges":
         """Returns the ranges that also hold these stored observations, [rows, ...] for each field."""
         arrays = {}
@@ -117,7 +122,7 @@ def checked_ranges(ranges: Ranges | None) -> Ranges:
 
 def category_indices(field: Field) -> Array:
     """Returns what to add to each element's value to get its place among all the field's categories."""
-    return np.subtract(np.cumsum([0, *field.counts[:-1]]), field.starts, dtype=np.int64)
+    return np.asarray(np.cumsum([0, *field.counts[:-1]]) - field.starts, np.int64)
 
 
 def _rows_of(field: Field, values: Array) -> Array:

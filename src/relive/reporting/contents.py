@@ -179,6 +179,8 @@ class Contents:
     def _score_headings(self, scores: list[str]) -> list[str]:
         is_biased = not any(record.score for record in self.records)  # if only some are, a note names them
         headings = [f"{phase} {score_name(score)}" for score in scores for phase in ("validation", "training")]
+        if any(record.estimate for record in self.records):
+            return ["estimated return", *headings[1:]]
         return ["best validation return" if is_biased else "policy's return", *headings[1:]]
 
 

@@ -173,6 +173,8 @@ class RunLogs:
 
     def validated(self, score: str) -> float:
         """Returns the saved policy's score: on fresh episodes if that is known, or else on those that chose it."""
+        if score == "return" and (estimate := self.estimate):
+            return estimate.estimated_return if estimate.verdict else math.nan
         if score == "return":
             return self.score.mean if self.score else self.validations.last("validation_best")
         if self.score and score in self.score.info:

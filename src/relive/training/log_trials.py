@@ -23,7 +23,7 @@ STAGES = 15
 LADDERS = {"conservatism": (10.0, 0.5, 0.1, 0.02, 0.003), "advantage_weight": (0.0, 1.0, 3.0, 10.0)}
 _FIRST_HORIZON = {"gamma": 0.9, "n_step": 1}
 _OTHER_HORIZONS = ({"gamma": 0.5, "n_step": 1}, *[{"gamma": 0.99, "n_step": 3}] * 2, {"gamma": 0.99, "n_step": 1})
-_CAUTION, _SHOWN = 0.25, 0.85  # shares of the interval's lower margin: off a gain to rank it, and to count it as shown
+_CAUTION, _SHOWN = 0.5, 0.85  # shares of the interval's lower margin: off a gain to rank it, and to count it as shown
 _PATIENCE = 3  # stages
 
 Values = dict[str, float]

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from relive.core.errors import ReliveError
 from relive.core.output_paths import reporting_write_errors
 from relive.core.spreadsheets import inert
-from relive.core.types import Array, Arrays, Field
+from relive.core.types import Array, Arrays, Field, State
 from relive.envs.names import element_names, indexed_names, whole_name
 from relive.envs.spaces import Spaces, SpaceWriter
+from relive.envs.table import is_blank
 
 _LONGEST_LINE = 2**20
 
@@ -39,7 +41,8 @@ class DecisionLog:
         self._writer = SpaceWriter(spaces.actions.fields)
         self._lines = io.StringIO()
         self._path: Path | None = None
-        self._written: set[str] = set()  # the tickets of rows that the checkpoint did not know of
+        self.named_path: str | None = None  # unless it is in the run's folder
+        self.written: set[str] = set()  # the tickets of steps that may still wait, but have their rows
         self.size = 0  # in bytes, as far as it has been written
 
     @property
@@ -59,41 +62,47 @@ class DecisionLog:
                 file.seek(start := min(self.size, file.seek(0, os.SEEK_END)))
                 tail = file.read()
                 self.size = file.truncate(start + tail.rfind(b"\n") + 1)
-        self._written = {line.partition(b",")[0].decode(errors="replace") for line in tail.split(b"\n")[:-1]}
+        self.written |= {line.partition(b",")[0].decode(errors="replace") for line in tail.split(b"\n")[:-1]}
         self._path = path
 
     def observation_cells(self, given: Any, row: Arrays, mask: Array | None) -> list[Any]:
         """Returns an observation's cells. A table's are as they were `given`, so that an unknown label is kept."""
-        table = self._table if self._table and self._table.recodes_inputs else None
-        cells = [cell for field in self._spaces.fields for cell in _numbers(row[field.name])]
-        if table:
-            cells = table.row({field.name if field.path else "": row[field.name][0] for field in self._spaces.fields})
-            for index, (column, own) in enumerate(zip(table.inputs, table.columns_of(given, True) or (), strict=False)):
-                is_unknown = column.labels and np.isnan(column.codes(own)[0])
-                cells[index] = str(own[0] or "") if is_unknown else cells[index]
-                cells[index] = cells[index] if column.labels or cells[index] is None else f"{cells[index]:.7g}"
-        masks = _numbers(np.ones(self._spaces.actions.count, bool) if mask is None else mask) if self._has_masks else []
-        labels = [bool(one.labels) for one in table.inputs] if table else [False] * len(cells)
-        return [
-            inert(str(one)) if is_label and one else one for one, is_label in zip(cells, labels, strict=True)
-        ] + masks
+        table, fields = self._table, self._spaces.fields
+        cells = [cell for field in fields for cell in _numbers(row[field.name])]
+        if table and (columns := table.columns_of(given, fields, is_one=True)):
+            pairs = zip(table.inputs, columns, strict=True)
+            cells = [_cell(own[0] if one.labels else one.numbers(own)[0]) for one, own in pairs]
+        elif table and table.recodes_inputs:
+            cells = list(map(_cell, table.row({one.name if one.path else "": row[one.name][0] for one in fields})))
+        legal = np.ones(self._spaces.actions.count, bool) if mask is None else mask
+        return cells + _numbers(legal) if self._has_masks else cells
 
     def action_cells(self, stored: Any) -> list[Any]:
         """Returns a stored action's cells."""
-        actions = self._spaces.actions
-        action = actions.decode(stored)
+        action = self._spaces.actions.decode(stored)
+        return self.given_cells(self._table.label(action) if self._table else action)
+
+    def given_cells(self, action: Any) -> list[Any]:
+        """Returns the cells of an action as the caller's program has it."""
         if self._table and self._table.recodes_actions:
-            label = self._table.label(action)
-            labels = label.values() if isinstance(label, dict) else [label]
-            return [inert(one) if isinstance(one, str) else one for one in labels]
-        leaves = {field.name: field.zeros(1) for field in actions.fields}
+            return [_cell(action[one.name] if hasattr(action, "keys") else action) for one in self._table.actions]
+        leaves = {field.name: field.zeros(1) for field in self._spaces.actions.fields}
         self._writer.write(action, leaves, 0)
         return [cell for values in leaves.values() for cell in _numbers(values)]
 
-    def add(self, ticket: str, start: list[Any], outcome: list[Any] | None) -> None:
-        """Adds a row. `start` is its cells up to the observation's; the last of an episode has no `outcome`."""
-        if ticket not in self._written:
-            csv.writer(self._lines).writerow([ticket, *start, *(outcome or [None] * len(self._outcome))])
+    def add(self, ticket: str, start: list[Any], outcome: list[Any] | None = None, ends: Sequence[int] = ()) -> None:
+        """Adds a row. `start` is its cells up to the observation's. With no `outcome` it may still have end flags."""
+        if ticket in self.written:
+            self.written.remove(ticket)
+            return
+        flags = dict(zip(("terminated", "truncated"), ends, strict=False))
+        csv.writer(self._lines).writerow([ticket, *start, *(outcome or map(flags.get, self._outcome))])
+
+    def state_dict(self) -> State:
+        return {"size": self.size, "written": sorted(self.written), "path": self.named_path}
+
+    def load_state_dict(self, state: State) -> None:
+        self.size, self.written = state["size"], set(state["written"])
 
     def flush(self) -> None:
         """Writes the rows so far. If that fails they are kept, and nothing of them stays in the file."""
@@ -113,6 +122,10 @@ def _names(side: str, field: Field) -> list[str]:
     if not field.names:
         return element_names(side, field)
     return [name if name.startswith(whole_name(side, field)) else f"{side}.{name}" for name in field.names]
+
+
+def _cell(value: Any) -> str | None:
+    return None if is_blank(value) else inert(value) if isinstance(value, str) else str(np.ravel(value)[0])
 
 
 def _numbers(values: Array) -> list[Any]:

@@ -60,6 +60,8 @@ class Deployment:
     def __init__(self) -> None:
         self.share, self.is_shadow, self.withdrawn = FIRST_SHARE, False, ""
         self.counts = dict.fromkeys(("policy_actions", "rule_actions", "unfamiliar", "agreed", "overridden"), 0)
+        self.asked: list[Any] = [None, None]  # the program's `shadow` and `share` when it last started
+        self._is_ready = True
         self._users: list[str] = []
         self._has_episodes = False
         self._visits: dict[int, Visit] = {}  # by episode, in the order of their starts
@@ -69,13 +71,32 @@ class Deployment:
     @property
     def live_share(self) -> float:
         """The share of users who get the policy now."""
-        return 0.0 if self.is_shadow or self.withdrawn else self.share
+        return self.share if self._is_ready and not (self.is_shadow or self.withdrawn) else 0.0
 
     def go_live(self, share: float) -> None:
         """Gives the policy this share. After shadow mode or a withdrawal, the comparison starts anew."""
         if not self.live_share:
-            self._sums[:, 1 if share == 1 else slice(None)] = 0  # with nobody left on the rule, its past must serve
-        self.share, self.is_shadow, self.withdrawn = share, False, ""
+            self._forget(share)
+        self.share, self.is_shadow, self.withdrawn = share or self.share, not share, ""
+
+    def start_as(self, shadow: bool | None, share: float | None) -> None:
+        """Follows the program's arguments, unless a resumed one has the same as before."""
+        if [shadow, share] != self.asked and (shadow is not None or share is not None):
+            self.asked = [shadow, share]
+            if shadow or not self.withdrawn:
+                self.is_shadow = bool(shadow)
+            if not (shadow or self.withdrawn):
+                self._forget(share or self.share)
+                self.go_live(self.share if share is None else share)
+
+    def set_ready(self, is_ready: bool) -> None:
+        """Until the policy has learned from something, it stays in the shadow."""
+        if is_ready and not self._is_ready:
+            self._forget(self.share)
+        self._is_ready = is_ready
+
+    def _forget(self, share: float) -> None:
+        self._sums[:, 1 if share == 1 else slice(None)] = 0  # with nobody left on the rule, its past must serve
 
     def assign(self, user: Hashable, episode: int) -> Visit:
         """Returns the user's episode, with the side that its next action is on."""
@@ -163,7 +184,7 @@ class Deployment:
 
     def status(self) -> dict[str, Any]:
         """Returns the mode, the share, the counts and the comparison so far."""
-        mode = "shadow" if self.is_shadow else "withdrawn" if self.withdrawn else "live"
+        mode = "withdrawn" if self.withdrawn and not self.is_shadow else "live" if self.live_share else "shadow"
         actions = self.counts["policy_actions"] + self.counts["rule_actions"]
         counts = {name: count for name, count in self.counts.items() if name != "agreed"}
         status: dict[str, Any] = {"mode": mode, "share": self.live_share, **counts}
@@ -175,7 +196,7 @@ class Deployment:
 
     def state_dict(self) -> State:
         return {
-            "mode": [self.share, self.is_shadow, self.withdrawn, self._has_episodes],
+            "mode": [self.share, self.is_shadow, self.withdrawn, self._has_episodes, self._is_ready, self.asked],
             "counts": self.counts,
             "users": self._users,
             "visits": [[episode, *dataclasses.astuple(visit)] for episode, visit in self._visits.items()],
@@ -183,7 +204,7 @@ class Deployment:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.share, self.is_shadow, self.withdrawn, self._has_episodes = state["mode"]
+        self.share, self.is_shadow, self.withdrawn, self._has_episodes, self._is_ready, self.asked = state["mode"]
         self.counts, self._users, self._sums = dict(state["counts"]), list(state["users"]), state["sums"].copy()
         self._visits = {episode: Visit(*values) for episode, *values in state["visits"]}
 

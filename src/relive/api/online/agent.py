@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from relive.actors.external.decisions import Observed, stored_action
+from relive.actors.external.decisions import Observed, given_action
 from relive.actors.external.deployment import FIRST_SHARE
 from relive.actors.external.pending_steps import Ticket
 from relive.actors.stream_policy import Move
@@ -133,8 +133,11 @@ class Online:
         return self._call(deployment.status, must_be_open=False)
 
     def go_live(self, share: float = FIRST_SHARE) -> None:
-        """Gives the policy this share of the users: after shadow mode, to widen its share, or after a withdrawal."""
-        self._call(functools.partial(self._run.go_live, OnlineSettings.converted("share", share) or FIRST_SHARE))
+        """Gives the policy this share of the users: after shadow mode, to widen its share, or after a withdrawal.
+
+        0 goes back to shadow mode.
+        """
+        self._call(functools.partial(self._run.go_live, OnlineSettings.converted("share", share) or 0))
         self._notify()
 
     def act(
@@ -203,11 +206,14 @@ class Online:
         pending, note = self._pending, None
         if self._stream_policy.tells_best:
             previous = pending.latest_step(request.user)
-            move, note = self._decisions.decide(request, move, epsilon, pending.next_number, previous and previous.note)
+            move, note = self._decisions.decide(
+                request, move, epsilon, pending.next_number, previous.note if previous else None
+            )
             state = state._replace(action=move.action) if state.inputs else state
         ticket = pending.add(request.user, request.row, move, state, self._counters, note)
-        if note and note["by"] != "policy":
-            return request.rule_action, ticket
+        if note and note["by"] != "policy" and request.rule and (step := pending.latest_step(request.user)):
+            self._decisions.note_given(step, request.rule)
+            return request.rule.action, ticket
         action = self._spaces.actions.decode(move.action)
         return self._table.label(action) if self._table else action, ticket
 
@@ -221,12 +227,11 @@ class Online:
         reward = checked_reward(reward)
         if applied is not None and self._run.loop.compiled.settings.fresh:
             raise ReliveError("applied cannot apply to an agent that learns only from its own actions, as ppo does.")
-        stored = None if applied is None else stored_action(self._spaces, applied, "The applied action")
+        real = None if applied is None else given_action(self._spaces, applied, "The applied action")
 
         def record() -> bool:
-            step = None if stored is None else self._pending.unrewarded_step(ticket)
-            if step and not np.allclose(step.action, stored, rtol=0, atol=1e-6):
-                self._decisions.note_applied(step, stored)
+            if real and (step := self._pending.unrewarded_step(ticket)):
+                self._decisions.note_applied(step, real)
             is_in_time = self._pending.reward(ticket, reward, self._counters)
             self._run.store()
             return is_in_time
@@ -337,8 +342,11 @@ class Online:
                 self._on_event(event)
 
     def _request(self, user: Hashable, given: Any, mask: Any, is_over: bool = False) -> Observed:
+        has_rule = self._decisions.deployment is not None
         try:
-            observation, unknown = self._table.observation(given) if self._table else (given, [])
+            observation, unknown = (
+                self._table.observation(given, self._spaces.fields, has_rule) if self._table else (given, [])
+            )
             row = self._stream_policy.row(observation, self._legal(observation, mask, is_over))
             return self._decisions.request(user, given, row, bool(unknown), asks_rule=not is_over)
         except ReliveError as error:

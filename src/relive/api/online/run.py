@@ -48,7 +48,7 @@ class OnlineSettings(Settings):
     max_wait_seconds: float | None = setting(None, "", above=0)
     waiting_capacity: int | None = setting(None, "", at_least=1)
     shadow: bool | None = setting(None, "")
-    share: float | None = setting(None, "", above=0, at_most=1)
+    share: float | None = setting(None, "", at_least=0, at_most=1)
     max_updates: int = setting(0, "", at_least=0)
 
 
@@ -84,6 +84,9 @@ class LiveRun:
             )
 
         def build(config: Config, closing: contextlib.ExitStack, saved: Any) -> Any:
+            nonlocal log
+            if log is None and saved and (own_log := saved.get("decisions", {}).get("log")):
+                log = own_log["path"] or True
             config = with_source_agent(with_source_log(config) if fallback and not saved else config)
             _check_settings(config)
             earlier = read_spaces(saved["spaces"]) if saved else None
@@ -102,6 +105,9 @@ class LiveRun:
             self.loop, self.actor = opened.loop, opened.loop.actor
             if self.actor.decisions.log:
                 path = as_path(log, "log") if isinstance(log, str | os.PathLike) else self.loop.folder.decisions
+                self.actor.decisions.log.named_path = (
+                    None if path == self.loop.folder.decisions else str(path.absolute())
+                )
                 self.actor.decisions.log.open(path.absolute(), not opened.is_new)
             self._tickets = TicketFile(self.loop.folder.checkpoints, self.actor.pending)
             self._tickets.open(not opened.is_new, self.loop.counters)
@@ -114,10 +120,7 @@ class LiveRun:
         if deployment := self.actor.decisions.deployment:
             self._told_withdrawal = bool(deployment.withdrawn)
             self.loop.notify(deployment.withdrawn)
-            if own.shadow:
-                deployment.is_shadow = True
-            elif not deployment.withdrawn and (own.share or own.shadow is False):
-                deployment.go_live(own.share or deployment.share)
+            deployment.start_as(own.shadow, own.share)
             self.save()
 
     def go_live(self, share: float) -> None:
@@ -166,6 +169,7 @@ class LiveRun:
             self._unwritten_episodes = 0
             loop.logger.state_dict()  # which writes the rows out
         decisions = self.actor.decisions
+        loop.notify(decisions.notice)
         if decisions.log:
             try:
                 decisions.log.flush()
@@ -230,6 +234,7 @@ class LiveRun:
         if self._closing is None:
             return
         if not self._failure:
+            self.actor.decisions.write_waiting(self.actor.pending.waiting.values())
             self.save()
             self._tickets.close()
         closing, self._closing = self._closing, None
