@@ -90,10 +90,9 @@ def test_the_errors_are_the_td_errors_times_the_derivatives_of_the_gain():
     ours, logged = rng.integers(count, size=(2, count, 3))
 
     def fitted(rewards):
-        outcomes = (Outcomes(steps, rewards[steps], arrivals[steps]) for steps in (ours, logged))
-        return FittedQ(
-            *outcomes, Outcomes(np.arange(count), rewards, arrivals), np.ones(count, int), np.ones(count, bool)
-        )
+        outcomes = (Outcomes(steps, rewards[steps], arrivals[steps], np.zeros((count, 0))) for steps in (ours, logged))
+        real = Outcomes(np.arange(count), rewards, arrivals, np.zeros(0))
+        return FittedQ(*outcomes, real, np.zeros((0, count)), np.ones(count, int), np.ones(count, bool))
 
     derivatives = [fitted(rewards + one).advantages.sum() - fitted(rewards).advantages.sum() for one in np.eye(count)]
     assert fitted(rewards).errors() == pytest.approx(derivatives * (rewards - rewards[logged].mean(1)))

@@ -12,7 +12,7 @@ from relive.core.types import TERMINATED, Array
 from relive.data.holdout import Pieces
 from relive.envs.spaces import Spaces
 from relive.estimation.features import StateFeatures, split_actions
-from relive.estimation.fitted_q import FittedQ
+from relive.estimation.fitted_q import FittedQ, Outcomes
 from relive.estimation.forest import ANY_CHOICE, Forest, standardized
 from relive.estimation.outcomes import OutcomeModel, Transitions
 from relive.estimation.support import Support, unsupported_words
@@ -24,7 +24,6 @@ _MOST_UNSUPPORTED, _MOST_UNSUPPORTED_CHANGES = 0.1, 0.25  # of the policy's step
 _SAME_AMOUNT = 0.2  # a tenth of a continuous action's range, for the agreement
 _FEWEST_EFFECTIVE = 30  # episodes, under the importance weights
 _LEAST_PROBABILITY = 0.005
-_COARSE, _COARSE_AMOUNTS = 16, 64  # steps in a wider neighbourhood, for discrete actions and for continuous ones
 _LOOKAHEAD = 10
 
 
@@ -67,12 +66,9 @@ class LogEstimator:
         )
         self._tolerance = self._usual_distance()
         self._logged = self._forest.neighbours(self._choices, self._amounts, self._tolerance, skips_own=True)
-        self._coarse = _COARSE_AMOUNTS if amounts.size else _COARSE
         self._support = Support(features, steps.origins, has_amounts=bool(amounts.size))
         self._model = OutcomeModel(features, steps, self._forest)
         self._logged_outcomes = self._model.outcomes(self._logged.steps, self._amounts)
-        coarse = self._forest.neighbours(self._choices, self._amounts, self._tolerance, True, self._coarse)
-        self._coarse_outcomes = self._model.outcomes(coarse.steps, self._amounts)
 
     def _soon_earned(self) -> Array:
         """Returns the discounted rewards that followed each step, which show the trees what matters later."""
@@ -110,7 +106,7 @@ class LogEstimator:
         is_same = (codes == self._choices) & (gaps < 1e-6)
         agrees = (codes == self._choices) & (gaps <= _SAME_AMOUNT)
         outcomes = self._model.outcomes(ours.steps, amounts)
-        fitted = FittedQ(outcomes, self._logged_outcomes, self._model.real(), steps_left, self._is_decision & ~is_same)
+        fitted, model_error = self._fitted(outcomes, self._is_decision & ~is_same)
 
         visits = fitted.visits(self._starts, steps_left)
         visits /= visits.sum()
@@ -118,22 +114,14 @@ class LogEstimator:
         unsupported = float(visits @ is_unsupported)
         departures = float(visits[origins] @ ~agrees[origins] / max(visits[origins].sum(), 1e-9))
         # Nothing is known of such a step, so it may be as much better or worse than estimated as steps usually are.
-        slack = unsupported * len(origins) * self._usual_effect(fitted.advantages, is_unsupported)
-
-        # Treating similar states alike biases the gain, about as much as a wider neighbourhood adds to that.
-        coarse = self._forest.neighbours(codes, amounts, self._tolerance, False, self._coarse)
-        outcomes, differ = self._model.outcomes(coarse.steps, amounts), self._is_decision & ~is_same
-        blurred = FittedQ(outcomes, self._coarse_outcomes, self._model.real(), steps_left, differ)
-        bias = float(blurred.advantages.sum() - fitted.advantages.sum())
+        slack = float(model_error) + unsupported * len(origins) * self._usual_effect(fitted.advantages, is_unsupported)
 
         gains = {FITTED_Q: self._fitted_gain(fitted)}
         robust = self._doubly_robust_gain(fitted, is_same, gains[FITTED_Q])
         gains |= {DOUBLY_ROBUST: robust} if robust else {}
         # Over many steps, the importance weights leave too few episodes.
         method = DOUBLY_ROBUST if robust and steps_left.max() == 1 else FITTED_Q
-        slacks = {name: (slack + max(bias, 0), slack + max(-bias, 0)) for name in gains}
-        slacks |= {method: (slack, slack)} if method == DOUBLY_ROBUST else {}
-        figures = {name: self._figures(gain, slacks[name]) for name, gain in gains.items()}
+        figures = {name: self._figures(gain, slack) for name, gain in gains.items()}
         estimated, interval, gain_interval = figures[method]
         doubt = self._doubt(unsupported, departures)
         verdict: Verdict = "better" if gain_interval[0] > 0 else "worse" if gain_interval[1] < 0 else "unclear"
@@ -152,6 +140,19 @@ class LogEstimator:
             steps=len(origins),
             unsupported_where=unsupported_words(self.features, self._spaces, actions, visits * is_unsupported),
         )
+
+    def _fitted(self, outcomes: Outcomes, differ: Array) -> tuple[FittedQ, float]:
+        """Returns the Q-values, and how far their summed advantages may be off for moving between logged states.
+
+        With offsets ignored, lasting effects fade too soon; priced in full, they can grow too far. So it is halfway.
+        """
+
+        def fit(share: float) -> FittedQ:
+            slopes = share * self._model.value_slopes
+            return FittedQ(outcomes, self._logged_outcomes, self._model.real(), slopes, self.pieces.steps_left, differ)
+
+        fitted = fit(0.5)
+        return fitted, abs(fitted.advantages.sum() - fit(0).advantages.sum()) if outcomes.offsets.any() else 0.0
 
     @property
     def logged_return(self) -> float:
@@ -210,16 +211,16 @@ class LogEstimator:
         order = np.argsort(times, kind="stable")
         yield from np.split(order, np.flatnonzero(np.diff(times[order])) + 1)
 
-    def _figures(self, gain: _Gain, slack: Interval) -> tuple[float, Interval, Interval]:
+    def _figures(self, gain: _Gain, slack: float) -> tuple[float, Interval, Interval]:
         """Returns the return, its interval and the gain's, on the scale of the whole log's episodes."""
         returns, others = self.pieces.returns(), self.pieces.other_returns
         scale = (1 + len(others) / len(returns)) / self.pieces.episodes
-        mean = float(scale * gain.gains.sum())
+        mean, slack = float(scale * gain.gains.sum()), scale * slack
         of_return = scale * gain.errors + (returns - returns.mean()) / self.pieces.episodes
         others_error = math.sqrt(len(others) * others.var()) / self.pieces.episodes if len(others) else 0.0
 
         def around(centre: float, margins: Interval) -> Interval:
-            return centre + margins[0] - scale * slack[0], centre + margins[1] + scale * slack[1]
+            return centre + margins[0] - slack, centre + margins[1] + slack
 
         estimated = self.logged_return + mean
         return (

@@ -22,15 +22,19 @@ class Outcomes(NamedTuple):
     steps: Array  # the logged ones that each is taken from
     rewards: Array
     arrivals: Array  # states; after a termination, one past the last
+    offsets: Array  # [states, numbers]: how far the true next states lie from the arrivals, on average
 
 
 class FittedQ:
     """`ours` and `logged` are the outcomes of the policy's action and the logged one; `real` are the log's own.
 
+    `slopes` turns the states' values into their linear regression's coefficients, which put a price on the offsets.
     `steps_left` is each state's horizon. Only states where the actions `differ` have an advantage.
     """
 
-    def __init__(self, ours: Outcomes, logged: Outcomes, real: Outcomes, steps_left: Array, differ: Array) -> None:
+    def __init__(
+        self, ours: Outcomes, logged: Outcomes, real: Outcomes, slopes: Array, steps_left: Array, differ: Array
+    ) -> None:
         self._ours, self._logged, self._differ, self._count = ours, logged, differ, len(real.steps)
         self.advantages, self.logged_values = np.zeros((2, len(differ)))
         self._residuals: dict[int, Array] = {}  # each step's TD error, at some horizons
@@ -38,10 +42,14 @@ class FittedQ:
         order = np.argsort(steps_left, kind="stable")
         edges = np.searchsorted(steps_left[order], np.arange(longest + 2))
         self._states = [order[:0]]  # by horizon
-        our_rewards, logged_rewards = ours.rewards.mean(1), logged.rewards.mean(1)
+        rewards = ours.rewards.mean(1), logged.rewards.mean(1)
         values, tolerance = np.zeros(len(differ) + 1), _SETTLED * real.rewards.std()
         terminates = (real.arrivals == len(differ)).any()
         for horizon in range(1, longest + 1):
+            gradient = slopes @ values[:-1]
+            our_rewards, logged_rewards = (
+                mean + one.offsets @ gradient for mean, one in zip(rewards, (ours, logged), strict=True)
+            )
             values, before = np.append(our_rewards + _means(values, ours.arrivals), 0), values
             growth = values - before
             is_last = horizon == longest or np.ptp(growth if terminates else growth[:-1]) <= tolerance

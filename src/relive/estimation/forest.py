@@ -75,13 +75,8 @@ class Forest:
             order, by_leaf = np.argsort(keys, kind="stable"), np.argsort(spans[leaves, 0], kind="stable")
             self._trees.append(_Tree(nodes, thresholds, ranks, leaves, spans, steps[order], keys[order], by_leaf))
 
-    def neighbours(
-        self, choices: Array, amounts: Array, tolerance: float, skips_own: bool, fewest: int = 1
-    ) -> Neighbours:
-        """Returns each state's neighbours for an action. One within `tolerance` of `amounts` counts as the same.
-
-        Each is drawn from a node that has at least the `fewest` steps with its discrete part.
-        """
+    def neighbours(self, choices: Array, amounts: Array, tolerance: float, skips_own: bool) -> Neighbours:
+        """Returns each state's neighbours for an action. One within `tolerance` of `amounts` counts as the same."""
         own = self._own if skips_own else np.full_like(self._own, -1)
         found = []
         for seed, tree in enumerate(self._trees):
@@ -89,7 +84,7 @@ class Forest:
             before = np.append(0, np.cumsum(np.bincount(places, minlength=len(tree.nodes))))
             by_leaf = tree.steps[np.argsort(places, kind="stable")]
             shape = (tree.nodes, tree.leaves, tree.spans, before, by_leaf, tree.steps, tree.keys, self._amounts)
-            found.append(_search(*shape, choices, amounts, own, tolerance, fewest, new_generator(2 * seed + skips_own)))
+            found.append(_search(*shape, choices, amounts, own, tolerance, new_generator(2 * seed + skips_own)))
         steps, gaps, probabilities = (np.column_stack(one) for one in zip(*found, strict=True))
         return Neighbours(steps, 2 * np.median(gaps, 1), probabilities.mean(1))
 
@@ -217,7 +212,6 @@ def _search(
     amounts: Array,
     own: Array,
     tolerance: float,
-    fewest: int,
     generator: Array,
 ) -> tuple[Array, Array, Array]:
     """Returns one tree's part of `Neighbours`. It climbs from each state's leaf until a node has the action."""
@@ -229,9 +223,6 @@ def _search(
         while node >= 0:
             start, size = before[spans[node, 0]], before[spans[node, 1]] - before[spans[node, 0]]
             first, count = (start, size) if is_any else _matches(keys, offset, spans[node])
-            if count < fewest and nodes[node, 2] >= 0:
-                node, gaps[state] = nodes[node, 2], size
-                continue
             turn = random_below(generator, max(1, count))
             for i in range(min(count, _MOST_COMPARED)):
                 step = (by_leaf if is_any else by_choice)[first + (turn + i) % count]

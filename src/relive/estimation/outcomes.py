@@ -10,10 +10,11 @@ import numpy as np
 from relive.core.types import Array
 from relive.estimation.features import StateFeatures
 from relive.estimation.fitted_q import Outcomes
-from relive.estimation.forest import Forest
+from relive.estimation.forest import Forest, standardized
 
 _STEPS_PER_COEFFICIENT = 20
 _MOST_CHOICES = 256
+_MOST_LASTING = 32  # inputs whose offsets are followed
 _LEAST_T = 4  # a coefficient that is fewer standard errors from 0 is dropped
 
 
@@ -45,17 +46,23 @@ class OutcomeModel:
         effects = [np.abs(one[: len(self._numbers)] / spreads).max(1, initial=0) for one in self._slopes.values()]
         self._scales = np.full(len(features.is_categorical), -1.0)
         self._scales[self._numbers] = np.max([0.3 / spreads[:-1], *effects], 0)
+        is_shifted = np.any([np.zeros(len(spreads), bool), *(one.any(0) for one in self._slopes.values())], 0)[:-1]
+        self._lasting = self._numbers[is_shifted][:_MOST_LASTING]
+        centred = standardized(lasting := features.values[:, self._lasting]).astype(float)
+        normal = centred.T @ centred + 1e-2 * len(centred) * np.eye(len(self._lasting))
+        self.value_slopes = np.linalg.solve(normal, centred.T) / (lasting.std(0)[:, None] + 1e-30)
 
     def real(self) -> Outcomes:
         """Returns the logged steps themselves, with their origins as `steps`."""
         steps = self._steps
-        return Outcomes(steps.origins, steps.rewards, np.where(steps.goes_on, steps.arrivals, len(self._states)))
+        arrivals = np.where(steps.goes_on, steps.arrivals, len(self._states))
+        return Outcomes(steps.origins, steps.rewards, arrivals, np.zeros(0))
 
     def outcomes(self, neighbours: Array, amounts: Array) -> Outcomes:
         """Returns the outcomes in each state of the action that its `neighbours` had, with these `amounts`."""
         steps = self._steps
         rewards, arrivals = steps.rewards[neighbours], steps.arrivals[neighbours].astype(np.int32)
-        inputs = np.column_stack([self._present, amounts])
+        inputs, offsets = np.column_stack([self._present, amounts]), np.zeros((len(neighbours), len(self._lasting)))
         for tree, own in enumerate(neighbours.T if self._slopes else ()):
             gaps, choices = inputs - self._inputs[own], steps.choices[own]
             shifts = np.zeros((len(own), len(self._numbers) + 1))
@@ -67,8 +74,9 @@ class OutcomeModel:
             points = self._states[arrivals[moved, tree]]
             points[:, self._numbers] += shifts[moved, :-1]
             arrivals[moved, tree] = self._forest.nearest_states(tree, points, self._scales)
+            offsets[moved] += points[:, self._lasting] - self._states[np.ix_(arrivals[moved, tree], self._lasting)]
         arrivals[~steps.goes_on[neighbours]] = len(self._states)
-        return Outcomes(neighbours, rewards, arrivals)
+        return Outcomes(neighbours, rewards, arrivals, offsets / neighbours.shape[1])
 
 
 def _slopes(inputs: Array, outputs: Array) -> Array:
