@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import command, read_rows
+from log_tools import machine_log, threshold
 from run_tools import differences, resume, train
 from sample_envs import Corridor, Slider
 
@@ -103,6 +104,22 @@ def test_a_live_run_resumes_with_its_waiting_steps():
         assert (agent.counts["steps"], agent.counts["waiting_steps"]) == (54, 6)
         agent.reward(("a", 50), 1)
         assert (agent.counts["steps"], agent.counts["waiting_steps"]) == (58, 2)
+
+
+def test_a_run_that_tunes_itself_resumes_with_its_holdout():
+    shutil.copytree(FOLDER / "table_4/run", "run")
+    before = json.loads(Path("run/estimate.json").read_text())
+    result = relive.resume("run", steps=70, progress=False)
+    assert result.steps == 70 and result.estimate.logged_return == pytest.approx(before["logged_return"])
+    assert relive.evaluate("run", data=machine_log(threshold(5, 0.2), 60).replace({"wear": {7: None}})).episodes == 18
+
+
+def test_a_live_run_resumes_with_its_share_and_its_log():
+    shutil.copytree(FOLDER / "live_4/run", "run")
+    with relive.Online(fallback=lambda row: "run", out="run", resume=True) as agent:
+        assert (agent.status["share"], agent.counts["waiting_steps"]) == (0.5, 12)
+        agent.reward(agent.act(dict(model="A-100", wear=3), 0)[1], 80)
+    assert len(Path("run/decisions.csv").read_text().splitlines()) == 1 + 13
 
 
 def test_the_data_set_opens():

@@ -43,7 +43,8 @@ class Lever(gym.Env):
 def warnings_of(env, **settings):
     """The kinds of warning, having checked that training told of each and that its page shows each."""
     events = []
-    settings = {"executor": "eager", "updates_per_step": 0.25, "baseline": []} | settings
+    settings = {"executor": "eager", "updates_per_step": 0.25} | settings
+    settings |= {"baseline": []} if settings.get("validation", True) else {}
     quick_train(env, "run", on_event=events.append, **settings)
     findings = diagnose(read_record(RunFolder("run")))
     told = [event.message for event in events if event.message.startswith("Warning")]

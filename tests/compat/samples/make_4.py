@@ -1,5 +1,6 @@
 """Makes the samples of format 4. README.md says what each holds."""
 
+import json
 import os
 import shutil
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "support"))
 
+from log_tools import COLUMNS, machine_log, threshold
 from make_3 import QUIET, SMALL, note_actions
 
 import relive
@@ -40,8 +42,31 @@ def main():
         "limits_4", relive.train("sample_envs:Tolled", out="limits_4/run", **limited, **SMALL, **brief).policy, cells
     )
 
-    for record in Path().glob("*_4/run/environment.json"):  # as on a machine that it was copied to
+    make_from_a_table()
+
+    for record in (
+        *Path().glob("*_4/run/environment.json"),
+        Path("live_4/run/config.toml"),
+    ):  # as on a machine that it was copied to
         record.write_text(record.read_text().replace(str(Path.cwd()), "/elsewhere"))
+
+
+def make_from_a_table():
+    log = machine_log(threshold(5, 0.2), 60).replace({"wear": {7: None}})
+    small = dict(hidden=4, batch_size=8, holdout=0.3, steps=45, progress=False)
+    result = relive.train(data=log, data_columns=COLUMNS, out="table_4/run", **small, **QUIET)
+    rows = [dict(model="A-100", wear=2), dict(model="B-200", wear=None)]
+    expected = [
+        dict(observation=one, action=result.policy.act(one), values=result.policy.values(one).tolist()) for one in rows
+    ]
+    Path("table_4/expected.json").write_text(json.dumps(expected) + "\n")
+    live = dict(fallback=lambda row: "run", share=0.5, replay_capacity=600, **QUIET)
+    with relive.Online(warm_start="table_4/run", out="live_4/run", **live) as agent:
+        for user in range(12):
+            agent.reward(agent.act(rows[0], user)[1], 90)
+    Path("live_4/expected.json").write_text(json.dumps(expected) + "\n")
+    for name in ("table_4", "live_4"):
+        Path(name, "run/.lock").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
