@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from toy_envs import Counter
 
 import relive
 from relive.core.types import COSTS, FIRST
-from relive.training import forks
+from relive.training import forks, loop
 from relive.training.limits import multipliers
 
 SMALL = dict(hidden=(32,), batch_size=64, warmup_steps=200, learning_rate=0.01, gamma=0.0, updates_per_step=0.25)
@@ -154,7 +155,11 @@ def test_what_cannot_work_is_refused(settings, words):
 
 def test_a_run_that_is_cut_short_still_says_how_its_limit_stands(monkeypatch):
     monkeypatch.setattr(forks, "UPDATES", 10**8)  # so that calibration runs out of time
-    result = relive.train(Offers, limits={"taken": -1}, max_minutes=0.02, **SMALL | dict(steps=10**7))
+    monkeypatch.setattr(loop, "SCORING_SECONDS", (6, 6))
+    steps = []  # the clock jumps past the deadline once it has learned something
+    monkeypatch.setattr(loop, "perf_counter", lambda: time.perf_counter() + 10**4 * (max(steps, default=0) > 1500))
+    given = dict(max_minutes=100, log_every_steps=500, on_event=lambda event: steps.append(event.step))
+    result = relive.train(Offers, limits={"taken": -1}, **SMALL | given)
     assert result.stopped == "max_minutes" and not result.limits[0].is_met
     (result.run / "score.json").unlink()
     assert [one["kind"] for one in relive.report(result).warnings][:1] == ["unchecked_limit"]

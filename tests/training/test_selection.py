@@ -28,8 +28,8 @@ class Weeks:
 
     def episode(self, request, number):
         week = np.random.default_rng([request.seed, number]).normal()
-        own = np.random.default_rng([request.seed, number, request.weights["step"]]).normal()
-        return Episode(request.weights["mean"] + self.luck * week + self.noise * own, self.length)
+        own = np.random.default_rng([request.seed, number, request.player["step"]]).normal()
+        return Episode(request.player["mean"] + self.luck * week + self.noise * own, self.length)
 
 
 def choose(means, rollouts, seed, closes=True, **settings):

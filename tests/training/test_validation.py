@@ -36,7 +36,7 @@ class Costly(Constant):
 
 
 def validated(validation_env, **settings):
-    defaults = dict(validation=True, validation_every_steps=20, validation_episodes=1, warmup_steps=0)
+    defaults = dict(validation=True, validation_every_steps=20, validation_episodes=1, warmup_steps=0, baseline=[])
     return Run(Constant, validation_env=validation_env, **defaults | settings)
 
 
@@ -124,7 +124,8 @@ def test_validation_stays_within_its_share_of_the_steps():
     maker = Maker(Constant, length=100)  # five episodes cost 500 steps, and 1,000 training steps earn 150
     run = Run(maker, steps=8000, validation=True, **IDLE)
     assert list(run.metric("validation", "validation_episodes").items()) == [(1000, 5), (4000, 5), (7000, 5), (8000, 5)]
-    assert len(maker.made[1].actions) == 4 * 500 + 2 * 500 + 1000  # the closing rematch and the score are on top
+    # The closing rematch and the score are on top, as is the baseline, once on the panel and once beside the score.
+    assert len(maker.made[1].actions) == 4 * 500 + 2 * 500 + 1000 + (500 + 1000)
 
 
 def test_short_episodes_are_played_in_numbers():
@@ -184,7 +185,9 @@ def test_every_candidate_plays_the_same_episodes_and_the_score_others():
 
 def test_a_stopped_run_has_a_fresh_score_which_a_resume_takes_away():
     settings = small(steps=200, validation=True, validation_every_steps=20, validation_episodes=2, warmup_steps=0)
-    training = relive.Training(Constant, validation_env=Scripted([9, 9, 5, 5, 2, 2, 3, 3, 1, 3]), **settings)
+    training = relive.Training(
+        Constant, validation_env=Scripted([9, 9, 5, 5, 2, 2, 3, 3, 1, 3]), baseline=[], **settings
+    )
     for event in training:
         if event.kind == "episode" and event.step == 30:
             break
@@ -192,7 +195,7 @@ def test_a_stopped_run_has_a_fresh_score_which_a_resume_takes_away():
     assert (result.policy.step, result.validation_return, result.validation_error) == (30, 2, 1)
     assert relive.load(training.run).step == 30
     expected = {"step": 30, "policy_step": 30, "return": 2, "standard_error": 1, "episodes": 2, "cut_at": None}
-    assert json.loads(path.read_text()) == {"format": 4} | expected
+    assert json.loads(path.read_text()) == {"format": 4, "info": {}, "baselines": [], "limits": []} | expected
     assert not any(path.exists() for event in training if event.kind == "episode" and 30 < event.step < 200)
 
 
