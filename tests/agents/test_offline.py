@@ -78,7 +78,7 @@ def test_the_commands_learn_from_evals_own_table_and_report_on_it():
     done = command("train", "--data", "steps.csv", "--steps", 20, "--out", "run", "--set", "log_every_steps=10")
     assert "Training cql on logged data for 20 updates" in done.err
     assert "in 3 episodes" in done.err
-    assert "relive eval run ENV" in done.out
+    assert "relive eval run --data LOG" in done.out
     assert "conservative_gap" in read_rows("run/progress.csv")[-1]
     assert Path("run/report.html").is_file()
     assert command("eval", "run", "CartPole-v1", "--episodes", 1).status == 0

@@ -6,7 +6,9 @@ import shutil
 import numpy as np
 import pytest
 from gymnasium import spaces
+from helpers import quick_train
 from log_tools import COLUMNS, machine_log, threshold
+from switches import Depot, Scene
 
 import relive
 from relive.actors.external.deployment import Deployment
@@ -204,3 +206,36 @@ def test_with_nothing_learned_the_policy_starts_in_the_shadow():
         assert (agent.status["mode"], agent.status["gain"]) == ("shadow", None)
         serve(agent, range(2000, 2050))
         assert agent.status["policy_actions"] > 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "settings"),
+    [
+        (Depot, dict(actions="mixed", masked=True), dict(history=2, history_actions=True)),
+        (Depot, dict(actions="branches", masked=True), dict(memory="traces")),
+        (Scene, dict(observation="dict", continuous=True), {}),
+    ],
+)
+def test_both_sides_act_in_every_kind_of_space_and_the_log_judges_the_policy(kind, arguments, settings):
+    start = quick_train(kind, "start", env_kwargs=arguments, **settings | dict(steps=400, validation=False))
+    env, twin = kind(**arguments), relive.load(start)
+    masks, returns = [None], []
+
+    def copy_of_the_policy(observation):
+        twin.reset()
+        return twin.act(observation, mask=masks[0])
+
+    given = dict(warm_start=start, fallback=copy_of_the_policy, share=0.5, auto_learn=False, report=False)
+    with relive.Online(env.observation_space, env.action_space, out="run", **given) as agent:
+        for user in range(30):
+            (observation, info), is_over = env.reset(seed=user), False
+            returns.append(0)
+            while not is_over:
+                masks[0] = info.get("action_mask")
+                action, ticket = agent.act(observation, user, mask=masks[0])
+                observation, reward, terminated, truncated, info = env.step(action)
+                agent.reward(ticket, reward, applied=action)
+                returns[-1], is_over = returns[-1] + reward, terminated or truncated
+            agent.end(observation, user, terminated=terminated)
+    assert min(agent.status["policy_actions"], agent.status["rule_actions"]) > 0 == agent.status["overridden"]
+    assert relive.evaluate(start, data="run/decisions.csv").logged_return == pytest.approx(np.mean(returns), abs=1e-4)
