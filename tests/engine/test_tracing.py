@@ -124,7 +124,7 @@ def assert_the_saved_graph_acts_like_torch(compiled):
 
 @pytest.mark.parametrize("name", TRACEABLE)
 def test_common_layers_are_traced_with_the_same_gradients_and_buffers(name):
-    traced, eager = learner_for(TRACEABLE[name], "onnx"), learner_for(TRACEABLE[name], "eager")
+    traced, eager = learner_for(TRACEABLE[name], "native"), learner_for(TRACEABLE[name], "eager")
     expected = gradients_over_some_batches(eager)
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(gradients_over_some_batches(traced), expected, atol=2e-3 * np.abs(expected).max())
@@ -181,7 +181,7 @@ def test_what_cannot_be_traced_runs_eagerly_after_one_line(name):
     assert "\n" not in engine.notice
     np.testing.assert_array_equal(gradients_over_some_batches(chosen), gradients_over_some_batches(eager))
     with pytest.raises(relive.ReliveError, match=reason):
-        learner_for(lambda: Around(function), "onnx")
+        learner_for(lambda: Around(function), "native")
 
 
 def test_a_run_with_an_untraceable_network_still_gives_a_policy(capsys):
@@ -214,7 +214,7 @@ def test_an_error_in_the_users_network_keeps_its_own_type():
         learner_for(lambda: Around(fails_in_training, nn.Identity()), "auto")
 
 
-@pytest.mark.parametrize("executor", ["onnx", "eager"])
+@pytest.mark.parametrize("executor", ["native", "eager"])
 def test_dropout_is_fresh_in_each_update_absent_in_acting_and_apart_from_the_callers_generator(executor):
     torch.manual_seed(5)
     state, threads = torch.get_rng_state(), torch.get_num_threads()
@@ -235,7 +235,7 @@ def test_dropout_is_fresh_in_each_update_absent_in_acting_and_apart_from_the_cal
 
 
 def test_tracing_and_acting_leave_running_statistics_alone():
-    compiled = learner_for(TRACEABLE["batch norm"], "onnx").compiled
+    compiled = learner_for(TRACEABLE["batch norm"], "native").compiled
     compiled.live_policy().act(np.full(12, 0.5, np.float32))
     assert compiled.graph
     norm = next(module for module in compiled.agent.online.modules() if isinstance(module, nn.BatchNorm1d))
@@ -243,7 +243,7 @@ def test_tracing_and_acting_leave_running_statistics_alone():
     assert not norm.running_mean.any()
 
 
-@pytest.mark.parametrize("executor", ["onnx", "eager"])
+@pytest.mark.parametrize("executor", ["native", "eager"])
 def test_what_a_network_replaces_is_saved(executor):
     learner = learner_for(lambda: layer(nn.Sequential(RunningMean(), MaxNorm(12, 12))), executor)
     gradients_over_some_batches(learner)
@@ -252,7 +252,7 @@ def test_what_a_network_replaces_is_saved(executor):
     assert np.abs(saved["1.weight"]).max() < 0.11  # it began at up to 0.29, and one step follows each clamp
 
 
-@pytest.mark.parametrize("executor", ["onnx", "eager"])
+@pytest.mark.parametrize("executor", ["native", "eager"])
 def test_a_network_may_change_its_input_in_place(executor):
     class Quarter(nn.Module):
         def __init__(self, in_place):
@@ -267,10 +267,10 @@ def test_a_network_may_change_its_input_in_place(executor):
 
 
 def test_the_programs_default_dtype_does_not_matter():
-    wanted = gradients_over_some_batches(learner_for(None, "onnx"))
+    wanted = gradients_over_some_batches(learner_for(None, "native"))
     torch.set_default_dtype(torch.float64)
     try:
-        np.testing.assert_array_equal(gradients_over_some_batches(learner_for(None, "onnx")), wanted)
+        np.testing.assert_array_equal(gradients_over_some_batches(learner_for(None, "native")), wanted)
     finally:
         torch.set_default_dtype(torch.float32)
 

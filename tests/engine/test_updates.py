@@ -202,7 +202,7 @@ def ready_model(executor, **switches):
 
 
 @pytest.mark.parametrize(
-    ("name", "executor"), [*((name, "onnx") for name in SWITCHES), *((name, "eager") for name in list(SWITCHES)[::4])]
+    ("name", "executor"), [*((name, "native") for name in SWITCHES), *((name, "eager") for name in list(SWITCHES)[::4])]
 )
 def test_updates_agree_with_a_plain_dqn(name, executor):
     settings, compiled, batch, rng = ready_model(executor, **SWITCHES[name])
@@ -225,7 +225,7 @@ def test_updates_agree_with_a_plain_dqn(name, executor):
         assert (before - after).abs().max() > 2e-3 if after.requires_grad else torch.equal(before, after)
 
 
-@pytest.mark.parametrize("executor", ["onnx", "eager"])
+@pytest.mark.parametrize("executor", ["native", "eager"])
 def test_a_nan_loss_names_the_step_and_spares_the_weights(executor):
     _, compiled, batch, _ = ready_model(executor)
     before = compiled.updaters[0].weights.copy()
@@ -236,13 +236,13 @@ def test_a_nan_loss_names_the_step_and_spares_the_weights(executor):
 
 
 def test_a_nan_term_with_a_finite_gradient_is_caught_too():
-    _, compiled, *_ = ready_model("onnx", extra_loss=lambda network, batch, values: values.mean() + float("nan"))
+    _, compiled, *_ = ready_model("native", extra_loss=lambda network, batch, values: values.mean() + float("nan"))
     with pytest.raises(relive.ReliveError, match="NaN"):
         compiled.updaters[0].step(Counters())
 
 
 def test_moments_never_become_denormal():
-    _, compiled, *_ = ready_model("onnx")
+    _, compiled, *_ = ready_model("native")
     updater = compiled.updaters[0]
     updater.moments[:] = 1e-25
     for count in range(1, 400):
@@ -251,7 +251,7 @@ def test_moments_never_become_denormal():
 
 
 def test_a_larger_reward_unit_leaves_the_values_as_they_were():
-    _, compiled, batch, _ = ready_model("onnx")
+    _, compiled, batch, _ = ready_model("native")
     policy, observation = compiled.live_policy(), batch.observation["observation"][0]
     before, unit = policy.values(observation), compiled.agent.scale.unit.item()
     compiled.agent.scale.observe(np.float32([1e5]), np.zeros(1, np.uint8))

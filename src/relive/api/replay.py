@@ -1,5 +1,6 @@
 """A replay buffer for people who write their own training loop."""
 
+import copy
 import dataclasses
 from collections.abc import Hashable
 from typing import Any
@@ -65,6 +66,7 @@ class Replay:
         self._priorities = (
             PrioritizedSelector(self._buffer, alpha=alpha, floor=PRIORITY_FLOOR) if checked.prioritized else None
         )
+        self._sampler: Sampler | None = None  # the latest
         self._generator = new_generator(checked.seed)
         self._row = Steps.empty(1, fields, action_fields[0])
         self._observations = SpaceWriter(fields)
@@ -127,15 +129,18 @@ class Replay:
         if not len(self):
             raise ReliveError("The replay holds no transition yet. Add a step before sampling.")
         if self._priorities:
-            self._priorities.beta = BETA if beta is None else _Arguments.converted("beta", beta)
-        sampler = Sampler(NStepReader(self._buffer, size, n_step_spec), self._generator, self._priorities)
-        batch = sampler.sample()
+            self._priorities.beta[0] = BETA if beta is None else _Arguments.converted("beta", beta)
+        sampler = self._sampler
+        if not sampler or (len(sampler.ids), sampler.reader.spec) != (size, n_step_spec):
+            reader = NStepReader(self._buffer, size, n_step_spec)
+            sampler = self._sampler = Sampler(reader, self._generator, self._priorities)
+        batch = copy.deepcopy(sampler.sample())
         fields = self._buffer.fields
         return dataclasses.replace(
             batch,
             observation=nest(fields, batch.observation),
             next_observation=nest(fields, batch.next_observation),
-            ids=sampler.ids if self._priorities else None,
+            ids=sampler.ids.copy() if self._priorities else None,
             extras=None,
         )
 
@@ -167,6 +172,9 @@ class Replay:
         self._buffer.clear()
         if self._priorities:
             self._priorities.on_refill()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sampler": None}  # which is bound to this one's memory
 
     def _append(self, stream: Hashable, flags: int) -> None:
         self._row.stream[0] = self._open[stream]

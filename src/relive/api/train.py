@@ -61,7 +61,7 @@ class Result:
     episodes: int
     updates: int
     seconds: float
-    executor: str  # what ran the updates: "onnx", "cuda_graph" or "eager"
+    executor: str  # what ran the updates: "native", "onnx", "cuda_graph" or "eager"
     stopped: str  # "steps", "episodes" or "stop_at"; or, if unfinished, "max_minutes", "interrupted" or "caller"
     validation_return: float | None  # the saved policy's mean, on episodes that took no part in choosing it
     validation_error: float | None  # that mean's standard error

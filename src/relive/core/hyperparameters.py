@@ -17,6 +17,7 @@ class Hyperparameter(Schedule):
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
+        self.unit = schedule.unit
         self.override: float | None = None
         self.is_adapted = False  # whether the override is the run's own
         self._constant = schedule.values[0] if type(schedule) is Schedule and len(schedule.values) == 1 else None

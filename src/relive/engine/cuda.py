@@ -19,6 +19,7 @@ from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Call, Engine, Function, failure_reason
+from relive.engine.optimizers import COUNT
 from relive.engine.pytree import map_leaves, named_leaves
 from relive.engine.update import Update, Updater, diverged, parts
 
@@ -261,7 +262,6 @@ class CudaUpdater(Updater):
             self._target = torch.tensor(self.target_weights, device=device)
             self.places |= dict(zip(map(id, self._target_parameters), parts(self._target, trained), strict=True))
         self._numbers = np.zeros(4, np.float32)  # the share of each weight that is kept, the optimiser's two, and tau
-        self._step = 0
 
     def compile(self, engine: Engine, batch: Any, wanted: Sequence[str] = ()) -> None:
         self._engine = engine
@@ -296,13 +296,16 @@ class CudaUpdater(Updater):
         self._step = counters.steps
         self.sync_target(counters)
         learning_rate = update.learning_rate(counters)
-        self.count += 1
+        self.numbers[COUNT] += 1
         self._numbers[0] = 1 - learning_rate * update.weight_decay(counters)
         self._numbers[1:3] = update.optimizer.step_scalars(self.count, learning_rate)
         self._numbers[3] = update.target.tau(counters) if update.target and update.target.tau else 0
         self._run()
         if not all(np.isfinite(values).all() for values in self._wanted.values()):
             raise diverged(f"at step {counters.steps:,}")
+
+    def counts_updates(self) -> bool:
+        return True  # as Adam's corrections are worked out here
 
     def read_totals(self) -> Array:
         self.metric_totals[:] = self._totals.cpu().numpy()

@@ -1,27 +1,34 @@
-"""Runs a PyTorch function over fixed arrays: as a traced graph where it can, and eagerly where it cannot.
+"""Runs a PyTorch function over fixed arrays: as machine code, as an ONNX Runtime graph, or eagerly.
 
-Both ways read the modules' own memory, so there is one copy of every weight and nothing to keep in step.
+All three read the modules' own memory, so there is one copy of every weight and nothing to keep in step.
 """
 
 import contextlib
+import functools
 import platform
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import llvmlite
 import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from relive.core import machine_code
+from relive.core.calls import Stage, sequence
 from relive.core.errors import ReliveError
 from relive.core.types import Array, Arrays
 from relive.engine.graph import Untraceable
+from relive.engine.native.compiler import compile_graph
+from relive.engine.native.draws import native_draw
 from relive.engine.pytree import map_leaves, named_leaves
 from relive.engine.runtime import bind, open_session
 from relive.engine.tracing import Trace, trace
 
 Function = Callable[[Any], dict[str, Tensor]]
-Call = Callable[[], None]
+Call = Stage
+_EXECUTORS = ("native", "onnx", "eager")  # each is what the one before falls back to
 
 
 class Engine:
@@ -34,7 +41,7 @@ class Engine:
         self.threads = threads
         self._wanted = executor
         self.uses_bfloat16 = False  # in updates, wherever autocast allows it
-        self.executor = "eager" if executor == "eager" else "onnx"  # "eager" once anything had to be
+        self.executor = executor if executor in _EXECUTORS else "native"  # the slowest that anything has needed
         self.notice = ""
         # The state of the generator behind dropout and the like, apart from the caller's own.
         self.generator = torch.Generator().manual_seed(seed).get_state()
@@ -51,6 +58,8 @@ class Engine:
         """Returns a description of all that rounding depends on."""
         cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
         versions = f"torch {torch.__version__}, onnxruntime {onnxruntime.__version__}"
+        if self.executor == "native":
+            versions = f"torch {torch.__version__}, llvmlite {llvmlite.__version__} for {machine_code.host().cpu}"
         precision = ", bfloat16" if self.uses_bfloat16 else ""
         return f"({cpu}, {versions}, executor {self.executor}, threads {self.threads}{precision})"
 
@@ -86,20 +95,35 @@ class Engine:
             self.executor = "eager"
             return self._eager(function, inputs, outputs)
         expected = self.probe(function, inputs)  # an error in the user's code surfaces here, with its traceback
-        try:
-            with self.preserve_state():
-                call = self._traced(function, inputs, outputs, threads or self.threads)
-            with self.preserve_state():
-                call()
-            check_agreement(outputs, expected)
-        except Exception as error:  # any PyTorch version may fail in its own way, and eager still works
-            reason = failure_reason(error)
-            if self._wanted == "onnx":
-                raise ReliveError(f"The network cannot be traced: {reason}. Use executor=auto or eager.") from error
-            self.executor = "eager"
-            self.notice = self.notice or f"Running eagerly, which is slower, as tracing failed: {reason}."
-            return self._eager(function, inputs, outputs)
-        return call
+        failure: Exception | None = None
+        recording = None
+        arguments = map_leaves(torch.from_numpy, inputs)
+        named = self.tensors() | dict(named_leaves(arguments, "input"))
+        for executor in _EXECUTORS[:2] if self._wanted == "auto" else [self._wanted]:
+            try:
+                recording = recording or self.record(function, arguments, named)
+                with self.preserve_state():
+                    call = self._bound(recording, named, outputs, threads or self.threads, executor)
+                with self.preserve_state():
+                    call()
+                check_agreement(outputs, expected)
+            except Exception as error:  # any PyTorch version may fail in its own way, and eager still works
+                failure = error
+                continue
+            if failure:
+                self._fall_back("onnx", f"Running on ONNX Runtime, which is slower, as {failure_reason(failure)}.")
+            return call
+        assert failure
+        if self._wanted != "auto":
+            raise ReliveError(
+                f"The network cannot be traced: {failure_reason(failure)}. Use executor=auto or eager."
+            ) from failure
+        self._fall_back("eager", f"Running eagerly, which is slower, as tracing failed: {failure_reason(failure)}.")
+        return self._eager(function, inputs, outputs)
+
+    def _fall_back(self, executor: str, notice: str) -> None:
+        self.executor = max(self.executor, executor, key=_EXECUTORS.index)
+        self.notice = self.notice or notice
 
     def compile_with_outputs(self, function: Function, inputs: Any) -> Callable[[], Arrays]:
         """Returns a call, on one thread, that gives `function`'s outputs. They last until the next call."""
@@ -157,26 +181,23 @@ class Engine:
         with self.preserve_state():
             return trace(whole, named, keep_shapes)
 
-    def _traced(self, function: Function, inputs: Any, outputs: Arrays, threads: int) -> Call:
-        arguments = map_leaves(torch.from_numpy, inputs)
-        named = self.tensors() | dict(named_leaves(arguments, "input"))
-        recording = self.record(function, arguments, named)
+    def _bound(self, recording: Trace, named: dict[str, Tensor], outputs: Arrays, threads: int, executor: str) -> Call:
         arrays = {name: tensor.detach().numpy() for name, tensor in named.items()}
         arrays |= {name: draw().numpy().copy() for name, draw in recording.draws.items()}
-        written = {output: arrays[name].copy() for name, output in recording.writes.items()}
-        run = bind(open_session(recording.model.SerializeToString(), threads), arrays, outputs | written)
-        if not recording.draws and not written:
-            return run
+        draws = [
+            native_draw(draw, self.generator, arrays[name]) or functools.partial(self._draw, draw, arrays[name])
+            for name, draw in recording.draws.items()
+        ]
+        written = {output: arrays[name] for name, output in recording.writes.items()}
+        if executor == "native":
+            return sequence([*draws, compile_graph(recording.model, arrays, outputs | written, threads)])
+        new = {name: array.copy() for name, array in written.items()}
+        run = bind(open_session(recording.model.SerializeToString(), threads), arrays, outputs | new)
+        return sequence([*draws, run, *(functools.partial(np.copyto, written[name], new[name]) for name in new)])
 
-        def call() -> None:
-            with self.own_torch():
-                for name, draw in recording.draws.items():
-                    arrays[name][...] = draw().numpy()
-            run()
-            for name, output in recording.writes.items():
-                arrays[name][...] = written[output]
-
-        return call
+    def _draw(self, draw: Callable[[], Tensor], out: Array) -> None:
+        with self.own_torch():
+            out[...] = draw().numpy()
 
     @contextlib.contextmanager
     def own_torch(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ Inside the traced graph each would be a dozen passes through new arrays. The for
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -11,12 +12,15 @@ import numpy as np
 from numpy import float32
 from torch import Tensor
 
+from relive.core.calls import Stage, bind
 from relive.core.jit import vector_kernel
 from relive.core.types import Array
 
 # A moment whose gradient stays 0 decays into the denormal numbers, where a CPU is many times slower.
 _TINY = float32(1e-30)
 _ZERO = float32(0)
+# The places in the array of `numbers` that an updater shares with its kernels.
+COUNT, LEARNING_RATE, KEPT_SHARE, TAU, CLIP_FACTOR = range(5)
 
 
 class Optimizer(Protocol):
@@ -27,10 +31,11 @@ class Optimizer(Protocol):
     def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         """Returns the size of step number `count`, and what is added to its divisor."""
 
-    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None: ...
+    def stepping(self, weights: Array, gradient: Array, moments: Sequence[Array], numbers: Array) -> Stage:
+        """Returns the call that takes a step on a CPU."""
 
     def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
-        """Takes the step on a GPU, where `numbers` are inputs of the graph."""
+        """Takes the step on a GPU, where `step_scalars` are inputs of the graph."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,8 @@ class Adam:
         correction = math.sqrt(1 - self.betas[1] ** count)
         return learning_rate * correction / (1 - self.betas[0] ** count), self.epsilon * correction
 
-    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
-        size, floor = self.step_scalars(count, learning_rate)
-        _adam(weights, gradient, moments, size, *self.betas, floor)
+    def stepping(self, weights: Array, gradient: Array, moments: Sequence[Array], numbers: Array) -> Stage:
+        return bind(_adam, weights, gradient, *moments, numbers, *map(float, (*self.betas, self.epsilon)))
 
     def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
         mean = moments[0].lerp_(gradient, 1 - self.betas[0])
@@ -69,10 +73,10 @@ class RMSprop:
     def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         return learning_rate, 0.0 if self.epsilon_in_root else self.epsilon
 
-    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
-        size, floor = self.step_scalars(count, learning_rate)
-        inner = self.epsilon - floor
-        _rmsprop(weights, gradient, moments, size, self.decay, inner, floor, self.momentum, self.centered)
+    def stepping(self, weights: Array, gradient: Array, moments: Sequence[Array], numbers: Array) -> Stage:
+        epsilons = (self.epsilon, 0) if self.epsilon_in_root else (0, self.epsilon)
+        constants = map(float, (self.decay, *epsilons, self.momentum))
+        return bind(_rmsprop, weights, gradient, *moments, numbers, *constants, self.centered)
 
     def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
         variance = moments[1].lerp_(gradient.square(), 1 - self.decay)
@@ -91,16 +95,16 @@ class SGD:
     def step_scalars(self, count: int, learning_rate: float) -> tuple[float, float]:
         return learning_rate, 0.0
 
-    def step(self, weights: Array, gradient: Array, moments: Array, count: int, learning_rate: float) -> None:
-        _descend(weights, gradient, learning_rate)
+    def stepping(self, weights: Array, gradient: Array, moments: Sequence[Array], numbers: Array) -> Stage:
+        return bind(_descend, weights, gradient, numbers)
 
     def step_tensors(self, weights: Tensor, gradient: Tensor, moments: Tensor, size: Tensor, floor: Tensor) -> None:
         weights.sub_(size * gradient)
 
 
 @vector_kernel
-def _descend(weights: Array, gradient: Array, size: float) -> None:
-    step = float32(size)
+def _descend(weights: Array, gradient: Array, numbers: Array) -> None:
+    step = float32(numbers[LEARNING_RATE])
     for i in range(len(weights)):
         weights[i] -= step * gradient[i]
 
@@ -112,14 +116,13 @@ def flushed(value: float32) -> float32:
 
 @vector_kernel
 def _adam(
-    weights: Array, gradient: Array, moments: Array, size: float, first: float, second: float, eps: float
+    weights: Array, gradient: Array, means: Array, squares: Array, numbers: Array, first: float, second: float, eps: float
 ) -> None:
-    means = moments[0]
-    squares = moments[1]
+    correction = math.sqrt(1 - second ** numbers[COUNT])
+    step = float32(numbers[LEARNING_RATE] * correction / (1 - first ** numbers[COUNT]))
+    floor = float32(eps * correction)
     mean_rate = float32(1 - first)
     square_rate = float32(1 - second)
-    step = float32(size)
-    floor = float32(eps)
     for i in range(len(weights)):
         slope = gradient[i]
         means[i] = mean = flushed(means[i] + mean_rate * (slope - means[i]))
@@ -131,19 +134,18 @@ def _adam(
 def _rmsprop(
     weights: Array,
     gradient: Array,
-    moments: Array,
-    size: float,
+    means: Array,
+    squares: Array,
+    velocities: Array,
+    numbers: Array,
     decay: float,
     inner_eps: float,
     eps: float,
     momentum: float,
     center: bool,
 ) -> None:
-    means = moments[0]
-    squares = moments[1]
-    velocities = moments[2]
     rate = float32(1 - decay)
-    step = float32(size)
+    step = float32(numbers[LEARNING_RATE])
     floor = float32(eps)
     carry = float32(momentum)
     mean_rate = rate if center else _ZERO
@@ -157,22 +159,36 @@ def _rmsprop(
 
 
 @vector_kernel
-def grad_norm(gradient: Array, metrics: Array, totals: Array) -> float:
-    """Returns the gradient's norm, or NaN if a metric is not finite. It is the last metric; all add to `totals`."""
+def sum_of_squares(gradient: Array, total: Array) -> None:
+    """Writes the sum to `total[0]`."""
     squares = _ZERO
-    faults = 0
     for i in range(len(gradient)):
         squares += gradient[i] * gradient[i]
-    metrics[-1] = math.sqrt(squares)
-    for i in range(len(metrics)):
-        totals[i] += metrics[i]
-        faults += not abs(metrics[i]) < math.inf
-    return math.nan if faults else math.sqrt(squares)
+    total[0] = squares
 
 
 @vector_kernel
-def scale_(values: Array, factor: float) -> None:
-    """Multiplies `values` by `factor`, in place."""
-    kept = float32(factor)
-    for i in range(len(values)):
-        values[i] = flushed(kept * values[i])
+def admit_gradient(squares: Array, metrics: Array, totals: Array, clip_norm: float, numbers: Array) -> bool:
+    """Returns whether all `metrics` are finite, and if so counts a step. They add to `totals`.
+
+    The last metric becomes the gradient's norm, from the sums of `squares` of its parts.
+    """
+    total = 0.0
+    for i in range(len(squares)):
+        total += squares[i]
+    metrics[-1] = norm = math.sqrt(total)
+    faults = 0
+    for i in range(len(metrics)):
+        totals[i] += metrics[i]
+        faults += not abs(metrics[i]) < math.inf
+    numbers[CLIP_FACTOR] = clip_norm / norm if norm > clip_norm else 1
+    numbers[COUNT] += not faults
+    return not faults
+
+
+@vector_kernel
+def scale_(values: Array, factor: Array, limit: float) -> None:
+    """Multiplies `values` by `factor[0]` and clips them to ±`limit`, in place."""
+    kept, most = float32(factor[0]), float32(limit)
+    for i in range(len(values) if kept != 1 or limit < math.inf else 0):
+        values[i] = min(max(flushed(kept * values[i]), -most), most)

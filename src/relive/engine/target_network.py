@@ -34,8 +34,8 @@ class Target:
 
 
 @vector_kernel
-def polyak_update(target: Array, weights: Array, tau: float) -> None:
-    """Moves the target network's weights the share `tau` of the way to the online network's, in place."""
-    rate = float32(tau)
+def polyak_update(target: Array, weights: Array, tau: Array) -> None:
+    """Moves the target network's weights the share `tau[0]` of the way to the online network's, in place."""
+    rate = float32(tau[0])
     for i in range(len(target)):
         target[i] = flushed(target[i] + rate * (weights[i] - target[i]))

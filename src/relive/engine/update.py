@@ -1,5 +1,6 @@
 """One gradient update: loss, gradient, clipping, optimiser step and target network update."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,15 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relive.core.calls import Call, Stage, bind, sequence, take
 from relive.core.errors import ReliveError
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Engine
-from relive.engine.optimizers import Optimizer, grad_norm, scale_
+from relive.engine.native.threads import parallel
+from relive.engine.optimizers import (
+    CLIP_FACTOR,
+    COUNT,
+    KEPT_SHARE,
+    LEARNING_RATE,
+    TAU,
+    Optimizer,
+    admit_gradient,
+    scale_,
+    sum_of_squares,
+)
 from relive.engine.target_network import Target, polyak_update
-from relive.nets.encoders import has_convolutions
 
 _NO_DECAY = Schedule.constant(0.0)
+_FEWEST_TO_SHARE = 8192  # weights for each thread of the optimiser
 
 
 @dataclass(frozen=True)
@@ -56,12 +69,18 @@ class Updater:
         self.weights = _pack(list(self._trained.values()))
         self.gradient = _aligned_zeros(len(self.weights))
         self.moments = _aligned_zeros(math.prod(shape := (update.optimizer.moments, len(self.weights)))).reshape(shape)
-        self.count = self.syncs = 0
+        self.numbers = np.zeros(CLIP_FACTOR + 1)
+        self.syncs = self._step = 0
         if update.target:
             target_weights = dict(update.target.module.named_parameters())
             self._target_parameters = [target_weights[name] for name in self._trained]
             self.target_weights = _pack(self._target_parameters)
             self._has_buffers = next(update.trains.buffers(), None) is not None
+
+    @property
+    def count(self) -> int:
+        """The number of steps that it has taken."""
+        return int(self.numbers[COUNT])
 
     def compile(self, engine: Engine, batch: Any, wanted: Sequence[str] = ()) -> None:
         """Binds `step` to the arrays of `batch`. Each step then leaves the `wanted` metrics in `latest`."""
@@ -69,10 +88,11 @@ class Updater:
         self._lay_out_metrics(engine.probe(self._differentiate, batch))
         gradients = zip(self._trained, parts(self.gradient, list(self._trained.values())), strict=True)
         outputs = self.latest | {f"gradient/{name}": part for name, part in gradients}
-        # ONNX Runtime has no gradient of a convolution, and no arithmetic in bfloat16.
-        is_traced = not (engine.uses_bfloat16 or has_convolutions(self.update.trains))
-        self._compute_gradient = engine.compile(self._differentiate, batch, outputs, is_traced=is_traced)
-        self._load_kernels()
+        is_traced = not engine.uses_bfloat16  # which only PyTorch computes in
+        self.differentiating = engine.compile(self._differentiate, batch, outputs, is_traced=is_traced)
+        # Beside PyTorch's or ONNX Runtime's threads, ours would only take their cores.
+        self.descending = self._descending(engine.threads if engine.executor == "native" else 1)
+        self.stage = sequence([self.differentiating, self.descending])
 
     def _lay_out_metrics(self, outputs: Arrays) -> None:
         logged = [name for name in outputs if not name.startswith("gradient/")]
@@ -87,15 +107,35 @@ class Updater:
         pieces = zip(logged, np.split(self._metrics, self._metric_ends), strict=False)
         self.latest = {name: piece.reshape(outputs[name].shape) for name, piece in pieces}
 
-    def _load_kernels(self) -> None:
-        """Runs the compiled loops on nothing, so that the first update is not a pause in the training."""
-        nothing = np.zeros(0, np.float32)
-        grad_norm(nothing, np.zeros(1, np.float32), np.zeros(1))
-        self.update.optimizer.step(nothing, nothing, np.zeros((len(self.moments), 0), np.float32), 1, 0.0)
-        if self.update.clip_norm or self.update.weight_decay(Counters()):
-            scale_(nothing, 1.0)
-        if self.update.target and self.update.target.tau:
-            polyak_update(nothing, nothing, 1.0)
+    def _descending(self, threads: int) -> Stage:
+        """Returns the stage that checks and clips the gradient, takes the step, and does a soft target update."""
+        update, numbers, size = self.update, self.numbers, len(self.weights)
+        threads = max(1, min(threads, size // _FEWEST_TO_SHARE))
+        edges = [size // _LINE * i // threads * _LINE for i in range(threads + 1)]
+        shares = [slice(*pair) for pair in itertools.pairwise(edges)]
+        squares = np.zeros(threads)
+
+        def stepping(share: slice) -> Stage:
+            weights, gradient = self.weights[share], self.gradient[share]
+            stages = [
+                bind(scale_, gradient, numbers[CLIP_FACTOR:], _limit(update.clip_value)),
+                bind(scale_, weights, numbers[KEPT_SHARE:], math.inf),
+                update.optimizer.stepping(weights, gradient, [one[share] for one in self.moments], numbers),
+            ]
+            if update.target and update.target.tau:
+                stages.append(bind(polyak_update, self.target_weights[share], weights, numbers[TAU:]))
+            return sequence(stages)
+
+        checked = (squares, self._metrics, self.metric_totals, _limit(update.clip_norm), numbers)
+        stages = [
+            _at_once([bind(sum_of_squares, self.gradient[share], squares[i:]) for i, share in enumerate(shares)]),
+            bind(admit_gradient, *checked, failure=lambda: diverged(f"at step {self._step:,}")),
+            _at_once([stepping(share) for share in shares]),
+        ]
+        if update.target and update.target.tau:
+            for buffer, copy in zip(update.trains.buffers(), update.target.module.buffers(), strict=True):
+                stages.append(_copying(buffer.numpy(), copy.numpy()))
+        return sequence(stages)
 
     def _differentiate(self, batch: Any) -> dict[str, Tensor]:
         with torch.enable_grad():
@@ -118,28 +158,31 @@ class Updater:
         self.metric_totals[:] = totals
 
     def step(self, counters: Counters) -> None:
-        update = self.update
-        gradient = self.gradient
-        self.sync_target(counters)
-        self._compute_gradient()
-        size = grad_norm(gradient, self._metrics, self.metric_totals)
-        if not math.isfinite(size):
-            raise diverged(f"at step {counters.steps:,}")
-        if update.clip_norm is not None and size > update.clip_norm:
-            scale_(gradient, update.clip_norm / size)
-        if update.clip_value is not None:
-            gradient.clip(-update.clip_value, update.clip_value, gradient)
-        learning_rate = update.learning_rate(counters)
-        if weight_decay := update.weight_decay(counters):
-            scale_(self.weights, 1 - learning_rate * weight_decay)
-        self.count += 1
-        update.optimizer.step(self.weights, gradient, self.moments, self.count, learning_rate)
-        self.update_target(counters)
+        self.follow_schedules(counters)
+        self.stage()
+
+    def follow_schedules(self, counters: Counters) -> None:
+        """Gets `stage` ready for a step at these counters."""
+        update, numbers = self.update, self.numbers
+        self._step = counters.steps
+        numbers[LEARNING_RATE] = learning_rate = update.learning_rate(counters)
+        numbers[KEPT_SHARE] = 1 - learning_rate * update.weight_decay(counters)
+        if target := update.target:
+            if target.tau:
+                numbers[TAU] = target.tau(counters)
+            if target.period:
+                self.sync_target(counters)
+
+    def counts_updates(self) -> bool:
+        """Returns whether its schedules may move between updates that follow the same step."""
+        update, target = self.update, self.update.target
+        clocks = (update.learning_rate, update.weight_decay, target and target.tau, target and target.period)
+        return any(one.unit == "updates" for one in clocks if one)
 
     def update_target(self, counters: Counters) -> None:
-        """Does the soft (Polyak) target update, if that is the kind."""
+        """Does the soft (Polyak) target update, if that is the kind, for a caller with an optimiser of its own."""
         if (target := self.update.target) and target.tau:
-            polyak_update(self.target_weights, self.weights, target.tau(counters))
+            polyak_update(self.target_weights, self.weights, np.array([target.tau(counters)], float))
             self._copy_buffers(target)
 
     def sync_target(self, counters: Counters) -> None:
@@ -164,8 +207,23 @@ class Updater:
         if state["moments"].shape != self.moments.shape:
             raise ReliveError("The saved optimiser does not fit. Use the same optimizer and frozen weights as before.")
         self.moments[:] = state["moments"]
-        self.count = state["count"]
+        self.numbers[COUNT] = state["count"]
         self.syncs = state["syncs"]
+
+
+def _limit(value: float | None) -> float:
+    return math.inf if value is None else float(value)
+
+
+def _at_once(stages: list[Stage]) -> Stage:
+    calls = [stage for stage in stages if isinstance(stage, Call)]
+    return parallel(calls) if calls == stages else sequence(stages)
+
+
+def _copying(source: Array, target: Array) -> Stage:
+    if source.flags.c_contiguous and target.flags.c_contiguous:
+        return take(source.reshape(1, source.size), np.zeros(1, np.int64), target)
+    return lambda: np.copyto(target, source)
 
 
 def diverged(when: str) -> ReliveError:

@@ -168,7 +168,7 @@ class AgentModule(LightningModule):
                 logged |= self._descend(updater.update, optimizer, own)
                 updater.update_target(counters)
         if learner.sampler.selector.needs_priorities:
-            learner.sampler.selector.update_priorities(batch["ids"].numpy(), logged[PRIORITY].numpy())
+            learner.sampler.selector.reprioritizing(batch["ids"].numpy(), logged[PRIORITY].numpy())()
         counters.updates += 1
         self._catch_up()
         means = {name: float(values.mean()) for name, values in logged.items()}

@@ -10,7 +10,7 @@ from relive.core.errors import ReliveError
 from relive.core.hardware import readable_bytes, usable_memory_bytes
 from relive.core.types import UNREWARDED, Array, Arrays, Field, State, Steps
 from relive.replay.info_store import PREFIX, InfoStore
-from relive.replay.kernels import NO_ROW, link_rows
+from relive.replay.kernels import END, NO_ROW, OLDEST, TRANSITIONS, link_rows
 
 _BOOKKEEPING_BYTES = 1 + 4 + 8 + 8  # flags, reward and two links
 _MOST_OF_MEMORY = 0.9
@@ -53,8 +53,21 @@ class ReplayBuffer:
         self.extras = {field.name: field.zeros(capacity) for field in extras}
         self.infos = InfoStore(capacity)
         self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
-        self.oldest = self.end = 0  # the ids held are oldest <= id < end
-        self.transitions = 0  # how many rows have a successor
+        self.span = np.zeros(3, np.int64)  # the next three, where bound calls can read them
+
+    @property
+    def oldest(self) -> int:
+        """The ids held are oldest <= id < end."""
+        return self.span.item(OLDEST)
+
+    @property
+    def end(self) -> int:
+        return self.span.item(END)
+
+    @property
+    def transitions(self) -> int:
+        """How many rows have a successor."""
+        return self.span.item(TRANSITIONS)
 
     @property
     def rows(self) -> int:
@@ -66,24 +79,21 @@ class ReplayBuffer:
             self.tails = np.append(self.tails, np.full(max(count - len(self.tails), len(self.tails)), NO_ROW))
 
     def add(self, steps: Steps) -> None:
-        count = len(steps.flags)
-        self.transitions += link_rows(
-            self.end, self.oldest, steps.stream, steps.flags, steps.reward,
+        count, first = len(steps.flags), self.end
+        link_rows(
+            self.span, steps.stream, steps.flags, steps.reward,
             self.tails, self.flags, self.reward, self.previous_ids, self.next_ids,
         )  # fmt: skip
-        start = self.end % self.capacity
-        slots = slice(start, start + count) if start + count <= self.capacity else self._slots(self.end, count)
+        start = first % self.capacity
+        slots = slice(start, start + count) if start + count <= self.capacity else self._slots(first, count)
         self.action[slots] = steps.action
         for name, column in self.observation.items():
             column[slots] = steps.observation[name]
         for name, column in self.extras.items():
             column[slots] = steps.extras.get(name, 0)  # an offline dataset may lack it
         if steps.info is not None:
-            for row, info in enumerate(steps.info, self.end):
+            for row, info in enumerate(steps.info, first):
                 self.infos.put(row % self.capacity, info)
-        self.end += count
-        if self.end - self.oldest > self.capacity:
-            self.oldest = self.end - self.capacity
 
     def clear(self) -> None:
         """Forgets all transitions. An open episode keeps its latest observation, and goes on from there."""
@@ -93,8 +103,7 @@ class ReplayBuffer:
         observation = {name: column[slots] for name, column in self.observation.items()}
         latest = Steps(streams, self.flags[slots], self.action[slots], self.reward[slots], observation)
         latest.extras = {name: column[slots] for name, column in self.extras.items()}
-        self.oldest = self.end
-        self.transitions = 0
+        self.span[:] = self.end, self.end, 0
         self.add(latest)
 
     def read(self, start: int, end: int) -> Arrays:
@@ -114,14 +123,14 @@ class ReplayBuffer:
         return {"oldest": self.oldest, "end": self.end, "tails": self.tails}
 
     def load_state_dict(self, state: State) -> None:
-        self.end, self.tails = state["end"], np.array(state["tails"], np.int64)
-        self.oldest = max(state["oldest"], self.end - self.capacity)
+        self.tails = np.array(state["tails"], np.int64)
+        self.span[:] = max(state["oldest"], state["end"] - self.capacity), state["end"], 0
         ids = np.arange(self.oldest, self.end)
         before = self.previous_ids[ids % self.capacity]
         is_linked = (before >= self.oldest) & (self.flags[ids % self.capacity] & UNREWARDED == 0)
         self.next_ids[ids % self.capacity] = NO_ROW
         self.next_ids[before[is_linked] % self.capacity] = ids[is_linked]
-        self.transitions = int(is_linked.sum())
+        self.span[TRANSITIONS] = is_linked.sum()
 
     def _columns(self) -> Arrays:
         observation = {f"observation/{name}": column for name, column in self.observation.items()}

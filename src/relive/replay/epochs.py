@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from relive.core.calls import Stage, bind, take
 from relive.core.jit import kernel
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, Batch, State
@@ -37,6 +38,9 @@ class EpochSelector(Selector):
         self._order = np.zeros(0, np.int64)  # the strips that this epoch has left
         self._done = 0  # of this rollout's updates
         self._is_one_pass = False
+        # The reserved minibatches' indices and weights, end to end, and how many of those have been selected.
+        self._reserved = np.zeros((2, 0), np.int64)
+        self._cursor = np.zeros(1, np.int64)
 
     def is_mid_rollout(self, counters: Counters) -> bool:
         return counters.updates % self._updates > 0
@@ -45,7 +49,7 @@ class EpochSelector(Selector):
         self._done = counters.updates % self._updates
 
     def one_pass(self, batch_size: int) -> Iterator[None]:
-        """Yields once for each batch that it takes to cover the rollout. Meanwhile `select` gives those."""
+        """Yields once for each batch that it takes to cover the rollout. Meanwhile it selects those."""
         self._order = np.arange(len(self._strips))
         self._is_one_pass = True
         for _ in range(0, self._strips[:, 0].size, batch_size):
@@ -53,33 +57,37 @@ class EpochSelector(Selector):
         self._is_one_pass = False
         self._order = self._order[:0]
 
-    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
-        if not self._is_one_pass:
-            if self._done % self._updates == 0:
-                if not self._take_rollout():
-                    return False
-                self.on_rollout()
-            self._done += 1
-        count = len(starts) // self._strips.shape[2]
-        while len(self._order) < count:
+    def reserve(self, generator: Array, size: int, count: int) -> int:
+        """Reserves what is left of an epoch."""
+        if not self._is_one_pass and self._done % self._updates == 0:
+            self._take_rollout()
+            self.on_rollout()
+        strips = size // self._strips.shape[2]
+        while len(self._order) < strips:
             self._order = np.concatenate([self._order, _permutation(generator, len(self._strips))])
-        chosen = self._strips[self._order[:count]]
-        self._order = self._order[count:]
-        starts[:] = chosen[:, 0].ravel()
-        weights[:] = chosen[:, 1].ravel()
-        return True
+        most = min(len(self._order) // strips, self._reserved.shape[1] // size)
+        count = min(count, most, self._updates - self._done % self._updates)
+        chosen, self._order = self._order[: count * strips], self._order[count * strips :]
+        self._reserved[:, : count * size] = self._strips[chosen].transpose(1, 0, 2).reshape(2, -1)
+        self._cursor[0] = 0
+        self._done += 0 if self._is_one_pass else count
+        return count
 
-    def _take_rollout(self) -> bool:
+    def selecting(self, generator: Array, starts: Array, ids: Array, weights: Array) -> Stage:
+        if not self._reserved.size:
+            self._reserved = np.zeros((2, max(self._rollout_steps, len(starts))), np.int64)
+        return bind(_next_minibatch, self._reserved, self._cursor, starts, weights)
+
+    def _take_rollout(self) -> None:
         buffer = self.buffer
         starts = np.zeros(min(self._rollout_steps, buffer.transitions), np.int64)
-        if not latest_starts(buffer.oldest, buffer.end, buffer.previous_ids, buffer.next_ids, self.history, starts):
-            return False
+        if not latest_starts(buffer.span, buffer.previous_ids, buffer.next_ids, self.history, starts):
+            raise self.nothing_to_choose()
         self.rollout = starts
         if self._sequence_steps:
             self._strips = _as_strips(starts, buffer.next_ids, self._sequence_steps)
         else:
             self._strips = np.stack([starts, np.ones_like(starts)], 1)[:, :, None]
-        return True
 
     def state_dict(self) -> State:
         return {"strips": self._strips, "order": self._order}
@@ -126,14 +134,21 @@ class RolloutTargets(Transform):
         returns[rollout] += own
         normalized[rollout] = (own - own.mean()) / (own.std() + 1e-8)
 
-    def apply(self, reader: NStepReader, generator: Array) -> None:
-        self._table.take(reader.starts, 1, self._extras, "clip")
+    def applying(self, reader: NStepReader, generator: Array) -> list[Stage]:
+        return [take(row, reader.starts, out) for row, out in zip(self._table, self._extras, strict=True)]
 
     def state_dict(self) -> State:
         return {"table": self._table}
 
     def load_state_dict(self, state: State) -> None:
         self._table[:] = state["table"]
+
+
+@kernel
+def _next_minibatch(reserved: Array, cursor: Array, starts: Array, weights: Array) -> None:
+    for i in range(len(starts)):
+        starts[i], weights[i] = reserved[0, cursor[0] + i], reserved[1, cursor[0] + i]
+    cursor[0] += len(starts)
 
 
 @kernel

@@ -1,7 +1,10 @@
 """Frame stacking: reads each row with those before it in its episode."""
 
+import functools
+
 import numpy as np
 
+from relive.core.calls import Stage, sequence, take
 from relive.core.jit import kernel
 from relive.core.observation_spec import MASK, MEMORY, NEXT_MEMORY, PAST_ACTIONS, ObservationSpec
 from relive.core.types import FIRST, Array, Arrays
@@ -32,6 +35,12 @@ class FrameStacker:
         if self._obs_spec.memory_fields:
             self._read_memory(slots)
         return self.seen
+
+    def reading(self, slots: Array) -> Stage:
+        """Returns a stage that reads whichever rows `slots` then holds."""
+        if self._obs_spec.history > 1 or self._obs_spec.past_actions or self._obs_spec.memory_fields:
+            return functools.partial(self.read, slots)
+        return sequence(take(column, slots, out) for column, out in self._single)
 
     def _read_memory(self, slots: Array) -> None:
         """A row's extra is the memory after the observation before it, which is this one's input."""

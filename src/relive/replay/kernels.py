@@ -5,12 +5,12 @@ from relive.core.types import EXPLORED, FIRST, TERMINATED, TRUNCATED, UNREWARDED
 from relive.replay.rng import random_below
 
 NO_ROW = -1
+OLDEST, END, TRANSITIONS = range(3)  # the places in a buffer's `span`
 
 
 @kernel
 def link_rows(
-    first_id: int,
-    oldest: int,
+    span: Array,
     streams: Array,
     new_flags: Array,
     new_rewards: Array,
@@ -19,12 +19,13 @@ def link_rows(
     rewards: Array,
     previous_ids: Array,
     next_ids: Array,
-) -> int:
-    """Appends rows to their streams' episodes. Returns the change in the number of transitions."""
+) -> None:
+    """Appends rows to their streams' episodes, and moves `span` on."""
     capacity = len(flags)
+    oldest = span[OLDEST]
     change = 0
     for i in range(len(streams)):
-        row = first_id + i
+        row = span[END] + i
         slot = row % capacity
         if row - oldest == capacity:
             oldest += 1
@@ -38,7 +39,9 @@ def link_rows(
             next_ids[before % capacity] = row
             change += 1
         tails[streams[i]] = NO_ROW if new_flags[i] & (TERMINATED | TRUNCATED) else row
-    return change
+    span[OLDEST] = oldest
+    span[END] += len(streams)
+    span[TRANSITIONS] += change
 
 
 @kernel
@@ -63,10 +66,9 @@ def walk_back(slots: Array, oldest: int, previous_ids: Array, past: Array) -> No
 
 
 @kernel
-def draw_starts(
-    generator: Array, oldest: int, end: int, previous_ids: Array, next_ids: Array, history: int, slots: Array
-) -> bool:
+def draw_starts(generator: Array, span: Array, previous_ids: Array, next_ids: Array, history: int, slots: Array) -> bool:
     """Fills `slots` uniformly from the rows that have a successor and their history. False if none turns up."""
+    oldest, end = span[OLDEST], span[END]
     filled = 0
     tries_left = 100 * (end - oldest)
     while filled < len(slots) and (filled or tries_left):
@@ -79,8 +81,9 @@ def draw_starts(
 
 
 @kernel
-def latest_starts(oldest: int, end: int, previous_ids: Array, next_ids: Array, history: int, slots: Array) -> bool:
+def latest_starts(span: Array, previous_ids: Array, next_ids: Array, history: int, slots: Array) -> bool:
     """Fills `slots` with the starts of the latest transitions, and repeats those if they are too few."""
+    oldest, end = span[OLDEST], span[END]
     found = 0
     capacity = len(previous_ids)
     for row in range(end - 1, oldest - 1, -1):
@@ -118,7 +121,7 @@ def fold_windows(
     flags: Array,
     rewards: Array,
     next_ids: Array,
-    gamma: float,
+    gamma: Array,
     steps: Array,
     stop_before_explored: bool,
     reward_clip: float,
@@ -147,7 +150,7 @@ def fold_windows(
             if taken and stop_before_explored and flags[after] & EXPLORED:
                 break
             total += weight * min(max(rewards[after], -reward_clip), reward_clip)
-            weight *= gamma
+            weight *= gamma[0]
             slot = after
             steps[1, i] += 1
             if flags[slot] & ends:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relive.core.calls import Stage, bind, sequence, take
 from relive.core.observation_spec import MASK, NEXT_MEMORY, ObservationSpec
 from relive.core.types import COSTS, LOST_LIFE, TERMINATED, Array, Arrays, Batch
 from relive.replay.buffer import ReplayBuffer
@@ -54,7 +55,8 @@ class NStepReader:
         self._both_ends: Array = self.indices[:2].reshape(-1)
         ending_flags = TERMINATED | LOST_LIFE if spec.end_on_life_loss else TERMINATED
         self._steps = np.full((2, size), spec.n_step)  # the most that each return may take, and what it took
-        self._folding = (self._steps, spec.stop_before_explored, spec.clip, ending_flags)
+        self.gamma = np.array([spec.gamma], float)  # where bound calls can read it
+        self._folding = (self.gamma, self._steps, spec.stop_before_explored, spec.clip, ending_flags)
 
     def _observations(self, size: int) -> tuple[Arrays, Arrays]:
         self.stacker = FrameStacker(self.buffer, self.obs_spec, 2 * size)
@@ -62,32 +64,22 @@ class NStepReader:
         return {name: pair[:size] for name, pair in pairs}, {name: pair[size:] for name, pair in pairs}
 
     def set_gamma(self, gamma: float) -> None:
-        self.spec.gamma = gamma
+        self.spec.gamma = self.gamma[0] = gamma
 
     def set_n_step(self, n_step: float) -> None:
         self.spec.n_step = self._steps[0] = int(n_step)
 
-    def read_returns(self) -> None:
-        """Fills the actions, extras, rewards and discounts, and finds where each transition ends."""
-        buffer = self.buffer
-        batch = self.batch
-        fold_windows(
-            self.indices,
-            buffer.flags,
-            buffer.reward,
-            buffer.next_ids,
-            float(self.spec.gamma),
-            *self._folding,
-            batch.reward,
-            batch.discount,
-        )
-        buffer.action.take(self.actions, 0, batch.action, "clip")
-        for column, out in self._extras:
-            column.take(self.actions, 0, out, "clip")
+    def reading_returns(self) -> Stage:
+        """Returns the stage that fills the actions, extras, rewards and discounts, and finds each transition's end."""
+        buffer, batch = self.buffer, self.batch
+        columns = (buffer.flags, buffer.reward, buffer.next_ids)
+        fold = bind(fold_windows, self.indices, *columns, *self._folding, batch.reward, batch.discount)
+        taken = [(buffer.action, batch.action), *self._extras]
+        return sequence([fold, *(take(column, self.actions, out) for column, out in taken)])
 
-    def read_observations(self) -> None:
-        """Fills the observations and next observations, each with its frame stack."""
-        self.stacker.read(self._both_ends)
+    def reading_observations(self) -> Stage:
+        """Returns the stage that fills the observations and next observations, each with its frame stack."""
+        return self.stacker.reading(self._both_ends)
 
     def fill_with_examples(self, rng: np.random.Generator) -> None:
         """Makes transitions up, for tracing an update before there is experience."""

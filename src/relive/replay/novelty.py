@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from relive.core.calls import Stage, bind
 from relive.core.jit import kernel
 from relive.core.observation_spec import MASK
 from relive.core.types import Array, State
@@ -23,28 +24,29 @@ class NoveltyBonus(Transform):
     def __init__(self, buffer: ReplayBuffer, size: Callable[[], float]) -> None:
         self._buffer = buffer
         self._size = size
+        self._bonus = np.zeros(1)  # its size, for the next batches
         self._visits = np.zeros(_CELLS, np.int32)
         self._cells = np.zeros(buffer.capacity, np.int32)  # by the buffer's index
         self._widths = np.zeros(0)
         self._counted = self._hashed = 0  # the ids below these have been
 
-    def relabel(self, reader: NStepReader, generator: Array) -> None:
-        if size := self._size():
-            self._catch_up()
-            links = (reader.starts, reader.ends, self._buffer.next_ids)
-            _add_bonuses(*links, self._cells, self._visits, float(reader.spec.gamma), size, reader.batch.reward)
+    def before_batches(self) -> None:
+        self._bonus[0] = size = self._size()
+        if size and (first := max(self._hashed, self._buffer.oldest)) < self._buffer.end:
+            self._catch_up(first)
 
-    def _catch_up(self) -> None:
+    def relabeling(self, reader: NStepReader, generator: Array) -> list[Stage]:
+        links = (reader.starts, reader.ends, self._buffer.next_ids)
+        return [bind(_add_bonuses, *links, self._cells, self._visits, reader.gamma, self._bonus, reader.batch.reward)]
+
+    def _catch_up(self, first: int) -> None:
         buffer = self._buffer
-        ids = np.arange(max(self._hashed, buffer.oldest), buffer.end)
-        slots = ids % buffer.capacity
-        columns = (column[slots] for name, column in buffer.observation.items() if name != MASK)
-        values = np.concatenate([one.reshape(len(ids), -1) for one in columns], 1, dtype=float) if len(ids) else None
-        if values is None:
-            return
+        slots = np.arange(first, buffer.end) % buffer.capacity
+        columns = [one.take(slots, 0).reshape(len(slots), -1) for name, one in buffer.observation.items() if name != MASK]
+        values = np.concatenate(columns, 1, dtype=float)
         if not len(self._widths):
             self._widths = _CELL_WIDTH * np.where(values.std(0) > 0, values.std(0), 1)
-        _visit(values / self._widths, slots, max(0, self._counted - ids[0]), self._cells, self._visits)
+        _visit(values / self._widths, slots, max(0, self._counted - first), self._cells, self._visits)
         self._counted = self._hashed = buffer.end
 
     def state_dict(self) -> State:
@@ -69,13 +71,13 @@ def _visit(places: Array, slots: Array, first_new: int, cells: Array, visits: Ar
 
 @kernel
 def _add_bonuses(
-    starts: Array, ends: Array, next_ids: Array, cells: Array, visits: Array, gamma: float, size: float, reward: Array
+    starts: Array, ends: Array, next_ids: Array, cells: Array, visits: Array, gamma: Array, size: Array, reward: Array
 ) -> None:
     """Adds the discounted bonus of each step of each n-step return."""
-    for i in range(len(starts)):
+    for i in range(len(starts) if size[0] else 0):
         slot = starts[i]
-        weight = size
+        weight = size[0]
         while slot != ends[i]:
             slot = next_ids[slot] % len(next_ids)
             reward[i] += weight / np.sqrt(visits[cells[slot]])
-            weight *= gamma
+            weight *= gamma[0]

@@ -4,13 +4,16 @@ A node has eight children, which share a cache line, so a larger replay is hardl
 afresh from its children, so rounding never builds up and the leaves alone are the whole state.
 """
 
+from typing import Any
+
 import numpy as np
 
+from relive.core.calls import Stage, bind
 from relive.core.jit import kernel
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, State, Steps
 from relive.replay.buffer import ReplayBuffer
-from relive.replay.kernels import NO_ROW, has_history
+from relive.replay.kernels import NO_ROW, OLDEST, has_history
 from relive.replay.rng import random_fraction
 from relive.replay.selectors import Selector
 
@@ -33,7 +36,7 @@ class PrioritizedSelector(Selector):
         self._alpha = float(alpha)
         self._floor = float(floor)
         self._betas = betas or Schedule.constant(1.0)
-        self.beta = 1.0
+        self.beta = np.ones(1)
         widths = [-(-buffer.capacity // _FAN) * _FAN]
         while widths[-1] > _FAN:
             widths.append(-(-widths[-1] // _FAN**2) * _FAN)
@@ -51,17 +54,23 @@ class PrioritizedSelector(Selector):
         return steps
 
     def begin_updates(self, counters: Counters, due: int) -> None:
-        self.beta = self._betas(counters)
+        self.beta[0] = self._betas(counters)
 
-    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
+    def selecting(self, generator: Array, starts: Array, ids: Array, weights: Array) -> Stage:
         """Stratified sampling: one row from each equal share of the total priority."""
-        held = (self.buffer.oldest, self.buffer.previous_ids, self.history)
-        return _draw(self._tree, self._levels, generator, *held, self.beta, starts, ids, weights)
+        held = (self._tree, self._levels, generator, self.buffer.span, self.buffer.previous_ids, self.history)
+        return bind(_draw, *held, self.beta, starts, ids, weights, failure=self.nothing_to_choose)
+
+    def reprioritizing(self, ids: Array, errors: Array) -> Stage:
+        return bind(_update, *self._updating(ids, errors))
 
     def update_priorities(self, ids: Array, errors: Array) -> None:
         """Sets priorities from TD errors. A row that has been overwritten since it was drawn is left alone."""
-        held = (self.buffer.oldest, self.buffer.capacity)
-        _update(self._tree, self._levels, *held, ids, errors, self._alpha, self._floor, self._highest)
+        _update(*self._updating(ids, errors))
+
+    def _updating(self, ids: Array, errors: Array) -> tuple[Any, ...]:
+        held = (self.buffer.span, self.buffer.capacity)
+        return self._tree, self._levels, *held, ids, errors, self._alpha, self._floor, self._highest
 
     def diagnostics(self, counters: Counters) -> dict[str, float]:
         return {"priority_beta": self._betas(counters)}
@@ -145,14 +154,15 @@ def _draw(
     tree: Array,
     levels: Array,
     generator: Array,
-    oldest: int,
+    span: Array,
     previous_ids: Array,
     history: int,
-    beta: float,
+    beta: Array,
     slots: Array,
     ids: Array,
     weights: Array,
 ) -> bool:
+    oldest = span[OLDEST]
     filled = 0
     count = len(slots)
     least = np.inf
@@ -169,7 +179,7 @@ def _draw(
         least = min(least, tree[slot])
     for i in range(count):
         ids[i] = oldest + (slots[i] - oldest) % len(previous_ids)
-        weights[i] = (least / tree[slots[i]]) ** beta
+        weights[i] = (least / tree[slots[i]]) ** beta[0]
     return True
 
 
@@ -177,7 +187,7 @@ def _draw(
 def _update(
     tree: Array,
     levels: Array,
-    oldest: int,
+    span: Array,
     capacity: int,
     ids: Array,
     errors: Array,
@@ -186,7 +196,7 @@ def _update(
     highest: Array,
 ) -> None:
     for i in range(len(ids)):
-        if ids[i] >= oldest and tree[ids[i] % capacity] > 0:
+        if ids[i] >= span[OLDEST] and tree[ids[i] % capacity] > 0:
             leaf = (abs(errors[i]) + floor) ** alpha
             highest[0] = max(highest[0], leaf)
             _set(tree, levels, ids[i] % capacity, leaf)

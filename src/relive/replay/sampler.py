@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relive.core.errors import ReliveError
+from relive.core.calls import Stage, sequence
 from relive.core.types import EXPLORED, Array, Batch, State
 from relive.replay.n_step import NStepReader
 from relive.replay.part import SamplerPart
@@ -34,6 +34,7 @@ class Sampler:
         self._weights = np.ones(len(reader.starts), np.float32)
         self.batch = dataclasses.replace(reader.batch, weight=self._weights if self.selector.gives_weights else None)
         self._greedy_actions: Callable[[], Array] | None = None
+        self._bound: tuple[list[Transform], Stage] | None = None
 
     @property
     def parts(self) -> list[SamplerPart]:
@@ -49,32 +50,38 @@ class Sampler:
         Each batch is then drawn twice, so the selector must choose the same rows again.
         """
         self._greedy_actions = greedy_actions
+        self._bound = None
 
     def sample(self) -> Batch:
         """Returns the next batch. The buffer must hold a transition."""
-        if self._greedy_actions:
-            self._draw()
-            flags = self.reader.buffer.flags
-            rows = self.reader.actions
-            is_explored = (self.reader.batch.action != self._greedy_actions()).reshape(len(rows), -1).any(1)
-            flags[rows] = flags[rows] & ~np.uint8(EXPLORED) | is_explored * np.uint8(EXPLORED)
-        self._draw()
+        stage = self.stage()
+        self.reserve(1)
+        stage()
         return self.batch
 
-    def _draw(self) -> None:
-        reader = self.reader
-        generator = self.generator
-        if not self.selector.select(generator, reader.starts, self.ids, self._weights):
-            raise ReliveError(
-                f"The replay buffer holds no transition with its {reader.obs_spec.history} steps of history. "
-                "Raise its capacity."
-            )
-        reader.read_returns()
+    def reserve(self, count: int) -> int:
+        """Gets ready for up to `count` uses of `stage`, and returns how many."""
         for transform in self.transforms:
-            transform.relabel(reader, generator)
-        reader.read_observations()
-        for transform in self.transforms:
-            transform.apply(reader, generator)
+            transform.before_batches()
+        return self.selector.reserve(self.generator, len(self.ids), count)
+
+    def stage(self) -> Stage:
+        """Returns what draws a batch. It is one call of machine code, unless a part needs Python."""
+        if not self._bound or self._bound[0] != self.transforms:
+            reader, generator = self.reader, self.generator
+            stages = [self.selector.selecting(generator, reader.starts, self.ids, self._weights)]
+            stages.append(reader.reading_returns())
+            stages += [stage for one in self.transforms for stage in one.relabeling(reader, generator)]
+            stages.append(reader.reading_observations())
+            stages += [stage for one in self.transforms for stage in one.applying(reader, generator)]
+            self._bound = list(self.transforms), sequence([*stages, self._rejudge, *stages] if self._greedy_actions else stages)
+        return self._bound[1]
+
+    def _rejudge(self) -> None:
+        assert self._greedy_actions
+        flags, rows = self.reader.buffer.flags, self.reader.actions
+        is_explored = (self.reader.batch.action != self._greedy_actions()).reshape(len(rows), -1).any(1)
+        flags[rows] = flags[rows] & ~np.uint8(EXPLORED) | is_explored * np.uint8(EXPLORED)
 
     def state_dict(self) -> State:
         parts = {part.state_key: part.state_dict() for part in self.parts if part.state_key}

@@ -1,5 +1,7 @@
 """Index selectors: the first stage of a sampler, which chooses the rows that a batch's transitions start from."""
 
+from relive.core.calls import Stage, bind
+from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
 from relive.core.types import Array
 from relive.replay.buffer import ReplayBuffer
@@ -11,7 +13,7 @@ class Selector(SamplerPart):
     """Chooses start indices. `history` is the frame stack's length, all of which must still be in the buffer."""
 
     gives_weights = False  # whether a batch has a `weight` for each loss
-    needs_priorities = False  # whether `update_priorities` must follow each update
+    needs_priorities = False  # whether `reprioritizing` must follow each update
 
     def __init__(self, buffer: ReplayBuffer, history: int = 1) -> None:
         self.buffer = buffer
@@ -29,27 +31,44 @@ class Selector(SamplerPart):
     def begin_updates(self, counters: Counters, due: int) -> None:
         """Called before a run of updates, with the number that are due."""
 
+    def reserve(self, generator: Array, size: int, count: int) -> int:
+        """Gets ready for up to `count` batches of `size` rows, with no Python between them. Returns how many."""
+        return count
+
     def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
         """Fills `starts`, and perhaps `ids` and `weights`, all [batch]. Returns False if there is nothing to choose."""
         raise NotImplementedError
 
-    def update_priorities(self, ids: Array, errors: Array) -> None:
-        """Takes the TD error of each row that `select` gave."""
+    def selecting(self, generator: Array, starts: Array, ids: Array, weights: Array) -> Stage:
+        """Returns the stage that does `select`. A selector that is a kernel binds that here instead."""
+
+        def stage() -> None:
+            if not self.select(generator, starts, ids, weights):
+                raise self.nothing_to_choose()
+
+        return stage
+
+    def nothing_to_choose(self) -> ReliveError:
+        return ReliveError(
+            f"The replay buffer holds no transition with its {self.history} steps of history. Raise its capacity."
+        )
+
+    def reprioritizing(self, ids: Array, errors: Array) -> Stage:
+        """Returns the stage that takes the TD error of each row that was selected, if it `needs_priorities`."""
+        raise NotImplementedError
 
 
 class UniformSelector(Selector):
     """Uniform experience replay, with replacement."""
 
-    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
-        buffer = self.buffer
-        return draw_starts(
-            generator, buffer.oldest, buffer.end, buffer.previous_ids, buffer.next_ids, self.history, starts
-        )
+    def selecting(self, generator: Array, starts: Array, ids: Array, weights: Array) -> Stage:
+        links = (self.buffer.span, self.buffer.previous_ids, self.buffer.next_ids)
+        return bind(draw_starts, generator, *links, self.history, starts, failure=self.nothing_to_choose)
 
 
 class LatestSelector(Selector):
     """The latest transitions, newest first, for on-policy learning."""
 
-    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
-        buffer = self.buffer
-        return latest_starts(buffer.oldest, buffer.end, buffer.previous_ids, buffer.next_ids, self.history, starts)
+    def selecting(self, generator: Array, starts: Array, ids: Array, weights: Array) -> Stage:
+        links = (self.buffer.span, self.buffer.previous_ids, self.buffer.next_ids)
+        return bind(latest_starts, *links, self.history, starts, failure=self.nothing_to_choose)

@@ -5,15 +5,18 @@ A piece that starts within its episode goes on from the memory that was stored t
 Every row is a transition, but for a piece's last, which only ends others and has a weight of 0.
 """
 
+import functools
+
 import numpy as np
 
+from relive.core.calls import Stage, bind, sequence
 from relive.core.jit import kernel
 from relive.core.observation_spec import HEADS, MASK, MEMORY, ROWS, ObservationSpec
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays
 from relive.replay.buffer import ReplayBuffer
 from relive.replay.frame_stack import FrameStacker
-from relive.replay.kernels import NO_ROW, has_history
+from relive.replay.kernels import NO_ROW, OLDEST, has_history
 from relive.replay.n_step import NStepReader, NStepSpec
 from relive.replay.part import SamplerPart
 from relive.replay.rng import random_below
@@ -42,18 +45,14 @@ class SequenceSelector(Selector):
     def begin_updates(self, counters: Counters, due: int) -> None:
         self._selector.begin_updates(counters, due)
 
-    def select(self, generator: Array, starts: Array, ids: Array, weights: Array) -> bool:
-        if not self._selector.select(generator, self._anchors, self._anchor_ids, self._anchor_weights):
-            return False
-        buffer = self.buffer
-        links = (buffer.oldest, buffer.previous_ids, buffer.next_ids)
-        _fill_strips(
-            generator, self._anchors, self._anchor_weights, *links, self.history, self._steps, starts, ids, weights
-        )
-        return True
+    def selecting(self, generator: Array, starts: Array, ids: Array, weights: Array) -> Stage:
+        choose = self._selector.selecting(generator, self._anchors, self._anchor_ids, self._anchor_weights)
+        links = (self.buffer.span, self.buffer.previous_ids, self.buffer.next_ids)
+        anchors = (generator, self._anchors, self._anchor_weights)
+        return sequence([choose, bind(_fill_strips, *anchors, *links, self.history, self._steps, starts, ids, weights)])
 
-    def update_priorities(self, ids: Array, errors: Array) -> None:
-        self._selector.update_priorities(ids, errors)
+    def reprioritizing(self, ids: Array, errors: Array) -> Stage:
+        return self._selector.reprioritizing(ids, errors)
 
 
 class SequenceReader(NStepReader):
@@ -73,12 +72,17 @@ class SequenceReader(NStepReader):
         own = {ROWS: self._rows.copy()} | ({MASK: observation[MASK].copy()} if self.obs_spec.masked else {})
         return observation, observation | own
 
-    def read_returns(self) -> None:
-        _find_pieces(self.starts, self.buffer.next_ids, self.spec.n_step, self._heads, self._steps[0])
-        super().read_returns()
-        self.batch.next_observation[ROWS][:] = self._rows + self._steps[1]
+    def reading_returns(self) -> Stage:
+        def find_pieces() -> None:
+            _find_pieces(self.starts, self.buffer.next_ids, self.spec.n_step, self._heads, self._steps[0])
 
-    def read_observations(self) -> None:
+        next_rows = functools.partial(np.add, self._rows, self._steps[1], self.batch.next_observation[ROWS])
+        return sequence([find_pieces, super().reading_returns(), next_rows])
+
+    def reading_observations(self) -> Stage:
+        return self._read_observations
+
+    def _read_observations(self) -> None:
         batch = self.batch
         self.stacker.read(self.starts)
         is_continued = (self._heads != np.arange(self._heads.shape[1])).ravel()
@@ -94,7 +98,7 @@ def _fill_strips(
     generator: Array,
     anchors: Array,
     anchor_weights: Array,
-    oldest: int,
+    span: Array,
     previous_ids: Array,
     next_ids: Array,
     history: int,
@@ -104,7 +108,7 @@ def _fill_strips(
     weights: Array,
 ) -> None:
     """A piece starts at its episode's start if that is within a strip's length, and else at a random row before."""
-    capacity = len(next_ids)
+    capacity, oldest = len(next_ids), span[OLDEST]
     row = 0
     while row < len(slots):
         anchor = random_below(generator, len(anchors))

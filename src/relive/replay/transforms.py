@@ -1,9 +1,11 @@
 """Batch transforms: the last stages of a sampler, which change a batch in place."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
+from relive.core.calls import Stage, bind
 from relive.core.types import Array
 from relive.replay.kernels import link_within
 from relive.replay.n_step import NStepReader
@@ -18,6 +20,18 @@ class Transform(SamplerPart):
 
     def apply(self, reader: NStepReader, generator: Array) -> None:
         """Called once the batch is whole."""
+
+    def relabeling(self, reader: NStepReader, generator: Array) -> list[Stage]:
+        """Returns the stages that do `relabel`. A transform that is a kernel binds that here instead."""
+        is_used = type(self).relabel is not Transform.relabel
+        return [functools.partial(self.relabel, reader, generator)] if is_used else []
+
+    def applying(self, reader: NStepReader, generator: Array) -> list[Stage]:
+        """Returns the stages that do `apply`, likewise."""
+        return [functools.partial(self.apply, reader, generator)] if type(self).apply is not Transform.apply else []
+
+    def before_batches(self) -> None:
+        """Called before a run of batches between which nothing is stored, and no Python need run."""
 
 
 class RandomShift(Transform):
@@ -40,8 +54,9 @@ class LinkSuccessors(Transform):
         reader.batch.extras["successor"] = np.zeros(len(reader.starts), np.int64)
         reader.batch.extras["is_followed"] = np.zeros(len(reader.starts), np.float32)
 
-    def apply(self, reader: NStepReader, generator: Array) -> None:
-        link_within(reader.starts, reader.ends, reader.batch.extras["successor"], reader.batch.extras["is_followed"])
+    def applying(self, reader: NStepReader, generator: Array) -> list[Stage]:
+        extras = reader.batch.extras
+        return [bind(link_within, reader.starts, reader.ends, extras["successor"], extras["is_followed"])]
 
 
 class CallTransform(Transform):
@@ -50,5 +65,5 @@ class CallTransform(Transform):
     def __init__(self, call: Callable[[], object]) -> None:
         self._call = call
 
-    def apply(self, reader: NStepReader, generator: Array) -> None:
-        self._call()
+    def applying(self, reader: NStepReader, generator: Array) -> list[Stage]:
+        return [self._call]

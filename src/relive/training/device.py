@@ -39,7 +39,7 @@ def place(
     is_wide = not is_table and max((one.numel() for one in trained), default=0) * settings.batch_size > WIDE_LAYER
     has_images = has_convolutions(agent.networks)
     # A user's own module was written for one device and precision, so it moves only when that is asked for.
-    may_move = executor != "onnx" and not settings.has_own_code()
+    may_move = executor not in ("native", "onnx") and not settings.has_own_code()
     wanted = "cuda" if (executor, device) == ("cuda_graph", "auto") else device
     found = _find_device(wanted, is_worth_gpu=may_move and (is_large or has_images))
     # Small convolutions gain too little from the last core to take it from an emulator's threads.

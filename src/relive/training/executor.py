@@ -1,15 +1,20 @@
 """Carries out a number of gradient updates, from sampling to the priorities."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from relive.agents.base import PRIORITY
+from relive.core.calls import Call, Stage, every, repeat, sequence
 from relive.core.schedules import Counters
 from relive.engine.executors import Engine
 from relive.engine.update import Updater
 from relive.replay.sampler import Sampler
 
 PERIOD = 16
+MOST_AT_ONCE = 128  # so that a second Ctrl-C is soon heard
 
 
 @dataclass(frozen=True)
@@ -25,35 +30,55 @@ class UpdatePlan:
 
 
 class Executor:
-    """Runs a plan in a Python loop, each step of which is compiled by the engine."""
+    """Joins the stages of an update. Where all are machine code, a run of updates is one call."""
 
     def __init__(self, plan: UpdatePlan, engine: Engine) -> None:
         self.plan = plan
         self.counts = [0] * len(plan.updaters)  # of each updater's steps, until the logs take them
-        self._sampler = plan.samplers[0]
-        self._steps = [
-            (updater, None if sampler is self._sampler else sampler)
-            for updater, sampler in zip(plan.updaters, plan.samplers, strict=True)
-        ]
-        for updater, sampler in zip(plan.updaters, plan.samplers, strict=True):
-            gives_priorities = updater is plan.updaters[0] and sampler.selector.needs_priorities
-            updater.compile(engine, sampler.batch, [PRIORITY] if gives_priorities else [])
+        self._sampler = sampler = plan.samplers[0]
+        self._span = np.zeros(2, np.int64)  # the updates that are done, and where the present run ends
+        self._counters = Counters()
+        self._steady = list[Updater]()  # those whose schedules stand still during a run
+        self._steps = list[Stage]()
+        for updater, own in zip(plan.updaters, plan.samplers, strict=True):
+            is_first = updater is plan.updaters[0]
+            updater.compile(engine, own.batch, [PRIORITY] if is_first and own.selector.needs_priorities else [])
+            # A later updater's hard target update must wait for its turn, as the earlier ones may read its target.
+            waits = updater.update.target and updater.update.target.period and (not is_first or updater.update.every > 1)
+            is_steady = not (waits or updater.counts_updates())
+            self._steady += [updater] if is_steady else []
+            step = updater.stage if is_steady else functools.partial(self._step, updater)
+            stage = step if own is sampler else sequence([own.sample, step])
+            self._steps.append(every(self._span, updater.update.every, stage))
+        if sampler.selector.needs_priorities:
+            self._steps.append(sampler.selector.reprioritizing(sampler.ids, plan.updaters[0].latest[PRIORITY]))
+        self._periods = list(enumerate(updater.update.every for updater in plan.updaters))
+        self._bind()
+
+    def _bind(self) -> None:
+        self._drawing = self._sampler.stage()
+        self.stage = repeat(self._span, sequence([self._drawing, *self._steps]))
+        self._most = MOST_AT_ONCE if isinstance(self.stage, Call) else 1  # Python may read the counters
+
+    def _step(self, updater: Updater) -> None:
+        updater.step(self._counters)
 
     def run(self, count: int, counters: Counters) -> None:
         """Does `count` updates, and adds them to `counters`."""
-        sampler = self._sampler
-        selector = self._sampler.selector
-        for _ in range(count):
-            sampler.sample()
-            for i, (updater, own_sampler) in enumerate(self._steps):
-                if (counters.updates + 1) % updater.update.every == 0:
-                    if own_sampler:
-                        own_sampler.sample()
-                    updater.step(counters)
-                    self.counts[i] += 1
-            if selector.needs_priorities:
-                selector.update_priorities(sampler.ids, self.plan.updaters[0].latest[PRIORITY])
-            counters.updates += 1
-            if counters.updates % PERIOD == 0:
-                for call in self.plan.periodic:
+        self._counters = counters
+        if self._sampler.stage() is not self._drawing:  # it has a new transform
+            self._bind()
+        span, periodic, end = self._span, self.plan.periodic, counters.updates + count
+        while (done := counters.updates) < end:
+            most = min(end - done, self._most, PERIOD - done % PERIOD if periodic else end)
+            span[1] = reached = done + self._sampler.reserve(most)
+            span[0] = done
+            for updater in self._steady:
+                updater.follow_schedules(counters)
+            self.stage()
+            counters.updates = reached
+            for i, period in self._periods:
+                self.counts[i] += reached // period - done // period
+            if periodic and reached % PERIOD == 0:
+                for call in periodic:
                     call(counters)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from relive.core.schedules import Counters
 from relive.core.types import Arrays, State
+from relive.training.executor import PERIOD
 from relive.training.learner import Learner
 from relive.training.regularization import WeightAverage
 from relive.training.validation.rollouts import Cancelled
@@ -66,7 +67,7 @@ class Forks:
         return average.weights()
 
     def _update(self, count: int, clock: Counters) -> None:
-        for _ in range(count):
+        for done in range(0, count, PERIOD):
             if self.is_cancelled():
                 raise Cancelled
-            self.learner.executor.run(1, clock)
+            self.learner.executor.run(min(PERIOD, count - done), clock)

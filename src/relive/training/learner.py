@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from relive.core.schedules import Counters
 from relive.core.types import Arrays, State, Steps
-from relive.replay.n_step import NStepReader, NStepSpec
 from relive.replay.part import SamplerPart
-from relive.replay.rng import new_generator
 from relive.replay.sampler import Sampler
 from relive.training.compiled_agent import CompiledAgent
 from relive.training.executor import Executor, UpdatePlan
@@ -36,7 +34,6 @@ class Learner:
         self._adding = [part for part in self._sampler_parts if type(part).on_add is not SamplerPart.on_add]
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
         self.store(Steps.empty(0, compiled.spaces.obs_spec.stored, buffer.action_field, extras=buffer.extra_fields))
-        Sampler(NStepReader(buffer, 0, NStepSpec(1.0)), new_generator(0)).sample()
 
     def store(self, steps: Steps) -> None:
         """Adds new experience to the replay buffer, and to the agent's running statistics."""

@@ -111,10 +111,10 @@ class _Length(Settings):
 class _Hardware(Settings):
     title: ClassVar[str] = "Hardware"
 
-    executor: Literal["auto", "onnx", "cuda_graph", "eager"] = setting(
+    executor: Literal["auto", "native", "onnx", "cuda_graph", "eager"] = setting(
         "auto",
-        "How updates run: onnx as a traced graph on the CPU, cuda_graph as one on a GPU, and eager as plain PyTorch"
-        " on either.",
+        "How updates run: native as machine code for this CPU, onnx on ONNX Runtime, cuda_graph as one graph on a GPU,"
+        " and eager as plain PyTorch on either.",
     )
     device: str = setting(
         "auto", "Where the networks run: cpu, cuda or cuda:N. auto takes a GPU for images and for large networks."
@@ -254,10 +254,10 @@ class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSet
         object.__setattr__(self, "device", self.device.strip().lower())
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
             raise ReliveError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
-        if (self.executor, self.device[:4]) in (("onnx", "cuda"), ("cuda_graph", "cpu")):
+        if (self.executor, self.device[:4]) in (("native", "cuda"), ("onnx", "cuda"), ("cuda_graph", "cpu")):
             raise ReliveError(f"executor={self.executor} cannot run on device={self.device}. Leave one of the two out.")
-        if (self.executor, self.precision) == ("onnx", "bfloat16"):
-            raise ReliveError("executor=onnx computes only in float32. Leave executor or precision out.")
+        if self.executor in ("native", "onnx") and self.precision == "bfloat16":
+            raise ReliveError(f"executor={self.executor} computes only in float32. Leave executor or precision out.")
         needs = {
             "warm_start_optimizer": "warm_start",
             "warm_start_replay": "warm_start",

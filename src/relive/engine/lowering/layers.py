@@ -98,6 +98,28 @@ def _convolution(g: Graph, out: Value, x: Value, weight: Value, bias: Any, *opti
     return g.emit("Conv", x, weight, bias or "", strides=stride, pads=padding * 2, dilations=dilation, group=groups)
 
 
+@rule("convolution_backward")
+def _convolution_backward(g: Graph, out: Any, grad: Value, x: Value, weight: Value, _: Any, *options: Any) -> list[Any]:
+    stride, padding, dilation, is_transposed, _, groups, _ = options
+    if is_transposed or groups != 1:
+        raise Untraceable("the gradient of a transposed or grouped convolution has no lowering")
+    axes = list(range(2, len(x.shape)))
+    spans = zip(x.shape[2:], padding, weight.shape[2:], dilation, stride, strict=True)
+    unseen = [(side + 2 * pad - (size - 1) * gap - 1) % step for side, pad, size, gap, step in spans]
+    common = {"strides": stride, "pads": padding * 2, "dilations": dilation, "group": 1}
+    x_grad = g.emit("ConvTranspose", grad, weight, output_padding=unseen, **common)
+
+    # The weight's gradient is a convolution too, in which the batch and the channels change places.
+    def swapped(value: Value | str) -> str:
+        return g.emit("Transpose", value, perm=[1, 0, *axes])
+
+    ends = [pad - rest for pad, rest in zip(padding, unseen, strict=True)]
+    seen = g.emit("Pad", x, g.constant([*padding, *ends]), "", g.constant(axes))
+    common |= {"strides": dilation, "pads": [0] * 2 * len(axes), "dilations": stride}
+    weight_grad = swapped(g.emit("Conv", swapped(seen), swapped(grad), **common))
+    return [x_grad, weight_grad, g.emit("ReduceSum", grad, g.constant([0, *axes]), keepdims=0)]
+
+
 def _with_defaults(given: Sequence[Any], *defaults: Any) -> list[Any]:
     return [*given, *defaults[len(given) :]]
 
