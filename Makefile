@@ -30,8 +30,8 @@ docs: .venv/docs.installed
 floors: $(FLOORS)/installed
 	PYTHONPATH=$(CURDIR)/src $(FLOORS)/bin/python -m pytest -q -rfEs $(CORE_TESTS:%=tests/%.py)
 
-benchmarks: .venv/benchmarks.installed
-	$(BIN)/python benchmarks/speed.py
+benchmarks: .venv/benchmarks.installed .venv/rltools/installed
+	$(BIN)/python benchmarks/speed.py --rltools .venv/rltools/bin/python
 
 scorecard: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/scorecard/run.py
@@ -50,6 +50,12 @@ $(BIN)/python:
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
+	touch $@
+
+# RLtools cannot run beside PyTorch. It needs a C++ compiler.
+.venv/rltools/installed: | $(BIN)/python
+	$(PYTHON) -m venv .venv/rltools
+	.venv/rltools/bin/python -m pip install --quiet "rltools[mkl]" gymnasium
 	touch $@
 
 $(FLOORS)/installed: pyproject.toml

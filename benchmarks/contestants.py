@@ -3,6 +3,7 @@
 python benchmarks/contestants.py LIBRARY WORKLOAD.toml THREADS TIMED_STEPS DEVICE
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -57,6 +58,15 @@ def time_peer(model, first, last):
     return (model.num_timesteps - steps) / (time.perf_counter() - started)
 
 
+def peer_ppo(kind, workload, folder, device):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    env = make_vec_env(workload["env"], workload["envs"], seed=0)
+    sizes = dict(n_steps=workload["rollout_steps"] // workload["envs"], batch_size=workload["batch_size"])
+    own = dict(n_epochs=workload["epochs"], policy_kwargs={"net_arch": workload["hidden"]}, tensorboard_log=folder)
+    return kind("MlpPolicy", env, seed=0, device=device, **sizes, **own)
+
+
 def time_sb3(workload, path, threads, device, first, last, folder):
     import stable_baselines3
     import torch
@@ -64,12 +74,7 @@ def time_sb3(workload, path, threads, device, first, last, folder):
     torch.set_num_threads(threads)
     network = {"net_arch": workload["hidden"]}
     if workload.get("agent") == "ppo":
-        from stable_baselines3.common.env_util import make_vec_env
-
-        env = make_vec_env(workload["env"], workload["envs"], seed=0)
-        sizes = dict(n_steps=workload["rollout_steps"] // workload["envs"], batch_size=workload["batch_size"])
-        own = dict(n_epochs=workload["epochs"], policy_kwargs=network, tensorboard_log=folder, device=device)
-        return time_peer(stable_baselines3.PPO("MlpPolicy", env, seed=0, **sizes, **own), first, last)
+        return time_peer(peer_ppo(stable_baselines3.PPO, workload, folder, device), first, last)
     policy, env = "MlpPolicy", workload["env"]
     if "image_encoder" in workload:
         import ale_py  # noqa: F401
@@ -86,13 +91,36 @@ def time_sb3(workload, path, threads, device, first, last, folder):
 def time_sbx(workload, path, threads, device, first, last, folder):
     import sbx
 
+    if workload.get("agent") == "ppo":
+        return time_peer(peer_ppo(sbx.PPO, workload, folder, device), first, last)
     network = {"net_arch": workload["hidden"]}
     kind = getattr(sbx, workload.get("agent", "dqn").upper())
     model = kind("MlpPolicy", workload["env"], policy_kwargs=network, **peer_arguments(workload, folder))
     return time_peer(model, first, last)
 
 
-LIBRARIES = {"relive": time_relive, "sb3": time_sb3, "sbx": time_sbx}
+def time_rltools(workload, path, threads, device, first, last, folder):
+    os.environ |= {"MKL_NUM_THREADS": str(threads), "RL_TOOLS_FORCE_MKL": "1"}
+    import gymnasium
+    import rltools
+
+    def make():  # it takes only actions from -1 to 1
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(workload["env"]), -1, 1)
+
+    width, batch = workload["hidden"][0], workload["batch_size"]
+    sizes = dict(ACTOR_HIDDEN_DIM=width, CRITIC_HIDDEN_DIM=width, ACTOR_BATCH_SIZE=batch, CRITIC_BATCH_SIZE=batch)
+    own = dict(STEP_LIMIT=workload["replay_capacity"], OPTIMIZER_ALPHA=workload["learning_rate"])
+    name = f"relive_{width}_{batch}"  # under which it keeps what it compiles
+    state = rltools.SAC(make, enable_evaluation=False, interface_name=name, **sizes, **own).State(0)
+    for _ in range(first):
+        state.step()
+    started = time.perf_counter()
+    for _ in range(last - first):
+        state.step()
+    return (last - first) / (time.perf_counter() - started)
+
+
+LIBRARIES = {"relive": time_relive, "sb3": time_sb3, "sbx": time_sbx, "rltools": time_rltools}
 
 if __name__ == "__main__":
     library, path, threads, steps, device = sys.argv[1:]

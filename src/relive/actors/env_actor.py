@@ -95,6 +95,7 @@ class EnvActor(Actor):
             raise named from None
         if self._rows not in self._heads:
             self._heads[self._rows] = self._out.part(0, self._rows)
+            self._heads[self._rows].is_reused = True
         return self._heads[self._rows], episode
 
     def is_between_episodes(self) -> bool:

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import os
+import sys
 import weakref
 from collections.abc import Callable, Generator, Iterator, MutableMapping
 from dataclasses import dataclass, field
@@ -215,8 +216,12 @@ class Training:
         environments = Environments(config, closing, saved)
 
         with _gc_paused():
+            is_first = "relive.builder.build" not in sys.modules
             from relive.builder.build import assemble  # loads torch, so mistakes above are reported at once
 
+            if is_first and not gc.get_freeze_count():  # each collection would walk through all that was imported
+                gc.freeze()
+                closing.callback(gc.unfreeze)
             parts = assemble(environments, is_new=saved is None)
         run = parts.config.run
         self._monitor = (

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import difflib
+import gc
 import io
 import re
 import sys
@@ -100,5 +101,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 130
     finally:
         output.show(as_json)
-        if as_json and words is None:  # the process is ours, and about to end
-            seal_stdout()
+        if words is None:  # the process is ours, and about to end
+            gc.freeze()  # or Python would collect PyTorch's objects several times on its way out
+            if as_json:
+                seal_stdout()

@@ -25,8 +25,8 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)
 class Call:
     """A bound call. Its arguments are numbers, or arrays and other calls, which are passed by address."""
 
-    def __init__(self, function: int, *arguments: Any, failure: Failure | None = None, keeps: object = None) -> None:
-        self._keeps = (arguments, keeps)
+    def __init__(self, function: int, *arguments: Any, failure: Failure | None = None) -> None:
+        self._arguments = arguments  # the block holds only their addresses
         self._block = np.array([function, *map(_word, arguments)], np.uint64)
         self.address: int = self._block.ctypes.data
         self._run = functools.partial(_ENTRY(function), ctypes.c_void_p(self.address))
@@ -48,14 +48,14 @@ def _word(argument: Any) -> int:
     return int(argument.ctypes.data if isinstance(argument, np.ndarray) else argument) % 2**64
 
 
-def function_ir(body: str, declarations: str = "", **arguments: str) -> str:
+def function_ir(body: str, **arguments: str) -> str:
     """Returns the IR of a call's function, in which the block's arguments have these names and types."""
     loads = "".join(
         f"%{name}.at = getelementptr i64, ptr %block, i64 {i}\n%{name} = load {kind}, ptr %{name}.at\n"
         for i, (name, kind) in enumerate(arguments.items(), 1)
     )
     head = f"define i64 {machine_code.NAME}(ptr %block) {machine_code.ATTRIBUTES}"
-    return f"{declarations}\n{head} {{\nstart:\n{loads}{body}\n}}\n"
+    return f"{head} {{\nstart:\n{loads}{body}\n}}\n"
 
 
 def invoke_ir(result: str, call: str) -> str:
@@ -144,6 +144,30 @@ done:
     out="ptr",
 )
 
+_PUT = function_ir(
+    """%first = load i64, ptr %position
+  br label %next
+next:
+  %i = phi i64 [0, %start], [%after, %copy]
+  %is_done = icmp eq i64 %i, %count
+  br i1 %is_done, label %done, label %copy
+copy:
+  %number = add i64 %first, %i
+  %slot = urem i64 %number, %capacity
+  %from = getelementptr [SIZE x i8], ptr %new, i64 %i
+  %to = getelementptr [SIZE x i8], ptr %rows, i64 %slot
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 SIZE, i1 false)
+  %after = add i64 %i, 1
+  br label %next
+done:
+  ret i64 0""",
+    rows="ptr",
+    capacity="i64",
+    position="ptr",
+    new="ptr",
+    count="i64",
+)
+
 
 def sequence(stages: Iterable[Stage]) -> Stage:
     """Returns a stage that does these in turn. Neighbours that are calls become one, so it is a Call if all are."""
@@ -197,6 +221,13 @@ def take(rows: Array, slots: Array, out: Array) -> Call:
     is_packed = all(one.flags.c_contiguous for one in (rows, slots, out))
     assert is_packed and slots.dtype == np.int64 and out.dtype == rows.dtype and out.nbytes == size * slots.size
     return Call(machine_code.load(_TAKE.replace("SIZE", str(size))), rows, slots, slots.size, out)
+
+
+def put(rows: Array, position: Array, new: Array) -> Call:
+    """Returns a call that writes `new` into the circular array `rows`, from row number `position[0]` on."""
+    assert rows.flags.c_contiguous and new.flags.c_contiguous and (new.dtype, new.shape[1:]) == (rows.dtype, rows.shape[1:])
+    function = machine_code.load(_PUT.replace("SIZE", str(rows.nbytes // len(rows))))
+    return Call(function, rows, len(rows), position, new, len(new))
 
 
 def bind(kernel: Any, *arguments: Any, failure: Failure | None = None) -> Stage:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -13,9 +14,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 class _FaultTolerantCache(FunctionCache):
     """A Numba cache that recompiles, rather than fails, when a power cut or a full disk has damaged its file."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Starts only Numba's runtime. Numba itself would import its whole compiler, and SciPy, to read a file."""
         try:
-            return super().load_overload(*arguments)  # type: ignore[no-untyped-call]
+            rtsys.initialize(context)  # type: ignore[no-untyped-call]
+            return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
         except Exception:  # unpickling damaged bytes can raise anything
             with contextlib.suppress(OSError):
                 self.flush()  # type: ignore[no-untyped-call]

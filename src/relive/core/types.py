@@ -118,6 +118,7 @@ class Steps:
     observation: Arrays  # [rows, ...] for each field
     info: Array | None = None  # [rows] the numbers in each step's info, packed, where they are kept
     extras: Arrays = field(default_factory=dict)  # [rows, ...] for each of `Agent.extras`, as of each action
+    is_reused: bool = field(default=False, init=False)  # its arrays are refilled, so a call may be bound to them
 
     @classmethod
     def empty(

@@ -6,6 +6,7 @@ everything that spans several steps follows those links when it is sampled.
 
 import numpy as np
 
+from relive.core.calls import Stage, bind, put, sequence
 from relive.core.errors import ReliveError
 from relive.core.hardware import readable_bytes, usable_memory_bytes
 from relive.core.types import UNREWARDED, Array, Arrays, Field, State, Steps
@@ -14,6 +15,7 @@ from relive.replay.kernels import END, NO_ROW, OLDEST, TRANSITIONS, link_rows
 
 _BOOKKEEPING_BYTES = 1 + 4 + 8 + 8  # flags, reward and two links
 _MOST_OF_MEMORY = 0.9
+_MOST_BOUND_ROWS = 16
 
 
 def row_bytes(fields: tuple[Field, ...], action: Field) -> int:
@@ -54,6 +56,7 @@ class ReplayBuffer:
         self.infos = InfoStore(capacity)
         self.tails = np.full(1, NO_ROW, np.int64)  # the latest row of each stream's open episode
         self.span = np.zeros(3, np.int64)  # the next three, where bound calls can read them
+        self._adding: dict[int, tuple[Steps, Stage]] = {}  # by the id of the steps that each is bound to
 
     @property
     def oldest(self) -> int:
@@ -77,13 +80,14 @@ class ReplayBuffer:
         """Makes room for stream numbers below `count`."""
         if count > len(self.tails):
             self.tails = np.append(self.tails, np.full(max(count - len(self.tails), len(self.tails)), NO_ROW))
+            self._adding.clear()
 
     def add(self, steps: Steps) -> None:
+        if steps.is_reused and steps.info is None and len(steps.flags) <= _MOST_BOUND_ROWS:
+            (self._adding.get(id(steps)) or self._bind(steps))[1]()
+            return
         count, first = len(steps.flags), self.end
-        link_rows(
-            self.span, steps.stream, steps.flags, steps.reward,
-            self.tails, self.flags, self.reward, self.previous_ids, self.next_ids,
-        )  # fmt: skip
+        link_rows(*self._links(steps))
         start = first % self.capacity
         slots = slice(start, start + count) if start + count <= self.capacity else self._slots(first, count)
         self.action[slots] = steps.action
@@ -94,6 +98,19 @@ class ReplayBuffer:
         if steps.info is not None:
             for row, info in enumerate(steps.info, first):
                 self.infos.put(row % self.capacity, info)
+
+    def _links(self, steps: Steps) -> tuple[Array, ...]:
+        own = (self.tails, self.flags, self.reward, self.previous_ids, self.next_ids)
+        return self.span, steps.stream, steps.flags, steps.reward, *own
+
+    def _bind(self, steps: Steps) -> tuple[Steps, Stage]:
+        """Binds `add` to a few rows that come again and again, for which Python would take most of the time."""
+        pairs = [(self.action, steps.action), *((one, steps.observation[name]) for name, one in self.observation.items())]
+        pairs += [(column, steps.extras[name]) for name, column in self.extras.items()]
+        stages = [*(put(column, self.span[END:], new) for column, new in pairs), bind(link_rows, *self._links(steps))]
+        if len(self._adding) > _MOST_BOUND_ROWS:
+            self._adding.clear()
+        return self._adding.setdefault(id(steps), (steps, sequence(stages)))
 
     def clear(self) -> None:
         """Forgets all transitions. An open episode keeps its latest observation, and goes on from there."""
@@ -124,6 +141,7 @@ class ReplayBuffer:
 
     def load_state_dict(self, state: State) -> None:
         self.tails = np.array(state["tails"], np.int64)
+        self._adding.clear()
         self.span[:] = max(state["oldest"], state["end"] - self.capacity), state["end"], 0
         ids = np.arange(self.oldest, self.end)
         before = self.previous_ids[ids % self.capacity]

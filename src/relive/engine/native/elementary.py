@@ -85,7 +85,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     """Returns x**y, which for a negative x is NaN unless y is whole."""
     size = exp(y * log(apply("abs", x)))
     is_whole, is_even = apply("floor", y).equals(y), (apply("floor", y * 0.5) * 2).equals(y)
-    signed = (x < 0).where(is_even.where(size, is_whole.where(-size, math.nan)), size)
+    signed = (x < 0).where(is_whole.where(is_even.where(size, -size), (x > -math.inf).where(math.nan, size)), size)
     return (y.equals(0) | x.equals(1)).where(1, signed)
 
 
