@@ -52,9 +52,10 @@ def bare_tree(rows, rng):
     priorities.update_priorities(np.arange(buffer.oldest, buffer.end), rng.exponential(size=buffer.rows))
     generator, slots, ids = new_generator(0), np.zeros(BATCH, np.int64), np.zeros(BATCH, np.int64)
     weights = np.zeros(BATCH, np.float32)
+    select = priorities.selecting(generator, slots, ids, weights)
 
     def call(errors):
-        priorities.select(generator, slots, ids, weights)
+        select()
         priorities.update_priorities(ids, errors)
 
     return call

@@ -140,7 +140,7 @@ def tensors(value):
     return {name: torch.tensor(one) for name, one in value.items()} if isinstance(value, dict) else torch.tensor(value)
 
 
-@pytest.mark.parametrize("executor", ["onnx", "eager"])
+@pytest.mark.parametrize("executor", ["native", "eager"])
 @pytest.mark.parametrize("name", CASES)
 def test_updates_agree_with_plain_pytorch(name, executor):
     kind, changes = CASES[name]

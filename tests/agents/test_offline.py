@@ -42,7 +42,7 @@ def test_data_alone_trains_and_resumes_exactly_even_once_it_is_gone(continuous, 
     np.savez("log.npz", **logged(Drift(continuous=continuous)))
     settings = SMALL | dict(data="log.npz", learning_rate_decay_steps=60, prioritized=True, priority_beta_steps=60)
     whole = relive.train(steps=60, out="unbroken", **settings)
-    assert (whole.steps, whole.updates, whole.episodes, whole.executor) == (60, 60, 0, "onnx")
+    assert (whole.steps, whole.updates, whole.episodes, whole.executor) == (60, 60, 0, "native")
     assert tomllib.loads(Path("unbroken/config.toml").read_text())["agent"] == agent
     relive.train(config="unbroken/config.toml", out="repeated", progress=False)
     relive.train(steps=25, out="broken", **settings)
@@ -144,7 +144,7 @@ def gradients_agree(updater, networks, loss):
 
 
 def trained_a_little(continuous, **settings):
-    raw = dict(normalize_observations=False, normalize_rewards=False, executor="onnx", steps=30, n_step=1)
+    raw = dict(normalize_observations=False, normalize_rewards=False, executor="native", steps=30, n_step=1)
     learner = Run(None, data=logged(Drift(continuous=continuous)), **ALONE, **raw, **settings).training._loop.learner
     batch = learner.sampler.sample()
     parts = (batch.observation["observation"], batch.action, batch.reward, batch.discount)

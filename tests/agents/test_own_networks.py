@@ -80,7 +80,7 @@ def test_extra_terms_are_logged_by_name_and_minimised():
     def prefer_second(network, batch, values):
         return {"gap": 100 * (values[:, 1] - values[:, 0] - 1).square().mean(), "fixed": torch.tensor([7.0])}
 
-    settings = dict(steps=300, learning_rate=0.03, normalize_rewards=False, executor="onnx", env_kwargs={"pay": 0})
+    settings = dict(steps=300, learning_rate=0.03, normalize_rewards=False, executor="native", env_kwargs={"pay": 0})
     run = Run(Counter, extra_loss=prefer_second, **settings)
     logged = run.of_kind("progress")[-1].metrics
     assert logged["loss_fixed"] == pytest.approx(7)

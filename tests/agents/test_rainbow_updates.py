@@ -24,7 +24,7 @@ C51 = dict(head="categorical", atoms=7, value_min=-6, value_max=9)
 QR, IQN = dict(head="quantile", quantiles=5), dict(head="implicit", quantiles=4)
 SOFT = dict(munchausen=True, munchausen_temperature=0.3, munchausen_clip=0.3)
 SINGLE, STREAMS = dict(double=False), dict(dueling_streams=True)
-MASKED, WEIGHTED, TRACED = dict(masked=True), dict(weighted=True), dict(executor="onnx")
+MASKED, WEIGHTED, TRACED = dict(masked=True), dict(weighted=True), dict(executor="native")
 CASES = {
     "masks": MASKED,
     "masks, single": MASKED | SINGLE,

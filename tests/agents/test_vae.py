@@ -76,7 +76,7 @@ def test_one_runs_vae_serves_a_second_bit_for_bit_and_kept_latents_change_nothin
     plan = IMAGES | dict(vae=True, executor="auto", seed=1, history=2)
     kept, raw = Run(Scene, vae_file="lent.safetensors", **plan), Run(Scene, vae_file=first, keep_latents=False, **plan)
     assert kept.buffer.observation["observation"].shape[1:] == (3,)
-    assert kept.result.executor == "onnx"
+    assert kept.result.executor == "native"
     for run in (kept, raw):
         assert differences(first, run.result.run, ["vae.safetensors"]) == []
     for name, array in weights(kept.result.run).items():

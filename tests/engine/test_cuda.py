@@ -107,7 +107,7 @@ def test_a_graph_draws_fresh_noise_on_each_call():
 
 def test_auto_takes_the_gpu_for_images_and_the_cpu_for_a_small_network():
     assert train("images", env=Catch).executor == "cuda_graph"
-    assert train("vectors").executor == "onnx"
+    assert train("vectors").executor == "native"
 
 
 def test_a_run_moves_between_devices():

@@ -123,8 +123,9 @@ def assert_the_saved_graph_acts_like_torch(compiled):
 
 
 @pytest.mark.parametrize("name", TRACEABLE)
-def test_common_layers_are_traced_with_the_same_gradients_and_buffers(name):
-    traced, eager = learner_for(TRACEABLE[name], "native"), learner_for(TRACEABLE[name], "eager")
+@pytest.mark.parametrize("executor", ["native", "onnx"])
+def test_common_layers_are_traced_with_the_same_gradients_and_buffers(name, executor):
+    traced, eager = learner_for(TRACEABLE[name], executor), learner_for(TRACEABLE[name], "eager")
     expected = gradients_over_some_batches(eager)
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(gradients_over_some_batches(traced), expected, atol=2e-3 * np.abs(expected).max())
@@ -214,7 +215,7 @@ def test_an_error_in_the_users_network_keeps_its_own_type():
         learner_for(lambda: Around(fails_in_training, nn.Identity()), "auto")
 
 
-@pytest.mark.parametrize("executor", ["native", "eager"])
+@pytest.mark.parametrize("executor", ["native", "onnx", "eager"])
 def test_dropout_is_fresh_in_each_update_absent_in_acting_and_apart_from_the_callers_generator(executor):
     torch.manual_seed(5)
     state, threads = torch.get_rng_state(), torch.get_num_threads()
@@ -243,7 +244,7 @@ def test_tracing_and_acting_leave_running_statistics_alone():
     assert not norm.running_mean.any()
 
 
-@pytest.mark.parametrize("executor", ["native", "eager"])
+@pytest.mark.parametrize("executor", ["native", "onnx", "eager"])
 def test_what_a_network_replaces_is_saved(executor):
     learner = learner_for(lambda: layer(nn.Sequential(RunningMean(), MaxNorm(12, 12))), executor)
     gradients_over_some_batches(learner)
@@ -252,7 +253,7 @@ def test_what_a_network_replaces_is_saved(executor):
     assert np.abs(saved["1.weight"]).max() < 0.11  # it began at up to 0.29, and one step follows each clamp
 
 
-@pytest.mark.parametrize("executor", ["native", "eager"])
+@pytest.mark.parametrize("executor", ["native", "onnx", "eager"])
 def test_a_network_may_change_its_input_in_place(executor):
     class Quarter(nn.Module):
         def __init__(self, in_place):

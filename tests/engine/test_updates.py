@@ -1,6 +1,7 @@
 """Traced and eager updates against a DQN written the plain way, with torch.optim."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -202,7 +203,7 @@ def ready_model(executor, **switches):
 
 
 @pytest.mark.parametrize(
-    ("name", "executor"), [*((name, "native") for name in SWITCHES), *((name, "eager") for name in list(SWITCHES)[::4])]
+    ("name", "executor"), [*((name, "native") for name in SWITCHES), *itertools.product(list(SWITCHES)[::4], ("onnx", "eager"))]
 )
 def test_updates_agree_with_a_plain_dqn(name, executor):
     settings, compiled, batch, rng = ready_model(executor, **SWITCHES[name])
@@ -225,7 +226,7 @@ def test_updates_agree_with_a_plain_dqn(name, executor):
         assert (before - after).abs().max() > 2e-3 if after.requires_grad else torch.equal(before, after)
 
 
-@pytest.mark.parametrize("executor", ["native", "eager"])
+@pytest.mark.parametrize("executor", ["native", "onnx", "eager"])
 def test_a_nan_loss_names_the_step_and_spares_the_weights(executor):
     _, compiled, batch, _ = ready_model(executor)
     before = compiled.updaters[0].weights.copy()
@@ -245,8 +246,9 @@ def test_moments_never_become_denormal():
     _, compiled, *_ = ready_model("native")
     updater = compiled.updaters[0]
     updater.moments[:] = 1e-25
-    for count in range(1, 400):
-        updater.update.optimizer.step(updater.weights, np.zeros_like(updater.gradient), updater.moments, count, 1e-3)
+    updater.gradient[:] = 0
+    for _ in range(400):
+        updater.descending()
         assert not ((updater.moments != 0) & (np.abs(updater.moments) < np.finfo(np.float32).tiny)).any()
 
 

@@ -111,7 +111,7 @@ def test_nobody_takes_an_illegal_action(brief_check, source, mode, kind):
         assert said.status == 0 and source in said.out.split("Action masks: from")[1].splitlines()[0]
 
 
-@pytest.mark.parametrize("settings", [{"exploration": "boltzmann"}, {"noisy": True}, {"executor": "onnx"}])
+@pytest.mark.parametrize("settings", [{"exploration": "boltzmann"}, {"noisy": True}, {"executor": "native"}])
 def test_no_kind_of_exploration_takes_an_illegal_action(settings):
     assert Run(Strict, steps=150, updates_per_step=0.1, **settings).result.steps == 150
 

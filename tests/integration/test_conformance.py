@@ -52,6 +52,7 @@ VARIANTS = {
     "dropout and batch norm": dict(network=NoisyNetwork, hidden=None),
     "replay that wraps": dict(replay_capacity=70, envs=2),
     "eager": dict(executor="eager"),
+    "onnx": dict(executor="onnx"),
 }
 # Short enough that rounding cannot build up, so that the one run also serves to compare the executors.
 BRIEF = dict(steps=80, warmup_steps=40, updates_per_step=0.4, validation_every_steps=60, validation_episodes=1)
@@ -63,11 +64,11 @@ SCREEN = dict(env=Scene, env_kwargs=dict(observation="image", side=40), resize=(
 class Plan(NamedTuple):
     agent: str
     settings: dict
-    executor: str = "onnx"  # the one that the engine should pick
+    executor: str = "native"  # the one that the engine should pick
 
 
 CASES = [
-    pytest.param(Plan(agent, COMMON | settings, settings.get("executor", "onnx")), id=f"{agent}, {variant}")
+    pytest.param(Plan(agent, COMMON | settings, settings.get("executor", "native")), id=f"{agent}, {variant}")
     for agent, kind in AGENTS.items()
     for variant, settings in VARIANTS.items()
     if agent not in PRESETS and settings.keys() - {"env", "envs", "executor"} <= kind.describe().keys()
@@ -111,12 +112,10 @@ MIXES = [
     ("sac", dict(continuous=True), LOGIC | TASK | GUIDED | dict(conditioning="heads", logic_keys=None, envs=2)),
 ]
 for number, (name, scene, settings) in enumerate(MIXES):
-    executor = "eager" if "image" in scene.get("observation", "") and "vae_file" not in settings else "onnx"
-    plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
+    plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings)
     CASES.append(pytest.param(plan, id=f"{name}, mix {number}"))
 for number, (name, depot, settings) in enumerate(WIDER_SPACES):
-    executor = "eager" if "image" in depot.get("observation", "") else "onnx"
-    plan = Plan(name, BRIEF | dict(env=Depot, env_kwargs=depot) | settings, executor)
+    plan = Plan(name, BRIEF | dict(env=Depot, env_kwargs=depot) | settings)
     CASES.append(pytest.param(plan, id=f"{name}, wider {number}"))
 # Algorithms from outside the package get the same.
 MAXMIN, PLAIN_DDPG = f"{Path(__file__).parents[2]}/examples/maxmin.py:Maxmin", "own_algorithms:PlainDDPG"
@@ -125,16 +124,14 @@ for name, scene, settings in [
     (MAXMIN, dict(observation="image", side=9), dict(target_sync_updates=5)),
     (PLAIN_DDPG, dict(continuous=True), dict(encoder=OwnLayers, prioritized=True)),
 ]:
-    executor = "eager" if scene.get("observation") == "image" else "onnx"
-    plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings, executor)
-    CASES.append(pytest.param(plan, id=f"{name.rpartition(':')[2]}, {executor}"))
+    plan = Plan(name, BRIEF | dict(env=Scene, env_kwargs=scene) | settings)
+    CASES.append(pytest.param(plan, id=f"{name.rpartition(':')[2]}, {scene.get('observation', 'vector')}"))
 for name, preset in PRESETS.items():
     CASES.append(pytest.param(Plan(name, BRIEF), id=f"{name}, defaults"))
     if preset.images:
-        CASES.append(pytest.param(Plan(name, BRIEF | SCREEN, "eager"), id=f"{name}, images"))
+        CASES.append(pytest.param(Plan(name, BRIEF | SCREEN), id=f"{name}, images"))
 for number, switches in enumerate(CONFIGURATIONS):
-    executor = "eager" if "image" in switches["observation"] else "onnx"
-    plan = Plan("dqn", BRIEF | settings_of(switches) | dict(envs=1 + number % 2), executor)
+    plan = Plan("dqn", BRIEF | settings_of(switches) | dict(envs=1 + number % 2))
     CASES.append(pytest.param(plan, id=f"pairs {number}"))
 if torch.cuda.is_available():
     for on_cpu in list(CASES):
@@ -247,11 +244,10 @@ def test_resume_is_exact(case):
 
 
 def test_traced_equals_eager(case):
-    """With convolutions, only acting is traced."""
     settings, first = case.settings, case.result
     if settings["steps"] != BRIEF["steps"]:
         settings = settings | dict(steps=170, validation_every_steps=None, validation_episodes=None, validation=False)
-        graph = "cuda_graph" if settings.get("device") == "cuda" else "onnx"
+        graph = "cuda_graph" if settings.get("device") == "cuda" else "native"
         first = train("traced", **settings | dict(executor=graph))
         assert first.executor == graph
     second = train("eager", **settings | dict(executor="eager"))

@@ -103,6 +103,6 @@ def test_rmsprop_may_add_its_epsilon_under_the_root(in_root, divisor):
     # A first gradient of 6 makes the mean 3 and the mean square 18, so the variance is 9.
     optimizer = RMSprop(decay=0.5, epsilon=16, centered=True, epsilon_in_root=in_root)
     weights, tensor = np.zeros(1, np.float32), torch.zeros(1)
-    optimizer.step(weights, np.float32([6]), np.zeros((3, 1), np.float32), 1, 0.1)
+    optimizer.stepping(weights, np.float32([6]), np.zeros((3, 1), np.float32), np.array([1, 0.1]))()
     optimizer.step_tensors(tensor, t([6.0]), torch.zeros(3, 1), *t(optimizer.step_scalars(1, 0.1)))
     assert [weights.item(), tensor.item()] == pytest.approx([-0.6 / divisor] * 2)

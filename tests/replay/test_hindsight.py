@@ -208,7 +208,7 @@ class Point(gym.Env):
 def test_every_agent_relabels_by_default_and_resumes_exactly(agent):
     settings = dict(env=Point, agent=agent, env_kwargs={"discrete": agent in ("dqn", "rainbow")}, envs=2, steps=260)
     settings |= dict(replay_capacity=90, validation_episodes=2)
-    assert train("whole", **settings).executor == "onnx"
+    assert train("whole", **settings).executor == "native"
     assert "hindsight = true" in open("whole/config.toml").read()  # noqa: SIM115
     train_until(150, "broken", **settings, checkpoint_every_steps=153)
     train_until(10**9, "broken", **settings)

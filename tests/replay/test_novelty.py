@@ -23,8 +23,9 @@ def add(buffer, places, is_new_episode=False):
 def bonuses(bonus, buffer, starts, n_step):
     reader = NStepReader(buffer, len(starts), NStepSpec(0.5, n_step))
     reader.starts[:] = starts
-    reader.read_returns()
-    bonus.relabel(reader, None)
+    bonus.before_batches()
+    for stage in (reader.reading_returns(), *bonus.relabeling(reader, None)):
+        stage()
     return reader.batch.reward.tolist()
 
 

@@ -27,7 +27,7 @@ def quantile_loss(agent, quantiles, reward):
 @pytest.mark.parametrize(
     ("settings", "priority"),
     [
-        (dict(loss="huber", executor="onnx"), scalar_error),
+        (dict(loss="huber", executor="native"), scalar_error),
         (dict(head="categorical", value_min=-1, value_max=7), categorical_loss),
         (dict(head="quantile", quantile_kappa=0), quantile_loss),
     ],

@@ -44,8 +44,7 @@ def place(
     found = _find_device(wanted, is_worth_gpu=may_move and (is_large or has_images))
     # Small convolutions gain too little from the last core to take it from an emulator's threads.
     usual_threads = MOST_THREADS if is_large else min(MOST_THREADS, usable_cpus() - 1) if has_images else 1 + is_wide
-    is_faster = may_move and has_images and is_large and not settings.vae and found.type == "cpu" and cpu_has_bfloat16()
-    uses_bfloat16 = is_faster if precision == "auto" else precision == "bfloat16"
+    uses_bfloat16 = precision == "bfloat16"
     return Placement(found, max(1, min(threads or usual_threads, usable_cpus())), uses_bfloat16)
 
 
@@ -62,9 +61,3 @@ def _find_device(name: str, is_worth_gpu: bool) -> torch.device:
     if index >= count:
         raise ReliveError(f"device={name} cannot apply: the GPUs are numbered from 0 to {count - 1}.")
     return torch.device("cuda", index)
-
-
-def cpu_has_bfloat16() -> bool:
-    """Returns whether the CPU has bfloat16 instructions. Emulated, it is several times slower than float32."""
-    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return bool(has_instructions()) and torch.backends.mkldnn.is_available()

@@ -6,7 +6,7 @@ norm and softmax need no sums across a vector, and a head of two actions still f
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from relive.engine.native.elementary import FUNCTIONS
@@ -28,6 +28,7 @@ from relive.engine.native.tensors import (
 _TRANSPOSE_CYCLES, _SCALAR_CYCLES, _HORIZONTAL_CYCLES, _FUNCTION_CYCLES = 0.3, 1.0, 5.0, 10.0
 _OFF_BATCH_CYCLES = 0.5  # for each element of a result that later kernels would have to transpose
 _FEWEST_TO_TRANSPOSE = 64
+_CONFLICTING = 256  # rows that are a multiple of this apart compete for the same few places in the cache
 
 
 class Kernel(NamedTuple):
@@ -92,17 +93,19 @@ class Planner:
     def empty(self, shape: Shape, dtype: DType, minor: int | None = None) -> Tensor:
         """Returns a temporary in C order, or with the axis `minor` innermost and each of its runs aligned."""
         groups = [[axis] for axis in range(len(shape))]
-        return self._allocate(shape, dtype, groups if minor is None else [*_without(groups, minor), groups[minor]])
+        order = groups if minor is None else [*groups[:minor], *groups[minor + 1 :], groups[minor]]
+        return self._allocate(shape, dtype, order, is_private=minor is not None and len(shape) == 2)
 
-    def _allocate(self, shape: Shape, dtype: DType, groups: list[list[int]]) -> Tensor:
+    def _allocate(self, shape: Shape, dtype: DType, groups: list[list[int]], is_private: bool = False) -> Tensor:
         strides, size = [0] * len(shape), 1
-        is_padded = groups != sorted(groups)
+        is_padded = groups != sorted(groups) or (is_private and len(groups) > 1)
         for group in reversed(groups):
             for axis in reversed(group):
                 strides[axis] = size if shape[axis] > 1 else 0
                 size *= shape[axis]
             if is_padded and group is groups[-1] and size > self.lanes:
                 size += -size % self.lanes
+                size += self.lanes * (size % _CONFLICTING == 0)
         return Tensor(shape, Load(Buffer(dtype, size), 0, tuple(strides)))
 
     def compute(self, x: Tensor, fold: str = "", axes: Collection[int] = (), into: Tensor | None = None) -> Tensor:
@@ -217,7 +220,3 @@ def _key(kernel: Kernel, load: Load) -> object:
     axes = enumerate(zip(load.strides, kernel.shape, strict=True))
     runs = sorted(((stride, size, axis == kernel.vector) for axis, (stride, size) in axes if stride), key=lambda run: run[0])
     return load.buffer, load.offset, tuple(runs)
-
-
-def _without(items: Sequence[list[int]], index: int) -> list[list[int]]:
-    return [*items[:index], *items[index + 1 :]]

@@ -15,7 +15,7 @@ from relive.engine.native.tensors import Buffer, Load, Tensor, loads
 from relive.engine.native.threads import parallel
 
 _LINE = 64  # bytes
-SHARED_CYCLES = 6000  # less work than this takes longer to hand to another core than to do
+_SHARED_CYCLES = 8000  # less work than this takes longer to hand to another core than to do
 
 
 def link(kernels: Sequence[Kernel], target: Target, threads: int) -> Call:
@@ -32,7 +32,7 @@ def link(kernels: Sequence[Kernel], target: Target, threads: int) -> Call:
     calls = list[Call]()
     for wave in waves:
         cycles = sum(kernel.cycles(target.lanes) for kernel in wave) if threads > 1 else 0
-        if cycles < SHARED_CYCLES:
+        if cycles < _SHARED_CYCLES:
             calls += map(call, wave)
         else:
             shares = _shares(wave, target.lanes, threads)
@@ -87,7 +87,7 @@ def _shares(wave: list[Kernel], lanes: int, threads: int) -> list[list[Kernel]]:
 
 def _split(kernel: Kernel, lanes: int, threads: int) -> list[Kernel]:
     """A fold is never split, so each sum has one order, on any number of threads."""
-    if kernel.out.index is not None or kernel.cycles(lanes) < SHARED_CYCLES / 8:
+    if kernel.out.index is not None or kernel.cycles(lanes) < _SHARED_CYCLES / 8:
         return [kernel]
     units = [lanes if stride == 1 else 1 for stride in kernel.out.strides]
     axes = [axis for axis, unit in enumerate(units) if axis not in kernel.reduced and kernel.shape[axis] >= 2 * unit]
