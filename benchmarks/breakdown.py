@@ -9,27 +9,29 @@ import collections
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import relive
+from relive.engine.executors import Engine
 
 WORKLOADS = {path.stem: path for path in sorted(Path(__file__).with_name("workloads").glob("*.toml"))}
 SETTLING_SECONDS, TIMED_SECONDS = 2, 8
-PARTS = ("environment", "acting", "storing", "drawing", "gradient", "optimiser", "the rest")
+PARTS = ("environment", "acting", "storing", "updating", "the rest")
 
 
-def peak_flops(threads, dtype):
-    """The best of many large products."""
+def peak_flops(threads):
+    """The best of many large products, by PyTorch or by relive. On AMD's CPUs, PyTorch's is far below the peak."""
     torch.set_num_threads(threads)
-    matrix, best = torch.randn(1024, 1024).to(dtype), float("inf")
-    for _ in range(40):
-        started = time.perf_counter()
-        matrix @ matrix
-        best = min(best, time.perf_counter() - started)
-    return 2 * 1024**3 / best
+    pair, out = np.ones((2, 384, 384), np.float32), {"product": np.ones((384, 384), np.float32)}
+    native = Engine(torch.nn.Module(), "native", 1, 0).compile(lambda x: {"product": x[0] @ x[1]}, pair, out)
+    matrix = torch.randn(1024, 1024)
+    timings = [(lambda: matrix @ matrix, 2 * 1024**3), (native, threads * 2 * 384**3)]
+    return max(flops / min(timeit.repeat(call, number=1, repeat=100)) for call, flops in timings)
 
 
 def flops_per_update(loop):
@@ -62,17 +64,14 @@ def run_for(events, seconds, least_updates, counters):
 
 
 def row(name, folder):
-    training = relive.Training(config=WORKLOADS[name], out=Path(folder, name), steps=10**7, log_every_steps=256)
+    training = relive.Training(config=WORKLOADS[name], out=Path(folder, name), steps=10**7)
     loop, events, seconds = training._loop, iter(training), collections.Counter()
     flops, engine, counters = flops_per_update(loop), loop.compiled.engine, loop.counters
     time_calls(loop.actor, "collect", "collecting", seconds)
     time_calls(loop.actor.env_batch, "begin", "environment", seconds)
     time_calls(loop.actor.env_batch, "receive", "environment", seconds)
     time_calls(loop.learner, "store", "storing", seconds)
-    time_calls(loop.learner.sampler, "sample", "drawing", seconds)
-    for updater in loop.compiled.updaters:
-        time_calls(updater, "step", "updating", seconds)
-        time_calls(updater, "_compute_gradient", "gradient", seconds)
+    time_calls(loop.learner.executor, "stage", "updating", seconds)
 
     run_for(events, SETTLING_SECONDS, 20, counters)
     seconds.clear()
@@ -80,17 +79,16 @@ def row(name, folder):
     whole = run_for(events, TIMED_SECONDS, 0, counters)
     steps, updates = counters.steps - steps, counters.updates - updates
     seconds["acting"] = seconds.pop("collecting") - seconds["environment"]
-    seconds["optimiser"] = seconds.pop("updating") - seconds["gradient"]
     seconds["the rest"] = whole - seconds.total()
     events.close()
 
-    peak = peak_flops(engine.threads, torch.bfloat16 if engine.uses_bfloat16 else torch.float32)
+    peak = peak_flops(engine.threads)
     cells = [name, f"{1e6 * whole / steps:,.0f}", *(f"{seconds[part] / whole:.0%}" for part in PARTS)]
     return [*cells, f"{flops * updates / whole / peak:.0%} of {peak / 1e9:.0f} GFLOP/s on {engine.threads}"]
 
 
 if __name__ == "__main__":
-    print(f"| workload | µs a step | {' | '.join(PARTS)} | share of the peak, and threads |\n{'|---' * 10}|")
+    print(f"| workload | µs a step | {' | '.join(PARTS)} | share of the peak, and threads |\n{'|---' * 8}|")
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or WORKLOADS:
             print(f"| {' | '.join(row(name, folder))} |", flush=True)

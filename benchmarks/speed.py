@@ -68,7 +68,8 @@ def main():
     arguments = parser.parse_args()
     libraries = {"relive", *arguments.peers} - (set() if arguments.rltools else {"rltools"})
     timed_steps = {
-        name: {one: steps for one, steps in TIMED_STEPS[name].items() if one in libraries} for name in arguments.workloads
+        name: {one: steps for one, steps in TIMED_STEPS[name].items() if one in libraries}
+        for name in arguments.workloads
     }
     packages = [package for library, package in PACKAGES.items() if library in libraries]
     try:

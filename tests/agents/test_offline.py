@@ -134,7 +134,7 @@ def plain(module):
 
 def gradients_agree(updater, networks, loss):
     """`updater` is the traced one. `networks` are plain copies of what it trains, in its order."""
-    updater._compute_gradient()
+    updater.differentiating()
     loss.backward()
     sizes = [-(-weight.numel() // 16) * 16 for network in networks for weight in network.parameters()]
     weights = [weight for network in networks for weight in network.parameters()]

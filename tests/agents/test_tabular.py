@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from toy_envs import AnySpaces, Tabular, value_iteration
 
 import relive
+from relive.replay.sampler import Sampler
 
 TABLE = dict(hidden=..., batch_size=..., warmup_steps=..., executor="auto")
 SLIPPERY = ["...G", ".#.X", "S..."]
@@ -90,8 +91,9 @@ def test_planning_is_even_over_what_was_tried_and_not_over_how_often():
     fresh = type(learner.sampler.selector)(
         learner.buffer, learner.sampler.reader.obs_spec, 1, learner.sampler.selector._states_of
     )
-    learner.sampler.selector = fresh
-    assert learner.sampler.sample().action[1:].mean() == pytest.approx(0.5, abs=0.08)
+    assert Sampler(learner.sampler.reader, learner.sampler.generator, fresh).sample().action[
+        1:
+    ].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_a_box_is_cut_into_equal_bins_whose_ends_take_the_rest():

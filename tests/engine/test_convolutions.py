@@ -54,7 +54,7 @@ def test_updates_agree_with_conv2d_and_torch_optim():
         optimizer.zero_grad()
         (0.5 * functional.mse_loss(online(now)[range(8), batch.action], wanted)).backward()
         optimizer.step()
-    assert ours.compiled.engine.executor == "eager" and not ours.compiled.engine.notice
+    assert ours.compiled.engine.executor == "native" and not ours.compiled.engine.notice
     for found, expected in zip(usual_layers(ours.compiled.agent.online.parameters())[:], online, strict=True):
         torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=2e-4)
     assert (online[0].weight - target[0].weight).abs().max() > 2e-3
@@ -68,14 +68,6 @@ def test_bfloat16_rounds_the_gradient_but_keeps_its_direction(settings):
         updater.step(Counters())
         gradients.append(updater.gradient)
     assert 1e-4 < np.linalg.norm(gradients[1] - gradients[0]) / np.linalg.norm(gradients[0]) < 0.3
-
-
-@pytest.mark.parametrize("has_instructions", [False, True])
-def test_bfloat16_is_taken_only_for_large_convolutions_on_a_cpu_that_has_it(has_instructions, monkeypatch):
-    monkeypatch.setattr("relive.training.device.cpu_has_bfloat16", lambda: has_instructions)
-    assert learner("pictures", hidden=512, batch_size=128).compiled.engine.uses_bfloat16 == has_instructions
-    wide = relive.Training("CartPole-v1", hidden=[1024, 512], device="cpu", executor="eager", out="vectors")
-    assert not wide._loop.compiled.engine.uses_bfloat16
 
 
 @pytest.mark.parametrize(

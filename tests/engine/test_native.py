@@ -130,6 +130,11 @@ def test_convolutions_and_their_gradients_agree_with_torch(target, seed):
     assert_as_in_torch(function, [one / 3 for one in floats(seed, *shapes)], threads=1 + seed % 2)
 
 
+def test_max_poolings_gradient_goes_to_the_first_of_equals(target):
+    images = [one.round() for one in floats(0, (3, 5, 9, 8))]
+    assert_as_in_torch(with_gradients(lambda x: functional.max_pool2d(x, 3, 2, 1)), images)
+
+
 def test_sorting_picking_and_pooling_agree_with_torch(target):
     def function(inputs):
         x, images, rows = inputs
@@ -165,7 +170,12 @@ def test_elementary_functions_are_accurate_and_keep_nan_and_infinity(target, nam
     call()
     expected = FUNCTIONS[name](torch.from_numpy(x).double()).float()
     tolerance = 2e-5 if name in ("fifth", "fraction") else 1e-6  # a power is an exponential of a rounded logarithm
-    np.testing.assert_allclose(outputs["y"], expected, rtol=tolerance, atol=2e-7 if name in ("sin", "cos") else 1e-37)
+    np.testing.assert_allclose(
+        outputs["y"],
+        expected,
+        rtol=tolerance,
+        atol=2e-7 if name in ("sin", "cos") else 2e-38 if name == "sigmoid" else 1e-43,
+    )
 
 
 def test_nan_survives_every_fold(target):
@@ -234,3 +244,27 @@ def test_what_has_no_machine_code_runs_on_onnx_runtime_after_one_line():
         "onnx",
         "Running on ONNX Runtime, which is slower, as exp of float64 numbers has no machine code.",
     )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - x.mean(1, keepdim=True),
+        lambda x: functional.layer_norm(x, [41]),
+        lambda x: (x / 7) * (x / 7) - (x.flip(1) / 7) * (x.flip(1) / 7),
+        lambda x: 2**x + (x[:, :5] / 10 ** torch.arange(5.0)).floor().sum(1, keepdim=True),
+    ],
+)
+def test_what_is_exact_in_arithmetic_is_exact(target, function):
+    x = np.arange(1, 21, dtype=np.float32).repeat(41).reshape(20, 41)
+    expected = function(torch.from_numpy(x).double()).round()
+    np.testing.assert_array_equal(results(lambda x: {"y": function(x)}, x)["y"], expected)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x[:, 0] + (x[:, 2:2] > 0).any(1), lambda x: x.scatter(1, x[:, :0].long(), x[:, :0])]
+)
+def test_an_empty_tensor_is_left_to_another_executor(function):
+    (x,) = floats(0, (8, 4))
+    found = results(lambda x: {"y": function(x)}, x, "auto")
+    np.testing.assert_array_equal(found["y"], function(torch.from_numpy(x)))

@@ -203,7 +203,8 @@ def ready_model(executor, **switches):
 
 
 @pytest.mark.parametrize(
-    ("name", "executor"), [*((name, "native") for name in SWITCHES), *itertools.product(list(SWITCHES)[::4], ("onnx", "eager"))]
+    ("name", "executor"),
+    [*((name, "native") for name in SWITCHES), *itertools.product(list(SWITCHES)[::4], ("onnx", "eager"))],
 )
 def test_updates_agree_with_a_plain_dqn(name, executor):
     settings, compiled, batch, rng = ready_model(executor, **SWITCHES[name])

@@ -55,7 +55,8 @@ def test_the_first_weights_are_the_papers(kind, bound, sigma):
 
 
 @pytest.mark.parametrize(
-    ("executor", "kind"), [("eager", "factorized"), ("native", "factorized"), ("onnx", "factorized"), ("native", "independent")]
+    ("executor", "kind"),
+    [("eager", "factorized"), ("native", "factorized"), ("onnx", "factorized"), ("native", "independent")],
 )
 def test_noise_is_fresh_for_each_action_update_and_network_and_absent_in_evaluation(executor, kind):
     compiled = new_model(executor, noise=kind, double=False, dueling=False, learning_rate=1e-20)

@@ -225,7 +225,11 @@ def take(rows: Array, slots: Array, out: Array) -> Call:
 
 def put(rows: Array, position: Array, new: Array) -> Call:
     """Returns a call that writes `new` into the circular array `rows`, from row number `position[0]` on."""
-    assert rows.flags.c_contiguous and new.flags.c_contiguous and (new.dtype, new.shape[1:]) == (rows.dtype, rows.shape[1:])
+    assert (
+        rows.flags.c_contiguous
+        and new.flags.c_contiguous
+        and (new.dtype, new.shape[1:]) == (rows.dtype, rows.shape[1:])
+    )
     function = machine_code.load(_PUT.replace("SIZE", str(rows.nbytes // len(rows))))
     return Call(function, rows, len(rows), position, new, len(new))
 
@@ -239,16 +243,21 @@ def bind(kernel: Any, *arguments: Any, failure: Failure | None = None) -> Stage:
                 raise failure()
 
         return interpreted
-    signature = tuple(map(numba.typeof, arguments))
+    address, kinds = _compiled(kernel, tuple(map(numba.typeof, arguments)))
+    words = [word for argument in arguments for word in _as_numba_passes(argument)]
+    assert len(kinds) == len(words), "Numba's calling convention has changed"
+    function = machine_code.load(_kernel_caller(kinds, is_checked=failure is not None))
+    return Call(function, address, *words, failure=failure or (lambda: RuntimeError(f"{kernel.__name__} failed")))
+
+
+@functools.cache
+def _compiled(kernel: Any, signature: tuple[Any, ...]) -> tuple[int, tuple[str, ...]]:
+    """Returns the address of a kernel's code, and the IR types of its arguments."""
     kernel.compile(signature)
     compiled = kernel.overloads[signature]
     expected = compiled.target_context.call_conv.get_function_type(compiled.signature.return_type, signature)
     kinds = tuple(re.sub(r".*\*$", "ptr", str(kind)) for kind in expected.args[2:])
-    words = [word for argument in arguments for word in _as_numba_passes(argument)]
-    assert len(kinds) == len(words), "Numba's calling convention has changed"
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    function = machine_code.load(_kernel_caller(kinds, is_checked=failure is not None))
-    return Call(function, address, *words, failure=failure or (lambda: RuntimeError(f"{kernel.__name__} failed")))
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name), kinds
 
 
 def _as_numba_passes(argument: Any) -> list[Any]:

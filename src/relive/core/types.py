@@ -179,7 +179,8 @@ class Steps:
                 return {name: function(own[name], *(one[name] for one in theirs)) for name in own}
             return None if own is None else function(own, *theirs)
 
-        return Steps(*(apply(*(getattr(one, name) for one in (self, *others))) for name in self.__slots__))
+        names = [name for name in self.__slots__ if name != "is_reused"]
+        return Steps(*(apply(*(getattr(one, name) for one in (self, *others))) for name in names))
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,14 @@ def flushed(value: float32) -> float32:
 
 @vector_kernel
 def _adam(
-    weights: Array, gradient: Array, means: Array, squares: Array, numbers: Array, first: float, second: float, eps: float
+    weights: Array,
+    gradient: Array,
+    means: Array,
+    squares: Array,
+    numbers: Array,
+    first: float,
+    second: float,
+    eps: float,
 ) -> None:
     correction = math.sqrt(1 - second ** numbers[COUNT])
     step = float32(numbers[LEARNING_RATE] * correction / (1 - first ** numbers[COUNT]))

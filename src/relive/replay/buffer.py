@@ -105,7 +105,10 @@ class ReplayBuffer:
 
     def _bind(self, steps: Steps) -> tuple[Steps, Stage]:
         """Binds `add` to a few rows that come again and again, for which Python would take most of the time."""
-        pairs = [(self.action, steps.action), *((one, steps.observation[name]) for name, one in self.observation.items())]
+        pairs = [
+            (self.action, steps.action),
+            *((one, steps.observation[name]) for name, one in self.observation.items()),
+        ]
         pairs += [(column, steps.extras[name]) for name, column in self.extras.items()]
         stages = [*(put(column, self.span[END:], new) for column, new in pairs), bind(link_rows, *self._links(steps))]
         if len(self._adding) > _MOST_BOUND_ROWS:

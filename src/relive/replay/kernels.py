@@ -66,7 +66,9 @@ def walk_back(slots: Array, oldest: int, previous_ids: Array, past: Array) -> No
 
 
 @kernel
-def draw_starts(generator: Array, span: Array, previous_ids: Array, next_ids: Array, history: int, slots: Array) -> bool:
+def draw_starts(
+    generator: Array, span: Array, previous_ids: Array, next_ids: Array, history: int, slots: Array
+) -> bool:
     """Fills `slots` uniformly from the rows that have a successor and their history. False if none turns up."""
     oldest, end = span[OLDEST], span[END]
     filled = 0

@@ -42,7 +42,9 @@ class NoveltyBonus(Transform):
     def _catch_up(self, first: int) -> None:
         buffer = self._buffer
         slots = np.arange(first, buffer.end) % buffer.capacity
-        columns = [one.take(slots, 0).reshape(len(slots), -1) for name, one in buffer.observation.items() if name != MASK]
+        columns = [
+            one.take(slots, 0).reshape(len(slots), -1) for name, one in buffer.observation.items() if name != MASK
+        ]
         values = np.concatenate(columns, 1, dtype=float)
         if not len(self._widths):
             self._widths = _CELL_WIDTH * np.where(values.std(0) > 0, values.std(0), 1)

@@ -74,7 +74,10 @@ class Sampler:
             stages += [stage for one in self.transforms for stage in one.relabeling(reader, generator)]
             stages.append(reader.reading_observations())
             stages += [stage for one in self.transforms for stage in one.applying(reader, generator)]
-            self._bound = list(self.transforms), sequence([*stages, self._rejudge, *stages] if self._greedy_actions else stages)
+            self._bound = (
+                list(self.transforms),
+                sequence([*stages, self._rejudge, *stages] if self._greedy_actions else stages),
+            )
         return self._bound[1]
 
     def _rejudge(self) -> None:

@@ -44,7 +44,9 @@ class Executor:
             is_first = updater is plan.updaters[0]
             updater.compile(engine, own.batch, [PRIORITY] if is_first and own.selector.needs_priorities else [])
             # A later updater's hard target update must wait for its turn, as the earlier ones may read its target.
-            waits = updater.update.target and updater.update.target.period and (not is_first or updater.update.every > 1)
+            waits = (
+                updater.update.target and updater.update.target.period and (not is_first or updater.update.every > 1)
+            )
             is_steady = not (waits or updater.counts_updates())
             self._steady += [updater] if is_steady else []
             step = updater.stage if is_steady else functools.partial(self._step, updater)

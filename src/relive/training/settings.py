@@ -120,7 +120,7 @@ class _Hardware(Settings):
         "auto", "Where the networks run: cpu, cuda or cuda:N. auto takes a GPU for images and for large networks."
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "Floating-point precision of updates. auto takes bfloat16 for large convolutions, if the CPU has it."
+        "auto", "Floating-point precision of updates. auto is float32, with TF32 in a GPU's convolutions."
     )
     threads: int | None = setting(
         None,

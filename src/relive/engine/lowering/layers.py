@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relive.engine.graph import Graph, Untraceable, Value
-from relive.engine.lowering.rules import column_sums, rule
+from relive.engine.lowering.rules import column_sums, filled, rule
 
 
 @rule("mm")
@@ -124,11 +124,25 @@ def _with_defaults(given: Sequence[Any], *defaults: Any) -> list[Any]:
     return [*given, *defaults[len(given) :]]
 
 
-@rule("max_pool2d_with_indices")
-def _max_pool(g: Graph, out: Any, x: Value, size: Any, *options: Any) -> list[str | None]:
+def _pooling_window(size: Any, *options: Any) -> dict[str, Any]:
     stride, padding, dilation, ceil_mode = _with_defaults(options, [], [0, 0], [1, 1], False)
     window = {"kernel_shape": size, "strides": stride or size, "pads": padding * 2, "dilations": dilation}
-    return [g.emit("MaxPool", x, ceil_mode=int(ceil_mode), **window), None]
+    return window | {"ceil_mode": int(ceil_mode)}
+
+
+@rule("max_pool2d_with_indices")
+def _max_pool(g: Graph, out: Any, x: Value, *options: Any) -> list[str | None]:
+    return [g.emit("MaxPool", x, **_pooling_window(*options)), None]
+
+
+@rule("max_pool2d_with_indices_backward")
+def _max_pool_backward(g: Graph, out: Value, grad: Value, x: Value, *options: Any) -> Value:
+    """ONNX's indices count through the whole tensor, unlike ATen's, so they are found again."""
+    flat, everything = Value("", (math.prod(x.shape),), x.dtype), g.constant([-1])
+    _, places = g.emit_many("MaxPool", 2, x, **_pooling_window(*options[:-1]))
+    sources = (g.emit("Reshape", one, everything) for one in (places, grad))
+    sums = g.emit("ScatterElements", filled(g, flat, 0), *sources, axis=0, reduction="add")
+    return g.reshape(Value(sums, flat.shape, x.dtype), x.shape)
 
 
 @rule("avg_pool2d")

@@ -159,8 +159,13 @@ class _KernelWriter:
         return self.ir.operate(self.kernel.fold, x.dtype, so_far, x) if so_far else x
 
     def _accumulate(self, sums: list[Vector], members: list[Member]) -> None:
+        term = self.kernel.expression
         for i, member in enumerate(members):
-            sums[i] = self._folded(sums[i], self._value(self.kernel.expression, member))
+            if isinstance(term, Operation) and (self.kernel.fold, term.name, term.dtype.kind) == ("add", "mul", "f"):
+                factors = [self._value(one, member) for one in term.arguments]
+                sums[i] = self.ir.operate("fma", term.dtype, *factors, sums[i])
+            else:
+                sums[i] = self._folded(sums[i], self._value(term, member))
 
     def _identity(self, width: int) -> Vector:
         dtype = self.kernel.out.dtype

@@ -36,6 +36,8 @@ def compile_graph(
         into = None if node.output[0] in overwritten else results.get(node.output[0])
         made = _lower(planner, node, [values[name] if name else None for name in node.input], into)
         for name, value in zip(node.output, made if isinstance(made, list) else [made], strict=False):
+            if uses[name] and not value.size:
+                raise Untraceable("it computes with an empty tensor")
             if name in overwritten:
                 value = planner.write(value, planner.empty(value.shape, value.dtype))
             elif name in results and value != (place := planner.reshape(results[name], value.shape)):

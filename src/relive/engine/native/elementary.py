@@ -11,13 +11,14 @@ from relive.engine.native.tensors import FLOAT32, FLOAT64, INT32, Tensor, apply
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _LN2_HIGH = 0.693359375  # so few bits that a multiple of it is exact
 _SMALLEST_NORMAL = 2.0**-126
-_LOWEST_EXPONENT = -86.6  # below which exp gives 0
+_LOWEST_EXPONENT = -104  # below which exp gives 0
+_EXACT_BITS = 6  # of a whole exponent, up to which a power is a product
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    total = x * coefficients[-1] + coefficients[-2]
-    for coefficient in reversed(coefficients[:-2]):
-        total = total * x + coefficient
+    total = Tensor.full(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = apply("fma", total, x, coefficient)
     return total
 
 
@@ -27,11 +28,20 @@ def _with_sign(size: Tensor, x: Tensor) -> Tensor:
 
 def exp(x: Tensor) -> Tensor:
     """Returns 2**k * exp(r), where x = k ln 2 + r."""
-    bounded = (x > 89).where(89, x)
+    is_zero = x < _LOWEST_EXPONENT
+    bounded = is_zero.where(0, (x > 89).where(89, x))
     k = apply("rint", bounded * (1 / math.log(2)))
-    r = bounded - k * _LN2_HIGH - k * (math.log(2) - _LN2_HIGH)
-    half_power = apply("bits", apply("shl", k.to(INT32) + (_EXPONENT_BIAS - 1), _MANTISSA_BITS), dtype=FLOAT32)
-    return (x < _LOWEST_EXPONENT).where(0, _polynomial(r, [2 / math.factorial(n) for n in range(8)]) * half_power)
+    r = apply("fma", k, _LN2_HIGH - math.log(2), apply("fma", k, -_LN2_HIGH, bounded))
+    whole = k.to(INT32)
+    half = apply("ashr", whole, 1)  # 2**k itself may be out of range
+    scaled = (
+        _polynomial(r, [1 / math.factorial(n) for n in range(8)]) * _power_of_two(half) * _power_of_two(whole - half)
+    )
+    return is_zero.where(0, scaled)
+
+
+def _power_of_two(k: Tensor) -> Tensor:
+    return apply("bits", apply("shl", k + _EXPONENT_BIAS, _MANTISSA_BITS), dtype=FLOAT32)
 
 
 def log(x: Tensor) -> Tensor:
@@ -58,6 +68,7 @@ def _sine(x: Tensor, half_turns: float) -> Tensor:
     wide = x.to(FLOAT64)
     k = apply("rint", wide * (1 / math.pi) + half_turns)
     r = (wide - (k - half_turns) * math.pi).to(FLOAT32)
+    r = (apply("abs", r) > 2).where(0, r)  # of an angle so large that its phase means nothing
     size = r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
     return (apply("floor", k * 0.5) * 2).equals(k).where(size, -size)
 
@@ -82,8 +93,12 @@ def erf(x: Tensor) -> Tensor:
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
-    """Returns x**y, which for a negative x is NaN unless y is whole."""
-    size = exp(y * log(apply("abs", x)))
+    """Returns x**y, which for a negative x is NaN unless y is whole. A whole result is exact."""
+    product, square, count = Tensor.full(1, FLOAT32), apply("abs", x), apply("abs", y).to(INT32)
+    for bit in range(_EXACT_BITS):
+        product, square = (count & 2**bit).equals(0).where(product, product * square), square * square
+    is_exact = apply("floor", y).equals(y) & (apply("abs", y) < 2**_EXACT_BITS) & (product < math.inf)
+    size = is_exact.where((y < 0).where(1 / product, product), exp(y * log(apply("abs", x))))
     is_whole, is_even = apply("floor", y).equals(y), (apply("floor", y * 0.5) * 2).equals(y)
     signed = (x < 0).where(is_whole.where(is_even.where(size, -size), (x > -math.inf).where(math.nan, size)), size)
     return (y.equals(0) | x.equals(1)).where(1, signed)

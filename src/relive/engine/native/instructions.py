@@ -10,8 +10,7 @@ import numpy as np
 from relive.engine.graph import Untraceable
 from relive.engine.native.tensors import BOOL, FLOAT32, INT32, DType
 
-_FLOAT = dict(add="fadd contract", sub="fsub contract", mul="fmul contract", div="fdiv")
-_FLOAT |= dict(eq="fcmp oeq", lt="fcmp olt", le="fcmp ole")
+_FLOAT = dict(add="fadd", sub="fsub", mul="fmul", div="fdiv", eq="fcmp oeq", lt="fcmp olt", le="fcmp ole")
 _UNSIGNED = {name: name for name in ("add", "sub", "mul", "and", "or", "shl", "ashr")}
 _UNSIGNED |= dict(eq="icmp eq", lt="icmp ult", le="icmp ule")
 _SIGNED = _UNSIGNED | dict(lt="icmp slt", le="icmp sle")
@@ -76,6 +75,7 @@ class Writer:
     @contextlib.contextmanager
     def loop(self, start: int, count: int, step: int, carried: list[Vector]) -> Iterator[str]:
         """Yields the index. The body reads `carried` and replaces its items, which afterwards hold the last values."""
+        assert count > 0
         if count == 1:
             yield str(start)
             return
@@ -134,7 +134,9 @@ class Writer:
         if dtype == source:
             return x
         if dtype == BOOL:
-            return result._replace(name=self.emit(f"{'fcmp une' if source.kind == 'f' else 'icmp ne'} {x}, zeroinitializer"))
+            return result._replace(
+                name=self.emit(f"{'fcmp une' if source.kind == 'f' else 'icmp ne'} {x}, zeroinitializer")
+            )
         if source.kind == "f" and dtype.kind != "f":  # frozen, as NaN would otherwise make later code undefined
             whole = Vector("", INT32 if dtype.itemsize < 4 else dtype, x.width)
             name = self.emit(f"fptosi {x} to {whole.type}")
@@ -163,6 +165,8 @@ class Writer:
             return self.operate("select", dtype, keeps, a, b)
         if name == "select":
             instruction = f"select {', '.join(map(str, arguments))}"
+        elif name == "fma":  # never implied, as a * a - a * a would then not be 0
+            instruction = f"call {a.type} @llvm.fmuladd.{a.suffix}({', '.join(map(str, arguments))})"
         elif name == "bits":
             instruction = f"bitcast {a} to {result.type}"
         elif name in _INTRINSICS and is_float:

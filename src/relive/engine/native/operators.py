@@ -47,7 +47,7 @@ ELEMENTWISE |= {name: functools.partial(apply, own) for name, own in _SAME.items
 # These also take the planner first, and as `into` the caller's array that their result is for, if any.
 OPERATORS: dict[str, Operator] = {}
 _MOST_SELECTED = 8  # up to so many choices, a gather is a chain of selects
-_MOST_PAIRS = 2**26  # for the operators that compare each element with all the others
+_LONGEST_PAIRED = 256  # axis, for the operators that pair each element with all the others
 
 
 def _elementwise(function: F) -> F:
@@ -117,7 +117,7 @@ def _reduction(fold: str, before: Operator = lambda x: x, is_mean: bool = False)
     def reduce(p: Planner, x: Tensor, axes: Tensor | None = None, *, keepdims: int = 1, into: Any) -> Tensor:
         along = [axis % len(x.shape) for axis in numbers(axes)] if axes else range(len(x.shape))
         result = p.compute(before(x), fold, along, None if is_mean else into)
-        return _finish(p, result * (result.size / x.size) if is_mean else result, along, keepdims)
+        return _finish(p, result / (x.size // result.size) if is_mean else result, along, keepdims)
 
     return reduce
 
@@ -159,11 +159,11 @@ def _layer_norm(
     p: Planner, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, into: Any
 ) -> list[Tensor]:
     axes = range(axis % len(x.shape), len(x.shape))
-    share = 1 / math.prod(x.shape[axis:])
+    count = math.prod(x.shape[axis:])
     x = p.stored(x)
-    mean = p.stored(p.compute(x, "add", axes) * share)
+    mean = p.stored(p.compute(x, "add", axes) / count)
     centred = x - mean
-    gain = p.stored(1 / apply("sqrt", p.compute(centred * centred, "add", axes) * share + epsilon))
+    gain = p.stored(1 / apply("sqrt", p.compute(centred * centred, "add", axes) / count + epsilon))
     scaled = centred * gain * p.stored(scale)
     return [scaled + p.stored(bias) if bias else scaled, mean, gain]
 
@@ -183,7 +183,7 @@ OPERATORS |= {"ArgMax": _arg_extreme("max"), "ArgMin": _arg_extreme("min")}
 
 def _pairs(p: Planner, x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Returns the elements along `axis`, all the others along a new axis after it, and the indices of both."""
-    if x.size * x.shape[axis] > _MOST_PAIRS:
+    if x.shape[axis] > _LONGEST_PAIRED:
         raise Untraceable("it sorts or accumulates along too long an axis")
     own, others = p.stored(x).unsqueeze(axis + 1), p.stored(x).unsqueeze(axis)
     return own, others, positions(own, axis), positions(others, axis + 1)

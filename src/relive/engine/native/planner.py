@@ -147,7 +147,9 @@ class Planner:
             assert isinstance(place, Load)
             kernel = Kernel(sizes, expression, place, vector, fold if reduced else "", reduced, batch)
             is_off_batch = not (into or is_image) and batch is not None and minor != batch
-            saved = sum(kernel.extent(one) * kernel.moving_cycles(one) for one in own if _key(kernel, one) in self._moved)
+            saved = sum(
+                kernel.extent(one) * kernel.moving_cycles(one) for one in own if _key(kernel, one) in self._moved
+            )
             return kernel.cycles(self.lanes) - saved + is_off_batch * _OFF_BATCH_CYCLES * out.size, kernel, out
 
         expression = merged(x)
@@ -218,5 +220,7 @@ def _shape_of(kernel: Kernel, load: Load) -> Shape:
 def _key(kernel: Kernel, load: Load) -> object:
     """Names a load's copy along the kernel's vector, whatever the order of the kernel's axes."""
     axes = enumerate(zip(load.strides, kernel.shape, strict=True))
-    runs = sorted(((stride, size, axis == kernel.vector) for axis, (stride, size) in axes if stride), key=lambda run: run[0])
+    runs = sorted(
+        ((stride, size, axis == kernel.vector) for axis, (stride, size) in axes if stride), key=lambda run: run[0]
+    )
     return load.buffer, load.offset, tuple(runs)

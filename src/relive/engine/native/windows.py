@@ -5,10 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from relive.engine.graph import Untraceable
-from relive.engine.native.operators import operator_for, padded
+from relive.engine.native.operators import operator_for, padded, positions
 from relive.engine.native.planner import Planner
-from relive.engine.native.tensors import Tensor
+from relive.engine.native.tensors import INT32, INT64, Tensor
 
 
 def _windows(x: Tensor, sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Tensor:
@@ -37,10 +39,14 @@ def _correlate(p: Planner, windows: Tensor, weight: Tensor, into: Tensor | None 
 
 
 @operator_for("Conv")
-def _convolution(p: Planner, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, into: Any, **options: Any) -> Tensor:
+def _convolution(
+    p: Planner, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, into: Any, **options: Any
+) -> Tensor:
     if options["group"] != 1:
         raise Untraceable("a grouped convolution has no machine code")
-    windows = _windows(_with_border(p, x, options["pads"], 0), weight.shape[2:], options["strides"], options["dilations"])
+    windows = _windows(
+        _with_border(p, x, options["pads"], 0), weight.shape[2:], options["strides"], options["dilations"]
+    )
     maps = _correlate(p, windows, p.stored(weight))
     return maps + p.reshape(p.stored(bias), (bias.size, *[1] * (len(x.shape) - 2))) if bias else maps
 
@@ -57,7 +63,9 @@ def _transposed_convolution(p: Planner, x: Tensor, weight: Tensor, *, into: Any,
     before = [(size - 1) // stride for size, stride in zip(sizes, strides, strict=True)]
     after = [max(0, -(-side // stride) - own) for side, stride, own in zip(sides, strides, x.shape[2:], strict=True)]
     x, weight = _with_border(p, x, [*before, *after], 0), p.stored(weight).permute(1, 0, *range(2, 2 + rank))
-    out = p.empty((x.shape[0], weight.shape[0], *(side - cut for side, cut in zip(sides, pads, strict=False))), x.dtype, 1)
+    out = p.empty(
+        (x.shape[0], weight.shape[0], *(side - cut for side, cut in zip(sides, pads, strict=False))), x.dtype, 1
+    )
     for phases in itertools.product(*map(range, strides)):
         source, taps, part = x, weight, out
         for i, (phase, stride) in enumerate(zip(phases, strides, strict=True)):
@@ -74,21 +82,30 @@ def _transposed_convolution(p: Planner, x: Tensor, weight: Tensor, *, into: Any,
     return out
 
 
-def _pooled(p: Planner, x: Tensor, fold: str, border: float, options: dict[str, Any]) -> Tensor:
+def _pooling_windows(p: Planner, x: Tensor, border: float, options: dict[str, Any]) -> Tensor:
     if options["ceil_mode"]:
         raise Untraceable("pooling with ceil_mode has no machine code")
-    sizes, rank = options["kernel_shape"], len(x.shape) - 2
     x = _with_border(p, x, options["pads"], border)
-    windows = _windows(x, sizes, options["strides"], options.get("dilations", [1] * rank))
-    return p.reshape(p.compute(windows, fold, range(2 + rank, 2 + 2 * rank)), windows.shape[: 2 + rank])
+    return _windows(x, options["kernel_shape"], options["strides"], options.get("dilations", [1, 1]))
+
+
+def _pooled(p: Planner, windows: Tensor, fold: str) -> Tensor:
+    return p.reshape(p.compute(windows, fold, [4, 5]), windows.shape[:4])
 
 
 @operator_for("MaxPool")
-def _max_pool(p: Planner, x: Tensor, *, into: Any, **options: Any) -> Tensor:
-    return _pooled(p, x, "max", -math.inf, options)
+def _max_pool(p: Planner, x: Tensor, *, into: Any, **options: Any) -> list[Tensor]:
+    """Returns the largest of each window, and the first place where it is, counted through all of `x`."""
+    windows = _pooling_windows(p, x, -math.inf, options)
+    largest = _pooled(p, windows, "max")
+    is_largest = windows.equals(largest.unsqueeze(4).unsqueeze(5)) | ~windows.equals(windows)
+    plane = Tensor.of(np.arange(x.shape[2] * x.shape[3], dtype=INT32).reshape(1, 1, *x.shape[2:]))
+    last = plane.size - 1
+    within = _pooled(p, is_largest.where(_pooling_windows(p, plane, last, options), last), "min")
+    return [largest, within.to(INT64) + (positions(x, 0) * x.shape[1] + positions(x, 1)).to(INT64) * plane.size]
 
 
 @operator_for("AveragePool")
 def _average_pool(p: Planner, x: Tensor, *, into: Any, **options: Any) -> Tensor:
-    ones = Tensor.full(1, x.dtype, (1, 1, *x.shape[2:]))
-    return _pooled(p, x, "add", 0, options) / _pooled(p, ones, "add", options["count_include_pad"], options)
+    ones = _pooling_windows(p, Tensor.full(1, x.dtype, (1, 1, *x.shape[2:])), options["count_include_pad"], options)
+    return _pooled(p, _pooling_windows(p, x, 0, options), "add") / _pooled(p, ones, "add")

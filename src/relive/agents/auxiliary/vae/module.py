@@ -93,8 +93,7 @@ class VaeModule(Auxiliary):
         sampler.batch = dataclasses.replace(raw, observation=now, next_observation=then)
         needed = [key for key in frames if key.removeprefix("next/") not in skipped]
         inputs, outputs = ({key: arrays[key] for key in needed} for arrays in (frames, latents))
-        # oneDNN takes half of ONNX Runtime's time over a batch, and a VAE that learns has made the run eager anyway.
-        sampler.append(engine.compile(self._encode_each, inputs, outputs, is_traced=not self.updates))
+        sampler.append(engine.compile(self._encode_each, inputs, outputs))
 
     def _encode_each(self, frames: Observation) -> Observation:
         return {key: self.encode(values) for key, values in frames.items()}
