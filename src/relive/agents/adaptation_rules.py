@@ -16,6 +16,7 @@ from relive.agents.settings.base import AgentSettings
 from relive.settings.resolve import SKIP, Computed, Mode, Rule
 
 GAMMA_TRIALS = (0.5, 0.9, 0.99, 0.999)
+FEW_INPUTS = 8
 FEWEST_HOLDOUT_ROWS, FEWEST_HOLDOUT_UPDATES = 1000, 3000
 _PROBING = "`adapt` is on in a run of at least 20,000 steps for each actor"
 
@@ -26,6 +27,13 @@ def _adapts(agent: AgentSettings, facts: Facts) -> bool:
 
 def _probes(agent: AgentSettings, facts: Facts) -> bool:
     return _adapts(agent, facts) and facts.can_probe
+
+
+def _is_small(facts: Facts) -> bool:
+    fields, actions = facts.spaces.fields, facts.spaces.actions
+    is_smooth = not any(field.counts or field.binary or field.items for field in fields)
+    has_few_actions = actions.size <= FEW_CONTINUOUS_ACTIONS and (actions.is_continuous or actions.is_index)
+    return is_smooth and has_few_actions and sum(field.size for field in fields) <= FEW_INPUTS and not facts.warm_start
 
 
 def _end_of_range(side: int) -> Computed:
@@ -172,6 +180,30 @@ FIRST = (
         when=lambda agent, facts: (
             _probes(agent, facts) and not agent.novelty_bonus and facts.probe("noise_free", agent).value
         ),
+        switch="adapt",
+    ),
+    Rule(
+        name="small_task",
+        condition=f"{_PROBING}, and the present predicts nearly all of random play, from at most {FEW_INPUTS} numbers "
+        f"and no categories, with up to {FEW_CONTINUOUS_ACTIONS} continuous actions",
+        reason="A smooth function of a few inputs needs no wide network.",
+        values={"hidden": (64, 64)},
+        when=lambda agent, facts: _probes(agent, facts) and _is_small(facts) and facts.probe("noise_free", agent).value,
+        switch="adapt",
+    ),
+    Rule(
+        name="small_task_batches",
+        condition="the same, with no search",
+        reason="There is no noise to average, so small batches and a short exploration are enough.",
+        values={
+            "batch_size": 64,
+            "epsilon_decay_steps": Computed(
+                "4,000, for DQN in a run that may be extended",
+                lambda agent, facts: 4000 if isinstance(agent, DQN) and facts.is_open_ended else SKIP,
+            ),
+        },
+        when=lambda agent, facts: not agent.novelty_bonus,
+        after="small_task",
         switch="adapt",
     ),
     Rule(
