@@ -3,6 +3,7 @@
 import statistics
 import time
 
+from problems.pictures import Catch, Moth
 from trials import main, train
 
 import relive
@@ -31,6 +32,20 @@ def _on_grid(name, seed, settings, before=0):
 def frozen(seeds):
     for seed in seeds:
         _on_grid("a frozen VAE", seed, *_pretrained(GRID, seed))
+
+
+def small_objects(seeds, games=(Catch, Moth)):
+    """Nothing is set but the VAE and the steps."""
+    for game in games:
+        for seed in seeds:
+            started = time.process_time()
+            vae = relive.train_vae(game, out=f"{game.__name__}_{seed}.safetensors", seed=seed, progress=False)
+            before = time.process_time() - started
+            result, seconds = train(game, seed=seed, steps=100_000, vae=True, vae_file=vae.path)
+            share = relive.evaluate(result.run, game, episodes=500).mean_return / game.BEST
+            missed = {name: round(error, 3) for name, error in vae.errors.items() if name.startswith("missed")}
+            cost = f"{before:.0f} + {seconds:.0f} s"
+            print(f"{game.__name__}, seed {seed}: {share:.1%} of the best, in {cost}; {missed}", flush=True)
 
 
 def alongside(seeds):
@@ -62,4 +77,4 @@ def goals(seeds):
 
 
 if __name__ == "__main__":
-    main(__doc__, frozen, alongside, convolutions, outside, goals)
+    main(__doc__, frozen, small_objects, alongside, convolutions, outside, goals)

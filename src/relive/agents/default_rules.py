@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from relive.agents import adaptation_rules
 from relive.agents import computed_defaults as values
 from relive.agents.actor_critic.settings import DDPG, SAC, ActorCriticSettings
+from relive.agents.auxiliary.vae.settings import USUAL_KEYPOINTS
 from relive.agents.computed_defaults import DEFAULT_STEPS, FEW_CONTINUOUS_ACTIONS
 from relive.agents.custom.settings import Algorithm
 from relive.agents.dqn.settings import DQN
@@ -96,6 +97,10 @@ def _reads_pictures(agent: AgentSettings, facts: Facts) -> bool:
 
 def _reads_grids(agent: AgentSettings, facts: Facts) -> bool:
     return _reads_images(agent, facts) and not _reads_pictures(agent, facts)
+
+
+def _vae_keypoints(agent: AgentSettings, facts: Facts) -> int:
+    return USUAL_KEYPOINTS if values.picture_shapes(facts.obs_spec(agent)) and not agent.latent_goals else 0
 
 
 def _suits_crossq(agent: SAC, facts: Facts) -> bool:
@@ -544,6 +549,14 @@ RULES: tuple[Rule, ...] = (
         reason="The paper's own preprocessing and encoder.",
         values={name: _as_in_paper(name) for name in ("image_encoder", "grayscale", "resize", "history")},
         when=lambda agent, facts: agent.pixels and facts.is_paper,
+    ),
+    Rule(
+        name="vae_keypoints",
+        condition="`vae` is on",
+        reason="A pixel loss misses small objects. In a grid all are small, and a goal's distance needs smooth latents.",
+        values={"vae_keypoints": Computed(f"{USUAL_KEYPOINTS}, or 0 for grids and latent goals", _vae_keypoints)},
+        when=lambda agent, facts: agent.vae,
+        mode=Mode.AUTOMATIC,
     ),
     Rule(
         name="vae_images",

@@ -54,7 +54,11 @@ def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:
     if name == "vae":
         share = _share(errors["reconstruction"], errors["mean_frame"])
         output.lines.append(f"  a pixel's squared error is {errors['reconstruction']:.3g}, {share} of the mean frame's")
-        advice = f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
+        if "missed_small_objects" in errors:
+            output.lines.append(
+                f"  in small objects, it is {_share(errors['missed_small_objects'], 1)} of the mean frame's"
+            )
+        advice = result.warning or f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
     else:
         output.lines += _model_lines(errors)
         advice = f"Train in it with: relive train relive/Simulated-v0 --set env_kwargs.model={path}"

@@ -41,7 +41,8 @@ def upgraded_config(version: int, settings: State) -> State:
     # Before there was round_images, pictures were always rounded. Since then, a run with images always states it.
     rounding = {"round_images": True} if settings.get("pixels") is True else {}
     baseline: State = {"baseline": []} if version < 4 and settings.get("validation") is True else {}
-    return UNSAID[version] | rounding | baseline | with_public_names(settings)
+    keypoints = {"vae_keypoints": 0} if version < 4 and settings.get("vae") is True else {}
+    return UNSAID[version] | rounding | baseline | keypoints | with_public_names(settings)
 
 
 def with_public_names(settings: State) -> State:
@@ -98,6 +99,10 @@ def _with_spaces(state: State) -> State:
         bounds = spaces["action_bounds"]
         spaces["actions"] = _actions(spaces["action"], None if bounds is None else tuple(bounds))
     return state
+
+
+def _vae(state: State) -> State:
+    return state | {"settings": state["settings"] | {"vae_keypoints": 0}}
 
 
 def _replay(rows: State) -> State:
@@ -166,6 +171,7 @@ def _validator(state: State) -> State:
 _UPGRADES: dict[str, Callable[[State], State]] = {
     "policy": _policy,
     "model": _with_spaces,
+    "vae": _vae,
     "replay": _replay,
     "checkpoint": _checkpoint,
     "lightning": _lightning,

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from relive.nets.encoders import ImageEncoder
 from relive.nets.heads import precisely
+from relive.nets.keypoints import NUMBERS, Keypoints, small_objects
 from relive.nets.mlp import dense_layers
 
 _FORGETTING = 0.02
 
 
 class Vae(nn.Module):
-    """A β-VAE of centred frames, [batch, height, width, channels].
+    """A β-VAE of centred frames, [batch, height, width, channels]. Any keypoints' numbers follow its own latents.
 
     Latents that carry nothing stay near 0, where the prior is wide. So `center` and `spread` follow the means that
     frames really get, and goals are drawn by those (Nair et al., 2018).
@@ -22,7 +23,9 @@ class Vae(nn.Module):
     center: Tensor
     spread: Tensor
 
-    def __init__(self, kind: str, shape: tuple[int, ...], hidden: tuple[int, ...], latents: int) -> None:
+    def __init__(
+        self, kind: str, shape: tuple[int, ...], hidden: tuple[int, ...], latents: int, keypoints: int = 0
+    ) -> None:
         super().__init__()
         convolutions = ImageEncoder(kind, shape)
         features = convolutions(torch.zeros(1, *shape)).shape[1]
@@ -32,28 +35,43 @@ class Vae(nn.Module):
         pixels = nn.Linear((latents, *hidden)[-1], math.prod(shape))
         self.decoder = nn.Sequential(dense_layers(latents, hidden, "relu", True, nn.Linear), pixels)
         with torch.no_grad():
-            self.to_latents.bias[
-                latents:
-            ] = -3.0  # with the prior's noise from the start, the decoder would ignore them
+            # With the prior's noise from the start, the decoder would ignore them.
+            self.to_latents.bias[latents:] = -3.0
             pixels.weight.mul_(0.1)
-        self.register_buffer("center", torch.zeros(latents))
-        self.register_buffer("spread", torch.zeros(latents))
+        self.keypoints = Keypoints(shape, keypoints) if keypoints else None
+        self._latents = latents
+        self.register_buffer("center", torch.zeros(latents + NUMBERS * keypoints))
+        self.register_buffer("spread", torch.zeros(latents + NUMBERS * keypoints))
 
-    def encode(self, frames: Tensor) -> list[Tensor]:
-        """Returns the mean and the log standard deviation of each latent, both [batch, latents]."""
+    def posterior(self, frames: Tensor) -> list[Tensor]:
+        """Returns the mean and the log standard deviation of each of its own latents, both [batch, latents]."""
         return list(precisely(self.to_latents, self.encoder(frames)).chunk(2, 1))
 
-    def decode(self, latents: Tensor) -> Tensor:
-        frames: Tensor = self.decoder(latents).float().reshape(-1, *self._shape)
-        return frames
+    def encode(self, frames: Tensor, background: Tensor) -> Tensor:
+        """Returns all the latents' means. `background` is what was taken away to centre the frames."""
+        mean, _ = self.posterior(frames)
+        if not self.keypoints:
+            return mean
+        return torch.cat([mean, self.keypoints(frames, small_objects(frames, background)).flatten(1)], 1)
 
-    def losses(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns, for each frame, half its summed squared error and its KL divergence from the prior, in nats."""
-        mean, log_std = self.encode(frames)
+    def decode(self, latents: Tensor, background: Tensor) -> Tensor:
+        frames: Tensor = self.decoder(latents[:, : self._latents]).float().reshape(-1, *self._shape)
+        if not self.keypoints:
+            return frames
+        return self.keypoints.draw(latents[:, self._latents :].reshape(len(frames), -1, NUMBERS), frames, background)
+
+    def losses(self, frames: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns, for each frame, half its summed squared error, its KL divergence in nats, and the keypoints' loss."""
+        mean, log_std = self.posterior(frames)
         log_std = log_std.clamp(-10, 4)
-        error = self.decode(mean + log_std.exp() * torch.randn_like(mean)) - frames
+        divergence = (0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std).sum(1)
+        drawn, misplacement = mean + log_std.exp() * torch.randn_like(mean), torch.zeros_like(divergence)
+        if self.keypoints:
+            keypoints = self.keypoints(frames, objects := small_objects(frames, background))
+            misplacement = self.keypoints.loss(keypoints, objects)
+            # The pixels' errors stay out of the keypoints, or the large objects would draw them away.
+            mean, drawn = (torch.cat([one, keypoints.detach().flatten(1)], 1) for one in (mean, drawn))
         with torch.no_grad():
             self.center.lerp_(mean.mean(0), _FORGETTING)
             self.spread.lerp_((mean - self.center).square().mean(0).sqrt(), _FORGETTING)
-        divergence = (0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std).sum(1)
-        return 0.5 * error.square().flatten(1).sum(1), divergence
+        return 0.5 * (self.decode(drawn, background) - frames).square().flatten(1).sum(1), divergence, misplacement

@@ -11,7 +11,7 @@ from relive.training.validation.selection import paired_gain, returns
 _JUDGED_AT = 0.9  # of a round, which leaves time for an episode to end first
 _ERRORS = 2.0
 _LEAST_GAIN = 0.005  # of the return's size, for tasks without noise
-_HIDDEN_GAIN = 0.03  # likewise, with limits
+_HIDDEN_GAIN = 0.03  # likewise, with limits; and the standard error above which a comparison is noisy
 
 
 class Rounds:
@@ -53,8 +53,10 @@ class Rounds:
             )
             # A goal that is not met yet, or a search that has found nothing yet, gets the benefit of the doubt.
             # So does a penalty on rare costs, whose noise would hide even a large gain.
-            is_hidden = self._has_limits and gain.error > _HIDDEN_GAIN * abs(returns(now).mean)
+            is_noisy = gain.error > _HIDDEN_GAIN * abs(returns(now).mean)
+            is_hidden = self._has_limits and is_noisy
             is_worth_it &= self._has_goal or is_hidden or (self._is_searching and returns(now).mean <= 0)
+            is_worth_it |= self._has_goal and is_noisy and self.steps < 2 * DEFAULT_STEPS
             is_worth_it |= gain.mean > max(gain.margin(_ERRORS), self._least_gain * abs(returns(now).mean))
         self._earlier = weights
         self._is_judged = not is_worth_it or self.steps >= self._most

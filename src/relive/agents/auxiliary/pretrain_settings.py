@@ -40,7 +40,13 @@ class ModelTraining(ModelSettings, SourceSettings):
 class VaeTraining(VaeSettings, SourceSettings):
     """The settings of `relive vae`."""
 
-    updates: int = setting(8000, "Number of gradient updates.", unit="updates", at_least=1)
+    updates: int | None = setting(
+        None,
+        "Number of gradient updates.",
+        unit="updates",
+        auto="8,000, and up to three times as many again while it improves",
+        at_least=1,
+    )
     resize: int | tuple[int, int] | None = setting(
         None, "Shrink images until no side is longer than this.", auto="as a run would", at_least=1, at_most=4096
     )

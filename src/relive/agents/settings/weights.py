@@ -28,6 +28,7 @@ SHAPING = (
     "logic_epsilon",
     "vae",
     "vae_latents",
+    "vae_keypoints",
     "vae_hidden",
     "latent_goals",
     "model_hidden",

@@ -1,6 +1,7 @@
 """Pretrains one auxiliary module on collected experience, with a part of that held out."""
 
 import contextlib
+import functools
 import dataclasses
 import sys
 from collections.abc import Callable, Generator
@@ -77,7 +78,16 @@ class Pretraining(Generic[Kind]):
         return buffer
 
     def run(self, updates: int, progress: bool) -> None:
-        """Fits the normalisers, and then does that many gradient updates."""
+        """Does that many gradient updates, with the learning rate's schedule from its start."""
+        sampler = self._sampler
+        with contextlib.closing(_counted(updates, progress)) as counts:
+            for done in counts:
+                sampler.sample()
+                self._updater.step(Counters(steps=done, updates=done))
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        """Fits the normalisers and compiles the update, when it is first needed."""
         generator, updater = new_generator(derive_seed(self._seed, "replay")), self._updater
         sampler = Sampler(NStepReader(self.buffer, updater.update.own_rows, NStepSpec(1.0), self._obs_spec), generator)
         for _ in range(_NORMALIZER_BATCHES):
@@ -86,10 +96,7 @@ class Pretraining(Generic[Kind]):
         updater.compile(self.engine, sampler.batch)
         if self.engine.notice:
             print(self.engine.notice, file=sys.stderr)
-        with contextlib.closing(_counted(updates, progress)) as counts:
-            for done in counts:
-                sampler.sample()
-                updater.step(Counters(steps=done, updates=done))
+        return sampler
 
     def weights(self) -> Arrays:
         """Returns a copy of the weights, by name."""

@@ -1,7 +1,9 @@
 """`train_model` and `train_vae`: pretrain a dynamics model or a VAE, and save it for later runs."""
 
 import dataclasses
+import math
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from relive.agents.auxiliary.pretrain_settings import ModelTraining, VaeTraining
-from relive.agents.computed_defaults import usual_size
+from relive.agents.auxiliary.vae.settings import USUAL_KEYPOINTS
+from relive.agents.computed_defaults import picture_shapes, usual_size
 from relive.api.pretrain.collect import ENV_NAMES, PretrainingData
 from relive.builder.config import Given
 from relive.core.errors import ReliveError, for_interface, suggestion
@@ -18,7 +21,8 @@ from relive.envs.observations.images import can_round_to_bytes, find_images
 from relive.settings.base import Settings
 
 PathLike = str | os.PathLike[str]
-_MOST_JUDGED_FRAMES = 512
+_ROUND_UPDATES, _MOST_ROUNDS = 8000, 4
+_GOOD_ENOUGH, _LEAST_GAIN = 0.1, 0.1  # the share that a VAE misses, and the part of that which a round must mend
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Pretrained:
     picture: Path  # of what it makes of the held-out steps
     steps: int  # real ones, those held out too
     errors: dict[str, float]  # on the held-out steps; docs/algorithms/model-based.md and vae.md name them
+    warning: str = ""  # if it has failed
 
 
 def train_model(env: Any = None, *, out: PathLike, progress: bool = True, **settings: Any) -> Pretrained:
@@ -71,7 +76,7 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     """
     asked, given = _split(VaeTraining, settings)
 
-    from relive.agents.auxiliary.vae.module import SHOWN_FRAMES, VaeModule
+    from relive.agents.auxiliary.vae.module import JUDGED_FRAMES, SHOWN_FRAMES, VaeModule, failure
     from relive.api.pretrain.loop import Pretraining, cosine_with_warmup, new_file
     from relive.builder.auxiliary import check_alike
     from relive.reporting.figures.reconstructions import frames_png
@@ -90,24 +95,34 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
         images = find_images(spaces, layout, asked.grayscale, resize, is_rounded=True)
     obs_spec = dataclasses.replace(spaces.obs_spec, images=images)
     check_alike(obs_spec)
-    rates = cosine_with_warmup(asked.vae_learning_rate, asked.updates)
+    if asked.vae_keypoints is None:
+        asked = asked.replace(vae_keypoints=USUAL_KEYPOINTS if picture_shapes(obs_spec) else 0)
+    rates = cosine_with_warmup(asked.vae_learning_rate, asked.updates or _ROUND_UPDATES)
     spaces = spaces.seen_through(obs_spec)
     work = Pretraining(
         collected.dataset, spaces, lambda: VaeModule(asked, obs_spec, asked.image_encoder, rates), asked.seed
     )
-    work.run(asked.updates, progress)
+    frames = work.held_out.observation[work.auxiliary.frame.name][: work.held_out.rows]
+    frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), JUDGED_FRAMES)).astype(int)]
+    worst = math.inf
+    for _ in range(1 if asked.updates else _MOST_ROUNDS):
+        work.run(asked.updates or _ROUND_UPDATES, progress)
+        missed = work.auxiliary.missed_shares(work.engine, frames)
+        before, worst = worst, max(missed.values())
+        if worst < _GOOD_ENOUGH or worst > (1 - _LEAST_GAIN) * before:
+            break
     work.auxiliary.file(work.weights()).save(path)
 
-    frames = work.held_out.observation[work.auxiliary.frame.name][: work.held_out.rows]
-    frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), _MOST_JUDGED_FRAMES)).astype(int)]
     pairs = work.auxiliary.reconstructions(work.engine, frames)
     error, variance = (
         float(np.square(frames - guess, dtype=float).mean()) for guess in (pairs["decoded"], frames.mean(0))
     )
     shown = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).astype(int)
     write_atomically(picture := path.with_suffix(".png"), frames_png(frames[shown], pairs["decoded"][shown]))
-    errors = {"reconstruction": error, "mean_frame": variance}
-    return Pretrained(path, picture, int(collected.dataset.is_step.sum()), errors)
+    errors = {"reconstruction": error, "mean_frame": variance} | {f"missed_{name}": missed[name] for name in missed}
+    if failure(missed):
+        print(f"Warning: {failure(missed)}", file=sys.stderr)
+    return Pretrained(path, picture, int(collected.dataset.is_step.sum()), errors, failure(missed))
 
 
 def _split(kind: Any, settings: Given) -> tuple[Any, Given]:

@@ -31,7 +31,7 @@ class LatentGoals(Auxiliary):
         self._vae = vae
         self._obs_spec = obs_spec
         self._achieved = achieved_field(obs_spec.given)
-        self._draw = torch.zeros(settings.vae_latents)
+        self._draw = torch.zeros(settings.latent_size())
         self._is_practice = torch.zeros(1)
         self._on_host = self._draw.numpy(), self._is_practice.numpy()
         self.networks = nn.Module()

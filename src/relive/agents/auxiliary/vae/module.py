@@ -19,12 +19,31 @@ from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
 from relive.envs.observations.images import is_picture
+from relive.nets.keypoints import small_objects
 from relive.nets.scaling.normalization import ImageNormalizer
 from relive.nets.vae import Vae
+from relive.replay.buffer import ReplayBuffer
 from relive.replay.sampler import Sampler
 
 SHOWN_FRAMES = 8
-_SHOWN_EVERY_ROWS = 37
+JUDGED_FRAMES = 512
+_KEPT_FRAMES, _SHOWN_EVERY_ROWS = 64, 37
+_FEWEST_PIXELS = 0.25  # of small objects in a frame, on average, for there to be any
+_FEWEST_ROWS = 2000  # in a run, before which no VAE is expected to have learned
+_MOST_MISSED = 0.5
+
+
+def failure(missed: dict[str, float]) -> str:
+    """Returns what the user must know of a VAE that misses these shares, if it has failed."""
+    if missed["changes"] > _MOST_MISSED:
+        what, remedy = f"{min(1, missed['changes']):.0%} of what changes", "Raise vae_latents or train it for longer"
+    elif missed.get("small_objects", 0) > _MOST_MISSED:
+        what, remedy = f"{min(1, missed['small_objects']):.0%} of the small objects", "Raise vae_keypoints"
+    else:
+        return ""
+    return (
+        f"The VAE has failed: it misses {what} in the pictures, which its agent may not see. {remedy}, or use no VAE."
+    )
 
 
 class VaeModule(Auxiliary):
@@ -42,13 +61,14 @@ class VaeModule(Auxiliary):
     ) -> None:
         self.obs_spec = obs_spec
         self._beta = settings.vae_beta
-        self._latents = settings.vae_latents
+        self._latents = settings.latent_size()
         self._frames = {field.name: field for field in obs_spec.frames if field.is_image}
         self._scenes = [name for name in self._frames if name != DESIRED] or [DESIRED]  # that it learns from
         self.frame: Field = self._frames[self._scenes[0]]
         self.encoder_kind = encoder or ("small" if is_picture(self.frame.shape) else "grid")
         self.scale = ImageNormalizer(self.frame, 1, by_place=True)
-        self.vae = Vae(self.encoder_kind, self.frame.shape, settings.vae_hidden, self._latents)
+        sizes = settings.vae_latents, settings.vae_keypoints or 0
+        self.vae = Vae(self.encoder_kind, self.frame.shape, settings.vae_hidden, *sizes)
         self.networks = nn.ModuleDict({"scale": self.scale, "vae": self.vae.requires_grad_(rates is not None)})
         self._settings = settings
         self.latent_encoder: LatentEncoder | None = None  # where the replay buffer keeps latents
@@ -59,17 +79,22 @@ class VaeModule(Auxiliary):
 
     def loss(self, batch: Batch) -> Losses:
         latest = self.obs_spec.latest(batch.next_observation)  # where an episode's last frame is too
-        error, divergence = self.vae.losses(torch.cat([self.scale(latest[name]) for name in self._scenes]))
-        return error + self._beta * divergence, {"vae_reconstruction": error.detach(), "vae_kl": divergence.detach()}
+        frames = torch.cat([self.scale(latest[name]) for name in self._scenes])
+        error, divergence, misplacement = self.vae.losses(frames, self._background())
+        metrics = {"vae_reconstruction": error.detach(), "vae_kl": divergence.detach()}
+        return error + self._beta * divergence + misplacement, metrics
+
+    def _background(self) -> Tensor:
+        return self.scale.center * self.scale.gain
 
     @torch.no_grad()
     def encode(self, stacks: Tensor) -> Tensor:
         """Returns latent means, [batch, latents] or [batch, history, latents], of stacks of frames."""
         height, width, channels = self.frame.shape
         if (history := stacks.shape[3] // channels) == 1:
-            return self.vae.encode(self.scale(stacks))[0]
+            return self.vae.encode(self.scale(stacks), self._background())
         frames = stacks.reshape(-1, height, width, history, channels).permute(0, 3, 1, 2, 4).flatten(0, 1)
-        return self.vae.encode(self.scale(frames))[0].reshape(-1, history, self._latents)
+        return self.vae.encode(self.scale(frames), self._background()).reshape(-1, history, self._latents)
 
     def latents(self, observation: Observation) -> Observation:
         """Returns the observation with its images encoded, unless the buffer has done so already."""
@@ -79,8 +104,26 @@ class VaeModule(Auxiliary):
     @torch.no_grad()
     def reconstruct(self, frames: Observation) -> Observation:
         """Returns single frames as the decoder draws them from their latent means."""
-        centred = {name: self.vae.decode(self.encode(values)) for name, values in frames.items()}
+        centred = {name: self.vae.decode(self.encode(values), self._background()) for name, values in frames.items()}
         return {name: self.scale.undo(values) for name, values in centred.items()}
+
+    @torch.no_grad()
+    def _squared_errors(self, stored: Tensor) -> Observation:
+        frames, background = self.scale(stored), self._background()
+        errors = self.vae.decode(self.encode(stored), background) - frames
+        squares = torch.stack([errors, frames]).square().sum(4)
+        objects = small_objects(frames, background)
+        return {
+            "changes": squares.sum((1, 2, 3)),
+            "small_objects": (squares * objects).sum((1, 2, 3)),
+            "pixels": objects.sum(),
+        }
+
+    def missed_shares(self, engine: Engine, frames: Array) -> dict[str, float]:
+        """Returns its squared error over the mean frame's: in all the `changes`, and in any `small_objects`."""
+        sums = engine.probe(self._squared_errors, frames)
+        names = ["changes", "small_objects"] if sums["pixels"] >= _FEWEST_PIXELS * len(frames) else ["changes"]
+        return {name: float(sums[name][0] / sums[name][1]) if sums[name][1] else 0.0 for name in names}
 
     def join(self, sampler: Sampler, engine: Engine, skipped: tuple[str, ...] = ()) -> None:
         """Makes a sampler give latents in place of frames. The next observation's `skipped` fields are left out."""
@@ -110,8 +153,8 @@ class VaeModule(Auxiliary):
         """Returns it as it is saved on its own."""
         image = next(image for image in self.obs_spec.images if image.name == self.frame.name)
         given = next(field for field in self.obs_spec.given if field.name == image.name)
-        needs = {"vae_latents": self._latents, "vae_hidden": self._settings.vae_hidden, "grayscale": image.grayscale}
-        needs |= {"resize": image.size, "image_encoder": self.encoder_kind}
+        needs = {name: getattr(self._settings, name) for name in ("vae_latents", "vae_keypoints", "vae_hidden")}
+        needs |= {"grayscale": image.grayscale, "resize": image.size, "image_encoder": self.encoder_kind}
         return VaeFile(image_axes(given.shape, image.layout)[1:], self.frame.shape, self.frame.dtype, needs, weights)
 
     def reconstructions(self, engine: Engine, frames: Array) -> State:
@@ -122,15 +165,20 @@ class VaeModule(Auxiliary):
         self.file(context.auxiliary_weights(self.name)).save(folder.vae)
 
     def figures(self, context: RunContext) -> State:
-        buffer = context.buffer
-        if not buffer.rows:
-            return {}
-        if self.latent_encoder:
-            frames = np.array(self.latent_encoder.recent)
-        else:
-            slots = np.linspace(buffer.oldest, buffer.end - 1, SHOWN_FRAMES).astype(int) % buffer.capacity
-            frames = buffer.observation[self.frame.name][slots]
+        frames = self._frames_of(context.buffer, SHOWN_FRAMES)
         return {"frames": self.reconstructions(context.engine, frames)} if len(frames) else {}
+
+    def final_warning(self, context: RunContext) -> str:
+        frames = self._frames_of(context.buffer, JUDGED_FRAMES)
+        is_due = len(frames) and context.buffer.end >= _FEWEST_ROWS
+        return failure(self.missed_shares(context.engine, frames)) if is_due else ""
+
+    def _frames_of(self, buffer: ReplayBuffer, count: int) -> Array:
+        """Returns up to `count` frames of the run."""
+        if self.latent_encoder:
+            return np.array(self.latent_encoder.recent)[-count:]
+        slots = np.linspace(buffer.oldest, buffer.end - 1, count if buffer.rows else 0).astype(int) % buffer.capacity
+        return buffer.observation[self.frame.name][slots]
 
 
 class LatentEncoder:
@@ -138,7 +186,7 @@ class LatentEncoder:
 
     def __init__(self, vision: VaeModule, engine: Engine) -> None:
         self._names = [field.name for field in vision.obs_spec.frames if field.is_image]
-        self.recent, self._shown, self._rows = deque[Array](maxlen=SHOWN_FRAMES), vision.frame.name, 0  # for the report
+        self.recent, self._shown, self._rows = deque[Array](maxlen=_KEPT_FRAMES), vision.frame.name, 0  # for the report
         self._frame: Arrays = {"frame": vision.frame.examples(1, np.random.default_rng(0))}
         self._latents = engine.probe(vision._encode_each, self._frame)
         self._encode = engine.compile(vision._encode_each, self._frame, self._latents, threads=1)

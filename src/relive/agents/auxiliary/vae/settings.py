@@ -10,6 +10,7 @@ from relive.settings.convert import File
 if TYPE_CHECKING:
     from relive.core.observation_spec import ObservationSpec
 
+USUAL_KEYPOINTS = 3
 _VAE = {"vae": (True,)}
 _LEARNED = _VAE | {"vae_frozen": (False, None)}
 
@@ -21,6 +22,14 @@ class VaeSettings(Settings):
 
     vae_latents: int = setting(
         16, "Size of the VAE's latent vector for one frame.", at_least=1, at_most=4096, only_with=_VAE
+    )
+    vae_keypoints: int | None = setting(
+        None,
+        "Keypoints for small objects, such as a ball. Each adds three latents: its place and presence.",
+        auto=f"{USUAL_KEYPOINTS}, or 0 for grids and latent goals",
+        at_least=0,
+        at_most=64,
+        only_with=_VAE,
     )
     vae_hidden: tuple[int, ...] = setting(
         (128, 128),
@@ -39,6 +48,10 @@ class VaeSettings(Settings):
     vae_batch_size: int = setting(
         32, "Frames in one update of the VAE.", at_least=1, at_most=1_000_000, only_with=_LEARNED
     )
+
+    def latent_size(self) -> int:
+        """Returns the number of latents of one frame, with those of its keypoints."""
+        return self.vae_latents + 3 * (self.vae_keypoints or 0)
 
 
 class VaeEncoderSettings(VaeSettings):
@@ -88,7 +101,7 @@ class VaeEncoderSettings(VaeSettings):
 
         images = {image.name for image in obs_spec.images}
         given = tuple(
-            Latent(one.name, one.path, (self.vae_latents,), "float32") if one.name in images else one
+            Latent(one.name, one.path, (self.latent_size(),), "float32") if one.name in images else one
             for one in obs_spec.given
         )
         return dataclasses.replace(obs_spec, given=given, images=())
