@@ -45,6 +45,7 @@ def test_a_gain_that_is_luck_or_tiny_is_no_reason():
 def test_an_unmet_goal_or_a_fruitless_search_gets_the_usual_length():
     assert length(lambda step: [0] * 9, stop_at=1) == length(lambda step: [0] * 9, is_searching=True) == 200_000
     assert length(lambda step: [1] * 9, is_searching=True) == 50_000
+    assert length(lambda step: [step, -step] * 4, stop_at=1) == 400_000
 
 
 def test_with_no_episode_to_judge_by_it_gets_the_usual_length():
