@@ -24,6 +24,11 @@ if "+avx2" in HOST.features.split(","):
 SIZES = [1, 2, 3, 5, 7, 8, 15, 16, 17, 31, 33, 48, 65, 100]
 
 
+@pytest.fixture(autouse=True)
+def sharing_small_graphs(monkeypatch):
+    monkeypatch.setattr(schedule, "_FEWEST_CYCLES", 0)
+
+
 @pytest.fixture(params=TARGETS)
 def target(request, monkeypatch):
     monkeypatch.setattr(compiler, "host", lambda: TARGETS[request.param])

@@ -15,12 +15,15 @@ from relive.engine.native.tensors import Buffer, Load, Tensor, loads
 from relive.engine.native.threads import parallel
 
 _LINE = 64  # bytes
-_SHARED_CYCLES = 8000  # less work than this takes longer to hand to another core than to do
+# The least work that is worth sharing: in all; and in a wave, whose rows may already be in the other core's cache.
+_FEWEST_CYCLES, _SHARED_CYCLES = 200_000, 2000
 
 
 def link(kernels: Sequence[Kernel], target: Target, threads: int) -> Call:
     """Returns one call that runs those of the kernels whose results reach a caller's array."""
     kernels = _needed(kernels)
+    if threads > 1 and sum(kernel.cycles(target.lanes) for kernel in kernels) < _FEWEST_CYCLES:
+        threads = 1
     waves = _waves(kernels) if threads > 1 else [[kernel] for kernel in kernels]
     memory = _place(waves)
 
@@ -87,7 +90,7 @@ def _shares(wave: list[Kernel], lanes: int, threads: int) -> list[list[Kernel]]:
 
 def _split(kernel: Kernel, lanes: int, threads: int) -> list[Kernel]:
     """A fold is never split, so each sum has one order, on any number of threads."""
-    if kernel.out.index is not None or kernel.cycles(lanes) < _SHARED_CYCLES / 8:
+    if kernel.out.index is not None or kernel.cycles(lanes) < _SHARED_CYCLES / 2:
         return [kernel]
     units = [lanes if stride == 1 else 1 for stride in kernel.out.strides]
     axes = [axis for axis, unit in enumerate(units) if axis not in kernel.reduced and kernel.shape[axis] >= 2 * unit]

@@ -25,7 +25,7 @@ class VaeSettings(Settings):
     )
     vae_keypoints: int | None = setting(
         None,
-        "Keypoints for small objects, such as a ball. Each adds three latents: its place and presence.",
+        "Keypoints for small objects, such as a ball, and as many for large ones. Each adds three latents.",
         auto=f"{USUAL_KEYPOINTS}, or 0 for grids and latent goals",
         at_least=0,
         at_most=64,
@@ -51,7 +51,7 @@ class VaeSettings(Settings):
 
     def latent_size(self) -> int:
         """Returns the number of latents of one frame, with those of its keypoints."""
-        return self.vae_latents + 3 * (self.vae_keypoints or 0)
+        return self.vae_latents + 6 * (self.vae_keypoints or 0)
 
 
 class VaeEncoderSettings(VaeSettings):
