@@ -34,12 +34,12 @@ def vision_of(run):
 
 def test_the_loss_is_the_squared_error_and_torchs_own_divergence():
     vae, frames = Vae("grid", (5, 6, 2), (7,), 3), torch.randn(4, 5, 6, 2)
-    mean, log_std = vae.encode(frames)
+    mean, log_std = vae.posterior(frames)
     torch.manual_seed(1)
-    error, divergence = vae.losses(frames)
+    error, divergence, _ = vae.losses(frames, 0)
     torch.manual_seed(1)
     posterior = torch.distributions.Normal(mean, log_std.exp())
-    torch.testing.assert_close(error, (vae.decode(posterior.rsample()) - frames).square().sum((1, 2, 3)) / 2)
+    torch.testing.assert_close(error, (vae.decode(posterior.rsample(), 0) - frames).square().sum((1, 2, 3)) / 2)
     torch.testing.assert_close(
         divergence, torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1)).sum(1)
     )
@@ -67,7 +67,7 @@ def test_frames_are_encoded_when_they_are_drawn_by_the_vae_as_it_is_then():
     assert run.buffer.observation["observation"].shape[1:] == (8, 10, 3)
     latents = learner.sampler.sample().observation["observation"]
     newest = torch.from_numpy(learner.sampler.reader.batch.observation["observation"][..., 3:])
-    np.testing.assert_allclose(latents[:, 1], vision.vae.encode(vision.scale(newest))[0].detach(), atol=1e-5)
+    np.testing.assert_allclose(latents[:, 1], vision.vae.posterior(vision.scale(newest))[0].detach(), atol=1e-5)
 
 
 def test_one_runs_vae_serves_a_second_bit_for_bit_and_kept_latents_change_nothing():

@@ -244,6 +244,19 @@ FIRST = (
         switch="adapt",
     ),
     Rule(
+        name="failure_needs_all_inputs",
+        condition=f"{_PROBING}, with at most {FEW_INPUTS} inputs, and episodes of random play end at varying times",
+        reason="Its large TD errors come from those ends, which it takes every input to foresee.",
+        values={"input_penalty": 0.0},
+        when=lambda agent, facts: (
+            _probes(agent, facts)
+            and agent.adaptive_regularization
+            and sum(field.size for field in facts.spaces.fields) <= FEW_INPUTS
+            and facts.probe("failure", agent).value
+        ),
+        switch="adapt",
+    ),
+    Rule(
         name="adaptive_regularization",
         condition="`adaptive_regularization` is on",
         reason="The full strength, for a noisy task.",

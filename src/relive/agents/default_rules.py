@@ -553,7 +553,7 @@ RULES: tuple[Rule, ...] = (
     Rule(
         name="vae_keypoints",
         condition="`vae` is on",
-        reason="A pixel loss misses small objects. In a grid all are small, and a goal's distance needs smooth latents.",
+        reason="A pixel loss misses small objects. In a grid all are small, and a goal needs smooth latents.",
         values={"vae_keypoints": Computed(f"{USUAL_KEYPOINTS}, or 0 for grids and latent goals", _vae_keypoints)},
         when=lambda agent, facts: agent.vae,
         mode=Mode.AUTOMATIC,

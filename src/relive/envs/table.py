@@ -262,7 +262,7 @@ class Table:
             and not is_blank(cell)
             and np.isnan(one.codes([cell])[0])
             for one in self.actions
-            for cell in [cells.get(one.name)]
+            for cell in list[Any]([cells.get(one.name)])
             if one.labels and np.size(cell) == 1 and not isinstance(cell, np.ndarray | list)
         )
 

@@ -64,7 +64,8 @@ class Keypoints(nn.Module):
         logits = self.looks(frames.permute(0, 3, 1, 2)).float().flatten(2) + _QUICK * (self.places @ self.regions).T
         attention = objects.flatten(1).unsqueeze(1) * (_LARGEST_LOGIT * (logits / _LARGEST_LOGIT).tanh()).exp()
         total = attention.sum(2, keepdim=True)
-        return torch.cat([attention @ self.places, total], 2) / (total + _ABSENT)
+        keypoints: Tensor = torch.cat([attention @ self.places, total], 2) / (total + _ABSENT)
+        return keypoints
 
     def _squared_distances(self, keypoints: Tensor) -> Tensor:
         """Returns each pixel's from each keypoint, [batch, count, pixels], in pixels."""

@@ -69,7 +69,7 @@ class Vae(nn.Module):
         return self.small.draw(latents[:, self._decoded :].reshape(len(frames), -1, NUMBERS), frames, background)
 
     def losses(self, frames: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns, for each frame, half its summed squared error, its KL divergence in nats, and the keypoints' loss."""
+        """Returns, for each frame, half its summed squared error, its KL divergence, and the keypoints' loss."""
         mean, log_std = self.posterior(frames)
         log_std = log_std.clamp(-10, 4)
         divergence = (0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std).sum(1)

@@ -38,7 +38,7 @@ class Policy:
         obs_spec: ObservationSpec,
         actions: ActionSpec,
         signature: Signature,
-        compile: Callable[[Arrays, Arrays], Callable[[], None]],
+        compile: Callable[[Arrays, Arrays], Callable[[], object]],
         exploration: ExplorationLevel = GREEDY,
         step: int = 0,
         ranges: Callable[[], Ranges | None] = lambda: None,

@@ -110,7 +110,8 @@ class ReplayBuffer:
             *((one, steps.observation[name]) for name, one in self.observation.items()),
         ]
         pairs += [(column, steps.extras[name]) for name, column in self.extras.items()]
-        stages = [*(put(column, self.span[END:], new) for column, new in pairs), bind(link_rows, *self._links(steps))]
+        stages: list[Stage] = [put(column, self.span[END:], new) for column, new in pairs]
+        stages.append(bind(link_rows, *self._links(steps)))
         if len(self._adding) > _MOST_BOUND_ROWS:
             self._adding.clear()
         return self._adding.setdefault(id(steps), (steps, sequence(stages)))

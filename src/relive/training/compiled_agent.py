@@ -109,7 +109,7 @@ class CompiledAgent:
         self.ranges = lambda: file.ranges
         return self.live_policy(file.exploration, file.step)
 
-    def _compile_acting(self, observation: Arrays, outputs: Arrays) -> Callable[[], None]:
+    def _compile_acting(self, observation: Arrays, outputs: Arrays) -> Callable[[], object]:
         return self.engine.compile(self.agent.act, observation, outputs, threads=1)
 
     def weights(self, names: Sequence[str] | None = None) -> Arrays:

@@ -69,9 +69,11 @@ class DiscountTrials:
                 gains = [paired_gain(one, episodes[0]) for one in episodes]
                 # Validation is noisy, and a wrong extreme costs more than a wrong middle.
                 needed = [CLEAR / 2 if self._is_safer(one, present) else DECISIVE for one in gammas]
-                # Two episodes that agree by chance must not cut off an end that lies beyond the shorter horizon.
+                # Two episodes that agree by chance must not cut off an end that lies beyond the shorter horizon,
+                # nor pick one so long that putting the end off costs nothing.
                 fewest = FEWEST_EPISODES if self._terminates() else 0
-                able = [i for i, gamma in enumerate(gammas) if gamma >= present or gains[i].size >= fewest]
+                is_safe = [present <= gamma <= max(present, _USUAL) for gamma in gammas]
+                able = [i for i, gain in enumerate(gains) if is_safe[i] or gain.size >= fewest]
                 best = max(able, key=lambda i: gains[i].mean - gains[i].margin(needed[i]))
                 chosen = states[best]
             finally:

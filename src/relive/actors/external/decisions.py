@@ -171,7 +171,7 @@ class Decisions:
         action = note.get("action") or log.action_cells(step.action)
         log.add(ticket, start, [*action, note["probability"], repr(step.reward), *ends, note["by"], *note["policy"]])
         if "last" in note or (is_early and is_over):
-            log.add(f"{ticket}+", [*who, note["step"] + 1, *note.get("last", note["cells"])], ends=ends)
+            log.add(f"{ticket}+", [*who, note["step"] + 1, *note["last" if "last" in note else "cells"]], ends=ends)
 
     def state_dict(self) -> State:
         return {

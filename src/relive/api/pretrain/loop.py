@@ -1,8 +1,8 @@
 """Pretrains one auxiliary module on collected experience, with a part of that held out."""
 
 import contextlib
-import functools
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Generator
 from pathlib import Path

@@ -122,7 +122,8 @@ class _KernelWriter:
     def _tile(self, members: list[Member]) -> None:
         kernel = self.kernel
         if self._turns:
-            assert isinstance(source := kernel.expression, Load)
+            source = kernel.expression
+            assert isinstance(source, Load)
             columns = [self._address(source, 0, lane) for lane in range(members[0][2])]
             results = self.ir.transposed([self.ir.load(FLOAT32, column, len(members)) for column in columns])
         elif kernel.fold:

@@ -47,7 +47,8 @@ class Vector(NamedTuple):
     @property
     def suffix(self) -> str:
         """What an intrinsic for this type has at the end of its name."""
-        return f"v{self.width}{'f' if self.dtype.kind == 'f' else 'i'}{1 if self.dtype == BOOL else 8 * self.dtype.itemsize}"
+        bits = 1 if self.dtype == BOOL else 8 * self.dtype.itemsize
+        return f"v{self.width}{'f' if self.dtype.kind == 'f' else 'i'}{bits}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"

@@ -225,9 +225,9 @@ def _matmul(p: Planner, a: Tensor, b: Tensor, *, into: Any) -> Tensor:
 @operator_for("Gemm")
 def _gemm(p: Planner, a: Tensor, b: Tensor, bias: Tensor | None = None, *, into: Any, **options: Any) -> Tensor:
     a, b = (x.permute(1, 0) if options.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
-    alpha = options.get("alpha", 1)
+    alpha, beta = (float(options.get(name, 1)) for name in ("alpha", "beta"))
     product = _matmul(p, a, b, into=None if bias or alpha != 1 else into) * alpha
-    return product + p.stored(bias) * options.get("beta", 1) if bias else product
+    return product + p.stored(bias) * beta if bias else product
 
 
 @operator_for("Reshape")

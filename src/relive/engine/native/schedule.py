@@ -1,6 +1,7 @@
 """Orders kernels into waves of independent ones, shares each wave among threads, and places their temporaries."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -100,7 +101,7 @@ def _split(kernel: Kernel, lanes: int, threads: int) -> list[Kernel]:
     size, unit = kernel.shape[axis], units[axis]
     edges = sorted({min(size, unit * round(size * i / threads / unit)) for i in range(threads)} | {size})
     parts = list[Kernel]()
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         part, out = (Tensor(kernel.shape, one).narrow(axis, start, end - start) for one in kernel[1:3])
         assert isinstance(out.expression, Load)
         parts.append(kernel._replace(shape=part.shape, expression=part.expression, out=out.expression))

@@ -172,7 +172,7 @@ def _helper(number: int, process: int) -> tuple[int, ...]:
     acquire, release = ctypes.pythonapi.PyThread_acquire_lock, ctypes.pythonapi.PyThread_release_lock
     words = [machine_code.load(_serve_ir()), mailbox, lock, _address(acquire), *system]
     block = _python_api("PyMem_RawCalloc", len(words), 8)
-    (ctypes.c_uint64 * len(words)).from_address(block)[:] = words
+    ctypes.memmove(block, (ctypes.c_uint64 * len(words))(*words), 8 * len(words))
     _python_api("PyThread_start_new_thread", words[0], block)  # if it fails, nobody claims an offer
     return mailbox, lock, _address(release), *system
 

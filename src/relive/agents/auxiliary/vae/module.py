@@ -178,7 +178,7 @@ class VaeModule(Auxiliary):
         if self.latent_encoder:
             return np.array(self.latent_encoder.recent)[-count:]
         slots = np.linspace(buffer.oldest, buffer.end - 1, count if buffer.rows else 0).astype(int) % buffer.capacity
-        return buffer.observation[self.frame.name][slots]
+        return np.asarray(buffer.observation[self.frame.name][slots])
 
 
 class LatentEncoder:
