@@ -57,7 +57,7 @@ class HeldOut(gymnasium.Env):
     def _picture(self):
         picture = np.full((SIZE, SIZE, 3), (10, 25, 60), np.uint8)
         picture[np.hypot((Y - self.fog[0]) / 4, (X - self.fog[1]) / 7) <= 1] = (85, 100, 120)
-        picture[(SECTOR_OF == self.beam) & (RADIUS_OF <= 17.5)] = (190, 175, 70)
+        picture[(self.beam == SECTOR_OF) & (RADIUS_OF <= 17.5)] = (190, 175, 70)
         angle, radius = 2 * np.pi * self.boat / SECTORS, RADII[self.ring]
         row, column = (SIZE // 2 - 1 + round(radius * f(angle)) for f in (np.sin, np.cos))
         picture[row : row + 2, column : column + 2] = (255, 70, 60)

@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from relive.core.garbage import gc_paused
+
 if TYPE_CHECKING:
     from relive.actors.external.pending_steps import Ticket
     from relive.agents.actor_critic.settings import DDPG, SAC, TD3
@@ -136,7 +138,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"relive.{home}"), name)
+            with gc_paused():
+                return getattr(importlib.import_module(f"relive.{home}"), name)
     raise AttributeError(f"module 'relive' has no attribute {name!r}")
 
 

@@ -22,6 +22,7 @@ from relive.builder.open_run import Request, open_run
 from relive.builder.warm_start import with_source_agent
 from relive.core import import_paths
 from relive.core.errors import ReliveError, as_command
+from relive.core.garbage import gc_paused
 from relive.core.log_estimate import LogEstimate
 from relive.core.run_dir import RunFolder
 from relive.core.seeds import derive_seed
@@ -215,7 +216,7 @@ class Training:
             config = with_source_agent(config)
         environments = Environments(config, closing, saved)
 
-        with _gc_paused():
+        with gc_paused():
             is_first = "relive.builder.build" not in sys.modules
             from relive.builder.build import assemble  # loads torch, so mistakes above are reported at once
 
@@ -309,18 +310,6 @@ def _describe_score(score: "Score | None") -> str:
         words += f" (standard error {number(score.standard_error)})"
     words += f" on {counted(score.episodes, 'fresh episode')}" if score.episodes else " in validation"
     return words + (f", cut off at {score.cut_at:,} steps." if score.cut_at else ".")
-
-
-@contextlib.contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Pauses garbage collection, which would add a tenth to the time that importing torch and Numba takes."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _close_if_alive(reference: Callable[[], Generator[Event, None, None] | None]) -> None:

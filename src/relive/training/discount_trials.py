@@ -72,7 +72,8 @@ class DiscountTrials:
                 # Two episodes that agree by chance must not cut off an end that lies beyond the shorter horizon,
                 # nor pick one so long that putting the end off costs nothing.
                 fewest = FEWEST_EPISODES if self._terminates() else 0
-                is_safe = [present <= gamma <= max(present, _USUAL) for gamma in gammas]
+                ends_vary = len({episode.length for one in episodes for episode in one}) > 1
+                is_safe = [present <= gamma <= (max(present, _USUAL) if ends_vary else 1) for gamma in gammas]
                 able = [i for i, gain in enumerate(gains) if is_safe[i] or gain.size >= fewest]
                 best = max(able, key=lambda i: gains[i].mean - gains[i].margin(needed[i]))
                 chosen = states[best]
