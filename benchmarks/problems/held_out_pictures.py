@@ -17,7 +17,6 @@ class HeldOut(gymnasium.Env):
     BEST and RANDOM are mean returns over 2,000 episodes, with reset seeds 0 to 1999.
     """
 
-    metadata = {"render_modes": []}
     BEST = 6.64
     RANDOM = 0.53
 

@@ -273,7 +273,7 @@ def test_no_action_is_repeated_when_that_is_forbidden(half):
 
 def test_other_rounding_is_announced(half):
     [notice] = resume(half, executor="eager")
-    assert "executor onnx" in notice and "executor eager" in notice and "rounding may differ" in notice
+    assert "executor native" in notice and "executor eager" in notice and "rounding may differ" in notice
 
 
 @pytest.mark.parametrize("step", [1, 57, 333])

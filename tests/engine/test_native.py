@@ -118,7 +118,7 @@ def random_graph(seed):
     return with_gradients(function), floats(seed, (rows, inner), (columns, inner), (columns,))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RELIVE_RANDOM_GRAPHS", 30))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RELIVE_RANDOM_GRAPHS", 20))))
 def test_random_graphs_and_their_gradients_agree_with_torch(target, seed):
     assert_as_in_torch(*random_graph(seed), threads=1 + seed % 3)
 

@@ -37,7 +37,7 @@ ACTIONS = {
 @pytest.mark.parametrize("name", OBSERVATIONS)
 def test_observations_are_stored_exactly_and_reach_the_saved_policy(name):
     env = AnySpaces(OBSERVATIONS[name], spaces.Discrete(2))
-    run = Run(env, executor="native")
+    run = Run(env, executor="auto")
     assert run.result.updates == 20
     rows = run.buffer.read(0, run.buffer.end)
     for field in fields_of(env.observation_space):

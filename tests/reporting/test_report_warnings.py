@@ -97,7 +97,7 @@ def test_a_collapse():
 
 def test_a_slow_environment():
     settings = dict(steps=120, warmup_steps=10, log_every_steps=20, updates_per_step=0.05, validation_episodes=2)
-    assert warnings_of(Lever, env_kwargs=dict(delay=0.02), **settings) == ["slow_environment"]
+    assert warnings_of(Lever, env_kwargs=dict(delay=0.05), **settings) == ["slow_environment"]
 
 
 @pytest.mark.parametrize(

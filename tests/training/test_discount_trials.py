@@ -145,7 +145,7 @@ def trained(**settings):
 
 
 def tie(entrants):
-    return [[types.SimpleNamespace(total_reward=1.0)] * 2 for _ in entrants]
+    return [[types.SimpleNamespace(total_reward=1.0, length=9)] * 2 for _ in entrants]
 
 
 def test_hard_target_updates_go_on_after_a_trial():
@@ -212,7 +212,9 @@ def test_a_dry_run_also_refuses_auto_without_validation():
 
 
 def gains(*returns):
-    return lambda entrants: [[types.SimpleNamespace(total_reward=one)] * 2 for one in returns[: len(entrants)]]
+    return lambda entrants: [
+        [types.SimpleNamespace(total_reward=one, length=9)] * 2 for one in returns[: len(entrants)]
+    ]
 
 
 def test_what_the_user_sets_during_a_run_is_no_longer_adapted():
@@ -241,7 +243,16 @@ def test_a_runs_config_gives_up_what_another_start_cannot_follow():
 )
 def test_where_episodes_terminate_a_shorter_horizon_needs_five_of_them(env, episodes, wanted):
     def play(entrants):
-        return [[types.SimpleNamespace(total_reward=one)] * episodes for one in (0, 1)]
+        return [[types.SimpleNamespace(total_reward=one, length=9)] * episodes for one in (0, 1)]
 
     loop = Run(env, gamma="auto", validation=True, steps=100, threads=1).training._loop
     assert loop.trials.run(loop.counters, 10, play).chosen == wanted
+
+
+@pytest.mark.parametrize(("lengths", "wanted"), [((9, 9), 0.999), ((9, 8), 0.99), ((9, 8, 9, 8, 9), 0.999)])
+def test_where_they_end_at_varying_times_so_does_the_longest_horizon(lengths, wanted):
+    def play(entrants):
+        return [[types.SimpleNamespace(total_reward=one, length=length) for length in lengths] for one in (0, 0, 1)]
+
+    loop = Run("CartPole-v1", gamma="auto", validation=True, steps=100, threads=1).training._loop
+    assert loop.trials.run(loop.counters, 1000, play).chosen == wanted

@@ -35,6 +35,8 @@ def failures_unwrapped() -> Iterator[None]:
 class Actor:
     """The source of a run's experience."""
 
+    reuses_steps = False  # whether `collect` returns the same few objects again and again
+
     def __init__(self) -> None:
         self.notices: list[str] = []  # until the loop takes them
         self.env_seconds = 0.0  # spent in, or waiting for, environments since the logs last took it

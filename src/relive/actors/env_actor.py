@@ -33,6 +33,8 @@ class EnvActor(Actor):
     Each environment has one row of `acting`, whose inputs are its policy state.
     """
 
+    reuses_steps = True
+
     def __init__(
         self,
         env_batch: EnvBatch,
@@ -95,7 +97,6 @@ class EnvActor(Actor):
             raise named from None
         if self._rows not in self._heads:
             self._heads[self._rows] = self._out.part(0, self._rows)
-            self._heads[self._rows].is_reused = True
         return self._heads[self._rows], episode
 
     def is_between_episodes(self) -> bool:

@@ -118,7 +118,6 @@ class Steps:
     observation: Arrays  # [rows, ...] for each field
     info: Array | None = None  # [rows] the numbers in each step's info, packed, where they are kept
     extras: Arrays = field(default_factory=dict)  # [rows, ...] for each of `Agent.extras`, as of each action
-    is_reused: bool = field(default=False, init=False)  # its arrays are refilled, so a call may be bound to them
 
     @classmethod
     def empty(
@@ -179,8 +178,7 @@ class Steps:
                 return {name: function(own[name], *(one[name] for one in theirs)) for name in own}
             return None if own is None else function(own, *theirs)
 
-        names = [name for name in self.__slots__ if name != "is_reused"]
-        return Steps(*(apply(*(getattr(one, name) for one in (self, *others))) for name in names))
+        return Steps(*(apply(*(getattr(one, name) for one in (self, *others))) for name in self.__slots__))
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,10 @@ from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Call, Engine, Function, failure_reason
+from relive.engine.flat_weights import parts
 from relive.engine.optimizers import COUNT
 from relive.engine.pytree import map_leaves, named_leaves
-from relive.engine.update import Update, Updater, diverged, parts
+from relive.engine.update import Update, Updater, diverged
 
 _MOST_QUEUED = 16
 _QUEUED_BYTES = 2**24

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from relive.core.errors import ReliveError
 from relive.core.schedules import Counters, Schedule
 from relive.core.types import Array, Arrays, State
 from relive.engine.executors import Engine
+from relive.engine.flat_weights import LINE, aligned_zeros, pack, parts
 from relive.engine.native.threads import parallel
 from relive.engine.optimizers import (
     CLIP_FACTOR,
@@ -66,15 +67,15 @@ class Updater:
         self._trained = {name: weight for name, weight in update.trains.named_parameters() if weight.requires_grad}
         if not self._trained:
             raise ReliveError("The network has no trainable weights. Unfreeze some, or give it a layer to learn.")
-        self.weights = _pack(list(self._trained.values()))
-        self.gradient = _aligned_zeros(len(self.weights))
-        self.moments = _aligned_zeros(math.prod(shape := (update.optimizer.moments, len(self.weights)))).reshape(shape)
+        self.weights = pack(list(self._trained.values()))
+        self.gradient = aligned_zeros(len(self.weights))
+        self.moments = aligned_zeros(math.prod(shape := (update.optimizer.moments, len(self.weights)))).reshape(shape)
         self.numbers = np.zeros(CLIP_FACTOR + 1)
         self.syncs = self._step = 0
         if update.target:
             target_weights = dict(update.target.module.named_parameters())
             self._target_parameters = [target_weights[name] for name in self._trained]
-            self.target_weights = _pack(self._target_parameters)
+            self.target_weights = pack(self._target_parameters)
             self._has_buffers = next(update.trains.buffers(), None) is not None
 
     @property
@@ -111,7 +112,7 @@ class Updater:
         """Returns the stage that checks and clips the gradient, takes the step, and does a soft target update."""
         update, numbers, size = self.update, self.numbers, len(self.weights)
         threads = max(1, min(threads, size // _FEWEST_TO_SHARE))
-        edges = [size // _LINE * i // threads * _LINE for i in range(threads + 1)]
+        edges = [size // LINE * i // threads * LINE for i in range(threads + 1)]
         shares = [slice(*pair) for pair in itertools.pairwise(edges)]
         squares = np.zeros(threads)
 
@@ -232,30 +233,3 @@ def diverged(when: str) -> ReliveError:
         f"The loss or its gradient became NaN or infinite {when}. Lower learning_rate, "
         "set gradient_clip_norm, or look for a division or logarithm in your own network or loss."
     )
-
-
-Flat = TypeVar("Flat", Array, Tensor)
-_LINE = 16  # float32s in a cache line. Aligned arrays are faster, and are summed in the same order on every start.
-
-
-def _aligned_zeros(size: int) -> Array:
-    return torch.zeros(size, dtype=torch.float32).numpy()
-
-
-def _padded(weight: Tensor) -> int:
-    return -(-weight.numel() // _LINE) * _LINE
-
-
-def parts(flat: Flat, weights: Sequence[Tensor]) -> list[Flat]:
-    """Views of a packed vector, shaped as the weights are."""
-    starts = np.cumsum([0, *map(_padded, weights)]).tolist()
-    return [flat[start : start + one.numel()].reshape(one.shape) for start, one in zip(starts, weights, strict=False)]
-
-
-def _pack(weights: list[nn.Parameter]) -> Array:
-    """Moves the weights into one vector, which they then are views of."""
-    flat = _aligned_zeros(sum(map(_padded, weights)))
-    for weight, part in zip(weights, parts(flat, weights), strict=True):
-        part[...] = weight.detach().numpy()
-        weight.data = torch.from_numpy(part)
-    return flat

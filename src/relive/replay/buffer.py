@@ -82,8 +82,9 @@ class ReplayBuffer:
             self.tails = np.append(self.tails, np.full(max(count - len(self.tails), len(self.tails)), NO_ROW))
             self._adding.clear()
 
-    def add(self, steps: Steps) -> None:
-        if steps.is_reused and steps.info is None and len(steps.flags) <= _MOST_BOUND_ROWS:
+    def add(self, steps: Steps, are_reused: bool = False) -> None:
+        """Appends rows. `are_reused` if this very object will come again, with its arrays refilled."""
+        if are_reused and steps.info is None and len(steps.flags) <= _MOST_BOUND_ROWS:
             (self._adding.get(id(steps)) or self._bind(steps))[1]()
             return
         count, first = len(steps.flags), self.end

@@ -35,12 +35,12 @@ class Learner:
         # Load the compiled loops now, by running them on nothing, so that the first steps are not a pause.
         self.store(Steps.empty(0, compiled.spaces.obs_spec.stored, buffer.action_field, extras=buffer.extra_fields))
 
-    def store(self, steps: Steps) -> None:
+    def store(self, steps: Steps, are_reused: bool = False) -> None:
         """Adds new experience to the replay buffer, and to the agent's running statistics."""
         agent = self.compiled.agent
-        steps = agent.to_stored(steps)
+        given, steps = steps, agent.to_stored(steps)
         self.seen.before_add(steps)
-        self.buffer.add(steps)
+        self.buffer.add(steps, are_reused and steps is given)
         for part in self._adding:
             steps = part.on_add(steps)
         agent.observe(steps)

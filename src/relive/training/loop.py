@@ -181,7 +181,7 @@ class Loop:
             steps, episode = self.actor.collect(max(1, limit), counters)
             while self.actor.notices:
                 self.notify(self.actor.notices.pop(0))
-            self.learner.store(steps)
+            self.learner.store(steps, self.actor.reuses_steps)
             self.learner.learn(counters, episode is not None)
             if episode:
                 self.log_episode(episode, counters)

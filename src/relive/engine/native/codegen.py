@@ -5,28 +5,61 @@ of a matrix product. The IR holds sizes and strides but no addresses, so equal k
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from relive.core import machine_code
 from relive.core.calls import function_ir
 from relive.core.machine_code import Target
 from relive.engine.graph import Untraceable
 from relive.engine.native.elementary import FUNCTIONS
 from relive.engine.native.instructions import BLOCK, Vector, Writer, constant
 from relive.engine.native.planner import Kernel
-from relive.engine.native.tensors import BOOL, FLOAT32, INT64, Constant, Expression, Load, Operation, Tensor, loads
+from relive.engine.native.tensors import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    Buffer,
+    Constant,
+    DType,
+    Expression,
+    Load,
+    Operation,
+    Tensor,
+    loads,
+    map_loads,
+)
 
 Position = dict[int | None, str]  # the index of each loop that is open, by its axis
 Member = tuple[int, int, int]  # of a tile: its row, its first lane and its width
 
 
-def kernel_ir(kernel: Kernel, target: Target) -> tuple[str, list[Load]]:
-    """Returns the kernel's function, and the loads whose first elements' addresses are its arguments."""
+def compile_kernel(kernel: Kernel, target: Target) -> tuple[int, list[Load]]:
+    """Returns the address of the kernel's function, and the loads whose first elements' addresses are its arguments."""
+    operands = loads(kernel.out, kernel.expression)
+    places = {load[:3]: i for i, load in enumerate(operands)}
+
+    def anonymous(load: Load) -> Load:
+        return load._replace(buffer=_stand_in(load.dtype), offset=places[load[:3]])
+
+    out, expression = (map_loads(anonymous, one) for one in (kernel.out, kernel.expression))
+    return _function(kernel._replace(expression=expression, out=out), target), operands
+
+
+@functools.cache
+def _stand_in(dtype: DType) -> Buffer:
+    return Buffer(dtype, 0)
+
+
+@functools.lru_cache(8192)
+def _function(kernel: Kernel, target: Target) -> int:
     writer = _KernelWriter(kernel, target)
     writer.write()
-    return function_ir("\n".join(writer.ir.lines), **dict.fromkeys(writer.names.values(), "ptr")), list(writer.names)
+    ir = function_ir("\n".join(writer.ir.lines), **dict.fromkeys(writer.names.values(), "ptr"))
+    return machine_code.load(ir, target)
 
 
 class _KernelWriter:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relive.core import machine_code
 from relive.core.calls import Call, join
 from relive.core.machine_code import Target
 from relive.core.types import Array
-from relive.engine.native.codegen import kernel_ir
+from relive.engine.native.codegen import compile_kernel
 from relive.engine.native.planner import Kernel
 from relive.engine.native.tensors import Buffer, Load, Tensor, loads
 from relive.engine.native.threads import parallel
@@ -29,9 +28,9 @@ def link(kernels: Sequence[Kernel], target: Target, threads: int) -> Call:
     memory = _place(waves)
 
     def call(kernel: Kernel) -> Call:
-        ir, operands = kernel_ir(kernel, target)
+        function, operands = compile_kernel(kernel, target)
         arrays = [memory[one.buffer][one.offset :] for one in operands]
-        return Call(machine_code.load(ir, target), *arrays, failure=_out_of_range)
+        return Call(function, *arrays, failure=_out_of_range)
 
     calls = list[Call]()
     for wave in waves:
