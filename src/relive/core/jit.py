@@ -17,7 +17,7 @@ class _FaultTolerantCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Starts only Numba's runtime. Numba itself would import its whole compiler, and SciPy, to read a file."""
         try:
-            rtsys.initialize(context)  # type: ignore[no-untyped-call]
+            rtsys.initialize(context)
             return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
         except Exception:  # unpickling damaged bytes can raise anything
             with contextlib.suppress(OSError):

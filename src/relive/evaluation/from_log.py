@@ -88,7 +88,7 @@ def open_log(run: str | os.PathLike[str] | Policy, data: Any, which: str | int, 
 def _is_same_file(data: Any, other: Any) -> bool:
     if not (isinstance(data, str) and isinstance(other, str | os.PathLike)):
         return False
-    return os.path.realpath(os.path.expanduser(resolve_minari_id(data))) == str(os.path.realpath(other))
+    return bool(os.path.realpath(os.path.expanduser(resolve_minari_id(data))) == os.path.realpath(other))
 
 
 def _read(settings: RunSettings, spaces: Spaces, may_guess: bool) -> Dataset:
