@@ -121,52 +121,23 @@ out:
     call="ptr",
 )
 
-# With the size a constant, a small row is a few moves.
-_TAKE = function_ir(
-    """br label %next
-next:
-  %i = phi i64 [0, %start], [%after, %copy]
-  %is_done = icmp eq i64 %i, %count
-  br i1 %is_done, label %done, label %copy
-copy:
-  %slot.at = getelementptr i64, ptr %slots, i64 %i
-  %slot = load i64, ptr %slot.at
-  %from = getelementptr [SIZE x i8], ptr %rows, i64 %slot
-  %to = getelementptr [SIZE x i8], ptr %out, i64 %i
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 SIZE, i1 false)
-  %after = add i64 %i, 1
-  br label %next
-done:
-  ret i64 0""",
-    rows="ptr",
-    slots="ptr",
-    count="i64",
-    out="ptr",
-)
 
-_PUT = function_ir(
-    """%first = load i64, ptr %position
-  br label %next
+def _row_copier(like: Array, addressing: str, **arguments: str) -> int:
+    """Returns a function that copies `%count` rows like these. `addressing` names row `%i`'s `%from` and `%to`."""
+    size = like.nbytes // len(like)  # as a constant, so that a small row is a few moves
+    body = f"""br label %next
 next:
   %i = phi i64 [0, %start], [%after, %copy]
   %is_done = icmp eq i64 %i, %count
   br i1 %is_done, label %done, label %copy
 copy:
-  %number = add i64 %first, %i
-  %slot = urem i64 %number, %capacity
-  %from = getelementptr [SIZE x i8], ptr %new, i64 %i
-  %to = getelementptr [SIZE x i8], ptr %rows, i64 %slot
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 SIZE, i1 false)
+  {addressing.replace("ROW", f"[{size} x i8]")}
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 {size}, i1 false)
   %after = add i64 %i, 1
   br label %next
 done:
-  ret i64 0""",
-    rows="ptr",
-    capacity="i64",
-    position="ptr",
-    new="ptr",
-    count="i64",
-)
+  ret i64 0"""
+    return machine_code.load(function_ir(body, **arguments))
 
 
 def sequence(stages: Iterable[Stage]) -> Stage:
@@ -220,7 +191,12 @@ def take(rows: Array, slots: Array, out: Array) -> Call:
     size = rows.nbytes // len(rows)
     is_packed = all(one.flags.c_contiguous for one in (rows, slots, out))
     assert is_packed and slots.dtype == np.int64 and out.dtype == rows.dtype and out.nbytes == size * slots.size
-    return Call(machine_code.load(_TAKE.replace("SIZE", str(size))), rows, slots, slots.size, out)
+    addressing = """%slot.at = getelementptr i64, ptr %slots, i64 %i
+  %slot = load i64, ptr %slot.at
+  %from = getelementptr ROW, ptr %rows, i64 %slot
+  %to = getelementptr ROW, ptr %out, i64 %i"""
+    function = _row_copier(rows, addressing, rows="ptr", slots="ptr", count="i64", out="ptr")
+    return Call(function, rows, slots, slots.size, out)
 
 
 def put(rows: Array, position: Array, new: Array) -> Call:
@@ -230,7 +206,12 @@ def put(rows: Array, position: Array, new: Array) -> Call:
         and new.flags.c_contiguous
         and (new.dtype, new.shape[1:]) == (rows.dtype, rows.shape[1:])
     )
-    function = machine_code.load(_PUT.replace("SIZE", str(rows.nbytes // len(rows))))
+    addressing = """%first = load i64, ptr %position
+  %number = add i64 %first, %i
+  %slot = urem i64 %number, %capacity
+  %from = getelementptr ROW, ptr %new, i64 %i
+  %to = getelementptr ROW, ptr %rows, i64 %slot"""
+    function = _row_copier(rows, addressing, rows="ptr", capacity="i64", position="ptr", new="ptr", count="i64")
     return Call(function, rows, len(rows), position, new, len(new))
 
 

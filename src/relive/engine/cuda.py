@@ -15,10 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relive.core.calls import Stage
 from relive.core.errors import ReliveError
 from relive.core.schedules import Counters
 from relive.core.types import Array, Arrays, State
-from relive.engine.executors import Call, Engine, Function, failure_reason
+from relive.engine.executors import Engine, Function, failure_reason
 from relive.engine.flat_weights import parts
 from relive.engine.optimizers import COUNT
 from relive.engine.pytree import map_leaves, named_leaves
@@ -100,7 +101,7 @@ class CudaEngine(Engine):
 
     def compile(
         self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
-    ) -> Call:
+    ) -> Stage:
         """Returns the call as a CUDA graph where possible. It waits for the GPU only if there are `outputs`."""
         transfer = _PinnedTransfer(inputs, self.device)
         generator = torch.cuda.default_generators[self.device.index]
@@ -289,7 +290,7 @@ class CudaUpdater(Updater):
         update.optimizer.step_tensors(self._weights, gradient, self._moments, numbers[1], numbers[2])
         if update.target and update.target.tau:
             self._target.lerp_(self._weights, numbers[3])
-            self._copy_buffers(update.target)
+            update.target.copy_buffers(update.trains)
         return {name: results[name] for name in self._wanted}
 
     def step(self, counters: Counters) -> None:

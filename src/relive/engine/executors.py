@@ -27,7 +27,6 @@ from relive.engine.runtime import bind, open_session
 from relive.engine.tracing import Trace, trace
 
 Function = Callable[[Any], dict[str, Tensor]]
-Call = Stage
 _EXECUTORS = ("native", "onnx", "eager")  # each is what the one before falls back to
 
 
@@ -86,7 +85,7 @@ class Engine:
 
     def compile(
         self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
-    ) -> Call:
+    ) -> Stage:
         """Returns a call that applies `function` to what the `inputs` arrays then hold, and fills `outputs`.
 
         `is_traced` is false for a function that is known to run better eagerly.
@@ -109,6 +108,8 @@ class Engine:
                 check_agreement(outputs, expected)
             except Exception as error:  # any PyTorch version may fail in its own way, and eager still works
                 failure = error
+                if recording is None:  # tracing itself failed, which no executor mends
+                    break
                 continue
             if failure:
                 self._fall_back("onnx", f"Running on ONNX Runtime, which is slower, as {failure_reason(failure)}.")
@@ -136,7 +137,7 @@ class Engine:
 
         return call
 
-    def _eager(self, function: Function, inputs: Any, outputs: Arrays) -> Call:
+    def _eager(self, function: Function, inputs: Any, outputs: Arrays) -> Stage:
         arguments = map_leaves(torch.from_numpy, inputs)
 
         def call() -> None:
@@ -181,7 +182,7 @@ class Engine:
         with self.preserve_state():
             return trace(whole, named, keep_shapes)
 
-    def _bound(self, recording: Trace, named: dict[str, Tensor], outputs: Arrays, threads: int, executor: str) -> Call:
+    def _bound(self, recording: Trace, named: dict[str, Tensor], outputs: Arrays, threads: int, executor: str) -> Stage:
         arrays = {name: tensor.detach().numpy() for name, tensor in named.items()}
         arrays |= {name: draw().numpy().copy() for name, draw in recording.draws.items()}
         draws = [

@@ -76,7 +76,6 @@ class Updater:
             target_weights = dict(update.target.module.named_parameters())
             self._target_parameters = [target_weights[name] for name in self._trained]
             self.target_weights = pack(self._target_parameters)
-            self._has_buffers = next(update.trains.buffers(), None) is not None
 
     @property
     def count(self) -> int:
@@ -184,7 +183,7 @@ class Updater:
         """Does the soft (Polyak) target update, if that is the kind, for a caller with an optimiser of its own."""
         if (target := self.update.target) and target.tau:
             polyak_update(self.target_weights, self.weights, np.array([target.tau(counters)], float))
-            self._copy_buffers(target)
+            target.copy_buffers(self.update.trains)
 
     def sync_target(self, counters: Counters) -> None:
         """Does the hard target update if another period has passed. Counting whole periods avoids drift."""
@@ -196,10 +195,6 @@ class Updater:
     def copy_to_target(self) -> None:
         if target := self.update.target:
             target.copy_from(self.update.trains)
-
-    def _copy_buffers(self, target: Target) -> None:
-        if self._has_buffers:
-            target.copy_buffers(self.update.trains)
 
     def state_dict(self) -> State:
         return {"moments": self.moments, "count": self.count, "syncs": self.syncs}
