@@ -259,9 +259,10 @@ def test_traced_equals_eager(case):
     # A bias before batch norm has no true gradient, and the optimiser blows its rounding up into whole steps.
     drifting = ("0.bias", "running_mean") if settings.get("network") is NoisyNetwork else ()
     for name in (name for name in eager if not name.endswith(drifting)):
-        # Likewise for a rare weight of a convolution, whose gradient happens to cancel.
+        is_convolution = eager[name].ndim == 4  # likewise for a rare weight of one, whose gradient happens to cancel
         assert np.isclose(traced[name], eager[name], rtol=1e-3, atol=2e-4).mean() >= 0.999, name
-        np.testing.assert_allclose(traced[name], eager[name], rtol=1e-3, atol=2e-3, err_msg=name)
+        tolerance = 2e-3 if is_convolution else 2e-4
+        np.testing.assert_allclose(traced[name], eager[name], rtol=1e-3, atol=tolerance, err_msg=name)
 
 
 def flat(action):
