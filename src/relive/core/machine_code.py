@@ -32,6 +32,15 @@ class Target:
         return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
 
     @property
+    def has_bfloat16(self) -> bool:
+        return "+avx512bf16" in self.features.split(",")
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        """AMD's cores multiply twice as many bfloat16s as float32s in a cycle, and Intel's vector units do not."""
+        return self.has_bfloat16 and self.cpu.startswith("znver")
+
+    @property
     def registers(self) -> int:
         return 32 if self.lanes == 16 or not is_x86() else 16
 

@@ -100,7 +100,7 @@ class CudaEngine(Engine):
             return {name: tensor.detach().cpu().numpy() for name, tensor in results.items()}
 
     def compile(
-        self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
+        self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_update: bool = False
     ) -> Stage:
         """Returns the call as a CUDA graph where possible. It waits for the GPU only if there are `outputs`."""
         transfer = _PinnedTransfer(inputs, self.device)

@@ -39,7 +39,7 @@ class Engine:
         self.networks = networks
         self.threads = threads
         self._wanted = executor
-        self.uses_bfloat16 = False  # in updates, wherever autocast allows it
+        self.uses_bfloat16 = False  # in updates: for large products in machine code, or as autocast allows
         self.executor = executor if executor in _EXECUTORS else "native"  # the slowest that anything has needed
         self.notice = ""
         # The state of the generator behind dropout and the like, apart from the caller's own.
@@ -63,7 +63,7 @@ class Engine:
         return f"({cpu}, {versions}, executor {self.executor}, threads {self.threads}{precision})"
 
     def precision(self) -> contextlib.AbstractContextManager[Any]:
-        if not self.uses_bfloat16:
+        if not self.uses_bfloat16 or self.executor in ("native", "onnx"):
             return contextlib.nullcontext()
         # Its cache would hand a weight that was first cast for a target, with no gradient, to the loss.
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
@@ -84,14 +84,10 @@ class Engine:
             return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
 
     def compile(
-        self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_traced: bool = True
+        self, function: Function, inputs: Any, outputs: Arrays, threads: int | None = None, is_update: bool = False
     ) -> Stage:
-        """Returns a call that applies `function` to what the `inputs` arrays then hold, and fills `outputs`.
-
-        `is_traced` is false for a function that is known to run better eagerly.
-        """
-        if self._wanted == "eager" or (self._wanted == "auto" and not is_traced):
-            self.executor = "eager"
+        """Returns a call that applies `function` to what the `inputs` arrays then hold, and fills `outputs`."""
+        if self._wanted == "eager":
             return self._eager(function, inputs, outputs)
         expected = self.probe(function, inputs)  # an error in the user's code surfaces here, with its traceback
         failure: Exception | None = None
@@ -106,6 +102,9 @@ class Engine:
                 with self.preserve_state():
                     call()
                 check_agreement(outputs, expected)
+                if is_update and self.uses_bfloat16:  # after the check, whose margins are float32's
+                    with self.preserve_state():
+                        call = self._bound(recording, named, outputs, threads or self.threads, executor, True)
             except Exception as error:  # any PyTorch version may fail in its own way, and eager still works
                 failure = error
                 if recording is None:  # tracing itself failed, which no executor mends
@@ -182,7 +181,15 @@ class Engine:
         with self.preserve_state():
             return trace(whole, named, keep_shapes)
 
-    def _bound(self, recording: Trace, named: dict[str, Tensor], outputs: Arrays, threads: int, executor: str) -> Stage:
+    def _bound(
+        self,
+        recording: Trace,
+        named: dict[str, Tensor],
+        outputs: Arrays,
+        threads: int,
+        executor: str,
+        uses_bfloat16: bool = False,
+    ) -> Stage:
         arrays = {name: tensor.detach().numpy() for name, tensor in named.items()}
         arrays |= {name: draw().numpy().copy() for name, draw in recording.draws.items()}
         draws = [
@@ -191,7 +198,8 @@ class Engine:
         ]
         written = {output: arrays[name] for name, output in recording.writes.items()}
         if executor == "native":
-            return sequence([*draws, compile_graph(recording.model, arrays, outputs | written, threads)])
+            graph = compile_graph(recording.model, arrays, outputs | written, threads, uses_bfloat16=uses_bfloat16)
+            return sequence([*draws, graph])
         new = {name: array.copy() for name, array in written.items()}
         run = bind(open_session(recording.model.SerializeToString(), threads), arrays, outputs | new)
         return sequence([*draws, run, *(functools.partial(np.copyto, written[name], new[name]) for name in new)])

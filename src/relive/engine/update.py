@@ -88,8 +88,7 @@ class Updater:
         self._lay_out_metrics(engine.probe(self._differentiate, batch))
         gradients = zip(self._trained, parts(self.gradient, list(self._trained.values())), strict=True)
         outputs = self.latest | {f"gradient/{name}": part for name, part in gradients}
-        is_traced = not engine.uses_bfloat16  # which only PyTorch computes in
-        self.differentiating = engine.compile(self._differentiate, batch, outputs, is_traced=is_traced)
+        self.differentiating = engine.compile(self._differentiate, batch, outputs, is_update=True)
         # Beside PyTorch's or ONNX Runtime's threads, ours would only take their cores.
         self.descending = self._descending(engine.threads if engine.executor == "native" else 1)
         self.stage = sequence([self.differentiating, self.descending])

@@ -8,6 +8,7 @@ import torch
 from relive.agents.base import Agent
 from relive.agents.planning.settings import Tabular
 from relive.agents.settings.base import AgentSettings
+from relive.core import machine_code
 from relive.core.errors import ReliveError
 from relive.core.hardware import usable_cpus
 from relive.nets.encoders import has_convolutions
@@ -44,7 +45,9 @@ def place(
     found = _find_device(wanted, is_worth_gpu=may_move and (is_large or has_images))
     # Small convolutions gain too little from the last core to take it from an emulator's threads.
     usual_threads = MOST_THREADS if is_large else min(MOST_THREADS, usable_cpus() - 1) if has_images else 1 + is_wide
-    uses_bfloat16 = precision == "bfloat16"
+    is_native = found.type == "cpu" and executor in ("auto", "native") and not settings.has_own_code()
+    gains = is_native and has_images and machine_code.host().gains_from_bfloat16
+    uses_bfloat16 = precision == "bfloat16" or (precision == "auto" and gains)
     return Placement(found, max(1, min(threads or usual_threads, usable_cpus())), uses_bfloat16)
 
 

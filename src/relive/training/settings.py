@@ -120,7 +120,8 @@ class _Hardware(Settings):
         "auto", "Where the networks run: cpu, cuda or cuda:N. auto takes a GPU for images and for large networks."
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "Floating-point precision of updates. auto is float32, with TF32 in a GPU's convolutions."
+        "auto",
+        "Floating-point precision of updates. auto is bfloat16 for images on a CPU where that is quicker, and else float32.",
     )
     threads: int | None = setting(
         None,
@@ -256,8 +257,8 @@ class RunSettings(_Logging, _Saving, _Validation, _Hardware, _Length, ScalingSet
             raise ReliveError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
         if (self.executor, self.device[:4]) in (("native", "cuda"), ("onnx", "cuda"), ("cuda_graph", "cpu")):
             raise ReliveError(f"executor={self.executor} cannot run on device={self.device}. Leave one of the two out.")
-        if self.executor in ("native", "onnx") and self.precision == "bfloat16":
-            raise ReliveError(f"executor={self.executor} computes only in float32. Leave executor or precision out.")
+        if self.executor == "onnx" and self.precision == "bfloat16":
+            raise ReliveError("executor=onnx computes only in float32. Leave executor or precision out.")
         needs = {
             "warm_start_optimizer": "warm_start",
             "warm_start_replay": "warm_start",

@@ -198,6 +198,9 @@ class _KernelWriter:
             if isinstance(term, Operation) and (self.kernel.fold, term.name, term.dtype.kind) == ("add", "mul", "f"):
                 factors = [self._value(one, member) for one in term.arguments]
                 sums[i] = self.ir.operate("fma", term.dtype, *factors, sums[i])
+            elif isinstance(term, Operation) and term.name == "dot":
+                a, b = (self._value(one, member) for one in term.arguments)
+                sums[i] = self.ir.add_products(sums[i], a, b, self.target.has_bfloat16)
             else:
                 sums[i] = self._folded(sums[i], self._value(term, member))
 
@@ -267,7 +270,13 @@ class _KernelWriter:
 
     def _operate(self, operation: Operation, member: Member) -> Vector:
         name, dtype = operation.name, operation.dtype
+        if name == "pack_neighbors":
+            pointer = self._address(operation.arguments[0], *member[:2])
+            return self.ir.packed(self.ir.load(FLOAT32, pointer, 2 * member[2]), self.target.has_bfloat16)
         arguments = [self._value(argument, member) for argument in operation.arguments]
+        if name == "pack":
+            lanes = [half * member[2] + lane for lane in range(member[2]) for half in (0, 1)]
+            return self.ir.packed(self.ir.shuffle(arguments[0], arguments[1], lanes), self.target.has_bfloat16)
         if name == "index":
             return self._checked_index(*arguments)
         if name not in FUNCTIONS:

@@ -12,6 +12,7 @@ from relive.core.machine_code import Target, host
 from relive.core.types import Array, Arrays
 from relive.engine.graph import Untraceable
 from relive.engine.native import windows  # noqa: F401  (registers its operators)
+from relive.engine.native.bfloat16 import in_bfloat16
 from relive.engine.native.operators import ELEMENTWISE, OPERATORS
 from relive.engine.native.planner import Planner
 from relive.engine.native.schedule import link
@@ -21,7 +22,12 @@ _MOST_FUSED = 32  # parts of one expression
 
 
 def compile_graph(
-    model: onnx.ModelProto, inputs: Arrays, outputs: Arrays, threads: int = 1, target: Target | None = None
+    model: onnx.ModelProto,
+    inputs: Arrays,
+    outputs: Arrays,
+    threads: int = 1,
+    target: Target | None = None,
+    uses_bfloat16: bool = False,
 ) -> Call:
     """Returns a call that reads and writes these very arrays. An output that is also an input is written last."""
     target = target or host()
@@ -47,7 +53,7 @@ def compile_graph(
             values[name] = planner.stored(value) if is_worth_storing else value
     for name, source in overwritten.items():
         planner.write(values[name], planner.reshape(source, values[name].shape))
-    return link(planner.kernels, target, threads)
+    return link(in_bfloat16(planner.kernels) if uses_bfloat16 else planner.kernels, target, threads)
 
 
 def _lower(planner: Planner, node: onnx.NodeProto, operands: list[Any], into: Tensor | None) -> Any:

@@ -178,6 +178,32 @@ class Writer:
             raise Untraceable(f"{name} of {b.dtype} numbers has no machine code")
         return result._replace(name=self.emit(instruction))
 
+    def packed(self, x: Vector, has_bfloat16: bool) -> Vector:
+        """Returns each two neighbouring lanes as one word of two bfloat16s, rounded to the nearest even."""
+        if has_bfloat16:
+            halves = f"<{x.width} x bfloat>"
+            halves += f" {self.emit(f'fptrunc {x} to {halves}')}"
+        else:  # where LLVM would call a library
+            bits = self.operate("bits", INT32, x)
+            one, sixteen, under_half = (constant(number, INT32, x.width) for number in (1, 16, 0x7FFF))
+            is_odd = self.operate("and", INT32, self.operate("ashr", INT32, bits, sixteen), one)
+            bits = self.operate("add", INT32, bits, self.operate("add", INT32, under_half, is_odd))
+            halves = str(self.cast(self.operate("ashr", INT32, bits, sixteen), np.dtype(np.int16)))
+        words = Vector("", INT32, x.width // 2)
+        return words._replace(name=self.emit(f"bitcast {halves} to {words.type}"))
+
+    def add_products(self, total: Vector, a: Vector, b: Vector, has_bfloat16: bool) -> Vector:
+        """Returns `total` plus the two products of each lane's packed bfloat16s."""
+        if has_bfloat16 and total.width in (4, 8, 16):
+            halves = f"<{2 * total.width} x bfloat>"
+            factors = ", ".join(f"{halves} {self.emit(f'bitcast {one} to {halves}')}" for one in (a, b))
+            function = f"@llvm.x86.avx512bf16.dpbf16ps.{32 * total.width}"
+            return total._replace(name=self.emit(f"call {total.type} {function}({total}, {factors})"))
+        for name, number in (("and", -(2**16)), ("shl", 16)):
+            words = (self.operate(name, INT32, one, constant(number, INT32, total.width)) for one in (a, b))
+            total = self.operate("fma", FLOAT32, *(self.operate("bits", FLOAT32, one) for one in words), total)
+        return total
+
     def across(self, fold: str, x: Vector) -> Vector:
         """Returns the fold of a vector's lanes, in a fixed order."""
         if x.width == 1:
