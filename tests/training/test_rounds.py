@@ -15,9 +15,9 @@ from relive.training import rounds
 from relive.training.settings import RunSettings
 
 
-def length(returns_at, is_searching=False, **settings):
+def length(returns_at, is_searching=False, reads_images=False, **settings):
     """The steps of a run whose policy at each step plays episodes with these returns."""
-    judge = rounds.Rounds(RunSettings(steps=50_000, extend_to_steps=700_000, **settings), is_searching)
+    judge = rounds.Rounds(RunSettings(steps=50_000, extend_to_steps=700_000, **settings), is_searching, reads_images)
 
     def play(entrants):
         return [
@@ -46,6 +46,11 @@ def test_an_unmet_goal_or_a_fruitless_search_gets_the_usual_length():
     assert length(lambda step: [0] * 9, stop_at=1) == length(lambda step: [0] * 9, is_searching=True) == 200_000
     assert length(lambda step: [1] * 9, is_searching=True) == 50_000
     assert length(lambda step: [step, -step] * 4, stop_at=1) == 400_000
+
+
+def test_with_images_a_noisy_plateau_does_not_end_the_run():
+    assert length(lambda step: [step, -step] * 4, reads_images=True) == 700_000
+    assert length(lambda step: [20] * 8, reads_images=True) == 50_000
 
 
 def test_with_no_episode_to_judge_by_it_gets_the_usual_length():

@@ -574,6 +574,30 @@ RULES: tuple[Rule, ...] = (
         after="vae_images",
     ),
     Rule(
+        name="grids_dqn",
+        condition="images with a side under 24, for DQN",
+        reason="With pooled features, what is learned at one place holds at the others.",
+        values={"image_encoder": "pooled_grid"},
+        when=_reads_grids,
+        agents=(DQN,),
+    ),
+    Rule(
+        name="pictures_dqn",
+        condition="larger images, for DQN",
+        reason="The same. A distribution of returns teaches the convolutions more than its mean does.",
+        values={"image_encoder": "pooled", "hidden": (128,), "head": "categorical"},
+        when=_reads_pictures,
+        agents=(DQN,),
+    ),
+    Rule(
+        name="pictures_prioritized",
+        condition="the same, learning online from a replay buffer",
+        reason="Updates are costly, and most frames teach nothing.",
+        values={"prioritized": True},
+        when=lambda agent, facts: not (facts.is_offline or agent.fresh or agent.memory == "recurrent"),
+        after="pictures_dqn",
+    ),
+    Rule(
         name="grids_discrete",
         condition="images with a side under 24, as MinAtar's, and discrete actions",
         reason="Steps are cheap beside convolutions, so updates are few and large.",
@@ -614,12 +638,9 @@ RULES: tuple[Rule, ...] = (
     Rule(
         name="pictures_long_run",
         condition=f"the same, for over {SHORT_RUN_STEPS:,} steps",
-        reason="A long run has no use for a fifth of random play, and its policy settles at a low learning rate.",
+        reason="A long run has no use for a fifth of random play.",
         values={
             "epsilon_decay_steps": Computed("a fifteenth of the run", lambda agent, facts: round(1 / 15 * facts.steps)),
-            "learning_rate_decay_steps": Computed(
-                "two thirds of the run", lambda agent, facts: round(2 / 3 * facts.steps)
-            ),
         },
         when=lambda agent, facts: (facts.steps or 0) > SHORT_RUN_STEPS,
         after="pictures_discrete",

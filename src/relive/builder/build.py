@@ -136,6 +136,6 @@ def assemble(
     )
     probe, artifacts = ValueProbe(compiled, states), ArtifactWriter(compiled.agent, context)
     trials = DiscountTrials(forks, agent) if isinstance(agent, AdaptationSettings) and agent.gamma_trials else None
-    rounds = Rounds(run, bool(getattr(agent, "novelty_bonus", 0))) if run.extend_to_steps else None
+    rounds = Rounds(run, bool(getattr(agent, "novelty_bonus", 0)), bool(agent.pixels)) if run.extend_to_steps else None
     adaptation = Adaptation(forks, trials, rounds, multipliers, log_trials, resolution.probed)
     return RunComponents(config, learner, actor, validator, probe, artifacts, adaptation, trained_on, notices)

@@ -1,5 +1,6 @@
 """Convolutional encoders. Images and weights both keep their channels last, which oneDNN and cuDNN run fastest."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -14,7 +15,12 @@ STACKS = {
     "der": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
     "small": ((16, 4, 2), (32, 4, 2), (32, 3, 2)),
     "grid": ((32, 3, 1),),
+    "pooled": ((16, 4, 2), (32, 4, 2), (32, 3, 1)),
+    "pooled_grid": ((16, 3, 1), (32, 3, 1)),
 }
+_POOLED = ("pooled", "pooled_grid")
+_SHARPNESS = 4.0  # the inverse temperature of the spatial softmax
+_FLAT_CHANNELS, _FLAT_GAIN = 2, 0.5
 _AS_PUBLISHED = ("nature", "der")
 IMPALA_FILTERS = (16, 32, 32)  # Espeholt et al., 2018
 
@@ -45,6 +51,30 @@ class _Residual(nn.Sequential):
         return images + change
 
 
+class SpatialPooling(nn.Module):
+    """Says of each feature map how strong it is and where, so that what is learned at one place holds at others.
+
+    That is its global maximum, and the mean position under a spatial softmax (Levine et al., 2016), with Fourier
+    features of it. A few maps are also kept whole, for tasks in which the exact place matters.
+    """
+
+    positions: Tensor
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        places = torch.cartesian_prod(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)).T
+        waves = [wave(cycles * math.pi * places) for cycles in (1, 2) for wave in (torch.sin, torch.cos)]
+        self.register_buffer("positions", torch.cat([torch.ones(1, height * width), 2 * places, *waves]), False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """From [batch, height, width, channels] to [batch, features]."""
+        maps = maps.flatten(1, 2).float()
+        peaks = maps.amax(1, keepdim=True)
+        sums = self.positions @ (_SHARPNESS * (maps - peaks.detach())).exp()
+        parts = [peaks, sums[:, 1:] / sums[:, :1], _FLAT_GAIN * maps[:, :, :_FLAT_CHANNELS]]
+        return torch.cat([part.flatten(1) for part in parts], 1)
+
+
 class ImageEncoder(nn.Sequential):
     """A convolutional network, from [batch, height, width, channels] to [batch, features]."""
 
@@ -67,13 +97,19 @@ class ImageEncoder(nn.Sequential):
         for filters, size, stride in STACKS.get(kind, ()):
             # Strides that do not come out even leave the last rows and columns unseen. The papers' networks let them.
             padding = [0 if kind in _AS_PUBLISHED else (side - size) % stride for side in sides]
+            padding = [size // 2] * 2 if kind == "pooled_grid" else padding
             self.extend([Conv(channels, filters, size, stride, padding), nn.ReLU(inplace=True)])
             sides = [(side + 2 * pad - size) // stride + 1 for side, pad in zip(sides, padding, strict=True)]
             channels = filters
+        self.append(SpatialPooling(*sides) if kind in _POOLED else nn.Flatten())
 
     def forward(self, images: Tensor) -> Tensor:
-        maps: Tensor = super().forward(images.permute(0, 3, 1, 2))  # type: ignore[no-untyped-call]
-        return maps.permute(0, 2, 3, 1).reshape(len(images), -1)
+        *layers, last = self
+        maps = images.permute(0, 3, 1, 2)
+        for layer in layers:
+            maps = layer(maps)
+        features: Tensor = last(maps.permute(0, 2, 3, 1))
+        return features
 
 
 def has_convolutions(network: nn.Module) -> bool:

@@ -17,7 +17,7 @@ _HIDDEN_GAIN = 0.03  # likewise, with limits; and the standard error above which
 class Rounds:
     """Near each round's end, the policy plays the one from half as many steps. `steps` is the run's length so far."""
 
-    def __init__(self, settings: RunSettings, is_searching: bool) -> None:
+    def __init__(self, settings: RunSettings, is_searching: bool, reads_images: bool = False) -> None:
         """`is_searching` if random play earned nothing."""
         assert settings.steps and settings.extend_to_steps
         self.steps = settings.steps
@@ -28,6 +28,7 @@ class Rounds:
         # A policy always does a little better than the one before by the penalty that it has just learned.
         self._least_gain = _HIDDEN_GAIN if settings.limits else _LEAST_GAIN
         self._is_searching = is_searching
+        self._reads_images = reads_images
         self._earlier: Arrays = {}
         self._is_judged = False
 
@@ -57,6 +58,8 @@ class Rounds:
             is_hidden = self._has_limits and is_noisy
             is_worth_it &= self._has_goal or is_hidden or (self._is_searching and returns(now).mean <= 0)
             is_worth_it |= self._has_goal and is_noisy and self.steps < 2 * DEFAULT_STEPS
+            # Learning from images has long plateaus, and its episodes are too dear to show a gain clearly.
+            is_worth_it |= self._reads_images and is_noisy and (gain.mean > 0 or self.steps < 4 * DEFAULT_STEPS)
             is_worth_it |= gain.mean > max(gain.margin(_ERRORS), self._least_gain * abs(returns(now).mean))
         self._earlier = weights
         self._is_judged = not is_worth_it or self.steps >= self._most
