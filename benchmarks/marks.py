@@ -2,7 +2,7 @@
 
 python benchmarks/marks.py PROBLEM_OR_GROUP... [--seeds N...] [--steps N] [--set NAME=VALUE]... [--peer]
 
-The groups are spaces, boundary, yardstick, held-out-spaces and held-out. Do not tune on the last two.
+The groups are spaces, boundary, yardstick, held-out-spaces, held-out-images and held-out. Do not tune on the last three.
 With --peer it trains Stable-Baselines3's default PPO, with normalisation; MaskablePPO where there are masks.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from problems import PROBLEMS
 from problems.held_out import HELD_OUT
+from problems.held_out_images import HELD_OUT_IMAGES
 from problems.held_out_spaces import HELD_OUT_SPACES
 from problems.spaces import Handshake, Staffing, Warehouse, Workshop
 
@@ -34,6 +35,7 @@ GROUPS = {
     },
     "yardstick": PROBLEMS,
     "held-out-spaces": {f"held-out/{name}": make for name, make in HELD_OUT_SPACES.items()},
+    "held-out-images": {f"held-out/{name}": make for name, make in HELD_OUT_IMAGES.items()},
     "held-out": {f"held-out/{name}": make for name, make in HELD_OUT.items()},
 }
 MAKERS = {name: make for group in GROUPS.values() for name, make in group.items()}

@@ -76,6 +76,8 @@ def test_the_run_resumes(sample):
         "ppo_4",
         "spaces_4",
         "limits_4",
+        "pooled_4",
+        "vae_4",
     ],
 )
 def test_every_other_kind_of_run_resumes(name):

@@ -9,13 +9,16 @@ from torch import nn
 from torch.nn import functional
 
 import relive
+from relive.core import machine_code
 from relive.core.schedules import Counters
-from relive.nets.encoders import Conv, ImageEncoder
+from relive.nets.encoders import Conv, ImageEncoder, SpatialPooling
+from relive.training.device import place
 
 PLAIN = dict(
     image_encoder="nature", resize=None, history=2, hidden=16, batch_size=8, dueling=False, double=False,
     layer_norm=False, normalize_observations=False, normalize_rewards=False, learning_rate_schedule="constant",
     learning_rate=1e-3, adam_epsilon=1e-4, target_sync_updates=10**6, validation=False, device="cpu",
+    head="scalar", prioritized=False,
 )  # fmt: skip
 
 
@@ -106,3 +109,25 @@ def test_no_pixel_goes_unseen_at_any_size(kind):
                 module.weight.data.fill_(0.1), module.bias.data.zero_()
         encoder(image).sum().backward()
         assert (image.grad > 0).all()
+
+
+@pytest.mark.parametrize(("row", "column"), [(0, 0), (1, 6), (4, 3)])
+def test_pooling_says_how_strong_a_lone_feature_is_and_where(row, column):
+    maps = torch.zeros(1, 5, 9, 3)
+    maps[0, row, column, 2] = 7
+    peaks, positions, whole = SpatialPooling(5, 9)(maps)[0].split([3, 10 * 3, 5 * 9 * 2])
+    at = np.array([row / 2 - 1, column / 4 - 1])
+    waves = [wave(cycles * np.pi * at) for cycles in (1, 2) for wave in (np.sin, np.cos)]
+    assert peaks.tolist() == [0, 0, 7] and not whole.any()
+    np.testing.assert_allclose(positions.reshape(10, 3)[:, 2], np.concatenate([2 * at, *waves]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("cpu", "is_chosen"), [("znver4", True), ("sapphirerapids", False)])
+def test_bfloat16_is_the_default_only_for_images_and_where_it_is_quicker(cpu, is_chosen, monkeypatch):
+    def chosen(pixels):
+        compiled = relive.Training(Catch, out=f"{pixels}", pixels=pixels, executor="eager")._loop.compiled
+        with monkeypatch.context() as patch:
+            patch.setattr(machine_code, "host", lambda: machine_code.Target(cpu, "+avx512f,+avx512bf16"))
+            return place(compiled.agent, compiled.settings, "auto", None, "cpu", "auto").uses_bfloat16
+
+    assert (chosen(True), chosen(False)) == (is_chosen, False)

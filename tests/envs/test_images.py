@@ -1,6 +1,7 @@
 """Which observations are images, and how they are stored and seen."""
 
 import dataclasses
+import shutil
 import tomllib
 
 import gymnasium as gym
@@ -240,7 +241,7 @@ def test_an_image_of_any_type_trains_and_exports(space):
     np.testing.assert_allclose(values[0], run.result.policy.values(env.observations[0]), atol=1e-5)
 
 
-@pytest.mark.parametrize("encoder", ["nature", "der", "small", "grid", "impala"])
+@pytest.mark.parametrize("encoder", ["nature", "der", "small", "grid", "impala", "pooled"])
 def test_every_encoder_trains_all_its_weights_and_acts_as_it_was_trained(encoder):
     settings = dict(env_kwargs={"cell": 8}, image_encoder=encoder, resize=None, history=1, seed=1)
     before, run = Run(Catch, steps=10, **settings), Run(Catch, **BRIEF, **settings)
@@ -348,3 +349,23 @@ def test_check_says_how_images_would_be_read():
     assert cube.json["images"] == [] and "channels first or last?" in cube.json["notes"][0]
     codes = command("check", CATCH, "--set=env_kwargs.cell=1", "--set=env_kwargs.layout=none", "--json")
     assert codes.json["images"] == [] and "read as plain numbers. For convolutions" in codes.json["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        dict(env_kwargs={"cell": 1}, image_layout="channels_last", pixels=True),
+        dict(head="scalar", image_encoder="small"),
+    ],
+    ids=str,
+)
+def test_a_warm_start_takes_the_network_that_its_policy_has(settings):
+    given = {name: settings[name] for name in settings.keys() - {"head", "image_encoder"}}
+    given |= dict(steps=2, validation=False, executor="eager")
+    first = relive.train(Catch, out="first", warmup_steps=9, **given | settings)
+    sources = ["first"] if "head" in settings else ["first", shutil.copy("first/policy.safetensors", "alone")]
+    image = Catch(**given.get("env_kwargs", {})).reset(seed=0)[0]
+    for source in sources:
+        second = relive.train(Catch, out=f"from_{source}", warm_start=source, warmup_steps=9, **given)
+        np.testing.assert_allclose(second.policy.values(image), first.policy.values(image), atol=1e-5)

@@ -89,3 +89,14 @@ def events(env, observation, info):
 
 def nearness(seen):
     return seen["observation"].argmax() / 5
+
+
+class Screen(gym.ObservationWrapper):
+    """The corridor as a picture of 24×24."""
+
+    def __init__(self):
+        super().__init__(Corridor(image=True))
+        self.observation_space = gym.spaces.Box(0, 255, (24, 24, 1), np.uint8)
+
+    def observation(self, observation):
+        return (observation // 255 * 255).repeat(4, 0).repeat(4, 1)

@@ -12,7 +12,7 @@ from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
 from relive.agents.settings.observation import IMAGE_SETTINGS, LARGEST_SIDE
 from relive.core.errors import as_setting
-from relive.core.observation_spec import ObservationSpec, image_axes
+from relive.core.observation_spec import ObservationSpec, image_axes, is_picture
 from relive.core.types import DESIRED
 from relive.envs.actions.continuous import is_whole
 from relive.envs.observations.images import (
@@ -20,7 +20,6 @@ from relive.envs.observations.images import (
     can_round_to_bytes,
     detect_image_fields,
     image_keys_for,
-    is_picture,
 )
 from relive.envs.spaces import Spaces
 from relive.settings.resolve import SKIP, Computed

@@ -55,6 +55,10 @@ _RESIZE = Computed(
     lambda agent, facts: values.usual_size(values.unresized(agent, facts)),
 )
 _FRAME_STACK = Computed("4, or 1 if the frames come stacked", values.frames_to_stack)
+_CATEGORICAL = Computed(
+    "categorical, without action branches",
+    lambda agent, facts: SKIP if values.has_branches(agent, facts) else "categorical",
+)
 
 
 def _fine_tuning_epsilon(agent: AgentSettings) -> float:
@@ -574,20 +578,20 @@ RULES: tuple[Rule, ...] = (
         after="vae_images",
     ),
     Rule(
-        name="grids_dqn",
-        condition="images with a side under 24, for DQN",
+        name="images_dqn",
+        condition="images, for DQN, without a warm start",
         reason="With pooled features, what is learned at one place holds at the others.",
-        values={"image_encoder": "pooled_grid"},
-        when=_reads_grids,
+        values={"image_encoder": "pooled"},
+        when=lambda agent, facts: _reads_images(agent, facts) and not facts.warm_start,
         agents=(DQN,),
     ),
     Rule(
         name="pictures_dqn",
-        condition="larger images, for DQN",
-        reason="The same. A distribution of returns teaches the convolutions more than its mean does.",
-        values={"image_encoder": "pooled", "hidden": (128,), "head": "categorical"},
+        condition="the same, unless a side is under 24",
+        reason="A distribution of returns teaches the convolutions more than its mean does.",
+        values={"hidden": (128,), "head": _CATEGORICAL},
         when=_reads_pictures,
-        agents=(DQN,),
+        after="images_dqn",
     ),
     Rule(
         name="pictures_prioritized",
@@ -604,7 +608,7 @@ RULES: tuple[Rule, ...] = (
         values={
             "hidden": (128,),
             "double": False,
-            "head": "categorical",
+            "head": _CATEGORICAL,
             "batch_size": 128,
             "epsilon_end": 0.01,
             "updates_per_step": values.replay_ratio(16),

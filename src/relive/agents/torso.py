@@ -10,8 +10,8 @@ from relive.agents.auxiliary.knowledge.settings import state_count
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
+from relive.core.observation_spec import is_picture
 from relive.core.types import Field
-from relive.envs.observations.images import is_picture
 from relive.envs.spaces import Spaces, space_of
 from relive.nets.branches import Branches
 from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst

@@ -1,5 +1,7 @@
 """What a new run takes from the one that it starts from, before its networks are built: the agent and its settings."""
 
+import re
+
 import numpy as np
 
 from relive.agents.offline.settings import TUNABLE
@@ -65,6 +67,8 @@ def with_source_settings(
         if getattr(agent, name) == "auto":  # the weights have settled it, or where it starts
             layers = layers.over(WARM_START, {name: theirs.get(name, agent.describe()[name].default)}, Mode.REVISE)
     differing = {name: value for name, value in theirs.items() if value != agent.describe()[name].default}
+    if policy.obs_spec.images:  # whose rules would replace the plain values of these
+        differing |= {name: theirs[name] for name in ("head", "hidden") if name in theirs}
     # Twice, as one may apply only once a later one is set. So only the second time's drops count.
     first = layers.over(WARM_START, differing)
     return Layers(first.settings, Sources(first.sources.by_name, layers.sources.dropped)).over(WARM_START, differing)
@@ -80,6 +84,10 @@ def _shown_by(policy: PolicyFile, actions: ActionSpec) -> State:
         shown["max_items"] = obs_spec.max_items
     if critics := {name.split(".")[2] for name in policy.weights if name.startswith("critics.members.")}:
         shown["critics"] = len(critics)
+    if any(name.endswith(".positions") for name in policy.weights):
+        dense = [one for name, one in sorted(policy.weights.items()) if re.fullmatch(r"online.dense.\d.weight", name)]
+        shown |= {"image_encoder": "pooled", "hidden": [len(one) for one in dense if one.ndim == 2]}
+        shown |= {"head": "categorical"} if "support.atoms" in policy.weights else {}
     ours, theirs = actions.continuous, policy.actions.continuous
     if ours and theirs and ours.size == theirs.size:
         margins = np.array([theirs.low - ours.low, ours.high - theirs.high])

@@ -19,9 +19,15 @@ NEXT_MEMORY = "memory"  # and after it, as an output and as an extra replay colu
 HEADS = "@heads"  # in a batch of sequences, [strips, steps]: the column at which each row's sequence starts
 ROWS = "@rows"  # and in its next observation, [batch]: the row that each transition ends at
 MASK_KEY = "action_mask"
+PICTURE_SIDE = 24  # an image whose shorter side is less than this is a grid, in which every cell counts
 
 # Of one frame. With three axes, or with a fourth before them if the environment stacks frames itself.
 Layout = Literal["channels_last", "channels_first", "no_channels"]
+
+
+def is_picture(size: tuple[int, ...]) -> bool:
+    """Returns whether an image of this (height, width) is large enough to be a picture rather than a grid."""
+    return min(size[:2]) >= PICTURE_SIDE
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from relive.core.errors import ReliveError
+from relive.core.observation_spec import is_picture
 
 # Each layer's filters, kernel size and stride.
 STACKS = {
@@ -16,9 +17,8 @@ STACKS = {
     "small": ((16, 4, 2), (32, 4, 2), (32, 3, 2)),
     "grid": ((32, 3, 1),),
     "pooled": ((16, 4, 2), (32, 4, 2), (32, 3, 1)),
-    "pooled_grid": ((16, 3, 1), (32, 3, 1)),
 }
-_POOLED = ("pooled", "pooled_grid")
+_POOLED_GRID = ((16, 3, 1), (32, 3, 1))  # padded to keep its size
 _SHARPNESS = 4.0  # the inverse temperature of the spatial softmax
 _FLAT_CHANNELS, _FLAT_GAIN = 2, 0.5
 _AS_PUBLISHED = ("nature", "der")
@@ -81,11 +81,12 @@ class ImageEncoder(nn.Sequential):
     def __init__(self, kind: str, shape: tuple[int, ...]) -> None:
         super().__init__()
         channels = shape[2]
-        needed = smallest_side(kind)
+        is_pooled_grid = kind == "pooled" and not is_picture(shape)
+        needed = 1 if is_pooled_grid else smallest_side(kind)
         if min(shape[:2]) < needed:
             raise ReliveError(
                 f"image_encoder={kind} needs images of at least {needed}×{needed}, and these are "
-                f"{shape[0]}×{shape[1]}. Choose grid or impala, or a larger resize."
+                f"{shape[0]}×{shape[1]}. Choose pooled, grid or impala, or a larger resize."
             )
         if kind == "impala":
             for filters in IMPALA_FILTERS:
@@ -94,14 +95,14 @@ class ImageEncoder(nn.Sequential):
                 channels = filters
             self.append(nn.ReLU())
         sides = list(shape[:2])
-        for filters, size, stride in STACKS.get(kind, ()):
+        for filters, size, stride in _POOLED_GRID if is_pooled_grid else STACKS.get(kind, ()):
             # Strides that do not come out even leave the last rows and columns unseen. The papers' networks let them.
             padding = [0 if kind in _AS_PUBLISHED else (side - size) % stride for side in sides]
-            padding = [size // 2] * 2 if kind == "pooled_grid" else padding
+            padding = [size // 2] * 2 if is_pooled_grid else padding
             self.extend([Conv(channels, filters, size, stride, padding), nn.ReLU(inplace=True)])
             sides = [(side + 2 * pad - size) // stride + 1 for side, pad in zip(sides, padding, strict=True)]
             channels = filters
-        self.append(SpatialPooling(*sides) if kind in _POOLED else nn.Flatten())
+        self.append(SpatialPooling(*sides) if kind == "pooled" else nn.Flatten())
 
     def forward(self, images: Tensor) -> Tensor:
         *layers, last = self

@@ -121,7 +121,7 @@ class _Hardware(Settings):
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
         "auto",
-        "Floating-point precision of updates. auto is bfloat16 for images on a CPU where that is quicker, and else float32.",
+        "Floating-point precision of updates. auto is bfloat16 for images on CPUs where it is quicker, else float32.",
     )
     threads: int | None = setting(
         None,

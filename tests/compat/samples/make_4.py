@@ -42,6 +42,7 @@ def main():
         "limits_4", relive.train("sample_envs:Tolled", out="limits_4/run", **limited, **SMALL, **brief).policy, cells
     )
 
+    make_from_images(brief)
     make_from_a_table()
 
     for record in (
@@ -49,6 +50,18 @@ def main():
         Path("live_4/run/config.toml"),
     ):  # as on a machine that it was copied to
         record.write_text(record.read_text().replace(str(Path.cwd()), "/elsewhere"))
+
+
+def make_from_images(brief):
+    pooled = dict(env_kwargs={"image": True}, pixels=True, head="categorical", atoms=5)
+    grids = [[[[255 * (row == place)]] * 6 for row in range(6)] for place in range(6)]
+    note_actions(
+        "pooled_4", relive.train("sample_envs:Corridor", out="pooled_4/run", **pooled, **SMALL, **brief).policy, grids
+    )
+    vae = dict(vae=True, vae_latents=2, vae_hidden=2, vae_keypoints=1)
+    pictures = [[[[255 * (row // 4 == place)]] * 24 for row in range(24)] for place in (0, 4)]
+    seeing = relive.train("sample_envs:Screen", out="vae_4/run", **vae, **SMALL | brief | dict(replay_capacity=100))
+    note_actions("vae_4", seeing.policy, pictures)
 
 
 def make_from_a_table():

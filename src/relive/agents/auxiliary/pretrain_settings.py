@@ -54,8 +54,8 @@ class VaeTraining(VaeSettings, SourceSettings):
     image_layout: Literal["channels_first", "channels_last"] | None = setting(
         None, "Where an image's channels are: channels_first or channels_last.", auto="by shape"
     )
-    image_encoder: Literal["small", "grid", "nature", "der", "impala"] | None = setting(
+    image_encoder: Literal["pooled", "small", "grid", "nature", "der", "impala"] | None = setting(
         None,
-        "The encoder's convolutional network: small, grid, nature, der or impala.",
+        "The encoder's convolutional network: pooled, small, grid, nature, der or impala.",
         auto="small, or grid if a side is under 24",
     )

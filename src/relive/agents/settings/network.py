@@ -9,7 +9,7 @@ from relive.settings.convert import Code
 
 _OURS = ("network",)
 _NORMALIZED = {"normalize_observations": (True,)}
-_ImageEncoder = Literal["pooled", "pooled_grid", "small", "grid", "nature", "der", "impala"]
+_ImageEncoder = Literal["pooled", "small", "grid", "nature", "der", "impala"]
 
 
 class NetworkSettings(AgentSettings):
@@ -26,8 +26,8 @@ class NetworkSettings(AgentSettings):
     layer_norm: bool = setting(True, "Layer normalisation in each hidden layer, before its activation.", without=_OURS)
     image_encoder: _ImageEncoder | None = setting(
         None,
-        "The convolutional network (CNN) for each image: pooled, pooled_grid, small, grid, nature, der or impala.",
-        auto="pooled for DQN, else small; pooled_grid or grid if a side is under 24",
+        "The convolutional network (CNN) for each image: pooled, small, grid, nature, der or impala.",
+        auto="pooled for DQN; else small, or grid if a side is under 24",
         only_with={"pixels": (True, None)},
         without=(*_OURS, "encoder"),
     )

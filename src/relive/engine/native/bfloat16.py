@@ -70,7 +70,7 @@ def _blocks(buffer: Buffer, distance: int) -> int:
 
 
 def _packing(buffer: Buffer, distance: int) -> Kernel:
-    """Returns the kernel that packs elements which lie `distance` apart: [blocks, 2, distance] to [blocks, distance]."""
+    """Returns the kernel that pairs elements `distance` apart: [blocks, 2, distance] to [blocks, distance]."""
     blocks = _blocks(buffer, distance)
     out = Buffer(INT32, blocks * distance)
     if distance == 1:

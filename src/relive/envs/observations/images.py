@@ -8,25 +8,19 @@ from typing import Any
 import numpy as np
 
 from relive.core.errors import ReliveError, as_setting
-from relive.core.observation_spec import MASK_KEY, Image, Layout, image_axes
+from relive.core.observation_spec import MASK_KEY, Image, Layout, image_axes, is_picture
 from relive.core.types import Array, Arrays, Field
 from relive.envs.actions.continuous import is_whole
 from relive.envs.observations.image_detection import looks_like_image
 from relive.envs.spaces import Spaces
 
 SMALLEST_SIDE = 5
-PICTURE_SIDE = 24  # an image whose shorter side is less than this is a grid, in which every cell counts
 MOST_CODES = 256  # a dense layer reads this many numbers for less than a convolution costs
 _LEAST_CONTRAST = 32  # between bytes, for one pixel to outlast being averaged with 63 others and rounded
 
 
 class AmbiguousImage(ReliveError):
     """A field's channels could be its first axis or its last."""
-
-
-def is_picture(size: tuple[int, ...]) -> bool:
-    """Returns whether an image of this (height, width) is large enough to be a picture rather than a grid."""
-    return min(size[:2]) >= PICTURE_SIDE
 
 
 def find_images(

@@ -11,14 +11,13 @@ from relive.agents.auxiliary.base import Auxiliary
 from relive.agents.auxiliary.files import VaeFile
 from relive.agents.auxiliary.vae.settings import VaeSettings
 from relive.agents.base import Losses, Observation, RunContext
-from relive.core.observation_spec import ObservationSpec, image_axes
+from relive.core.observation_spec import ObservationSpec, image_axes, is_picture
 from relive.core.run_dir import RunFolder
 from relive.core.schedules import Schedule
 from relive.core.types import DESIRED, Array, Arrays, Batch, Field, State, Steps
 from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
-from relive.envs.observations.images import is_picture
 from relive.nets.keypoints import small_objects
 from relive.nets.scaling.normalization import ImageNormalizer
 from relive.nets.vae import Vae
