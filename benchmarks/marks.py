@@ -2,7 +2,7 @@
 
 python benchmarks/marks.py PROBLEM_OR_GROUP... [--seeds N...] [--steps N] [--set NAME=VALUE]... [--peer]
 
-The groups are spaces, boundary, yardstick, held-out-spaces, held-out-images and held-out. Do not tune on the last three.
+The groups are spaces, boundary, yardstick, held-out, held-out-spaces and held-out-images. Never tune on held-out ones.
 With --peer it trains Stable-Baselines3's default PPO, with normalisation; MaskablePPO where there are masks.
 """
 

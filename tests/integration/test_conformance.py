@@ -249,6 +249,9 @@ def test_traced_equals_eager(case):
     settings, first = case.settings, case.result
     if settings["steps"] != BRIEF["steps"]:
         settings = settings | dict(steps=170, validation_every_steps=None, validation_episodes=None, validation=False)
+    if any(weight.ndim == 4 for weight in weights(first.run).values()):  # convolutions may have been in bfloat16
+        settings = settings | dict(precision="float32")
+    if settings is not case.settings:
         graph = "cuda_graph" if settings.get("device") == "cuda" else "native"
         first = train("traced", **settings | dict(executor=graph))
         assert first.executor == graph

@@ -11,7 +11,7 @@ from relive.nets.encoders import smallest_side
 OFF_ON = ("-", "on")
 SWITCHES = {
     "observation": ("vector", "dict", "image", "dict+image"),
-    "image_encoder": ("-", "pooled", "small", "grid", "nature", "der", "impala"),
+    "image_encoder": ("-", "small", "grid", "nature", "der", "impala"),
     "own": ("-", "encoder", "network"),
     "head": ("scalar", "categorical", "quantile", "implicit"),
     "dueling": ("-", "on", "streams"),

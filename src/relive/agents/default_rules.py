@@ -582,7 +582,9 @@ RULES: tuple[Rule, ...] = (
         condition="images, for DQN, without a warm start",
         reason="With pooled features, what is learned at one place holds at the others.",
         values={"image_encoder": "pooled"},
-        when=lambda agent, facts: _reads_images(agent, facts) and not facts.warm_start,
+        when=lambda agent, facts: (
+            _reads_images(agent, facts) and values.unresized(agent, facts).images and not facts.warm_start
+        ),
         agents=(DQN,),
     ),
     Rule(
