@@ -1,6 +1,6 @@
 """Times one library on one workload, and prints its steps per second. `speed.py` runs this in a new process.
 
-python benchmarks/contestants.py LIBRARY WORKLOAD.toml THREADS TIMED_STEPS DEVICE
+python benchmarks/contestants.py LIBRARY WORKLOAD.toml THREADS TIMED_STEPS DEVICE PRECISION
 """
 
 import os
@@ -18,7 +18,7 @@ def time_relive(workload, path, threads, device, first, last, folder):
     import relive
 
     marks = {}
-    settings = dict(steps=last + 1000, threads=threads or None, device=device)
+    settings = dict(steps=last + 1000, threads=threads or None, device=device, precision=workload["precision"])
     training = relive.Training(config=path, out=Path(folder, "run"), **settings)
     # Events come at least once in 1,000 steps, so the marks are the first at or after each end.
     for event in training:
@@ -123,8 +123,8 @@ def time_rltools(workload, path, threads, device, first, last, folder):
 LIBRARIES = {"relive": time_relive, "sb3": time_sb3, "sbx": time_sbx, "rltools": time_rltools}
 
 if __name__ == "__main__":
-    library, path, threads, steps, device = sys.argv[1:]
-    workload = tomllib.loads(Path(path).read_text())
+    library, path, threads, steps, device, precision = sys.argv[1:]
+    workload = tomllib.loads(Path(path).read_text()) | {"precision": precision}
     is_slow = "image_encoder" in workload or workload.get("agent") == "sac"
     first = workload.get("warmup_steps", 0) + (SETTLING_STEPS_IF_SLOW if is_slow else SETTLING_STEPS)
     first += workload.get("rollout_steps", 0)

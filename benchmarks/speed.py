@@ -1,7 +1,7 @@
 """Steps per second of relive, Stable-Baselines3, SBX and RLtools on the same workloads, environment included.
 
 python benchmarks/speed.py [--rounds N] [--length N] [--workloads NAME...] [--device cuda] [--sb3-threads N...]
-    [--rltools PYTHON]
+    [--rltools PYTHON] [--precision float32]
 
 Run it on an idle machine. Each timing is a new process, the libraries take turns, and medians are reported.
 Stable-Baselines3 and RLtools are timed at each thread count, and the best median counts. RLtools cannot run beside
@@ -34,7 +34,7 @@ TIMED_STEPS = {
 
 def steps_per_second(library, workload, threads, steps, arguments):
     python = arguments.rltools if library == "rltools" else sys.executable
-    words = [library, HERE / "workloads" / f"{workload}.toml", threads, steps, arguments.device]
+    words = [library, HERE / "workloads" / f"{workload}.toml", threads, steps, arguments.device, arguments.precision]
     done = subprocess.run([python, HERE / "contestants.py", *map(str, words)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{library} failed on {workload}:\n{done.stderr}")
@@ -61,6 +61,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--length", type=int, default=1, help="multiplies the steps of each timing")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--precision", default="auto", help="relive's; the peers have only float32")
     parser.add_argument("--device", default="cpu", help="for relive and Stable-Baselines3")
     parser.add_argument("--sb3-threads", type=int, nargs="+", help="the counts to try (default: 1, 2 and all)")
     parser.add_argument("--rltools", help="the Python that has RLtools; without one, it is left out")
