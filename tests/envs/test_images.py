@@ -369,3 +369,11 @@ def test_a_warm_start_takes_the_network_that_its_policy_has(settings):
     for source in sources:
         second = relive.train(Catch, out=f"from_{source}", warm_start=source, warmup_steps=9, **given)
         np.testing.assert_allclose(second.policy.values(image), first.policy.values(image), atol=1e-5)
+
+
+def test_stored_settings_with_an_automatic_encoder_keep_their_network():
+    first = relive.train(Catch, out="run", steps=2, validation=False, executor="eager", image_encoder="auto")
+    again = relive.train(Catch, config="run/config.toml", out="again")
+    shapes = [{name: one.shape for name, one in weights(run).items()} for run in (first.run, again.run)]
+    assert shapes[0] == shapes[1] and not any("positions" in name for name in shapes[0])
+    assert relive.resume(first, steps=4).steps == 4

@@ -579,21 +579,23 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="images_dqn",
-        condition="images, for DQN, without a warm start",
+        condition="images, for DQN without a warm start, unless `image_encoder` is stated, even as auto",
         reason="With pooled features, what is learned at one place holds at the others.",
         values={"image_encoder": "pooled"},
         when=lambda agent, facts: (
-            _reads_images(agent, facts) and values.unresized(agent, facts).images and not facts.warm_start
+            _reads_images(agent, facts)
+            and values.unresized(agent, facts).images
+            and not (facts.warm_start or facts.states_encoder)
         ),
         agents=(DQN,),
     ),
     Rule(
         name="pictures_dqn",
-        condition="the same, unless a side is under 24",
+        condition="larger images, for DQN without a warm start",
         reason="A distribution of returns teaches the convolutions more than its mean does.",
         values={"hidden": (128,), "head": _CATEGORICAL},
-        when=_reads_pictures,
-        after="images_dqn",
+        when=lambda agent, facts: _reads_pictures(agent, facts) and not facts.warm_start,
+        agents=(DQN,),
     ),
     Rule(
         name="pictures_prioritized",

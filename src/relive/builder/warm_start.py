@@ -86,7 +86,8 @@ def _shown_by(policy: PolicyFile, actions: ActionSpec) -> State:
         shown["critics"] = len(critics)
     if any(name.endswith(".positions") for name in policy.weights):
         dense = [one for name, one in sorted(policy.weights.items()) if re.fullmatch(r"online.dense.\d.weight", name)]
-        shown |= {"image_encoder": "pooled", "hidden": [len(one) for one in dense if one.ndim == 2]}
+        shown["image_encoder"] = "pooled"
+        shown |= {"hidden": [len(one) for one in dense if one.ndim == 2]} if dense else {}
         shown |= {"head": "categorical"} if "support.atoms" in policy.weights else {}
     ours, theirs = actions.continuous, policy.actions.continuous
     if ours and theirs and ours.size == theirs.size:

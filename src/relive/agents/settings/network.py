@@ -27,7 +27,7 @@ class NetworkSettings(AgentSettings):
     image_encoder: _ImageEncoder | None = setting(
         None,
         "The convolutional network (CNN) for each image: pooled, small, grid, nature, der or impala.",
-        auto="pooled for DQN; else small, or grid if a side is under 24",
+        auto="small, or grid if a side is under 24",
         only_with={"pixels": (True, None)},
         without=(*_OURS, "encoder"),
     )
