@@ -11,7 +11,7 @@ import pytest
 from helpers import command, read_rows
 from log_tools import machine_log, threshold
 from run_tools import differences, resume, train
-from sample_envs import Corridor, Slider
+from sample_envs import Corridor, Screen, Slider
 
 import relive
 from relive.agents.auxiliary.files import VaeFile
@@ -20,6 +20,7 @@ from relive.data.load import read_data
 from relive.engine.runtime import open_session
 from relive.reporting.groups import group_runs
 from relive.reporting.load_runs import read_records
+from relive.reporting.sweep_index import Plan, SweepFolder
 
 FOLDER = Path(__file__).parent / "samples"
 SAMPLES = sorted(FOLDER.glob("format_*"))
@@ -71,6 +72,7 @@ def test_the_run_resumes(sample):
         "actors_3",
         "model_3",
         "vae_3",
+        "picture_3",
         "knowledge_3",
         "recurrent_4",
         "ppo_4",
@@ -143,6 +145,42 @@ def test_lightnings_checkpoint_opens_and_goes_on():
     trainer = Trainer(max_epochs=-1, logger=False, enable_checkpointing=False, accelerator="cpu")
     trainer.fit(model, ckpt_path=FOLDER / "lightning_3/model.ckpt")
     assert trainer.global_step == 40
+
+
+@pytest.mark.parametrize("name", ["plain", "vae"])
+def test_lightnings_checkpoint_on_pictures_keeps_its_network(name):
+    pytest.importorskip("lightning")
+    import torch
+
+    from relive.lightning import AgentModule
+
+    path = FOLDER / f"picture_3/{name}.ckpt"
+    checkpoint = torch.load(path, weights_only=True)
+    torch.testing.assert_close(AgentModule.load_from_checkpoint(path).state_dict(), checkpoint["state_dict"])
+
+    vae = dict(vae=True, vae_latents=2, vae_hidden=2) if name == "vae" else {}
+    small = dict(hidden=4, batch_size=8, replay_capacity=40, warmup_steps=20, steps=30, validation=False)
+    model = AgentModule("sample_envs:Screen", **small, **vae)  # as the program that saved it does
+    model.on_load_checkpoint(checkpoint)
+    model.load_state_dict(checkpoint["state_dict"])
+    torch.testing.assert_close(model.state_dict(), checkpoint["state_dict"])
+
+
+def test_a_policy_on_pictures_starts_a_run_without_its_folder():
+    source = shutil.copy(FOLDER / "picture_3/run/policy.safetensors", "alone")
+    first = relive.train(Screen, out="run", warm_start=source, steps=2, warmup_steps=9, validation=False)
+    frame = Screen().reset(seed=0)[0]
+    np.testing.assert_allclose(first.policy.values(frame), relive.load(source).values(frame), atol=1e-5)
+    assert relive.resume(first, steps=4).steps == 4
+
+
+def test_the_runs_of_a_sweep_on_pictures_all_have_one_network():
+    shutil.copytree(FOLDER / "picture_3/run", "sweep/seed_0")
+    runs = {f"seed_{seed}": dict(env="sample_envs:Screen", agent="dqn", seed=seed) for seed in range(2)}
+    folder = SweepFolder("sweep")
+    folder.save_plan(Plan(["seed"], runs, format=3))
+    theirs = dict(image_encoder="flat", head="scalar", hidden=[4], prioritized=False)
+    assert theirs.items() <= folder.settings("seed_1").items()
 
 
 @pytest.mark.parametrize("name", ["format_1_image", "format_1_mask"])

@@ -364,16 +364,12 @@ def test_a_warm_start_takes_the_network_that_its_policy_has(settings):
     given = {name: settings[name] for name in settings.keys() - {"head", "image_encoder"}}
     given |= dict(steps=2, validation=False, executor="eager")
     first = relive.train(Catch, out="first", warmup_steps=9, **given | settings)
-    sources = ["first"] if "head" in settings else ["first", shutil.copy("first/policy.safetensors", "alone")]
     image = Catch(**given.get("env_kwargs", {})).reset(seed=0)[0]
-    for source in sources:
+    for source in ("first", shutil.copy("first/policy.safetensors", "alone")):
         second = relive.train(Catch, out=f"from_{source}", warm_start=source, warmup_steps=9, **given)
         np.testing.assert_allclose(second.policy.values(image), first.policy.values(image), atol=1e-5)
 
 
-def test_stored_settings_with_an_automatic_encoder_keep_their_network():
-    first = relive.train(Catch, out="run", steps=2, validation=False, executor="eager", image_encoder="auto")
-    again = relive.train(Catch, config="run/config.toml", out="again")
-    shapes = [{name: one.shape for name, one in weights(run).items()} for run in (first.run, again.run)]
-    assert shapes[0] == shapes[1] and not any("positions" in name for name in shapes[0])
-    assert relive.resume(first, steps=4).steps == 4
+def test_an_automatic_encoder_is_the_default_one():
+    settings = dict(steps=2, validation=False, executor="eager", image_encoder="auto")
+    assert any("positions" in name for name in weights(relive.train(Catch, out="run", **settings).run))

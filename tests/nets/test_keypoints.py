@@ -7,6 +7,7 @@ import torch
 
 import relive
 from relive.agents.auxiliary.files import VaeFile
+from relive.agents.auxiliary.vae.module import _noise_variance
 from relive.nets.keypoints import Dots, small_objects
 
 
@@ -59,6 +60,14 @@ def test_a_vae_keeps_two_tiny_balls_apart():
     assert saved.errors["missed_small_objects"] < 0.3
     assert not saved.warning
     assert VaeFile.read(saved.path).settings["vae_keypoints"] == 3
+
+
+def test_a_sensors_noise_is_told_from_what_changes():
+    torch.manual_seed(0)
+    frames = torch.zeros(50, 24, 24, 1)
+    frames[::2, 5:15, 5:15] = 4
+    assert _noise_variance(frames) == 0
+    assert _noise_variance(frames + 0.5 * torch.randn(frames.shape)) == pytest.approx(0.25, rel=0.1)
 
 
 def test_without_keypoints_it_loses_them_and_says_so(capsys):

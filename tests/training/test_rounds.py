@@ -51,6 +51,7 @@ def test_an_unmet_goal_or_a_fruitless_search_gets_the_usual_length():
 def test_with_images_a_noisy_plateau_does_not_end_the_run():
     assert length(lambda step: [step, -step] * 4, reads_images=True) == 700_000
     assert length(lambda step: [20] * 8, reads_images=True) == 50_000
+    assert length(lambda step: [-step, -2 * step] * 4, reads_images=True) == 50_000  # a clear loss is no plateau
 
 
 def test_with_no_episode_to_judge_by_it_gets_the_usual_length():

@@ -17,6 +17,7 @@ from relive.agents.custom.settings import Algorithm
 from relive.agents.dqn.settings import DQN
 from relive.agents.facts import Facts, RunFacts
 from relive.agents.on_policy.ppo_settings import PPO
+from relive.agents.planning.settings import Tabular
 from relive.agents.registry import AGENTS
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.exploration import EpsilonSettings
@@ -104,7 +105,8 @@ def _reads_grids(agent: AgentSettings, facts: Facts) -> bool:
 
 
 def _vae_keypoints(agent: AgentSettings, facts: Facts) -> int:
-    return USUAL_KEYPOINTS if values.picture_shapes(facts.obs_spec(agent)) and not agent.latent_goals else 0
+    needs_few_latents = agent.latent_goals or isinstance(agent, Tabular)
+    return USUAL_KEYPOINTS if values.picture_shapes(facts.obs_spec(agent)) and not needs_few_latents else 0
 
 
 def _suits_crossq(agent: SAC, facts: Facts) -> bool:
@@ -579,15 +581,21 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="images_dqn",
-        condition="images, for DQN without a warm start, unless `image_encoder` is stated, even as auto",
+        condition="images, for DQN without a warm start",
         reason="With pooled features, what is learned at one place holds at the others.",
         values={"image_encoder": "pooled"},
         when=lambda agent, facts: (
-            _reads_images(agent, facts)
-            and values.unresized(agent, facts).images
-            and not (facts.warm_start or facts.states_encoder)
+            _reads_images(agent, facts) and values.unresized(agent, facts).images and not facts.warm_start
         ),
         agents=(DQN,),
+    ),
+    Rule(
+        name="images_flat",
+        condition="images, without a VAE, in any other case",
+        reason="Pooling has been measured only with DQN.",
+        values={"image_encoder": "flat"},
+        when=lambda agent, facts: agent.pixels and not agent.vae and values.unresized(agent, facts).images,
+        mode=Mode.AUTOMATIC,
     ),
     Rule(
         name="pictures_dqn",
@@ -599,11 +607,13 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         name="pictures_prioritized",
-        condition="the same, learning online from a replay buffer",
+        condition="larger images, for DQN learning online from a replay buffer",
         reason="Updates are costly, and most frames teach nothing.",
         values={"prioritized": True},
-        when=lambda agent, facts: not (facts.is_offline or agent.fresh or agent.memory == "recurrent"),
-        after="pictures_dqn",
+        when=lambda agent, facts: (
+            _reads_pictures(agent, facts) and not (facts.is_offline or agent.fresh or agent.memory == "recurrent")
+        ),
+        agents=(DQN,),
     ),
     Rule(
         name="grids_discrete",

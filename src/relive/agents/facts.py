@@ -36,7 +36,6 @@ class Facts:
     # gamma=auto was asked for. The settings lose that once a warm start has given the discount to start with.
     chooses_gamma: bool = False
 
-    states_encoder: bool = False  # if only as auto, which is what the stored settings of a flattening network hold
     can_adapt: bool = False  # it is a new run of one player from scratch, in relive's own loop, with no preset
     can_probe: bool = False  # the budget bears the random play that `probe` takes
     can_validate: bool = False  # during the run

@@ -10,12 +10,11 @@ from relive.agents.auxiliary.knowledge.settings import state_count
 from relive.agents.settings.base import AgentSettings
 from relive.agents.settings.network import NetworkSettings
 from relive.core.errors import ReliveError
-from relive.core.observation_spec import is_picture
 from relive.core.types import Field
 from relive.envs.spaces import Spaces, space_of
 from relive.nets.branches import Branches
 from relive.nets.conditioning import HeadChoice, ScaleShift, StateFirst
-from relive.nets.encoders import Encoders, ImageEncoder
+from relive.nets.encoders import Encoders, ImageEncoder, kind_for
 from relive.nets.inputs import Inputs
 from relive.nets.memory.recurrent import RecurrentEncoder
 from relive.nets.memory.traces import Traces, WithTraces
@@ -97,8 +96,7 @@ def plain_encoder(
         return WithSets(sets, plain_encoder(others, kind, image_features) if others else None, context, width)
     images: dict[str, nn.Module] = {}
     for field in (field for field in fields if field.is_image):
-        usual = "small" if is_picture(field.shape) else "grid"
-        images[field.name] = layers = ImageEncoder(kind or usual, field.shape)
+        images[field.name] = layers = ImageEncoder(kind_for(kind, field.shape), field.shape)
         if image_features:
             narrowing = nn.Linear(layers(torch.zeros(1, *field.shape)).shape[1], image_features)
             images[field.name] = nn.Sequential(layers, narrowing, nn.LayerNorm(image_features), nn.Tanh())

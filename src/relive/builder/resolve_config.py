@@ -78,7 +78,6 @@ def resolve_config(environments: Environments, is_new: bool) -> Resolution:
     is_from_scratch = is_new and not (policy or run.data is not None or config.preset)
     facts = dataclasses.replace(
         facts,
-        states_encoder="image_encoder" in config.agent.stated(),
         can_adapt=is_from_scratch and facts.has_env and environments.is_own_loop and not is_game,
         can_hold_out=is_new and environments.can_hold_out and not policy,
         can_probe=can_probe,

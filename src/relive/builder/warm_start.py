@@ -13,7 +13,7 @@ from relive.core.choices import Choices
 from relive.core.errors import ReliveError
 from relive.core.migrations import UNSAID
 from relive.core.run_dir import RunFolder, as_path
-from relive.core.types import State
+from relive.core.types import Arrays, State
 from relive.envs.actions.spec import ActionSpec
 from relive.policy.file import PolicyFile
 from relive.policy.file_kinds import read_policy
@@ -84,16 +84,25 @@ def _shown_by(policy: PolicyFile, actions: ActionSpec) -> State:
         shown["max_items"] = obs_spec.max_items
     if critics := {name.split(".")[2] for name in policy.weights if name.startswith("critics.members.")}:
         shown["critics"] = len(critics)
-    if any(name.endswith(".positions") for name in policy.weights):
-        dense = [one for name, one in sorted(policy.weights.items()) if re.fullmatch(r"online.dense.\d.weight", name)]
-        shown["image_encoder"] = "pooled"
-        shown |= {"hidden": [len(one) for one in dense if one.ndim == 2]} if dense else {}
-        shown |= {"head": "categorical"} if "support.atoms" in policy.weights else {}
+    if obs_spec.images:
+        shown |= _shown_for_images(policy.weights)
     ours, theirs = actions.continuous, policy.actions.continuous
     if ours and theirs and ours.size == theirs.size:
         margins = np.array([theirs.low - ours.low, ours.high - theirs.high])
         if margins.min() >= 0 and margins.any():
             shown |= {"action_low": theirs.low.tolist(), "action_high": theirs.high.tolist()}
+    return shown
+
+
+def _shown_for_images(weights: Arrays) -> State:
+    """Returns the settings that rules choose for images, as these weights have them."""
+    if any(name.startswith("vision.") for name in weights):
+        regions = weights.get("vision.vae.small.regions")
+        return {"vae_keypoints": 0 if regions is None else regions.shape[1]}
+    shown: State = {"image_encoder": "pooled"} if any(name.endswith(".positions") for name in weights) else {}
+    if dense := [one for name, one in sorted(weights.items()) if re.fullmatch(r"online.dense.\d.weight", name)]:
+        shown["hidden"] = [len(one) for one in dense if one.ndim == 2]
+        shown["head"] = "categorical" if "support.atoms" in weights else "scalar"
     return shown
 
 

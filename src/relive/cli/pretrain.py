@@ -58,11 +58,11 @@ def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:
             output.lines.append(
                 f"  in small objects, it is {_share(errors['missed_small_objects'], 1)} of the mean frame's"
             )
-        advice = result.warning or f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
+        advice = "" if result.warning else f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
     else:
         output.lines += _model_lines(errors)
         advice = f"Train in it with: relive train relive/Simulated-v0 --set env_kwargs.model={path}"
-    output.lines += [f"Its picture is {result.picture}", advice]
+    output.lines += filter(None, [f"Its picture is {result.picture}", advice])
 
 
 def _model_lines(errors: dict[str, float]) -> list[str]:

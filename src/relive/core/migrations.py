@@ -19,6 +19,10 @@ UNSAID: dict[int, State] = {4: {}, 3: {"action_branches": False, "adapt": False}
 UNSAID[2] = UNSAID[3] | {"hindsight": False, "success_rate": False, "logic_keys": [], "counterfactual": False}
 UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 
+UNSET = (None, "none", "auto")  # as settings are stored and typed
+# Their defaults for images changed with format 4, so work that began earlier keeps its own.
+IMAGE_DEFAULTS = ("image_encoder", "head", "hidden", "prioritized", "vae_keypoints")
+
 # Up to format 3, a public class or function was stored under the inner module that defined it.
 _INNER_MODULES = {
     "relive.agents.a3c_settings": ("A3C",),
@@ -42,7 +46,19 @@ def upgraded_config(version: int, settings: State) -> State:
     rounding = {"round_images": True} if settings.get("pixels") is True else {}
     baseline: State = {"baseline": []} if version < 4 and settings.get("validation") is True else {}
     keypoints = {"vae_keypoints": 0} if version < 4 and settings.get("vae") is True else {}
-    return UNSAID[version] | rounding | baseline | keypoints | with_public_names(settings)
+    encoder = {"image_encoder": "flat"} if version < 4 and _has_automatic_encoder(settings) else {}
+    return UNSAID[version] | rounding | baseline | keypoints | with_public_names(settings) | encoder
+
+
+def _has_automatic_encoder(settings: State) -> bool:
+    is_replaced = settings.get("vae") is True or any(settings.get(one) not in UNSET for one in ("encoder", "network"))
+    return settings.get("pixels") is True and settings.get("image_encoder", "") in UNSET and not is_replaced
+
+
+def image_defaults_of(settings: State) -> State:
+    """Returns those of `IMAGE_DEFAULTS` that these upgraded settings have, if they read images."""
+    names = IMAGE_DEFAULTS if settings.get("pixels") is True else ()
+    return {name: settings[name] for name in names if settings.get(name) not in UNSET}
 
 
 def with_public_names(settings: State) -> State:
@@ -124,6 +140,8 @@ def _lightning(state: State) -> State:
 
 def _training(state: State) -> State:
     state["model"].setdefault("agent", {})
+    if state["settings"].get("image_encoder", "") is None:  # which now has a name
+        del state["settings"]["image_encoder"]
     learner = state["learner"]
     learner |= {"counted": np.ravel(learner["counted"]).tolist(), "hyperparameters": {}, "replay_ratio": {"credit": 0}}
     return state | {"actor": _actor(state["actor"]), "validator": state["validator"] and _validator(state["validator"])}

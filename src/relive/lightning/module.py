@@ -19,11 +19,19 @@ from relive.agents.base import PRIORITY
 from relive.builder.build import assemble
 from relive.builder.config import configure, read_config
 from relive.builder.environments import Environments
+from relive.builder.layers import Given
 from relive.builder.misfits import NEED_OWN_LOOP
 from relive.builder.resume import fixed_settings
 from relive.core.errors import ReliveError
 from relive.core.files import FORMAT, NewerFile
-from relive.core.migrations import upgraded, with_public_names
+from relive.core.migrations import (
+    IMAGE_DEFAULTS,
+    UNSET,
+    image_defaults_of,
+    upgraded,
+    upgraded_config,
+    with_public_names,
+)
 from relive.core.output_paths import output_path
 from relive.core.schedules import Counters
 from relive.core.types import Batch, State
@@ -70,10 +78,12 @@ class AgentModule(LightningModule):
         base = {} if config is None else read_config(config)
         if theirs := [name for name in (*_LIGHTNINGS_OWN, "out") if name in given]:
             raise ReliveError(f"{theirs[0]} cannot apply under Lightning, whose Trainer sees to that. Remove it.")
+        self._asked = base, with_public_names(given), samples_per_epoch
+        self._build(*self._asked)
+
+    def _build(self, base: Given, given: Given, samples_per_epoch: int | None) -> None:
         with contextlib.ExitStack() as closing:
-            environments = Environments(
-                configure(base, with_public_names(given) | {"device": "cpu"}), closing, is_own_loop=False
-            )
+            environments = Environments(configure(base, given | {"device": "cpu"}), closing, is_own_loop=False)
             self._parts = parts = assemble(environments, is_new=True)
             for name, words in _NEED_RELIVES_LOOP.items():
                 if getattr(parts.config.agent, name, None):
@@ -83,7 +93,7 @@ class AgentModule(LightningModule):
                     )
             weakref.finalize(self, closing.pop_all().close)
         for notice in filter(None, parts.notices):
-            warnings.warn(notice, stacklevel=2)
+            warnings.warn(notice, stacklevel=3)
         self._compiled, self._settings = parts.learner.compiled, parts.config.run
         self.networks = self._compiled.agent.networks
         self._counters = parts.learner.hyperparameters.counters
@@ -272,12 +282,21 @@ class AgentModule(LightningModule):
         }
         checkpoint[_KEY] = _with_leaves(state, np.ndarray, lambda array: torch.from_numpy(array.copy()))
 
+    def _keep_image_defaults(self, stored: State) -> None:
+        """Builds the agent again, with the network that an earlier release chose for images."""
+        base, given, samples_per_epoch = self._asked
+        unstated = [name for name in IMAGE_DEFAULTS if (base | given).get(name) in UNSET]
+        if theirs := {name: old for name, old in image_defaults_of(stored).items() if name in unstated}:
+            self._build(base, given | theirs, samples_per_epoch)
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if _KEY not in checkpoint:
             raise ReliveError("This checkpoint was not saved by an AgentModule.")
         state: State = _with_leaves(checkpoint[_KEY], Tensor, lambda tensor: tensor.cpu().numpy().copy())
         if state["format"] > FORMAT:
             raise NewerFile(f"This checkpoint has format {state['format']}, from a newer relive. Upgrade relive.")
+        if state["format"] < FORMAT:
+            self._keep_image_defaults(upgraded_config(state["format"], checkpoint["hyper_parameters"]))
         state = upgraded("lightning", state["format"], state)
         parts, buffer, ours = self._parts, self._parts.learner.buffer, fixed_settings(self._parts.config)
         if theirs := [f"{name}={old!r}" for name, old in state["settings"].items() if ours.get(name, old) != old]:

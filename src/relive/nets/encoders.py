@@ -119,6 +119,13 @@ def has_convolutions(network: nn.Module) -> bool:
     return any(isinstance(part, kinds) and part.weight.requires_grad for part in network.modules())
 
 
+def kind_for(name: str | None, shape: tuple[int, ...]) -> str:
+    """Returns the encoder that `image_encoder` names for an image of this shape."""
+    if name and name != "flat":
+        return name
+    return "small" if is_picture(shape) else "grid"
+
+
 def smallest_side(kind: str) -> int:
     """Returns the smallest image side, in pixels, that this kind of encoder takes."""
     side = 1

@@ -98,7 +98,7 @@ class ImplicitHead(ValueHead):
 
 
 def precisely(layer: nn.Module, features: Tensor) -> Tensor:
-    """Returns `layer(features)` in float32. bfloat16 has too few digits to tell two Q-values apart."""
+    """Returns `layer(features)` outside autocast, whose bfloat16 outputs could not tell two Q-values apart."""
     if torch.is_autocast_enabled(features.device.type):
         with torch.autocast(features.device.type, enabled=False):
             return precisely(layer, features.float())

@@ -64,13 +64,21 @@ class _Checked(type):
         object.__setattr__(made, "_stated", tuple(made.changed() if len(given) == len(cls.describe()) else given))
         for name in made.stated():
             if getattr(made, name) is not None and (reason := made.why_inapplicable(name)):
-                remedy = "Remove it" if name in cls.idle else "Remove one of the two"
-                raise ReliveError(f"{name} cannot apply: {reason}. {remedy}.")
+                raise ReliveError(f"{name} cannot apply: {reason}. {_remedy(made, name)}.")
         for name, reason in cls.idle.items():
             if getattr(made, name) not in (None, cls.describe()[name].default):
                 raise ReliveError(f"{name} cannot apply: {reason}. Remove it.")
         made.check()
         return made
+
+
+def _remedy(settings: "Settings", name: str) -> str:
+    if name in settings.idle:
+        return "Remove it"
+    for other, allowed in settings.describe()[name].only_with.items():
+        if getattr(settings, other) not in allowed and other not in settings.stated():
+            return f"State {other} too, even where a rule would choose it, or remove {name}"
+    return "Remove one of the two"
 
 
 class Settings(metaclass=_Checked):

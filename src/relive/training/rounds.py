@@ -59,7 +59,8 @@ class Rounds:
             is_worth_it &= self._has_goal or is_hidden or (self._is_searching and returns(now).mean <= 0)
             is_worth_it |= self._has_goal and is_noisy and self.steps < 2 * DEFAULT_STEPS
             # Learning from images has long plateaus, and its episodes are too dear to show a gain clearly.
-            is_worth_it |= self._reads_images and is_noisy and (gain.mean > 0 or self.steps < 4 * DEFAULT_STEPS)
+            may_be_plateau = self.steps < 4 * DEFAULT_STEPS and gain.mean >= -gain.margin(_ERRORS)
+            is_worth_it |= self._reads_images and is_noisy and (may_be_plateau or gain.mean > 0)
             is_worth_it |= gain.mean > max(gain.margin(_ERRORS), self._least_gain * abs(returns(now).mean))
         self._earlier = weights
         self._is_judged = not is_worth_it or self.steps >= self._most

@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "support"))
 
 import lightning
-from sample_envs import Corridor, Slider
+from sample_envs import Corridor, Screen, Slider
 
 import relive
 from relive.lightning import AgentModule
@@ -41,6 +41,16 @@ def _make_aided(cells, often):
     knowledge = dict(task=task, heuristic="sample_envs:nearness", logic_epsilon=True, bins=2)
     table = relive.train("sample_envs:Corridor", "tabular", out="knowledge_3/run", **knowledge, **worker_config)
     note_actions("knowledge_3", table.policy, [{"observation": one, "logic_state": 0} for one in cells])
+
+
+def _make_pictures():
+    small = SMALL | dict(replay_capacity=40, steps=30, validation=False)
+    relive.train("sample_envs:Screen", out="picture_3/run", **small, **QUIET)
+    note_actions("picture_3", relive.load("picture_3/run"), [Screen().reset(seed=0)[0].tolist()])
+    for name, settings in {"plain": {}, "vae": dict(vae=True, vae_latents=2, vae_hidden=2)}.items():
+        trainer = lightning.Trainer(max_steps=2, logger=False, enable_checkpointing=False, accelerator="cpu")
+        trainer.fit(AgentModule("sample_envs:Screen", **small, **settings))
+        trainer.save_checkpoint(f"picture_3/{name}.ckpt")
 
 
 def main():
@@ -75,6 +85,7 @@ def main():
     note_actions("actors_3", spread.policy, cells)
 
     _make_aided(cells, often)
+    _make_pictures()
 
     model = AgentModule("sample_envs:Corridor", steps=100, samples_per_epoch=80, prioritized=True, **SMALL)
     trainer = lightning.Trainer(max_epochs=2, logger=False, enable_checkpointing=False, accelerator="cpu")

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from relive.agents.auxiliary.dynamics.settings import ModelSettings
 from relive.agents.auxiliary.vae.settings import VaeSettings
+from relive.agents.settings.network import ImageEncoderName
 from relive.core.errors import ReliveError
 from relive.settings.base import Settings, setting
 from relive.settings.convert import File
@@ -54,8 +55,6 @@ class VaeTraining(VaeSettings, SourceSettings):
     image_layout: Literal["channels_first", "channels_last"] | None = setting(
         None, "Where an image's channels are: channels_first or channels_last.", auto="by shape"
     )
-    image_encoder: Literal["pooled", "small", "grid", "nature", "der", "impala"] | None = setting(
-        None,
-        "The encoder's convolutional network: pooled, small, grid, nature, der or impala.",
-        auto="small, or grid if a side is under 24",
+    image_encoder: ImageEncoderName | None = setting(
+        None, "The encoder's convolutional network: pooled, flat, small, grid, nature, der or impala.", auto="flat"
     )

@@ -9,7 +9,7 @@ from relive.settings.convert import Code
 
 _OURS = ("network",)
 _NORMALIZED = {"normalize_observations": (True,)}
-_ImageEncoder = Literal["pooled", "small", "grid", "nature", "der", "impala"]
+ImageEncoderName = Literal["pooled", "flat", "small", "grid", "nature", "der", "impala"]
 
 
 class NetworkSettings(AgentSettings):
@@ -24,10 +24,10 @@ class NetworkSettings(AgentSettings):
         "relu", "Activation function after each hidden layer.", without=_OURS
     )
     layer_norm: bool = setting(True, "Layer normalisation in each hidden layer, before its activation.", without=_OURS)
-    image_encoder: _ImageEncoder | None = setting(
+    image_encoder: ImageEncoderName | None = setting(
         None,
-        "The convolutional network (CNN) for each image: pooled, small, grid, nature, der or impala.",
-        auto="small, or grid if a side is under 24",
+        "The convolutional network (CNN) for each image: pooled, flat, small, grid, nature, der or impala.",
+        auto="pooled for DQN, else flat",
         only_with={"pixels": (True, None)},
         without=(*_OURS, "encoder"),
     )
@@ -63,5 +63,5 @@ class NetworkSettings(AgentSettings):
 
     def check(self) -> None:
         super().check()
-        if isinstance(self.encoder, str) and self.encoder in get_args(_ImageEncoder):
+        if isinstance(self.encoder, str) and self.encoder in get_args(ImageEncoderName):
             raise ReliveError(f"encoder is for a module of your own. Set image_encoder={self.encoder}.")

@@ -111,7 +111,7 @@ class LocalRun(WorkerRun):
 
     def _start_worker(self) -> WorkerConnection:
         run = self._folder.run(self.name)
-        settings = None if run.is_run else self._folder.read_plan().settings(self.name)
+        settings = None if run.is_run else self._folder.settings(self.name)
         factory = pickle_factory(functools.partial(LocalTrainer, run.given_path, settings))
         variables = dict.fromkeys(THREAD_LIMITS, str(self._threads))
         variables |= {"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}

@@ -106,7 +106,7 @@ class RayRun(WorkerRun):
 
     def _start_worker(self) -> WorkerConnection:
         files = _FolderMirror(self._mirror.folder).changes() if self._folder.run(self.name).is_run else {}
-        make_worker = functools.partial(_RayTrainer, self._folder.read_plan().settings(self.name), files)
+        make_worker = functools.partial(_RayTrainer, self._folder.settings(self.name), files)
         return self._launcher.start(self._launcher.serialize(make_worker), cpus=self._threads)
 
     def _receive(self, reply: Ready | _Progress) -> None:

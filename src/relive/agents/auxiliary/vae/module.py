@@ -18,6 +18,7 @@ from relive.core.types import DESIRED, Array, Arrays, Batch, Field, State, Steps
 from relive.engine.executors import Engine
 from relive.engine.optimizers import Adam
 from relive.engine.update import Update
+from relive.nets.encoders import kind_for
 from relive.nets.keypoints import small_objects
 from relive.nets.scaling.normalization import ImageNormalizer
 from relive.nets.vae import Vae
@@ -30,6 +31,7 @@ _KEPT_FRAMES, _SHOWN_EVERY_ROWS = 64, 37
 _FEWEST_PIXELS = 0.25  # of small objects in a frame, on average, for there to be any
 _FEWEST_ROWS = 2000  # in a run, before which no VAE is expected to have learned
 _MOST_MISSED = 0.5
+_MEDIAN_SQUARE = 0.455  # of a standard normal
 
 
 def failure(missed: dict[str, float]) -> str:
@@ -43,6 +45,11 @@ def failure(missed: dict[str, float]) -> str:
     return (
         f"The VAE has failed: it misses {what} in the pictures, which its agent may not see. {remedy}, or use no VAE."
     )
+
+
+def _noise_variance(frames: Tensor) -> Tensor:
+    """Returns that of the sensor's noise, which no VAE can draw, from the median gap between neighbouring pixels."""
+    return frames.diff(dim=2).square().median() / (2 * _MEDIAN_SQUARE)
 
 
 class VaeModule(Auxiliary):
@@ -64,7 +71,7 @@ class VaeModule(Auxiliary):
         self._frames = {field.name: field for field in obs_spec.frames if field.is_image}
         self._scenes = [name for name in self._frames if name != DESIRED] or [DESIRED]  # that it learns from
         self.frame: Field = self._frames[self._scenes[0]]
-        self.encoder_kind = encoder or ("small" if is_picture(self.frame.shape) else "grid")
+        self.encoder_kind = kind_for(encoder, self.frame.shape)
         self.scale = ImageNormalizer(self.frame, 1, by_place=True)
         sizes = settings.vae_latents, settings.vae_keypoints or 0
         self.vae = Vae(self.encoder_kind, self.frame.shape, settings.vae_hidden, *sizes)
@@ -112,14 +119,15 @@ class VaeModule(Auxiliary):
         errors = self.vae.decode(self.encode(stored), background) - frames
         squares = torch.stack([errors, frames]).square().sum(4)
         objects = small_objects(frames, background)
+        noise = frames.numel() * _noise_variance(frames) if is_picture(self.frame.shape) else 0.0
         return {
-            "changes": squares.sum((1, 2, 3)),
+            "changes": (squares.sum((1, 2, 3)) - noise).relu(),
             "small_objects": (squares * objects).sum((1, 2, 3)),
             "pixels": objects.sum(),
         }
 
     def missed_shares(self, engine: Engine, frames: Array) -> dict[str, float]:
-        """Returns its squared error over the mean frame's: in all the `changes`, and in any `small_objects`."""
+        """Returns its squared error over the mean frame's: in `changes` other than noise, and any `small_objects`."""
         sums = engine.probe(self._squared_errors, frames)
         names = ["changes", "small_objects"] if sums["pixels"] >= _FEWEST_PIXELS * len(frames) else ["changes"]
         return {name: float(sums[name][0] / sums[name][1]) if sums[name][1] else 0.0 for name in names}
