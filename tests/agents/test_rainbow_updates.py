@@ -89,7 +89,7 @@ class PlainAgent:
 
     @torch.no_grad()
     def wanted(self, now, action, reward, discount, after, taus):
-        """The returns, or the chances of the atoms."""
+        """The returns, or the chances of the atoms; and their mean, before any projection."""
         s, legal = self.s, after[1].nonzero()[:, 0].tolist()
         values, outputs = self.values(self.online if s.double else self.target, *after), self.target(*after, taus)
         policy, bonuses = functional.one_hot(values.argmax(), ACTIONS), torch.zeros(ACTIONS)
@@ -99,23 +99,25 @@ class PlainAgent:
             log_prob = (self.values(self.target, *now) / tau).log_softmax(0)[action]
             reward = reward + s.munchausen_alpha * max(tau * log_prob, -s.munchausen_clip)
         if self.atoms is None:
-            return reward + discount * sum(policy[a] * (outputs[a] + bonuses[a]) for a in legal)
+            returns = reward + discount * sum(policy[a] * (outputs[a] + bonuses[a]) for a in legal)
+            return returns, returns.mean()
 
         probs, spacing = torch.zeros(s.atoms), self.atoms[1] - self.atoms[0]
         following = sum(policy[a] * outputs[a].softmax(0) for a in legal)
-        for atom, probability in zip(self.atoms + sum(policy[a] * bonuses[a] for a in legal), following, strict=True):
+        atoms = self.atoms + sum(policy[a] * bonuses[a] for a in legal)
+        for atom, probability in zip(atoms, following, strict=True):
             place = ((reward + discount * atom - self.atoms[0]) / spacing).clamp(0, s.atoms - 1).item()
             below = min(int(place), s.atoms - 2)
             probs[below] += probability * (below + 1 - place)
             probs[below + 1] += probability * (place - below)
-        return probs
+        return probs, reward + discount * atoms @ following
 
-    def loss_and_priority(self, outputs, wanted, taus):
+    def loss(self, outputs, wanted, taus):
         s = self.s
         if s.head == "scalar":
-            return (wanted - outputs).square()[0] / 2, (wanted - outputs).abs()[0]
+            return (wanted - outputs).square()[0] / 2
         if s.head == "categorical":
-            return (functional.cross_entropy(outputs, wanted),) * 2
+            return functional.cross_entropy(outputs, wanted)
         loss = 0
         for i, quantile in enumerate(outputs):
             fraction = taus[i] if s.head == "implicit" else (2 * i + 1) / (2 * s.quantiles)
@@ -123,7 +125,7 @@ class PlainAgent:
                 quantile.expand_as(wanted), wanted, reduction="none", beta=s.quantile_kappa
             )
             loss = loss + torch.where(wanted < quantile, (1 - fraction) * sizes, fraction * sizes).mean()
-        return loss, loss
+        return loss
 
     def update(self, batch, generator):
         s, total, priorities = self.s, 0, []
@@ -137,8 +139,11 @@ class PlainAgent:
                 for side in (batch.observation, batch.next_observation)
             )
             reward, discount = float(batch.reward[i] / self.unit), float(batch.discount[i])
-            wanted = self.wanted(now, action, reward, discount, after, for_target[i])
-            loss, priority = self.loss_and_priority(self.online(*now, for_online[i])[action], wanted, for_online[i])
+            wanted, target = self.wanted(now, action, reward, discount, after, for_target[i])
+            outputs = self.online(*now, for_online[i])[action]
+            loss = self.loss(outputs, wanted, for_online[i])
+            value = outputs.mean() if self.atoms is None else outputs.softmax(0) @ self.atoms
+            priority = loss if s.priority_by == "loss" else (target - value).abs()
             total = total + loss * (1 if batch.weight is None else float(batch.weight[i])) / ROWS
             priorities.append(priority.item())
         self.optimizer.zero_grad()
@@ -204,6 +209,10 @@ def assert_agree(masked=False, weighted=False, executor="eager", **switches):
     values = plain.values(plain.online, torch.tensor(now["observation"][0]), legal).detach() * plain.unit
     np.testing.assert_allclose(acted["values"][0][legal], values[legal], atol=2e-3)
     assert acted["action"] == values.argmax()
+
+
+def test_rainbows_priority_is_the_loss():
+    assert_agree(weighted=True, prioritized=True, priority_by="loss", head="quantile", quantiles=3)
 
 
 @pytest.mark.parametrize("name", CASES)

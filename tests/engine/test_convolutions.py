@@ -115,7 +115,7 @@ def test_no_pixel_goes_unseen_at_any_size(kind):
 def test_pooling_says_how_strong_a_lone_feature_is_and_where(row, column):
     maps = torch.zeros(1, 5, 9, 3)
     maps[0, row, column, 2] = 7
-    peaks, positions, whole = SpatialPooling(5, 9)(maps)[0].split([3, 10 * 3, 5 * 9 * 2])
+    peaks, positions, whole = SpatialPooling(5, 9, 2)(maps)[0].split([3, 10 * 3, 5 * 9 * 2])
     at = np.array([row / 2 - 1, column / 4 - 1])
     waves = [wave(cycles * np.pi * at) for cycles in (1, 2) for wave in (np.sin, np.cos)]
     assert peaks.tolist() == [0, 0, 7] and not whole.any()

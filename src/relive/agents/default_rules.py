@@ -51,6 +51,7 @@ _GOALS = {
     "entropy_in_targets": False,
     "temperature_start": 0.1,
 }
+_PICTURES_CAPACITY = 100_000
 _RESIZE = Computed(
     f"shrunk by a whole factor to at most {values.LONGEST_SIDE} pixels",
     lambda agent, facts: values.usual_size(values.unresized(agent, facts)),
@@ -606,10 +607,10 @@ RULES: tuple[Rule, ...] = (
         agents=(DQN,),
     ),
     Rule(
-        name="pictures_prioritized",
+        name="pictures_replay",
         condition="larger images, for DQN learning online from a replay buffer",
         reason="Updates are costly, and most frames teach nothing.",
-        values={"prioritized": True},
+        values={"prioritized": True, "n_step": 5},
         when=lambda agent, facts: (
             _reads_pictures(agent, facts) and not (facts.is_offline or agent.fresh or agent.memory == "recurrent")
         ),
@@ -804,6 +805,19 @@ RULES: tuple[Rule, ...] = (
         values={"replay_capacity": Computed("a few rollouts, at least 1,000", values.rollout_capacity)},
         when=lambda agent, facts: agent.fresh,
         mode=Mode.AUTOMATIC,
+    ),
+    Rule(
+        name="pictures_capacity",
+        condition="`pictures_replay` applied, and the replay buffer starts empty",
+        reason="Few updates go further on recent frames.",
+        values={
+            "replay_capacity": Computed(
+                f"{_PICTURES_CAPACITY:,}", lambda agent, facts: values.capacity(_PICTURES_CAPACITY, agent, facts)
+            )
+        },
+        when=lambda agent, facts: not facts.has_experience,
+        mode=Mode.AUTOMATIC,
+        after="pictures_replay",
     ),
     Rule(
         name="replay_capacity",

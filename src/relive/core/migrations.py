@@ -20,8 +20,10 @@ UNSAID[2] = UNSAID[3] | {"hindsight": False, "success_rate": False, "logic_keys"
 UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False, "device": "cpu"}
 
 UNSET = (None, "none", "auto")  # as settings are stored and typed
-# Their defaults for images changed with format 4, so work that began earlier keeps its own.
-IMAGE_DEFAULTS = ("image_encoder", "head", "hidden", "prioritized", "vae_keypoints")
+# Format 4 changed these defaults for images, and the last for all. Work that began earlier keeps its own.
+CHANGED_DEFAULTS = (
+    "image_encoder", "head", "hidden", "prioritized", "n_step", "replay_capacity", "vae_keypoints", "priority_by",
+)  # fmt: skip
 
 # Up to format 3, a public class or function was stored under the inner module that defined it.
 _INNER_MODULES = {
@@ -47,7 +49,9 @@ def upgraded_config(version: int, settings: State) -> State:
     baseline: State = {"baseline": []} if version < 4 and settings.get("validation") is True else {}
     keypoints = {"vae_keypoints": 0} if version < 4 and settings.get("vae") is True else {}
     encoder = {"image_encoder": "flat"} if version < 4 and _has_automatic_encoder(settings) else {}
-    return UNSAID[version] | rounding | baseline | keypoints | with_public_names(settings) | encoder
+    is_by_loss = version < 4 and settings.get("prioritized") is True and settings.get("head", "scalar") != "scalar"
+    priorities = {"priority_by": "loss"} if is_by_loss else {}
+    return UNSAID[version] | rounding | baseline | keypoints | priorities | with_public_names(settings) | encoder
 
 
 def _has_automatic_encoder(settings: State) -> bool:
@@ -55,9 +59,9 @@ def _has_automatic_encoder(settings: State) -> bool:
     return settings.get("pixels") is True and settings.get("image_encoder", "") in UNSET and not is_replaced
 
 
-def image_defaults_of(settings: State) -> State:
-    """Returns those of `IMAGE_DEFAULTS` that these upgraded settings have, if they read images."""
-    names = IMAGE_DEFAULTS if settings.get("pixels") is True else ()
+def changed_defaults_in(settings: State) -> State:
+    """Returns the values of `CHANGED_DEFAULTS` in these upgraded settings."""
+    names = CHANGED_DEFAULTS if settings.get("pixels") is True else CHANGED_DEFAULTS[-1:]
     return {name: settings[name] for name in names if settings.get(name) not in UNSET}
 
 

@@ -25,9 +25,9 @@ from relive.builder.resume import fixed_settings
 from relive.core.errors import ReliveError
 from relive.core.files import FORMAT, NewerFile
 from relive.core.migrations import (
-    IMAGE_DEFAULTS,
+    CHANGED_DEFAULTS,
     UNSET,
-    image_defaults_of,
+    changed_defaults_in,
     upgraded,
     upgraded_config,
     with_public_names,
@@ -282,11 +282,11 @@ class AgentModule(LightningModule):
         }
         checkpoint[_KEY] = _with_leaves(state, np.ndarray, lambda array: torch.from_numpy(array.copy()))
 
-    def _keep_image_defaults(self, stored: State) -> None:
-        """Builds the agent again, with the network that an earlier release chose for images."""
+    def _keep_earlier_defaults(self, stored: State) -> None:
+        """Builds the agent again, with what an earlier release chose where the user stated nothing."""
         base, given, samples_per_epoch = self._asked
-        unstated = [name for name in IMAGE_DEFAULTS if (base | given).get(name) in UNSET]
-        if theirs := {name: old for name, old in image_defaults_of(stored).items() if name in unstated}:
+        unstated = [name for name in CHANGED_DEFAULTS if (base | given).get(name) in UNSET]
+        if theirs := {name: old for name, old in changed_defaults_in(stored).items() if name in unstated}:
             self._build(base, given | theirs, samples_per_epoch)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -296,7 +296,7 @@ class AgentModule(LightningModule):
         if state["format"] > FORMAT:
             raise NewerFile(f"This checkpoint has format {state['format']}, from a newer relive. Upgrade relive.")
         if state["format"] < FORMAT:
-            self._keep_image_defaults(upgraded_config(state["format"], checkpoint["hyper_parameters"]))
+            self._keep_earlier_defaults(upgraded_config(state["format"], checkpoint["hyper_parameters"]))
         state = upgraded("lightning", state["format"], state)
         parts, buffer, ours = self._parts, self._parts.learner.buffer, fixed_settings(self._parts.config)
         if theirs := [f"{name}={old!r}" for name, old in state["settings"].items() if ours.get(name, old) != old]:

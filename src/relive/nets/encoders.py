@@ -20,7 +20,7 @@ STACKS = {
 }
 _POOLED_GRID = ((16, 3, 1), (32, 3, 1))  # padded to keep its size
 _SHARPNESS = 4.0  # the inverse temperature of the spatial softmax
-_FLAT_CHANNELS, _FLAT_GAIN = 2, 0.5
+_WHOLE_MAPS_OF_GRIDS, _WHOLE_MAPS_OF_PICTURES, _WHOLE_GAIN = 2, 8, 0.5
 _AS_PUBLISHED = ("nature", "der")
 IMPALA_FILTERS = (16, 32, 32)  # Espeholt et al., 2018
 
@@ -60,8 +60,9 @@ class SpatialPooling(nn.Module):
 
     positions: Tensor
 
-    def __init__(self, height: int, width: int) -> None:
+    def __init__(self, height: int, width: int, whole_maps: int) -> None:
         super().__init__()
+        self._whole_maps = whole_maps
         places = torch.cartesian_prod(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)).T
         waves = [wave(cycles * math.pi * places) for cycles in (1, 2) for wave in (torch.sin, torch.cos)]
         self.register_buffer("positions", torch.cat([torch.ones(1, height * width), 2 * places, *waves]), False)
@@ -71,7 +72,7 @@ class SpatialPooling(nn.Module):
         maps = maps.flatten(1, 2).float()
         peaks = maps.amax(1, keepdim=True)
         sums = self.positions @ (_SHARPNESS * (maps - peaks.detach())).exp()
-        parts = [peaks, sums[:, 1:] / sums[:, :1], _FLAT_GAIN * maps[:, :, :_FLAT_CHANNELS]]
+        parts = [peaks, sums[:, 1:] / sums[:, :1], _WHOLE_GAIN * maps[:, :, : self._whole_maps]]
         return torch.cat([part.flatten(1) for part in parts], 1)
 
 
@@ -102,7 +103,8 @@ class ImageEncoder(nn.Sequential):
             self.extend([Conv(channels, filters, size, stride, padding), nn.ReLU(inplace=True)])
             sides = [(side + 2 * pad - size) // stride + 1 for side, pad in zip(sides, padding, strict=True)]
             channels = filters
-        self.append(SpatialPooling(*sides) if kind == "pooled" else nn.Flatten())
+        whole_maps = _WHOLE_MAPS_OF_GRIDS if is_pooled_grid else _WHOLE_MAPS_OF_PICTURES
+        self.append(SpatialPooling(sides[0], sides[1], whole_maps) if kind == "pooled" else nn.Flatten())
 
     def forward(self, images: Tensor) -> Tensor:
         *layers, last = self

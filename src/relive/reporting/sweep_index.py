@@ -12,13 +12,13 @@ from typing import Any
 from relive.agents.registry import find_agent
 from relive.core.errors import ReliveError
 from relive.core.files import reporting_save_errors, write_atomically
-from relive.core.migrations import UNSAID, image_defaults_of
+from relive.core.migrations import UNSAID, changed_defaults_in
 from relive.core.run_dir import RunFolder
 from relive.reporting.sweep_changes import task_changes
 from relive.settings.toml import read_toml
 
 FORMAT = 4
-_DECIDE_IMAGE_DEFAULTS = ("env", "env_kwargs", "agent", "pixels", "vae")
+_DECIDE_DEFAULTS = ("env", "env_kwargs", "agent", "pixels", "vae", "head", "prioritized")
 
 
 @dataclass(frozen=True)
@@ -136,12 +136,12 @@ class SweepFolder:
         return Plan(content["varied"], content["runs"], content["format"])
 
     def settings(self, name: str) -> dict[str, Any]:
-        """Returns the settings of a run that has not started. On images, an old sweep's runs all have one network."""
+        """Returns the settings of a run that has not started. An old sweep's keep the defaults of those that have."""
         plan = self.read_plan()
-        task = [plan.runs[name].get(key) for key in _DECIDE_IMAGE_DEFAULTS]
+        task = [plan.runs[name].get(key) for key in _DECIDE_DEFAULTS]
         for other, stated in plan.runs.items() if plan.format < 4 else ():
-            if [stated.get(key) for key in _DECIDE_IMAGE_DEFAULTS] == task and self.run(other).is_run:
-                return image_defaults_of(read_toml(self.run(other).config)) | plan.settings(name)
+            if [stated.get(key) for key in _DECIDE_DEFAULTS] == task and self.run(other).is_run:
+                return changed_defaults_in(read_toml(self.run(other).config)) | plan.settings(name)
         return plan.settings(name)
 
     def note_end(self, name: str, cause: str = "") -> None:

@@ -132,7 +132,7 @@ class DQNAgent(Agent):
         if self.variance:
             losses = self.variance.weighted(losses, error, features, action)
         if batch.weight is not None:
-            metrics[PRIORITY] = error.abs() if self.settings.head == "scalar" else losses.detach()
+            metrics[PRIORITY] = losses.detach() if self.settings.priority_by == "loss" else error.abs()
         if self.settings.conservatism:
             # CQL (Kumar et al., 2020): the log-sum-exp of the legal Q-values, less the taken action's.
             _, log_policy = self.branches.soft_policy(head.mean(head.estimate(outputs)), observation.get(MASK), 1.0)

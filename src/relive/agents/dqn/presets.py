@@ -22,6 +22,7 @@ class Preset:
 READ_BY = {"noise_sigma": "noise"}
 
 _RAINBOW = {"double": True, "dueling": True, "prioritized": True, "noisy": True, "head": "categorical"}
+_RAINBOW |= {"priority_by": "loss"}
 
 # relive's own defaults, which none of the papers has.
 _PLAIN = {

@@ -57,6 +57,11 @@ class DQN(AdaptationSettings, EpsilonSettings):
         above=0,
         only_with={"loss": ("huber",)},
     )
+    priority_by: Literal["td_error", "loss"] = setting(
+        "td_error",
+        "PER's priority with a distributional head: the mean's absolute TD error, or the loss as in Rainbow.",
+        only_with={"prioritized": (True,), "head": ("categorical", "quantile", "implicit")},
+    )
     atoms: int = setting(
         51, "Number of atoms in C51's return distribution.", at_least=2, at_most=1001, only_with=_CATEGORICAL
     )
