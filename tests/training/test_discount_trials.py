@@ -148,6 +148,18 @@ def tie(entrants):
     return [[types.SimpleNamespace(total_reward=1.0, length=9)] * 2 for _ in entrants]
 
 
+@pytest.mark.parametrize(
+    ("longest", "gains", "chosen"),
+    [(2000, [0, 0], 0.999), (2000, [0, 5], 0.999), (2000, [-1, 5], 0.99), (2000, [0.1, 5], 0.99), (100, [0, 0], 0.99)],
+)
+def test_a_tie_is_enough_for_a_longer_discount_only_where_episodes_outlast_the_horizon(longest, gains, chosen):
+    def play(entrants):
+        return [*tie(entrants[:-1]), [types.SimpleNamespace(total_reward=1.0 + gain, length=9) for gain in gains]]
+
+    loop = trained()
+    assert loop.trials.run(loop.counters, longest, play).chosen == chosen
+
+
 def test_hard_target_updates_go_on_after_a_trial():
     loop = trained(target_sync_updates=10)
     loop.trials.run(loop.counters, 10, tie)

@@ -75,7 +75,12 @@ class DiscountTrials:
                 ends_vary = len({episode.length for one in episodes for episode in one}) > 1
                 is_safe = [present <= gamma <= (max(present, _USUAL) if ends_vary else 1) for gamma in gammas]
                 able = [i for i, gain in enumerate(gains) if is_safe[i] or gain.size >= fewest]
-                best = max(able, key=lambda i: gains[i].mean - gains[i].margin(needed[i]))
+                scores = [gain.mean - gain.margin(errors) for gain, errors in zip(gains, needed, strict=True)]
+                best = max(able, key=scores.__getitem__)
+                # A slow gain can take more updates than a trial has, so where the horizon hides rewards, a tie will do.
+                is_shortsighted = not self._terminates() and present ** (longest or counters.steps) < _SAME_DISCOUNT
+                if best == 0 and is_shortsighted and gammas[-1] > present and _ties_or_wins(episodes[-1], episodes[0]):
+                    best = len(gammas) - 1
                 chosen = states[best]
             finally:
                 self._forks.restore(chosen)
@@ -113,6 +118,11 @@ class DiscountTrials:
     def load_state_dict(self, state: State) -> None:
         self.next_step = state["next_step"]
         self.trials = [Trial(**trial) for trial in state["trials"]]
+
+
+def _ties_or_wins(ours: Sequence[Episode], theirs: Sequence[Episode]) -> bool:
+    """Returns whether the worst of the paired episodes is an exact tie, which luck does not give."""
+    return min(one.total_reward - other.total_reward for one, other in zip(ours, theirs, strict=False)) == 0
 
 
 def _differ(first: float, second: float, longest: int) -> bool:
