@@ -88,6 +88,12 @@ def test_an_unlucky_panel_does_not_keep_a_good_policy_from_stop_at():
     assert sum(selector.is_solved for selector in selectors) >= 38
 
 
+@pytest.mark.parametrize(("length", "due"), [(100, 2 * 100 / 0.15), (10_000, 52_000), (40_000, 82_000)])
+def test_long_episodes_put_off_the_look_for_stop_at_only_so_far(length, due):
+    selector, _ = choose([0], Weeks(0, 0, length), 0, closes=False, stop_at=10, validation_episodes=2)
+    assert selector.spent_steps / 0.15 == pytest.approx(due, abs=10)
+
+
 def test_after_a_change_of_task_the_champion_plays_again():
     selector, _ = choose([100], Weeks(0, 0), 0, closes=False)
     selector.champion.weights["mean"] = 1.0  # what it earns on the new task

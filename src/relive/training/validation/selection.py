@@ -31,6 +31,7 @@ LONG_PANEL_STEPS = 10_000
 CLOSE_SHARE = 0.02
 FINAL_SHARE = 0.05
 LONGEST_PAUSE = 0.25
+BEARABLE_PAUSE_STEPS = 50_000
 RACE_SHARE = 0.25  # of the steps so far, for all the entrants of a race
 # In standard errors: a gap that needs no more episodes, and one that counts when there are no more to be had.
 DECISIVE = 2.5
@@ -181,6 +182,8 @@ class Selector:
             self.champion = self.kept = candidate
         else:
             self._challenge(self.champion, candidate)
+        if self._settings.stop_at is not None:
+            self._shorten_pause(self.spent_steps - spent)
         assert self.kept
         self.is_declining = self.kept.step != candidate.step
         panel = candidate.episodes[:size]
@@ -385,6 +388,12 @@ class Selector:
         """
         most = math.ceil((self._settings.validation_share or VALIDATION_SHARE) * LONGEST_PAUSE * self._step)
         self.spent_steps = min(self.spent_steps, spent_before + most)
+
+    def _shorten_pause(self, cost: int) -> None:
+        """Writes off what would keep a run going long after it has reached `stop_at`, such as one endless rally."""
+        pause = max(LONGEST_PAUSE * self._step, BEARABLE_PAUSE_STEPS, cost)
+        share = self._settings.validation_share or VALIDATION_SHARE
+        self.spent_steps = min(self.spent_steps, math.ceil(share * (self._step + pause)))
 
     def _final_count(self, candidate: Candidate) -> int:
         if self._settings.validation_episodes:
