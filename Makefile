@@ -33,7 +33,7 @@ floors: $(FLOORS)/installed
 benchmarks: .venv/benchmarks.installed .venv/rltools/installed
 	$(BIN)/python benchmarks/speed.py --rltools .venv/rltools/bin/python
 
-scorecard: .venv/benchmarks.installed
+scorecard: .venv/benchmarks.installed .venv/rltools/installed
 	$(BIN)/python benchmarks/scorecard/run.py
 
 $(BIN)/python:

@@ -4,6 +4,7 @@ python benchmarks/scorecard/entrants.py ENTRANT TASK SEED
 """
 
 import copy
+import itertools
 import json
 import os
 import sys
@@ -16,7 +17,7 @@ from tasks import TASKS
 
 ZOO = tomllib.loads(Path(__file__).with_name("zoo.toml").read_text())
 ENDLESS = 10**9
-UNTUNED_STEPS = 200_000  # relive's default budget, for a peer's schedule to move over
+REPLAY_CAPACITY = 200_000  # for RLtools, whose default is the run's length
 
 
 def run_relive(name, seed, judge, agent=None):
@@ -26,8 +27,8 @@ def run_relive(name, seed, judge, agent=None):
     with tempfile.TemporaryDirectory() as folder:
         # No return is this high, so only the judge ends the run. Its own validation goes on, and costs it time.
         limits = dict(steps=task.steps) if task.steps else dict(stop_at=1e30)
-        env = task.env_id if task.package == "minatar.gym" else task.make  # by its id, relive knows the channels
-        training = relive.Training(env, agent, out=Path(folder, "run"), seed=seed, threads=1, device="cpu", **limits)
+        limits |= dict(seed=seed, threads=1, device="cpu")
+        training = relive.Training(task.make, agent, out=Path(folder, "run"), **limits)
         for event in training:
             if not task.steps and judge.ends_race(event.step, lambda: live_player(training.policy)):
                 break
@@ -56,6 +57,27 @@ def run_random(name, seed, judge):
     space = TASKS[name].make().action_space
     space.seed(seed)
     judge.score(lambda: lambda playing: [space.sample() for _ in playing])
+
+
+def run_rltools(name, seed, judge):
+    os.environ["RL_TOOLS_FORCE_MKL"] = "1"
+    import gymnasium
+    import numpy as np
+    import rltools
+
+    def make():  # it takes only actions from -1 to 1
+        return gymnasium.wrappers.RescaleAction(TASKS[name].make(), np.float32(-1), np.float32(1))
+
+    def player(playing):
+        return [bound * np.clip(state.action(observation), -1, 1) for observation in playing.values()]
+
+    bound = TASKS[name].make().action_space.high
+    lengths = dict(STEP_LIMIT=ENDLESS, REPLAY_BUFFER_CAP=REPLAY_CAPACITY)
+    state = rltools.SAC(make, enable_evaluation=False, interface_name=f"scorecard_{name}", **lengths).State(seed)
+    for step in itertools.count(1):
+        state.step()
+        if step % 100 == 0 and judge.ends_race(step, lambda: player):
+            break
 
 
 def run_peer(entrant, name, seed, judge):
@@ -93,7 +115,7 @@ def build_peer(entrant, name, seed):
     kind = "PPO" if entrant == "ppo-tuned" else "SAC" if env.action_space.shape else "DQN"
 
     # A race goes on past the published length, and each schedule still ends where that says.
-    share = 1 if task.steps else settings.pop("steps", UNTUNED_STEPS) / ENDLESS
+    share = 1 if task.steps else settings.pop("steps") / ENDLESS
     if kind == "DQN":
         settings["exploration_fraction"] = share * settings.get("exploration_fraction", 0.1)
     for key in settings.pop("falling", ()):
@@ -118,6 +140,8 @@ if __name__ == "__main__":
         run_relive(name, seed, judge, "ppo")
     elif entrant == "random":
         run_random(name, seed, judge)
+    elif entrant == "rltools":
+        run_rltools(name, seed, judge)
     else:
         run_peer(entrant, name, seed, judge)
     print(json.dumps(judge.outcome))

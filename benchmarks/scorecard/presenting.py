@@ -1,11 +1,17 @@
-"""The scorecard's tables and figure, from saved outcomes."""
+"""The scorecard's tables and figures, from saved outcomes."""
 
 import math
 import statistics
+import sys
+from pathlib import Path
 
 import numpy as np
-from tasks import ENTRANTS, LIMIT_SECONDS, TASKS
+from tasks import ENTRANTS, LIMIT_SECONDS, MARKED_ENTRANTS, MARKED_GROUPS, RACERS, TASKS
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from marks import GROUPS
+
+PROBLEMS = [name for group in MARKED_GROUPS for name in GROUPS[group]]
 RACES = [name for name, task in TASKS.items() if not task.steps]
 OUTSIDE = [name for name, task in TASKS.items() if task.steps]
 COLOURS = ("#0072b2", "#d55e00", "#e69f00", "#009e73", "#cc79a7")
@@ -33,14 +39,18 @@ def wilson(hits, count):
     return max(0, middle - half) / (count + Z**2), (middle + half) / (count + Z**2)
 
 
+def rounded(seconds):
+    return f"{seconds:.{int(seconds < 9.95)}f}"
+
+
 def race_cell(found):
     if not found:
-        return "not run"
+        return ""
     solved = sum(row["solved"] for row in found)
-    seconds = f"{'over ' * (solved < len(found))}{statistics.geometric_mean(times(found)):.0f} s"
+    seconds = f"{'over ' * (solved < len(found))}{rounded(statistics.geometric_mean(times(found)))} s"
     if solved and len(found) > 1:
         low, high = np.exp(np.percentile(resampled_log_means(found, np.random.default_rng(0)), (2.5, 97.5)))
-        seconds += f" ({low:.0f}–{high:.0f})"
+        seconds += f" ({rounded(low)}–{rounded(high)})"
     return f"{solved}/{len(found)}, {seconds}"
 
 
@@ -87,12 +97,33 @@ def scores_table(rows, tasks):
     )
 
 
+def mean_marks(rows, group, entrant):
+    """For each seed that every problem has run. A mark below 0 counts as 0, since a user would keep the rule."""
+    marks = [{row["seed"]: row["mark"] for row in outcomes(rows, name, entrant)} for name in GROUPS[group]]
+    seeds = set.intersection(*map(set, marks))
+    return [{"mark": statistics.fmean(max(0, by_seed[seed]) for by_seed in marks)} for seed in seeds]
+
+
+def marks_table(rows, group):
+    lines = [
+        [f"`{Path(name).name}`", *(score_cell(outcomes(rows, name, one), "mark") for one in MARKED_ENTRANTS)]
+        for name in GROUPS[group]
+    ]
+    means = (score_cell(mean_marks(rows, group, one), "mark") for one in MARKED_ENTRANTS)
+    lines.append(["the mean, with marks below 0 counted as 0", *means])
+    return table(["mean mark, and its range", *map(ENTRANTS.get, MARKED_ENTRANTS)], lines)
+
+
 def table(heading, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
-def tables(rows):
-    racers = TASKS[RACES[0]].entrants
+def racers_in(rows):
+    return [one for one in RACERS if any(outcomes(rows, task, one) for task in RACES)]
+
+
+def races_table(rows):
+    racers = racers_in(rows)
     races = [
         [f"{task}, to {TASKS[task].threshold:g}".replace("-", "−")]
         + [race_cell(outcomes(rows, task, one)) for one in racers]
@@ -101,11 +132,12 @@ def tables(rows):
     everything = ([row for task in RACES for row in outcomes(rows, task, one)] for one in racers)
     races.append(["all runs solved", *map(share_cell, everything)])
     races.append(["relive is sooner by", *(ratio_cell(rows, one) for one in racers)])
-    return {
-        "races": table(["seeds solved, and seconds", *map(ENTRANTS.get, racers)], races),
-        "outside": scores_table(rows, [task for task in OUTSIDE if TASKS[task].is_untouched]),
-        "mended": scores_table(rows, [task for task in OUTSIDE if not TASKS[task].is_untouched]),
-    }
+    return table(["seeds solved, and seconds", *map(ENTRANTS.get, racers)], races)
+
+
+def tables(rows):
+    marks = {group: marks_table(rows, group) for group in MARKED_GROUPS}
+    return marks | {"races": races_table(rows), "outside": scores_table(rows, OUTSIDE)}
 
 
 def with_tables(page, rows):
@@ -116,20 +148,20 @@ def with_tables(page, rows):
     return page
 
 
-def draw(rows, path):
+def draw_races(rows, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 5), layout="constrained")
+    racers = racers_in(rows)
     span = 0.8 * min((row["seconds"] for row in rows if row.get("solved")), default=5), 1.3 * LIMIT_SECONDS
-    racers = TASKS[RACES[0]].entrants
     for axes, task in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, RACES, strict=True):
-        for place, (entrant, colour) in enumerate(zip(racers, COLOURS, strict=True)):
+        for place, (entrant, colour) in enumerate(zip(racers, COLOURS, strict=False)):
             found = outcomes(rows, task, entrant)
             for order, (row, seconds) in enumerate(zip(found, times(found), strict=True)):
                 height = place + 0.12 * (order - (len(found) - 1) / 2)
                 axes.plot(seconds, height, "o" if row["solved"] else "x", color=colour, markersize=5)
         axes.set(title=task, xscale="log", xlim=span, ylim=(len(racers) - 0.5, -0.5))
-        axes.set_xticks([5, 20, 60, 180, 600], ["5 s", "20 s", "1 min", "3 min", "10 min"])
+        axes.set_xticks([3, 15, 60, 300], ["3 s", "15 s", "1 min", "5 min"])
         axes.set_yticks(range(len(racers)), [ENTRANTS[one] for one in racers])
         axes.minorticks_off()
         axes.grid(axis="x", color="0.9")
@@ -137,4 +169,26 @@ def draw(rows, path):
     figure.supxlabel(
         "Time to solve, on one core. Each mark is a seed, and × is one that did not solve it.", fontsize=10
     )
+    figure.savefig(path, dpi=110)
+
+
+def draw_marks(rows, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    sizes, lowest = [len(GROUPS[group]) for group in MARKED_GROUPS], -0.5
+    panels = figure.subplots(1, 2, sharey=True, width_ratios=sizes)
+    titles = ("The defaults were developed on these", "and not on these")
+    for axes, group, title in zip(panels, MARKED_GROUPS, titles, strict=True):
+        for shift, entrant, colour in zip((-0.15, 0.15), MARKED_ENTRANTS, COLOURS, strict=False):
+            found = [(i, row["mark"]) for i, name in enumerate(GROUPS[group]) for row in outcomes(rows, name, entrant)]
+            places, marks = np.reshape(found, (-1, 2)).T
+            axes.plot(places + shift, marks.clip(lowest), "o", color=colour, markersize=5, label=ENTRANTS[entrant])
+        axes.set_xticks(range(len(GROUPS[group])), [Path(name).name for name in GROUPS[group]], rotation=60)
+        axes.set_yticks([lowest, 0, 1], ["far worse", "the obvious rule", "the best policy"])
+        axes.set_title(title, fontsize=10)
+        axes.grid(axis="y", color="0.85")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
+    figure.supxlabel("After 50,000 steps, with no tuning. Each dot is a seed.", fontsize=10)
     figure.savefig(path, dpi=110)

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 
 ENTRANTS = {
     "relive": "relive",
-    "sb3-tuned": "SB3, tuned",
-    "sb3-default": "SB3, defaults",
     "ppo-tuned": "SB3 PPO, tuned",
+    "sb3-tuned": "SB3 DQN or SAC, tuned",
     "sbx-tuned": "SBX, tuned",
+    "rltools": "RLtools",
+    "ppo-default": "SB3 PPO",
+    "sb3-default": "SB3 DQN",
     "random": "random play",
 }
-LIMIT_SECONDS = 600
+RACERS = ["relive", "ppo-tuned", "sb3-tuned", "sbx-tuned", "rltools"]
+LIMIT_SECONDS = 300
+# Problems with known optima, by their groups in marks.py.
+MARKED_GROUPS, MARKED_ENTRANTS = ("yardstick", "held-out"), ["relive", "ppo-default"]
 
 
 @dataclass(frozen=True)
@@ -23,20 +28,18 @@ class Task:
     steps: int | None = None
     episodes: int = 100
     package: str = ""  # that registers it
-    is_untouched: bool = True  # for a task at equal steps: no default was chosen with it in view
+    is_continuous: bool = False  # RLtools has no discrete actions in Python
 
     @property
     def entrants(self):
         if self.steps:
             return ["relive", "sb3-default", "random"]
-        return [name for name in ENTRANTS if name != "random"]
+        return [name for name in RACERS if self.is_continuous or name != "rltools"]
 
     def make(self):
         import gymnasium as gym
 
         package = self.package and importlib.import_module(self.package)
-        if self.package == "minatar.gym" and self.env_id not in gym.registry:
-            package.register_envs()
         env = gym.make(self.env_id)
         return package.wrappers.ImgObsWrapper(env) if self.package == "minigrid" else env
 
@@ -46,11 +49,8 @@ TASKS = {
     "Acrobot": Task("Acrobot-v1", threshold=-100),
     "MountainCar": Task("MountainCar-v0", threshold=-120),
     "LunarLander": Task("LunarLander-v3", threshold=200),
-    "Pendulum": Task("Pendulum-v1", threshold=-170),
-    "MountainCarContinuous": Task("MountainCarContinuous-v0", threshold=90),
-    "LavaGap": Task("MiniGrid-LavaGapS6-v0", steps=20_000, package="minigrid", is_untouched=False),
+    "Pendulum": Task("Pendulum-v1", threshold=-170, is_continuous=True),
+    "MountainCarContinuous": Task("MountainCarContinuous-v0", threshold=90, is_continuous=True),
     "Obstacles": Task("MiniGrid-Dynamic-Obstacles-Random-6x6-v0", steps=20_000, package="minigrid"),
     "Highway": Task("highway-fast-v0", steps=3_000, episodes=30, package="highway_env"),
-    "Seaquest": Task("MinAtar/Seaquest-v1", steps=50_000, package="minatar.gym"),
-    "Asterix": Task("MinAtar/Asterix-v1", steps=50_000, package="minatar.gym"),
 }
