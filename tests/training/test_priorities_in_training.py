@@ -28,8 +28,9 @@ def quantile_loss(agent, quantiles, reward):
     ("settings", "priority"),
     [
         (dict(loss="huber", executor="native"), scalar_error),
-        (dict(head="categorical", value_min=-1, value_max=7), categorical_loss),
-        (dict(head="quantile", quantile_kappa=0), quantile_loss),
+        (dict(head="categorical", value_min=-1, value_max=7, priority_by="loss"), categorical_loss),
+        (dict(head="quantile", quantile_kappa=0, priority_by="loss"), quantile_loss),
+        (dict(head="quantile"), lambda agent, quantiles, reward: abs(reward - quantiles.mean())),
     ],
 )
 def test_a_new_priority_is_the_unweighted_error_or_loss(settings, priority):
