@@ -150,6 +150,23 @@ def test_an_ambiguous_day_and_month_is_refused_until_settled(columns):
     assert loaded_steps(text, **columns, day_first=True) == written_steps(log)
 
 
+def test_ambiguous_dates_under_any_name_are_asked_about_only_if_they_may_run_backwards():
+    log, columns = maintenance(days=9), NAMED | dict(stream="machine")
+    saved = log.rename(columns={"when": "inspected"})
+    forwards, backwards = (rows.to_csv(index=False, date_format="%d/%m/%Y") for rows in (saved, saved[::-1]))
+    assert loaded_steps(forwards, **columns) == written_steps(log)
+    assert "day first or its month" in refusal(backwards, **columns)
+    assert loaded_steps(backwards, **columns, day_first=True) == written_steps(log)
+
+
+@pytest.mark.parametrize(("last", "doubt"), [("01/02/2024", "day first or its month"), ("31/31/2024", "in some rows")])
+def test_dates_that_a_log_can_do_without_are_left_out_with_a_note(last, doubt):
+    rows = [f"{date},{i},0,1,{i + 1}" for i, date in enumerate(["03/02/2024", "02/02/2024", last])]
+    notes = " ".join(load("\n".join(["date,obs,action,reward,next_obs", *rows])).notes)
+    assert "not sorted by 'date'" in notes
+    assert doubt in notes
+
+
 def test_dates_in_two_spellings_are_read_unless_a_spreadsheet_swapped_some():
     log = maintenance()
     texts = log["when"].dt.strftime("%d/%m/%Y %H:%M")

@@ -182,8 +182,9 @@ class Interpreter:
                 times = self._times(name, unused[name])
                 if clocks and clocks[0] in named:  # the day and the time of day are in two columns
                     times = times + self._times(clocks[0], unused[clocks[0]]) % 86_400
-            except ReliveError:
+            except ReliveError as doubt:
                 if "next_observation" in self._roles:
+                    self._pass_over(table, name, unused[name], doubt)
                     return None
                 # If the rows are in order whether the day or the month comes first, the doubt does not matter.
                 readings = [read_times(name, unused[name], self._source.place, first) for first in (True, False)]
@@ -193,20 +194,33 @@ class Interpreter:
             can_do_without = "next_observation" in self._roles or _is_in_order(table, times)
             return None if np.isnan(times).any() and can_do_without else (name, times, True)
         for name in [one for one in dates if one not in clocks] or named:
-            with contextlib.suppress(ReliveError):
-                raw = unused[name]
-                if name in dates:
+            raw = unused[name]
+            if name in dates:
+                try:
                     return name, self._times(name, raw), False
+                except ReliveError as doubt:
+                    self._pass_over(table, name, raw, doubt)
+                    continue
+            with contextlib.suppress(ReliveError):
                 values = CellReader(str, "", ".").read(name, raw, False).values if isinstance(raw, pa.Array) else raw
                 is_stamp = are_stamps(values) and bool(re.search("date|stamp|when|datum", name.lower()))
                 return name, read_stamps(values) if is_stamp else values.astype(float), is_stamp
         return None
 
+    def _pass_over(self, table: StepColumns, name: str, raw: Any, doubt: ReliveError) -> None:
+        """Leaves out dates that are in doubt. Raises if they may show that neighbouring rows run backwards."""
+        readings = list[Array]()
+        with contextlib.suppress(ReliveError):
+            readings = [read_times(name, raw, self._source.place, first) for first in (True, False)]
+        if readings and all(_is_in_order(table, one) for one in readings):
+            return
+        if "next_observation" not in self._roles and any(_runs_backwards(table, one) for one in readings):
+            raise doubt
+        self._notes.append(f"Its rows are not sorted by {name!r}: {doubt}")
+
     def _take_time(self, table: StepColumns, name: str, times: Array, is_sure: bool) -> None:
         """A column that only may be the time counts if it shows that the newest rows come first."""
-        groups = table.groups()
-        order = np.argsort(groups, kind="stable")
-        strides = np.diff(times[order])[np.diff(groups[order]) == 0]
+        strides = _strides(table, times)
         if self._roles.keys() & {"next_observation", "episode", *_ENDS, "start"} and _is_in_order(table, times):
             return  # a pause in a program's clock is no missing row
         if not is_sure and (ends := _ends(table))[-1] and not ends[0]:
@@ -272,6 +286,18 @@ def _is_in_order(table: StepColumns, times: Array) -> bool:
     order = order[~np.isnan(times[order])]
     is_back = (np.diff(times[order]) < 0) & (np.diff(groups[order]) == 0)
     return not (is_back & ~_ends(table)[order[:-1]]).any()
+
+
+def _strides(table: StepColumns, times: Array) -> Array:
+    """Returns the time from each row to the next of its group."""
+    groups = table.groups()
+    order = np.argsort(groups, kind="stable")
+    return np.asarray(np.diff(times[order])[np.diff(groups[order]) == 0])
+
+
+def _runs_backwards(table: StepColumns, times: Array) -> bool:
+    strides = _strides(table, times)
+    return bool(np.count_nonzero(strides < 0) > 2 * np.count_nonzero(strides > 0))
 
 
 def _is_monotone(values: Array) -> bool:
