@@ -125,6 +125,11 @@ def test_code_that_does_not_fit_is_explained(name, code, words):
     assert words in refusal(Counter, hidden=..., executor="auto", **{name: code})
 
 
+def test_a_layer_of_the_wrong_width_is_told_the_shape_of_its_input():
+    with pytest.raises(RuntimeError, match=r"encoder was given a batch of 3, of shape \[3, 3\]"):
+        Run(Counter, encoder=nn.Linear(7, 2))
+
+
 @pytest.mark.parametrize("executor", ["auto", "eager"])
 def test_an_exception_in_the_users_loss_or_network_is_their_own(executor):
     with pytest.raises(ZeroDivisionError):

@@ -31,9 +31,18 @@ class Custom(nn.Module):
 
     def output_width(self, example: dict[str, Tensor], *others: Tensor) -> int:
         """Returns the width of the module's output, after checking it. This also gives lazy layers their sizes."""
-        with torch.enable_grad():
-            output = self.eval()(example, *others)
         rows = len(next(iter(example.values())))
+        try:
+            with torch.enable_grad():
+                output = self.eval()(example, *others)
+        except Exception as error:
+            shapes = ", ".join(
+                str(list(one.shape)) for one in [*channels_first(self.fields, example).values(), *others]
+            )
+            error.add_note(
+                f"Your {self.setting} was given a batch of {rows}, of shape {shapes}. Its layers must fit that."
+            )
+            raise
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != rows:
             found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise ReliveError(
