@@ -157,7 +157,9 @@ def test_a_tie_is_enough_for_a_longer_discount_only_where_episodes_outlast_the_h
         return [*tie(entrants[:-1]), [types.SimpleNamespace(total_reward=1.0 + gain, length=9) for gain in gains]]
 
     loop = trained()
-    assert loop.trials.run(loop.counters, longest, play).chosen == chosen
+    trial = loop.trials.run(loop.counters, longest, play)
+    assert trial.chosen == chosen
+    assert ("never lost" in trial.in_words()) == (chosen == 0.999)
 
 
 def test_hard_target_updates_go_on_after_a_trial():

@@ -28,6 +28,7 @@ class Trial:
     before: float
     chosen: float
     gains: list[list[float]]  # the discount, the gain, its error and the episodes
+    is_tie: bool = False
 
     def in_words(self) -> str:
         """Returns the outcome and its evidence."""
@@ -36,9 +37,10 @@ class Trial:
             for gamma, gain, error, count in self.gains
         )
         outcome = "stays" if self.chosen == self.before else f"becomes {self.chosen:g}"
+        tie = " The longer discount never lost, and the episodes outlast the shorter one's horizon." * self.is_tie
         return (
             f"At step {self.step:,}, gamma {outcome}. The others' gains in return over {self.before:g}, ± a standard "
-            f"error (and episodes), were {others}."
+            f"error (and episodes), were {others}.{tie}"
         )
 
 
@@ -79,13 +81,14 @@ class DiscountTrials:
                 best = max(able, key=scores.__getitem__)
                 # A slow gain can take more updates than a trial has, so where the horizon hides rewards, a tie will do.
                 is_shortsighted = not self._terminates() and present ** (longest or counters.steps) < _SAME_DISCOUNT
-                if best == 0 and is_shortsighted and gammas[-1] > present and _ties_or_wins(episodes[-1], episodes[0]):
+                may_tie = best == 0 and is_shortsighted and gammas[-1] > present
+                if is_tie := may_tie and _ties_or_wins(episodes[-1], episodes[0]):
                     best = len(gammas) - 1
                 chosen = states[best]
             finally:
                 self._forks.restore(chosen)
             rows = [[gamma, *gain] for gamma, gain in zip(gammas[1:], gains[1:], strict=True)]
-            self.trials.append(Trial(counters.steps, present, gammas[best], sorted(rows)))
+            self.trials.append(Trial(counters.steps, present, gammas[best], sorted(rows), bool(is_tie)))
         self.next_step = 2 * counters.steps
         return self.trials[-1] if is_held else None
 
