@@ -3,7 +3,7 @@
 python benchmarks/marks.py PROBLEM_OR_GROUP... [--seeds N...] [--steps N] [--set NAME=VALUE]... [--peer]
 
 The groups are spaces, boundary, yardstick, held-out, held-out-spaces and held-out-images. Never tune on held-out ones.
-With --peer it trains Stable-Baselines3's default PPO, with normalisation; MaskablePPO where there are masks.
+With --peer it trains Stable-Baselines3's default PPO, with normalisation and rescaled actions, or its MaskablePPO.
 """
 
 import argparse
@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import RescaleAction
 from problems import PROBLEMS
 from problems.held_out import HELD_OUT
 from problems.held_out_images import HELD_OUT_IMAGES
@@ -88,7 +90,11 @@ class Peer:
         env = make()
         is_masked = "action_mask" in env.reset(seed=seed)[1]
         env.action_masks = lambda: np.array(env.info()["action_mask"], bool)
-        self.scaler = VecNormalize(DummyVecEnv([lambda: env]), norm_obs=bool(env.observation_space.shape))
+        # Its manual asks for continuous actions from -1 to 1.
+        self.rescaled = RescaleAction(env, np.float32(-1), np.float32(1)) if isinstance(env.action_space, Box) else None
+        self.scaler = VecNormalize(
+            DummyVecEnv([lambda: self.rescaled or env]), norm_obs=bool(env.observation_space.shape)
+        )
         self.model = (MaskablePPO if is_masked else PPO)("MlpPolicy", self.scaler, seed=seed, device="cpu").learn(steps)
 
     def reset(self):
@@ -96,7 +102,8 @@ class Peer:
 
     def act(self, observation, mask):
         masks = {} if mask is None else {"action_masks": np.array(mask, bool)}
-        return self.model.predict(self.scaler.normalize_obs(np.asarray(observation)), deterministic=True, **masks)[0]
+        action, _ = self.model.predict(self.scaler.normalize_obs(np.asarray(observation)), deterministic=True, **masks)
+        return self.rescaled.action(action) if self.rescaled else action
 
 
 def measure(name, seed, steps, settings, is_peer=False):
