@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import command
 
+import relive
 from relive.envs.checker import rollout
 
 
@@ -132,6 +133,40 @@ def test_each_fault_is_found_and_nothing_else(worker_config, fault, kind, words)
     said = command("check", WALK, "--set", f"env_kwargs.fault={fault}", "--json")
     assert kinds(said) == [kind]
     assert words in said.err
+
+
+class Balls(gym.Env):
+    """Balls fall one after another in a picture, and the last to land terminates the episode."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (24, 24, 1), np.uint8), gym.spaces.Discrete(2)
+
+    def __init__(self, balls, has_score=False):
+        self.balls, self.has_score = balls, has_score
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.picture(), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(self.steps % 10 == 0 and action == (self.column > 11))
+        return self.picture(), reward, self.steps == 10 * self.balls, False, {}
+
+    def picture(self):
+        if self.steps % 10 == 0:
+            self.column = self.np_random.integers(22)
+        picture = np.zeros((24, 24, 1), np.uint8)
+        picture[2 + 2 * (self.steps % 10), self.column : self.column + 3] = 255
+        picture[0, : self.has_score * self.steps] = 255
+        return picture
+
+
+@pytest.mark.parametrize(("balls", "has_score", "is_hidden"), [(5, False, True), (1, False, False), (2, True, False)])
+def test_an_end_that_a_picture_does_not_show_coming_is_a_problem(balls, has_score, is_hidden):
+    result = relive.check(Balls(balls, has_score))
+    assert [problem.kind for problem in result.problems] == ["time_limit_as_termination"] * is_hidden
+    assert ("Unless the observation shows it coming" in result.notes[0]) != is_hidden
 
 
 @pytest.mark.parametrize("variant", ["sound", "global", "deadline shown", "deadline shown as an angle"])

@@ -342,7 +342,7 @@ def test_a_policy_file_with_an_impossible_image_is_damaged(change, tmp_path):
 def test_check_says_how_images_would_be_read():
     flags = ["--set=env_kwargs.layout=channels_first", "--set=grayscale=true", "--set=resize=18", "--set=history=2"]
     said = command("check", CATCH, *flags)
-    assert said.status == 0  # the ball shows that the end is near, though that is too wide an observation to judge
+    assert said.status == 0  # the ball shows that the end is near
     words = "observation [3, 36, 30], with channels first, is stored as uint8 [18, 15, 1], and seen 2 at a time"
     assert words in said.out and "Unless the observation shows it coming" in said.out
     cube = command("check", CATCH, "--set=env_kwargs.cell=1", "--json")

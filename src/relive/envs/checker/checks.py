@@ -8,12 +8,13 @@ from relive.core.errors import as_setting
 from relive.core.types import Array
 from relive.envs.atari import is_atari
 from relive.envs.checker.normalizers import running_normalizers
-from relive.envs.checker.rollout import CheckRollout, Problem
+from relive.envs.checker.rollout import WIDE_OBSERVATION, CheckRollout, Problem
 from relive.envs.episode_stats import SPELLING
 from relive.envs.vector import time_limit
 
 SLOW_SECONDS = 0.002  # for a step; several times what learning from it costs
 _FEWEST_STEPS = 1000  # to say that something never happens
+_FEWEST_WIDE_TRACES = 5
 
 
 def problems(rollout: CheckRollout, max_items: int) -> list[Problem]:
@@ -74,16 +75,11 @@ def _episode_end_problems(rollout: CheckRollout) -> Iterator[Problem]:
                 + as_setting("wrappers", [{"name": "TimeLimit", "max_episode_steps": 1000}]),
             )
         return
-    # A wide observation is not kept, so whether it shows the time is not known, and that is only noted.
-    if (
-        (what := _terminated_at_a_limit(rollout))
-        and rollout.longest_traces
-        and not _observes_time_limit(rollout.longest_traces)
-    ):
+    if (what := _terminated_at_a_limit(rollout)) and _hides_time_limit(rollout):
         yield Problem(
             "time_limit_as_termination",
             f"{what} The observation does not show it coming, so values would be learned too low.",
-            "At a time limit, return terminated=False and truncated=True. "
+            "At a time limit, or after a count of rounds, return terminated=False and truncated=True. "
             "If the task really ends there, put the time left in the observation.",
         )
 
@@ -99,6 +95,19 @@ def _terminated_at_a_limit(rollout: CheckRollout) -> str:
         f"{len(at_limit):,} of {len(rollout.endings):,} episodes were terminated at step {longest:,} exactly, which "
         "looks like a time limit."
     )
+
+
+def _hides_time_limit(rollout: CheckRollout) -> bool:
+    """Returns whether the observation surely does not show the end coming."""
+    traces = rollout.longest_traces
+    if not traces or _observes_time_limit(traces):
+        return False
+    if len(rollout.varies) <= WIDE_OBSERVATION:
+        return True
+    # In a picture it shows at another place in each episode, as a ball near the floor does.
+    low, high = np.min([one[:-1].min(0) for one in traces], 0), np.max([one[:-1].max(0) for one in traces], 0)
+    is_new = [((one[-1] < low) | (one[-1] > high)).any() for one in traces]
+    return len(traces) >= _FEWEST_WIDE_TRACES and 2 * sum(is_new) <= len(traces)
 
 
 def _observes_time_limit(traces: list[Array]) -> bool:
@@ -161,14 +170,15 @@ def notes(rollout: CheckRollout) -> Iterator[str]:
     first, again, _, other_seeds = rollout.repeats
     endings = rollout.endings
     limit = time_limit(rollout.env_batch)
+    is_wide = len(rollout.varies) > WIDE_OBSERVATION
+    if is_wide and (what := _terminated_at_a_limit(rollout)) and not _hides_time_limit(rollout):
+        yield f"{what} Unless the observation shows it coming, return terminated=False and truncated=True there."
     if rollout.steps < _FEWEST_STEPS:
         yield "There was time for too few steps to judge rewards, episode ends and whether the observation changes."
     elif rollout.varies.any() and not rollout.varies.all():
         yield f"{np.sum(~rollout.varies):,} of the observation's {len(rollout.varies):,} elements never changed."
     if _first_difference(first, again) is None and _first_difference(first, other_seeds) is None:
         yield "Other seeds gave the same episodes. If the task is stochastic, reset is not using its seed."
-    if (what := _terminated_at_a_limit(rollout)) and not rollout.longest_traces:
-        yield f"{what} Unless the observation shows it coming, return terminated=False and truncated=True there."
     if rollout.mask_caveat:
         yield rollout.mask_caveat
     if limit and not endings:

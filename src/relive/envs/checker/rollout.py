@@ -24,8 +24,9 @@ USUAL_STEPS = 3000
 MOST_STEPS = 50_000
 MOST_SECONDS = 10.0
 REPEATED_STEPS = 200
+WIDE_OBSERVATION = 512  # elements
 _ENOUGH_EPISODES = 5
-_WIDEST_TRACE = 512  # elements; larger observations are not kept
+_MOST_TRACES, _LARGEST_TRACE = 10, 2**21  # episodes, and elements in each; a larger one is not kept
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class CheckRollout:
         self.mask_source = ""  # empty if no masks are used
         self.mask_caveat = ""
 
+        self._longest = 0
         self._env = SingleEnv(env_batch)
         self._is_masked = is_masked
         self._masks = None if is_masked is False or env_batch.spaces.actions.is_continuous else Masks(env_batch)
@@ -117,7 +119,7 @@ class CheckRollout:
 
     def _long_rollout(self, deadline: float) -> None:
         first = None
-        trace = list[Array]()
+        trace, length = list[Array](), 0
         for step in self._play(2, 2):
             first = step.observation if first is None else first
             self.varies |= step.observation != first
@@ -125,9 +127,9 @@ class CheckRollout:
             self.has_reward |= step.reward != 0
             if step.ending:
                 self.endings.append(step.ending)
-                self._keep_if_longest(trace)
-                trace = []
-            elif len(first) <= _WIDEST_TRACE:
+                self._keep_if_longest(trace, length)
+                trace, length = [], 0
+            elif (length := length + 1) * len(first) <= _LARGEST_TRACE or len(first) <= WIDE_OBSERVATION:
                 trace.append(step.observation)
             has_seen_enough = self.has_reward and len(self.endings) >= _ENOUGH_EPISODES
             if self.steps >= (USUAL_STEPS if has_seen_enough else MOST_STEPS) or (
@@ -135,11 +137,10 @@ class CheckRollout:
             ):
                 return
 
-    def _keep_if_longest(self, trace: list[Array]) -> None:
-        longest = len(self.longest_traces[0]) if self.longest_traces else 0
-        if len(trace) > longest:
-            self.longest_traces = [np.array(trace)]
-        elif trace and len(trace) == longest and len(self.longest_traces) < 10:
+    def _keep_if_longest(self, trace: list[Array], length: int) -> None:
+        if length > self._longest:
+            self._longest, self.longest_traces = length, []
+        if trace and len(trace) == self._longest == length and len(self.longest_traces) < _MOST_TRACES:
             self.longest_traces.append(np.array(trace))
 
     def _play(self, seeds: int, actions: int) -> Iterator[_Step]:
