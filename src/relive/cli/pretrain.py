@@ -52,17 +52,15 @@ def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:
     output.data, errors, path = dataclasses.asdict(result), result.errors, RunFolder(arguments.out).quoted
     output.lines = [f"Learned from {result.steps:,} real steps, less a tenth. On those held out:"]
     if name == "vae":
-        share = _share(errors["reconstruction"], errors["mean_frame"])
-        output.lines.append(f"  a pixel's squared error is {errors['reconstruction']:.3g}, {share} of the mean frame's")
-        if "missed_small_objects" in errors:
-            output.lines.append(
-                f"  in small objects, it is {_share(errors['missed_small_objects'], 1)} of the mean frame's"
-            )
+        missed = {"missed_changes": "what changes between frames", "missed_small_objects": "the small objects"}
+        output.lines += [f"  it misses {_share(errors[key], 1)} of {missed[key]}" for key in missed if key in errors]
+        picture = f"Its picture, with frames above their reconstructions, is {result.picture}"
         advice = "" if result.warning else f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
     else:
         output.lines += _model_lines(errors)
+        picture = f"Its picture is {result.picture}"
         advice = f"Train in it with: relive train relive/Simulated-v0 --set env_kwargs.model={path}"
-    output.lines += filter(None, [f"Its picture is {result.picture}", advice])
+    output.lines += filter(None, [picture, advice])
 
 
 def _model_lines(errors: dict[str, float]) -> list[str]:

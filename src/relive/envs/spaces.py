@@ -119,6 +119,8 @@ def as_numbers(value: Any) -> Array | None:
 
 def _not_numbers(value: Any, field: Field) -> str:
     """Says what is wrong, by the first element that is no number, and the remedy."""
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
+        return "is a pair, like the (observation, info) that reset returns. Give its first part alone."
     with contextlib.suppress(ValueError, TypeError):
         elements = np.asarray(value, object)
         labels = list(value.keys()) if elements.ndim == 1 and hasattr(value, "keys") else range(elements.size)
@@ -173,13 +175,19 @@ class SpaceWriter:
         if hasattr(leaf, "columns") and array.shape == (1, *field.shape):  # a data frame of one row
             array = array[0]
         if array.shape != field.shape and not array.size == field.size == 1:
-            raise ReliveError(f"{self._title(field)} has shape {array.shape}, but its space says {field.shape}.")
+            remedy = " Transpose it." if sorted(array.shape) == sorted(field.shape) else ""
+            raise ReliveError(
+                f"{self._title(field)} has shape {array.shape}, but its space says {field.shape}.{remedy}"
+            )
         if array.dtype == field.dtype:
             return array.reshape(field.shape)
         with np.errstate(all="ignore"):
             converted = array.astype(field.dtype)
         if converted.dtype.kind != "f" and not np.array_equal(converted, array):
-            raise ReliveError(f"{self._title(field)} holds values that its space's type, {field.dtype}, cannot hold.")
+            raise ReliveError(
+                f"{self._title(field)} holds values such as {array[converted != array].flat[0]:g}, which its space's "
+                f"type, {field.dtype}, cannot hold. Give it in the space's own units, with no scaling."
+            )
         return converted.reshape(field.shape)
 
     def _title(self, field: Field) -> str:

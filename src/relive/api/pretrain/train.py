@@ -105,12 +105,14 @@ def train_vae(env: Any = None, *, out: PathLike, progress: bool = True, **settin
     frames = work.held_out.observation[work.auxiliary.frame.name][: work.held_out.rows]
     frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), JUDGED_FRAMES)).astype(int)]
     worst = math.inf
-    for _ in range(1 if asked.updates else _MOST_ROUNDS):
+    for done in range(1, 1 + (1 if asked.updates else _MOST_ROUNDS)):
         work.run(asked.updates or _ROUND_UPDATES, progress)
         missed = work.auxiliary.missed_shares(work.engine, frames)
         before, worst = worst, max(missed.values())
         if worst < _GOOD_ENOUGH or worst > (1 - _LEAST_GAIN) * before:
             break
+        if progress and not asked.updates and done < _MOST_ROUNDS:
+            print(f"After {done * _ROUND_UPDATES:,} updates it misses {worst:.0%}, so it goes on.", file=sys.stderr)
     work.auxiliary.file(work.weights()).save(path)
 
     pairs = work.auxiliary.reconstructions(work.engine, frames)

@@ -14,7 +14,7 @@ _GAP = 6
 
 def frames_png(real: Array, decoded: Array) -> bytes:
     """Returns a PNG file's bytes. Both arrays are [frames, height, width, channels], scaled by the real ones' range."""
-    low = float(real.min())
+    low = min(0, float(real.min()))
     high = float(real.max())
     zoom = max(1, _SHOWN_SIDE // max(real.shape[1:3]))
     intensity = (np.nan_to_num(np.stack([real, decoded]).astype(float)) - low) / (high - low or 1)
