@@ -3,6 +3,7 @@
 import statistics
 import time
 
+from problems.held_out_motion import HeldOutMotion
 from problems.held_out_pictures import HeldOut
 from problems.pictures import Catch, Moth
 from trials import main, train
@@ -35,7 +36,7 @@ def frozen(seeds):
         _on_grid("a frozen VAE", seed, *_pretrained(GRID, seed))
 
 
-def small_objects(seeds, games=(HeldOut, Catch, Moth)):
+def small_objects(seeds, games=(Catch, Moth, HeldOut, HeldOutMotion)):
     """Nothing is set but the VAE and the steps."""
     for game in games:
         for seed in seeds:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import command
-from run_tools import differences, weights
+from run_tools import differences, train, train_until, weights
 from small_runs import Run, refusal
 from switches import Scene
 
@@ -84,6 +84,26 @@ def test_one_runs_vae_serves_a_second_bit_for_bit_and_kept_latents_change_nothin
     thawed = Run(Scene, vae_file=first, vae_frozen=False, **plan).result.run
     before, after = (VaeFile.read(run).weights["vae.to_latents.weight"] for run in (first, thawed))
     assert 0 < np.abs(after - before).max() < 0.05
+
+
+def test_a_controller_on_pictures_sees_motion_and_resumes_exactly_while_it_adapts():
+    scene = dict(env=Scene, env_kwargs=dict(observation="image", side=30))
+    file = relive.train_vae(out="eyes.safetensors", steps=30, updates=2, vae_latents=3, vae_hidden=(8,), **scene).path
+    plan = scene | dict(vae=True, vae_file=file, adapt=True, steps=150)
+    policy = train("whole", **plan).policy
+    train_until(110, "broken", **plan)
+    train_until(10**9, "broken", **plan)
+    assert differences("whole", "broken") == []
+
+    space = Scene(**scene["env_kwargs"]).observation_space
+    space.seed(0)
+    first, second, last = (space.sample() for _ in range(3))
+    values = []
+    for before in (first, second):
+        policy.reset()
+        policy.act(before)
+        values.append(policy.values(last))
+    assert not np.array_equal(*values)
 
 
 def test_a_vae_that_is_missing_or_does_not_fit_is_an_error(saved):

@@ -107,8 +107,8 @@ FIRST = (
         reason="Papers' presets stay as they are. Images, goals and the other methods have their own defaults.",
         values={
             "adapt": Computed(
-                "on for a new DQN or off-policy actor-critic that learns from vectors in an environment, for at least "
-                f"{values.FEWEST_ADAPTING_STEPS:,} steps",
+                "on for a new DQN or off-policy actor-critic that learns from vectors or a frozen VAE in an "
+                f"environment, for at least {values.FEWEST_ADAPTING_STEPS:,} steps",
                 values.suits_adaptation,
             )
         },
@@ -260,7 +260,7 @@ FIRST = (
         name="adaptive_regularization",
         condition="`adaptive_regularization` is on",
         reason="The full strength, for a noisy task.",
-        values={"input_penalty": Computed("0.8, unless the one input is a category", values.input_penalty)},
+        values={"input_penalty": Computed("0.8; 0.2 behind a VAE; none for one category", values.input_penalty)},
         when=lambda agent, facts: agent.adaptive_regularization,
         agents=(AdaptationSettings,),
     ),

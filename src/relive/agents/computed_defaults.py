@@ -216,9 +216,13 @@ def why_no_branches(agent: AgentSettings) -> str:
     return "head=categorical cannot add its outputs up. Use head=quantile" if is_categorical else ""
 
 
+def _learns_online(agent: AgentSettings, facts: Facts) -> bool:
+    return not (facts.is_paper or facts.is_offline or agent.fresh or agent.hindsight)
+
+
 def learns_online_from_vectors(agent: AgentSettings, facts: Facts) -> bool:
     """Returns whether it learns online from a replay buffer, with no images, goals or paper's preset."""
-    return not (facts.is_paper or facts.is_offline or agent.fresh or agent.pixels or agent.hindsight)
+    return _learns_online(agent, facts) and not agent.pixels
 
 
 def has_branches(agent: AgentSettings, facts: Facts) -> bool:
@@ -229,12 +233,15 @@ def has_branches(agent: AgentSettings, facts: Facts) -> bool:
 
 def suits_adaptation(agent: AgentSettings, facts: Facts) -> bool:
     """Returns whether the agent is the plain kind for which the adapting defaults were made."""
-    has_other_method = agent.vae or agent.has_model or agent.heuristic is not None or agent.memory == "recurrent"
+    # A frozen VAE's latents are vectors, and many of them are of no use.
+    sees_latents = bool(agent.vae_frozen) and not agent.latent_goals
+    has_other_method = agent.has_model or agent.heuristic is not None or agent.memory == "recurrent"
+    has_other_method |= agent.vae and not sees_latents
     return (
         facts.can_adapt
         and (facts.steps or FEWEST_ADAPTING_STEPS) >= FEWEST_ADAPTING_STEPS
         and isinstance(agent, AdaptationSettings)
-        and learns_online_from_vectors(agent, facts)
+        and (_learns_online(agent, facts) if sees_latents else learns_online_from_vectors(agent, facts))
         and not (has_other_method or agent.learns_offline or agent.has_own_code() or facts.subtasks is not None)
     )
 
@@ -252,5 +259,7 @@ def can_center_rewards(agent: AgentSettings, facts: Facts) -> Any:
 
 def input_penalty(agent: AgentSettings, facts: Facts) -> Any:
     """Returns SKIP for a lone category, whose rare values the penalty would take for useless inputs."""
+    if agent.vae:  # a sparse reward may depend only on how two latents relate, and the full strength would drop both
+        return 0.2
     first, *others = facts.spaces.fields
     return SKIP if len(first.counts) == 1 and not others and agent.memory == "none" else 0.8

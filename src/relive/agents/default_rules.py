@@ -105,9 +105,16 @@ def _reads_grids(agent: AgentSettings, facts: Facts) -> bool:
     return _reads_images(agent, facts) and not _reads_pictures(agent, facts)
 
 
+def _needs_few_latents(agent: AgentSettings) -> bool:
+    return agent.latent_goals or isinstance(agent, Tabular)
+
+
 def _vae_keypoints(agent: AgentSettings, facts: Facts) -> int:
-    needs_few_latents = agent.latent_goals or isinstance(agent, Tabular)
-    return USUAL_KEYPOINTS if values.picture_shapes(facts.obs_spec(agent)) and not needs_few_latents else 0
+    return USUAL_KEYPOINTS if values.picture_shapes(facts.obs_spec(agent)) and not _needs_few_latents(agent) else 0
+
+
+def _vae_frames(agent: AgentSettings, facts: Facts) -> int:
+    return min(values.frames_to_stack(agent, facts), 4 if agent.vae_frozen else 2)
 
 
 def _suits_crossq(agent: SAC, facts: Facts) -> bool:
@@ -573,8 +580,18 @@ RULES: tuple[Rule, ...] = (
         when=lambda agent, facts: agent.pixels and agent.vae and not facts.is_paper,
     ),
     Rule(
+        name="vae_pictures",
+        condition="the same, for larger images, without `latent_goals` or a table",
+        reason="One frame shows no motion. A VAE that learns must encode every sampled frame again.",
+        values={"history": Computed("4 if the VAE is frozen, else 2; 1 if the frames come stacked", _vae_frames)},
+        when=lambda agent, facts: (
+            bool(values.picture_shapes(values.unresized(agent, facts))) and not _needs_few_latents(agent)
+        ),
+        after="vae_images",
+    ),
+    Rule(
         name="vae_goals",
-        condition="the same, with `latent_goals`",
+        condition="images behind a VAE, with `latent_goals`",
         reason="The defaults for goals, and latents smooth enough that their distances follow the real ones.",
         values=_GOALS | {"clamp_targets": False, "gamma": 0.9, "vae_beta": 8.0, "vae_every_updates": 2},
         when=lambda agent, facts: agent.latent_goals,

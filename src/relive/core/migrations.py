@@ -22,7 +22,8 @@ UNSAID[1] = UNSAID[2] | {"pixels": False, "action_masks": False, "atari": False,
 UNSET = (None, "none", "auto")  # as settings are stored and typed
 # Format 4 changed these defaults for images, and the last for all. Work that began earlier keeps its own.
 CHANGED_DEFAULTS = (
-    "image_encoder", "head", "hidden", "prioritized", "n_step", "replay_capacity", "vae_keypoints", "priority_by",
+    "image_encoder", "head", "hidden", "prioritized", "n_step", "replay_capacity", "vae_keypoints", "history",
+    "priority_by",
 )  # fmt: skip
 
 # Up to format 3, a public class or function was stored under the inner module that defined it.
