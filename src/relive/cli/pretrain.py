@@ -53,7 +53,7 @@ def _pretrain(name: str, arguments: argparse.Namespace, output: Output) -> None:
     output.lines = [f"Learned from {result.steps:,} real steps, less a tenth. On those held out:"]
     if name == "vae":
         missed = {"missed_changes": "what changes between frames", "missed_small_objects": "the small objects"}
-        output.lines += [f"  it misses {_share(errors[key], 1)} of {missed[key]}" for key in missed if key in errors]
+        output.lines += [f"  it misses {min(1, errors[key]):.1%} of {missed[key]}" for key in missed if key in errors]
         picture = f"Its picture, with frames above their reconstructions, is {result.picture}"
         advice = "" if result.warning else f"Use it with: relive train ENV --set vae=true --set vae_file={path}"
     else:

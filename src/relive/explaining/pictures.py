@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from relive.core.types import Array
-from relive.reporting.figures.reconstructions import coloured
+from relive.reporting.figures.reconstructions import black_level, coloured
 
 _SIDE = 160  # pixels, at least
 _HEAT = (255, 70, 0)
@@ -16,7 +16,7 @@ _HEAT = (255, 70, 0)
 def picture(frame: Array, heat: Array | None = None) -> str:
     """Returns a data URI for [height, width, channels]. `heat`, from 0 to 1 for each patch, is laid over it."""
     values = frame.astype(float)
-    black = min(0, values.min())
+    black = black_level(frame)
     pixels = 255 * coloured((values - black) / (values.max() - black or 1))
     zoom = -(-_SIDE // max(values.shape[:2]))
     size = (zoom * values.shape[1], zoom * values.shape[0])

@@ -14,7 +14,7 @@ _GAP = 6
 
 def frames_png(real: Array, decoded: Array) -> bytes:
     """Returns a PNG file's bytes. Both arrays are [frames, height, width, channels], scaled by the real ones' range."""
-    low = min(0, float(real.min()))
+    low = black_level(real)
     high = float(real.max())
     zoom = max(1, _SHOWN_SIDE // max(real.shape[1:3]))
     intensity = (np.nan_to_num(np.stack([real, decoded]).astype(float)) - low) / (high - low or 1)
@@ -24,6 +24,11 @@ def frames_png(real: Array, decoded: Array) -> bytes:
     content = io.BytesIO()
     Image.fromarray(sheet).save(content, "png")
     return content.getvalue()
+
+
+def black_level(frames: Array) -> float:
+    """Returns the value to draw as black: 0 for bytes, and else the lowest, since a measurement may lie far from 0."""
+    return 0.0 if frames.dtype == np.uint8 else float(frames.min())
 
 
 def coloured(intensity: Array) -> Array:
