@@ -236,12 +236,12 @@ def suits_adaptation(agent: AgentSettings, facts: Facts) -> bool:
     # A frozen VAE's latents are vectors, and many of them are of no use.
     sees_latents = bool(agent.vae_frozen) and not agent.latent_goals
     has_other_method = agent.has_model or agent.heuristic is not None or agent.memory == "recurrent"
-    has_other_method |= agent.vae and not sees_latents
     return (
         facts.can_adapt
         and (facts.steps or FEWEST_ADAPTING_STEPS) >= FEWEST_ADAPTING_STEPS
         and isinstance(agent, AdaptationSettings)
-        and (_learns_online(agent, facts) if sees_latents else learns_online_from_vectors(agent, facts))
+        and _learns_online(agent, facts)
+        and (sees_latents or not (agent.pixels or agent.vae))
         and not (has_other_method or agent.learns_offline or agent.has_own_code() or facts.subtasks is not None)
     )
 

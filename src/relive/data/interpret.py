@@ -151,6 +151,10 @@ class Interpreter:
         is_text = isinstance(raw, pa.Array)
         return read_times(name, raw, self._source.place, self._day_first) if is_text else seconds_of(raw)
 
+    def _both_readings(self, name: str, raw: Any) -> list[Array]:
+        """Returns the times with the day first, and with the month first."""
+        return [read_times(name, raw, self._source.place, first) for first in (True, False)]
+
     def _unused(self, table: StepColumns) -> dict[str, Any]:
         """Returns the columns with no role that have one value in each row."""
         found: dict[str, Any] = {}
@@ -187,7 +191,7 @@ class Interpreter:
                     self._pass_over(table, name, unused[name], doubt)
                     return None
                 # If the rows are in order whether the day or the month comes first, the doubt does not matter.
-                readings = [read_times(name, unused[name], self._source.place, first) for first in (True, False)]
+                readings = self._both_readings(name, unused[name])
                 if all(_is_in_order(table, one) for one in readings):
                     return name, readings[0], False
                 raise
@@ -211,7 +215,7 @@ class Interpreter:
         """Leaves out dates that are in doubt. Raises if they may show that neighbouring rows run backwards."""
         readings = list[Array]()
         with contextlib.suppress(ReliveError):
-            readings = [read_times(name, raw, self._source.place, first) for first in (True, False)]
+            readings = self._both_readings(name, raw)
         if readings and all(_is_in_order(table, one) for one in readings):
             return
         if "next_observation" not in self._roles and any(_runs_backwards(table, one) for one in readings):
